@@ -1,0 +1,1 @@
+"""Everything that knows a framework. Internal to onnxflops: nothing here is a public interface."""

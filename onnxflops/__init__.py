@@ -1,0 +1,1 @@
+"""Count the MACs, FLOPs and parameters of a neural network."""
