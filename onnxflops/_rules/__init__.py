@@ -1,0 +1,23 @@
+"""Importing this package registers every cost rule."""
+
+from onnxflops._rules import (  # noqa: F401
+    activation,
+    attention,
+    convolution,
+    einsum,
+    elementwise,
+    loss,
+    matmul,
+    movement,
+    normalization,
+    pooling,
+    recurrent,
+    reduction,
+    resampling,
+    selection,
+    signal,
+    tflite,
+)
+from onnxflops._rules.registry import RULES
+
+__all__ = ["RULES"]
