@@ -36,13 +36,13 @@ class Tensor:
     constant: bool = False  # follows from weights and shapes alone
     producer: Node | None = field(default=None, repr=False)
     stored: onnx.TensorProto | None = field(default=None, repr=False)  # of an initializer or a Constant
-    items: list[Tensor] | None = None  # of a sequence or an optional
+    items: list[Tensor] | None = None  # of a sequence
     why_unknown: str = ""
 
     # Values are computed only when a shape or a branch needs them; see values.py.
     value: Array | None = field(default=None, repr=False)
     recipe: Recipe | None = field(default=None, repr=False)
-    static: bool = False  # the value can be had without running the model or reading its weights
+    static: bool = False  # the value can be had without running the model on a sample
     measurable: bool = False  # the value can be had by running the model
 
     @property
@@ -112,8 +112,14 @@ class Graph:
 
     nodes: list[Node]
     inputs: list[Tensor]
-    outputs: list[Tensor]
+    outputs: dict[str, Tensor]
     # For each loop-carried value, the tensor that a trip reads and the one that it hands to the next trip.
     carried: list[tuple[Tensor, Tensor]] = field(default_factory=list)
-    # The nodes whose shapes, trips or branches were found by a run.
-    measured_at: list[str] = field(default_factory=list)
+
+    def results(self) -> list[Tensor]:
+        """The output tensors, with sequences spelled out."""
+        return [item for tensor in self.outputs.values() for item in flatten(tensor)]
+
+
+def flatten(tensor: Tensor) -> list[Tensor]:
+    return [tensor] if tensor.items is None else [leaf for item in tensor.items for leaf in flatten(item)]

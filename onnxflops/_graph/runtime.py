@@ -1,0 +1,43 @@
+"""The one place that starts onnxruntime."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx
+
+from onnxflops._graph.load import OnnxModel
+
+_SILENT = 4  # onnxruntime's severity "fatal": its errors reach us as exceptions
+
+
+def session_options(*, optimize: bool, threads: int = 0) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _SILENT
+    options.intra_op_num_threads = threads
+    levels = onnxruntime.GraphOptimizationLevel
+    options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimize else levels.ORT_DISABLE_ALL
+    return options
+
+
+def open_model(model: OnnxModel, options: Any, additions: onnx.ModelProto | None = None) -> Any:
+    """A session of the whole model, weights included. `additions` is merged into it, and so can add outputs."""
+    import onnxruntime
+
+    if model.path is None:
+        serialized = model.proto.SerializeToString()
+    else:
+        serialized = model.path.read_bytes()
+        folder = model.checked_data_folder()
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+    if additions is not None:
+        serialized += additions.SerializeToString()
+    return onnxruntime.InferenceSession(serialized, options, providers=["CPUExecutionProvider"])
+
+
+def summary_of(error: Exception) -> str:
+    """The part of an onnx or onnxruntime error that tells a user something."""
+    text = " ".join(str(error).split()).rpartition("Status Message:")[2].rpartition(" : ")[2]
+    return text.strip()[:240] or type(error).__name__
