@@ -171,7 +171,7 @@ def _asked_shape(
     if data is not None:
         return data.shape
     if value is not None and (np.ndim(value) > 0 or item.shape is None):
-        return np.shape(value)
+        return tuple(np.shape(value))
     return None
 
 
