@@ -1,0 +1,152 @@
+"""Open any model for the backend: convert it if need be, and pin its inputs."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from onnxflops._errors import ModelError
+from onnxflops._graph.inputs import Input, declared_inputs
+from onnxflops._graph.ir import Array
+from onnxflops._graph.load import OnnxModel, load
+from onnxflops._graph.program import compile_model
+from onnxflops._parameters import weights_of
+from onnxflops._report import ModelInfo
+from onnxflops._subject import Subject, Weight
+from onnxflops._validation.runners import Runner
+from onnxflops_converters.conversion import Conversion, Original, Request
+from onnxflops_converters.detect import Detected, detect
+from onnxflops_converters.dispatch import convert_file, convert_object
+from onnxflops_converters.errors import ConversionError
+from onnxflops_converters.inputs import DeclaredInput, pin_inputs
+
+
+@dataclass(frozen=True)
+class Opened:
+    subject: Subject
+    original: Runner | None = None
+    why_no_original: str = "the model is ONNX already, so there is no conversion to check"
+    validation_caveat: str = ""
+    file: Path | None = None  # the file that was converted, unpacked if it came in an archive
+
+
+@contextmanager
+def open_model(model: Any, request: Request, example_inputs: Any = None) -> Iterator[Opened]:
+    """`model` is a path or an object. The result holds only inside the block, since it may lie in unpacked files."""
+    if not isinstance(model, str | os.PathLike):
+        name = getattr(getattr(model, "graph", model), "name", None) or getattr(model, "__name__", None)
+        info = ModelInfo(None, None, name if isinstance(name, str) and name else type(model).__name__)
+        yield _open_object(model, request, example_inputs, info)
+        return
+    source = os.fspath(model)
+    file = detect(source)
+    info = ModelInfo(source, None, name_of(file))
+    with _unpacked(file) as file:
+        if file.kind == "code":
+            from onnxflops_converters.script import load_script_model
+
+            request.report_stage(f"running {file.path.name}")
+            found, examples = load_script_model(file.path, file.attribute)
+            yield _open_object(found, request, examples, info)
+        elif file.kind == "onnx":
+            yield Opened(_onnx_subject(load(file.path), request, info))
+        elif file.kind == "report":
+            raise ModelError(f"{source} is a saved report, not a model. `onnxflops compare` reads reports.")
+        else:
+            yield replace(_from_conversion(convert_file(file, request), info), file=file.path)
+
+
+def name_of(file: Detected) -> str:
+    return Path(os.path.abspath(file.path)).name + (f":{file.attribute}" if file.attribute else "")  # noqa: PTH100
+
+
+@contextmanager
+def _unpacked(file: Detected) -> Iterator[Detected]:
+    if file.kind in ("onnx", "code"):
+        yield file
+        return
+    from onnxflops_converters import archive, search
+
+    if file.kind != "archive":
+        if file.path.is_file():
+            archive.check_zip(file.path)
+        yield file
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        archive.unpack(file.path, Path(folder))
+        try:
+            models = list(search.find_models(Path(folder)))
+            # Model zoos ship a checkpoint and a frozen graph beside the SavedModel.
+            chosen = [path for path in models if (path / "saved_model.pb").exists()] or models
+            if len(chosen) != 1 or (inner := detect(str(chosen[0]))).kind == "archive":
+                listed = ", ".join(str(path.relative_to(folder)) for path in models[:8]) or "no model"
+                raise ModelError(f"{file.path} holds {listed}. Unpack it, and name the one model to count.")
+            yield inner
+        except (ConversionError, ModelError) as error:
+            raise ModelError(str(error).replace(folder, str(file.path))) from None
+
+
+def _open_object(model: Any, request: Request, example_inputs: Any, info: ModelInfo) -> Opened:
+    if isinstance(model, onnx.ModelProto):
+        return Opened(_onnx_subject(OnnxModel(model), request, info))
+    return _from_conversion(convert_object(model, request, example_inputs), info)
+
+
+def _onnx_subject(model: OnnxModel, request: Request, info: ModelInfo) -> Subject:
+    if request.signature and not request.inputs.shared:
+        raise ModelError("An ONNX model has no signatures. Leave --signature out.")
+    main = compile_model(model, request.output_nodes)
+    pinned = pin_inputs([DeclaredInput(*declared) for declared in declared_inputs(main)], request.inputs)
+    return Subject(
+        replace(info, format="onnx"),
+        model,
+        main,
+        tuple(Input(**vars(item)) for item in pinned.inputs),
+        weights_of(main),
+        weights_from_framework=False,
+        dims=None if any(item.resized for item in pinned.inputs) else pinned.dims,
+        notes=pinned.notes,
+    )
+
+
+def _from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
+    model = OnnxModel(conversion.model)
+    subject = Subject(
+        replace(info, format=conversion.format),
+        model,
+        compile_model(model),
+        tuple(Input(**vars(item)) for item in conversion.inputs),
+        tuple(Weight(**vars(weight)) for weight in conversion.weights),
+        conversion.weights_from_framework,
+        dims={},
+        weightless_inputs=conversion.weightless_inputs,
+        layer_separator=conversion.layer_separator,
+        notes=conversion.notes,
+    )
+    original = None if conversion.original is None else _OriginalRunner(conversion.original)
+    return Opened(subject, original, conversion.why_no_original, conversion.validation_caveat)
+
+
+class _OriginalRunner:
+    """A converter's runner, raising the backend's error."""
+
+    def __init__(self, original: Original) -> None:
+        self._original = original
+        self.runtime = original.runtime
+
+    @property
+    def inner_tensors(self) -> Sequence[str]:
+        return self._original.inner_tensors
+
+    def run(self, feeds: Mapping[str, Array], tensors: Sequence[str]) -> list[Array]:
+        try:
+            return self._original.run(feeds, tensors)
+        except ConversionError as error:
+            raise ModelError(str(error)) from None

@@ -1,0 +1,128 @@
+"""The user's options in one picklable form, checked once."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from onnxflops._errors import ModelError
+from onnxflops._limits import DEFAULT_TIMEOUT
+from onnxflops._syntax import parse_shape
+from onnxflops_converters.conversion import Request
+from onnxflops_converters.inputs import GivenShape, InputRequest
+
+ShapeLike = str | Sequence[int | None]
+_MOST_DATA_BYTES = 4 * 2**30
+
+
+class ModelOptions(TypedDict, total=False):
+    """The keyword arguments that say how to read a model; docs/python.md describes them."""
+
+    input_shapes: Mapping[str, ShapeLike] | ShapeLike | Sequence[ShapeLike] | None
+    input_values: Mapping[str, Any] | None
+    input_data: Mapping[str, Any] | str | os.PathLike[str] | None
+    example_inputs: Any
+    dims: Mapping[str, int] | None
+    batch: int | None
+    output_nodes: Sequence[str] | None
+    signature: str | None
+    trust_code: bool
+    timeout: float | None
+
+
+class CountOptions(ModelOptions, total=False):
+    validate: bool
+    rules: Mapping[str, Callable[[Any], Any]] | None
+
+
+@dataclass(frozen=True)
+class Options:
+    request: Request
+    example_inputs: Any = None
+    timeout: float | None = DEFAULT_TIMEOUT
+    validate: bool = True
+    rules: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
+
+
+def read_options(accepted: type, **given: Unpack[CountOptions]) -> Options:
+    """`accepted` is the TypedDict of the calling function's options."""
+    if unknown := given.keys() - accepted.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
+    batch, timeout = given.get("batch"), given.get("timeout", DEFAULT_TIMEOUT)
+    if batch is not None and not (isinstance(batch, Integral) and 0 < batch < 2**63):
+        raise ModelError(f"The batch size must be a whole number from 1 up, not {batch!r}.")
+    if timeout is not None and not 0 < timeout < 1e9:
+        raise ModelError(f"The timeout must be a positive number of seconds, not {timeout!r}.")
+    inputs = InputRequest(
+        shapes=tuple(_shapes(given.get("input_shapes"))),
+        dims={name: _size(size) for name, size in (given.get("dims") or {}).items()},
+        batch=None if batch is None else int(batch),
+        values={name: _array(value) for name, value in (given.get("input_values") or {}).items()},
+        data=_data(given.get("input_data")),
+    )
+    outputs = given.get("output_nodes") or ()
+    outputs = (outputs,) if isinstance(outputs, str) else tuple(outputs)
+    return Options(
+        Request(inputs, outputs, given.get("signature"), bool(given.get("trust_code"))),
+        example_inputs=given.get("example_inputs"),
+        timeout=timeout,
+        validate=given.get("validate", True),
+        rules=dict(given.get("rules") or {}),
+    )
+
+
+def _shapes(given: Any) -> Iterable[GivenShape]:
+    if given is None:
+        return []
+    if isinstance(given, Mapping):
+        return [given_shape(shape, name) for name, shape in given.items()]
+    several = not isinstance(given, str) and all(isinstance(item, Iterable) for item in given)
+    return map(given_shape, given) if several else [given_shape(given)]
+
+
+def given_shape(shape: Any, name: str | None = None) -> GivenShape:
+    if isinstance(shape, str):
+        own_name, sizes, dtype = parse_shape(shape)
+        return GivenShape(name or own_name, sizes, dtype)
+    if not isinstance(shape, Iterable):
+        raise ModelError(f"{shape!r} is not a shape. Give a sequence of sizes, such as (1, 224, 224, 3).")
+    return GivenShape(name, tuple(None if size is None or size == -1 else _size(size) for size in shape))
+
+
+def _size(size: Any) -> int:
+    if not isinstance(size, Integral) or not 0 <= int(size) < 2**63:
+        raise ModelError(f"{size!r} is not a size. Give a whole number from 0 up.")
+    return int(size)
+
+
+def _array(value: Any) -> Any:
+    try:
+        return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    except (TypeError, ValueError):
+        raise ModelError(f"{value!r:.60} is not a number or an array of one shape.") from None
+
+
+def _data(given: Mapping[str, Any] | str | os.PathLike[str] | None) -> dict[str, Any]:
+    if given is None or isinstance(given, Mapping):
+        return {name: _array(value) for name, value in (given or {}).items()}
+    way_out = "Save the inputs with numpy.savez(FILE, NAME=array, ...)."
+    try:
+        loaded = np.load(given, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {"arr_0": loaded}
+        with loaded:
+            if sum(member.file_size for member in loaded.zip.infolist()) > _MOST_DATA_BYTES:
+                raise ModelError(
+                    f"{given} unpacks to more than {_MOST_DATA_BYTES >> 30} GiB. Give one batch of inputs."
+                )
+            return {name: np.asarray(array) for name, array in loaded.items()}
+    except OSError as error:
+        raise ModelError(f"Cannot read the input data {given}: {error.strerror}. {way_out}") from None
+    except (EOFError, MemoryError, ValueError, zipfile.BadZipFile):
+        raise ModelError(f"{given} is not an .npz file of plain arrays. {way_out}") from None

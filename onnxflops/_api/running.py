@@ -1,0 +1,69 @@
+"""Decide where a task runs: a file that needs a framework in a worker, anything else in this process."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from onnxflops._api.options import Options
+from onnxflops._errors import ModelError
+from onnxflops._report import Report
+from onnxflops_converters.detect import detect
+from onnxflops_converters.errors import ConversionError
+from onnxflops_converters.worker import ReportStage, Worker
+
+
+def _ignore(stage: str) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Runner:
+    report_stage: ReportStage = _ignore
+    worker: Worker | None = None  # one to use for every file, in place of a new one for each that needs it
+
+    def count(self, model: Any, options: Options) -> Report:
+        if options.rules and self._needs_worker(model):
+            from onnxflops._api import tasks
+
+            subject, validation = self.run("prepare", model, replace(options, rules={}))
+            return tasks.count_prepared(subject, validation, options)
+        report: Report = self.run("count", model, options)
+        return report
+
+    def run(self, task: str, model: Any, options: Options, **arguments: Any) -> Any:
+        """Run the function of tasks.py with this name. By name, so that a parent need not import the backend."""
+        call = partial(_call, task, model, options, arguments)
+        if not self._needs_worker(model):
+            return call(self.report_stage)
+        with user_errors(), nullcontext(self.worker) if self.worker else Worker() as worker:
+            return worker.call(call, timeout=options.timeout, report_stage=self.report_stage)
+
+    def _needs_worker(self, model: Any) -> bool:
+        with user_errors():
+            return is_path(model) and (detect(os.fspath(model)).kind != "onnx" or self.worker is not None)
+
+
+def is_path(model: Any) -> bool:
+    return isinstance(model, str | os.PathLike)
+
+
+@contextmanager
+def user_errors() -> Iterator[None]:
+    try:
+        yield
+    except ConversionError as error:
+        raise ModelError(str(error)) from None
+    except MemoryError:
+        raise ModelError("The machine ran out of memory. Use a smaller input, or --no-validate.") from None
+
+
+def _call(task: str, model: Any, options: Options, arguments: dict[str, Any], report_stage: ReportStage) -> Any:
+    from onnxflops._api import tasks
+
+    with user_errors():
+        return getattr(tasks, task)(model, options, report_stage, **arguments)

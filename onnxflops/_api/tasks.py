@@ -1,0 +1,90 @@
+"""The work on one model. Each task runs either in this process or in a worker, and returns something picklable."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from onnxflops._api.opening import Opened, open_model
+from onnxflops._api.options import Options
+from onnxflops._counting import Method, count_graph
+from onnxflops._errors import ModelError
+from onnxflops._graph.ir import Graph
+from onnxflops._graph.load import load
+from onnxflops._graph.values import evaluating
+from onnxflops._limits import Deadline
+from onnxflops._report import Report, Validation
+from onnxflops._subject import Subject
+from onnxflops._validation.candidate import validate_candidate
+from onnxflops._validation.conversion import validate_conversion, with_caveat
+from onnxflops._validation.runners import OnnxRunner
+from onnxflops_converters.detect import detect
+from onnxflops_converters.worker import ReportStage
+
+
+def count(model: Any, options: Options, report_stage: ReportStage) -> Report:
+    with _traced(model, options, report_stage) as (opened, graph):
+        validation = _validate(opened, graph, options, report_stage)
+        report_stage("counting")
+        return count_graph(opened.subject, graph, validation, _method(options))
+
+
+def prepare(model: Any, options: Options, report_stage: ReportStage) -> tuple[Subject, Validation]:
+    """All but the count, for a caller whose rules cannot be sent to a worker."""
+    with _traced(model, options, report_stage) as (opened, graph):
+        subject = replace(opened.subject, model=opened.subject.model.in_memory())
+        return subject, _validate(opened, graph, options, report_stage)
+
+
+def count_prepared(subject: Subject, validation: Validation, options: Options) -> Report:
+    with evaluating(Deadline(options.timeout)):
+        return count_graph(subject, subject.trace(), validation, _method(options))
+
+
+def convert(model: Any, options: Options, report_stage: ReportStage) -> tuple[bytes, Validation, tuple[str, ...]]:
+    """The serialized ONNX model, its validation and the notes on it."""
+    with _traced(model, options, report_stage) as (opened, graph):
+        if opened.subject.info.format == "onnx":
+            raise ModelError(f"{opened.subject.info.name} is an ONNX model already. Count it as it is.")
+        validation = _validate(opened, graph, options, report_stage)
+        return opened.subject.model.proto.SerializeToString(), validation, opened.subject.notes
+
+
+def validate(model: Any, options: Options, report_stage: ReportStage, *, candidate: Path | None) -> Validation:
+    """Our conversion against the original, or else `candidate` against it."""
+    if candidate is not None and detect(str(candidate)).kind != "onnx":
+        raise ModelError(f"{candidate} is not an ONNX model. The original comes first, then the ONNX file.")
+    with _traced(model, options, report_stage) as (opened, graph):
+        subject = opened.subject
+        original = OnnxRunner(subject.model) if subject.info.format == "onnx" else opened.original
+        if candidate is None or original is None:
+            return _validate(opened, graph, options, report_stage)
+        if opened.validation_caveat:
+            return Validation("skipped", f"the original is not whole: {opened.validation_caveat.rstrip('.')}")
+        report_stage("validating")
+        return validate_candidate(subject, graph, original, load(candidate))
+
+
+@contextmanager
+def _traced(model: Any, options: Options, report_stage: ReportStage) -> Iterator[tuple[Opened, Graph]]:
+    request = replace(options.request, report_stage=report_stage)
+    report_stage("loading")
+    with evaluating(Deadline(options.timeout)), open_model(model, request, options.example_inputs) as opened:
+        report_stage("resolving shapes and loops")
+        yield opened, opened.subject.trace()
+
+
+def _validate(opened: Opened, graph: Graph, options: Options, report_stage: ReportStage) -> Validation:
+    if opened.original is None:
+        return Validation("skipped", opened.why_no_original.rstrip("."))
+    if not options.validate:
+        return Validation("skipped", "it was turned off")
+    report_stage("validating")
+    return with_caveat(validate_conversion(opened.subject, graph, opened.original), opened.validation_caveat)
+
+
+def _method(options: Options) -> Method:
+    return Method(options.rules)

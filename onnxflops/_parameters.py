@@ -1,0 +1,133 @@
+"""The parameters of an ONNX file: its weight tensors, each once, told from other constants by how they are used."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import onnx
+
+from onnxflops._graph import dtypes
+from onnxflops._graph.dataflow import VIEWS
+from onnxflops._graph.ir import ABSENT, Node, Tensor
+from onnxflops._graph.program import Body, Step, Stored
+from onnxflops._rules import RULES
+from onnxflops._rules.weights import not_parameters, unpacked_weight
+from onnxflops._subject import Weight
+
+_PASSES_WEIGHTS_ON = VIEWS | {"Concat", "Expand", "Identity", "Slice", "Split", "Tile"}
+_READS_ONLY_SHAPE = frozenset({"Shape", "Size", "EyeLike"})
+_WEIGHTED_FAMILIES = ("convolution", "matmul", "recurrent", "attention", "normalization")
+
+
+@dataclass(eq=False)
+class _Constant:
+    tensor: Tensor
+    quantized: bool = False
+    weight: Weight | None = None  # set once a use shows that it is one
+
+
+# For each tensor that is only a rearrangement of stored constants, those constants.
+_Scope = MutableMapping[str, Sequence[_Constant]]
+
+
+def weights_of(main: Body) -> tuple[Weight, ...]:
+    """All branches count, taken or not: the model holds their weights either way."""
+    search = _Search()
+    search.visit(main, {}, {}, None)
+    return tuple(constant.weight for constant in search.constants.values() if constant.weight)
+
+
+class _Search:
+    def __init__(self) -> None:
+        self.constants: dict[tuple[Body, str], _Constant] = {}
+
+    def visit(self, body: Body, outer: _Scope, bound: Mapping[str, Sequence[_Constant]], layer: str | None) -> None:
+        scope: _Scope = ChainMap({name: bound.get(name, ()) for name in body.inputs}, outer)
+        for name, stored in body.constants.items():
+            scope[name] = [self.constants.setdefault((body, name), _Constant(_describe(name, stored)))]
+        products: set[str] = set()  # results of contractions
+        for step in body.steps:
+            sources = [scope.get(name, ()) for name in step.inputs]
+            if step.function is not None:
+                self.visit(
+                    step.function, {}, dict(zip(step.function.inputs, sources, strict=False)), layer or step.layer
+                )
+            elif step.bodies:
+                for inner in step.bodies.values():
+                    self.visit(inner, scope, _passed_unchanged(step, inner, sources), layer)
+            elif any(sources):
+                _use(step, sources, scope, layer or step.layer, adds_to_product=not products.isdisjoint(step.inputs))
+            if _is_weighted(step) or (step.op in VIEWS and not products.isdisjoint(step.inputs[:1])):
+                products.update(step.outputs)
+
+
+def _describe(name: str, stored: Stored) -> Tensor:
+    dense = stored if isinstance(stored, onnx.TensorProto) else stored.values
+    return Tensor(name, tuple(stored.dims), dtypes.name_of(dense.data_type), constant=True, stored=dense)
+
+
+def _is_weighted(step: Step) -> bool:
+    rule = RULES.get((step.domain, step.op))
+    return step.op == "PRelu" or (rule is not None and rule.family in _WEIGHTED_FAMILIES)
+
+
+def _passed_unchanged(step: Step, body: Body, sources: Sequence[Sequence[_Constant]]) -> dict[str, Sequence[_Constant]]:
+    """What a loop's body gets from outside and never updates. The rest are states, and their starts are no weights."""
+    aliases = {inner.outputs[0]: inner.inputs[0] for inner in body.steps if inner.op == "Identity"}
+    offset = 1 if step.op == "Loop" else 0
+    states = len(sources) - next((a.i for a in step.proto.attribute if a.name == "num_scan_inputs"), 0)
+    bound = {}
+    for index, (name, source) in enumerate(zip(body.inputs, sources, strict=False)):
+        result = body.outputs[index - offset] if 0 <= index - offset < len(body.outputs) else ""
+        for _ in aliases:
+            if result not in aliases:
+                break
+            result = aliases[result]
+        if index >= states or result == name:
+            bound[name] = source
+    return bound
+
+
+def _use(step: Step, sources: Sequence[Sequence[_Constant]], scope: _Scope, layer: str, adds_to_product: bool) -> None:
+    if step.op in _READS_ONLY_SHAPE:
+        return
+    data = sources if step.op == "Concat" else sources[:1]
+    if step.op in _PASSES_WEIGHTS_ON and all(data):
+        passed = [constant for source in data for constant in source]
+        for constant in passed:
+            constant.quantized |= step.op == "DequantizeLinear"
+        scope.update(dict.fromkeys(step.outputs, passed))
+        return
+    tensors = [
+        source[0].tensor if source else Tensor(name) if name else ABSENT
+        for name, source in zip(step.inputs, sources, strict=True)
+    ]
+    node = Node(step.name, step.op, step.domain, tensors, [], step.opset, step.proto)
+    excluded = not_parameters(node)
+    for index, source in enumerate(sources):
+        for constant in source:
+            if constant.weight is None and index not in excluded and _is_weight(constant, step, adds_to_product):
+                constant.weight = _weight(constant.tensor, node, index, layer)
+
+
+def _is_weight(constant: _Constant, step: Step, adds_to_product: bool) -> bool:
+    tensor = constant.tensor
+    if not tensor.shape:
+        return False
+    if tensor.size == 1 and not (_is_weighted(step) or (adds_to_product and step.op == "Add")):
+        return False  # a scalar written as a vector, unless it is a layer's only bias or scale
+    quantized = constant.quantized or _is_weighted(step) or step.op.startswith(("Gather", "QLinear"))
+    # Wide integers are shapes and indices, except for a quantized layer's int32 bias.
+    narrow = dtypes.bits(tensor.dtype) <= (32 if constant.quantized or _is_weighted(step) else 8)
+    return dtypes.is_float(tensor.dtype) or ("int" in tensor.dtype and quantized and narrow)
+
+
+def _weight(tensor: Tensor, node: Node, index: int, layer: str) -> Weight:
+    assert tensor.stored is not None
+    elements, dtype = unpacked_weight(node, index) or (tensor.size, tensor.dtype)
+    stored_bytes = dtypes.bytes_of(prod(tensor.stored.dims), tensor.dtype)
+    is_statistic = node.op == "BatchNormalization" and index >= 3
+    return Weight(tensor.name, layer, elements, dtype, stored_bytes, None, is_statistic, (tensor.name,))

@@ -1,0 +1,59 @@
+"""Frozen dataclasses to and from JSON values. pydantic would do it, but costs more to import than a count takes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+Record = TypeVar("Record")
+
+
+class RecordError(Exception):
+    """A JSON value does not have the record's form."""
+
+
+def to_dict(record: Any) -> dict[str, Any]:
+    return {name: _to_json(getattr(record, name)) for name in record.__dataclass_fields__}
+
+
+def _to_json(value: Any) -> Any:
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return [_to_json(item) for item in value] if isinstance(value, tuple) else to_dict(value)
+
+
+def from_dict(kind: type[Record], data: Any, where: str = "") -> Record:
+    """Fields that the record does not know are passed over; those with a default may be missing."""
+    if not isinstance(data, Mapping):
+        raise RecordError(f"'{where.rstrip('.')}' is not an object")
+    values = {}
+    for name, hint, required in _fields(kind):  # type: ignore[arg-type]
+        if name in data:
+            values[name] = _from_json(hint, data[name], where + name)
+        elif required:
+            raise RecordError(f"'{where}{name}' is missing")
+    return kind(**values)
+
+
+@cache
+def _fields(kind: Any) -> list[tuple[str, Any, bool]]:
+    hints = get_type_hints(kind)
+    return [(f.name, hints[f.name], f.default is dataclasses.MISSING) for f in dataclasses.fields(kind)]
+
+
+def _from_json(hint: Any, value: Any, where: str) -> Any:
+    if type(value) is hint or (hint is float and type(value) is int):
+        return value
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin in (Union, UnionType):  # only `X | None` occurs
+        return None if value is None and NoneType in arguments else _from_json(arguments[0], value, where)
+    if origin is Literal and value in arguments:
+        return value
+    if origin is tuple and isinstance(value, list | tuple):
+        return tuple(_from_json(arguments[0], item, where) for item in value)
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        return from_dict(hint, value, f"{where}.")
+    raise RecordError(f"'{where}' cannot be {value!r:.40}")

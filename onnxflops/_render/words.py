@@ -1,0 +1,66 @@
+"""Numbers and sentences that every format shares."""
+
+from __future__ import annotations
+
+import unicodedata
+
+from onnxflops._report import Report, TensorInfo
+
+_PREFIXES = ("", "K", "M", "G", "T", "P", "E")
+
+
+def printable(text: str) -> str:
+    """A name from a model, with control and direction characters spelled out so that they cannot act."""
+    if text.isprintable():
+        return text
+    return "".join(ascii(char)[1:-1] if unicodedata.category(char)[0] in "CZ" else char for char in text)
+
+
+def rounded(number: float, unit: str = "") -> str:
+    """Four significant digits with a decimal prefix: 300.8 M."""
+    for prefix in _PREFIXES:
+        if abs(number) < 999.95 or prefix == _PREFIXES[-1]:
+            break
+        number /= 1000
+    digits = f"{number:.0f}" if not prefix and number == int(number) else f"{number:#.4g}"
+    return f"{digits} {prefix}{unit}".rstrip()
+
+
+def share(part: float, whole: float) -> str:
+    if not part:
+        return ""
+    return "<0.1%" if part / whole < 0.0005 else f"{part / whole:.1%}"
+
+
+def shape_text(shape: tuple[int, ...] | None) -> str:
+    return "unknown" if shape is None else "×".join(map(str, shape)) or "scalar"
+
+
+def tensor_text(tensor: TensorInfo) -> str:
+    return f"{tensor.name} {shape_text(tensor.shape)} {tensor.dtype}"
+
+
+def at_least(report: Report) -> str:
+    return "≥ " if report.certainty == "lower_bound" else ""
+
+
+def rule_line(report: Report) -> str:
+    return "FLOPs = 2 × MACs + other arithmetic, comparisons and transcendentals"
+
+
+def certainty_line(report: Report) -> str:
+    if report.certainty == "lower_bound":
+        count = len(report.uncounted)
+        return f"lower bound: {count:,} {'node is' if count == 1 else 'nodes are'} uncounted"
+    return "exact" if report.certainty == "exact" else "measured: it holds for the input that was run"
+
+
+def validation_line(report: Report) -> str:
+    return f"{report.validation.status}: {report.validation.detail}"
+
+
+def params_line(report: Report) -> str:
+    trainable = report.totals.trainable_params
+    if report.params_from == "weight_tensors":
+        return "from the file's weight tensors"
+    return "the framework's own" + ("" if trainable is None else f"; {trainable:,} trainable")

@@ -1,0 +1,46 @@
+"""A model made ready for the backend, whatever format it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from onnxflops._graph.inputs import Input
+from onnxflops._graph.ir import Graph
+from onnxflops._graph.load import OnnxModel
+from onnxflops._graph.program import Body
+from onnxflops._graph.trace import trace
+from onnxflops._report import ModelInfo
+
+
+@dataclass(frozen=True)
+class Weight:
+    """One parameter tensor. A tied one is listed once."""
+
+    name: str
+    layer: str
+    elements: int
+    dtype: str
+    stored_bytes: int
+    trainable: bool | None = None  # None where the format does not say
+    is_statistic: bool = False  # a batch norm's moving mean or variance
+    tensors: tuple[str, ...] = ()  # its names in the ONNX graph, where they are known
+
+
+@dataclass(frozen=True)
+class Subject:
+    info: ModelInfo
+    model: OnnxModel
+    main: Body
+    inputs: tuple[Input, ...]
+    weights: tuple[Weight, ...]
+    weights_from_framework: bool
+    # Binds the symbols in the model's stored shapes; None if a resized input made those shapes stale.
+    dims: Mapping[str, int] | None
+    weightless_inputs: tuple[str, ...] = ()
+    layer_separator: str = "/"
+    notes: tuple[str, ...] = ()
+
+    def trace(self) -> Graph:
+        """A fresh graph of the model as written."""
+        return trace(self.model, self.main, self.inputs, dims=self.dims, weightless=self.weightless_inputs)

@@ -1,0 +1,71 @@
+"""Run two models on the same inputs and say whether they agree, and whether that agreement shows anything."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxflops._graph.ir import Array
+from onnxflops._report import Validation
+from onnxflops._validation import metrics
+
+_TELLS_APART = 3  # times the bound: how far a tensor must move between inputs for agreement on it to count
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A tensor that both models can give."""
+
+    name: str  # in the original
+    onnx_name: str
+    is_output: bool
+    saturated: bool = False  # an output whose logits are a probe of their own
+
+
+def judge(
+    probes: Sequence[Probe],
+    expected: Sequence[Mapping[str, Array]],
+    actual: Sequence[Mapping[str, Array]],
+    bound: float,
+    runtime: str,
+) -> Validation:
+    """`expected` and `actual` hold one run for each input, by the probes' names. `probes` is in graph order."""
+    exact = bound == metrics.FLOAT_BOUND
+    worst = 0.0
+    for probe in probes:
+        for number, (reference, result) in enumerate(zip(expected, actual, strict=True), 1):
+            wanted, got = np.asarray(reference[probe.name]), np.asarray(result[probe.name])
+            if wanted.shape != got.shape:
+                return Validation(
+                    "failed", f"'{probe.name}' has the shape {list(got.shape)}, but {list(wanted.shape)} in {runtime}"
+                )
+            if not exact and metrics.is_discrete(wanted) and len(probes) > 1:
+                continue  # rounding alone can change which label wins
+            allowed = metrics.SATURATED_BOUND if probe.saturated and not exact else bound
+            error = metrics.distance(wanted, got, centred=exact)
+            if error > allowed:
+                return Validation(
+                    "failed",
+                    f"'{probe.name}' differs from {runtime} on input {number}: "
+                    f"relative error {error:.2g}, allowed {allowed:g}",
+                )
+            worst = max(worst, error) if allowed == bound else worst
+    telling = [probe for probe in probes if _tells_apart(probe, expected, bound)]
+    agreement = f"{runtime} and onnxruntime agree on {len(expected)} inputs"
+    figures = f"relative error {worst:.1g} at most over {len(probes)} tensors, allowed {bound:g}"
+    if not telling:
+        return Validation("inconclusive", f"{agreement}, but the results hardly depend on the input; try --input-data")
+    if any(probe.is_output for probe in telling):
+        return Validation("passed", f"{agreement} ({figures})")
+    return Validation("passed", f"{agreement} ({figures}); the outputs are no evidence, '{telling[-1].name}' is")
+
+
+def _tells_apart(probe: Probe, expected: Sequence[Mapping[str, Array]], bound: float) -> bool:
+    first, second = (np.asarray(run[probe.name]) for run in expected[:2])
+    if first.dtype.kind == "f" and not (np.isfinite(first).any() and np.isfinite(second).any()):
+        return False
+    if bound != metrics.FLOAT_BOUND and (probe.saturated or metrics.is_discrete(first)):
+        return False  # it was not held to the bound
+    return metrics.distance(first, second, centred=bound == metrics.FLOAT_BOUND) > _TELLS_APART * bound

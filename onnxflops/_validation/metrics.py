@@ -1,0 +1,59 @@
+"""How far two results are apart, and how far a correct conversion may be. docs/validation.md gives the reasons."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from onnxflops._graph.ir import Array
+
+FLOAT_BOUND = 1e-3
+HALF_BOUND = 0.03
+QUANTIZED_BOUND = 0.1
+# A softmax or sigmoid magnifies a quantized model's rounding; its input is held to the bound above instead.
+SATURATED_BOUND = 0.6
+
+_LEAST_SPREAD = 0.01  # of the norm: below this, float32 rounding alone would be a large part of the spread
+_DENORMAL = 1e-30  # runtimes differ in whether they flush such values to zero
+
+
+def bound_for(dtypes: Iterable[str]) -> float:
+    """The bound for a model that computes in, or dequantizes from, these types."""
+    kinds = set(dtypes)
+    if any("int" in kind or kind.startswith(("float8", "float4", "bfloat")) for kind in kinds):
+        return QUANTIZED_BOUND
+    return HALF_BOUND if "float16" in kinds else FLOAT_BOUND
+
+
+def is_discrete(array: Array) -> bool:
+    """Labels and indices, as opposed to measurements, which 8- and 16-bit integers are in a quantized model."""
+    return array.dtype.kind in "bOSU" or (array.dtype.kind in "iu" and array.dtype.itemsize > 2)
+
+
+def distance(expected: Array, actual: Array, *, centred: bool) -> float:
+    """The relative L2 error, or for discrete values the share that differ.
+
+    `centred` measures against the spread of `expected`, so that nearly uniform outputs do not hide an error.
+    """
+    if expected.shape != actual.shape:
+        return math.inf
+    if expected.size == 0:
+        return 0.0
+    if is_discrete(expected):
+        return float(np.mean(expected != actual))
+    wide = np.complex128 if "c" in (expected.dtype.kind, actual.dtype.kind) else np.float64
+    centred |= expected.dtype.kind in "iu"  # the zero point is no part of the signal
+    reference, result = expected.astype(wide).reshape(-1), actual.astype(wide).reshape(-1)
+    finite = np.isfinite(reference)
+    if not np.array_equal(finite, np.isfinite(result)):
+        return math.inf
+    reference, result = reference[finite], result[finite]
+    if reference.size == 0:
+        return 0.0
+    scale = float(np.linalg.norm(reference))
+    if centred and reference.size > 2:
+        least = QUANTIZED_BOUND if expected.dtype.kind in "iu" else _LEAST_SPREAD
+        scale = max(float(np.linalg.norm(reference - reference.mean())), least * scale)
+    return float(np.linalg.norm(result - reference)) / max(scale, _DENORMAL)

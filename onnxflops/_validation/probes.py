@@ -1,0 +1,61 @@
+"""Choose the tensors on which two models are compared."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+
+from onnxflops._graph.dataflow import CASTS, RESHAPES, data_inputs, origin
+from onnxflops._graph.execute import RANDOM_OPS
+from onnxflops._graph.ir import Graph, Tensor
+from onnxflops._validation.judge import Probe
+
+STATE_PREFIX = "state:"  # of outputs that converters add for a model's inner state, which the original does not return
+_INNER_PROBES = 8
+_SATURATING = ("Softmax", "Sigmoid")
+
+
+def outputs_of(graph: Graph) -> dict[str, Tensor]:
+    """The outputs that two runs can be expected to agree on."""
+    drawn = drawn_at_random(graph)
+    return {
+        name: tensor
+        for name, tensor in graph.outputs.items()
+        if not name.startswith(STATE_PREFIX) and tensor.items is None and tensor not in drawn
+    }
+
+
+def conversion_probes(graph: Graph, inner_tensors: Sequence[str]) -> list[Probe]:
+    """The outputs, their logits, and tensors spread along the network, which show errors that fade before its end."""
+    drawn = drawn_at_random(graph)
+    varying = {t.name for node in graph.nodes for t in node.outputs if not t.constant and t not in drawn}
+    offered = [name for name in inner_tensors if name in varying and name not in graph.outputs]
+    chosen = {offered[(len(offered) - 1) * step // _INNER_PROBES] for step in range(1, _INNER_PROBES + 1) if offered}
+    outputs = []
+    for name, tensor in outputs_of(graph).items():
+        logits = logits_of(tensor, offered)
+        chosen.update([logits.name] if logits else [])
+        outputs.append(Probe(name, name, is_output=True, saturated=logits is not None))
+    return [Probe(name, name, is_output=False) for name in offered if name in chosen] + outputs
+
+
+def logits_of(output: Tensor, among: Collection[str] | None = None) -> Tensor | None:
+    """The real-valued input of the softmax or sigmoid that makes `output`."""
+    node = origin(output).producer
+    if node is None or node.op not in _SATURATING:
+        return None
+    candidates = _same_elements(node.inputs[0])
+    return next((t for t in candidates if "float" in t.dtype and (among is None or t.name in among)), None)
+
+
+def drawn_at_random(graph: Graph) -> set[Tensor]:
+    drawn: set[Tensor] = set()
+    for node in graph.nodes:
+        if node.op in RANDOM_OPS or (drawn and not drawn.isdisjoint(data_inputs(node))):
+            drawn.update(node.outputs)
+    return drawn
+
+
+def _same_elements(tensor: Tensor) -> Iterator[Tensor]:
+    yield tensor
+    while (node := tensor.producer) is not None and node.op in RESHAPES | CASTS:
+        yield (tensor := node.inputs[0])

@@ -1,0 +1,56 @@
+"""One interface over the runtimes that validation compares."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import onnx
+
+from onnxflops._errors import ModelError
+from onnxflops._graph import runtime
+from onnxflops._graph.ir import Array
+from onnxflops._graph.load import OnnxModel
+
+
+class Runner(Protocol):
+    @property
+    def runtime(self) -> str: ...
+
+    @property
+    def inner_tensors(self) -> Sequence[str]:
+        """What `run` can give besides the outputs, in graph order."""
+
+    def run(self, feeds: Mapping[str, Array], tensors: Sequence[str]) -> list[Array]:
+        """Raises ModelError if the model cannot run."""
+
+
+class OnnxRunner:
+    """Runs without optimisations, which would change what a quantized graph computes."""
+
+    runtime = "onnxruntime"
+
+    def __init__(self, model: OnnxModel) -> None:
+        self._model = model
+        self._sessions: dict[tuple[str, ...], Any] = {}
+
+    @property
+    def inner_tensors(self) -> Sequence[str]:
+        return [name for node in self._model.proto.graph.node for name in node.output]
+
+    def run(self, feeds: Mapping[str, Array], tensors: Sequence[str]) -> list[Array]:
+        try:
+            if tuple(tensors) not in self._sessions:
+                self._sessions[tuple(tensors)] = self._open(tensors)
+            session = self._sessions[tuple(tensors)]
+            wanted = {item.name: np.require(feeds[item.name], requirements="C") for item in session.get_inputs()}
+            return list(session.run(list(tensors), wanted))
+        except Exception as error:  # onnxruntime's errors share no base class
+            raise ModelError(f"onnxruntime cannot run the ONNX graph: {runtime.summary_of(error)}") from None
+
+    def _open(self, tensors: Sequence[str]) -> Any:
+        known = {item.name for item in self._model.proto.graph.output}
+        extra = onnx.GraphProto(output=[onnx.ValueInfoProto(name=n) for n in dict.fromkeys(tensors) if n not in known])
+        options = runtime.session_options(optimize=False)
+        return runtime.open_model(self._model, options, onnx.ModelProto(graph=extra))
