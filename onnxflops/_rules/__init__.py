@@ -3,11 +3,13 @@
 from onnxflops._rules import (  # noqa: F401
     activation,
     attention,
+    classical,
     convolution,
     einsum,
     elementwise,
     loss,
     matmul,
+    microsoft,
     movement,
     normalization,
     pooling,

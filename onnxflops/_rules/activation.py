@@ -61,6 +61,11 @@ def activation_named(name: str) -> Work:
     return _BY_NAME[name.lower()]
 
 
+def fused_activation(node: Node) -> Cost:
+    """Of the activation that a node applies to its result."""
+    return activation_named(node.attribute("activation", "")).on(activations=node.outputs[0].size)
+
+
 def swish_work(alpha: float) -> Work:
     return SILU if alpha == 1 else SILU + ARITHMETIC
 

@@ -10,9 +10,9 @@ from onnxflops._rules.registry import rule
 from onnxflops._rules.work import ARITHMETIC
 
 
-def bias(node: Node, index: int, outputs: int) -> Cost:
+def bias(node: Node, index: int | None, outputs: int) -> Cost:
     """Adding an input to a contraction's result: free if it is a constant scalar or one constant per channel."""
-    if not node.has_input(index):
+    if index is None or not node.has_input(index):
         return FREE
     added = node.inputs[index]
     if added.constant and sum(size > 1 for size in added.shape) <= 1:
@@ -23,8 +23,8 @@ def bias(node: Node, index: int, outputs: int) -> Cost:
 def product(node: Node, *, transposed: bool = False, bias_index: int | None = None) -> Cost:
     """The first output is a product over the last axis of the first input, or its last but one if `transposed`."""
     shape, outputs = node.inputs[0].shape, node.outputs[0].size
-    cost = macs(outputs=outputs, depth=shape[-2] if transposed and len(shape) > 1 else shape[-1])
-    return cost if bias_index is None else cost + bias(node, bias_index, outputs)
+    depth = shape[-2] if transposed and len(shape) > 1 else shape[-1]
+    return macs(outputs=outputs, depth=depth) + bias(node, bias_index, outputs)
 
 
 @rule("MatMul", "MatMulInteger", family="matmul", operands=(0, 1))

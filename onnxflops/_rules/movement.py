@@ -13,7 +13,7 @@ FROM_SIZES = "follows from constants and sizes"
 HANDLES_TEXT = "handles text or file formats"
 
 declare_free(
-    *("CenterCropPad", "Compress", "Concat", "Crop", "DepthToSpace", "DynamicSlice", "Expand", "Flatten", "Gather"),
+    *("CenterCropPad", "Compress", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather"),
     *("GatherElements", "GatherND", "Identity", "MaxUnpool", "MemcpyFromHost", "MemcpyToHost", "OneHot", "Pad"),
     *("Reshape", "ReverseSequence", "Scatter", "Slice", "SpaceToDepth", "Split", "Squeeze", "TensorScatter", "Tile"),
     *("Transpose", "Trilu", "Unsqueeze", "Where"),

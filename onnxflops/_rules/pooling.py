@@ -14,7 +14,9 @@ from onnxflops._rules.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL, power
 
 
 def _window(node: Node) -> int:
-    return prod(node.inputs[0].shape[2:] if node.op.startswith("Global") else node.attribute("kernel_shape"))
+    if "Global" in node.op:
+        return node.inputs[0].size // max(node.outputs[0].size, 1)
+    return int(prod(node.attribute("kernel_shape")))
 
 
 @rule("MaxPool", "GlobalMaxPool", family="pooling")

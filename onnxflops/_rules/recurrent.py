@@ -13,9 +13,9 @@ from onnxflops._rules.work import ARITHMETIC, NOTHING, Work
 
 def _layer(node: Node, gates: int, defaults: Sequence[str], cell: Callable[..., Work]) -> Cost:
     """`cell` takes the work of each activation and gives that of one unit in one step, once its gates are summed."""
-    *sequence, features = node.inputs[0].shape
-    tokens = sequence[0] * sequence[1]
-    directions, *recurrence = node.inputs[2].shape
+    steps, batch, features = node.inputs[0].shape
+    tokens = steps * batch
+    directions, *recurrence = node.inputs[2].shape  # units and gates × units, in either order
     units = node.attribute("hidden_size") or min(recurrence)
     names = node.attribute("activations") or defaults
     # Each gate adds its input's product to its state's. The bias is free if it is constant.
@@ -25,26 +25,26 @@ def _layer(node: Node, gates: int, defaults: Sequence[str], cell: Callable[..., 
     for direction in range(directions):
         own = names[direction * len(defaults) :][: len(defaults)] or names[: len(defaults)]
         work += summing + cell(*map(activation_named, own))
-    products = macs(steps=tokens, directions=directions, gates=gates, units=units, depth=features + units)
-    return products + work.on(steps=tokens, units=units)
+    products = macs(tokens=tokens, directions=directions, gates=gates, units=units, depth=features + units)
+    return products + work.on(tokens=tokens, units=units)
 
 
 @rule("RNN", family="recurrent", operands=(0, 1, 2))
 def rnn(node: Node) -> Cost:
-    """Per step, sample, direction and unit: (features + units) MACs, an addition and the activation."""
+    """Per token, direction and unit: (features + units) MACs, an addition and the activation."""
     return _layer(node, 1, ["Tanh"], lambda activation: activation)
 
 
 @rule("GRU", family="recurrent", operands=(0, 1, 2))
 def gru(node: Node) -> Cost:
-    """Per step, sample, direction and unit: 3 × (features + units) MACs, 8 arithmetic and 3 activations."""
+    """Per token, direction and unit: 3 × (features + units) MACs, 8 arithmetic and 3 activations."""
     # reset * state, then (1 - update) * candidate + update * state
     return _layer(node, 3, ["Sigmoid", "Tanh"], lambda gate, candidate: 2 * gate + candidate + 5 * ARITHMETIC)
 
 
 @rule("LSTM", family="recurrent", operands=(0, 1, 2))
 def lstm(node: Node) -> Cost:
-    """Per step, sample, direction and unit: 4 × (features + units) MACs, 8 arithmetic and 5 activations. Peepholes
+    """Per token, direction and unit: 4 × (features + units) MACs, 8 arithmetic and 5 activations. Peepholes
     add 6 arithmetic.
     """
 

@@ -11,9 +11,7 @@ from onnxflops._rules.registry import Rule, add, rule
 from onnxflops._rules.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work
 
 
-def declare_reduction(
-    *ops: str, each: Work = NOTHING, combine: Work = ARITHMETIC, finish: Work = NOTHING, domain: str = ""
-) -> None:
+def declare_reduction(*ops: str, each: Work = NOTHING, combine: Work = ARITHMETIC, finish: Work = NOTHING) -> None:
     """The ops do `each` to every input, `combine` the results in pairs, and `finish` every output."""
 
     def price(node: Node) -> Cost:
@@ -23,7 +21,7 @@ def declare_reduction(
     parts = {"I": each, "(I − O)": combine, "O": finish}
     formula = " + ".join(f"{count} × {work}" for count, work in parts.items() if work != NOTHING)
     for op in ops:
-        add(Rule(domain, op, "reduction", price, f"{formula}."))
+        add(Rule("", op, "reduction", price, f"{formula}."))
 
 
 declare_reduction("ReduceSum", "ReduceProd")
