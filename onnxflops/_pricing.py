@@ -37,7 +37,7 @@ def price_nodes(nodes: Iterable[Node], price: Callable[[Node], Cost]) -> list[Pr
             priced.append(Priced(node, "other", FREE, str(error)))
         else:
             family = "other" if rule is None or (rule.family == "free" and cost.flops) else rule.family
-            priced.append(Priced(node, family, cost))
+            priced.append(Priced(node, node.family or family, cost))
     return priced
 
 

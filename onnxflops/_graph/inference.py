@@ -20,8 +20,6 @@ _MOST_SHAPING_ELEMENTS = 1024
 _SHAPING_INPUTS: dict[str, range] = {
     "ConstantOfShape": range(1),
     "OneHot": range(1, 2),
-    "Pad": range(1, 4, 2),
-    "Range": range(3),
     **dict.fromkeys(
         ["Expand", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Tile", "TopK", "Unsqueeze", "Upsample"],
         range(1, 5),

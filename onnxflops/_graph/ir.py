@@ -84,6 +84,7 @@ class Node:
     runs: int = 1  # the trips of all enclosing loops
     why_uncounted: str = ""
     why_free: str = ""
+    family: str = ""  # where the node's place in the graph says more than its op: a product inside attention
 
     def has_input(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not ABSENT

@@ -30,6 +30,10 @@ def _gather(node: Node, data: Array, indices: Array) -> Array:
     return np.asarray(np.take(data, indices, node.attribute("axis", 0)))
 
 
+def _range(node: Node, start: Array, limit: Array, delta: Array) -> Array:
+    return np.asarray(start.item() + delta.item() * np.arange(node.outputs[0].size))
+
+
 def _slice(node: Node, data: Array, *given: Array | None) -> Array:
     listed = [None if item is None else item.tolist() for item in given]
     starts, ends, axes, steps = (*(listed or map(node.attribute, ("starts", "ends", "axes"))), None, None)[:4]
@@ -67,6 +71,7 @@ KERNELS: dict[str, Kernel] = {
     "Less": _elementwise(np.less),
     "Mul": _elementwise(np.multiply),
     "Not": _elementwise(np.logical_not),
+    "Range": _range,
     "Reshape": _reshape,
     "Slice": _slice,
     "Sqrt": _elementwise(np.sqrt),

@@ -70,8 +70,8 @@ def _pool(node: Node) -> str:
 
 
 def _gemm(node: Node) -> str:
-    depth = node.inputs[1].shape[1 if node.attribute("transB") else 0]
-    fits = node.inputs[0].shape[0 if node.attribute("transA") else -1] == depth
+    depth = node.inputs[1].shape[-1 if node.attribute("transB") else -2]
+    fits = node.inputs[0].shape[-2 if node.attribute("transA") else -1] == depth
     return "" if fits else f"the weights are fixed to {depth:,} input features"
 
 

@@ -4,6 +4,7 @@ from onnxflops._rules import (  # noqa: F401
     activation,
     attention,
     classical,
+    canonical,
     convolution,
     einsum,
     elementwise,

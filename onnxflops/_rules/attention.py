@@ -22,7 +22,7 @@ def attend(node: Node, *, batch: int, heads: int, queries: int, keys: int, width
 @rule("Attention", family="attention", operands=(0, 1, 2))
 def attention(node: Node) -> Cost:
     """Per score (batch × query heads × queries × keys, cached ones included): (key width + value width) MACs, 5 for
-    the softmax, 1 for each mask or bias, and 2 for a soft cap.
+    the softmax, 1 for each mask or bias that is not constant, and 2 for a soft cap.
     """
     query, key, value = (tensor.shape for tensor in node.inputs[:3])
     if len(query) == 4:
@@ -31,7 +31,7 @@ def attention(node: Node) -> Cost:
         heads = node.attribute("q_num_heads")
         widths = query[2] // heads + value[2] // node.attribute("kv_num_heads")
     keys = key[-2] + (node.inputs[4].shape[2] if node.has_input(4) else 0)
-    masks = int(node.has_input(3))
+    masks = int(node.has_input(3) and not node.inputs[3].constant)
     return attend(node, batch=query[0], heads=heads, queries=query[-2], keys=keys, widths=widths, masks=masks)
 
 

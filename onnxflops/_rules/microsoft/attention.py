@@ -26,7 +26,7 @@ def _attend(node: Node, sizes: Sizes, *mask_inputs: int) -> Cost:
         queries=sizes.queries,
         keys=sizes.keys,
         widths=sizes.key_width + sizes.value_width,
-        masks=sum(map(node.has_input, mask_inputs)),
+        masks=sum(node.has_input(index) and not node.inputs[index].constant for index in mask_inputs),
     )
 
 

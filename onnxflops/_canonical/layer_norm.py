@@ -1,0 +1,10 @@
+"""Layer norm, and with it group and instance norm, which differ only in their axes."""
+
+from __future__ import annotations
+
+from onnxflops._canonical.editor import Editor
+from onnxflops._canonical.simulation import fuse_norm
+
+
+def fuse_layer_norm(editor: Editor) -> None:
+    fuse_norm(editor, "LayerNormalization", lambda x: (x - x.mean()) / x.std())

@@ -1,0 +1,12 @@
+"""RMS norm. It comes after layer norm, whose second half is one."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnxflops._canonical.editor import Editor
+from onnxflops._canonical.simulation import fuse_norm
+
+
+def fuse_rms_norm(editor: Editor) -> None:
+    fuse_norm(editor, "RMSNormalization", lambda x: x / np.sqrt(np.mean(x * x)))

@@ -1,0 +1,21 @@
+"""Softmax, with or without the subtraction of the maximum."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnxflops._canonical.editor import Editor
+from onnxflops._canonical.simulation import Simulation, fuse_function
+from onnxflops._graph.ir import Array
+
+_SAMPLES = np.array([0.3, -1.1, 2.9, 0.8, 1.7, -0.2])
+
+
+def fuse_softmax(editor: Editor) -> None:
+    # From the maximum first: the spelling without it is the end of the spelling with it.
+    for telltale in ("ReduceMax", "Exp"):
+        fuse_function(editor, "Softmax", [telltale], _SAMPLES, _softmax, tolerance=1e-9)
+
+
+def _softmax(run: Simulation) -> Array:
+    return np.asarray(np.exp(run.samples) / (np.exp(run.samples).mean() * run.group_length))

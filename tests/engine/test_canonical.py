@@ -1,0 +1,124 @@
+"""Each spelling of a function costs what the fused op does, and a near miss does not."""
+
+import math
+
+import numpy as np
+import pytest
+
+import onnxflops
+from graphs import ints, model, scalar
+
+ELEMENTS = 8 * 8 * 8
+NUMBERS = {"zero": 0, "half": 0.5, "one": 1, "two": 2, "three": 3, "six": 6, "eight": 8, "seven": 7, "eps": 1e-5}
+NUMBERS |= {"root2": math.sqrt(2), "cubic": 0.044715, "root2pi": math.sqrt(2 / math.pi), "sixth": 1 / 6, "quick": 1.702}
+CONSTANTS = {name: scalar(value) for name, value in NUMBERS.items()}
+CONSTANTS |= {"last": ints(-1), "middle": ints(1), "gamma": (8,), "beta": (8,), "positions": (1, 8, 8)}
+
+CENTRE = "m = ReduceMean(x, last)  d = Sub(x, m)"
+DEVIATION = "q = Pow(d, two)  v = ReduceMean(q, last)  e = Add(v, eps)  s = Sqrt(e)"
+NORM = f"{CENTRE} {DEVIATION}  n = Div(d, s)"
+SPELLINGS = {
+    "layer norm": (f"{NORM}  g = Mul(n, gamma)  y = Add(g, beta)", "LayerNormalization", 7),
+    "layer norm without weights": (f"{NORM}  y = Identity(n)", "LayerNormalization", 7),
+    "layer norm from moments": (
+        """m = ReduceMean(x, last)  q = Mul(x, x)  mq = ReduceMean(q, last)  mm = Mul(m, m)  v = Sub(mq, mm)
+        c = Relu(v)  e = Add(c, eps)  s = Sqrt(e)  r = Reciprocal(s)  inv = Mul(r, gamma)
+        a = Mul(x, inv)  b = Mul(m, inv)  rest = Sub(beta, b)  y = Add(a, rest)""",
+        "LayerNormalization",
+        7,
+    ),
+    "layer norm from sums": (
+        """t = ReduceSum<keepdims=0>(x, last)  u = Unsqueeze(t, last)  m = Div(u, eight)  d = Sub(x, m)
+        q = ReduceSumSquare(d, last)  v = Div(q, eight)  s = Sqrt(v)  y = Div(d, s)""",
+        "LayerNormalization",
+        7,
+    ),
+    "rms norm": (
+        "q = Pow(x, two)  v = ReduceMean(q, last)  e = Add(v, eps)  s = Sqrt(e)  n = Div(x, s)  y = Mul(gamma, n)",
+        "RMSNormalization",
+        4,
+    ),
+    "softmax": (
+        "m = ReduceMax(x, last)  d = Sub(x, m)  e = Exp(d)  s = ReduceSum(e, last)  y = Div(e, s)",
+        "Softmax",
+        5,
+    ),
+    "plain softmax": ("e = Exp(x)  s = ReduceSum(e, last)  r = Reciprocal(s)  y = Mul(r, e)", "Softmax", 5),
+    "gelu": ("a = Div(x, root2)  b = Erf(a)  c = Add(b, one)  d = Mul(x, c)  y = Mul(d, half)", "Gelu", 5),
+    "gelu from erfc": (
+        "h = Mul(half, x)  n = Neg(x)  a = Div(n, root2)  b = Erf(a)  c = Sub(one, b)  y = Mul(h, c)",
+        "Gelu",
+        5,
+    ),
+    "tanh gelu": (
+        """p = Pow(x, three)  a = Mul(p, cubic)  b = Add(x, a)  c = Mul(root2pi, b)  t = Tanh(c)  u = Add(t, one)
+        h = Mul(x, half)  y = Mul(h, u)""",
+        "Gelu",
+        5,
+    ),
+    "silu": ("b = Mul(one, x)  s = Sigmoid(b)  y = Mul(x, s)", "Swish", 2),
+    "hard swish": ("a = Add(x, three)  c = Clip(a, zero, six)  m = Mul(x, c)  y = Mul(m, sixth)", "HardSwish", 5),
+    "hard swish by its sigmoid": ("s = HardSigmoid<alpha=0.1666667>(x)  y = Mul(s, x)", "HardSwish", 5),
+}
+NEAR_MISSES = {
+    "variance over another axis": f"{CENTRE}  {DEVIATION.replace('last', 'middle')}  y = Div(d, s)",
+    "unbiased variance": f"{CENTRE}  q = ReduceSumSquare(d, last)  v = Div(q, seven)  s = Sqrt(v)  y = Div(d, s)",
+    "divided by the variance": f"{CENTRE}  q = Mul(d, d)  v = ReduceMean(q, last)  y = Div(d, v)",
+    "a mean that meets other rows": NORM.replace("(x, last)", "<keepdims=0>(x, last)") + "  y = Identity(n)",
+    "the deviation is needed elsewhere": f"{NORM}  y = Concat<axis=-1>(n, s)",
+    "softmax of other rows": "e = Exp(x)  t = ReduceSum(e, last)  s = Transpose<perm=[0,2,1]>(t)  y = Div(e, s)",
+    "erf of another scale": "a = Div(x, two)  b = Erf(a)  c = Add(b, one)  d = Mul(x, c)  y = Mul(d, half)",
+    "gelu's gate on another tensor": "a = Div(x, root2)  b = Erf(a)  c = Add(b, one)  d = Mul(z, c)  y = Mul(d, half)",
+    "quick gelu": "b = Mul(quick, x)  s = Sigmoid(b)  y = Mul(x, s)",
+    "hard swish of another shift": "a = Add(x, two)  c = Clip(a, zero, six)  m = Mul(x, c)  y = Mul(m, sixth)",
+}
+
+
+def count(nodes):
+    return onnxflops.count(model(f"(float[8,8,8] x, float[8,8,8] z) => (float[] y) {{ {nodes} }}", **CONSTANTS))
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_a_spelling_costs_what_the_fused_op_does(name):
+    nodes, op, each = SPELLINGS[name]
+    assert [(node.op, node.flops) for node in count(nodes).nodes if node.flops] == [(op, each * ELEMENTS)]
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_something_else_does_not_match(name):
+    ops = {node.op for node in count(NEAR_MISSES[name]).nodes}
+    assert not ops & {"Gelu", "HardSwish", "LayerNormalization", "Softmax", "Swish"}
+
+
+def test_a_position_embedding_is_not_a_norms_shift():
+    assert count(f"{NORM}  y = Add(n, positions)").totals.flops == (7 + 1) * ELEMENTS
+
+
+SCORES = "t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)"
+ATTENTIONS = {
+    "fused": ("y = Attention(q, k, v)", 0),
+    "fused and causal": ("y = Attention<is_causal=1>(q, k, v)", 0),
+    "fused with a mask": ("y = Attention(q, k, v, bias)", 1),
+    "scaled scores": (f"{SCORES}  d = Div(s, two)  p = Softmax(d)  y = MatMul(p, v)", 0),
+    "scaled operands and a guard": (
+        """a = Mul(q, half)  t = Transpose<perm=[0,1,3,2]>(k)  b = Mul(t, half)  s = MatMul(a, b)  m = Add(s, causal)
+        p = Softmax(m)  nan = IsNaN(p)  g = Where(nan, zero, p)  y = MatMul(g, v)""",
+        0,
+    ),
+    "an added mask": (f"{SCORES}  m = Add(bias, s)  d = Mul(m, half)  p = Softmax(d)  y = MatMul(p, v)", 1),
+    "a selected mask": (
+        f"{SCORES}  m = Where(keep, s, zero)  p = Softmax(m)  f = Cast<to=1>(keep)  g = Mul(p, f)  y = MatMul(g, v)",
+        1,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_attention_costs_the_same_in_every_spelling(name):
+    nodes, masks = ATTENTIONS[name]
+    inputs = "float[1,2,6,4] q, float[1,2,6,4] k, float[1,2,6,4] v, float[6,6] bias, bool[6,6] keep"
+    causal = np.triu(np.full((6, 6), -1e9, np.float32), 1)
+    report = onnxflops.count(model(f"({inputs}) => (float[] y) {{ {nodes} }}", opset=23, causal=causal, **CONSTANTS))
+    scores = 2 * 6 * 6
+    assert (report.totals.macs, report.totals.flops) == (2 * scores * 4, (2 * 2 * 4 + 5 + masks) * scores)
+    assert {node.family for node in report.nodes if node.flops} == {"attention"}
