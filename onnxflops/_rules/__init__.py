@@ -3,8 +3,8 @@
 from onnxflops._rules import (  # noqa: F401
     activation,
     attention,
-    classical,
     canonical,
+    classical,
     convolution,
     einsum,
     elementwise,

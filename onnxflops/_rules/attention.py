@@ -11,8 +11,10 @@ from onnxflops._rules.work import ARITHMETIC, TRANSCENDENTAL
 ROTATION = 3 * ARITHMETIC  # x * cos ± y * sin
 
 
-def attend(node: Node, *, batch: int, heads: int, queries: int, keys: int, widths: int, masks: int) -> Cost:
-    """`widths` is a head's size in the queries plus its size in the values; `masks` are added to the scores."""
+def attend(node: Node, *mask_inputs: int, batch: int, heads: int, queries: int, keys: int, widths: int) -> Cost:
+    """`widths` is a head's size in the queries plus its size in the values."""
+    # Exporters spell a causal mask as a flag or as a constant, so both are free.
+    masks = sum(node.has_input(index) and not node.inputs[index].constant for index in mask_inputs)
     # Of softcap * tanh(score / softcap), the division joins the scale, which is free.
     capping = bool(node.attribute("softcap")) * (TRANSCENDENTAL + ARITHMETIC)
     products = macs(batch=batch, heads=heads, queries=queries, keys=keys, key_and_value_width=widths)

@@ -35,4 +35,4 @@ def lp_norm(node: Node) -> Cost:
 @rule("LRN", family="normalization")
 def local_response_norm(node: Node) -> Cost:
     """(size + 3) arithmetic + 1 transcendental per element."""
-    return ((node.attribute("size") + 3) * ARITHMETIC + TRANSCENDENTAL).on(elements=node.inputs[0].size)
+    return ((int(node.attribute("size")) + 3) * ARITHMETIC + TRANSCENDENTAL).on(elements=node.inputs[0].size)

@@ -34,7 +34,7 @@ def average_pool(node: Node) -> Cost:
 @rule("LpPool", "GlobalLpPool", family="pooling")
 def lp_pool(node: Node) -> Cost:
     """For each output: the magnitude of each element of the window to the power p, their sum, and a root."""
-    window, p = _window(node), node.attribute("p", 2)
+    window, p = _window(node), float(node.attribute("p", 2))
     each = power(p) + (p % 2 != 0) * COMPARISON
     work = window * each + max(window - 1, 0) * ARITHMETIC + (p != 1) * TRANSCENDENTAL
     return work.on(outputs=node.outputs[0].size)

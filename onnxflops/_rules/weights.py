@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from math import prod
 
+from onnxflops._graph import dtypes
 from onnxflops._graph.ir import MICROSOFT, ONNX_ML, Node
 
 EXPERT_WEIGHTS = {"MoE": (2, 4, 6), "QMoE": (2, 5, 8)}
@@ -112,7 +113,9 @@ def unpacked_weight(node: Node, index: int) -> tuple[int, str] | None:
 def _unpacked_standard(node: Node) -> tuple[int, str] | None:
     if node.op == "DequantizePacked" and (code := re.search(r"(fp|q)(\d)", node.attribute("format", ""))):
         return prod(node.attribute("shape")), "float4_e2m1fn" if code[1] == "fp" else f"int{code[2]}"
-    if node.op == "Unpack" and node.outputs[0].dims is not None:
-        bits = node.attribute("bits") or (node.attribute("radix") - 1).bit_length()
-        return node.outputs[0].size, f"int{bits}"
+    if node.op == "Unpack":  # codes that only pad a row's last word are included
+        packed, group = node.inputs[0], node.attribute("group_size", 1)
+        bits = node.attribute("bits") or (node.attribute("radix") ** group - 1).bit_length()
+        groups = packed.size * dtypes.bits(packed.dtype) // bits
+        return groups * group, f"int{-(-bits // group)}"
     return None

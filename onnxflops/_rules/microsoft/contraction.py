@@ -11,7 +11,7 @@ from onnxflops._rules.convolution import activated_conv, convolve, quantized_con
 from onnxflops._rules.matmul import gemm, product
 from onnxflops._rules.recurrent import lstm
 from onnxflops._rules.registry import rule
-from onnxflops._rules.work import ARITHMETIC, TRANSCENDENTAL
+from onnxflops._rules.work import ARITHMETIC, NOTHING, TRANSCENDENTAL
 
 rule("QLinearConv", family="convolution", domain=MICROSOFT, operands=(0, 3))(quantized_conv)
 rule("CausalConvWithState", family="convolution", domain=MICROSOFT, operands=(0, 1))(activated_conv)
@@ -69,5 +69,5 @@ def matmul_gelu(node: Node) -> Cost:
 def pairwise_distances(node: Node) -> Cost:
     """O × features subtractions and MACs, and O square roots for the Euclidean metric."""
     pairs, features = node.outputs[0].size, node.inputs[0].shape[-1]
-    roots = (node.attribute("metric") == "euclidean") * TRANSCENDENTAL
+    roots = TRANSCENDENTAL if node.attribute("metric") == "euclidean" else NOTHING
     return macs(pairs=pairs, features=features) + (features * ARITHMETIC + roots).on(pairs=pairs)
