@@ -33,8 +33,7 @@ def attention(node: Node) -> Cost:
         heads = node.attribute("q_num_heads")
         widths = query[2] // heads + value[2] // node.attribute("kv_num_heads")
     keys = key[-2] + (node.inputs[4].shape[2] if node.has_input(4) else 0)
-    masks = int(node.has_input(3) and not node.inputs[3].constant)
-    return attend(node, batch=query[0], heads=heads, queries=query[-2], keys=keys, widths=widths, masks=masks)
+    return attend(node, 3, batch=query[0], heads=heads, queries=query[-2], keys=keys, widths=widths)
 
 
 @rule("RotaryEmbedding", family="elementwise")

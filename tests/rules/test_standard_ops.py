@@ -65,6 +65,7 @@ SEQUENCES = {
         10 * 4 * (8 + 6 + 4 * 2 + 3 * 4 + 2),
     ),
     "causal attention": (Op("Attention", *[(2, 4, 5, 8)] * 3, is_causal=1), 200 * (8 + 8), 200 * 5),
+    "constant mask": (Op("Attention", *[(2, 4, 5, 8)] * 3, np.tri(5, dtype=bool)), 200 * (8 + 8), 200 * 5),
     "grouped attention with packed heads": (
         Op("Attention", (2, 5, 32), (2, 7, 16), (2, 7, 6), q_num_heads=4, kv_num_heads=2, softcap=9.0),
         2 * 4 * 5 * 7 * (8 + 3),

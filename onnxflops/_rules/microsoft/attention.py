@@ -21,12 +21,12 @@ rule("LinearAttention", family="attention", domain=MICROSOFT, operands=(0, 1, 2)
 def _attend(node: Node, sizes: Sizes, *mask_inputs: int) -> Cost:
     return attend(
         node,
+        *mask_inputs,
         batch=sizes.batch,
         heads=sizes.heads,
         queries=sizes.queries,
         keys=sizes.keys,
         widths=sizes.key_width + sizes.value_width,
-        masks=sum(node.has_input(index) and not node.inputs[index].constant for index in mask_inputs),
     )
 
 
