@@ -1,0 +1,272 @@
+"""Build ONNX graphs node by node, inferring each result's shape, since a new input size voids the stored ones."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from math import prod
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from onnxflops_converters.conversion import label_node
+from onnxflops_converters.errors import first_line
+from onnxflops_converters.tflite.model import Array, Dims, Tensor
+
+OPSET = 21  # the first with 4-bit, 16-bit and blockwise quantization
+IR_VERSION = 10
+_LONGEST_SHAPE_ARGUMENT = 16
+_LARGEST_SHARED_CONSTANT = 64
+
+
+class UnsupportedError(Exception):
+    """This use of an operator has no ONNX form here, so it stays opaque."""
+
+
+class MismatchError(Exception):
+    """An operator cannot take the shapes that reach it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """An ONNX tensor, or a sequence of them."""
+
+    name: str
+    dtype: np.dtype[Any]
+    dims: Dims | None
+    compute: Callable[[], Array] | None = field(default=None, repr=False)  # if it follows from constants and shapes
+    source: Tensor | None = None  # the file's constant that it is
+    is_sequence: bool = False
+    is_handle: bool = False  # names a resource variable, and is not in the graph
+
+    @property
+    def shape(self) -> Dims:
+        if self.dims is None:
+            raise UnsupportedError("the rank of an input is unknown")
+        return self.dims
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_sized(self) -> bool:
+        return self.dims is not None and None not in self.dims
+
+    def sizes(self, start: int = 0, end: int | None = None) -> list[int]:
+        """A run of dimensions that the translation cannot do without."""
+        known = [size for size in self.shape[start:end] if size is not None]
+        if len(known) < len(self.shape[start:end]):
+            raise UnsupportedError("the shape of an input depends on the data")
+        return known
+
+    def array(self) -> Array:
+        if self.compute is None:
+            raise UnsupportedError("an argument depends on the data")
+        return self.compute()
+
+    def ints(self) -> list[int]:
+        return [int(item) for item in self.array().ravel()]
+
+    def info(self, *, with_shape: bool = True) -> onnx.ValueInfoProto:
+        kind = helper.make_tensor_type_proto(onnx_type(self.dtype), self.dims if with_shape else None)
+        return helper.make_value_info(self.name, helper.make_sequence_type_proto(kind) if self.is_sequence else kind)
+
+
+# A list is an int64 constant, and a number is a constant of the first operand's type.
+Operand = Value | Array | Sequence[int] | float | None
+
+
+@dataclass(frozen=True)
+class Label:
+    layer: str
+    source_node: str
+    source_op: str
+
+
+def onnx_type(dtype: Any) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+class Namespace:
+    """The names and constants that a graph shares with its subgraphs."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._repeats: Counter[str] = Counter()
+        self._constants: dict[str, Array] = {}
+        self._small: dict[tuple[Any, ...], Value] = {}
+
+    def unique(self, wanted: str) -> str:
+        name = wanted
+        while name in self._taken:
+            self._repeats[wanted] += 1
+            name = f"{wanted}_{self._repeats[wanted]}"
+        self._taken.add(name)
+        return name
+
+    def named_constant(self, name: str, array: Array, source: Tensor | None = None) -> Value:
+        name = self.unique(name)
+        self._constants[name] = array
+        return Value(name, array.dtype, array.shape, lambda: array, source)
+
+    def constant(self, array: Array) -> Value:
+        if array.size > _LARGEST_SHARED_CONSTANT:
+            return self.named_constant("constant", array)
+        key = (array.dtype, array.shape, array.tobytes())
+        if key not in self._small:
+            self._small[key] = self.named_constant("constant", array)
+        return self._small[key]
+
+    def initializers(self, nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+        used = {name for node in walk(nodes) for name in node.input}
+        return (numpy_helper.from_array(array, name) for name, array in self._constants.items() if name in used)
+
+
+def walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from walk(attribute.g.node)
+
+
+@dataclass
+class Builder:
+    """Appends nodes to one graph, all with one label."""
+
+    names: Namespace
+    label: Label
+    nodes: list[onnx.NodeProto] = field(default_factory=list)
+    value_info: list[onnx.ValueInfoProto] = field(default_factory=list)
+
+    def __call__(self, op_type: str, *inputs: Operand, **attributes: Any) -> Value:
+        return self.several(1, op_type, *inputs, **attributes)[0]
+
+    def several(self, count: int, op_type: str, *inputs: Operand, **attributes: Any) -> list[Value]:
+        values = self._values(inputs)
+        outputs = [self.fresh_name(op_type) for _ in range(count)]
+        node = self.append(op_type, values, outputs, attributes)
+        operands = [value for value in values if value is not None]
+        types = _infer(node, operands)
+        is_static = all(value.compute for value in operands) and not op_type.startswith(("Random", "Multinomial"))
+        evaluate = cache(lambda: _evaluate(node, operands)) if is_static else None
+        return [_result(name, types[name], evaluate, position) for position, name in enumerate(outputs)]
+
+    def append(
+        self,
+        op_type: str,
+        inputs: Sequence[Value | None],
+        outputs: Sequence[str],
+        attributes: dict[str, Any],
+        domain: str | None = None,
+    ) -> onnx.NodeProto:
+        """Add a node whose results the caller describes."""
+        names = [value.name if value else "" for value in inputs]
+        node = helper.make_node(op_type, names, outputs, name=outputs[0], domain=domain)
+        node.attribute.extend(helper.make_attribute(*item) for item in attributes.items() if item[1] is not None)
+        label_node(node, **vars(self.label))
+        self.nodes.append(node)
+        return node
+
+    def fresh_name(self, stem: str) -> str:
+        return self.names.unique(f"{self.label.layer}/{stem}")
+
+    def constant(self, values: Any, dtype: Any = np.int64) -> Value:
+        return self.names.constant(np.asarray(values, dtype))
+
+    def cast(self, value: Value, dtype: Any) -> Value:
+        return value if value.dtype == dtype else self("Cast", value, to=onnx_type(dtype))
+
+    def transpose(self, value: Value, order: Iterable[int]) -> Value:
+        perm = list(order)
+        return value if perm == sorted(perm) else self("Transpose", value, perm=perm)
+
+    def channels_first(self, value: Value) -> Value:
+        return self.transpose(value, [0, value.rank - 1, *range(1, value.rank - 1)])
+
+    def channels_last(self, value: Value) -> Value:
+        return self.transpose(value, [0, *range(2, value.rank), 1])
+
+    def scalar(self, value: Value) -> Value:
+        return value if value.dims == () else self("Reshape", value, [])
+
+    def shape_of(self, value: Value, start: int = 0, end: int | None = None) -> Value:
+        if value.dims is not None and None not in value.dims[start:end]:
+            return self.constant(value.dims[start:end])
+        return self("Shape", value, start=start, end=end)
+
+    def vector(self, *parts: Value | Sequence[int]) -> Value:
+        """The parts, flattened and joined as int64: the form of ONNX's shape arguments."""
+        values = [part if isinstance(part, Value) else self.constant(part) for part in parts]
+        if all(value.compute for value in values):
+            return self.constant([item for value in values for item in value.ints()])
+        flat = [value if value.rank == 1 else self("Reshape", value, [-1]) for value in values]
+        wide = [self.cast(value, np.int64) for value in flat]
+        return wide[0] if len(wide) == 1 else self("Concat", *wide, axis=0)
+
+    def nested(self) -> Builder:
+        return Builder(self.names, self.label)
+
+    def as_subgraph(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> onnx.GraphProto:
+        # A subgraph may not return an outer value, or one value twice.
+        results = [self("Identity", value) for value in outputs]
+        return helper.make_graph(
+            self.nodes,
+            self.fresh_name("body"),
+            [value.info(with_shape=value.dims == ()) for value in inputs],
+            [value.info(with_shape=False) for value in results],
+            value_info=self.value_info,
+        )
+
+    def _values(self, inputs: Sequence[Operand]) -> list[Value | None]:
+        like = next((item.dtype for item in inputs if isinstance(item, Value) and item.dtype != bool), np.int64)
+
+        def as_value(item: Operand) -> Value | None:
+            if item is None or isinstance(item, Value):
+                return item
+            if isinstance(item, np.ndarray):
+                return self.names.constant(item)
+            return self.constant(item, like if isinstance(item, int | float) else np.int64)
+
+        return [as_value(item) for item in inputs]
+
+
+def _infer(node: onnx.NodeProto, operands: Sequence[Value]) -> dict[str, onnx.TypeProto]:
+    arguments = {
+        value.name: numpy_helper.from_array(value.array())
+        for value in operands
+        if value.compute
+        and (value.dtype == np.int64 or node.op_type == "Range")
+        and value.is_sized
+        and prod(value.sizes()) <= _LONGEST_SHAPE_ARGUMENT
+    }
+    types = {value.name: value.info().type for value in operands}
+    try:
+        return onnx.shape_inference.infer_node_outputs(
+            onnx.defs.get_schema(node.op_type, OPSET), node, types, arguments, [helper.make_opsetid("", OPSET)]
+        )
+    except onnx.checker.ValidationError as error:
+        raise UnsupportedError(first_line(error)) from None
+    except onnx.shape_inference.InferenceError:
+        raise MismatchError("its inputs do not fit together") from None
+
+
+def _evaluate(node: onnx.NodeProto, operands: Sequence[Value]) -> list[Array]:
+    from onnx.reference import ReferenceEvaluator  # slow to import, and most files compute no shapes
+
+    results = ReferenceEvaluator(node).run(None, {value.name: value.array() for value in operands})
+    return [np.asarray(result) for result in results]
+
+
+def _result(name: str, kind: onnx.TypeProto, evaluate: Callable[[], list[Array]] | None, position: int) -> Value:
+    is_sequence = kind.HasField("sequence_type")
+    tensor = (kind.sequence_type.elem_type if is_sequence else kind).tensor_type
+    dims = None
+    if tensor.HasField("shape") and not is_sequence:
+        dims = tuple(dim.dim_value if dim.HasField("dim_value") else None for dim in tensor.shape.dim)
+    compute = (lambda: evaluate()[position]) if evaluate and not is_sequence else None
+    return Value(name, helper.tensor_dtype_to_np_dtype(tensor.elem_type), dims, compute, is_sequence=is_sequence)

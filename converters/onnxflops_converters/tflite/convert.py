@@ -1,0 +1,187 @@
+"""From a file and the user's options to a `Conversion`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+from onnx import helper
+
+from onnxflops_converters.conversion import Conversion, Request
+from onnxflops_converters.errors import ConversionError
+from onnxflops_converters.inputs import DeclaredInput, PinnedInput, pin_inputs
+from onnxflops_converters.tflite import ops, tensor_data
+from onnxflops_converters.tflite.builder import IR_VERSION, OPSET, Builder, Label, Value, walk
+from onnxflops_converters.tflite.layer_names import layer_names
+from onnxflops_converters.tflite.model import Model, Subgraph, Tensor, input_names
+from onnxflops_converters.tflite.reader import damaged, read_model
+from onnxflops_converters.tflite.runtime import LiteRT
+from onnxflops_converters.tflite.scope import Scope
+from onnxflops_converters.tflite.translation import STATE_PREFIX, Translation
+
+_DEFAULT_SIGNATURE = "serving_default"
+# Operators that hold a whole network, compiled for an accelerator.
+_COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "an Ethos-U NPU", "DISPATCH_OP": "an NPU"}
+_CLIP_CAVEAT = "LiteRT ran without the limit of ±10 that TensorFlow's converter puts on an LSTM's cell state."
+
+
+def convert_file(path: Path, request: Request) -> Conversion:
+    request.report_stage("Reading the TFLite file")
+    model = read_model(path)
+    main, notes = _entry_point(model, request.signature)
+    _refuse_compiled(model.reachable(main), path)
+    main = _with_outputs(main, request.output_nodes)
+    pinned = pin_inputs(_declared_inputs(model, main), request.inputs, ordered=not model.signatures)
+    translation = Translation(
+        model,
+        main,
+        layer_names(model.reachable(main)),
+        resized=any(item.resized for item in pinned.inputs),
+        has_stored_inputs=all(
+            item.shape[: len(tensor.shape)] == tensor.shape
+            for item, tensor in zip(pinned.inputs, main.inputs, strict=True)
+        ),
+    )
+    request.report_stage("Converting to ONNX")
+    try:
+        converted, outputs, inner = _translate(translation, pinned.inputs)
+    except tensor_data.DamagedError as error:
+        raise damaged(path, str(error)) from None
+    original = LiteRT(path, model, main, outputs, inner, translation.unclipped_lstms)
+    why_no_original = translation.why_not_comparable or _why_no_kernel(model, main) or original.why_refused()
+    return Conversion(
+        model=converted,
+        format="tflite",
+        inputs=(*pinned.inputs, *(item for _, item in translation.states.values())),
+        weights=tuple(translation.weights.values()),
+        weights_from_framework=False,
+        original=None if why_no_original else original,
+        why_no_original=why_no_original,
+        validation_caveat=_CLIP_CAVEAT if translation.unclipped_lstms else "",
+        weightless_inputs=tuple(value.name for value in translation.weightless),
+        notes=tuple(dict.fromkeys([*notes, *pinned.notes, *translation.notes])),
+    )
+
+
+def _entry_point(model: Model, wanted: str | None) -> tuple[Subgraph, list[str]]:
+    by_key = {signature.key: model.subgraphs[signature.subgraph] for signature in model.signatures}
+    if wanted is not None:
+        if wanted not in by_key:
+            listed = f"Its signatures are: {', '.join(by_key)}." if by_key else "It has none; leave --signature out."
+            raise ConversionError(f"The model has no signature '{wanted}'. {listed}")
+        return by_key[wanted], []
+    if len(by_key) < 2:
+        return next(iter(by_key.values()), model.subgraphs[0]), []
+    if _DEFAULT_SIGNATURE not in by_key:
+        raise ConversionError(f"The model has several signatures. Choose one with --signature: {', '.join(by_key)}.")
+    note = f"Of the signatures {', '.join(by_key)}, {_DEFAULT_SIGNATURE} was counted (see --signature)."
+    return by_key[_DEFAULT_SIGNATURE], [note]
+
+
+def _refuse_compiled(subgraphs: Sequence[Subgraph], path: Path) -> None:
+    for operator in (operator for subgraph in subgraphs for operator in subgraph.operators):
+        if operator.type in _COMPILED_FOR:
+            raise ConversionError(
+                f"'{path.name}' cannot be counted: it is compiled for {_COMPILED_FOR[operator.type]}, and its layers "
+                f"are sealed inside the operator '{operator.type}'. Count the .tflite file from before compilation."
+            )
+
+
+def _with_outputs(main: Subgraph, wanted: Sequence[str]) -> Subgraph:
+    """The subgraph, cut down to what the tensors named in `wanted` need."""
+    if not wanted:
+        return main
+    written = [tensor for operator in main.operators for tensor in operator.outputs]
+    outputs = []
+    for name in wanted:
+        found = [tensor for tensor in written if name in (tensor.name, tensor.name.split(";")[0])]
+        if not found:
+            listed = ", ".join(tensor.name for tensor in main.outputs)
+            raise ConversionError(f"No operator of the model writes a tensor '{name}'. Its outputs are: {listed}.")
+        outputs.append(found[-1])
+    needed, operators = set(outputs), []
+    for operator in reversed(main.operators):
+        if operator.type == "CALL_ONCE" or needed.intersection(operator.outputs):
+            needed.update(operator.operands)
+            operators.append(operator)
+        elif operator.type == "ASSIGN_VARIABLE":
+            raise ConversionError("A TFLite model with resource variables cannot be cut. Leave --output-node out.")
+    return replace(main, outputs=outputs, operators=operators[::-1])
+
+
+def _declared_inputs(model: Model, main: Subgraph) -> list[DeclaredInput]:
+    aliases = [signature.input_names for signature in model.signatures if signature.subgraph == main.index]
+    # Files from before `has_rank` store an unknown rank as a scalar.
+    states_ranks = any(tensor.has_rank for operator in main.operators for tensor in operator.operands)
+    return [
+        DeclaredInput(
+            name,
+            None
+            if states_ranks and not (tensor.shape or tensor.has_rank)
+            else (*tensor.declared, *[2] * tensor.is_complex),
+            "string" if tensor.dtype == "string" else tensor_data.carrier(tensor.dtype).name,
+            tuple(names[tensor.index] for names in aliases if tensor.index in names),
+        )
+        for tensor, name in zip(main.inputs, input_names(main), strict=True)
+    ]
+
+
+def _translate(
+    translation: Translation, pinned: Sequence[PinnedInput]
+) -> tuple[onnx.ModelProto, dict[str, Tensor], dict[str, Tensor]]:
+    """The ONNX model, and the file's tensors behind its outputs and its inner tensors."""
+    ops.register_all()
+    main, names = translation.main, translation.names
+    inputs = [Value(names.unique(item.name), tensor_data.carrier(item.dtype), item.shape) for item in pinned]
+    outputs = {names.unique(tensor.name or f"output_{at}"): tensor for at, tensor in enumerate(main.outputs)}
+    graph = Builder(names, Label("", "", ""))
+    scope = Scope(translation, main, graph, variables={})
+    results = dict(zip(outputs, scope.run(inputs), strict=True))
+    for key, value in scope.variables.items():
+        if not value.compute:  # else a weight that is kept in a variable
+            state = translation.states[key][0].name if key in translation.states else STATE_PREFIX + value.name
+            results[names.unique(f"{state}:next")] = value
+    _name_results(graph, results)
+    proto = helper.make_graph(
+        graph.nodes,
+        "main",
+        [value.info() for value in (*inputs, *(value for value, _ in translation.states.values()))]
+        + [value.info() for value in translation.weightless],
+        [replace(value, name=name).info() for name, value in results.items()],
+        value_info=graph.value_info,
+    )
+    domains = sorted({node.domain for node in walk(graph.nodes)} - {""})
+    opsets = [helper.make_opsetid("", OPSET), *(helper.make_opsetid(domain, 1) for domain in domains)]
+    converted = helper.make_model(proto, opset_imports=opsets, ir_version=IR_VERSION, producer_name="onnxflops")
+    converted.graph.initializer.extend(names.initializers(graph.nodes))  # last, so that they are copied only once
+    return converted, outputs, _inner_tensors(scope)
+
+
+def _name_results(graph: Builder, results: dict[str, Value]) -> None:
+    producers = {name: node for node in graph.nodes for name in node.output}
+    for name, value in results.items():
+        label = Label(name, name, "OUTPUT")
+        if value.name in producers:
+            label = Label(*(entry.value for entry in producers[value.name].metadata_props))
+        replace(graph, label=label).append("Identity", [value], [name], {})
+
+
+def _inner_tensors(scope: Scope) -> dict[str, Tensor]:
+    inner = {}
+    for operator in scope.subgraph.operators:
+        for tensor in operator.outputs:
+            value = scope.dequantized.get(tensor) if tensor.quantization else scope.values[tensor]
+            if value and value.dtype.kind == "f" and not (value.compute or value.is_sequence or value.is_handle):
+                if tensor not in scope.subgraph.outputs and not value.name.startswith(STATE_PREFIX):
+                    inner[value.name] = tensor
+    return inner
+
+
+def _why_no_kernel(model: Model, main: Subgraph) -> str:
+    for subgraph in model.reachable(main):
+        for operator in subgraph.operators:
+            if operator.is_custom and operator.type not in ops.CUSTOM_OPS_IN_LITERT:
+                return f"LiteRT has no kernel for the operator '{operator.type}'"
+    return ""

@@ -1,0 +1,127 @@
+"""A TFLite file as plain objects."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Dims = tuple[int | None, ...]
+
+FLEX_PREFIX = "Flex"
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """real = scale × (stored − zero point), for the whole tensor, along `axis`, or in blocks along `axis`."""
+
+    scale: Array
+    zero_point: Array
+    axis: int = 0
+    block_size: int = 0
+
+
+@dataclass(eq=False)
+class Tensor:
+    index: int
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    declared: Dims  # `shape`, with None where the author left the size open
+    has_rank: bool  # old files do not tell a scalar from a tensor of unknown rank
+    is_variable: bool
+    is_external: bool  # a weight that lies in another file
+    buffer: int
+    stored: NDArray[np.uint8] | None = field(repr=False)
+    sparsity: Any = field(repr=False)
+    quantization: Quantization | None = field(default=None, repr=False)
+    has_unknown_encoding: bool = False
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.stored is not None and not self.is_variable
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.startswith("complex")
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.dtype
+
+
+@dataclass(eq=False)
+class Operator:
+    index: int
+    type: str  # the builtin's name, such as CONV_2D, or a custom op's own
+    is_custom: bool
+    inputs: list[Tensor | None]
+    outputs: list[Tensor]
+    options: Mapping[str, Any]
+    custom_options: bytes
+
+    @property
+    def is_flex(self) -> bool:
+        return self.is_custom and self.type.startswith(FLEX_PREFIX)
+
+    @property
+    def operands(self) -> list[Tensor]:
+        return [tensor for tensor in self.inputs if tensor is not None]
+
+    @property
+    def called_subgraphs(self) -> list[int]:
+        return [
+            int(index)
+            for name, value in self.options.items()
+            if "subgraph" in name.lower() and value is not None
+            for index in np.ravel(value)
+        ]
+
+
+@dataclass(eq=False)
+class Subgraph:
+    index: int
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    operators: list[Operator]
+
+
+@dataclass(frozen=True)
+class Signature:
+    key: str
+    subgraph: int
+    input_names: Mapping[int, str]  # by tensor index
+
+
+@dataclass(eq=False)
+class Model:
+    subgraphs: list[Subgraph]
+    signatures: list[Signature]
+
+    def reachable(self, start: Subgraph, *, initializers: bool = True) -> list[Subgraph]:
+        """`start` and all that it calls, with or without what CALL_ONCE runs."""
+        found = [start]
+        for subgraph in found:
+            for operator in subgraph.operators:
+                if initializers or operator.type != "CALL_ONCE":
+                    called = dict.fromkeys(self.subgraphs[index] for index in operator.called_subgraphs)
+                    found += [item for item in called if item not in found]
+        return found
+
+
+def input_names(subgraph: Subgraph) -> list[str]:
+    """Distinct names for the inputs; files for microcontrollers often have none."""
+    names = [tensor.name for tensor in subgraph.inputs]
+    return [
+        name if name and names.count(name) == 1 else f"{name or 'input'}_{position}"
+        for position, name in enumerate(names)
+    ]

@@ -1,0 +1,67 @@
+"""Keep an operator that has no ONNX form as a node of its own type, with the shapes that the file knows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from onnxflops_converters.conversion import TENSORFLOW_DOMAIN, TFLITE_DOMAIN
+from onnxflops_converters.tflite import custom_options, tensor_data
+from onnxflops_converters.tflite.builder import Value
+from onnxflops_converters.tflite.model import FLEX_PREFIX, Dims, Tensor
+
+if TYPE_CHECKING:
+    from onnxflops_converters.tflite.scope import Op
+
+
+def keep(
+    op: Op, *, shapes: Sequence[Dims] | None = None, attributes: Mapping[str, Any] | None = None, reason: str = ""
+) -> list[Value]:
+    operator, emit = op.operator, op.emit
+    inputs = [op[at] if op.has(at) and not op.stored(at).is_handle else None for at in range(len(operator.inputs))]
+    outputs = [
+        Value(
+            emit.fresh_name(op.type),
+            np.dtype(np.float32) if tensor.quantization else tensor_data.carrier(tensor.dtype),
+            _stored_shape(op, tensor) if shapes is None else shapes[position],
+        )
+        for position, tensor in enumerate(operator.outputs)
+    ]
+    results = outputs or [Value(emit.fresh_name(op.type), np.dtype(np.int64), ())]
+    if not outputs:  # it runs for its effect, and must not look dead
+        op.scope.variables[operator] = results[0]
+    op_type, domain = (op.type.removeprefix(FLEX_PREFIX), TENSORFLOW_DOMAIN) if operator.is_flex else (op.type, None)
+    plain = _plain(attributes or operator.options or custom_options.parse(operator))
+    node = emit.append(op_type, inputs, [value.name for value in results], plain, domain or TFLITE_DOMAIN)
+    node.doc_string = reason
+    emit.value_info.extend(value.info() for value in results)
+    return outputs
+
+
+def _stored_shape(op: Op, tensor: Tensor) -> Dims | None:
+    if not (tensor.shape or tensor.has_rank):
+        return () if tensor.dtype in ("resource", "variant") else None
+    operands = [(item, op.scope.stored(item)) for item in op.operator.operands if not item.is_complex]
+    changed = any(value.dims != item.shape or value.compute and not item.is_constant for item, value in operands)
+    dims = list(tensor.declared)
+    if op.translation.resized and changed:
+        dims = [None] * len(dims)
+    if len(dims) > 1 and tensor.declared[0] is None:
+        batched = (value for item, value in operands if len(item.declared) > 1 and item.declared[0] is None)
+        dims[0] = next((value.dims[0] for value in batched if value.dims), None)
+    return (*dims, 2) if tensor.is_complex else tuple(dims)
+
+
+def _plain(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that are a number, a string, or a list of one of these kinds."""
+    plain = {}
+    for name, option in options.items():
+        value = option.tolist() if isinstance(option, np.ndarray | np.generic) else option
+        items = value if isinstance(value, list) else [value]
+        kinds = {type(item) for item in items}
+        if name and len(kinds) == 1 and kinds <= {bool, int, float, str, bytes}:
+            if kinds != {int} or all(-(2**63) <= item < 2**63 for item in items):
+                plain[name] = value
+    return plain

@@ -1,0 +1,176 @@
+"""Arithmetic, comparisons, logic and changes of type."""
+
+from __future__ import annotations
+
+from functools import reduce
+from math import pi
+
+import numpy as np
+
+from onnxflops_converters.tflite import quantization, tensor_data
+from onnxflops_converters.tflite.builder import Builder, UnsupportedError, Value
+from onnxflops_converters.tflite.model import Quantization
+from onnxflops_converters.tflite.ops.activations import fused
+from onnxflops_converters.tflite.scope import Op, translates
+
+# fmt: off
+_SAME_IN_ONNX = {
+    "ABS": "Abs", "ADD": "Add", "BITWISE_XOR": "BitwiseXor", "CEIL": "Ceil", "COS": "Cos", "DIV": "Div", "ELU": "Elu",
+    "EQUAL": "Equal", "EXP": "Exp", "FLOOR": "Floor", "GREATER": "Greater", "GREATER_EQUAL": "GreaterOrEqual",
+    "HARD_SWISH": "HardSwish", "LESS": "Less", "LESS_EQUAL": "LessOrEqual", "LOG": "Log", "LOG_SOFTMAX": "LogSoftmax",
+    "LOGICAL_AND": "And", "LOGICAL_NOT": "Not", "LOGICAL_OR": "Or", "LOGISTIC": "Sigmoid", "MAXIMUM": "Max",
+    "MINIMUM": "Min", "NEG": "Neg", "POW": "Pow", "PRELU": "PRelu", "RELU": "Relu", "ROUND": "Round", "SIGN": "Sign",
+    "SIN": "Sin", "SQRT": "Sqrt", "SUB": "Sub", "TANH": "Tanh",
+    "STABLEHLO_ABS": "Abs", "STABLEHLO_ADD": "Add", "STABLEHLO_COSINE": "Cos", "STABLEHLO_DIVIDE": "Div",
+    "STABLEHLO_EXPONENTIAL": "Exp", "STABLEHLO_FLOOR": "Floor", "STABLEHLO_LOG": "Log", "STABLEHLO_LOGISTIC": "Sigmoid",
+    "STABLEHLO_MAXIMUM": "Max", "STABLEHLO_MINIMUM": "Min", "STABLEHLO_MULTIPLY": "Mul", "STABLEHLO_NEGATE": "Neg",
+    "STABLEHLO_POWER": "Pow", "STABLEHLO_SUBTRACT": "Sub", "STABLEHLO_TANH": "Tanh",
+    "FlexAcos": "Acos", "FlexAcosh": "Acosh", "FlexAddV2": "Add", "FlexAsin": "Asin", "FlexAsinh": "Asinh",
+    "FlexAtan": "Atan", "FlexAtanh": "Atanh", "FlexCosh": "Cosh", "FlexErf": "Erf", "FlexIsInf": "IsInf",
+    "FlexIsNan": "IsNaN", "FlexMul": "Mul", "FlexRealDiv": "Div", "FlexReciprocal": "Reciprocal", "FlexRelu": "Relu",
+    "FlexSelu": "Selu", "FlexSigmoid": "Sigmoid", "FlexSinh": "Sinh", "FlexSoftplus": "Softplus",
+    "FlexSoftsign": "Softsign", "FlexSub": "Sub", "FlexTan": "Tan",
+}
+# fmt: on
+
+
+@translates(*_SAME_IN_ONNX)
+def same_in_onnx(op: Op) -> Value:
+    return fused(op, op.emit(_SAME_IN_ONNX[op.type], *op.inputs()))
+
+
+@translates("MUL")
+def multiply(op: Op) -> Value:
+    emit = op.emit
+    if not op.tensor(0).is_complex:
+        return fused(op, emit("And" if op[0].dtype == bool else "Mul", op[0], op[1]))
+    (a, b), (c, d) = ([emit("Gather", op[side], emit.constant(part), axis=-1) for part in (0, 1)] for side in (0, 1))
+    real = emit("Sub", emit("Mul", a, c), emit("Mul", b, d))
+    return op.join_complex(real, emit("Add", emit("Mul", a, d), emit("Mul", b, c)))
+
+
+@translates("ADD_N")
+def add_n(op: Op) -> Value:
+    return reduce(lambda total, term: op.emit("Add", total, term), op.inputs())
+
+
+@translates("SQUARE")
+def square(op: Op) -> Value:
+    return op.emit("Mul", op[0], op[0])
+
+
+@translates("SQUARED_DIFFERENCE")
+def squared_difference(op: Op) -> Value:
+    difference = op.emit("Sub", op[0], op[1])
+    return op.emit("Mul", difference, difference)
+
+
+@translates("RSQRT", "STABLEHLO_RSQRT")
+def rsqrt(op: Op) -> Value:
+    return op.emit("Reciprocal", op.emit("Sqrt", op[0]))
+
+
+@translates("FlexErfc")
+def erfc(op: Op) -> Value:
+    return op.emit("Sub", 1.0, op.emit("Erf", op[0]))
+
+
+@translates("NOT_EQUAL")
+def not_equal(op: Op) -> Value:
+    return op.emit("Not", op.emit("Equal", op[0], op[1]))
+
+
+def _floor_divide(emit: Builder, dividend: Value, divisor: Value) -> Value:
+    if dividend.dtype.kind == "f":
+        return emit("Floor", emit("Div", dividend, divisor))
+    return emit("Div", emit("Sub", dividend, emit("Mod", dividend, divisor)), divisor)
+
+
+@translates("FLOOR_DIV")
+def floor_div(op: Op) -> Value:
+    return _floor_divide(op.emit, op[0], op[1])
+
+
+@translates("FLOOR_MOD")
+def floor_mod(op: Op) -> Value:
+    if op[0].dtype.kind != "f":
+        return op.emit("Mod", op[0], op[1])
+    return op.emit("Sub", op[0], op.emit("Mul", _floor_divide(op.emit, op[0], op[1]), op[1]))
+
+
+@translates("RIGHT_SHIFT")
+def right_shift(op: Op) -> Value:
+    emit = op.emit
+    if op[0].dtype.kind == "u":
+        return emit("BitShift", op[0], op[1], direction="RIGHT")
+    divisor = emit("Pow", emit.constant(2), emit.cast(op[1], np.int64))  # BitShift takes no signed numbers
+    return _floor_divide(emit, emit.cast(op[0], np.int64), divisor)
+
+
+@translates("ATAN2")
+def atan2(op: Op) -> Value:
+    emit, y, x = op.emit, op[0], op[1]
+    ratio = emit("Div", y, x)
+    angle = emit("Atan", emit("Where", emit("IsNaN", ratio), 0.0, ratio))
+    half_turn = emit("Where", emit("Less", y, 0.0), emit.constant(-pi, y.dtype), pi)
+    return emit("Where", emit("Less", x, 0.0), emit("Add", angle, half_turn), angle)
+
+
+@translates("SELECT", "SELECT_V2", "STABLEHLO_SELECT")
+def select(op: Op) -> Value:
+    condition, *choices = op.inputs()
+    if op.type == "SELECT" and condition.rank == 1 < choices[0].rank:  # it picks whole rows
+        condition = op.emit("Unsqueeze", condition, range(1, choices[0].rank))
+    if choices[0].dtype in (bool, np.int8, np.int16):  # onnxruntime has no kernel for these
+        choices = [op.emit.cast(choice, np.int32) for choice in choices]
+    return op.emit("Where", condition, *choices)
+
+
+@translates("CAST", "STABLEHLO_CONVERT")
+def cast(op: Op) -> Value:
+    value, source, target = op.stored(0), op.tensor(0), op.operator.outputs[0]
+    if source.is_complex and not target.is_complex:
+        value = op.emit("Gather", value, op.emit.constant(0), axis=-1)
+    value = op.emit.cast(value, tensor_data.carrier(target.dtype))
+    if target.is_complex and not source.is_complex:
+        return op.emit("Pad", op.emit("Unsqueeze", value, [-1]), [0] * (2 * value.rank + 1) + [1])
+    return value
+
+
+@translates("QUANTIZE", "DEQUANTIZE")
+def change_encoding(op: Op) -> Value:
+    """Reading the input and storing the output do all the work."""
+    source, target = op.tensor(0).quantization, op.operator.outputs[0].quantization
+    if source and target and op.operator.outputs[0].dtype == "int32":
+        if np.array_equal(source.scale, target.scale) and np.array_equal(source.zero_point, target.zero_point):
+            return op.stored(0)
+    return op[0]
+
+
+@translates("DENSIFY")
+def densify(op: Op) -> Value:
+    """Sparse constants are made dense as they are read."""
+    return op.stored(0)
+
+
+@translates("FAKE_QUANT")
+def fake_quant(op: Op) -> Value:
+    low, high, bits = op.option("min"), op.option("max"), op.option("numBits")
+    if op.option("narrowRange") or bits > 16:
+        raise UnsupportedError("it has a range that QuantizeLinear lacks")
+    levels = 2**bits - 1
+    scale = (high - low) / levels
+    zero_point = int(np.clip(np.floor(0.5 - low / scale), 0, levels))
+    value = op[0] if bits in (8, 16) else op.emit("Clip", op[0], -zero_point * scale, (levels - zero_point) * scale)
+    grid = Quantization(np.array(scale, np.float32), np.array(zero_point))
+    stored = quantization.quantize(op.emit, value, grid, np.dtype(np.uint8 if bits <= 8 else np.uint16))
+    return quantization.dequantize(op.emit, stored, grid)
+
+
+@translates("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "FlexRandomUniform", "FlexRandomStandardNormal")
+def random(op: Op) -> Value:
+    op.translation.why_not_comparable = "the model draws random numbers"
+    if op.type == "MULTINOMIAL":
+        return op.emit("Multinomial", op[0], sample_size=op[1].ints()[0])
+    like = op.emit("ConstantOfShape", op.vector(0))
+    return op.emit("RandomUniformLike" if "UNIFORM" in op.type.upper() else "RandomNormalLike", like)

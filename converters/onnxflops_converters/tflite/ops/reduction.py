@@ -1,0 +1,53 @@
+"""Reductions, scans along an axis, and selections."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnxflops_converters.tflite.builder import Value
+from onnxflops_converters.tflite.scope import Op, translates
+
+_REDUCTIONS = {
+    "MEAN": "ReduceMean",
+    "SUM": "ReduceSum",
+    "REDUCE_PROD": "ReduceProd",
+    "REDUCE_MAX": "ReduceMax",
+    "REDUCE_MIN": "ReduceMin",
+    "REDUCE_ANY": "ReduceMax",
+    "REDUCE_ALL": "ReduceMin",
+}
+
+
+@translates(*_REDUCTIONS)
+def reduction(op: Op) -> Value:
+    data = op[0]
+    axes = sorted({axis % data.rank for axis in op[1].ints()}) if data.rank else []
+    return op.emit(_REDUCTIONS[op.type], data, axes, keepdims=int(op.option("keepDims"))) if axes else data
+
+
+@translates("ARG_MAX", "ARG_MIN")
+def arg_extreme(op: Op) -> Value:
+    data = op.emit.cast(op[0], np.int32) if op[0].dtype == bool else op[0]
+    return op.emit("ArgMax" if op.type == "ARG_MAX" else "ArgMin", data, axis=op.axis(1, data.rank), keepdims=0)
+
+
+@translates("CUMSUM")
+def cumulative_sum(op: Op) -> Value:
+    flags = {name: int(op.option(name)) for name in ("exclusive", "reverse")}
+    return op.emit("CumSum", op[0], op.emit.scalar(op[1]), **flags)
+
+
+@translates("TOPK_V2")
+def top_k(op: Op) -> list[Value]:
+    return op.emit.several(2, "TopK", op[0], op.vector(1))
+
+
+@translates("UNIQUE")
+def unique(op: Op) -> list[Value]:
+    values, _, positions = op.emit.several(3, "Unique", op[0], sorted=0)
+    return [values, positions]
+
+
+@translates("WHERE")
+def where(op: Op) -> Value:
+    return op.emit("Transpose", op.emit("NonZero", op[0]), perm=[1, 0])

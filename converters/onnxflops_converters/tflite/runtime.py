@@ -1,0 +1,152 @@
+"""Run the file in LiteRT."""
+
+from __future__ import annotations
+
+import struct
+import time
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from onnxflops_converters.errors import ConversionError, first_line
+from onnxflops_converters.inputs import PinnedInput
+from onnxflops_converters.tflite.model import Array, Model, Subgraph, Tensor, input_names
+from onnxflops_converters.tflite.quantization import dequantize_array
+from onnxflops_converters.tflite.reader import read_model
+
+_CELL_CLIP_FIELD = 6  # its offset in the vtable, the same in the options of all three LSTM operators
+
+
+@dataclass(frozen=True)
+class LiteRT:
+    path: Path
+    model: Model
+    main: Subgraph
+    outputs: Mapping[str, Tensor]
+    inner: Mapping[str, Tensor]
+    unclipped_lstms: Collection[tuple[int, int]] = ()
+
+    @property
+    def runtime(self) -> str:
+        return "LiteRT"
+
+    @property
+    def inner_tensors(self) -> Sequence[str]:
+        return list(self.inner)
+
+    def run(self, feeds: Mapping[str, Array], tensors: Sequence[str]) -> list[Array]:
+        with _refusals():
+            # A new interpreter, because resetting one leaves its resource variables as they are.
+            interpreter = self.interpreter(keep_all=any(name in self.inner for name in tensors))
+            _prepare(interpreter, self.model, self.main, feeds)()
+            return [self._read(interpreter, name) for name in tensors]
+
+    def why_refused(self) -> str:
+        """Why LiteRT does not load the file, if so. Nothing is allocated, so `run` may still fail."""
+        try:
+            with _refusals():
+                self.interpreter(keep_all=False)
+        except ConversionError as error:
+            return str(error)
+        return ""
+
+    def interpreter(self, *, keep_all: bool) -> Any:
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+        # Only the default delegate has kernels for MediaPipe's operators.
+        has_custom = any(operator.is_custom for subgraph in self.model.subgraphs for operator in subgraph.operators)
+        kernels = OpResolverType.AUTO if has_custom else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        with warnings.catch_warnings(action="ignore"):
+            return Interpreter(
+                model_content=_without_cell_clip(self.path.read_bytes(), self.unclipped_lstms),
+                experimental_op_resolver_type=kernels,
+                experimental_preserve_all_tensors=keep_all,
+            )
+
+    def _read(self, interpreter: Any, name: str) -> Array:
+        tensor = self.outputs.get(name) or self.inner[name]
+        array: Array = interpreter.get_tensor(tensor.index, self.main.index)
+        if tensor.is_complex:
+            return np.stack([array.real, array.imag], axis=-1)
+        return dequantize_array(array, tensor.quantization) if tensor.quantization and name in self.inner else array
+
+
+def latencies(
+    path: Path,
+    inputs: Sequence[PinnedInput],
+    feeds: Mapping[str, Array],
+    *,
+    warmup: int,
+    runs: int,
+    threads: int,
+) -> list[float]:
+    """Seconds for each of `runs` invocations, with the default delegate. The inputs' names select the signature."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    model = read_model(path)
+    given = {item.name for item in inputs}
+    entries = [model.subgraphs[index] for index in (0, *(signature.subgraph for signature in model.signatures))]
+    main = next((entry for entry in entries if entry.inputs and given.issuperset(input_names(entry))), entries[0])
+    seconds = []
+    with _refusals():
+        invoke = _prepare(Interpreter(model_content=path.read_bytes(), num_threads=threads), model, main, feeds)
+        for _ in range(warmup + runs):
+            seconds.append(invoke())
+    return seconds[warmup:]
+
+
+def _prepare(interpreter: Any, model: Model, main: Subgraph, feeds: Mapping[str, Array]) -> Callable[[], float]:
+    """Size the interpreter for `feeds`. The result runs it on them and gives the seconds taken."""
+    arrays = {
+        tensor: _for_litert(feeds[name], tensor) for tensor, name in zip(main.inputs, input_names(main), strict=True)
+    }
+    if main.index:  # other subgraphs are reached only through their signature
+        signature = next(item for item in model.signatures if item.subgraph == main.index)
+        runner = interpreter.get_signature_runner(signature.key)
+        named = {signature.input_names[tensor.index]: array for tensor, array in arrays.items()}
+        return lambda: _timed(lambda: runner(**named))
+    for tensor, array in arrays.items():
+        if array.shape != tensor.shape:
+            interpreter.resize_tensor_input(tensor.index, array.shape)
+    interpreter.allocate_tensors()
+
+    def invoke() -> float:
+        for tensor, array in arrays.items():
+            interpreter.set_tensor(tensor.index, array)
+        return _timed(interpreter.invoke)
+
+    return invoke
+
+
+def _for_litert(array: Array, tensor: Tensor) -> Array:
+    return np.array(array[..., 0] + 1j * array[..., 1] if tensor.is_complex else array, order="C")
+
+
+def _timed(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def _without_cell_clip(content: bytes, lstms: Collection[tuple[int, int]]) -> bytes:
+    if not lstms:
+        return content
+    patched = bytearray(content)
+    for subgraph, operator in lstms:
+        options = schema.Model.GetRootAs(content).Subgraphs(subgraph).Operators(operator).BuiltinOptions()
+        struct.pack_into("<f", patched, options.Pos + options.Offset(_CELL_CLIP_FIELD), 0.0)
+    return bytes(patched)
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RuntimeError, MemoryError) as error:
+        raise ConversionError(f"LiteRT cannot run this file: {first_line(error)}") from None

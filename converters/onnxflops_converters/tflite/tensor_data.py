@@ -1,0 +1,104 @@
+"""Turn a constant's stored bytes into a dense array."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from onnxflops_converters.tflite.model import Array, Tensor
+
+_PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2}
+_WITHOUT_FIXED_WIDTH = ("string", "resource", "variant")
+_MOST_DENSE_ELEMENTS = 2**30
+# What holds the types that our opset lacks. A complex number is a last axis of two floats.
+_CARRIERS: dict[str, Any] = {
+    "int2": ml_dtypes.int4,
+    "complex64": np.float32,
+    "complex128": np.float64,
+    "string": object,
+    "resource": np.int64,
+    "variant": np.int64,
+}
+
+
+class DamagedError(Exception):
+    """The file contradicts itself. The message is the cause alone."""
+
+
+def carrier(dtype: str) -> np.dtype[Any]:
+    """The type that a TFLite type has in the ONNX graph."""
+    return np.dtype(_CARRIERS.get(dtype, dtype))
+
+
+def dense_bytes(tensor: Tensor) -> int:
+    bits = _PACKED_BITS.get(tensor.dtype) or 8 * np.dtype(tensor.dtype).itemsize
+    return -(-tensor.size * bits // 8)
+
+
+def check_length(tensor: Tensor) -> None:
+    if tensor.stored is None or tensor.sparsity or tensor.dtype in _WITHOUT_FIXED_WIDTH:
+        return
+    if len(tensor.stored) < dense_bytes(tensor):
+        raise DamagedError(
+            f"tensor '{tensor.name}' needs {dense_bytes(tensor):,} bytes, but has {len(tensor.stored):,}"
+        )
+
+
+def decode(tensor: Tensor) -> Array:
+    """The tensor's values; zeros if it stores none."""
+    shape = (*tensor.shape, 2) if tensor.is_complex else tensor.shape
+    if tensor.size > _MOST_DENSE_ELEMENTS and (tensor.stored is None or tensor.sparsity):
+        raise DamagedError(f"tensor '{tensor.name}' claims {tensor.size:,} elements that it does not store")
+    if tensor.stored is None or tensor.dtype in ("resource", "variant"):
+        return np.zeros(shape, carrier(tensor.dtype))
+    try:
+        flat = _elements(tensor.stored, tensor.dtype)
+        if tensor.sparsity:
+            return _densify(flat, shape, tensor.sparsity)
+        return flat[: int(np.prod(shape))].reshape(shape)
+    except (ValueError, IndexError, TypeError, AttributeError):
+        raise DamagedError(f"the data of tensor '{tensor.name}' does not fit its shape") from None
+
+
+def _elements(stored: Array, dtype: str) -> Array:
+    if dtype == "string":
+        count = int(stored[:4].view(np.int32)[0])
+        offsets = stored[4 : 4 * (count + 2)].view(np.int32)
+        return np.array([bytes(stored[a:b]).decode(errors="replace") for a, b in pairwise(offsets)], object)
+    if bits := _PACKED_BITS.get(dtype):
+        # Move each field to the top of a byte, lowest first, and shift it back down with or without its sign.
+        fields = stored[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+        unpacked: Array = fields.view(np.uint8 if dtype.startswith("u") else np.int8) >> (8 - bits)
+        return unpacked.ravel().astype(carrier(dtype))
+    width = carrier(dtype).itemsize
+    return stored[: len(stored) // width * width].view(carrier(dtype))
+
+
+def _densify(values: Array, shape: tuple[int, ...], sparsity: Any) -> Array:
+    """Each level of the traversal is dense or compressed by rows. Levels past the rank run inside a block."""
+    coordinates: list[Array] = []
+    count = 1
+    for level in sparsity.dimMetadata:
+        if level.format == schema.DimensionType.DENSE:
+            if count * level.denseSize > np.prod(shape):
+                raise ValueError
+            children, indices = np.full(count, level.denseSize), np.tile(np.arange(level.denseSize), count)
+        else:
+            children = np.diff(np.asarray(level.arraySegments.values, np.int64))
+            indices = np.asarray(() if level.arrayIndices.values is None else level.arrayIndices.values, np.int64)
+            if children.sum() != len(indices):
+                raise ValueError
+        coordinates = [*(np.repeat(outer, children) for outer in coordinates), indices]
+        count = len(indices)
+    order = [int(axis) for axis in sparsity.traversalOrder]
+    position = [coordinates[order.index(axis)] for axis in range(len(shape))]
+    for block, axis in enumerate(() if sparsity.blockMap is None else sparsity.blockMap):
+        inner = order.index(len(shape) + block)
+        position[axis] = position[axis] * sparsity.dimMetadata[inner].denseSize + coordinates[inner]
+    dense = np.zeros(shape, values.dtype)
+    dense[tuple(position)] = values[:count]
+    return dense

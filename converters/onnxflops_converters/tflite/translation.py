@@ -1,0 +1,79 @@
+"""What the translation of one file gathers across its subgraphs: weights, state and remarks."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from onnxflops_converters.conversion import Weight
+from onnxflops_converters.inputs import PinnedInput
+from onnxflops_converters.tflite import tensor_data
+from onnxflops_converters.tflite.builder import Namespace, Value
+from onnxflops_converters.tflite.model import Array, Model, Operator, Subgraph, Tensor
+
+STATE_PREFIX = "state:"
+# A single number is a weight only where these read it, as the bias of one output channel.
+_READ_ONLY_WEIGHTS = ("CONV", "Conv", "FULLY_CONNECTED", "LSTM", "RNN", "SVDF", "PRELU", "DEQUANTIZE")
+
+
+@dataclass
+class Translation:
+    model: Model
+    main: Subgraph
+    layers: dict[Operator, str]
+    resized: bool  # a size that the file fixes was changed, so no stored shape holds
+    has_stored_inputs: bool  # the inputs have the very shapes that the file stores
+    names: Namespace = field(default_factory=Namespace)
+    weights: dict[str, Weight] = field(default_factory=dict)
+    weightless: list[Value] = field(default_factory=list)
+    states: dict[Hashable, tuple[Value, PinnedInput]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    why_not_comparable: str = ""
+    unclipped_lstms: set[tuple[int, int]] = field(default_factory=set)  # by subgraph and operator
+    _constants: dict[Hashable, Value] = field(default_factory=dict)
+
+    def constant(self, tensor: Tensor) -> Value:
+        """The tensor as an initializer. Subgraphs that share a weight each have a tensor on the same buffer."""
+        scale = tensor.quantization.scale.tobytes() if tensor.quantization else None
+        key = (tensor.buffer, tensor.shape, tensor.dtype, scale) if tensor.stored is not None else tensor
+        if key not in self._constants:
+            name = tensor.name.split(";")[-1] or f"tensor_{tensor.index}"
+            if tensor.is_external:
+                value = Value(self.names.unique(name), tensor_data.carrier(tensor.dtype), tensor.shape, source=tensor)
+                self.weightless.append(value)
+                self.why_not_comparable = "the weights are not in the file"
+            else:
+                value = self.names.named_constant(name, tensor_data.decode(tensor), tensor)
+            if tensor.has_unknown_encoding:
+                self.why_not_comparable = f"'{name}' is quantized in a way that the conversion does not reproduce"
+            self._constants[key] = value
+        return self._constants[key]
+
+    def record_weight(self, value: Value, reader: Operator) -> None:
+        tensor = value.source
+        if tensor is None or value.name in self.weights or not (tensor.is_float or tensor.quantization):
+            return
+        if tensor.size > 1 or (tensor.shape and tensor.size and any(op in reader.type for op in _READ_ONLY_WEIGHTS)):
+            self.weights[value.name] = Weight(
+                name=value.name,
+                layer=self.layers[reader],
+                elements=tensor.size,
+                dtype=tensor.dtype,
+                stored_bytes=tensor_data.dense_bytes(tensor) if tensor.stored is None else len(tensor.stored),
+                tensors=(value.name,),
+            )
+
+    def state(self, key: Hashable, name: str, initial: Array) -> Value:
+        """The graph input for what the model keeps between invocations. As a constant, work on it would be free."""
+        if key not in self.states:
+            value = Value(self.names.unique(STATE_PREFIX + name), initial.dtype, initial.shape)
+            self.states[key] = value, PinnedInput(value.name, initial.shape, initial.dtype.name, value=initial)
+        return self.states[key][0]
+
+    def zero_state(self, key: Hashable, tensor: Tensor) -> Value:
+        initial = np.zeros_like(tensor_data.decode(tensor))
+        if tensor.quantization and tensor.dtype == "int8":  # as LiteRT resets it
+            initial[...] = tensor.quantization.zero_point
+        return self.state(key, tensor.name.split(";")[0] or f"tensor_{tensor.index}", initial)
