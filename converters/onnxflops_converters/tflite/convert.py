@@ -24,6 +24,7 @@ from onnxflops_converters.tflite.translation import STATE_PREFIX, Translation
 _DEFAULT_SIGNATURE = "serving_default"
 # Operators that hold a whole network, compiled for an accelerator.
 _COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "an Ethos-U NPU", "DISPATCH_OP": "an NPU"}
+_SATURATING = ("SOFTMAX", "LOG_SOFTMAX", "LOGISTIC", "TANH", "ARG_MAX")
 _CLIP_CAVEAT = "LiteRT ran without the limit of ±10 that TensorFlow's converter puts on an LSTM's cell state."
 
 
@@ -169,13 +170,16 @@ def _name_results(graph: Builder, results: dict[str, Value]) -> None:
 
 
 def _inner_tensors(scope: Scope) -> dict[str, Tensor]:
+    """Results of contractions and inputs of softmaxes. Others, such as the mean of centred data, may be only noise."""
+    operators = scope.subgraph.operators
+    logits = {operator.inputs[0] for operator in operators if operator.type in _SATURATING and operator.inputs}
     inner = {}
-    for operator in scope.subgraph.operators:
+    for operator in operators:
         for tensor in operator.outputs:
             value = scope.dequantized.get(tensor) if tensor.quantization else scope.values[tensor]
-            if value and value.dtype.kind == "f" and not (value.compute or value.is_sequence or value.is_handle):
-                if tensor not in scope.subgraph.outputs and not value.name.startswith(STATE_PREFIX):
-                    inner[value.name] = tensor
+            is_telling = (operator.is_contraction or tensor in logits) and tensor not in scope.subgraph.outputs
+            if is_telling and value and value.dtype.kind == "f" and not value.compute:
+                inner[value.name] = tensor
     return inner
 
 

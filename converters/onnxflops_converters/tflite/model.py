@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import prod
@@ -14,6 +15,7 @@ Array = NDArray[Any]
 Dims = tuple[int | None, ...]
 
 FLEX_PREFIX = "Flex"
+_CONTRACTION = re.compile("CONV_|_CONV$|Conv|FULLY_CONNECTED|MATMUL|LSTM|RNN|SVDF")
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,10 @@ class Operator:
     @property
     def is_flex(self) -> bool:
         return self.is_custom and self.type.startswith(FLEX_PREFIX)
+
+    @property
+    def is_contraction(self) -> bool:
+        return _CONTRACTION.search(self.type) is not None
 
     @property
     def operands(self) -> list[Tensor]:

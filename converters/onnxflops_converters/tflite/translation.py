@@ -14,8 +14,6 @@ from onnxflops_converters.tflite.builder import Namespace, Value
 from onnxflops_converters.tflite.model import Array, Model, Operator, Subgraph, Tensor
 
 STATE_PREFIX = "state:"
-# A single number is a weight only where these read it, as the bias of one output channel.
-_READ_ONLY_WEIGHTS = ("CONV", "Conv", "FULLY_CONNECTED", "LSTM", "RNN", "SVDF", "PRELU", "DEQUANTIZE")
 
 
 @dataclass
@@ -55,7 +53,9 @@ class Translation:
         tensor = value.source
         if tensor is None or value.name in self.weights or not (tensor.is_float or tensor.quantization):
             return
-        if tensor.size > 1 or (tensor.shape and tensor.size and any(op in reader.type for op in _READ_ONLY_WEIGHTS)):
+        # A single number is a weight only to a contraction, as the bias of its one channel.
+        is_lone_weight = tensor.size == 1 and tensor.shape and (reader.is_contraction or reader.type == "DEQUANTIZE")
+        if tensor.size > 1 or is_lone_weight:
             self.weights[value.name] = Weight(
                 name=value.name,
                 layer=self.layers[reader],

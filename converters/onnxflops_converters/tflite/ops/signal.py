@@ -1,0 +1,35 @@
+"""Fourier transforms and complex numbers, which are a last axis of two floats."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnxflops_converters.tflite.builder import Value
+from onnxflops_converters.tflite.scope import Op, translates
+
+
+@translates("RFFT2D")
+def real_fft_2d(op: Op) -> Value:
+    emit, (height, width), rank = op.emit, op[1].ints(), op[0].rank
+    signal = emit("Slice", op[0], [0, 0], [height, width], [-2, -1])
+    rows, columns = signal.sizes(-2)
+    if (rows, columns) != (height, width):
+        signal = emit("Pad", signal, [0] * (2 * rank - 2) + [height - rows, width - columns])
+    spectrum = emit("DFT", emit("Unsqueeze", signal, [-1]), None, emit.constant(rank - 1), onesided=1)
+    # A one-dimensional transform is stored with a height of 1.
+    return emit("DFT", spectrum, None, emit.constant(rank - 2)) if height > 1 else spectrum
+
+
+@translates("REAL", "IMAG")
+def part(op: Op) -> Value:
+    return op.emit("Gather", op[0], np.array(op.type == "IMAG", np.int64), axis=-1)
+
+
+@translates("COMPLEX_ABS")
+def magnitude(op: Op) -> Value:
+    return op.emit("ReduceL2", op[0], [-1], keepdims=0)
+
+
+@translates("FlexComplex")
+def from_parts(op: Op) -> Value:
+    return op.join_complex(op[0], op[1])
