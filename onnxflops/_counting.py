@@ -4,47 +4,38 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import partial
 
+from onnxflops._analysis.training import tensors_with_gradients, with_backward
 from onnxflops._canonical import canonicalize
-from onnxflops._cost import Cost, repeated
+from onnxflops._cost import Cost
 from onnxflops._graph import values
-from onnxflops._graph.ir import Graph
-from onnxflops._pricing import (
-    FROM_CONSTANTS,
-    CustomRules,
-    Priced,
-    custom_rule_for,
-    default_price,
-    first_output_shape,
-    price_nodes,
-)
-from onnxflops._report import (
-    SCHEMA_VERSION,
-    LayerCount,
-    NodeCount,
-    Report,
-    TensorInfo,
-    Totals,
-    Uncounted,
-    Validation,
-)
-from onnxflops._subject import Subject, Weight
-
-
-@dataclass(frozen=True)
-class Method:
-    """How to count."""
-
-    rules: CustomRules = field(default_factory=dict)
+from onnxflops._graph.ir import Graph, Node, Tensor
+from onnxflops._method import Method
+from onnxflops._pricing import Priced, custom_rule_for, price_nodes, price_with, registered_price
+from onnxflops._report import DEFAULT_RULE, SCHEMA_VERSION, FamilyFlops, Report, TensorInfo, Uncounted, Validation
+from onnxflops._rules.registry import Price
+from onnxflops._subject import Subject
+from onnxflops._tally import Tally, node_rows
 
 
 def count_graph(subject: Subject, graph: Graph, validation: Validation, method: Method) -> Report:
     """Brings `graph` to its canonical form on the way."""
+    gradients = tensors_with_gradients(graph, subject.weights) if method.training else None
+    rule, flops_per_mac, as_written, notes = DEFAULT_RULE, 2, None, list(subject.notes)
+    if method.convention != "default":
+        from onnxflops._conventions import CONVENTIONS
+
+        convention = CONVENTIONS[method.convention]
+        pricing = convention.prepare(graph)
+        as_written = _price(graph, pricing.price, method, gradients)
+        rule, flops_per_mac = convention.rule, convention.flops_per_mac
+        notes += pricing.notes()
     canonicalize(graph, keep=lambda node: custom_rule_for(node, method.rules) is not None)
-    priced = price_nodes(graph.nodes, partial(default_price, custom=method.rules))
-    nodes = _node_rows(priced)
+    forward = _price(graph, registered_price, method, None)
+    canonical = forward if gradients is None else _price(graph, registered_price, method, gradients)
+    priced = canonical if as_written is None else as_written
+    tally = Tally(subject, graph, forward, priced, flops_per_mac, method.skip_zeros)
     uncounted = dict.fromkeys(Uncounted(p.node.name, p.node.op, p.why_uncounted) for p in priced if p.why_uncounted)
     measured = values.current().measured
     return Report(
@@ -52,73 +43,43 @@ def count_graph(subject: Subject, graph: Graph, validation: Validation, method: 
         model=subject.info,
         inputs=tuple(TensorInfo(item.name, item.shape, item.dtype) for item in subject.inputs),
         outputs=tuple(TensorInfo(name, tensor.dims, tensor.dtype) for name, tensor in graph.outputs.items()),
-        convention="default",
-        totals=_totals(nodes, subject),
+        convention=method.convention,
+        totals=tally.totals(),
         certainty="lower_bound" if uncounted else "measured" if measured else "exact",
         uncounted=tuple(uncounted),
         validation=validation,
-        layers=_layer_rows(nodes, subject.weights),
-        nodes=nodes,
+        layers=tally.layers(),
+        nodes=node_rows(priced, flops_per_mac),
         params_from="framework" if subject.weights_from_framework else "weight_tensors",
         layer_separator=subject.layer_separator,
-        notes=(*subject.notes, *_notes(subject, graph, measured)),
+        notes=(*notes, *tally.notes, *_notes(subject, graph, measured, gradients)),
+        rule=rule,
+        training=method.training,
+        reconciliation=() if as_written is None else _reconcile(canonical, as_written, flops_per_mac),
     )
 
 
-def _node_rows(priced: Sequence[Priced]) -> tuple[NodeCount, ...]:
-    """One row for a node that ran several times at one cost, as in a loop that was traced trip by trip."""
-    first: dict[tuple[object, ...], Priced] = {}
-    times: Counter[tuple[object, ...]] = Counter()
-    for item in priced:
-        key = (item.node.name, item.node.op, item.node.layer, item.cost, item.why_uncounted)
-        first.setdefault(key, item)
-        times[key] += 1
-    return tuple(_node_row(item, repeated(item.cost, runs=times[key])) for key, item in first.items())
+def _price(graph: Graph, price: Price, method: Method, gradients: set[Tensor] | None) -> list[Priced]:
+    forward = partial(price_with, price, method.rules)
+
+    def training(node: Node) -> Cost:
+        return with_backward(node, forward(node), gradients or set())
+
+    return price_nodes(graph.nodes, forward if gradients is None else training)
 
 
-def _node_row(item: Priced, cost: Cost) -> NodeCount:
-    return NodeCount(
-        name=item.node.name,
-        op=item.node.op,
-        layer=item.node.layer,
-        macs=int(cost.macs),
-        flops=int(cost.flops),
-        formula=f"uncounted: {item.why_uncounted}" if item.why_uncounted else cost.formula or "free",
-        family=item.family,
-        arithmetic=int(cost.arithmetic),
-        comparisons=int(cost.comparisons),
-        transcendentals=int(cost.transcendentals),
-        output_shape=first_output_shape(item.node),
-    )
+def _reconcile(ours: Sequence[Priced], theirs: Sequence[Priced], flops_per_mac: int) -> tuple[FamilyFlops, ...]:
+    default: Counter[str] = Counter()
+    convention: Counter[str] = Counter()
+    for item in ours:
+        default[item.family] += item.flops(2)
+    for item in theirs:
+        convention[item.family] += item.flops(flops_per_mac)
+    families = [family for family, _ in (default + convention).most_common()]
+    return tuple(FamilyFlops(family, default[family], convention[family]) for family in families)
 
 
-def _layer_rows(nodes: Sequence[NodeCount], weights: Sequence[Weight]) -> tuple[LayerCount, ...]:
-    macs: Counter[str] = Counter()
-    flops: Counter[str] = Counter()
-    params: Counter[str] = Counter()
-    for node in nodes:
-        macs[node.layer] += node.macs
-        flops[node.layer] += node.flops
-    for weight in weights:
-        params[weight.layer] += weight.elements
-    # A layer stands where it first works, not where an exporter prepares its weights.
-    working = [node.layer for node in nodes if node.formula != FROM_CONSTANTS.formula]
-    return tuple(LayerCount(name, macs[name], flops[name], params[name]) for name in dict.fromkeys([*working, *params]))
-
-
-def _totals(nodes: Sequence[NodeCount], subject: Subject) -> Totals:
-    weights = subject.weights
-    knows_trainable = subject.weights_from_framework and all(weight.trainable is not None for weight in weights)
-    return Totals(
-        macs=sum(node.macs for node in nodes),
-        flops=sum(node.flops for node in nodes),
-        params=sum(weight.elements for weight in weights),
-        trainable_params=sum(weight.elements for weight in weights if weight.trainable) if knows_trainable else None,
-        batch_norm_statistics=sum(weight.elements for weight in weights if weight.is_statistic),
-    )
-
-
-def _notes(subject: Subject, graph: Graph, measured: Sequence[str]) -> list[str]:
+def _notes(subject: Subject, graph: Graph, measured: Sequence[str], gradients: set[Tensor] | None) -> list[str]:
     notes = []
     if measured:
         given = all(item.data is not None or item.value is not None for item in subject.inputs)
@@ -128,4 +89,13 @@ def _notes(subject: Subject, graph: Graph, measured: Sequence[str]) -> list[str]
         )
     if all(tensor.constant for tensor in graph.results()):
         notes.append("No output depends on an input, so all of the graph's work is on constants, which is free.")
+    if gradients is not None:
+        notes.append(
+            "Forward plus backward, without the loss and the optimizer. The backward MACs follow from the graph; "
+            "other backward work is estimated as equal to its forward."
+            if gradients
+            else "No output depends differentiably on a trainable weight, so there is no backward pass."
+        )
+        if any(weight.trainable is None for weight in subject.weights):
+            notes.append("The format does not say which weights are frozen, so all were taken as trainable.")
     return notes

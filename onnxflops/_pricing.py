@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnxflops._cost import FREE, Cost, free, repeated
 from onnxflops._errors import ModelError
-from onnxflops._graph.ir import ABSENT, INTERNAL, Node, UncountableError
+from onnxflops._graph.ir import INTERNAL, Node, UncountableError
 from onnxflops._rules import RULES
 from onnxflops._rules.registry import Price, qualified_name
 
@@ -19,9 +19,18 @@ _LOOP_PLUMBING = ("LoopInput", "LoopOutput")
 @dataclass(frozen=True, slots=True)
 class Priced:
     node: Node
-    family: str
     cost: Cost  # of all its runs
     why_uncounted: str = ""
+
+    def flops(self, per_mac: int) -> int:
+        return int(self.cost.flops + (per_mac - 2) * self.cost.macs)
+
+    @property
+    def family(self) -> str:
+        rule = RULES.get((self.node.domain, self.node.op))
+        if rule is None or (rule.family == "free" and self.cost.flops):
+            return self.node.family or "other"
+        return self.node.family or rule.family
 
 
 def price_nodes(nodes: Iterable[Node], price: Callable[[Node], Cost]) -> list[Priced]:
@@ -30,14 +39,10 @@ def price_nodes(nodes: Iterable[Node], price: Callable[[Node], Cost]) -> list[Pr
     for node in nodes:
         if node.domain == INTERNAL and node.op in _LOOP_PLUMBING:
             continue
-        rule = RULES.get((node.domain, node.op))
         try:
-            cost = repeated(price(node), trips=node.runs)
+            priced.append(Priced(node, repeated(price(node), trips=node.runs)))
         except UncountableError as error:
-            priced.append(Priced(node, "other", FREE, str(error)))
-        else:
-            family = "other" if rule is None or (rule.family == "free" and cost.flops) else rule.family
-            priced.append(Priced(node, node.family or family, cost))
+            priced.append(Priced(node, FREE, str(error)))
     return priced
 
 
@@ -45,18 +50,21 @@ def custom_rule_for(node: Node, custom: CustomRules) -> Price | None:
     return (custom.get(qualified_name(node.domain, node.op)) or custom.get(node.op)) if custom else None
 
 
-def default_price(node: Node, custom: CustomRules) -> Cost:
+def price_with(price: Price, custom: CustomRules, node: Node) -> Cost:
+    """What holds under every convention, and then `price`."""
     if node.why_uncounted:
         raise UncountableError(node.why_uncounted)
     if node.outputs and all(tensor.constant for tensor in node.outputs):
         return FROM_CONSTANTS
     if node.why_free:
         return free(node.why_free)
-    if own := custom_rule_for(node, custom):
-        cost = own(node)
-        if not isinstance(cost, Cost):
-            raise ModelError(f"The rule for {node.op} returned {type(cost).__name__}. Return an onnxflops.Cost.")
-        return cost
+    cost = (custom_rule_for(node, custom) or price)(node)
+    if not isinstance(cost, Cost):
+        raise ModelError(f"The rule for {node.op} returned {type(cost).__name__}. Return an onnxflops.Cost.")
+    return cost if cost.formula or not cost.flops else replace(cost, formula="the caller's rule")
+
+
+def registered_price(node: Node) -> Cost:
     rule = RULES.get((node.domain, node.op))
     if rule is None:
         raise UncountableError(f"there is no rule for {qualified_name(node.domain, node.op)}")
@@ -64,7 +72,3 @@ def default_price(node: Node, custom: CustomRules) -> Cost:
         return rule.price(node)
     except (IndexError, TypeError, ValueError, ZeroDivisionError):
         raise UncountableError(f"its inputs or attributes do not match the definition of {node.op}") from None
-
-
-def first_output_shape(node: Node) -> tuple[int, ...] | None:
-    return next((tensor.dims for tensor in node.outputs if tensor is not ABSENT), None)

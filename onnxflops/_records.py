@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from functools import cache
-from types import NoneType, UnionType
+from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 Record = TypeVar("Record")
@@ -48,8 +49,13 @@ def _from_json(hint: Any, value: Any, where: str) -> Any:
     if type(value) is hint or (hint is float and type(value) is int):
         return value
     origin, arguments = get_origin(hint), get_args(hint)
-    if origin in (Union, UnionType):  # only `X | None` occurs
-        return None if value is None and NoneType in arguments else _from_json(arguments[0], value, where)
+    if origin in (Union, UnionType):
+        try:
+            return _from_json(arguments[0], value, where)
+        except RecordError as error:
+            with contextlib.suppress(RecordError):
+                return _from_json(arguments[1], value, where)
+            raise error from None
     if origin is Literal and value in arguments:
         return value
     if origin is tuple and isinstance(value, list | tuple):

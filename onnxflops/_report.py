@@ -10,6 +10,7 @@ from onnxflops import _records
 from onnxflops._errors import ModelError
 
 SCHEMA_VERSION = 1
+DEFAULT_RULE = "FLOPs = 2 × MACs + other arithmetic, comparisons and transcendentals"
 Certainty = Literal["exact", "measured", "lower_bound"]
 
 
@@ -28,12 +29,32 @@ class TensorInfo:
 
 
 @dataclass(frozen=True, slots=True)
+class DtypeMacs:
+    dtype: str
+    macs: int
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """Of the forward pass, in bytes."""
+
+    weight_bytes: int = 0
+    bytes_read: int = 0
+    bytes_written: int = 0
+    peak_activation_bytes: int = 0
+    arithmetic_intensity: float = 0.0  # FLOPs for each byte read or written
+
+
+@dataclass(frozen=True, slots=True)
 class Totals:
     macs: int
     flops: int
     params: int
     trainable_params: int | None
     batch_norm_statistics: int = 0  # the moving means and variances among `params`
+    memory: Memory = Memory()
+    macs_by_dtype: tuple[DtypeMacs, ...] = ()
+    nonzero_macs: int | None = None  # with zero weights skipped, if that was asked for
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +76,9 @@ class LayerCount:
     macs: int
     flops: int
     params: int
+    memory: Memory = Memory()
+    macs_by_dtype: tuple[DtypeMacs, ...] = ()
+    nonzero_macs: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +94,52 @@ class NodeCount:
     comparisons: int = 0
     transcendentals: int = 0
     output_shape: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class FamilyFlops:
+    """One op family's FLOPs by our rule and by the report's convention."""
+
+    family: str
+    default_flops: int
+    convention_flops: int
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """Of one inference. The quartiles give the spread."""
+
+    runtime: str
+    runs: int
+    median_seconds: float
+    lower_quartile_seconds: float
+    upper_quartile_seconds: float
+    flops_per_second: float
+
+
+@dataclass(frozen=True, slots=True)
+class LayerTime:
+    """One layer, or several that the runtime fused and so timed as one."""
+
+    name: str
+    fused_layers: tuple[str, ...]  # besides `name`
+    flops: int
+    bytes_moved: int
+    median_seconds: float
+    spread_seconds: float  # between the quartiles
+    flops_per_second: float
+    bound: Literal["compute", "memory"]
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    threads: int
+    timings: tuple[Timing, ...]
+    peak_flops_per_second: float
+    bytes_per_second: float
+    peaks_measured: bool  # on this machine; False if either was given
+    layers: tuple[LayerTime, ...]
+    unattributed_seconds: float  # of kernels that belong to no layer, such as changes of layout
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -90,6 +160,10 @@ class Report:
     params_from: Literal["framework", "weight_tensors"] = "weight_tensors"
     layer_separator: str = "/"
     notes: tuple[str, ...] = ()
+    rule: str = DEFAULT_RULE
+    training: bool = False
+    reconciliation: tuple[FamilyFlops, ...] = ()  # under another tool's convention
+    profile: Profile | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report, as plain dictionaries and lists."""
@@ -98,15 +172,7 @@ class Report:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Report:
         """Read a JSON report of this or any earlier release."""
-        version = data.get("schema_version")
-        if version != SCHEMA_VERSION:
-            raise ModelError(
-                f"The report has schema_version {version!r}, and this onnxflops reads {SCHEMA_VERSION}. Upgrade it."
-            )
-        try:
-            return _records.from_dict(cls, data)
-        except _records.RecordError as error:
-            raise ModelError(f"This is not a whole onnxflops report: {error}. Count the model again.") from None
+        return _read(cls, data)
 
     def __repr__(self) -> str:
         totals = self.totals
@@ -114,3 +180,51 @@ class Report:
             f"<Report of {self.model.name}: {totals.macs:,} MACs, {totals.flops:,} FLOPs, {totals.params:,} parameters"
             f" ({self.certainty}, validation {self.validation.status})>"
         )
+
+    def _repr_html_(self) -> str:
+        from onnxflops._render.html import notebook_frame
+
+        return notebook_frame(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """A model of a comparison that could not be counted."""
+
+    model: ModelInfo
+    error: str
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """Several models, in the order given, and in words what explains their differences."""
+
+    schema_version: int
+    models: tuple[Report | Failure, ...]
+    findings: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON comparison, as plain dictionaries and lists."""
+        return _records.to_dict(self)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Comparison:
+        """Read a JSON comparison of this or any earlier release."""
+        return _read(cls, data)
+
+    def _repr_html_(self) -> str:
+        from onnxflops._render.html import notebook_frame
+
+        return notebook_frame(self)
+
+
+def _read(kind: type[_records.Record], data: Mapping[str, Any]) -> _records.Record:
+    version = data.get("schema_version")
+    if version != SCHEMA_VERSION:
+        raise ModelError(
+            f"The report has schema_version {version!r}; this onnxflops reads {SCHEMA_VERSION}. Upgrade it."
+        )
+    try:
+        return _records.from_dict(kind, data)
+    except _records.RecordError as error:
+        raise ModelError(f"This is not a whole onnxflops report: {error}. Count the model again.") from None

@@ -13,6 +13,7 @@ import numpy as np
 
 from onnxflops._errors import ModelError
 from onnxflops._limits import DEFAULT_TIMEOUT
+from onnxflops._method import Method
 from onnxflops._syntax import parse_shape
 from onnxflops_converters.conversion import Request
 from onnxflops_converters.inputs import GivenShape, InputRequest
@@ -38,6 +39,10 @@ class ModelOptions(TypedDict, total=False):
 
 class CountOptions(ModelOptions, total=False):
     validate: bool
+    convention: str
+    training: bool
+    skip_zeros: bool
+    cache: bool
     rules: Mapping[str, Callable[[Any], Any]] | None
 
 
@@ -47,7 +52,8 @@ class Options:
     example_inputs: Any = None
     timeout: float | None = DEFAULT_TIMEOUT
     validate: bool = True
-    rules: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
+    cache: bool = True
+    method: Method = field(default_factory=Method)
 
 
 def read_options(accepted: type, **given: Unpack[CountOptions]) -> Options:
@@ -73,7 +79,13 @@ def read_options(accepted: type, **given: Unpack[CountOptions]) -> Options:
         example_inputs=given.get("example_inputs"),
         timeout=timeout,
         validate=given.get("validate", True),
-        rules=dict(given.get("rules") or {}),
+        cache=given.get("cache", True),
+        method=Method(
+            given.get("convention", "default"),
+            bool(given.get("training")),
+            bool(given.get("skip_zeros")),
+            dict(given.get("rules") or {}),
+        ),
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from onnxflops._api.options import Options
 from onnxflops._errors import ModelError
+from onnxflops._method import Method
 from onnxflops._report import Report
 from onnxflops_converters.detect import detect
 from onnxflops_converters.errors import ConversionError
@@ -27,10 +28,10 @@ class Runner:
     worker: Worker | None = None  # one to use for every file, in place of a new one for each that needs it
 
     def count(self, model: Any, options: Options) -> Report:
-        if options.rules and self._needs_worker(model):
+        if options.method.rules and self._needs_worker(model):
             from onnxflops._api import tasks
 
-            subject, validation = self.run("prepare", model, replace(options, rules={}))
+            subject, validation = self.run("prepare", model, replace(options, method=Method()))
             return tasks.count_prepared(subject, validation, options)
         report: Report = self.run("count", model, options)
         return report

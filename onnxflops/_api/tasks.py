@@ -10,7 +10,7 @@ from typing import Any
 
 from onnxflops._api.opening import Opened, open_model
 from onnxflops._api.options import Options
-from onnxflops._counting import Method, count_graph
+from onnxflops._counting import count_graph
 from onnxflops._errors import ModelError
 from onnxflops._graph.ir import Graph
 from onnxflops._graph.load import load
@@ -29,7 +29,7 @@ def count(model: Any, options: Options, report_stage: ReportStage) -> Report:
     with _traced(model, options, report_stage) as (opened, graph):
         validation = _validate(opened, graph, options, report_stage)
         report_stage("counting")
-        return count_graph(opened.subject, graph, validation, _method(options))
+        return count_graph(opened.subject, graph, validation, options.method)
 
 
 def prepare(model: Any, options: Options, report_stage: ReportStage) -> tuple[Subject, Validation]:
@@ -41,7 +41,7 @@ def prepare(model: Any, options: Options, report_stage: ReportStage) -> tuple[Su
 
 def count_prepared(subject: Subject, validation: Validation, options: Options) -> Report:
     with evaluating(Deadline(options.timeout)):
-        return count_graph(subject, subject.trace(), validation, _method(options))
+        return count_graph(subject, subject.trace(), validation, options.method)
 
 
 def convert(model: Any, options: Options, report_stage: ReportStage) -> tuple[bytes, Validation, tuple[str, ...]]:
@@ -84,7 +84,3 @@ def _validate(opened: Opened, graph: Graph, options: Options, report_stage: Repo
         return Validation("skipped", "it was turned off")
     report_stage("validating")
     return with_caveat(validate_conversion(opened.subject, graph, opened.original), opened.validation_caveat)
-
-
-def _method(options: Options) -> Method:
-    return Method(options.rules)

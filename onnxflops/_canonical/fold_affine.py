@@ -11,6 +11,7 @@ from onnxflops._rules import RULES, einsum
 
 # The positions of the two operands of each op that can scale or shift.
 _AFFINE = {**dict.fromkeys(["Add", "Div", "Mul", "Sub"], (0, 1)), **dict.fromkeys(["QLinearAdd", "QLinearMul"], (0, 3))}
+_NOT_LINEAR = ("GemmFastGelu", "MoE", "QMoE")
 
 
 def fold_affine(editor: Editor) -> None:
@@ -20,10 +21,12 @@ def fold_affine(editor: Editor) -> None:
         rule = RULES.get((node.domain, node.op))
         if rule is None or not rule.operands or rule.family not in ("convolution", "matmul", "attention"):
             continue
+        if node.op == "Einsum" and not rule.price(node).macs:
+            continue
         operands = [node.inputs[index] for index in rule.operands if node.has_input(index)]
         for operand in operands:
             _fold_operand_scale(editor, node, operand)
-        if rule.family != "attention" and not node.attribute("activation"):
+        if rule.family != "attention" and not node.attribute("activation") and node.op not in _NOT_LINEAR:
             roles = _convolution_roles(node) if rule.family == "convolution" else _product_roles(node, operands)
             _fold_result(editor, node, layouts.layout_of(node.outputs[0].shape, roles))
 

@@ -114,7 +114,7 @@ class Simulation:
             return None if rounds else first
         if node.op in RESHAPES:
             same = node.outputs[0].shape == node.inputs[0].shape
-            return first if same or np.ndim(first) == 0 else None
+            return first if first is not None and (same or first.ndim == 0) else None
         if node.op in REDUCTIONS:
             return self._reduce(node, first)
         if node.op == "BatchNormalization":

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from typer import Argument, Option
 
+from onnxflops._method import ConventionName
 from onnxflops._syntax import parse_dim, parse_value
 
 
@@ -52,6 +53,16 @@ Output = Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="W
 GroupBy = Annotated[By, Option("--by", help="The rows of the table.")]
 Depth = Annotated[int | None, Option("--depth", metavar="N", min=1, help="Add up layers below this level of the tree.")]
 
+Convention = Annotated[
+    ConventionName,
+    Option(
+        "--convention", metavar="NAME", help=f"Count as another tool would: {', '.join(get_args(ConventionName)[1:])}."
+    ),
+]
+Training = Annotated[bool, Option("--training", help="Count the forward and the backward pass.")]
+SkipZeros = Annotated[bool, Option("--skip-zeros", help="Also give the MACs without zero weights; reads the weights.")]
+
+NoCache = Annotated[bool, Option("--no-cache", help="Neither read nor write the cache.")]
 NoValidate = Annotated[bool, Option("--no-validate", help="Do not compare with the original model.")]
 TrustCode = Annotated[bool, Option("--trust-code", help="Load files that can run code.")]
 Timeout = Annotated[float, Option("--timeout", metavar="S", help="Seconds for one model.")]
@@ -70,4 +81,6 @@ def keywords(given: Mapping[str, Any]) -> dict[str, Any]:
         "trust_code": given["trust_code"],
         "timeout": given["timeout"],
         "validate": not given.get("no_validate"),
+        "cache": not given.get("no_cache"),
+        **{name: given[name] for name in ("convention", "training", "skip_zeros") if name in given},
     }

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from onnxflops._graph.ir import ABSENT, Graph, Node, Tensor, flatten
 
 # Ops whose first output holds the elements of their first input, in the same order.
-RESHAPES = frozenset({"Flatten", "Reshape", "Squeeze", "Unsqueeze"})
+RESHAPES = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 CASTS = frozenset({"Cast", "CastLike", "DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"})
 VIEWS = RESHAPES | CASTS | {"Transpose"}
 

@@ -48,6 +48,17 @@ def _shape(tracer: Tracer, site: Site) -> list[Tensor]:
     return node.outputs
 
 
+def _identity(tracer: Tracer, site: Site) -> list[Tensor]:
+    """Leaves a node only where it stops a gradient."""
+    node, source = site.node(), site.inputs[0]
+    if source.dims is None or not node.label("source_op").startswith(("aten.detach", "StopGradient")):
+        return [source]
+    node.outputs[0].dims, node.outputs[0].dtype = source.dims, source.dtype
+    derive(node.outputs, [source], list)
+    tracer.emit(node)
+    return node.outputs
+
+
 def _insert(tracer: Tracer, site: Site) -> list[Tensor]:
     items = _items(site.inputs[0])
     items.insert(_position(site, 2, len(items), len(items)), site.inputs[1])
@@ -140,7 +151,7 @@ def _has_element(tracer: Tracer, site: Site) -> list[Tensor]:
 
 HANDLERS: dict[str, Handler] = {
     "ConcatFromSequence": _concatenate,
-    "Identity": lambda tracer, site: site.inputs,
+    "Identity": _identity,
     "Optional": _optional,
     "OptionalGetElement": _optional,
     "OptionalHasElement": _has_element,

@@ -64,6 +64,19 @@ def required_value(tensor: Tensor) -> Array:
     return tensor.value
 
 
+def transient_value(tensor: Tensor) -> Array:
+    """The value of a weight, without keeping it or what it was computed from."""
+    behind, pending = {}, [tensor]
+    while pending:
+        if (item := pending.pop()).recipe is not None and item not in behind:
+            behind[item] = item.recipe
+            pending += item.recipe.inputs
+    value = required_value(tensor)
+    for item, recipe in behind.items():
+        item.value, item.recipe = None, recipe
+    return value
+
+
 def literal(name: str, value: Array, *, constant: bool = True) -> Tensor:
     dtype = dtypes.name_of_numpy(value.dtype)
     return Tensor(name, value.shape, dtype, constant, value=value, static=True, measurable=True)

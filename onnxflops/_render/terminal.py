@@ -97,7 +97,7 @@ def _totals(report: Report) -> Table:
 
 def _verdicts(report: Report) -> list[tuple[str, Text]]:
     lines = [
-        ("Rule", plain(words.rule_line(report))),
+        ("Rule", plain(report.rule)),
         ("Certainty", plain(words.certainty_line(report), _STYLES.get(report.certainty, "yellow"))),
     ]
     if report.uncounted:

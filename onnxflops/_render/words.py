@@ -44,10 +44,6 @@ def at_least(report: Report) -> str:
     return "≥ " if report.certainty == "lower_bound" else ""
 
 
-def rule_line(report: Report) -> str:
-    return "FLOPs = 2 × MACs + other arithmetic, comparisons and transcendentals"
-
-
 def certainty_line(report: Report) -> str:
     if report.certainty == "lower_bound":
         count = len(report.uncounted)
