@@ -1,0 +1,34 @@
+"""The two Keras packages. Each rejects the other's models, and only the one needed is imported."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from typing import Any
+
+from onnxflops_converters.errors import ConversionError
+
+
+def for_version(major: int) -> Any:
+    if major < 3:
+        return importlib.import_module("tf_keras")
+    if "keras" not in sys.modules:
+        os.environ["KERAS_BACKEND"] = "tensorflow"  # over the user's keras.json: a file's model suits any backend
+    keras = importlib.import_module("keras")
+    if (backend := keras.backend.backend()) != "tensorflow":
+        raise ConversionError(f"Keras runs on {backend} here. Save the model as a .keras file, and count that file.")
+    return keras
+
+
+def of_model(model: Any) -> Any:
+    is_keras_2 = any(cls.__module__.startswith("tf_keras.") for cls in type(model).__mro__)
+    return for_version(2 if is_keras_2 else 3)
+
+
+def is_keras_3(keras: Any) -> bool:
+    return bool(keras.__name__ == "keras")
+
+
+def internal(keras: Any, in_keras_2: str, in_keras_3: str) -> Any:
+    return importlib.import_module(f"{keras.__name__}.src.{in_keras_3 if is_keras_3(keras) else in_keras_2}")
