@@ -1,0 +1,46 @@
+"""PyTorch models. Every kind becomes a `Program`, which is traced at fixed shapes and lowered to ONNX."""
+
+from __future__ import annotations
+
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+from onnxflops_converters.conversion import Conversion, Request
+from onnxflops_converters.errors import ConversionError
+from onnxflops_converters.pytorch.files import kind_of_file
+from onnxflops_converters.pytorch.quiet import quietly
+
+
+def convert_file(path: Path, request: Request) -> Conversion:
+    kind = kind_of_file(path, request.trust_code)
+    _prepare(request, "loading with PyTorch")
+    with quietly():
+        from onnxflops_converters.pytorch.loading import load
+
+        model = load(path, kind, request.trust_code)
+    return convert_model(model, request)
+
+
+def convert_model(model: Any, request: Request, example_inputs: Any = None) -> Conversion:
+    _prepare(request, "converting from PyTorch")
+    with quietly():
+        from onnxflops_converters.pytorch.assembly import convert
+
+        return convert(model, request.inputs, example_inputs)
+
+
+def _prepare(request: Request, stage: str) -> None:
+    if missing := [name for name in ("torch", "onnxscript") if importlib.util.find_spec(name) is None]:
+        raise ConversionError(
+            f'PyTorch models need {" and ".join(missing)}. In the onnxflops checkout, run: pip install ".[torch]"'
+        )
+    if not request.inputs.shared:
+        if request.signature:
+            raise ConversionError("A PyTorch model has no signatures. Leave --signature out.")
+        if request.output_nodes:
+            raise ConversionError(
+                "A PyTorch model is counted up to what its forward returns. Leave --output-node out, and count a "
+                "submodule or a module that returns what you want."
+            )
+    request.report_stage(stage)

@@ -1,0 +1,88 @@
+"""An ordinary nn.Module as a program, by way of torch.export."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from onnxflops_converters.pytorch.arguments import Call
+from onnxflops_converters.pytorch.exported import Exported, from_exported_program, module_path
+from onnxflops_converters.pytorch.isolation import borrowed
+from onnxflops_converters.pytorch.program import Program, Tensors
+from onnxflops_converters.pytorch.tensors import named_results, storage_key, torch_dtype
+
+
+class _Flat(torch.nn.Module):  # type: ignore[misc]
+    """Takes and returns tensors alone, so that torch.export need not know the model's own classes."""
+
+    def __init__(self, model: Any, call: Call, output_names: list[str]) -> None:
+        super().__init__()
+        self.model = model
+        self._call = call
+        self._report_names = output_names.extend
+
+    def forward(self, *tensors: Any) -> tuple[Any, ...]:
+        inputs = {item.name: tensor for item, tensor in zip(self._call.tensors, tensors, strict=True)}
+        results = _run(self.model, self._call, inputs)
+        self._report_names(results)
+        return tuple(results.values())
+
+
+def eager_program(module: Any, call: Call) -> Program:
+    output_names: list[str] = []
+    device = _device(module)
+    blanks = tuple(torch.empty(item.shape, dtype=torch_dtype(item.dtype), device=device) for item in call.tensors)
+    with borrowed(module):
+        exported = from_exported_program(torch.export.export(_Flat(module, call, output_names), blanks, strict=False))
+    exported = _with_own_names(exported, module, call)
+    first_paths = {part: path for path, part in module.named_modules()}
+    paths = {path: first_paths[part] for path, part in module.named_modules(remove_duplicate=False)}
+
+    def module_of(node: Any) -> str:
+        path = _without_wrapper(module_path(node))
+        return paths.get(path, path)
+
+    def run_module(inputs: Tensors, written: Collection[Any]) -> Tensors:
+        with borrowed(module, written):
+            return _run(module, call, {name: tensor.to(device) for name, tensor in inputs.items()})
+
+    parameters = dict(module.named_parameters())
+    stored = {**parameters, **exported.tensors()[0]}
+    program_call = exported.caller(module_of, output_names)
+    return Program(call.inputs, stored, parameters, program_call, run_module, call.numbers, call.notes)
+
+
+def run_on_zeros(module: Any, call: Call) -> None:
+    device = _device(module)
+    _run(module, call, {x.name: torch.zeros(x.shape, dtype=torch_dtype(x.dtype), device=device) for x in call.tensors})
+
+
+def _run(module: Any, call: Call, inputs: Tensors) -> Tensors:
+    args, kwargs = call.bind(inputs)
+    return named_results(module(*args, **kwargs))
+
+
+def _device(module: Any) -> Any:
+    return next((tensor.device for tensor in (*module.parameters(), *module.buffers())), torch.device("cpu"))
+
+
+def _without_wrapper(path: str) -> str:
+    return re.sub(r"^model(\.|$)", "", path)
+
+
+def _with_own_names(exported: Exported, module: Any, call: Call) -> Exported:
+    """Name the operands as the module and the user do, and not as the wrapper does."""
+    inputs = iter(call.tensors)
+    own = {storage_key(tensor): (name, tensor) for name, tensor in reversed(list(module.named_parameters()))}
+    operands = []
+    for item in exported.operands:
+        if item.kind == "input":
+            operands.append(replace(item, name=next(inputs).name))
+        else:
+            name, tensor = own.get(storage_key(item.value), (_without_wrapper(item.name), item.value))
+            operands.append(replace(item, name=name, value=tensor))
+    return replace(exported, operands=operands)

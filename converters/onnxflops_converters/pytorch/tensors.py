@@ -1,0 +1,95 @@
+"""Tensors to and from NumPy, and inside the structures that models take and return."""
+
+from __future__ import annotations
+
+import copy
+import enum
+import inspect
+from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from onnxflops_converters.errors import ConversionError
+
+NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
+
+
+def dtype_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def torch_dtype(name: str) -> Any:
+    dtype = getattr(torch, name, None)
+    if not isinstance(dtype, torch.dtype):
+        raise ConversionError(f"PyTorch has no {name} tensors. Give the input a type such as float32 or int64.")
+    return dtype
+
+
+def to_numpy(value: Any) -> NDArray[Any]:
+    tensor = torch.as_tensor(value)
+    if tensor.dtype == torch.bfloat16:
+        return np.array(tensor.float().numpy(force=True), ml_dtypes.bfloat16)
+    return np.array(tensor.numpy(force=True))
+
+
+def from_numpy(array: NDArray[Any]) -> Any:
+    """A copy, since a model may write into its input."""
+    if array.dtype == ml_dtypes.bfloat16:
+        return torch.from_numpy(array.astype(np.float32)).bfloat16()
+    return torch.from_numpy(np.array(array, order="C"))
+
+
+def storage_key(tensor: Any) -> Hashable:
+    """Equal for tied tensors, also on the meta device, where every address is 0."""
+    if tensor.layout != torch.strided or torch.utils._python_dispatch.is_traceable_wrapper_subclass(tensor):
+        return id(tensor)
+    return tensor.untyped_storage()._cdata, tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), tensor.dtype
+
+
+def leaves(value: Any, path: str = "", parents: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """Everything in nested containers, output classes and caches, under names such as `hidden_states.0`."""
+    children = None if id(value) in parents else _children(value)
+    if children is None:
+        yield path, value
+    for key, child in (children or {}).items():
+        yield from leaves(child, _join(path, key), (*parents, id(value)))
+
+
+def rebuilt(value: Any, replace: Callable[[str, Any], Any], path: str = "", parents: tuple[int, ...] = ()) -> Any:
+    """A copy with each leaf replaced. A model may fill the copy of a cache without touching the user's."""
+    children = None if id(value) in parents else _children(value)
+    if children is None:
+        return replace(path, value)
+    new = {key: rebuilt(child, replace, _join(path, key), (*parents, id(value))) for key, child in children.items()}
+    if isinstance(value, list | tuple):
+        return getattr(type(value), "_make", type(value))(new.values())
+    if isinstance(value, Mapping) and not isinstance(value, MutableMapping):
+        return new
+    duplicate = copy.copy(value)
+    entries = duplicate if isinstance(value, Mapping) else vars(duplicate)
+    for key, child in new.items():
+        entries[key] = child
+    return duplicate
+
+
+def _children(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, list | tuple):
+        return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    is_leaf = isinstance(value, (torch.Tensor, enum.Enum, *NUMBERS)) or callable(value) or inspect.ismodule(value)
+    return None if is_leaf else getattr(value, "__dict__", None)
+
+
+def _join(path: str, key: Any) -> str:
+    return f"{path}.{key}" if path else str(key)
+
+
+def named_results(returned: Any) -> dict[str, Any]:
+    """The tensors and numbers that a model returned, by the names that they get as outputs."""
+    root = "output" if isinstance(returned, (torch.Tensor, list, tuple, *NUMBERS)) else ""
+    return {name: leaf for name, leaf in leaves(returned, root) if isinstance(leaf, (torch.Tensor, *NUMBERS))}
