@@ -50,7 +50,7 @@ def convert_file(path: Path, request: Request) -> Conversion:
         converted, outputs, inner = _translate(translation, pinned.inputs)
     except tensor_data.DamagedError as error:
         raise damaged(path, str(error)) from None
-    original = LiteRT(path, model, main, outputs, inner, translation.unclipped_lstms)
+    original = LiteRT(path, model, main, pinned.inputs, outputs, inner, translation.unclipped_lstms)
     why_no_original = translation.why_not_comparable or _why_no_kernel(model, main) or original.why_refused()
     return Conversion(
         model=converted,

@@ -33,7 +33,7 @@ _ANONYMOUS = re.compile(r"(tfl|arith|std|tf|vhlo|stablehlo)\.\w+|(Identity|Const
 # Scopes that TensorFlow's own functions open inside a layer.
 _INNER_SCOPE = re.compile(
     r"(batchnorm|moments|Tensordot|einsum|Einsum|Conv[12]D|MatMul|BiasAdd|ReadVariableOp|Gelu|l2_normalize|resize"
-    r"|convolution|separable_conv2d|depthwise|conv\d?d?_transpose|embedding_lookup|strided_slice|weights|while"
+    r"|convolution|separable_conv2d|depthwise|conv\d?d?_transpose|embedding_lookup|strided_slice|Reshape|weights|while"
     r"|TensorArrayV2(Read|Write)|(lstm|gru|simple_rnn)_cell)(_\d+)*"
 )
 _TORCH_MODULE = re.compile(r"(?:\w+\.)+[A-Z][A-Za-z0-9]*(?:_(\w+))?")

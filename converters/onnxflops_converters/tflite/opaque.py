@@ -44,7 +44,7 @@ def _stored_shape(op: Op, tensor: Tensor) -> Dims | None:
     if not (tensor.shape or tensor.has_rank):
         return () if tensor.dtype in ("resource", "variant") else None
     operands = [(item, op.scope.stored(item)) for item in op.operator.operands if not item.is_complex]
-    changed = any(value.dims != item.shape or value.compute and not item.is_constant for item, value in operands)
+    changed = any(value.dims != item.shape or (value.compute and not item.is_constant) for item, value in operands)
     dims = list(tensor.declared)
     if op.translation.resized and changed:
         dims = [None] * len(dims)

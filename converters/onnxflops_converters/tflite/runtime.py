@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import struct
 import time
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from onnxflops_converters.tflite.model import Array, Model, Subgraph, Tensor, in
 from onnxflops_converters.tflite.quantization import dequantize_array
 from onnxflops_converters.tflite.reader import read_model
 
+_FEWEST_STEPS = 10  # root mean square, so that an error of one step is at most a tenth
 _CELL_CLIP_FIELD = 6  # its offset in the vtable, the same in the options of all three LSTM operators
 
 
@@ -28,6 +31,7 @@ class LiteRT:
     path: Path
     model: Model
     main: Subgraph
+    inputs: Sequence[PinnedInput]
     outputs: Mapping[str, Tensor]
     inner: Mapping[str, Tensor]
     unclipped_lstms: Collection[tuple[int, int]] = ()
@@ -36,9 +40,27 @@ class LiteRT:
     def runtime(self) -> str:
         return "LiteRT"
 
-    @property
+    @cached_property
     def inner_tensors(self) -> Sequence[str]:
-        return list(self.inner)
+        """Those of `inner` that a relative error can be measured on.
+
+        Two correct runtimes round a quantized tensor differently by a step, which is most of a signal that spans
+        only a few. A trial run finds these. The last tensor stays, since it stands in for a saturated output.
+        """
+        steps = {name: tensor.quantization.scale.max() for name, tensor in self.inner.items() if tensor.quantization}
+        if not steps:
+            return list(self.inner)
+        try:
+            arrays = self.run({item.name: _noise(item) for item in self.inputs}, list(steps))
+        except ConversionError:  # the run that follows reports it
+            return list(self.inner)
+        coarse = {
+            name
+            for name, array in zip(steps, arrays, strict=True)
+            if np.linalg.norm(array) < _FEWEST_STEPS * steps[name] * np.sqrt(array.size)
+        }
+        *earlier, last = self.inner
+        return [*(name for name in earlier if name not in coarse), last]
 
     def run(self, feeds: Mapping[str, Array], tensors: Sequence[str]) -> list[Array]:
         with _refusals():
@@ -124,6 +146,18 @@ def _prepare(interpreter: Any, model: Model, main: Subgraph, feeds: Mapping[str,
     return invoke
 
 
+def _noise(item: PinnedInput) -> Array:
+    """The user's data if there is any, else noise over the range of a quantized input, or in [0, 1)."""
+    given = item.value if item.data is None else item.data
+    if given is not None:
+        return given
+    noise = np.random.default_rng(0).random(item.shape, np.float32)
+    if item.dtype in ("int8", "uint8", "int16"):
+        limits = np.iinfo(item.dtype)
+        noise = limits.min + noise * (limits.max - limits.min)
+    return np.asarray(noise).astype(bytes if item.dtype == "string" else item.dtype)
+
+
 def _for_litert(array: Array, tensor: Tensor) -> Array:
     return np.array(array[..., 0] + 1j * array[..., 1] if tensor.is_complex else array, order="C")
 
@@ -149,4 +183,5 @@ def _refusals() -> Iterator[None]:
     try:
         yield
     except (ValueError, RuntimeError, MemoryError) as error:
-        raise ConversionError(f"LiteRT cannot run this file: {first_line(error)}") from None
+        first_fault = re.split(r"(?<=\.)(?=[A-Z])", first_line(error))[0]  # it joins its messages without a space
+        raise ConversionError(f"LiteRT cannot run this file: {first_fault}") from None

@@ -53,6 +53,7 @@ class Scope:
     variables: Variables
     values: dict[Tensor, Value] = field(default_factory=dict)
     dequantized: dict[Tensor, Value] = field(default_factory=dict)
+    writers: dict[Tensor, Label] = field(default_factory=dict)
 
     def run(self, inputs: Sequence[Value]) -> list[Value]:
         if len(inputs) != len(self.subgraph.inputs):
@@ -98,6 +99,7 @@ class Scope:
         self.values.update(zip(operator.outputs, results, strict=True))
         for tensor in operator.outputs:
             self.dequantized.pop(tensor, None)
+            self.writers[tensor] = label
 
 
 def _size_error(op: Op, operands: Sequence[Value], error: MismatchError) -> ConversionError:
@@ -149,7 +151,8 @@ class Op:
         if tensor.quantization is None:
             return value
         if tensor.is_variable or tensor not in self.scope.dequantized:
-            self.scope.dequantized[tensor] = quantization.dequantize(self.emit, value, tensor.quantization)
+            emit = replace(self.emit, label=self.scope.writers.get(tensor, self.emit.label))
+            self.scope.dequantized[tensor] = quantization.dequantize(emit, value, tensor.quantization)
         return self.scope.dequantized[tensor]
 
     def inputs(self) -> list[Value]:

@@ -16,6 +16,7 @@ from onnxflops_converters.tflite.scope import Op, translates
 _ONNX_ACTIVATIONS = {Activation.RELU: "Relu", Activation.TANH: "Tanh"}
 # TensorFlow's converter puts this limit on the cell of every Keras LSTM, which has none. It is not the author's work.
 _CONVERTERS_CELL_CLIP = 10.0
+_LARGEST_SAFE_BIAS = 2**30  # quantizers stay below it; benchmark files with scrambled weights do not
 
 
 @dataclass(frozen=True)
@@ -226,6 +227,8 @@ def svdf(op: Op) -> Value:
     emit, data, rank = op.emit, op[0], op.option("rank")
     filters, memory = op[2].sizes()
     units = filters // rank
+    if op.has(3) and op.tensor(3).dtype == "int32" and max(map(abs, op.stored(3).ints())) > _LARGEST_SAFE_BIAS:
+        op.translation.why_not_comparable = "the biases of an SVDF are so large that LiteRT's 32-bit sums wrap round"
     features = emit("Gemm", data, _input_weights(op, data, Direction(1, [4]), 0), transB=1)
     history = emit("Reshape", _read_state(op, 4, data.shape[0]), [-1, filters, memory])
     shifted = emit("Concat", emit("Slice", history, [1], [memory], [2]), emit("Unsqueeze", features, [2]), axis=2)

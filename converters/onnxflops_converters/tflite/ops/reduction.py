@@ -44,7 +44,8 @@ def top_k(op: Op) -> list[Value]:
 
 @translates("UNIQUE")
 def unique(op: Op) -> list[Value]:
-    values, _, positions = op.emit.several(3, "Unique", op[0], sorted=0)
+    data = op.emit.cast(op[0], np.int64) if op[0].dtype.kind in "iu" else op[0]  # onnxruntime lacks the narrow types
+    values, _, positions = op.emit.several(3, "Unique", data, sorted=0)
     return [values, positions]
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from onnxflops_converters.tflite.builder import Value
 from onnxflops_converters.tflite.scope import Op, translates
 
@@ -22,7 +20,7 @@ def real_fft_2d(op: Op) -> Value:
 
 @translates("REAL", "IMAG")
 def part(op: Op) -> Value:
-    return op.emit("Gather", op[0], np.array(op.type == "IMAG", np.int64), axis=-1)
+    return op.emit("Gather", op[0], op.emit.constant(op.type == "IMAG"), axis=-1)
 
 
 @translates("COMPLEX_ABS")
