@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from onnxflops_converters.tf_graph.session import Feeds, reason
 def convert_model(function: Any, request: Request, example_inputs: Any = None) -> Conversion:
     request.report_stage("converting")
     signature = _signature(function)
-    arguments = _from_examples(example_inputs) if example_inputs is not None else signature or _open(function)
+    arguments = _from_examples(function, example_inputs) if example_inputs is not None else signature or _open(function)
     leaves = _named_leaves(function, arguments)
     tensors = {name: leaf for name, leaf in leaves.items() if hasattr(leaf, "shape")}
     declared = [
@@ -71,7 +72,9 @@ def _signature(function: Any) -> Arguments | None:
     return None
 
 
-def _from_examples(examples: Any) -> Arguments:
+def _from_examples(function: Any, examples: Any) -> Arguments:
+    if isinstance(examples, dict) and examples.keys() <= inspect.signature(function).parameters.keys():
+        return (), examples
     return (tuple(examples) if isinstance(examples, tuple | list) else (examples,)), {}
 
 

@@ -10,7 +10,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest import mock
 
 import tensorflow as tf
 
@@ -33,7 +32,7 @@ class Calls:
         """Mark each op with its layer, and let layers take other sizes than they were built for."""
         keras = self._keras
         classes = [keras.layers.Layer, *([keras.Operation] if frameworks.is_keras_3(keras) else [])]
-        checks = frameworks.internal(keras, "engine.input_spec", "layers.input_spec")
+        checks = frameworks.internal(keras, "layers.input_spec", "engine.input_spec")
         check, thread = checks.assert_input_compatibility, threading.get_ident()
 
         def check_without_shape(specs: Any, *args: Any, **kwargs: Any) -> None:
@@ -44,9 +43,9 @@ class Calls:
             )
 
         with _PATCHING, ExitStack() as patches:
-            patches.enter_context(mock.patch.object(checks, "assert_input_compatibility", check_without_shape))
+            patches.enter_context(_replaced(checks, "assert_input_compatibility", check_without_shape))
             for cls in classes:
-                patches.enter_context(mock.patch.object(cls, "__call__", self._marking(cls.__call__, thread)))
+                patches.enter_context(_replaced(cls, "__call__", self._marking(cls.__call__, thread)))
             yield
 
     def _marking(self, call: Any, thread: int) -> Any:
@@ -77,6 +76,16 @@ class Calls:
         if layer is caller or hasattr(caller, "cell"):
             return True
         return not isinstance(layer, self._keras.layers.Layer) and layer not in getattr(caller, "operations", ())
+
+
+@contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 def _without_shape(spec: Any) -> Any:

@@ -82,15 +82,15 @@ class Rebuilder:
 
     def _deserialize(self, config: dict[str, Any]) -> Any:
         keras, config = self._keras, copy.deepcopy(config)
-        with keras.utils.custom_object_scope(self._stand_ins):
+        serialization = frameworks.internal(keras, "saving.serialization_lib")
+        with keras.utils.custom_object_scope(self._stand_ins), serialization.SafeModeScope(not self._trust_code):
             if not self._is_h5:
                 return keras.saving.deserialize_keras_object(config, self._stand_ins, safe_mode=not self._trust_code)
             if not frameworks.is_keras_3(keras):
                 return keras.layers.deserialize(config, self._stand_ins, use_legacy_format=True)
-            options = frameworks.internal(keras, "", "legacy.saving.saving_options")
-            saving = frameworks.internal(keras, "", "legacy.saving.saving_utils")
-            serialization = frameworks.internal(keras, "", "saving.serialization_lib")
-            with options.keras_option_scope(use_legacy_config=True), serialization.SafeModeScope(not self._trust_code):
+            options = frameworks.internal(keras, "legacy.saving.saving_options")
+            saving = frameworks.internal(keras, "legacy.saving.saving_utils")
+            with options.keras_option_scope(use_legacy_config=True):
                 return saving.model_from_config(config, self._stand_ins)
 
     def _mend_model(self, model: dict[str, Any], path: str, stored_under: str) -> None:
@@ -183,7 +183,7 @@ class Rebuilder:
             self._stand_ins[name] = _TENSORFLOW_ACTIVATIONS[name]
         else:
             self._stand_ins[name] = missing.activation(name.rpartition(">")[2])
-        return name
+        return value if frameworks.is_keras_3(self._keras) else name
 
     def _replace(self, layer: dict[str, Any], record: MissingLayer) -> None:
         name = f"StandIn{len(self.missing_layers)}"

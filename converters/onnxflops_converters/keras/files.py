@@ -59,7 +59,7 @@ def _load_weights(keras: Any, model: Any, stored: Archive, scratch: Path) -> str
         return "there are none"
     try:
         if stored.is_h5:
-            h5_format = frameworks.internal(keras, "saving.legacy.hdf5_format", "legacy.saving.legacy_h5_format")
+            h5_format = frameworks.internal(keras, "legacy.saving.legacy_h5_format", "saving.legacy.hdf5_format")
             with h5py.File(stored.weights_file) as file:
                 h5_format.load_weights_from_hdf5_group(file["model_weights"], model)
         else:

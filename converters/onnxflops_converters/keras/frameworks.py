@@ -30,5 +30,5 @@ def is_keras_3(keras: Any) -> bool:
     return bool(keras.__name__ == "keras")
 
 
-def internal(keras: Any, in_keras_2: str, in_keras_3: str) -> Any:
-    return importlib.import_module(f"{keras.__name__}.src.{in_keras_3 if is_keras_3(keras) else in_keras_2}")
+def internal(keras: Any, module: str, in_keras_2: str | None = None) -> Any:
+    return importlib.import_module(f"{keras.__name__}.src.{module if is_keras_3(keras) else in_keras_2 or module}")

@@ -54,7 +54,7 @@ def convert_model(model: Any, request: Request, example_inputs: Any = None) -> C
 
     def run_outputs(feeds: Feeds) -> list[Any]:
         with tracing.state_kept(traced, source), tf.device("CPU:0"):
-            results = traced(*(tf.constant(feeds[item.name], item.dtype) for item in pinned.inputs))
+            results = call(*(tf.constant(feeds[item.name], item.dtype) for item in pinned.inputs))
             return [np.asarray(results[names.index(name)]) for name in source.outputs]
 
     parameters = list(_parameters(model, model.name, calls, nodes, set()))

@@ -149,10 +149,17 @@ class _Translation:
             if isinstance(item, Value) and item.dtype.is_floating and op and "Switch" not in op.type:
                 tensors.setdefault(item.name, tensor)
         varying = dict.fromkeys(value.name for value in self._inputs)
+        differences = {name for node in self._nodes if node.op_type == "Sub" for name in node.output}
+        # Rounding alone decides the mean of centred values, which layer norms take, and the sign of a phase near pi.
+        noise: set[str] = set()
         for node in self._nodes:
-            if any(name in varying for inner in all_nodes([node]) for name in inner.input):
+            if operands := {name for inner in all_nodes([node]) for name in inner.input if name in varying}:
                 varying.update(dict.fromkeys(node.output))
-        return {name: tensors[name] for name in list(varying)[len(self._inputs) :] if name in tensors}
+                is_centred_mean = node.op_type == "ReduceMean" and operands <= differences
+                if operands <= noise or is_centred_mean or self._builder.origins[node.name].type == "Angle":
+                    noise.update(node.output)
+        names = list(varying)[len(self._inputs) :]
+        return {name: tensors[name] for name in names if name in tensors and name not in noise}
 
     def constant_weights(self) -> list[Weight]:
         constants, arrays = self._translator.constants, self._builder.initializers
@@ -167,7 +174,7 @@ class _Translation:
         statistics = {name for node in self._nodes if node.op_type == "BatchNormalization" for name in node.input[3:]}
         for weight in parameters:
             names = [stored[node] for node in weight.tensors if node in stored]
-            if state.intersection(names) and not weight.trainable and not weight.is_statistic:
+            if state.intersection(names) and not weight.is_statistic:
                 continue
             read = tuple(name for name in names if name in self._readers)
             layer = self._layer_of(self._readers[read[0]]) if read else weight.name.rpartition("/")[0]
