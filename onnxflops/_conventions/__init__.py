@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from onnxflops._conventions import fvcore, tf_profiler, tflite_flops, torch_counter
 from onnxflops._conventions.convention import Convention
 
-CONVENTIONS: dict[str, Convention] = {}
+CONVENTIONS: dict[str, Convention] = {
+    module.CONVENTION.name: module.CONVENTION for module in (tf_profiler, torch_counter, fvcore, tflite_flops)
+}

@@ -19,6 +19,7 @@ from onnxflops._rules import (  # noqa: F401
     resampling,
     selection,
     signal,
+    tensorflow,
     tflite,
 )
 from onnxflops._rules.registry import RULES
