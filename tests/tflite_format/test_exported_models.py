@@ -68,10 +68,11 @@ def assert_matches_tensorflow(conversion, function):
 
 @pytest.mark.parametrize("flex", [False, True], ids=["builtin", "tensor lists"])
 def test_a_recurrent_layer_becomes_a_loop(flex, tmp_path):
-    model = built((6, 3), keras.layers.GRU(4, return_sequences=True), keras.layers.Dense(2))
+    model = built((6, 3), keras.layers.GRU(4, return_sequences=True, name="memory"), keras.layers.Dense(2))
     conversion = convert(export(tmp_path, model, (None if flex else 1, 6, 3), flex=flex))
     assert_matches_tensorflow(conversion, model)
     assert totals(conversion).macs == 6 * (3 * 4 * (3 + 4) + 4 * 2)
+    assert flex or max(conversion.weights, key=lambda weight: weight.elements).layer == "memory"
 
 
 def test_flex_ops_are_converted_or_stay_tensorflows(tmp_path):

@@ -109,6 +109,17 @@ def test_all_around_an_unknown_operator_counts(tmp_path):
     assert onnxflops.count(convert(path, (1, 16, 16, 3)).model).totals.macs == 8 * 8 * 4 * 27
 
 
+def test_work_after_a_hash_table_counts(tmp_path):
+    table, ids, rows = X(dtype="resource"), X(dtype="int64"), X()
+    ops = [
+        Op("HASHTABLE", [], [table], options("Hashtable")),
+        Op("HASHTABLE_FIND", [table, X(6, dtype="string"), C(0, "int64")], [ids]),
+        Op("GATHER", [W(9, 4), ids], [rows], options("Gather")),
+        dense(rows, 4),
+    ]
+    assert totals(convert(write(tmp_path, ops))).macs == 6 * 5 * 4
+
+
 def detection(**settings):
     settings |= {"max_detections": 10, "max_classes_per_detection": 1, "num_classes": 3}
     inputs = [X(1, 32, 4), X(1, 32, 4), W(32, 4)]
@@ -127,7 +138,8 @@ SPARSE_LOOKUP = [X(3, dtype="int32"), X(3, 2, dtype="int32"), C([2, 2]), X(3), W
 # fmt: off
 OPAQUE = {
     "detection": (detection(), BOXES + SUPPRESSION + 10 * 31 * 13),
-    "detection by class": (detection(use_regular_nms=True, detections_per_class=2), BOXES + 3 * (SUPPRESSION + 2 * 31 * 13)),
+    "detection by class": (detection(use_regular_nms=True, detections_per_class=2),
+                           BOXES + 3 * (SUPPRESSION + 2 * 31 * 13)),
     "soft suppression": (Op("NON_MAX_SUPPRESSION_V5", SOFT_NMS, [X(3, dtype="int32"), X(3), X(dtype="int32")]),
                          8 * 3 + 3 * 7 * (13 + 4)),
     "pool with positions": (Op("MaxPoolingWithArgmax2D", [X(1, 6, 6, 2)], [X(), X()], POOL_STRUCT), 3 * 3 * 2 * 3),
@@ -153,7 +165,8 @@ NAMES = {
     "an output takes its weights' name": (["m/stem/Conv2D", "StatefulPartitionedCall:0"], ["stem", "kernel_owner"]),
     "Keras 3's suffixes": (["m_1/conv2d_1/convolution", "m_1/conv2d_1_2/convolution"], ["conv2d", "conv2d_1"]),
     "Keras 2's numbers": (["m_1/conv2d/Conv2D", "m_1/conv2d_1/Conv2D"], ["conv2d", "conv2d_1"]),
-    "TF-Slim": (["Net/Net/Conv2d_0/Relu6;Net/Net/Conv2d_0/Conv2D", "Net/Logits/1x1/Conv2D"], ["Conv2d_0", "Logits/1x1"]),
+    "TF-Slim": (
+        ["Net/Net/Conv2d_0/Relu6;Net/Net/Conv2d_0/Conv2D", "Net/Logits/1x1/Conv2D"], ["Conv2d_0", "Logits/1x1"]),
     "no model name": (["block1/conv/Conv2D", "block2/conv/Conv2D"], ["block1/conv", "block2/conv"]),
 }
 # fmt: on

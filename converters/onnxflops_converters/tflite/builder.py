@@ -247,7 +247,7 @@ def _infer(node: onnx.NodeProto, operands: Sequence[Value]) -> dict[str, onnx.Ty
     types = {value.name: value.info().type for value in operands}
     try:
         return onnx.shape_inference.infer_node_outputs(
-            onnx.defs.get_schema(node.op_type, OPSET), node, types, arguments, [helper.make_opsetid("", OPSET)]
+            onnx.defs.get_schema(node.op_type, OPSET), node, types, arguments
         )
     except onnx.checker.ValidationError as error:
         raise UnsupportedError(first_line(error)) from None

@@ -80,6 +80,8 @@ def _scope(operator: Operator, producers: dict[Tensor, Operator]) -> Path:
             matching = [path for path in paths if len(path) > 1 and re.match(_CONTRACTIONS[operator.type], path[-1])]
             if matching:
                 return _without_op(matching[-1])
+    elif operator.type == "WHILE":  # often just "while", but its initial state is named after the layer
+        return next((_without_op(path) for path in own + weights if len(path) > 1), ())
     elif weights and not own and not any(tensor.is_float or tensor.quantization for tensor in operator.operands[1:]):
         return ()  # axes and shapes are shared among layers, so their names mislead
     return next(map(_without_op, own or weights), ())

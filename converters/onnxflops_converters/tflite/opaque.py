@@ -61,7 +61,6 @@ def _plain(options: Mapping[str, Any]) -> dict[str, Any]:
         value = option.tolist() if isinstance(option, np.ndarray | np.generic) else option
         items = value if isinstance(value, list) else [value]
         kinds = {type(item) for item in items}
-        if name and len(kinds) == 1 and kinds <= {bool, int, float, str, bytes}:
-            if kinds != {int} or all(-(2**63) <= item < 2**63 for item in items):
-                plain[name] = value
+        if name and kinds in ({bool}, {int}, {float}, {str}, {bytes}) and (kinds != {int} or max(items) < 2**63):
+            plain[name] = value
     return plain

@@ -31,7 +31,8 @@ class DamagedError(Exception):
 
 def carrier(dtype: str) -> np.dtype[Any]:
     """The type that a TFLite type has in the ONNX graph."""
-    return np.dtype(_CARRIERS.get(dtype, dtype))
+    found: np.dtype[Any] = np.dtype(_CARRIERS.get(dtype, dtype))
+    return found
 
 
 def dense_bytes(tensor: Tensor) -> int:

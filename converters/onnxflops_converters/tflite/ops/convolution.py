@@ -127,9 +127,9 @@ def pooling(op: Op) -> Value:
     window = _window(op, [op.option("filterHeight"), op.option("filterWidth")])
     if op.type == "L2_POOL_2D":
         return fused(op, op.emit("Sqrt", pool(op, "AveragePool", op.emit("Mul", op[0], op[0]), window)))
-    if op.translation.resized and tuple(window.kernel) == op.tensor(0).shape[1:3] != op[0].shape[1:3]:
-        if op.operator.outputs[0].shape[1:3] == (1, 1):  # a global pool would silently become a sliding one
-            raise MismatchError(f"it pools the whole of {format_shape(window.kernel)}")
+    was_global = tuple(window.kernel) == op.tensor(0).shape[1:3] and op.operator.outputs[0].shape[1:3] == (1, 1)
+    if op.translation.resized and was_global and op[0].shape[1:3] != tuple(window.kernel):
+        raise MismatchError(f"it pools the whole of {format_shape(window.kernel)}")  # and would silently slide
     return fused(op, pool(op, "MaxPool" if op.type == "MAX_POOL_2D" else "AveragePool", op[0], window))
 
 

@@ -141,10 +141,14 @@ def cast(op: Op) -> Value:
 def change_encoding(op: Op) -> Value:
     """Reading the input and storing the output do all the work."""
     source, target = op.tensor(0).quantization, op.operator.outputs[0].quantization
-    if source and target and op.operator.outputs[0].dtype == "int32":
-        if np.array_equal(source.scale, target.scale) and np.array_equal(source.zero_point, target.zero_point):
-            return op.stored(0)
-    return op[0]
+    only_widens = (
+        source
+        and target
+        and op.operator.outputs[0].dtype == "int32"
+        and np.array_equal(source.scale, target.scale)
+        and np.array_equal(source.zero_point, target.zero_point)
+    )
+    return op.stored(0) if only_widens else op[0]
 
 
 @translates("DENSIFY")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxflops_converters.inputs import format_shape
+from onnxflops_converters.tflite import opaque
 from onnxflops_converters.tflite.builder import Builder, MismatchError, Value
 from onnxflops_converters.tflite.scope import Op, translates
 
@@ -84,9 +85,9 @@ def reverse_sequence(op: Op) -> Value:
 def gather(op: Op) -> Value:
     emit, data, indices = op.emit, op[0], op.stored(1)
     axis, batch = op.option("axis") % data.rank, op.option("batchDims")
-    if indices.compute and indices.source and data.shape[axis] is not None and indices.ints():
-        if max(indices.ints()) >= data.sizes(axis, axis + 1)[0]:
-            raise MismatchError(f"it takes item {max(indices.ints())} of axis {axis}")
+    length = data.shape[axis]
+    if indices.source and length is not None and (last := indices.array().max(initial=-1)) >= length:
+        raise MismatchError(f"it takes item {last} of axis {axis}")
     if not batch:
         return emit("Gather", data, indices if indices.dtype.itemsize > 2 else emit.cast(indices, np.int32), axis=axis)
     batch += indices.rank * (batch < 0)
@@ -107,6 +108,12 @@ def gather_nd(op: Op) -> Value:
 @translates("EMBEDDING_LOOKUP")
 def embedding_lookup(op: Op) -> Value:
     return op.emit("Gather", op[1], op[0])
+
+
+@translates("HASHTABLE_FIND")
+def hashtable_find(op: Op) -> list[Value]:
+    """Opaque. It gives a value for each key, though files store no shape for them."""
+    return opaque.keep(op, shapes=[op[1].shape])
 
 
 @translates("ONE_HOT")

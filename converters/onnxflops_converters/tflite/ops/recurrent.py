@@ -223,7 +223,7 @@ def _basic_lstm(op: Op) -> list[Value]:
 
 @translates("SVDF")
 def svdf(op: Op) -> Value:
-    """Each filter projects the input to one number, and weighs the last `memory` of these. A unit sums `rank` filters."""
+    """Each filter projects the input to one number, and weighs its last `memory` ones. A unit sums `rank` filters."""
     emit, data, rank = op.emit, op[0], op.option("rank")
     filters, memory = op[2].sizes()
     units = filters // rank

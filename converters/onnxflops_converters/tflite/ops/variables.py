@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from onnxflops_converters.tflite.builder import UnsupportedError, Value
-from onnxflops_converters.tflite.model import Operator
+from onnxflops_converters.tflite.model import Model, Operator, Subgraph, Tensor
 from onnxflops_converters.tflite.scope import Op, translates
-from onnxflops_converters.tflite.translation import Translation
+
+Handles = dict[Tensor, str]
 
 
 def _name(handle: Operator) -> str:
@@ -21,24 +24,23 @@ def _key(op: Op) -> str:
     return op.stored(0).name
 
 
-def _written_by_invocation(translation: Translation) -> set[str]:
-    written: set[str] = set()
-    pending = [(translation.main, {})]
-    handles: dict[object, str]
-    while pending:
-        subgraph, handles = pending.pop()
-        for operator in subgraph.operators:
-            if operator.type == "VAR_HANDLE":
-                handles[operator.outputs[0]] = _name(operator)
-            elif operator.type == "ASSIGN_VARIABLE" and operator.inputs[0] in handles:
-                written.add(handles[operator.inputs[0]])
-            elif operator.type != "CALL_ONCE":
-                for callee in (translation.model.subgraphs[index] for index in operator.called_subgraphs):
-                    # From the end, because IF has its condition first. A loop hands handles on in their places.
-                    for receivers, own in ((callee.inputs, passed := {}), (operator.outputs, handles)):
-                        pairs = zip(operator.inputs[::-1], receivers[::-1], strict=False)
-                        own.update({b: handles[a] for a, b in pairs if a in handles and b.dtype == "resource"})
-                    pending.append((callee, passed))
+def _written(model: Model, subgraph: Subgraph, passed_in: Handles) -> set[str]:
+    """The variables that an invocation of `subgraph` assigns."""
+    written, handles = set(), dict(passed_in)
+
+    def received(operator: Operator, receivers: Sequence[Tensor]) -> Handles:
+        pairs = zip(operator.operands[::-1], receivers[::-1], strict=False)  # from the end: IF has its condition first
+        return {receiver: handles[given] for given, receiver in pairs if given in handles}
+
+    for operator in subgraph.operators:
+        if operator.type == "VAR_HANDLE":
+            handles |= dict.fromkeys(operator.outputs, _name(operator))
+        elif operator.type == "ASSIGN_VARIABLE":
+            written.update(handles[tensor] for tensor in operator.operands if tensor in handles)
+        elif operator.called_subgraphs and operator.type != "CALL_ONCE":
+            for callee in (model.subgraphs[index] for index in operator.called_subgraphs):
+                written |= _written(model, callee, received(operator, callee.inputs))
+            handles |= received(operator, operator.outputs) if operator.type == "WHILE" else {}
     return written
 
 
@@ -52,7 +54,7 @@ def initialize(op: Op) -> list[Value]:
     """It runs before the first invocation only, so only the values that it leaves matter."""
     initial: dict[object, Value] = {}
     op.call(op.option("initSubgraphIndex"), [], op.emit.nested(), initial)
-    written = _written_by_invocation(op.translation)
+    written = _written(op.translation.model, op.translation.main, {})
     for key, value in initial.items():
         if not isinstance(key, str):  # the effect of an opaque operator, such as filling a hash table
             continue
