@@ -108,7 +108,11 @@ def convolution_input(module: Any) -> tuple[int | None, ...] | None:
     """The shape that the module's first convolution takes, if it has one."""
     for part in module.modules():
         kind = getattr(part, "original_name", "") or " ".join(base.__name__ for base in type(part).__mro__)
-        if re.search(r"\bConv(Transpose)?[123]d\b", kind) and torch.is_tensor(weight := getattr(part, "weight", None)):
+        # A lazy one has no channels yet, and a parametrized weight is computed on each access.
+        weight = dict(part.named_parameters(recurse=False)).get("weight")
+        if re.search(r"\bConv(Transpose)?[123]d\b", kind):
+            if weight is None or torch.nn.parameter.is_lazy(weight):
+                return None
             channels = weight.shape[0] if "Transpose" in kind else weight.shape[1] * getattr(part, "groups", 1)
             return (None, channels, *[None] * (weight.ndim - 2))
     return None
@@ -130,7 +134,7 @@ def _input_names(module: Any, parameters: Mapping[str, _Parameter], request: Inp
     unnamed = sum(shape.name is None for shape in request.shapes)
     takes_inputs = bool(_parameters(module))
     missing = max(unnamed - len(set(chosen) - set(named)), takes_inputs and not chosen)
-    main = [name for name in [getattr(module, "main_input_name", None)] if name in parameters]
+    main = [name for name in parameters if name == getattr(module, "main_input_name", None)]
     for name in itertools.chain(main, _positional_names(module)):
         if missing and name not in chosen:
             chosen.append(name)

@@ -15,6 +15,8 @@ from onnxflops_converters.pytorch.isolation import borrowed
 from onnxflops_converters.pytorch.program import Program, Tensors
 from onnxflops_converters.pytorch.tensors import named_results, storage_key, torch_dtype
 
+_SLICE = re.compile(r"(^|\.)slice\((?P<bounds>[^)]*)\)(\._modules)?(\.(?P<key>\w+\b)(?!\())?")
+
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
     """Takes and returns tensors alone, so that torch.export need not know the model's own classes."""
@@ -40,10 +42,10 @@ def eager_program(module: Any, call: Call) -> Program:
         exported = from_exported_program(torch.export.export(_Flat(module, call, output_names), blanks, strict=False))
     exported = _with_own_names(exported, module, call)
     first_paths = {part: path for path, part in module.named_modules()}
-    paths = {path: first_paths[part] for path, part in module.named_modules(remove_duplicate=False)}
+    paths: dict[str, str] = {path: first_paths[part] for path, part in module.named_modules(remove_duplicate=False)}
 
     def module_of(node: Any) -> str:
-        path = _without_wrapper(module_path(node))
+        path = _without_slices(_without_wrapper(module_path(node)), module)
         return paths.get(path, path)
 
     def run_module(inputs: Tensors, written: Collection[Any]) -> Tensors:
@@ -72,6 +74,18 @@ def _device(module: Any) -> Any:
 
 def _without_wrapper(path: str) -> str:
     return re.sub(r"^model(\.|$)", "", path)
+
+
+def _without_slices(path: str, module: Any) -> str:
+    """torch.export calls the first item of `self.blocks[2:]` `blocks.slice(2, None, None).0`."""
+    while match := _SLICE.search(path):
+        parent, bounds, key = path[: match.start()], match["bounds"].split(", "), match["key"]
+        container = module.get_submodule(parent)
+        if isinstance(container, torch.nn.ModuleList) and key:  # a slice of a Sequential keeps its keys
+            taken = slice(*(None if bound == "None" else int(bound) for bound in bounds))
+            key = list(container._modules)[taken][int(key)]
+        path = ".".join(filter(None, [parent, key])) + path[match.end() :]
+    return path
 
 
 def _with_own_names(exported: Exported, module: Any, call: Call) -> Exported:

@@ -33,6 +33,7 @@ class Exported:
     returned: Sequence[bool]  # for each result of the graph: True for the model's own, False for a buffer's update
     ranges: Mapping[str, tuple[float, float]]
     guards: Sequence[str]
+    notes: Sequence[str] = ()
 
     def tensors(self) -> tuple[Tensors, Collection[str]]:
         """The stored tensors, tied ones once, and which of them are parameters."""
@@ -50,6 +51,13 @@ class Exported:
         self, module_of: Callable[[Any], str], output_names: Sequence[str] | None = None
     ) -> Callable[[Tensors, Tensors], Tensors]:
         first = self._first_names()
+        placeholders = self.holder.graph.find_nodes(op="placeholder")
+        owners = {
+            node: item.name.rpartition(".")[0]
+            for node, item in zip(placeholders, self.operands, strict=True)
+            if item.kind == "parameter"
+        }
+        paths = _module_paths(self.holder, module_of, owners)
         count = sum(self.returned)
         if output_names is None:
             output_names = ["output"] if count == 1 else [f"output.{index}" for index in range(count)]
@@ -62,7 +70,9 @@ class Exported:
                     return item.value
                 return inputs[item.name] if item.kind in ("input", "size") else stored[first[item.name]]
 
-            results = Replay(self.holder, module_of).run(*map(value_of, self.operands), enable_io_processing=False)
+            results = Replay(self.holder, paths.__getitem__).run(
+                *map(value_of, self.operands), enable_io_processing=False
+            )
             named = zip(names, results, strict=True)
             return {name: result for name, result in named if result is not None and not isinstance(result, str)}
 
@@ -74,6 +84,24 @@ def module_path(node: Any) -> str:
     stack = list((node.meta.get("nn_module_stack") or {}).values())
     path = re.sub(r"@\d+", "", stack[-1][0]) if stack else ""
     return "" if path == "_empty_nn_module_stack_from_metadata_hook" else path
+
+
+def _module_paths(
+    holder: Any, module_of: Callable[[Any], str], owners: Mapping[Any, str], outer: str | None = None
+) -> dict[Any, str]:
+    """The export records no modules inside a branch or a loop: an op there goes with the parameter that it reads."""
+    paths = {}
+    for node in holder.graph.nodes:
+        paths[node] = module_of(node)
+        if outer is not None and not paths[node]:
+            paths[node] = next((owners[x] for x in node.all_input_nodes if x in owners), outer)
+        operands = [x for x in torch.utils._pytree.tree_leaves(node.args) if isinstance(x, torch.fx.Node)]
+        for body in (getattr(holder, x.target) for x in operands if x.op == "get_attr"):
+            if isinstance(body, torch.nn.Module):
+                bound = zip(reversed(body.graph.find_nodes(op="placeholder")), reversed(operands), strict=False)
+                passed = {inner: owners[x] for inner, x in bound if x in owners}
+                paths |= _module_paths(body, module_of, passed, paths[node])
+    return paths
 
 
 def from_exported_program(program: Any) -> Exported:

@@ -14,10 +14,10 @@ from onnxflops_converters.errors import ConversionError, first_line
 from onnxflops_converters.inputs import DeclaredInput, InputRequest, PinnedInput, format_shape, pin_inputs
 from onnxflops_converters.pytorch.exported import Exported, module_path
 from onnxflops_converters.pytorch.program import Program
-from onnxflops_converters.pytorch.pt2_graph import binding
 from onnxflops_converters.pytorch.size_expressions import evaluate
 from onnxflops_converters.pytorch.tensors import leaves, to_numpy
 from onnxflops_converters.pytorch.tracing import Traced, trace
+from onnxflops_converters.pytorch.unknown_op import binding
 
 _EXPORT_AGAIN = "export it again at that size, or give the module as FILE.py:NAME"
 _SIZE_OF_INPUT = re.compile(r"L((?:\[[^\]]+\]|\.\w+)+?)\.size\(\)\[(\d+)\]")
@@ -31,7 +31,11 @@ def trace_exported(exported: Exported, request: InputRequest, example_inputs: An
         _check_shape(item, given, dims, exported.ranges)
     is_dynamic = any(isinstance(dim, str) for item in declared for dim in item.shape)
     unchecked = [guard for guard in exported.guards if is_dynamic and not _check_guard(guard, pinned.inputs)]
-    notes = [*pinned.notes, *(f"The export assumes {guard}, which was not checked." for guard in unchecked)]
+    notes = [
+        *pinned.notes,
+        *exported.notes,
+        *(f"The export assumes {guard}, which was not checked." for guard in unchecked),
+    ]
     if _is_training(exported):
         notes.append("The model was exported in training mode, so dropout and batch norm are counted as in training.")
     sizes = _sizes(exported, pinned.inputs)

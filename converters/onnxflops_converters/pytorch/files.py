@@ -29,7 +29,7 @@ def kind_of_file(path: Path, trust_code: bool) -> FileKind:
             if head.startswith(b"PK"):
                 kind = _zip_kind(file)
             else:
-                is_safetensors = head.endswith(b"{") and not any(head[4:8]) and head[:3] != b"\x80\x04\x95"
+                is_safetensors = head.endswith(b"{") and not any(head[4:8])
                 kind = None if is_safetensors else _pickle_kind(file)
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
         raise ConversionError(f"{path} is truncated or corrupt. Download or save the model again.") from None

@@ -16,8 +16,9 @@ from torch.onnx._internal.exporter import _constants, _core, _ir_passes
 
 from onnxflops_converters.conversion import PYTORCH_DOMAIN, label_node
 from onnxflops_converters.pytorch.program import Source, op_name, traced_source
-from onnxflops_converters.pytorch.pt2_graph import UNKNOWN_OP
-from onnxflops_converters.pytorch.tracing import OPSET, Traced, onnx_registry
+from onnxflops_converters.pytorch.tracing import Traced
+from onnxflops_converters.pytorch.translations import OPSET, onnx_registry
+from onnxflops_converters.pytorch.unknown_op import UNKNOWN_OP
 
 _OPS = onnxscript.values.Opset("", OPSET)
 
@@ -177,7 +178,7 @@ def _append(graph: Any, nodes: Sequence[Any], source: Source) -> None:
         inside = [x for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH for x in a.value.all_nodes()]
         for part in (node, *inside):
             part.name = f"{source.node}/{part.op_type}"
-            part.metadata_props.clear()  # the exporter's own hold stack traces, with paths of this machine
+            part.metadata_props.clear()  # the exporter's own hold stack traces, with the user's paths
             part.metadata_props.update({entry.key: entry.value for entry in labelled.metadata_props})
     graph.extend(nodes)
 

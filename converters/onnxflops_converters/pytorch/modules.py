@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import re
 import traceback
@@ -20,7 +21,7 @@ from onnxflops_converters.pytorch.tracing import Traced, trace
 
 _WANTS_INTEGERS = re.compile(r"indices|index|\blong\b|int64|integer", re.IGNORECASE)
 _DATA_DEPENDENT = re.compile(r"data.dependent|\.numpy\(\) is not supported", re.IGNORECASE)
-_NOT_THE_MODEL = (Path(torch.__file__).parent, Path(__file__).parent)
+_NOT_THE_MODEL = (Path(torch.__file__).parent, Path(__file__).parent, Path(contextlib.__file__))
 
 
 class _TraceError(ConversionError):
@@ -33,6 +34,11 @@ def trace_module(module: Any, request: InputRequest, example_inputs: Any) -> Tra
     if isinstance(module, torch.jit.ScriptModule) and not module._c._has_method("forward"):
         raise ConversionError(
             "The TorchScript module has no forward method. Give a module that calls the one to count."
+        )
+    if any(hasattr(part, "_packed_params") for part in module.modules()):
+        raise ConversionError(
+            "The model is quantized in eager mode, and PyTorch cannot trace its packed weights. Count the float "
+            "model instead: it has the same MACs."
         )
     if example_inputs is not None:
         return _trace_any_reading(module, call_from_examples(module, request, example_inputs))
@@ -67,7 +73,7 @@ def _trace_any_reading(module: Any, call: Call) -> Traced:
                 return _trace(module, alternative)
             except Exception as other:
                 error = other if _depends_on_data(other) else error
-        raise _TraceError(_explain(error, call)) from error
+        raise _TraceError(_explain(error, module, call)) from error
 
 
 def _trace(module: Any, call: Call) -> Traced:
@@ -83,18 +89,23 @@ def _depends_on_data(error: Exception) -> bool:
     return isinstance(error, GuardOnDataDependentSymNode) or bool(_DATA_DEPENDENT.search(str(error)))
 
 
-def _explain(error: Exception, call: Call) -> str:
+def _explain(error: Exception, module: Any, call: Call) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if frame.line and not any(Path(frame.filename).is_relative_to(folder) for folder in _NOT_THE_MODEL)
     ]
-    own = [frame for frame in frames if not frame.filename.endswith("contextlib.py")]
-    where = f" at {Path(own[-1].filename).name}, line {own[-1].lineno} (`{own[-1].line}`)" if own else ""
+    where = f" at {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
     if _depends_on_data(error):
         return (
             f"What the model does{where} depends on the values in a tensor, which torch.export cannot trace. Write "
             "the choice with torch.cond or torch.while_loop, or count the submodules on either side of it."
+        )
+    scripted = [name for name, part in module.named_modules() if isinstance(part, torch.jit.ScriptModule)]
+    if scripted and scripted[0]:
+        return (
+            f"Submodule '{scripted[0]}' is TorchScript, which torch.export cannot trace inside an ordinary module. "
+            "Give the model without it scripted, or script the whole of it."
         )
     inputs = ", ".join(f"{item.name} ({format_shape(item.shape)}, {item.dtype})" for item in call.inputs)
     # The TorchScript interpreter puts its own traceback first.

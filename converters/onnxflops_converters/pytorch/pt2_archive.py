@@ -22,6 +22,7 @@ from onnxflops_converters.pytorch.pt2_graph import NotPlainError, build_graph, d
 from onnxflops_converters.pytorch.tensors import dtype_name
 
 _STORED = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
+_TIES_UNKNOWN = "A .pt2 without weights does not record which are tied, so a tied parameter counts once for each name."
 
 
 def read_archive(path: Path) -> Exported:
@@ -54,6 +55,7 @@ def read_archive(path: Path) -> Exported:
             for symbol, span in program["range_constraints"].items()
         },
         program.get("guards_code", []),
+        [_TIES_UNKNOWN] if any(tensor.is_meta for tensor in held.values()) else [],
     )
 
 
@@ -67,7 +69,8 @@ def _tensors(archive: zipfile.ZipFile, root: str, group: str) -> dict[str, Any]:
         meta, member = entry["tensor_meta"], entry["path_name"]
         shape, dtype = shape_of(meta), dtype_of(meta)
         strides, offset = [stride["as_int"] for stride in meta["strides"]], meta["storage_offset"]["as_int"]
-        if member not in storages:
+        # Tensors without values are all saved as one empty member, whether they are tied or not.
+        if member not in storages or storages[member].device.type == "meta":
             storages[member] = _storage(archive.read(folder + member), has_elements=0 not in shape)
         storage = storages[member]
         whole = torch.empty(0, dtype=dtype, device=storage.device).set_(storage)

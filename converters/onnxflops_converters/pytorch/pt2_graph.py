@@ -6,16 +6,16 @@ import json
 import math
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 import torch.ao.quantization.fx._decomposed  # registers quantized_decomposed
 from torch._export.serde import serialize
 
-from onnxflops_converters.pytorch.size_expressions import evaluate, from_sympy
+from onnxflops_converters.pytorch.size_expressions import from_sympy
+from onnxflops_converters.pytorch.tensors import dtype_name
+from onnxflops_converters.pytorch.unknown_op import UNKNOWN_OP
 
 _NAMESPACES = ("aten", "prims", "quantized_decomposed")
 # An op that takes any other string, such as a file's name, may do more than compute.
@@ -33,7 +33,11 @@ _FUNCTIONS = {
     **{f"torch.ops.higher_order.{name}": getattr(torch.ops.higher_order, name) for name in _CONTROL_FLOW.split()},
 }
 _LITERALS: dict[str, Callable[[Any], Any]] = {
-    "as_int": int, "as_float": float, "as_bool": bool, "as_string": str, "as_none": lambda _: None,
+    "as_int": int,
+    "as_float": float,
+    "as_bool": bool,
+    "as_string": str,
+    "as_none": lambda _: None,
     "as_complex": lambda parts: complex(float(parts["real"]), float(parts["imag"])),
     "as_device": lambda _: torch.device("cpu"),
     "as_scalar_type": serialize._SERIALIZE_TO_TORCH_DTYPE.__getitem__,
@@ -43,39 +47,10 @@ _LITERALS: dict[str, Callable[[Any], Any]] = {
 _LISTS = {f"as_{kind}s": f"as_{kind}" for kind in ("int", "float", "bool", "string", "tensor")}
 _LISTS |= {"as_int_lists": "as_ints", "as_float_lists": "as_floats", "as_nested_tensors": "as_tensors"}
 _UNIONS = ("as_sym_int", "as_sym_float", "as_sym_bool", "as_optional_tensor")
-_DIMS: ContextVar[Mapping[str, int]] = ContextVar("dims")
 
 
 class NotPlainError(Exception):
     """The file holds more than tensors and ops on them. The message says what."""
-
-
-@torch.library.custom_op("onnxflops::unknown", mutates_args=())  # type: ignore[untyped-decorator]
-def _unknown(operands: Sequence[torch.Tensor], results: str) -> list[torch.Tensor]:
-    """Stands in for a custom op, whose code the file does not hold. `results` has the shapes and types, as JSON."""
-    raise NotImplementedError("the code of a custom op is not in the file")
-
-
-@_unknown.register_fake  # type: ignore[untyped-decorator]
-def _unknown_results(operands: Sequence[torch.Tensor], results: str) -> list[torch.Tensor]:
-    def size(dim: int | str) -> Any:
-        known = evaluate(str(dim), _DIMS.get({}))
-        return torch.library.get_ctx().new_dynamic_size() if known is None else known
-
-    return [torch.empty([size(dim) for dim in shape_of(meta)], dtype=dtype_of(meta)) for meta in json.loads(results)]
-
-
-UNKNOWN_OP = torch.ops.onnxflops.unknown.default
-
-
-@contextmanager
-def binding(dims: Mapping[str, int]) -> Iterator[None]:
-    """Give the symbols in the stored shapes of custom ops their sizes."""
-    token = _DIMS.set(dims)
-    try:
-        yield
-    finally:
-        _DIMS.reset(token)
 
 
 def only_entry(union: Mapping[str, Any]) -> tuple[str, Any]:
@@ -146,7 +121,8 @@ class _Builder:
             raise NotPlainError(f"the custom op {stored['target']}, which works by side effects")
         names = [value["name"] if kind == "as_tensor" else [x["name"] for x in value] for kind, value in outputs]
         flat, layout = torch.utils._pytree.tree_flatten(names[0] if len(names) == 1 else names)
-        results = json.dumps([self._described[name] for name in flat])
+        described = [self._described[name] for name in flat]
+        results = json.dumps([(shape_of(meta), dtype_name(dtype_of(meta))) for meta in described])
 
         def stand_in(*args: Any, **kwargs: Any) -> Any:
             operands = [x for x in torch.utils._pytree.tree_leaves((args, kwargs)) if torch.is_tensor(x)]

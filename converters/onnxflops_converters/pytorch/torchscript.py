@@ -87,6 +87,11 @@ def _marked_graph(module: Any, method: str, path: str) -> Any:
     def enter(module_path: str) -> None:
         graph.insertNode(graph.create("onnxflops::enter_module", [graph.insertConstant(module_path)], 0))
 
+    for node in graph.findAllNodes("prim::CallFunction"):
+        # Compiled, this switch is always on, and a whole transformer layer becomes one op without an ONNX form.
+        if node.inputsAt(0).node().s("name") == "get_fastpath_enabled":
+            graph.setInsertPoint(node)
+            node.output().replaceAllUsesWith(graph.insertConstant(False))
     for node in graph.findAllNodes("prim::CallMethod"):
         names: list[str] = []
         owner = node.inputsAt(0)
@@ -101,7 +106,6 @@ def _marked_graph(module: Any, method: str, path: str) -> Any:
             enter(inner_path)
             (result,) = graph.insertGraph(_marked_graph(callee, node.s("name"), inner_path), list(node.inputs()))
             enter(path)
-            graph.setInsertPoint(graph.return_node())
             node.output().replaceAllUsesWith(result)
             node.destroy()
     return graph

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import torch
@@ -16,14 +15,12 @@ from torch.export.exported_program import (
 )
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.onnx._internal.exporter import _decomp, _fx_passes, _registration
+from torch.onnx._internal.exporter import _fx_passes
 
 from onnxflops_converters.errors import ConversionError
 from onnxflops_converters.pytorch.program import STATE_PREFIX, Program
 from onnxflops_converters.pytorch.tensors import torch_dtype
-
-# Has Gelu, LayerNormalization and GroupNormalization, and bfloat16 for every op.
-OPSET = 22
+from onnxflops_converters.pytorch.translations import decompositions
 
 
 @dataclass(frozen=True)
@@ -35,11 +32,6 @@ class Traced:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     written: tuple[str, ...]  # the stored tensors that a run changes
-
-
-@cache
-def onnx_registry() -> Any:
-    return _registration.ONNXRegistry.from_torchlib(OPSET)
 
 
 def trace(program: Program) -> Traced:
@@ -59,10 +51,7 @@ def trace(program: Program) -> Traced:
         outputs.extend(results)
         return list(results.values())
 
-    table = _decomp.create_onnx_friendly_decomposition_table(
-        set(_decomp.get_onnx_implemented_overloads(onnx_registry()))
-    )
-    composite, decompositions = _split_decomp_table_to_cia_and_python_decomp(table)
+    composite, others = _split_decomp_table_to_cia_and_python_decomp(decompositions())
     with (
         torch.inference_mode(False),
         torch.no_grad(),
@@ -75,7 +64,7 @@ def trace(program: Program) -> Traced:
         fakes = [_stand_in(tensor) for tensor in program.stored.values()]
         fakes += [torch.empty(item.shape, dtype=torch_dtype(item.dtype), device="cpu") for item in inputs.values()]
         functional = dispatch_functionalize(flat_call, FunctionalTensorMode(export=True))
-        module = make_fx(functional, decomposition_table=decompositions)(*fakes)
+        module = make_fx(functional, decomposition_table=others)(*fakes)
     if not outputs:
         raise ConversionError(
             "The model returns no tensor, so there is nothing to count. Return its results from forward."
