@@ -79,7 +79,8 @@ def test_signatures(tmp_path):
     report = onnxflops.count(path, signature="decode", input_shapes={"x": (3, 7)})
     assert (report.totals.macs, report.totals.params, report.validation.status) == (3 * 5 * 7, 5 * 7, "passed")
     conversion = convert(path, signature="decode")
-    assert len(tflite.latencies(path, conversion.inputs, sample(conversion), warmup=1, runs=2, threads=1)) == 2
+    settings = {"warmup": 1, "runs": 2, "threads": 1, "signature": "decode"}
+    assert len(tflite.latencies(path, conversion.inputs, sample(conversion), **settings)) == 2
 
 
 def test_latencies_at_a_new_size(tmp_path):

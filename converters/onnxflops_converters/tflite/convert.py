@@ -15,13 +15,12 @@ from onnxflops_converters.inputs import DeclaredInput, PinnedInput, pin_inputs
 from onnxflops_converters.tflite import ops, tensor_data
 from onnxflops_converters.tflite.builder import IR_VERSION, OPSET, Builder, Label, Value, walk
 from onnxflops_converters.tflite.layer_names import layer_names
-from onnxflops_converters.tflite.model import Model, Subgraph, Tensor, input_names
+from onnxflops_converters.tflite.model import Model, Subgraph, Tensor, entry_point, input_names
 from onnxflops_converters.tflite.reader import damaged, read_model
 from onnxflops_converters.tflite.runtime import LiteRT
 from onnxflops_converters.tflite.scope import Scope
 from onnxflops_converters.tflite.translation import STATE_PREFIX, Translation
 
-_DEFAULT_SIGNATURE = "serving_default"
 # Operators that hold a whole network, compiled for an accelerator.
 _COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "an Ethos-U NPU", "DISPATCH_OP": "an NPU"}
 _SATURATING = ("SOFTMAX", "LOG_SOFTMAX", "LOGISTIC", "TANH", "ARG_MAX")
@@ -31,7 +30,7 @@ _CLIP_CAVEAT = "LiteRT ran without the limit of ±10 that TensorFlow's converter
 def convert_file(path: Path, request: Request) -> Conversion:
     request.report_stage("Reading the TFLite file")
     model = read_model(path)
-    main, notes = _entry_point(model, request.signature)
+    main, notes = entry_point(model, request.signature)
     _refuse_compiled(model.reachable(main), path)
     main = _with_outputs(main, request.output_nodes)
     pinned = pin_inputs(_declared_inputs(model, main), request.inputs, ordered=not model.signatures)
@@ -64,21 +63,6 @@ def convert_file(path: Path, request: Request) -> Conversion:
         weightless_inputs=tuple(value.name for value in translation.weightless),
         notes=tuple(dict.fromkeys([*notes, *pinned.notes, *translation.notes])),
     )
-
-
-def _entry_point(model: Model, wanted: str | None) -> tuple[Subgraph, list[str]]:
-    by_key = {signature.key: model.subgraphs[signature.subgraph] for signature in model.signatures}
-    if wanted is not None:
-        if wanted not in by_key:
-            listed = f"Its signatures are: {', '.join(by_key)}." if by_key else "It has none; leave --signature out."
-            raise ConversionError(f"The model has no signature '{wanted}'. {listed}")
-        return by_key[wanted], []
-    if len(by_key) < 2:
-        return next(iter(by_key.values()), model.subgraphs[0]), []
-    if _DEFAULT_SIGNATURE not in by_key:
-        raise ConversionError(f"The model has several signatures. Choose one with --signature: {', '.join(by_key)}.")
-    note = f"Of the signatures {', '.join(by_key)}, {_DEFAULT_SIGNATURE} was counted (see --signature)."
-    return by_key[_DEFAULT_SIGNATURE], [note]
 
 
 def _refuse_compiled(subgraphs: Sequence[Subgraph], path: Path) -> None:

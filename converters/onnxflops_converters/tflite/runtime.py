@@ -18,7 +18,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from onnxflops_converters.errors import ConversionError, first_line
 from onnxflops_converters.inputs import PinnedInput
-from onnxflops_converters.tflite.model import Array, Model, Subgraph, Tensor, input_names
+from onnxflops_converters.tflite.model import Array, Model, Subgraph, Tensor, entry_point, input_names
 from onnxflops_converters.tflite.quantization import dequantize_array
 from onnxflops_converters.tflite.reader import read_model
 
@@ -107,17 +107,17 @@ def latencies(
     warmup: int,
     runs: int,
     threads: int,
+    signature: str | None = None,
 ) -> list[float]:
-    """Seconds for each of `runs` invocations, with the default delegate. The inputs' names select the signature."""
+    """Seconds for each of `runs` invocations, with the default delegate."""
     from ai_edge_litert.interpreter import Interpreter
 
     model = read_model(path)
-    given = {item.name for item in inputs}
-    entries = [model.subgraphs[index] for index in (0, *(signature.subgraph for signature in model.signatures))]
-    main = next((entry for entry in entries if entry.inputs and given.issuperset(input_names(entry))), entries[0])
+    main, _ = entry_point(model, signature)
+    pinned = {item.name: item.value for item in inputs if item.value is not None} | dict(feeds)
     seconds = []
     with _refusals():
-        invoke = _prepare(Interpreter(model_content=path.read_bytes(), num_threads=threads), model, main, feeds)
+        invoke = _prepare(Interpreter(model_content=path.read_bytes(), num_threads=threads), model, main, pinned)
         for _ in range(warmup + runs):
             seconds.append(invoke())
     return seconds[warmup:]

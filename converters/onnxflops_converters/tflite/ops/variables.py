@@ -26,7 +26,8 @@ def _key(op: Op) -> str:
 
 def _written(model: Model, subgraph: Subgraph, passed_in: Handles) -> set[str]:
     """The variables that an invocation of `subgraph` assigns."""
-    written, handles = set(), dict(passed_in)
+    written: set[str] = set()
+    handles = dict(passed_in)
 
     def received(operator: Operator, receivers: Sequence[Tensor]) -> Handles:
         pairs = zip(operator.operands[::-1], receivers[::-1], strict=False)  # from the end: IF has its condition first
