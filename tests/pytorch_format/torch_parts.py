@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from onnxflops._api import tasks
-from onnxflops._api.options import CountOptions, read_options
+from onnxflops._api.options import read_options
 from onnxflops._api.running import user_errors
 
 
@@ -24,7 +24,7 @@ class Net(nn.Module):
 def count(model, **options):
     """Files too are counted in this process, which has PyTorch imported already."""
     with user_errors():
-        return tasks.count(model, read_options(CountOptions, **options), lambda stage: None)
+        return tasks.count(model, read_options(**options), lambda stage: None)
 
 
 def assert_counted(report, macs):
