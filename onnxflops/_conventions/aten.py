@@ -12,7 +12,7 @@ CONVOLUTIONS = frozenset(
     {"_convolution", "convolution", *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3))}
 )
 # Those for which one of the tools has a formula, by a part of their names.
-_CONTRACTIONS = ("attention", "conv", "einsum", "linear", "matmul", "mm")
+_CONTRACTIONS = ("attention", "conv", "einsum", "linear", "matmul", "mm.", "mm_")
 
 
 def name_of(source: SourceOp) -> str:
@@ -22,8 +22,8 @@ def name_of(source: SourceOp) -> str:
 
 
 def products_in(node: Node) -> Cost:
-    """An ATen op without a rule is free unless a tool might count it. Anyone can give a custom op a formula."""
-    is_plain = node.op.startswith("aten.") and not any(part in node.op for part in _CONTRACTIONS)
+    """One of PyTorch's ops without a rule is free unless a tool might count it. A custom op may have a formula."""
+    is_plain = node.op.startswith(("aten.", "prims.")) and not any(part in node.op for part in _CONTRACTIONS)
     return FREE if is_plain and not has_rule(node) else products(node)
 
 

@@ -76,6 +76,8 @@ def _quote(node: Node, source: SourceOp) -> Quote:
     if handler := _HANDLERS.get(_LOWERED.get(name, name)):
         return Quote(handler(source) if node is source.main else FREE)
     cost = aten.products_in(node)
+    if source.type.endswith(".padding"):  # traced as _convolution_mode, for which fvcore has no handler
+        return missed(cost, 'convolutions with padding="same" or "valid"')
     return _contraction(node, cost) if name in _SEEN else missed(cost, name)
 
 
@@ -104,5 +106,5 @@ def _quote_equivalent(node: Node) -> Quote:
 
 
 CONVENTION = Tool("fvcore", "PyTorch", _quote, _quote_equivalent, sees_loops=True, flops_per_mac=1).convention(
-    "fvcore", "fvcore: 1 FLOP per MAC, plus norms, upsampling and adaptive pools"
+    "fvcore", "1 FLOP per MAC, plus norms, upsampling and adaptive pools"
 )

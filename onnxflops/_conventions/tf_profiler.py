@@ -155,5 +155,5 @@ def _quote_equivalent(node: Node) -> Quote:
 
 
 CONVENTION = Tool("tf.profiler", "TensorFlow", _quote, _quote_equivalent, sees_loops=False).convention(
-    "tf-profiler", "tf.profiler: the flops statistics that TensorFlow registers"
+    "tf-profiler", "the flops statistics that TensorFlow registers"
 )

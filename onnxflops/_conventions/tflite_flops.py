@@ -42,5 +42,5 @@ def _quote_equivalent(node: Node) -> Quote:
 
 
 CONVENTION = Tool("tflite-flops", "TFLite", _quote, _quote_equivalent, sees_loops=False).convention(
-    "tflite-flops", "tflite-flops: 2 × the MACs of ordinary and depthwise convolutions"
+    "tflite-flops", "2 × the MACs of ordinary and depthwise convolutions"
 )

@@ -19,7 +19,8 @@ _FUSED_LSTM = "LSTM, where the CPU runs it in a fused kernel"
 
 def _quote(node: Node, source: SourceOp) -> Quote:
     name, cost = aten.name_of(source), aten.products_in(node)
-    if name in _SEEN:
+    # The fused kernel takes only [batch, heads, tokens, width].
+    if name in _SEEN or (name == "scaled_dot_product_attention" and cost.macs and len(source.result.shape) != 4):
         by_vector = cost.macs and node.op == "MatMul" and len(node.inputs[1].shape) == 1
         return missed(cost, "products with a vector") if by_vector else Quote(cost)
     return missed(cost, _FUSED_ATTENTION if "attention" in name else _FUSED_LSTM if name == "lstm" else name)
@@ -33,5 +34,5 @@ def _quote_equivalent(node: Node) -> Quote:
 
 
 CONVENTION = Tool("FlopCounterMode", "PyTorch", _quote, _quote_equivalent, sees_loops=True).convention(
-    "torch", "FlopCounterMode: FLOPs = 2 × MACs, and nothing else counts"
+    "torch", "2 × MACs and nothing else, by FlopCounterMode's formulas"
 )
