@@ -179,8 +179,8 @@ def test_module_and_process_are_left_as_they_were(capfd, caplog):
     model.body[2].eval()
     before, weight = copy.deepcopy(model), model.table.weight
     generators = torch.get_rng_state(), random.getstate()
-    report = count(model, example_inputs=torch.tensor([1, 2, 3]))
-    assert (report.totals.macs, report.validation.status) == (3 * 4 * 4, "passed")
+    report = count(model, example_inputs=torch.arange(5))
+    assert (report.totals.macs, report.validation.status) == (5 * 4 * 4, "passed")
     assert [part.training for part in model.modules()] == [part.training for part in before.modules()]
     torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
     assert (model.calls, model.history, hasattr(model, "last")) == (0, [], False)
