@@ -7,9 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from onnxflops_converters.conversion import Conversion, Request
+from onnxflops_converters.conversion import Conversion, Request, Weight
 from onnxflops_converters.errors import ConversionError
 from onnxflops_converters.inputs import DeclaredInput
 from onnxflops_converters.tf_graph import endpoints, meta_graph, tracing, weights
@@ -48,6 +50,7 @@ def convert_file(folder: Path, request: Request) -> Conversion:
         for node, (label, trainable) in described.items()
         if not weights.is_random_state(label, values[node])
     ]
+    parameters += _baked_in_variables(meta, source)
     request.report_stage("converting")
     source = replace(source, variables=values, traced=is_tf2, notes=(*notes, *source.notes))
     return convert(source, "saved_model", parameters)
@@ -95,20 +98,43 @@ def _tensors(signature_part: Mapping[str, Any]) -> dict[str, str]:
     return {name: tensor_name(signature_part[name].name) for name in sorted(signature_part)}
 
 
-def _bound_variables(meta: Any, source: Source) -> Iterator[tuple[str, tuple[str, bool | None]]]:
-    """The name of each variable that the signature captures, and whether it trains, by node."""
+def _captured_objects(meta: Any, source: Source) -> dict[str, int]:
+    """The place in the object graph of all that the signature captures, by node."""
     objects = meta.object_graph_def
-    known: dict[str, Any] = {}
+    captured = {}
     for call in {source.ops[node_of(tensor)] for tensor in source.outputs.values()}:
         function = call.attr["f"].func.name if "f" in call.attr else ""
         bound = objects.concrete_functions[function].bound_inputs if function in objects.concrete_functions else []
         for tensor, index in zip(call.inputs[::-1], bound[::-1], strict=False):
-            known[node_of(tensor)] = objects.nodes[index].variable
+            captured[node_of(tensor)] = index
+    return captured
+
+
+def _bound_variables(meta: Any, source: Source) -> Iterator[tuple[str, tuple[str, bool | None]]]:
+    """The name of each variable that the signature captures, and whether it trains, by node."""
+    objects = meta.object_graph_def.nodes
+    known = {node: objects[index].variable for node, index in _captured_objects(meta, source).items()}
     for node in meta_graph.variable_nodes(source.ops):
         if node in known:
             yield node, (known[node].name or node, known[node].trainable)
         elif node in source.inlined:
             yield node, (node, None)
+
+
+def _baked_in_variables(meta: Any, source: Source) -> Iterator[Weight]:
+    """Keras counts a Normalization layer's statistics, although its graph holds them as constants."""
+    objects = meta.object_graph_def.nodes
+    lists = [child.node_id for root in objects[:1] for child in root.children if child.local_name == "variables"]
+    listed = {child.node_id for index in lists for child in objects[index].children}
+    for index in sorted(listed - set(_captured_objects(meta, source).values())):
+        variable = objects[index].variable
+        if variable.name.rpartition("/")[2] in ("mean", "variance", "count") and _is_not_a_metric(variable):
+            array = np.zeros([dim.size for dim in variable.shape.dim], tf.as_dtype(variable.dtype).as_numpy_dtype)
+            yield weights.describe(variable.name, array, None, variable.trainable)
+
+
+def _is_not_a_metric(variable: Any) -> bool:
+    return not variable.name.endswith("count") or bool(tf.as_dtype(variable.dtype).is_integer)
 
 
 def _restore(meta: Any, ops: Mapping[str, Op], folder: Path, nodes: list[str]) -> dict[str, Any]:

@@ -4,13 +4,13 @@ import numpy as np
 import tensorflow as tf
 
 from onnxflops._api import tasks
-from onnxflops._api.options import CountOptions, read_options
+from onnxflops._api.options import read_options
 from onnxflops._api.running import user_errors
 
 
 def count(model, **options):
     with user_errors():
-        return tasks.count(model, read_options(CountOptions, **options), lambda stage: None)
+        return tasks.count(model, read_options(**options), lambda stage: None)
 
 
 def count_validated(model, **options):

@@ -136,3 +136,13 @@ def test_a_truncated_file(tmp_path):
     path.write_bytes(path.read_bytes()[:150])
     with pytest.raises(ModelError, match="truncated"):
         count(path)
+
+
+def test_a_loop_over_results_whose_size_the_data_decides(tmp_path):
+    def build():
+        x = placeholder(3, 4)
+        kept = tf.boolean_mask(x, tf.reduce_sum(x * x, 1) >= 0)
+        tf.identity(tf.map_fn(lambda scale: scale * kept @ numbers(4, 2), x[0]), "y")
+
+    report = count(frozen(tmp_path, build))
+    assert (report.totals.macs, report.certainty, report.validation.status) == (4 * 3 * 8, "measured", "passed")

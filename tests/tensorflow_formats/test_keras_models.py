@@ -109,3 +109,10 @@ def test_a_new_input_size(k):
 def test_counting_twice_gives_the_same_report():
     model = stack(keras, (4, 3), keras.layers.GRU(2), keras.layers.Dense(2))
     assert count(model).nodes == count(model).nodes
+
+
+@both
+def test_text_preprocessing_is_listed_as_uncounted(k):
+    vectorize = k.layers.TextVectorization(vocabulary=["a", "b"], output_sequence_length=5)
+    report = count(stack(k, (1,), vectorize, k.layers.Embedding(4, 3), dtype="string"))
+    assert (report.certainty, report.totals.params) == ("lower_bound", 4 * 3)

@@ -38,13 +38,13 @@ def counter(tmp_path_factory):
 def test_an_exported_keras_model(k, tmp_path):
     keras.utils.set_random_seed(0)
     layers = k.layers
-    middle = [layers.Dense(4, name="dense_1"), layers.BatchNormalization(), layers.Dropout(0.5)]
+    middle = [layers.Normalization(), layers.Dense(4, name="dense_1"), layers.BatchNormalization(), layers.Dropout(0.5)]
     model = k.Sequential([k.Input((5, 3)), *middle, layers.SimpleRNN(2, name="memory")])
     model.export(str(tmp_path))
     report = count_validated(tmp_path)
     assert report.totals.macs == 5 * 12 + 5 * 2 * 6
     assert {name.partition("/")[0] for name in layer_macs(report)} == {"dense_1", "memory"}
-    assert (report.totals.params, report.totals.trainable_params) == (model.count_params(), model.count_params() - 8)
+    assert (report.totals.params, report.totals.trainable_params) == (7 + 16 + 16 + 14, 16 + 8 + 14)
 
 
 def test_signatures(counter):
@@ -102,3 +102,10 @@ def test_a_tf2_checkpoint_has_only_weights(tmp_path):
     tf.train.Checkpoint(model=Counter()).save(str(tmp_path / "ckpt"))
     with pytest.raises(ModelError, match="only weights"):
         count(tmp_path)
+
+
+def test_a_step_that_is_traced_only_for_its_shape_is_free(tmp_path):
+    layers = tf_keras.layers
+    model = tf_keras.Sequential([layers.Masking(input_shape=(None, 3)), layers.LSTM(4, return_sequences=True)])
+    model.export(str(tmp_path))
+    assert count_validated(tmp_path, input_shapes=(1, 7, 3)).totals.macs == 7 * 16 * (3 + 4)

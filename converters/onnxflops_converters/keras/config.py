@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from onnxflops_converters.errors import ConversionError, first_line
 from onnxflops_converters.keras import frameworks, legacy, missing, recorded_shapes
+from onnxflops_converters.keras.archive import Archive
 from onnxflops_converters.keras.missing import MissingLayer
 from onnxflops_converters.keras.recorded_shapes import nested
 
@@ -27,11 +28,12 @@ _UNKNOWN_ARGUMENT = re.compile(r"(?:not understood:', |keyword argument |passed 
 
 
 class Rebuilder:
-    def __init__(self, keras: Any, major_version: int, is_h5: bool, trust_code: bool) -> None:
+    def __init__(self, keras: Any, stored: Archive, trust_code: bool) -> None:
         self.missing_layers: list[MissingLayer] = []
         self._keras = keras
-        self._is_keras_1 = major_version < 2
-        self._is_h5 = is_h5
+        self._is_keras_1 = stored.major_version < 2
+        self._is_h5 = stored.is_h5
+        self._has_weights = bool(stored.sizes)
         self._trust_code = trust_code
         self._stand_ins: dict[str, Any] = {}
 
@@ -142,8 +144,8 @@ class Rebuilder:
         for key, value in list(settings.items()):
             if key.endswith(_ONLY_FOR_TRAINING):
                 settings[key] = None
-            elif key.endswith("_initializer") and value is not None:  # values are loaded or drawn later
-                settings[key] = "zeros"
+            elif key.endswith("_initializer") and value is not None:  # its class may be missing, or slow
+                settings[key] = "zeros" if self._has_weights else "random_uniform"
             elif key.endswith("activation") and value is not None:
                 settings[key] = self._activation(value)
         if not self._trust_code and self._names_foreign_module(layer):
@@ -183,7 +185,8 @@ class Rebuilder:
             self._stand_ins[name] = _TENSORFLOW_ACTIVATIONS[name]
         else:
             self._stand_ins[name] = missing.activation(name.rpartition(">")[2])
-        return value if frameworks.is_keras_3(self._keras) else name
+        by_reference = is_function and frameworks.is_keras_3(self._keras)
+        return {**value, "module": "builtins"} if by_reference else name
 
     def _replace(self, layer: dict[str, Any], record: MissingLayer) -> None:
         name = f"StandIn{len(self.missing_layers)}"

@@ -29,7 +29,7 @@ def convert_file(path: Path, request: Request) -> Conversion:
     with tempfile.TemporaryDirectory() as scratch:
         stored = archive.read(path, Path(scratch))
         keras = frameworks.for_version(stored.major_version)
-        rebuilder = Rebuilder(keras, stored.major_version, stored.is_h5, request.trust_code)
+        rebuilder = Rebuilder(keras, stored, request.trust_code)
         model = rebuilder.build(stored.config)
         problem = _load_weights(keras, model, stored, Path(scratch))
     missing = rebuilder.missing_layers

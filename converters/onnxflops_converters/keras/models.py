@@ -175,7 +175,8 @@ def _parameters(layer: Any, path: str, calls: Calls, nodes: dict[int, str], seen
     metrics = {id(variable) for metric in getattr(layer, "_metrics", ()) for variable in metric.variables}
     trainable = {id(variable) for variable in layer.trainable_weights}
     for variable in layer.weights:
-        if id(variable) not in seen and id(variable) not in metrics:
+        is_tensor = hasattr(variable, "assign")  # Keras 2 lists vocabularies too
+        if is_tensor and id(variable) not in seen and id(variable) not in metrics:
             seen.add(id(variable))
             name = f"{path}/{variable.name.rpartition('/')[2].removesuffix(':0')}"
             stored = getattr(variable, "_value", variable)

@@ -69,15 +69,17 @@ class TensorList:
     items: Value | None = None
     grows: bool = False
     element_shape: Shape = None
+    is_ragged: bool = False  # its elements may differ in shape
 
 
 Item = Value | Variable | TensorList
 
 
 def is_small(dtype: Any, shape: Shape) -> bool:
-    if shape is None or None in shape or not (dtype.is_floating or dtype.is_integer or dtype.is_bool):
+    elements = tf.TensorShape(shape).num_elements()
+    if elements is None or not (dtype.is_floating or dtype.is_integer or dtype.is_bool):
         return False
-    return bool(np.prod(shape, dtype=float) <= (_MOST_KNOWN_FLOATS if dtype.is_floating else _MOST_KNOWN_INTEGERS))
+    return bool(elements <= (_MOST_KNOWN_FLOATS if dtype.is_floating else _MOST_KNOWN_INTEGERS))
 
 
 def onnx_type(dtype: Any) -> int:

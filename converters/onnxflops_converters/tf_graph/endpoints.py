@@ -24,6 +24,7 @@ from onnxflops_converters.tf_graph.ops import (
     in_running_order,
     node_of,
     port_of,
+    recorded_shape,
     short_name,
     tensor_name,
 )
@@ -134,8 +135,7 @@ def _declared_shape(graph_def: Any, ops: Mapping[str, Op], tensor: str) -> tuple
         is_old = graph_def.versions.producer < _FIRST_VERSION_WITH_SCALAR_PLACEHOLDERS
         if shape or (shape == () and (not is_old or output_types(op) == [tf.string.as_datatype_enum])):
             return shape
-    recorded = next((op.attr[key].list.shape for key in ("output_shapes", "_output_shapes") if key in op.attr), [])
-    return declared_shape(recorded[port]) if port < len(recorded) else None
+    return recorded_shape(op, port)
 
 
 def _declare(graph_def: Any, ops: Mapping[str, Op], tensor: str, name: str | None) -> DeclaredInput:
@@ -172,7 +172,7 @@ def _downstream_of_inputs(ops: Mapping[str, Op]) -> list[Op]:
 def _is_result(ops: Mapping[str, Op], op: Op) -> bool:
     is_pivot = op.type == "Identity" and ops[node_of(op.inputs[0])].type == "Switch"
     is_saver = re.match(r"save(_\d+)?/", op.name)
-    has_outputs = bool(output_types(op)) or tf.raw_ops.__dict__.get(op.type) is None
+    has_outputs = bool(output_types(op)) or not hasattr(tf.raw_ops, op.type)
     return has_outputs and not (is_pivot or is_saver or _NOT_A_RESULT.fullmatch(op.type) or _is_input(op))
 
 

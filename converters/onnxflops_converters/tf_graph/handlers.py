@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import tensorflow as tf
+
 from onnxflops_converters.tf_graph.builder import Builder, UnsupportedError, Value, onnx_type
 from onnxflops_converters.tf_graph.ops import Op
 
@@ -71,6 +73,15 @@ def _broadcast(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
     return builder.emit("Expand", value, builder.as_int64(shape))
 
 
+def _filled_like(builder: Builder, op: Any, inputs: Sequence[Value]) -> str | None:
+    """Keras 2 runs an RNN's first step an extra time only to see its shape; that step must stay dead."""
+    like = inputs[0]
+    if not like.tensor.shape.is_fully_defined() or like.dtype == tf.string or like.dtype.is_complex:
+        return None
+    filling = builder.literal(op.type == "OnesLike", like.dtype)
+    return builder.emit("Expand", filling, builder.integers(*like.tensor.shape))
+
+
 def _reshape(builder: Builder, op: Any, inputs: Sequence[Value]) -> str | None:
     shape = op.outputs[0].shape
     if not shape.is_fully_defined() or not shape.num_elements():
@@ -113,9 +124,11 @@ HANDLERS: dict[str, Spelling] = {
     "Expm1": _expm1,
     "Fill": _broadcast,
     "L2Loss": _l2_loss,
+    "OnesLike": _filled_like,
     "Reshape": _reshape,
     "Select": _select,
     "SelectV2": _select,
     "Xdivy": _xdivy,
     "Xlogy": _xlogy,
+    "ZerosLike": _filled_like,
 }

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from onnxflops_converters.tf_graph.ops import Op
 
-_PLUMBING = re.compile(r"((Stateful)?PartitionedCall|while|cond|Func)(_\d+)?")
+_PLUMBING = re.compile(r"((Stateful)?PartitionedCall|while|cond|Func|loop_body|pfor)(_\d+)?")
 # Scopes that TensorFlow's own composite ops open inside a layer's.
 _COMPOSITE = re.compile(r"(batchnorm|moments|Tensordot|einsum|Conv1D|convolution|Gelu|BiasAdd|MatMul|Conv2D)(_\d+)?")
 _NUMBERED = re.compile(r"(.+)_\d+")

@@ -18,14 +18,14 @@ def filled(builder: Builder, tensors: TensorList, element_shape: Shape) -> Value
     """The list's items: zeros, if nothing was written yet."""
     if tensors.items is not None:
         return tensors.items
-    sizes = [size for size in element_shape or () if size is not None]
-    if element_shape is None or len(sizes) < len(element_shape):
+    if element_shape is None:
         raise UnsupportedError
+    sizes = [1 if size is None else size for size in element_shape]  # the first write stretches an open one
     length = builder.emit("Reshape", builder.as_int64(tensors.size), builder.integers(1))
     shape = builder.emit("Concat", length, builder.integers(*sizes), axis=0) if sizes else length
     known_length = None if tensors.size.constant is None else int(tensors.size.constant)
     zeros = builder.emit("Expand", builder.literal(0, tensors.dtype), shape)
-    return builder.value(zeros, tensors.dtype, (known_length, *sizes))
+    return builder.value(zeros, tensors.dtype, (known_length, *element_shape))
 
 
 def _list(item: Item) -> TensorList:
@@ -36,6 +36,8 @@ def _list(item: Item) -> TensorList:
 
 def _items(builder: Builder, item: Item) -> Value:
     tensors = _list(item)
+    if tensors.items is None and None in (tensors.element_shape or ()):
+        raise UnsupportedError
     return filled(builder, tensors, tensors.element_shape)
 
 
@@ -63,11 +65,15 @@ def _written(builder: Builder, tensors: TensorList, index: Value, element: Value
         raise UnsupportedError
     position = builder.emit("Reshape", builder.as_int64(index), builder.integers(1))
     stack, length = items.name, items.dims[0]
+    if None in items.dims[1:]:
+        if tensors.is_ragged:
+            raise UnsupportedError
+        stack = builder.emit("Expand", stack, builder.emit("Shape", element))
     if grows:
         beyond = builder.emit("Sub", position, builder.emit("Shape", items, end=1))
         lacking = builder.emit("Max", builder.emit("Add", beyond, builder.integers(1)), builder.integers(0))
         pads = builder.emit("Concat", builder.integers(0), lacking, axis=0)
-        stack, length = builder.emit("Pad", items, pads, "", builder.integers(0)), None
+        stack, length = builder.emit("Pad", stack, pads, "", builder.integers(0)), None
     row = builder.emit("Unsqueeze", element, builder.integers(0))
     stack = builder.emit("ScatterND", stack, builder.emit("Unsqueeze", position, builder.integers(0)), row)
     return [replace(tensors, items=builder.value(stack, items.dtype, (length, *items.dims[1:])))]
@@ -87,7 +93,8 @@ def _new_list(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
 def _new_array(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
     size, dtype = tensor_of(inputs[0]), tf.as_dtype(op.attr["dtype"].type)
     shape = declared_shape(op.attr["element_shape"].shape) if "element_shape" in op.attr else None
-    return [size, TensorList(size, dtype, grows=_flag(op, "dynamic_size"), element_shape=shape)]
+    is_ragged = "identical_element_shapes" in op.attr and not _flag(op, "identical_element_shapes")
+    return [size, TensorList(size, dtype, None, _flag(op, "dynamic_size"), shape, is_ragged)]
 
 
 def _set_item(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:

@@ -12,7 +12,7 @@ from tensorflow.python.framework import op_def_registry
 
 from onnxflops_converters.conversion import KERAS_DOMAIN, TENSORFLOW_DOMAIN
 from onnxflops_converters.tf_graph.builder import Builder, Item, TensorList, Value, Variable
-from onnxflops_converters.tf_graph.ops import MISSING_CLASS_ATTRIBUTE, MISSING_CONFIG_ATTRIBUTE, Op, declared_shape
+from onnxflops_converters.tf_graph.ops import MISSING_CLASS_ATTRIBUTE, MISSING_CONFIG_ATTRIBUTE, Op, recorded_shape
 
 
 def emit(builder: Builder, op: Op, inputs: Sequence[Item], ports: Sequence[int], double: Any = None) -> dict[int, Item]:
@@ -43,8 +43,7 @@ def _as_tensor(item: Item) -> Value:
 
 
 def _recorded_output(builder: Builder, op: Op, inputs: Sequence[Value], port: int) -> Any:
-    recorded = next((op.attr[key].list.shape for key in ("_output_shapes", "output_shapes") if key in op.attr), [])
-    shape = declared_shape(recorded[port]) if port < len(recorded) else None
+    shape = recorded_shape(op, port)
     types = output_types(op)
     if port < len(types):
         return builder.double(tf.as_dtype(types[port]).base_dtype, shape)

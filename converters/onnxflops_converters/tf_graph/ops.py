@@ -65,6 +65,14 @@ def declared_shape(shape: Any) -> tuple[int | None, ...] | None:
     return None if shape.unknown_rank else tuple(dim.size if dim.size >= 0 else None for dim in shape.dim)
 
 
+def recorded_shape(op: Op, port: int) -> tuple[int | None, ...] | None:
+    """The shape that the file notes for an output, if any."""
+    for key in ("output_shapes", "_output_shapes"):
+        if key in op.attr and port < len(op.attr[key].list.shape):
+            return declared_shape(op.attr[key].list.shape[port])
+    return None
+
+
 def ancestors(
     ops: Mapping[str, Op], names: Iterable[str], sources: Callable[[Op], Iterable[str]] = lambda op: op.sources
 ) -> dict[str, Op]:

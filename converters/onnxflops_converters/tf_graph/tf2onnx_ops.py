@@ -23,7 +23,8 @@ class Speller:
 
     def spell(self, op: Any, inputs: Sequence[Value], ports: Sequence[int]) -> list[str]:
         """Emit the scratch op `op`, and return the ONNX names of its outputs `ports`."""
-        if op.type not in self._handlers or any(tensor.dtype.is_complex for tensor in (*op.inputs, *op.outputs)):
+        dtypes = [tensor.dtype for tensor in (*op.inputs, *op.outputs)]
+        if op.type not in self._handlers or any(dtype.is_complex or dtype.name == "resource" for dtype in dtypes):
             raise UnsupportedError
         # Handlers copy and rearrange the constants that they see, so weights are shown only to one that insists.
         plain = {
@@ -56,6 +57,8 @@ class Speller:
             for index, name in enumerate(input_names)
         ]
         attributes = tf_utils.read_tf_node_attrs(op)[0]
+        if "to" in attributes:  # tf2onnx would cast to float16 for bfloat16
+            attributes["to"] = onnx_type(op.outputs[0].dtype)
         nodes.append(utils.make_onnx_node_with_attr(op.type, input_names, output_names, name="op", **attributes))
         graph = Graph(
             nodes,
