@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from onnxflops._cost import Cost, macs
-from onnxflops._graph.ir import TENSORFLOW, Node, Shape
+from onnxflops._graph.ir import TENSORFLOW, Node
 from onnxflops._graph.values import required_value
 from onnxflops._rules.activation import LEAKY_RELU, SOFTMAX
 from onnxflops._rules.movement import MOVES_DATA
@@ -48,34 +48,18 @@ declare_free(
 )
 
 
-def _forward_convolution(node: Node, kernel: Shape) -> Cost:
-    """Input 2 is the gradient of the forward result, so it has that result's size whatever the strides."""
+def convolution_gradient(node: Node) -> Cost:
+    """The MACs of the forward convolution."""
+    kernel = (node.outputs[0] if "Filter" in node.op else node.inputs[1]).shape
     channels = 1 if node.op.startswith("Depthwise") else kernel[-2]
+    # Input 2 is the gradient of the forward result, so it has that result's size whatever the strides.
     return macs(forward_outputs=node.inputs[2].size, kernel=prod(kernel[:-2]), channels=channels)
 
 
-@rule(
-    *("Conv2DBackpropInput", "Conv2DBackpropInputV2", "Conv3DBackpropInput", "Conv3DBackpropInputV2"),
-    "DepthwiseConv2dNativeBackpropInput",
-    family="convolution",
-    domain=TENSORFLOW,
-    operands=(2, 1),
-)
-def convolution_input_gradient(node: Node) -> Cost:
-    """The MACs of the forward convolution."""
-    return _forward_convolution(node, node.inputs[1].shape)
-
-
-@rule(
-    *("Conv2DBackpropFilter", "Conv2DBackpropFilterV2", "Conv3DBackpropFilter", "Conv3DBackpropFilterV2"),
-    "DepthwiseConv2dNativeBackpropFilter",
-    family="convolution",
-    domain=TENSORFLOW,
-    operands=(0, 2),
-)
-def convolution_kernel_gradient(node: Node) -> Cost:
-    """The MACs of the forward convolution."""
-    return _forward_convolution(node, node.outputs[0].shape)
+for _of, _operands in (("Input", (2, 1)), ("Filter", (0, 2))):
+    _ops = [f"Conv{rank}DBackprop{_of}{version}" for rank in (2, 3) for version in ("", "V2")]
+    _ops.append(f"DepthwiseConv2dNativeBackprop{_of}")
+    rule(*_ops, family="convolution", domain=TENSORFLOW, operands=_operands)(convolution_gradient)
 
 
 def _dilate(node: Node, outputs: int) -> Cost:
