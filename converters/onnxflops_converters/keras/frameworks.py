@@ -1,10 +1,8 @@
-"""The two Keras packages. Each rejects the other's models, and only the one needed is imported."""
+"""The two Keras packages. Each rejects the other's models."""
 
 from __future__ import annotations
 
 import importlib
-import os
-import sys
 from typing import Any
 
 from onnxflops_converters.errors import ConversionError
@@ -13,11 +11,9 @@ from onnxflops_converters.errors import ConversionError
 def for_version(major: int) -> Any:
     if major < 3:
         return importlib.import_module("tf_keras")
-    if "keras" not in sys.modules:
-        os.environ["KERAS_BACKEND"] = "tensorflow"  # over the user's keras.json: a file's model suits any backend
     keras = importlib.import_module("keras")
     if (backend := keras.backend.backend()) != "tensorflow":
-        raise ConversionError(f"Keras runs on {backend} here. Save the model as a .keras file, and count that file.")
+        raise ConversionError(f"Keras runs on {backend} here. Count its .keras file with KERAS_BACKEND=tensorflow.")
     return keras
 
 

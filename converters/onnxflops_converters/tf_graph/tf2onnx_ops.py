@@ -15,6 +15,11 @@ from tf2onnx.graph import Graph
 from onnxflops_converters.tf_graph.builder import OPSET, Builder, UnsupportedError, Value, onnx_type
 from onnxflops_converters.tf_graph.onnx_graphs import subgraphs
 
+# The bulk of any graph, and one to one, so they are spared the cost of a graph for the handler.
+_SAME_IN_ONNX = {"AddV2": "Add", "RealDiv": "Div"} | {
+    name: name for name in ("Add", "Mul", "Neg", "Relu", "Sigmoid", "Sqrt", "Sub", "Tanh")
+}
+
 
 class Speller:
     def __init__(self, builder: Builder) -> None:
@@ -26,6 +31,8 @@ class Speller:
         dtypes = [tensor.dtype for tensor in (*op.inputs, *op.outputs)]
         if op.type not in self._handlers or any(dtype.is_complex or dtype.name == "resource" for dtype in dtypes):
             raise UnsupportedError
+        if op.type in _SAME_IN_ONNX and dtypes[0].is_floating:
+            return [self._builder.emit(_SAME_IN_ONNX[op.type], *inputs)]
         # Handlers copy and rearrange the constants that they see, so weights are shown only to one that insists.
         plain = {
             index: value.constant
