@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
+from onnxflops._analysis.storage import operands_of
 from onnxflops._analysis.training import tensors_with_gradients, with_backward
 from onnxflops._canonical import canonicalize
 from onnxflops._cost import Cost
@@ -79,6 +80,12 @@ def _reconcile(ours: Sequence[Priced], theirs: Sequence[Priced], flops_per_mac: 
     return tuple(FamilyFlops(family, default[family], convention[family]) for family in families)
 
 
+def _macs_on_constants(graph: Graph) -> int:
+    """Worth a word, since a backward pass from a constant seed, or a first step from a zero state, can be large."""
+    constant = (node for node in graph.nodes if operands_of(node) and node.outputs[0].constant)
+    return sum(item.cost.macs for item in price_nodes(constant, registered_price))
+
+
 def _notes(subject: Subject, graph: Graph, measured: Sequence[str], gradients: set[Tensor] | None) -> list[str]:
     notes = []
     if measured:
@@ -89,6 +96,8 @@ def _notes(subject: Subject, graph: Graph, measured: Sequence[str], gradients: s
         )
     if all(tensor.constant for tensor in graph.results()):
         notes.append("No output depends on an input, so all of the graph's work is on constants, which is free.")
+    elif hidden := _macs_on_constants(graph):
+        notes.append(f"A further {hidden:,} MACs depend on no input, and so are free.")
     if gradients is not None:
         notes.append(
             "Forward plus backward, without the loss and the optimizer. The backward MACs follow from the graph; "

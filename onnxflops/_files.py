@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-import secrets
 import shutil
 from pathlib import Path
+
+PARTIAL_SUFFIX = ".onnxflops-partial"
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -13,7 +14,7 @@ def write_atomically(path: Path, content: bytes) -> None:
         path.write_bytes(content)
         return
     path = path.resolve()
-    partial = path.with_name(f".onnxflops-{secrets.token_hex(8)}.partial")
+    partial = path.with_name(f".{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
     try:
         with partial.open("xb") as file:
             file.write(content)

@@ -1,4 +1,4 @@
-"""How a model is to be counted."""
+"""How a model is to be counted and timed."""
 
 from __future__ import annotations
 
@@ -28,3 +28,11 @@ class Method:
             raise ModelError(f"There is no convention '{self.convention}'. Choose one of: {listed}.")
         if self.training and self.skip_zeros:
             raise ModelError("--skip-zeros counts the forward pass. Give it without --training.")
+
+
+@dataclass(frozen=True)
+class ProfileSettings:
+    threads: int
+    runs: int | None = None  # by default, as many as fit in a second or two
+    peak_flops: int | None = None  # of a target device, in place of this machine's
+    bandwidth: int | None = None

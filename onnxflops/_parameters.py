@@ -14,12 +14,13 @@ from onnxflops._graph.dataflow import VIEWS
 from onnxflops._graph.ir import ABSENT, Node, Tensor
 from onnxflops._graph.program import Body, Step, Stored
 from onnxflops._rules import RULES
+from onnxflops._rules.registry import CONTRACTING_FAMILIES
 from onnxflops._rules.weights import not_parameters, unpacked_weight
 from onnxflops._subject import Weight
 
 _PASSES_WEIGHTS_ON = VIEWS | {"Concat", "Expand", "Identity", "Slice", "Split", "Tile"}
 _READS_ONLY_SHAPE = frozenset({"Shape", "Size", "EyeLike"})
-_WEIGHTED_FAMILIES = ("convolution", "matmul", "recurrent", "attention", "normalization")
+_WEIGHTED_FAMILIES = (*CONTRACTING_FAMILIES, "normalization")
 
 
 @dataclass(eq=False)

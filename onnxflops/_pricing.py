@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from onnxflops._cost import FREE, Cost, free, repeated
 from onnxflops._errors import ModelError
-from onnxflops._graph.ir import INTERNAL, Node, UncountableError
+from onnxflops._graph.ir import INTERNAL, SOURCE_DOMAINS, Node, UncountableError
 from onnxflops._rules import RULES
 from onnxflops._rules.registry import Price, qualified_name
 
@@ -67,7 +67,8 @@ def price_with(price: Price, custom: CustomRules, node: Node) -> Cost:
 def registered_price(node: Node) -> Cost:
     rule = RULES.get((node.domain, node.op))
     if rule is None:
-        raise UncountableError(f"there is no rule for {qualified_name(node.domain, node.op)}")
+        why = f" ({node.proto.doc_string})" if node.domain in SOURCE_DOMAINS and node.proto.doc_string else ""
+        raise UncountableError(f"there is no rule for {qualified_name(node.domain, node.op)}{why}")
     try:
         return rule.price(node)
     except (IndexError, TypeError, ValueError, ZeroDivisionError):

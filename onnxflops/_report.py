@@ -11,6 +11,7 @@ from onnxflops._errors import ModelError
 
 SCHEMA_VERSION = 1
 DEFAULT_RULE = "FLOPs = 2 × MACs + other arithmetic, comparisons and transcendentals"
+STATE_PREFIX = "state:"  # of the inputs and outputs that converters add for a model's inner state
 Certainty = Literal["exact", "measured", "lower_bound"]
 
 
@@ -202,6 +203,7 @@ class Comparison:
     schema_version: int
     models: tuple[Report | Failure, ...]
     findings: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # why the figures may not be comparable
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON comparison, as plain dictionaries and lists."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 from onnxflops._errors import ModelError
@@ -63,6 +63,13 @@ def parse_value(text: str) -> tuple[str, Any]:
     return name, value
 
 
+def parse_percentage(text: str) -> Fraction:
+    """`5%` or `5`, as 1/20."""
+    if not (match := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?%?", text.strip())):
+        raise ModelError(f"'{text}' is not a percentage. Write it as in 5% or 0.5%.")
+    return Fraction(match.group(1)) / 100
+
+
 def parse_size(text: str) -> int:
     """`600M`, `1.5G`, `3e9` or `1,000,000`, exactly."""
     number = r"(?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9]+(?:_[0-9]+)*)(?:\.[0-9]+)?|\.[0-9]+"
@@ -70,4 +77,4 @@ def parse_size(text: str) -> int:
     # 1,500G would be 1.5 G to some and 1500 G to others.
     if match is None or len(text) > 25 or ("," in text and match.group(2)):
         raise ModelError(f"'{text}' is not a size. Write a number with an optional K, M, G or T, as in 600M or 1.5G.")
-    return int(Decimal(match.group(1).replace(",", "")) * _UNITS[match.group(2)])
+    return int(Fraction(match.group(1).replace(",", "")) * _UNITS[match.group(2)])

@@ -22,3 +22,22 @@ def ints(*values):
 
 def scalar(value):
     return np.array(value, np.float32)
+
+
+def dense(path, features=8, units=4):
+    """Save a model of features × units MACs and as many parameters."""
+    text = f"(float[1,{features}] x) => (float[1,{units}] y) {{ [fc] y = MatMul(x, w) }}"
+    onnx.save(model(text, w=(features, units)), path, format="protobuf")
+    return path
+
+
+def with_unknown_op():
+    return model("(float[1,8] x) => (float[1,4] y) { h = MatMul(x, w)  [odd] y = custom.Mystery(h) }", w=(8, 4))
+
+
+def endless_loop():
+    text = """(float[1] x) => (float[1] y) {
+        y = Loop("", yes, x) <body = step (int64 i, bool go, float[1] h) => (bool more, float[1] next) {
+            next = Relu(h)  more = Greater(i, minus) }>
+    }"""
+    return model(text, yes=np.array(True), minus=np.int64(-1))

@@ -6,7 +6,7 @@ from onnxflops._canonical import layout as layouts
 from onnxflops._canonical.editor import Editor
 from onnxflops._canonical.layout import Layout, Role
 from onnxflops._graph.dataflow import VIEWS
-from onnxflops._graph.ir import Node, Tensor
+from onnxflops._graph.ir import SOURCE_DOMAINS, Node, Tensor
 from onnxflops._rules import RULES, einsum
 
 # The positions of the two operands of each op that can scale or shift.
@@ -33,7 +33,7 @@ def fold_affine(editor: Editor) -> None:
 
 def _convolution_roles(node: Node) -> list[Role]:
     roles: list[Role] = ["position"] * len(node.outputs[0].shape)
-    channels_last = node.op.startswith("Nhwc") or node.attribute("channels_last") or node.domain.startswith("org.")
+    channels_last = node.op.startswith("Nhwc") or node.attribute("channels_last") or node.domain in SOURCE_DOMAINS
     roles[-1 if channels_last else 1] = "channel"
     return roles
 

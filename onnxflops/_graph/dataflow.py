@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from onnxflops._graph.ir import ABSENT, Graph, Node, Tensor, flatten
 
@@ -47,6 +47,15 @@ def live_nodes(graph: Graph) -> list[Node]:
             live.add(tensor.producer)
             pending += tensor.producer.inputs
     return [node for node in graph.nodes if node in live]
+
+
+def downstream(graph: Graph, is_source: Callable[[Node], bool]) -> set[Tensor]:
+    """The results of the source nodes, and all that depends on their values."""
+    found: set[Tensor] = set()
+    for node in graph.nodes:
+        if is_source(node) or (found and not found.isdisjoint(data_inputs(node))):
+            found.update(tensor for tensor in node.outputs if tensor is not ABSENT)
+    return found
 
 
 def origin(tensor: Tensor, through: frozenset[str] = VIEWS) -> Tensor:

@@ -71,6 +71,19 @@ def compile_model(model: OnnxModel, outputs: Sequence[str] = ()) -> Body:
     return main
 
 
+def name_nodes(graph: onnx.GraphProto) -> None:
+    """Give nameless nodes the names that they have in a report."""
+    for node in graph.node:
+        node.name = _name_of(node)
+        for attribute in node.attribute:
+            if attribute.type == attribute.GRAPH:
+                name_nodes(attribute.g)
+
+
+def _name_of(node: onnx.NodeProto) -> str:
+    return node.name or f"{node.op_type}_{next(filter(None, node.output), '')}"
+
+
 def _tensor_named(graph: onnx.GraphProto, name: str) -> str:
     for node in graph.node:
         if name in node.output or (name == node.name and node.output):
@@ -109,11 +122,11 @@ class _Compiler:
             )
         _check_size(len(nodes))
         steps = []
-        for index, node in enumerate(nodes):
+        for node in nodes:
             if node.op_type == "Constant" and node.domain in ("", "ai.onnx") and node.attribute and node.output:
                 constants[node.output[0]] = _constant_of(node.attribute[0])
             else:
-                steps.append(self._step(node, index, constants, opsets, depth))
+                steps.append(self._step(node, constants, opsets, depth))
         for stored in constants.values():
             _check_stored(stored)
         steps = _needed(_in_order(steps), outputs)
@@ -125,13 +138,13 @@ class _Compiler:
         return Body(tuple(inputs), tuple(outputs), constants, steps, captures, declared, size)
 
     def _step(
-        self, node: onnx.NodeProto, index: int, constants: Mapping[str, Stored], opsets: Mapping[str, int], depth: int
+        self, node: onnx.NodeProto, constants: Mapping[str, Stored], opsets: Mapping[str, int], depth: int
     ) -> Step:
         domain = "" if node.domain == "ai.onnx" else node.domain
         op, inputs, outputs = node.op_type, tuple(node.input), tuple(node.output)
         if not all(isinstance(text, str) for text in (node.name, domain, op, *inputs, *outputs)):
             raise ModelError("A name in the graph is not valid text, so the file is corrupt. Export the model again.")
-        name = node.name or f"{op}_{index}"
+        name = _name_of(node)
         bodies = {a.name: self.graph(a.g, opsets, depth + 1) for a in node.attribute if a.type == a.GRAPH}
         needs = inputs + tuple(captured for body in bodies.values() for captured in body.captures)
         function = self._call(node, opsets, depth) if self._functions else None

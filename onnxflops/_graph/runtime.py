@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import onnx
 
+from onnxflops._graph.ir import Array
 from onnxflops._graph.load import OnnxModel
 
 _SILENT = 4  # onnxruntime's severity "fatal": its errors reach us as exceptions
@@ -22,8 +25,8 @@ def session_options(*, optimize: bool, threads: int = 0) -> Any:
     return options
 
 
-def open_model(model: OnnxModel, options: Any, additions: onnx.ModelProto | None = None) -> Any:
-    """A session of the whole model, weights included. `additions` is merged into it, and so can add outputs."""
+def open_model(model: OnnxModel, options: Any, edit: Callable[[onnx.ModelProto], None] | None = None) -> Any:
+    """A session of the whole model, weights included. `edit` changes a copy of it first."""
     import onnxruntime
 
     if model.path is None:
@@ -32,9 +35,14 @@ def open_model(model: OnnxModel, options: Any, additions: onnx.ModelProto | None
         serialized = model.path.read_bytes()
         folder = model.checked_data_folder()
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-    if additions is not None:
-        serialized += additions.SerializeToString()
+    if edit is not None:
+        edit(copy := onnx.ModelProto.FromString(serialized))
+        serialized = copy.SerializeToString()
     return onnxruntime.InferenceSession(serialized, options, providers=["CPUExecutionProvider"])
+
+
+def feeds_for(session: Any, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    return {item.name: np.require(feeds[item.name], requirements="C") for item in session.get_inputs()}
 
 
 def summary_of(error: Exception) -> str:

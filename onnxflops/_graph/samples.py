@@ -11,7 +11,7 @@ import numpy as np
 from onnxflops._graph import dtypes
 from onnxflops._graph.dataflow import VIEWS, readers_of
 from onnxflops._graph.inputs import Input
-from onnxflops._graph.ir import Array, Node, Tensor, UncountableError
+from onnxflops._graph.ir import Array, Graph, Node, Tensor, UncountableError
 from onnxflops._graph.values import known_value
 
 # Ops through which an index stays an index.
@@ -32,9 +32,7 @@ def draw(item: Input, variant: int, bound: int | None, others: Sequence[Input]) 
     dtype = dtypes.to_numpy(item.dtype)
     random = np.random.default_rng([zlib.crc32(item.name.encode()), variant])
     if item.data is not None:  # the same values in another order are as valid as any that we could draw
-        return (
-            random.permutation(item.data.reshape(-1)).reshape(item.shape) if bound or dtype.kind == "f" else item.data
-        )
+        return np.roll(item.data, item.data.size // 3 + 1) if bound or dtype.kind == "f" else item.data
     if "mask" in item.name.lower() and not dtypes.is_float(item.dtype):
         return np.ones(item.shape, dtype)
     if bound is not None:
@@ -50,6 +48,11 @@ def draw(item: Input, variant: int, bound: int | None, others: Sequence[Input]) 
     if "len" in item.name.lower() and lengths and prod(item.shape[1:]) == 1:
         return np.full(item.shape, min(lengths), dtype)
     return np.asarray(random.integers(0, 2, item.shape)).astype(dtype)
+
+
+def draw_all(inputs: Sequence[Input], graph: Graph, variant: int) -> dict[str, Array]:
+    bounds = index_bounds(graph.inputs, graph.nodes)
+    return {item.name: draw(item, variant, bounds.get(item.name), inputs) for item in inputs}
 
 
 def index_bounds(inputs: Sequence[Tensor], nodes: Sequence[Node]) -> dict[str, int | None]:

@@ -14,6 +14,7 @@ Family = Literal[
     "convolution", "matmul", "attention", "recurrent", "normalization", "activation",
     "elementwise", "reduction", "pooling", "signal", "other", "free",
 ]  # fmt: skip
+CONTRACTING_FAMILIES = ("convolution", "matmul", "attention", "recurrent")
 Price = Callable[[Node], Cost]
 
 

@@ -104,6 +104,6 @@ def _probes(ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor], original: 
         logits, their_logits = logits_of(ours[name], original.inner_tensors), logits_of(theirs[partner])
         paired = logits is not None and their_logits is not None and logits.dims == their_logits.dims
         if logits and their_logits and paired:
-            inner.append(Probe(logits.name, their_logits.name, is_output=False))
+            inner.append(Probe(logits.name, their_logits.name, is_output=True))
         outputs.append(Probe(name, partner, is_output=True, saturated=paired))
     return inner + outputs

@@ -5,11 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+import onnx
+
 from onnxflops._errors import ModelError
 from onnxflops._graph import samples
+from onnxflops._graph.dataflow import downstream
 from onnxflops._graph.footprint import why_too_large
-from onnxflops._graph.ir import Array, Graph
+from onnxflops._graph.ir import SOURCE_DOMAINS, Array, Graph
+from onnxflops._graph.load import OnnxModel
+from onnxflops._graph.program import compile_model
 from onnxflops._report import Validation
+from onnxflops._rules import RULES
+from onnxflops._rules.registry import CONTRACTING_FAMILIES
 from onnxflops._subject import Subject
 from onnxflops._validation import metrics
 from onnxflops._validation.judge import Probe, judge
@@ -21,15 +28,34 @@ _SAMPLES = 2
 
 
 def validate_conversion(subject: Subject, graph: Graph, original: Runner) -> Validation:
-    opaque = [step for body in subject.main.walk() for step in body.steps if step.domain.startswith(("org.", "io."))]
-    if opaque:
-        return Validation("skipped", f"onnxruntime cannot run {opaque[0].op}, which has no ONNX form")
+    opaque = [node for node in graph.nodes if node.domain in SOURCE_DOMAINS]
     probes = conversion_probes(graph, original.inner_tensors)
-    converted = OnnxRunner(subject.model)
+    if opaque and (not probes or _contracts_after_opaque(graph)):
+        return Validation("skipped", f"onnxruntime cannot run {opaque[0].op}, which has no ONNX form")
+    model = _cut_at(subject.model, [probe.onnx_name for probe in probes]) if opaque else subject.model
     try:
-        return compare_runs(subject, graph, probes, original, converted.run, precision_bound(subject, graph))
+        result = compare_runs(subject, graph, probes, original, OnnxRunner(model).run, precision_bound(subject, graph))
     except ModelError as error:
         return Validation("skipped", str(error).rstrip("."))
+    return with_caveat(result, f"{opaque[0].op} and what follows it have no ONNX form to check" if opaque else "")
+
+
+def _contracts_after_opaque(graph: Graph) -> bool:
+    """If not, as with a detector's post-processing, the part that onnxruntime can run holds all the MACs."""
+    beyond = downstream(graph, lambda node: node.domain in SOURCE_DOMAINS)
+    rules = (RULES.get((node.domain, node.op)) for node in graph.nodes if not beyond.isdisjoint(node.outputs))
+    return any(rule is not None and rule.family in CONTRACTING_FAMILIES for rule in rules)
+
+
+def _cut_at(model: OnnxModel, tensors: Sequence[str]) -> OnnxModel:
+    cut = onnx.ModelProto()
+    cut.CopyFrom(model.proto)
+    needed = {name for step in compile_model(model, tensors).steps for name in step.outputs}
+    del cut.graph.node[:], cut.graph.output[:], cut.graph.value_info[:]
+    cut.graph.node.extend(
+        n for n in model.proto.graph.node if n.op_type == "Constant" or not needed.isdisjoint(n.output)
+    )
+    return OnnxModel(cut)
 
 
 def compare_runs(
@@ -45,11 +71,10 @@ def compare_runs(
         return Validation("skipped", why)
     if not probes:
         return Validation("inconclusive", "the model's results are random, so two runs cannot be compared")
-    bounds = samples.index_bounds(graph.inputs, graph.nodes)
     names, onnx_names = [probe.name for probe in probes], [probe.onnx_name for probe in probes]
     expected, actual = [], []
     for variant in range(_SAMPLES):
-        feeds = {i.name: samples.draw(i, variant, bounds.get(i.name), subject.inputs) for i in subject.inputs}
+        feeds = samples.draw_all(subject.inputs, graph, variant)
         try:
             expected.append(dict(zip(names, original.run(feeds, names), strict=True)))
         except ModelError as error:

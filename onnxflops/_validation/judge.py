@@ -11,8 +11,6 @@ from onnxflops._graph.ir import Array
 from onnxflops._report import Validation
 from onnxflops._validation import metrics
 
-_TELLS_APART = 3  # times the bound: how far a tensor must move between inputs for agreement on it to count
-
 
 @dataclass(frozen=True)
 class Probe:
@@ -20,7 +18,7 @@ class Probe:
 
     name: str  # in the original
     onnx_name: str
-    is_output: bool
+    is_output: bool  # or the logits of one
     saturated: bool = False  # an output whose logits are a probe of their own
 
 
@@ -57,15 +55,17 @@ def judge(
     figures = f"relative error {worst:.1g} at most over {len(probes)} tensors, allowed {bound:g}"
     if not telling:
         return Validation("inconclusive", f"{agreement}, but the results hardly depend on the input; try --input-data")
+    weak = "the outputs cannot show it, so this rests on tensors up to"
     if any(probe.is_output for probe in telling):
         return Validation("passed", f"{agreement} ({figures})")
-    return Validation("passed", f"{agreement} ({figures}); the outputs are no evidence, '{telling[-1].name}' is")
+    return Validation("passed", f"{agreement} ({figures}); {weak} '{telling[-1].name}'")
 
 
 def _tells_apart(probe: Probe, expected: Sequence[Mapping[str, Array]], bound: float) -> bool:
+    """Whether the comparison would have failed had the two models been given different inputs."""
     first, second = (np.asarray(run[probe.name]) for run in expected[:2])
     if first.dtype.kind == "f" and not (np.isfinite(first).any() and np.isfinite(second).any()):
         return False
     if bound != metrics.FLOAT_BOUND and (probe.saturated or metrics.is_discrete(first)):
         return False  # it was not held to the bound
-    return metrics.distance(first, second, centred=bound == metrics.FLOAT_BOUND) > _TELLS_APART * bound
+    return metrics.distance(first, second, centred=bound == metrics.FLOAT_BOUND) > bound

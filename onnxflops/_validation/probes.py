@@ -4,38 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from onnxflops._graph.dataflow import CASTS, RESHAPES, data_inputs, origin
+from onnxflops._graph.dataflow import CASTS, RESHAPES, downstream, origin
 from onnxflops._graph.execute import RANDOM_OPS
-from onnxflops._graph.ir import Graph, Tensor
+from onnxflops._graph.ir import SOURCE_DOMAINS, Graph, Tensor
+from onnxflops._report import STATE_PREFIX
 from onnxflops._validation.judge import Probe
 
-STATE_PREFIX = "state:"  # of outputs that converters add for a model's inner state, which the original does not return
 _INNER_PROBES = 8
 _SATURATING = ("Softmax", "Sigmoid")
 
 
 def outputs_of(graph: Graph) -> dict[str, Tensor]:
     """The outputs that two runs can be expected to agree on."""
-    drawn = drawn_at_random(graph)
+    unfit = _incomparable(graph)
     return {
         name: tensor
         for name, tensor in graph.outputs.items()
-        if not name.startswith(STATE_PREFIX) and tensor.items is None and tensor not in drawn
+        if not name.startswith(STATE_PREFIX) and tensor.items is None and tensor not in unfit
     }
 
 
 def conversion_probes(graph: Graph, inner_tensors: Sequence[str]) -> list[Probe]:
     """The outputs, their logits, and tensors spread along the network, which show errors that fade before its end."""
-    drawn = drawn_at_random(graph)
-    varying = {t.name for node in graph.nodes for t in node.outputs if not t.constant and t not in drawn}
+    unfit = _incomparable(graph)
+    varying = {t.name for node in graph.nodes for t in node.outputs if not t.constant and t not in unfit}
     offered = [name for name in inner_tensors if name in varying and name not in graph.outputs]
     chosen = {offered[(len(offered) - 1) * step // _INNER_PROBES] for step in range(1, _INNER_PROBES + 1) if offered}
-    outputs = []
-    for name, tensor in outputs_of(graph).items():
-        logits = logits_of(tensor, offered)
-        chosen.update([logits.name] if logits else [])
-        outputs.append(Probe(name, name, is_output=True, saturated=logits is not None))
-    return [Probe(name, name, is_output=False) for name in offered if name in chosen] + outputs
+    outputs = {name: logits_of(tensor, offered) for name, tensor in outputs_of(graph).items()}
+    logits = {tensor.name for tensor in outputs.values() if tensor is not None}
+    inner = [Probe(name, name, is_output=name in logits) for name in offered if name in chosen or name in logits]
+    return inner + [Probe(name, name, is_output=True, saturated=found is not None) for name, found in outputs.items()]
 
 
 def logits_of(output: Tensor, among: Collection[str] | None = None) -> Tensor | None:
@@ -47,12 +45,9 @@ def logits_of(output: Tensor, among: Collection[str] | None = None) -> Tensor | 
     return next((t for t in candidates if "float" in t.dtype and (among is None or t.name in among)), None)
 
 
-def drawn_at_random(graph: Graph) -> set[Tensor]:
-    drawn: set[Tensor] = set()
-    for node in graph.nodes:
-        if node.op in RANDOM_OPS or (drawn and not drawn.isdisjoint(data_inputs(node))):
-            drawn.update(node.outputs)
-    return drawn
+def _incomparable(graph: Graph) -> set[Tensor]:
+    """What is drawn at random, or has no ONNX form, and all that follows from it."""
+    return downstream(graph, lambda node: node.op in RANDOM_OPS or node.domain in SOURCE_DOMAINS)
 
 
 def _same_elements(tensor: Tensor) -> Iterator[Tensor]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-import numpy as np
 import onnx
 
 from onnxflops._errors import ModelError
@@ -44,13 +43,13 @@ class OnnxRunner:
             if tuple(tensors) not in self._sessions:
                 self._sessions[tuple(tensors)] = self._open(tensors)
             session = self._sessions[tuple(tensors)]
-            wanted = {item.name: np.require(feeds[item.name], requirements="C") for item in session.get_inputs()}
-            return list(session.run(list(tensors), wanted))
+            return list(session.run(list(tensors), runtime.feeds_for(session, feeds)))
         except Exception as error:  # onnxruntime's errors share no base class
             raise ModelError(f"onnxruntime cannot run the ONNX graph: {runtime.summary_of(error)}") from None
 
     def _open(self, tensors: Sequence[str]) -> Any:
-        known = {item.name for item in self._model.proto.graph.output}
-        extra = onnx.GraphProto(output=[onnx.ValueInfoProto(name=n) for n in dict.fromkeys(tensors) if n not in known])
-        options = runtime.session_options(optimize=False)
-        return runtime.open_model(self._model, options, onnx.ModelProto(graph=extra))
+        def add_outputs(proto: onnx.ModelProto) -> None:
+            known = {item.name for item in proto.graph.output}
+            proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in dict.fromkeys(tensors) if n not in known)
+
+        return runtime.open_model(self._model, runtime.session_options(optimize=False), add_outputs)

@@ -53,7 +53,9 @@ def test_work_on_constants_and_dead_work_are_free():
         w = MatMul(a, b)  size = Shape(x)  as_float = Cast<to=1>(size)  root = Sqrt(as_float)
         dead = MatMul(x, w)  h = MatMul(x, w)  y = Max(h, root)
     }"""
-    assert onnxflops.count(model(text, a=(8, 3), b=(3, 2))).totals.flops == 2 * (2 * 8 * 2) + 2 * 2
+    report = onnxflops.count(model(text, a=(8, 3), b=(3, 2)))
+    assert report.totals.flops == 2 * (2 * 8 * 2) + 2 * 2
+    assert f"A further {8 * 3 * 2} MACs" in report.notes[0]
 
 
 @pytest.mark.parametrize(
