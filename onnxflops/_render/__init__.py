@@ -1,16 +1,18 @@
-"""Reports as text. These modules read only a Report."""
+"""Reports as text. These modules read only a Report or a Comparison."""
 
 from __future__ import annotations
 
+import importlib
 import json
 
 from onnxflops._render.rows import View
-from onnxflops._report import Report
+from onnxflops._report import Comparison, Report
+
+_MODULES = {"table": "terminal", "csv": "spreadsheet", "markdown": "markdown", "html": "html"}
 
 
-def render_report(report: Report, format: str, view: View) -> str:
+def render(result: Report | Comparison, format: str, view: View) -> str:
     if format == "json":
-        return json.dumps(report.to_dict(), indent=1) + "\n"
-    from onnxflops._render import terminal
-
-    return terminal.report_text(report, view)
+        return json.dumps(result.to_dict()) + "\n"
+    text: str = importlib.import_module(f"onnxflops._render.{_MODULES[format]}").render(result, view)
+    return text

@@ -1,11 +1,13 @@
-"""A report's table, by layer, op or node."""
+"""A report's rows, by layer, op or node."""
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from onnxflops._report import Report
+from onnxflops._report import Comparison, DtypeMacs, LayerCount, Memory, Report
 
 By = Literal["layer", "op", "node"]
 
@@ -14,33 +16,70 @@ By = Literal["layer", "op", "node"]
 class View:
     by: By = "layer"
     depth: int | None = None  # levels of the layer tree
+    memory: bool = False  # the layers' bytes in place of their work
     width: int = 80
     color: bool = False
 
 
-@dataclass
-class Row:
+@dataclass(frozen=True)
+class OpCount:
     name: str
-    macs: int = 0
-    flops: int = 0
-    params: int | None = None  # None where the rows do not own parameters
-    detail: str = ""
+    nodes: int
+    macs: int
+    flops: int
 
 
-def rows_of(report: Report, view: View) -> list[Row]:
-    if view.by == "node":
-        return [Row(node.name, node.macs, node.flops, detail=f"{node.op}: {node.formula}") for node in report.nodes]
-    rows: dict[str, Row] = {}
-    if view.by == "op":
-        for node in report.nodes:
-            row = rows.setdefault(node.op, Row(node.op))
-            row.macs += node.macs
-            row.flops += node.flops
-        return sorted(rows.values(), key=lambda row: -row.flops)
+def op_rows(report: Report) -> list[OpCount]:
+    nodes: Counter[str] = Counter()
+    macs: Counter[str] = Counter()
+    flops: Counter[str] = Counter()
+    for node in report.nodes:
+        nodes[node.op] += 1
+        macs[node.op] += node.macs
+        flops[node.op] += node.flops
+    return [OpCount(op, nodes[op], macs[op], total) for op, total in flops.most_common()]
+
+
+def flops_by_family(report: Report) -> dict[str, int]:
+    flops: Counter[str] = Counter()
+    for node in report.nodes:
+        flops[node.family] += node.flops
+    return dict((+flops).most_common())
+
+
+def reports_of(comparison: Comparison) -> list[Report]:
+    return [model for model in comparison.models if isinstance(model, Report)]
+
+
+def layer_rows(report: Report, depth: int | None) -> list[LayerCount]:
+    if depth is None:
+        return list(report.layers)
+    groups: dict[str, list[LayerCount]] = {}
     for layer in report.layers:
-        name = report.layer_separator.join(layer.name.split(report.layer_separator)[: view.depth])
-        row = rows.setdefault(name, Row(name))
-        row.macs += layer.macs
-        row.flops += layer.flops
-        row.params = (row.params or 0) + layer.params
-    return list(rows.values())
+        name = report.layer_separator.join(layer.name.split(report.layer_separator)[:depth])
+        groups.setdefault(name, []).append(layer)
+    return [_added_up(name, layers) for name, layers in groups.items()]
+
+
+def _added_up(name: str, layers: Sequence[LayerCount]) -> LayerCount:
+    memories = [layer.memory for layer in layers]
+    moved = [memory.bytes_read + memory.bytes_written for memory in memories]
+    work = sum(memory.arithmetic_intensity * size for memory, size in zip(memories, moved, strict=True))
+    by_dtype: Counter[str] = Counter()
+    for layer in layers:
+        by_dtype.update({item.dtype: item.macs for item in layer.macs_by_dtype})
+    return LayerCount(
+        name,
+        sum(layer.macs for layer in layers),
+        sum(layer.flops for layer in layers),
+        sum(layer.params for layer in layers),
+        Memory(
+            sum(memory.weight_bytes for memory in memories),
+            sum(memory.bytes_read for memory in memories),
+            sum(memory.bytes_written for memory in memories),
+            max(memory.peak_activation_bytes for memory in memories),
+            round(work / sum(moved), 3) if any(moved) else 0.0,
+        ),
+        tuple(DtypeMacs(*item) for item in sorted(by_dtype.items())),
+        None if layers[0].nonzero_macs is None else sum(layer.nonzero_macs or 0 for layer in layers),
+    )

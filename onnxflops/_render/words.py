@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import unicodedata
+from collections.abc import Iterable
 
-from onnxflops._report import Report, TensorInfo
+from onnxflops._report import STATE_PREFIX, Report, TensorInfo
 
 _PREFIXES = ("", "K", "M", "G", "T", "P", "E")
 
@@ -40,6 +41,10 @@ def tensor_text(tensor: TensorInfo) -> str:
     return f"{tensor.name} {shape_text(tensor.shape)} {tensor.dtype}"
 
 
+def without_state(tensors: Iterable[TensorInfo]) -> list[TensorInfo]:
+    return [tensor for tensor in tensors if not tensor.name.startswith(STATE_PREFIX)]
+
+
 def at_least(report: Report) -> str:
     return "≥ " if report.certainty == "lower_bound" else ""
 
@@ -51,8 +56,9 @@ def certainty_line(report: Report) -> str:
     return "exact" if report.certainty == "exact" else "measured: it holds for the input that was run"
 
 
-def validation_line(report: Report) -> str:
-    return f"{report.validation.status}: {report.validation.detail}"
+def rule_line(report: Report) -> str:
+    rule = report.rule if report.convention == "default" else f"as {report.convention} counts: {report.rule}"
+    return f"{rule}; forward and backward" if report.training else rule
 
 
 def params_line(report: Report) -> str:

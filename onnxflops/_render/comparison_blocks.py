@@ -1,0 +1,79 @@
+"""The blocks of a comparison: the totals, the split by op family, and the findings."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from onnxflops._render import words
+from onnxflops._render.blocks import Block, Fact, Facts, Row, Table, Tone
+from onnxflops._render.rows import flops_by_family, reports_of
+from onnxflops._report import Comparison, Failure, Report
+
+_MOST_COLUMNS = 5
+
+
+def comparison_blocks(comparison: Comparison) -> list[Block]:
+    blocks: list[Block] = [totals_table(comparison)]
+    if reports_of(comparison):
+        blocks += [_family_table(comparison), Facts(findings(comparison))]
+    return blocks
+
+
+def totals_table(comparison: Comparison) -> Table:
+    first = next(iter(reports_of(comparison)), None)
+    rows = []
+    for place, model in enumerate(comparison.models, 1):
+        name = f"#{place} {model.model.name}"
+        if isinstance(model, Failure):
+            rows.append(Row([name, "failed"], model.error, "bad"))
+            continue
+        assert first is not None
+        bounds = (words.at_least(model), words.at_least(model), "")
+        cells = [
+            f"{bound}{figure:,}" + ("" if model is first else f"\n{_ratio(figure, base)}")
+            for bound, figure, base in zip(bounds, _figures(model), _figures(first), strict=True)
+        ]
+        sizes = ", ".join(words.shape_text(item.shape) for item in model.inputs[:3]) + ", …" * (len(model.inputs) > 3)
+        state = f"{model.certainty.replace('_', ' ')}, validation {model.validation.status}"
+        tone: Tone = "bad" if model.validation.status == "failed" else ""
+        rows.append(Row([name, *cells], f"{model.model.format}, {sizes}\n{state}", tone))
+    return Table(["Model", "MACs", "FLOPs", "Parameters"], rows)
+
+
+def _figures(report: Report) -> tuple[int, int, int]:
+    return report.totals.macs, report.totals.flops, report.totals.params
+
+
+def _ratio(figure: int, base: int) -> str:
+    if figure == base:
+        return "same"
+    return f"×{figure / base:#.4g}" if base else "n/a"
+
+
+def _family_table(comparison: Comparison) -> Table:
+    reports = reports_of(comparison)
+    places = [place for place, model in enumerate(comparison.models, 1) if isinstance(model, Report)]
+    splits = [flops_by_family(report) for report in reports]
+    families = [family for family, _ in sum(map(Counter, splits), Counter[str]()).most_common()]
+    if len(reports) <= _MOST_COLUMNS:
+        rows = [Row([family, *(_cell(split.get(family, 0)) for split in splits)]) for family in families]
+        return Table(["FLOPs by family", *(f"#{place}" for place in places)], rows)
+    shown = families[: _MOST_COLUMNS - 1]
+    rows = []
+    for report, split in zip(reports, splits, strict=True):
+        figures = [split.get(family, 0) for family in shown]
+        rows.append(Row([report.model.name, *map(_cell, [*figures, report.totals.flops - sum(figures)])]))
+    return Table(["FLOPs by family", *shown, "the rest"], rows)
+
+
+def _cell(flops: int) -> str:
+    return words.rounded(flops) if flops else ""
+
+
+def findings(comparison: Comparison) -> list[Fact]:
+    rules = list(dict.fromkeys(map(words.rule_line, reports_of(comparison))))
+    return [
+        Fact("Rule", rules),
+        *(Fact("Warning", [warning], "warning") for warning in comparison.warnings),
+        *(Fact("Finding", [finding]) for finding in comparison.findings),
+    ]

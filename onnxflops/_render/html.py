@@ -1,0 +1,96 @@
+"""One HTML file that needs no network. Jinja escapes the text, and the script draws the charts from embedded JSON."""
+
+from __future__ import annotations
+
+import html
+from dataclasses import asdict
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from onnxflops._render import words
+from onnxflops._render.comparison_blocks import findings, totals_table
+from onnxflops._render.profile_blocks import profile_facts, profile_table
+from onnxflops._render.report_blocks import heading, reconciliation_table, resources, verdicts
+from onnxflops._render.rows import View, flops_by_family, reports_of
+from onnxflops._report import Comparison, Report
+from onnxflops._version import VERSION
+
+_SCRIPTS = ("dom.js", "charts.js", "treemap.js", "table.js", "page.js")
+_MOST_IN_DETAIL = 40  # models whose nodes are embedded; the table of totals holds all
+
+
+def render(result: Report | Comparison, view: View) -> str:
+    loader = PackageLoader("onnxflops._render", "page")
+    environment = Environment(
+        loader=loader,
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    comparison = result if isinstance(result, Comparison) else None
+    reports = [result] if isinstance(result, Report) else reports_of(result)
+    detailed = reports[:_MOST_IN_DETAIL]
+    return environment.get_template("page.html.jinja").render(
+        title=f"{len(result.models):,} models compared" if isinstance(result, Comparison) else result.model.name,
+        version=VERSION,
+        style=loader.get_source(environment, "page.css")[0],
+        script="".join(loader.get_source(environment, name)[0] for name in _SCRIPTS),
+        totals=comparison and totals_table(comparison),
+        findings=comparison and findings(comparison),
+        left_out=len(reports) - len(detailed),
+        models=[_section(report) for report in detailed],
+        data=[_data(report) for report in detailed],
+    )
+
+
+def notebook_frame(result: Report | Comparison) -> str:
+    """In a frame of its own, so that the page's style and script leave the notebook alone."""
+    page = html.escape(render(result, View()))
+    return f'<iframe sandbox="allow-scripts" srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
+
+
+def _section(report: Report) -> dict[str, Any]:
+    totals, bound = report.totals, words.at_least(report)
+    figures = [("MACs", totals.macs, bound), ("FLOPs", totals.flops, bound), ("Parameters", totals.params, "")]
+    if totals.nonzero_macs is not None:
+        figures.append(("MACs without zero weights", totals.nonzero_macs, bound))
+    return {
+        "name": report.model.name,
+        "cards": [(label, sign + words.rounded(number), f"{sign}{number:,}") for label, number, sign in figures],
+        "params": words.params_line(report),
+        "facts": [*heading(report), *resources(report), *verdicts(report)],
+        "reconciliation": reconciliation_table(report) if report.reconciliation else None,
+        "timing": report.profile and profile_facts(report.profile),
+        "times": report.profile and profile_table(report.profile),
+    }
+
+
+def _data(report: Report) -> dict[str, Any]:
+    """Counts are strings, which the script reads as BigInt: a JavaScript number is exact only up to 2**53."""
+    return {
+        "name": report.model.name,
+        "separator": report.layer_separator,
+        "families": flops_by_family(report),
+        "layers": [
+            [
+                words.printable(layer.name),
+                *map(str, (layer.macs, layer.flops, layer.params)),
+                *asdict(layer.memory).values(),
+            ]
+            for layer in report.layers
+        ],
+        "nodes": [
+            [
+                *map(words.printable, (n.name, n.layer, n.op)),
+                n.family,
+                words.shape_text(n.output_shape),
+                str(n.macs),
+                str(n.flops),
+                words.printable(n.formula),
+            ]
+            for n in report.nodes
+        ],
+        "profile": report.profile and asdict(report.profile),
+    }

@@ -1,0 +1,85 @@
+"""CSV: exact numbers, one row for each layer, op, node or model, and no row of totals to be added up twice."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from onnxflops._render import words
+from onnxflops._render.rows import View, layer_rows, op_rows, reports_of
+from onnxflops._report import Comparison, Failure, LayerCount, Report, Totals
+
+Record = Mapping[str, Any]
+
+
+def render(result: Report | Comparison, view: View) -> str:
+    if isinstance(result, Comparison):
+        records = list(_models(result))
+    else:
+        records = [{**record, "certainty": result.certainty} for record in _rows(result, view)]
+    buffer = io.StringIO()
+    columns = dict.fromkeys(column for record in records for column in record) or {"layer": None}
+    writer = csv.DictWriter(buffer, list(columns), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({column: _inert(value) for column, value in record.items()} for record in records)
+    return buffer.getvalue()
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula; a leading apostrophe keeps it text."""
+    if not isinstance(value, str):
+        return value
+    text = words.printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _rows(report: Report, view: View) -> Iterable[Record]:
+    if report.profile is not None:
+        return [asdict(row) | {"fused_layers": " ".join(row.fused_layers)} for row in report.profile.layers]
+    if view.by == "node":
+        return [asdict(node) | {"output_shape": words.shape_text(node.output_shape)} for node in report.nodes]
+    if view.by == "op":
+        return map(asdict, op_rows(report))
+    return [{"name": layer.name, **_figures(layer)} for layer in layer_rows(report, view.depth)]
+
+
+def _figures(item: LayerCount | Totals) -> Record:
+    nonzero = {} if item.nonzero_macs is None else {"nonzero_macs": item.nonzero_macs}
+    types = " ".join(entry.dtype for entry in item.macs_by_dtype)
+    return {
+        "macs": item.macs,
+        "flops": item.flops,
+        "params": item.params,
+        **asdict(item.memory),
+        "dtypes": types,
+        **nonzero,
+    }
+
+
+def _models(comparison: Comparison) -> Iterator[Record]:
+    reports = reports_of(comparison)
+    for model in comparison.models:
+        identity = {"name": model.model.name, "path": model.model.path, "format": model.model.format}
+        if isinstance(model, Failure):
+            yield identity | {"error": model.error}
+            continue
+        ratios = {
+            f"{key}_ratio": round(getattr(model.totals, key) / base, 6)
+            if (base := getattr(reports[0].totals, key))
+            else None
+            for key in ("macs", "flops", "params")
+        }
+        yield {
+            **identity,
+            "error": "",
+            "inputs": " ".join(words.shape_text(item.shape) for item in model.inputs),
+            **_figures(model.totals),
+            **ratios,
+            "convention": model.convention,
+            "training": model.training,
+            "certainty": model.certainty,
+            "validation": model.validation.status,
+        }

@@ -1,0 +1,99 @@
+import json
+
+import onnx
+import pytest
+
+import onnxflops
+from graphs import dense, model
+from networks import CNN_MACS, frozen, keras_cnn, tflite_of
+from onnxflops._api.options import read_options
+from onnxflops._api.tasks import count as count_here
+
+
+def torch_cnn():
+    from torch import nn
+
+    stem = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 16, 3, 2), nn.ReLU()]
+    return nn.Sequential(*stem, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 10), nn.Softmax(-1))
+
+
+def test_one_network_has_one_count_in_every_framework_and_the_parameters_are_explained(small_cnn):
+    comparison = onnxflops.compare([keras_cnn(), small_cnn / "cnn.tflite", torch_cnn()], input_shapes=(1, 16, 16, 3))
+    relus, mean, softmax = 14 * 14 * 8 + 6 * 6 * 16, 6 * 6 * 16, 5 * 10
+    expected = (CNN_MACS, 2 * CNN_MACS + relus + mean + softmax, "passed")
+    assert [(r.totals.macs, r.totals.flops, r.validation.status) for r in comparison.models] == [expected] * 3
+    findings = " ".join(comparison.findings)
+    assert f"{2 * 8} fewer parameters than cnn: exactly the batch-norm statistics" in findings
+    assert "batch norm folded" in findings
+    assert "1,16,16,3 was read as 1,3,16,16" in findings
+    assert comparison.warnings == ()
+
+
+TOKENS, WIDTH, HEADS = 6, 16, 2
+
+
+def keras_block(keras):
+    x = keras.Input((TOKENS, WIDTH), batch_size=1)
+    random = {"gamma_initializer": "random_normal", "beta_initializer": "random_normal"}
+    normed = keras.layers.LayerNormalization(**random)(x)
+    y = x + keras.layers.MultiHeadAttention(HEADS, WIDTH // HEADS)(normed, normed)
+    y = keras.layers.LayerNormalization()(keras.layers.Dense(WIDTH, activation="gelu")(y))
+    return keras.Model(x, keras.layers.Dense(WIDTH, activation="swish")(y))
+
+
+def torch_block():
+    from torch import nn
+
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.attention = nn.LayerNorm(WIDTH), nn.MultiheadAttention(WIDTH, HEADS, batch_first=True)
+            self.rest = nn.Sequential(
+                nn.Linear(WIDTH, WIDTH), nn.GELU(), nn.LayerNorm(WIDTH), nn.Linear(WIDTH, WIDTH), nn.SiLU()
+            )
+
+        def forward(self, x):
+            normed = self.norm(x)
+            return self.rest(x + self.attention(normed, normed, normed, need_weights=False)[0])
+
+    return Block()
+
+
+@pytest.mark.parametrize("source", ["keras", "tf_keras", "keras.pb", "keras.tflite", "tf_keras.tflite", "torch"])
+def test_a_transformer_block_has_the_same_flops_from_every_exporter(tmp_path, source):
+    framework, _, suffix = source.partition(".")
+    network = torch_block() if framework == "torch" else keras_block(pytest.importorskip(framework))
+    if suffix:
+        content = tflite_of(network) if suffix == "tflite" else frozen(network).graph.as_graph_def().SerializeToString()
+        (network := tmp_path / source).write_bytes(content)
+    totals = count_here(network, read_options(input_shapes=(1, TOKENS, WIDTH), validate=False), lambda _: None).totals
+    macs = 6 * TOKENS * WIDTH * WIDTH + 2 * TOKENS * TOKENS * WIDTH
+    norms, residual, gelu, silu = 2 * 7, 1, 5, 2
+    pointwise = (norms + residual + gelu + silu) * TOKENS * WIDTH + 5 * HEADS * TOKENS * TOKENS
+    assert (totals.macs, totals.flops) == (macs, 2 * macs + pointwise)
+
+
+def test_the_first_layers_that_differ_are_named_and_saved_reports_take_part(cli, tmp_path):
+    text = "(float[1,8] x) => (float[] y) { [stem] h = MatMul(x, w)  [head] y = MatMul(h, v) }"
+    for name, classes in (("ten", 10), ("five", 5)):
+        onnx.save(model(text, w=(8, 4), v=(4, classes)), tmp_path / f"{name}.onnx")
+    cli("count", "ten.onnx", "-o", "ten.json", cwd=tmp_path)
+    shown = " ".join(cli("compare", "ten.json", "five.onnx", cwd=tmp_path).stdout.split())
+    assert f"×{(32 + 20) / (32 + 40):.4f}" in shown
+    assert "'head' of ten.onnx (40 MACs) and 'head' of five.onnx (20 MACs)" in shown
+
+
+def test_a_model_gets_its_own_shape_and_different_sizes_are_flagged(cli, tmp_path):
+    onnx.save(model("(float[n,3,h,w] x) => (float[] y) { y = Conv(x, k) }", k=(4, 3, 1, 1)), tmp_path / "m@2.onnx")
+    done = cli("compare", "m@2.onnx", "m@2.onnx@1,3,5,5", "--input-shape", "1,8,8,3", "--format", "json", cwd=tmp_path)
+    comparison = json.loads(done.stdout)
+    assert [item["totals"]["macs"] for item in comparison["models"]] == [8 * 8 * 4 * 3, 5 * 5 * 4 * 3]
+    assert "input sizes differ" in comparison["warnings"][0]
+
+
+def test_files_of_one_name_are_told_apart(tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        dense(tmp_path / folder / "model.onnx")
+    names = [report.model.name for report in onnxflops.compare([tmp_path]).models]
+    assert [name[-12:] for name in names] == ["a/model.onnx", "b/model.onnx"]
