@@ -1,0 +1,1 @@
+"""Measured time beside counted work."""

@@ -1,0 +1,108 @@
+"""Run a model, and put each layer's time beside its work."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from onnxflops._analysis.memory import traffic_of
+from onnxflops._analysis.storage import Storage
+from onnxflops._errors import ModelError
+from onnxflops._graph import runtime, samples
+from onnxflops._graph.footprint import why_too_large
+from onnxflops._graph.ir import Array, Graph
+from onnxflops._method import ProfileSettings
+from onnxflops._profiling import machine
+from onnxflops._profiling.attribution import attribute, kernels_in
+from onnxflops._profiling.timing import quartiles, time_kernels, time_model
+from onnxflops._report import LayerTime, Profile, Report, Timing
+from onnxflops._subject import Subject
+
+
+@dataclass
+class _Group:
+    """The kernels whose main work lies in one layer."""
+
+    seconds: list[Sequence[float]] = field(default_factory=list)
+    layers: dict[str, None] = field(default_factory=dict)
+    flops: int = 0
+    moved: int = 0
+
+
+def feeds_of(subject: Subject, graph: Graph) -> dict[str, Array]:
+    if why := why_too_large(graph):
+        raise ModelError(f"The model cannot be profiled: {why}.")
+    return samples.draw_all(subject.inputs, graph, variant=0)
+
+
+def timing_of(name: str, seconds: Sequence[float], flops: int) -> Timing:
+    low, median, high = quartiles(seconds)
+    return Timing(name, len(seconds), median, low, high, flops / median)
+
+
+def profile(
+    subject: Subject, canonical: Graph, report: Report, feeds: Mapping[str, Array], settings: ProfileSettings
+) -> Profile:
+    """`canonical` is the graph that `report` counts."""
+    if subject.weightless_inputs:
+        raise ModelError("The model has no weights, so it cannot run. `onnxflops count` needs none.")
+    written = subject.trace()
+    try:
+        seconds = time_model(subject.model, feeds, settings.threads, settings.runs)
+        executions = sum(node.runs for node in written.nodes)
+        kernels = time_kernels(subject.model, feeds, settings.threads, len(seconds), executions)
+    except Exception as error:  # onnxruntime's errors share no base class
+        raise ModelError(
+            f"onnxruntime cannot run this model, so it cannot be profiled: {runtime.summary_of(error)}. "
+            "`onnxflops count` does not need to run it."
+        ) from None
+    flops: Counter[str] = Counter()
+    for row in report.nodes:
+        flops[row.name] += row.flops
+    moved: Counter[str] = Counter()
+    for node, traffic in traffic_of(canonical, Storage(canonical)).items():
+        moved[node.name] += traffic.read + traffic.written
+    shown = {layer.name for layer in report.layers if layer.flops or layer.params}
+    groups: dict[str, _Group] = {}
+    unattributed = 0.0
+    for kernel, nodes in attribute(list(kernels_in(kernels.graph)), written.nodes).items():
+        if kernel not in kernels.seconds:  # in a branch that was not taken
+            continue
+        if not nodes:
+            unattributed += quartiles(kernels.seconds[kernel])[1]
+            continue
+        main = max(nodes, key=lambda node: flops[node.name])
+        group = groups.setdefault(main.layer, _Group())
+        group.seconds.append(kernels.seconds[kernel])
+        group.layers |= dict.fromkeys(node.layer for node in nodes if node.layer in shown)
+        group.flops += sum(flops[name] for name in {node.name for node in nodes})
+        group.moved += moved[main.name]  # what is fused into it stays in registers
+    peak = settings.peak_flops or machine.peak_flops_per_second(settings.threads)
+    bandwidth = settings.bandwidth or machine.peak_bytes_per_second(settings.threads)
+    order = {layer.name: index for index, layer in enumerate(report.layers)}
+    return Profile(
+        threads=settings.threads,
+        timings=(timing_of("onnxruntime", seconds, report.totals.flops),),
+        peak_flops_per_second=float(peak),
+        bytes_per_second=float(bandwidth),
+        peaks_measured=not (settings.peak_flops or settings.bandwidth),
+        layers=tuple(
+            _row(name, groups[name], peak / bandwidth) for name in sorted(groups, key=lambda n: order.get(n, 0))
+        ),
+        unattributed_seconds=unattributed,
+    )
+
+
+def _row(name: str, group: _Group, ridge: float) -> LayerTime:
+    low, median, high = quartiles([sum(run) for run in zip(*group.seconds, strict=True)])
+    return LayerTime(
+        name=name,
+        fused_layers=tuple(layer for layer in group.layers if layer != name),
+        flops=group.flops,
+        bytes_moved=group.moved,
+        median_seconds=median,
+        spread_seconds=high - low,
+        flops_per_second=group.flops / median if median else 0.0,
+        bound="compute" if group.flops > ridge * group.moved else "memory",
+    )

@@ -1,0 +1,59 @@
+"""What `profile` reports and how it attributes it; never how long anything takes."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+from graphs import model, with_unknown_op
+
+BLOCK = """(float[1,16,48,48] x) => (float[] y) {
+    [first] a = Conv<pads=[1,1,1,1]>(x, k)  [norm] n = BatchNormalization(a, s, s, s, v)  [relu] r = Relu(n)
+    [second] b = Conv<pads=[1,1,1,1]>(r, j)  [soft] y = Softmax(b)
+}"""
+
+
+def test_fused_layers_are_timed_together_and_placed_on_the_given_roofline(cli, tmp_path):
+    weights = {"k": (16, 16, 3, 3), "j": (16, 16, 3, 3), "s": (16,), "v": np.ones(16, np.float32)}
+    onnx.save(model(BLOCK, **weights), tmp_path / "m.onnx")
+    done = cli(
+        "profile", tmp_path / "m.onnx", "--runs", 5, "--peak-flops", "1T", "--bandwidth", "100G", "--format", "json"
+    )
+    profile = json.loads(done.stdout)["profile"]
+    elements = 16 * 48 * 48
+    assert [(row["name"], row["fused_layers"], row["flops"], row["bound"]) for row in profile["layers"]] == [
+        ("first", ["norm", "relu"], 2 * elements * 16 * 9 + elements, "compute"),
+        ("second", [], 2 * elements * 16 * 9, "compute"),
+        ("soft", [], 5 * elements, "memory"),
+    ]
+    assert (profile["peak_flops_per_second"], profile["bytes_per_second"]) == (1e12, 1e11)
+    for row in profile["layers"]:
+        assert row["flops_per_second"] == pytest.approx(row["flops"] / row["median_seconds"])
+    (timing,) = profile["timings"]
+    assert timing["runs"] == 5
+    assert timing["lower_quartile_seconds"] <= timing["median_seconds"] <= timing["upper_quartile_seconds"]
+
+
+def test_a_loop_of_nameless_nodes_is_attributed(cli, tmp_path):
+    text = """(float[64,64] x) => (float[64,64] y) {
+        y = Loop(n, "", x) <body = step (int64 i, bool a, float[64,64] h) => (bool b, float[64,64] next) {
+            b = Identity(a)  next = MatMul(h, w) }>
+    }"""
+    onnx.save(model(text, w=np.eye(64, dtype=np.float32), n=np.int64(7)), tmp_path / "m.onnx")
+    done = cli(
+        "profile", tmp_path / "m.onnx", "--runs", 3, "--peak-flops", "1T", "--bandwidth", "1G", "--format", "json"
+    )
+    assert [row["flops"] for row in json.loads(done.stdout)["profile"]["layers"]] == [7 * 2 * 64**3]
+
+
+def test_a_tflite_file_also_gets_literts_latency_and_this_machines_roofline(cli, small_cnn):
+    text = cli("profile", small_cnn / "cnn.tflite", "--runs", 5).stdout
+    for expected in ("onnxruntime: ", "LiteRT: ", "GFLOP/s", "measured here", "stem"):
+        assert expected in text
+    assert max(map(len, text.splitlines())) <= 80
+
+
+def test_a_model_that_cannot_run_says_so(cli, tmp_path):
+    onnx.save(with_unknown_op(), tmp_path / "m.onnx")
+    assert "cannot be profiled" in cli("profile", tmp_path / "m.onnx", status=2).stderr
