@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any
 from onnxflops._version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from onnxflops._api.public import count
+    from onnxflops._api.public import compare, count
     from onnxflops._cost import Cost
     from onnxflops._errors import ModelError
     from onnxflops._graph.ir import Node
-    from onnxflops._report import Report
+    from onnxflops._report import Comparison, Report
 
-__all__ = ["Cost", "ModelError", "Node", "Report", "__version__", "count"]
+__all__ = ["Comparison", "Cost", "ModelError", "Node", "Report", "__version__", "compare", "count"]
 
 # Imported on first use, so that `--help` and a cached count start quickly.
 _HOMES = {
+    "Comparison": "_report",
+    "compare": "_api.public",
     "Cost": "_cost",
     "ModelError": "_errors",
     "Node": "_graph.ir",

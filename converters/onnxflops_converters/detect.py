@@ -60,6 +60,10 @@ def _without_file(source: str, path: Path) -> Detected:
 
 def _folder_kind(folder: Path) -> Kind:
     names = {entry.name for entry in folder.iterdir()}
+    for part in (*folder.iterdir(), *folder.glob("variables/*")):
+        if (part.suffix == ".meta" or _CHECKPOINT_PART.search(part.name)) and part.is_file():
+            with part.open("rb") as file:
+                _refuse_failed_download(part, file.read(_HEAD))
     if names & {"saved_model.pb", "saved_model.pbtxt"}:
         if "saved_model.pb" in names:
             _file_kind(folder / "saved_model.pb")  # names the cause if it is empty, truncated or a pointer
@@ -82,13 +86,15 @@ def _file_kind(path: Path) -> Kind:
             return "checkpoint"
         if head.startswith(_HDF5):
             return "keras"
+        if head[8:10] == b'{"' and not any(head[4:8]):  # safetensors: the length of its JSON header, and that header
+            return "pytorch"
         if head[4:8] == b"TFL3":
             return "tflite"
-        if head.startswith(b"PK"):
+        if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
             return _zip_kind(path)
         if head.startswith(_COMPRESSED) or head[257:262] == b"ustar":
             return "archive"
-        if head[0] == 0x80 or (head[8:10] == b'{"' and not any(head[4:8])):  # a pickle, or safetensors
+        if head[0] == 0x80:  # a pickle
             return "pytorch"
         return _text_kind(path, head) or _protobuf_kind(path, file)
 

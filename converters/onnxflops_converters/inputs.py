@@ -76,6 +76,9 @@ def pin_inputs(declared: Sequence[DeclaredInput], request: InputRequest, *, orde
     `ordered` is whether the author chose the order of `declared`, so that unnamed shapes may follow it.
     """
     notes: list[str] = []
+    if request.shared:
+        unused = [name for name in request.names if find_input(declared, name) is None]
+        notes += [f"There is no input '{name}', so what was given for it was not used." for name in unused]
     values = _by_input(declared, request.values, request.shared)
     data = _by_input(declared, request.data, request.shared)
     given = _assign_shapes(declared, request, settled={*values, *data}, ordered=ordered)

@@ -31,6 +31,8 @@ class Worker:
 
     def __init__(self) -> None:
         self._child: _Child | None = None
+        self._lock = threading.RLock()
+        self._closed = False
 
     def __enter__(self) -> Self:
         return self
@@ -42,17 +44,20 @@ class Worker:
         self, task: Callable[[ReportStage], Result], *, timeout: float | None, report_stage: ReportStage
     ) -> Result:
         """Run a picklable task in the child. Its exceptions are raised here."""
-        if self._child is None or self._child.process.poll() is not None:
-            self.close()
-            self._child = _Child()
-        child = self._child
+        with self._lock:
+            if self._closed:
+                raise ConversionError("The run was interrupted.")
+            if self._child is None or self._child.process.poll() is not None:
+                self._end_child()
+                self._child = _Child()
+            child = self._child
         child.send(pickle.dumps(task))  # unpacked by the main thread, since that can import a lot
         end, stage = time.monotonic() + (timeout or threading.TIMEOUT_MAX / 2), "starting"
         while True:
             try:
                 kind, payload = child.messages.get(timeout=max(0.0, end - time.monotonic()))
             except queue.Empty:
-                self.close()
+                self._end_child()
                 raise ConversionError(
                     f"Timed out after {timeout:g} s while {stage}. Raise --timeout if it needs longer."
                 ) from None
@@ -65,7 +70,7 @@ class Worker:
                 raise payload
             else:
                 cause = child.cause_of_death()
-                self.close()
+                self._end_child()
                 raise ConversionError(
                     f"The converter crashed while {stage} ({cause}). The file may be corrupt or too large for this "
                     "machine's memory; export it again" + (", or use --no-validate." if stage == "validating" else ".")
@@ -73,9 +78,15 @@ class Worker:
 
     def close(self) -> None:
         """Safe to call from another thread, whose call then ends as a crash."""
-        child, self._child = self._child, None
-        if child is not None:
-            child.end()
+        with self._lock:
+            self._closed = True
+            self._end_child()
+
+    def _end_child(self) -> None:
+        with self._lock:
+            child, self._child = self._child, None
+            if child is not None:
+                child.end()
 
 
 class _Child:

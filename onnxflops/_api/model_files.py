@@ -1,4 +1,4 @@
-"""Every file that a model consists of."""
+"""What a model is called, and the files that it consists of."""
 
 from __future__ import annotations
 
@@ -6,17 +6,35 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from onnxflops._api.running import user_errors
+from onnxflops._errors import ModelError
+from onnxflops._report import ModelInfo
 from onnxflops_converters.detect import detect
+from onnxflops_converters.errors import ConversionError
 
 _CHECKPOINT_FILE = re.compile(r"checkpoint|.*\.(meta|index|data-\d+-of-\d+)")
 
 
-def files_of(model: str | os.PathLike[str], *others: Path | None) -> Iterator[Path]:
-    """In a fixed order, followed by those of `others` that are given."""
-    with user_errors():
+def is_path(model: Any) -> bool:
+    return isinstance(model, str | os.PathLike)
+
+
+def info_of(model: Any) -> ModelInfo:
+    """Its path and name. The format is for the converter to say."""
+    if not is_path(model):
+        name = getattr(getattr(model, "graph", model), "name", None) or getattr(model, "__name__", None)
+        return ModelInfo(None, None, name if isinstance(name, str) and name else type(model).__name__)
+    path = Path(os.path.normpath(Path(model).expanduser().absolute()))
+    return ModelInfo(os.fspath(model), None, (path.parent if path.stem == "saved_model" and path.suffix else path).name)
+
+
+def files_of(model: str | os.PathLike[str]) -> Iterator[Path]:
+    """In a fixed order."""
+    try:
         file = detect(os.fspath(model))
+    except ConversionError as error:
+        raise ModelError(str(error)) from None
     path = file.path
     if file.kind == "checkpoint":
         folder = path if path.is_dir() else path.parent
@@ -24,7 +42,7 @@ def files_of(model: str | os.PathLike[str], *others: Path | None) -> Iterator[Pa
             entry for entry in folder.iterdir() if entry == path or _CHECKPOINT_FILE.fullmatch(entry.name)
         )
     elif path.is_dir():
-        parts = ("saved_model.pb*", "*.pb", "variables/**/*", "assets/**/*", "config.json", "metadata.json", "model.*")
+        parts = ("saved_model.pb*", "*.pb", "variables/**/*", "assets*/**/*", "config.json", "metadata.json", "model.*")
         yield from sorted({entry for pattern in parts for entry in path.glob(pattern) if entry.is_file()})
     else:
         yield path
@@ -32,4 +50,3 @@ def files_of(model: str | os.PathLike[str], *others: Path | None) -> Iterator[Pa
         from onnxflops._graph.load import load
 
         yield from load(path).data_files()
-    yield from (other for other in others if other is not None)

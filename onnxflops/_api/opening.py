@@ -12,6 +12,7 @@ from typing import Any
 
 import onnx
 
+from onnxflops._api.model_files import info_of, is_path
 from onnxflops._errors import ModelError
 from onnxflops._graph.inputs import Input, declared_inputs
 from onnxflops._graph.ir import Array
@@ -40,14 +41,13 @@ class Opened:
 @contextmanager
 def open_model(model: Any, request: Request, example_inputs: Any = None) -> Iterator[Opened]:
     """`model` is a path or an object. The result holds only inside the block, since it may lie in unpacked files."""
-    if not isinstance(model, str | os.PathLike):
-        name = getattr(getattr(model, "graph", model), "name", None) or getattr(model, "__name__", None)
-        info = ModelInfo(None, None, name if isinstance(name, str) and name else type(model).__name__)
+    info = info_of(model)
+    if not is_path(model):
         yield _open_object(model, request, example_inputs, info)
         return
-    source = os.fspath(model)
-    file = detect(source)
-    info = ModelInfo(source, None, name_of(file))
+    if example_inputs is not None and not request.inputs.shared:
+        raise ModelError("example_inputs is for a model in memory. For a file, give input_shapes or input_data.")
+    file = detect(source := os.fspath(model))
     with _unpacked(file) as file:
         if file.kind == "code":
             from onnxflops_converters.script import load_script_model
@@ -61,10 +61,6 @@ def open_model(model: Any, request: Request, example_inputs: Any = None) -> Iter
             raise ModelError(f"{source} is a saved report, not a model. `onnxflops compare` reads reports.")
         else:
             yield replace(_from_conversion(convert_file(file, request), info), file=file.path)
-
-
-def name_of(file: Detected) -> str:
-    return Path(os.path.abspath(file.path)).name + (f":{file.attribute}" if file.attribute else "")  # noqa: PTH100
 
 
 @contextmanager

@@ -22,8 +22,8 @@ ShapeLike = str | Sequence[int | None]
 _MOST_DATA_BYTES = 4 * 2**30
 
 
-class ModelOptions(TypedDict, total=False):
-    """The keyword arguments that say how to read a model; docs/python.md describes them."""
+class CountOptions(TypedDict, total=False):
+    """The keyword arguments of `count` and `compare`."""
 
     input_shapes: Mapping[str, ShapeLike] | ShapeLike | Sequence[ShapeLike] | None
     input_values: Mapping[str, Any] | None
@@ -35,9 +35,6 @@ class ModelOptions(TypedDict, total=False):
     signature: str | None
     trust_code: bool
     timeout: float | None
-
-
-class CountOptions(ModelOptions, total=False):
     validate: bool
     convention: str
     training: bool
@@ -56,9 +53,8 @@ class Options:
     method: Method = field(default_factory=Method)
 
 
-def read_options(accepted: type, **given: Unpack[CountOptions]) -> Options:
-    """`accepted` is the TypedDict of the calling function's options."""
-    if unknown := given.keys() - accepted.__annotations__.keys():
+def read_options(**given: Unpack[CountOptions]) -> Options:
+    if unknown := given.keys() - CountOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
     batch, timeout = given.get("batch"), given.get("timeout", DEFAULT_TIMEOUT)
     if batch is not None and not (isinstance(batch, Integral) and 0 < batch < 2**63):

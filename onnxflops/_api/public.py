@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from concurrent.futures import Executor
 from typing import Any, Unpack
 
+from onnxflops._api.model_files import is_path
 from onnxflops._api.options import CountOptions, read_options
 from onnxflops._api.running import Runner
-from onnxflops._report import Report
+from onnxflops._report import Comparison, Report
 
 
 def count(model: Any, **options: Unpack[CountOptions]) -> Report:
@@ -22,10 +25,30 @@ def count(model: Any, **options: Unpack[CountOptions]) -> Report:
         dims, batch: sizes for symbolic dimensions.
         output_nodes, signature: the part of the model to count.
         rules: op names to functions from a `Node` to a `Cost`, which add or override rules for this call.
+        convention: "default", "tf-profiler", "torch", "fvcore" or "tflite-flops".
+        training: count the backward pass too.
+        skip_zeros: also give the MACs that remain without zero weights.
+        cache: reuse the report of an unchanged file (default True).
         validate: compare the conversion with the original (default True).
         trust_code: load files that can run code (default False).
         timeout: in seconds (default 900), or None.
 
     Raises `ModelError` if the model or the options cannot be used.
     """
-    return Runner().count(model, read_options(CountOptions, **options))
+    return Runner().count(model, read_options(**options))
+
+
+def compare(
+    models: Iterable[Any], *, jobs: int | None = None, executor: Executor | None = None, **options: Unpack[CountOptions]
+) -> Comparison:
+    """Count several models by one rule, and explain their differences.
+
+    Each item is what `count` takes, a folder of models, `"MODEL@1,3,224,224"`, a `Report` or a saved JSON report. One
+    that cannot be counted becomes an item of `models` with an `error`. The options are those of `count`, for all.
+
+    Files are counted `jobs` at a time, or on `executor`, whose machines must see them under the same paths.
+    """
+    from onnxflops._api.many import compare_models
+
+    items = [models] if is_path(models) else list(models)
+    return compare_models(items, read_options(**options), jobs, executor, lambda done, in_all: None)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from onnxflops._api.caching import slot_for
+from onnxflops._api.model_files import is_path
 from onnxflops._api.options import Options
+from onnxflops._api.pool import WorkerPool
 from onnxflops._errors import ModelError
 from onnxflops._method import Method
 from onnxflops._report import Report
@@ -25,15 +28,20 @@ def _ignore(stage: str) -> None:
 @dataclass(frozen=True)
 class Runner:
     report_stage: ReportStage = _ignore
-    worker: Worker | None = None  # one to use for every file, in place of a new one for each that needs it
+    pool: WorkerPool | None = None  # with one, every file goes to a worker; without, only those that need a framework
 
     def count(self, model: Any, options: Options) -> Report:
+        slot = slot_for(model, options)
+        if cached := slot and slot.read():
+            return cached
         if options.method.rules and self._needs_worker(model):
             from onnxflops._api import tasks
 
             subject, validation = self.run("prepare", model, replace(options, method=Method()))
             return tasks.count_prepared(subject, validation, options)
         report: Report = self.run("count", model, options)
+        if slot:
+            slot.write(report)
         return report
 
     def run(self, task: str, model: Any, options: Options, **arguments: Any) -> Any:
@@ -41,16 +49,14 @@ class Runner:
         call = partial(_call, task, model, options, arguments)
         if not self._needs_worker(model):
             return call(self.report_stage)
-        with user_errors(), nullcontext(self.worker) if self.worker else Worker() as worker:
-            return worker.call(call, timeout=options.timeout, report_stage=self.report_stage)
+        with user_errors():
+            runs_code = options.request.trust_code or detect(os.fspath(model)).kind == "code"
+            with self.pool.borrow(fresh=runs_code) if self.pool else Worker() as worker:
+                return worker.call(call, timeout=options.timeout, report_stage=self.report_stage)
 
     def _needs_worker(self, model: Any) -> bool:
         with user_errors():
-            return is_path(model) and (detect(os.fspath(model)).kind != "onnx" or self.worker is not None)
-
-
-def is_path(model: Any) -> bool:
-    return isinstance(model, str | os.PathLike)
+            return is_path(model) and (detect(os.fspath(model)).kind != "onnx" or self.pool is not None)
 
 
 @contextmanager

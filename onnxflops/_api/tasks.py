@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,16 +12,19 @@ from onnxflops._api.opening import Opened, open_model
 from onnxflops._api.options import Options
 from onnxflops._counting import count_graph
 from onnxflops._errors import ModelError
-from onnxflops._graph.ir import Graph
+from onnxflops._graph.ir import Array, Graph
 from onnxflops._graph.load import load
 from onnxflops._graph.values import evaluating
 from onnxflops._limits import Deadline
-from onnxflops._report import Report, Validation
+from onnxflops._method import ProfileSettings
+from onnxflops._report import Profile, Report, Validation
 from onnxflops._subject import Subject
 from onnxflops._validation.candidate import validate_candidate
 from onnxflops._validation.conversion import validate_conversion, with_caveat
 from onnxflops._validation.runners import OnnxRunner
 from onnxflops_converters.detect import detect
+from onnxflops_converters.errors import ConversionError
+from onnxflops_converters.inputs import PinnedInput
 from onnxflops_converters.worker import ReportStage
 
 
@@ -66,6 +69,34 @@ def validate(model: Any, options: Options, report_stage: ReportStage, *, candida
             return Validation("skipped", f"the original is not whole: {opened.validation_caveat.rstrip('.')}")
         report_stage("validating")
         return validate_candidate(subject, graph, original, load(candidate))
+
+
+def profile(model: Any, options: Options, report_stage: ReportStage, *, settings: ProfileSettings) -> Report:
+    from onnxflops._profiling import profiler
+
+    with _traced(model, options, report_stage) as (opened, graph):
+        subject = opened.subject
+        feeds = profiler.feeds_of(subject, graph)
+        report = count_graph(subject, graph, _validate(opened, graph, options, report_stage), options.method)
+        report_stage("profiling")
+        measured = profiler.profile(subject, graph, report, feeds, settings)
+        if subject.info.format != "tflite" or opened.file is None:
+            return replace(report, profile=measured)
+        try:
+            seconds = _litert_seconds(opened.file, subject, feeds, measured)
+        except ConversionError as error:
+            return replace(report, profile=measured, notes=(*report.notes, f"LiteRT gave no latency: {error}"))
+        timings = (*measured.timings, profiler.timing_of("LiteRT", seconds, report.totals.flops))
+        return replace(report, profile=replace(measured, timings=timings))
+
+
+def _litert_seconds(file: Path, subject: Subject, feeds: Mapping[str, Array], like: Profile) -> list[float]:
+    from onnxflops._profiling.timing import WARM_UP
+    from onnxflops_converters import tflite
+
+    inputs = [PinnedInput(**vars(item)) for item in subject.inputs]
+    runs = like.timings[0].runs
+    return tflite.latencies(file, inputs, feeds, warmup=WARM_UP, runs=runs, threads=like.threads)
 
 
 @contextmanager

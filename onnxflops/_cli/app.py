@@ -1,24 +1,29 @@
 """The commands, and how their errors end the process."""
 
-from __future__ import annotations
-
 import io
 import os
 import signal
 import sys
+from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
+from typer import Argument, Option
 
-from onnxflops._api.model_files import files_of
-from onnxflops._api.options import CountOptions, Options, read_options
 from onnxflops._api.running import Runner
-from onnxflops._cli import console, flags
+from onnxflops._cli import console
+from onnxflops._cli.flags import Counting, Limits, Model, NoValidate, Reading, Rows, Writing
+from onnxflops._cli.groups import with_option_groups
 from onnxflops._errors import ModelError, describe_bug
-from onnxflops._limits import DEFAULT_TIMEOUT
-from onnxflops._render import render_report
+from onnxflops._gates import Gates
+from onnxflops._method import ProfileSettings
+from onnxflops._render.blocks import Fact, Facts
+from onnxflops._render.rows import View, reports_of
 from onnxflops._render.words import printable
+from onnxflops._report import Failure, Report, Validation
+from onnxflops._syntax import parse_size
 from onnxflops._version import VERSION
 
 FAILED, UNUSABLE = 1, 2
@@ -49,65 +54,87 @@ def _root(
     """
 
 
-def _options(arguments: dict[str, Any]) -> Options:
-    return read_options(CountOptions, **flags.keywords(arguments))
+def _finish(reports: Sequence[Report], gates: Gates, failed: bool = False) -> None:
+    """After the result is out: say what failed, and set the exit status."""
+    for report in reports:
+        problems = [f"gate failed: {breach}" for breach in gates.breaches(report)]
+        if report.validation.status == "failed":
+            problems.append(f"validation failed, so do not rely on the count: {report.validation.detail}")
+        for problem in problems:
+            console.say(f"{report.model.name}: {problem}.")
+        failed |= bool(problems)
+    if failed:
+        raise typer.Exit(FAILED)
+
+
+def _validation_line(validation: Validation) -> str:
+    return printable(f"Validation {validation.status}: {validation.detail}.")
 
 
 @app.command()
-def count(
-    model: flags.Model,
-    input_shape: flags.InputShape = None,
-    dim: flags.Dim = None,
-    batch: flags.Batch = None,
-    input_value: flags.InputValue = None,
-    input_data: flags.InputData = None,
-    output_node: flags.OutputNode = None,
-    signature: flags.Signature = None,
-    format: flags.OutputFormat = None,
-    output: flags.Output = None,
-    by: flags.GroupBy = flags.By.layer,
-    depth: flags.Depth = None,
-    convention: flags.Convention = "default",
-    training: flags.Training = False,
-    skip_zeros: flags.SkipZeros = False,
-    no_cache: flags.NoCache = False,
-    no_validate: flags.NoValidate = False,
-    trust_code: flags.TrustCode = False,
-    timeout: flags.Timeout = DEFAULT_TIMEOUT,
-) -> None:
+@with_option_groups
+def count(model: Model, reading: Reading, writing: Writing, rows: Rows, counting: Counting, limits: Limits) -> None:
     """Count one model, layer by layer.
 
     \b
     Examples:
       onnxflops count model.pb --input-shape 1,224,224,3
       onnxflops count bert.onnx --dim sequence_length=128 --depth 2
-      onnxflops count models.py:build -o report.json
+      onnxflops count models.py:build --max-macs 600M -o report.html
     """
-    options = _options(locals())
-    console.check_output(output, files_of(model, input_data))
+    options, view = counting.options(reading), rows.view()
+    gates = limits.gates(options.method)
+    console.check_output(writing.output, [model], reading.input_data, limits.baseline)
     with console.stage_line(model) as report_stage:
         report = Runner(report_stage).count(model, options)
-    view = console.view_for(output, by, depth)
-    console.deliver(render_report(report, console.chosen_format(format, output), view), output)
-    if report.validation.status == "failed":
-        console.say(f"Validation failed: {report.validation.detail}. Do not rely on this count.")
-        raise typer.Exit(FAILED)
+    console.show(report, writing, view)
+    _finish([report], gates)
 
 
 @app.command()
+@with_option_groups
+def compare(
+    models: Annotated[list[str], Argument(metavar="MODEL...", help="Models, folders of them, or JSON reports.")],
+    reading: Reading,
+    writing: Writing,
+    counting: Counting,
+    limits: Limits,
+    jobs: Annotated[int | None, Option(metavar="N", help="Models at once; by default the cores, up to 4.")] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Count on this Dask cluster.")] = None,
+) -> None:
+    """Put several models in one table, and explain the differences.
+
+    \b
+    Examples:
+      onnxflops compare model.keras model.pt2 -o report.html
+      onnxflops compare model.pb@1,224,224,3 net.py:build@1,3,224,224
+      onnxflops compare candidates/ --jobs 8 -o zoo.csv
+    """
+    from onnxflops._api.many import compare_models, dask_executor
+
+    if scheduler and jobs:
+        raise ModelError("With --scheduler, the cluster's workers set how many models run at once. Leave --jobs out.")
+    options = counting.options(reading)
+    gates = limits.gates(options.method)
+    console.check_output(writing.output, models, reading.input_data, limits.baseline)
+    with dask_executor(scheduler) if scheduler else nullcontext() as executor, console.progress_bar() as progress:
+        comparison = compare_models(models, options, jobs, executor, progress)
+    console.show(comparison, writing, View())
+    failures = [model for model in comparison.models if isinstance(model, Failure)]
+    for failure in failures:
+        console.say(f"Error: {failure.model.name}: {failure.error}")
+    if len(failures) == len(comparison.models):
+        raise typer.Exit(UNUSABLE)
+    _finish(reports_of(comparison), gates, failed=bool(failures))
+
+
+@app.command()
+@with_option_groups
 def convert(
-    model: flags.Model,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The ONNX file to write.")],
-    input_shape: flags.InputShape = None,
-    dim: flags.Dim = None,
-    batch: flags.Batch = None,
-    input_value: flags.InputValue = None,
-    input_data: flags.InputData = None,
-    output_node: flags.OutputNode = None,
-    signature: flags.Signature = None,
-    no_validate: flags.NoValidate = False,
-    trust_code: flags.TrustCode = False,
-    timeout: flags.Timeout = DEFAULT_TIMEOUT,
+    model: Model,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The ONNX file to write.")],
+    reading: Reading,
+    no_validate: NoValidate = False,
 ) -> None:
     """Write the ONNX model that would be counted.
 
@@ -115,29 +142,21 @@ def convert(
     Example:
       onnxflops convert model.keras -o model.onnx
     """
-    options = _options(locals())
-    console.check_output(output, files_of(model, input_data))
+    options = reading.options(validate=not no_validate)
+    console.check_output(output, [model], reading.input_data)
     with console.stage_line(model) as report_stage:
         serialized, validation, notes = Runner(report_stage).run("convert", model, options)
     console.deliver(serialized, output)
-    console.say("\n".join([*notes, f"Validation {validation.status}: {validation.detail}."]))
-    if validation.status == "failed":
-        raise typer.Exit(FAILED)
+    console.say("\n".join([*notes, _validation_line(validation)]))
+    raise typer.Exit(FAILED if validation.status == "failed" else 0)
 
 
 @app.command()
+@with_option_groups
 def validate(
-    model: flags.Model,
-    onnx: Annotated[Path | None, typer.Argument(metavar="[ONNX]", help="A conversion that you made.")] = None,
-    input_shape: flags.InputShape = None,
-    dim: flags.Dim = None,
-    batch: flags.Batch = None,
-    input_value: flags.InputValue = None,
-    input_data: flags.InputData = None,
-    output_node: flags.OutputNode = None,
-    signature: flags.Signature = None,
-    trust_code: flags.TrustCode = False,
-    timeout: flags.Timeout = DEFAULT_TIMEOUT,
+    model: Model,
+    reading: Reading,
+    onnx: Annotated[Path | None, Argument(metavar="[ONNX]", help="A conversion that you made.")] = None,
 ) -> None:
     """Check that an ONNX graph computes what the original does.
 
@@ -146,18 +165,48 @@ def validate(
       onnxflops validate model.tflite
       onnxflops validate model.keras exported.onnx --input-data batch.npz
     """
-    options = _options(locals())
     with console.stage_line(model) as report_stage:
-        validation = Runner(report_stage).run("validate", model, options, candidate=onnx)
-    console.deliver(printable(f"Validation {validation.status}: {validation.detail}.") + "\n", None)
-    if validation.status == "failed":
-        raise typer.Exit(FAILED)
+        validation = Runner(report_stage).run("validate", model, reading.options(), candidate=onnx)
+    console.deliver(_validation_line(validation) + "\n", None)
+    raise typer.Exit(FAILED if validation.status == "failed" else 0)
+
+
+@app.command()
+@with_option_groups
+def profile(
+    model: Model,
+    reading: Reading,
+    writing: Writing,
+    no_validate: NoValidate = False,
+    threads: Annotated[int | None, Option(metavar="N", min=1, help="By default, one for each core.")] = None,
+    runs: Annotated[int | None, Option(metavar="N", min=1, help="By default, what fits in a second or two.")] = None,
+    peak_flops: Annotated[str | None, Option(metavar="SIZE", help="A target device's FLOP/s, such as 2T.")] = None,
+    bandwidth: Annotated[str | None, Option(metavar="SIZE", help="Its bytes per second, such as 50G.")] = None,
+) -> None:
+    """Run the model, and put each layer's time beside its work.
+
+    \b
+    Examples:
+      onnxflops profile model.tflite -o profile.html
+      onnxflops profile model.onnx --peak-flops 2T --bandwidth 50G
+    """
+    rates = [None if rate is None else parse_size(rate) for rate in (peak_flops, bandwidth)]
+    if 0 in rates:
+        raise ModelError("--peak-flops and --bandwidth must be above 0.")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    settings = ProfileSettings(threads or cores, runs, *rates)
+    options = reading.options(validate=not no_validate)
+    console.check_output(writing.output, [model], reading.input_data)
+    with console.stage_line(model) as report_stage:
+        report = Runner(report_stage).run("profile", model, options, settings=settings)
+    console.show(report, writing, View())
+    _finish([report], Gates())
 
 
 @app.command()
 def ops(
-    op: Annotated[str | None, typer.Argument(metavar="[OP]", help="One op, such as Conv.")] = None,
-    format: Annotated[Literal["table", "markdown"], typer.Option(help="Markdown gives the whole list.")] = "table",
+    op: Annotated[str | None, Argument(metavar="[OP]", help="One op, such as Conv.")] = None,
+    format: Annotated[Literal["table", "markdown"], Option(help="Markdown gives the whole list.")] = "table",
 ) -> None:
     """List the counting rules and their formulas.
 
@@ -165,21 +214,21 @@ def ops(
     Example:
       onnxflops ops ConvTranspose
     """
-    from onnxflops._render.terminal import facts, plain, to_text
+    from onnxflops._render.terminal import draw
     from onnxflops._rules import catalog
     from onnxflops._rules.registry import qualified_name
 
     if format == "markdown":
         console.deliver(catalog.markdown(), None)
         return
-    rules = [(qualified_name(rule.domain, rule.op), plain(rule.description)) for rule in catalog.entries(op)]
-    console.deliver(to_text([facts(rules)], console.view_for(None)), None)
+    rules = [Fact(qualified_name(rule.domain, rule.op), [rule.description]) for rule in catalog.entries(op)]
+    console.deliver(draw([Facts(rules)], console.fitted(View(), None)), None)
 
 
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+            stream.reconfigure(errors=console.IN_ASCII)
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # unwinds, which ends the workers
     try:
         app(prog_name="onnxflops")

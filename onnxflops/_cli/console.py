@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from onnxflops._cli.flags import By, Format
+from onnxflops._api.entries import input_files
+from onnxflops._cli.flags import Writing
 from onnxflops._errors import ModelError
 from onnxflops._files import write_atomically
+from onnxflops._render import render
 from onnxflops._render.rows import View
 from onnxflops._render.words import printable
+from onnxflops._report import Comparison, Report
 
-_FORMATS = {".json": Format.json}
 _FILE_WIDTH = 100
+_ASCII = {"≥": ">=", "×": "x", "−": "-", "─": "-", "…": "..."}
+IN_ASCII = "onnxflops.ascii"  # an error handler for streams that cannot encode our signs
+
+
+def _in_ascii(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    return "".join(_ASCII.get(char, "?") for char in error.object[error.start : error.end]), error.end
+
+
+codecs.register_error(IN_ASCII, _in_ascii)
 
 
 def say(message: str) -> None:
@@ -36,18 +50,31 @@ def stage_line(subject: str) -> Iterator[Callable[[str], None]]:
         yield lambda stage: status.update(Text(printable(f"{subject}: {stage}")))
 
 
-def chosen_format(format: Format | None, output: Path | None) -> Format:
-    return format or _FORMATS.get(output.suffix.lower() if output else "", Format.table)
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int], None]]:
+    if not sys.stderr.isatty():
+        yield lambda done, in_all: None
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task("Counting", total=None)
+        yield lambda done, in_all: progress.update(task, completed=done, total=in_all)
 
 
-def view_for(output: Path | None, by: By = By.layer, depth: int | None = None) -> View:
+def show(result: Report | Comparison, writing: Writing, view: View) -> None:
+    deliver(render(result, writing.chosen_format, fitted(view, writing.output)), writing.output)
+
+
+def fitted(view: View, output: Path | None) -> View:
     on_terminal = output is None and sys.stdout.isatty()
     color = on_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    width = _FILE_WIDTH if output else max(shutil.get_terminal_size().columns, 60)
-    return View(by.value, depth, width, color)
+    return replace(view, color=color, width=_FILE_WIDTH if output else max(shutil.get_terminal_size().columns, 72))
 
 
-def check_output(output: Path | None, models: Iterable[Path]) -> None:
+def check_output(output: Path | None, models: Iterable[str], *others: Path | None) -> None:
     """Before any work: a result that cannot be written would be lost."""
     if output is None:
         return
@@ -55,7 +82,10 @@ def check_output(output: Path | None, models: Iterable[Path]) -> None:
     if output.is_dir() or not target.parent.is_dir():
         problem = "is a folder" if output.is_dir() else "lies in a folder that does not exist"
         raise ModelError(f"{output} {problem}. Give -o a file in an existing folder.")
-    if output.exists() and any(model.exists() and output.samefile(model) for model in models):
+    if not output.exists():
+        return
+    inputs = [*filter(None, others), *(file for model in models for file in input_files(model))]
+    if any(file.exists() and output.samefile(file) for file in inputs):
         raise ModelError(f"-o {output} would overwrite an input. Choose another name.")
 
 

@@ -1,86 +1,117 @@
-"""The options that several commands share, declared once."""
+"""The groups of options that several commands share."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
-from enum import StrEnum
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Literal, Unpack, get_args
 
 from typer import Argument, Option
 
-from onnxflops._method import ConventionName
-from onnxflops._syntax import parse_dim, parse_value
+from onnxflops._api.options import CountOptions, Options, read_options
+from onnxflops._api.saved_reports import read_baseline
+from onnxflops._errors import ModelError
+from onnxflops._gates import Gates
+from onnxflops._limits import DEFAULT_TIMEOUT
+from onnxflops._method import ConventionName, Method
+from onnxflops._render.rows import By, View
+from onnxflops._syntax import parse_dim, parse_percentage, parse_size, parse_value
 
+Format = Literal["table", "json", "csv", "markdown", "html"]
+_FORMATS_BY_SUFFIX: dict[str, Format] = {".md": "markdown", ".htm": "html", **{f".{f}": f for f in get_args(Format)}}
+_TOOLS = ", ".join(get_args(ConventionName)[1:])
 
-class Format(StrEnum):
-    table = "table"
-    json = "json"
-
-
-class By(StrEnum):
-    layer = "layer"
-    op = "op"
-    node = "node"
-
-
-Model = Annotated[str, Argument(metavar="MODEL", help="A model file or folder, or FILE.py:NAME.", show_default=False)]
-
-InputShape = Annotated[
-    list[str] | None,
-    Option("--input-shape", metavar="SHAPE", help="[NAME=]1,224,224,3[:int64]. Repeatable."),
-]
-Dim = Annotated[list[str] | None, Option("--dim", metavar="NAME=N", help="Bind a named dimension.")]
-Batch = Annotated[int | None, Option("--batch", metavar="N", help="The batch size; an unknown one is 1.")]
-InputValue = Annotated[
-    list[str] | None, Option("--input-value", metavar="NAME=V", help="Fill an input, as in sr=16000.")
-]
-InputData = Annotated[
-    Path | None, Option("--input-data", metavar="NPZ", help="Real inputs, for validation and measuring.")
-]
-OutputNode = Annotated[
-    list[str] | None, Option("--output-node", metavar="NAME", help="Where the graph ends. Repeatable.")
-]
-Signature = Annotated[
-    str | None, Option("--signature", metavar="NAME", help="The signature of a SavedModel or TFLite file.")
-]
-
-OutputFormat = Annotated[
-    Format | None,
-    Option("--format", metavar="FORMAT", help=f"{', '.join(Format)}. By default, from the ending of -o."),
-]
-Output = Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write the result to FILE.")]
-GroupBy = Annotated[By, Option("--by", help="The rows of the table.")]
-Depth = Annotated[int | None, Option("--depth", metavar="N", min=1, help="Add up layers below this level of the tree.")]
-
-Convention = Annotated[
-    ConventionName,
-    Option(
-        "--convention", metavar="NAME", help=f"Count as another tool would: {', '.join(get_args(ConventionName)[1:])}."
-    ),
-]
-Training = Annotated[bool, Option("--training", help="Count the forward and the backward pass.")]
-SkipZeros = Annotated[bool, Option("--skip-zeros", help="Also give the MACs without zero weights; reads the weights.")]
-
-NoCache = Annotated[bool, Option("--no-cache", help="Neither read nor write the cache.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A model file or folder, or FILE.py:NAME.")]
 NoValidate = Annotated[bool, Option("--no-validate", help="Do not compare with the original model.")]
-TrustCode = Annotated[bool, Option("--trust-code", help="Load files that can run code.")]
-Timeout = Annotated[float, Option("--timeout", metavar="S", help="Seconds for one model.")]
+Many = list[str] | None
 
 
-def keywords(given: Mapping[str, Any]) -> dict[str, Any]:
-    """A command's arguments as the keywords of the Python calls."""
-    return {
-        "input_shapes": given["input_shape"] or None,
-        "dims": dict(map(parse_dim, given["dim"] or ())),
-        "batch": given["batch"],
-        "input_values": dict(map(parse_value, given["input_value"] or ())),
-        "input_data": given["input_data"],
-        "output_nodes": given["output_node"],
-        "signature": given["signature"],
-        "trust_code": given["trust_code"],
-        "timeout": given["timeout"],
-        "validate": not given.get("no_validate"),
-        "cache": not given.get("no_cache"),
-        **{name: given[name] for name in ("convention", "training", "skip_zeros") if name in given},
-    }
+@dataclass(frozen=True)
+class Reading:
+    input_shape: Annotated[Many, Option(metavar="SHAPE", help="[NAME=]1,224,224,3[:int64]. Repeatable.")] = None
+    dim: Annotated[Many, Option(metavar="NAME=N", help="Bind a named dimension. Repeatable.")] = None
+    batch: Annotated[int | None, Option(metavar="N", help="The batch size; an unknown one is 1.")] = None
+    input_value: Annotated[Many, Option(metavar="NAME=VALUE", help="Fill an input, as in sr=16000.")] = None
+    input_data: Annotated[Path | None, Option(metavar="NPZ", help="Real inputs, for validating and measuring.")] = None
+    output_node: Annotated[Many, Option(metavar="NAME", help="Where the graph ends. Repeatable.")] = None
+    signature: Annotated[str | None, Option(metavar="NAME", help="Of a SavedModel or a TFLite file.")] = None
+    trust_code: Annotated[bool, Option("--trust-code", help="Load files that can run code.")] = False
+    timeout: Annotated[float, Option(metavar="S", help="Seconds for one model.")] = DEFAULT_TIMEOUT
+
+    def options(self, **more: Unpack[CountOptions]) -> Options:
+        own = CountOptions(
+            input_shapes=self.input_shape or None,
+            dims=dict(map(parse_dim, self.dim or ())),
+            batch=self.batch,
+            input_values=dict(map(parse_value, self.input_value or ())),
+            input_data=self.input_data,
+            output_nodes=self.output_node,
+            signature=self.signature,
+            trust_code=self.trust_code,
+            timeout=self.timeout,
+        )
+        return read_options(**(own | more))
+
+
+@dataclass(frozen=True)
+class Counting:
+    convention: Annotated[ConventionName, Option(metavar="NAME", help=f"Count as {_TOOLS} would.")] = "default"
+    training: Annotated[bool, Option("--training", help="Count the forward and the backward pass.")] = False
+    skip_zeros: Annotated[bool, Option("--skip-zeros", help="Also give the MACs without zero weights.")] = False
+    no_validate: NoValidate = False
+    no_cache: Annotated[bool, Option("--no-cache", help="Neither read nor write the cache.")] = False
+
+    def options(self, reading: Reading) -> Options:
+        return reading.options(
+            convention=self.convention,
+            training=self.training,
+            skip_zeros=self.skip_zeros,
+            validate=not self.no_validate,
+            cache=not self.no_cache,
+        )
+
+
+@dataclass(frozen=True)
+class Writing:
+    format: Annotated[
+        Format | None,
+        Option("--format", metavar="NAME", help=f"{', '.join(get_args(Format))}; or by the ending of -o."),
+    ] = None
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write the result to FILE.")] = None
+
+    @property
+    def chosen_format(self) -> Format:
+        return self.format or _FORMATS_BY_SUFFIX.get(self.output.suffix.lower() if self.output else "", "table")
+
+
+@dataclass(frozen=True)
+class Rows:
+    by: Annotated[By, Option(metavar="ROWS", help="Rows by layer, op or node.")] = "layer"
+    depth: Annotated[int | None, Option(metavar="N", min=1, help="Add up the layers below this level.")] = None
+    memory: Annotated[bool, Option("--memory", help="Show each layer's bytes in place of its work.")] = False
+
+    def view(self) -> View:
+        if self.by != "layer" and (self.memory or self.depth):
+            raise ModelError(f"--memory and --depth are for rows by layer. Leave them out, or --by {self.by}.")
+        return View(self.by, self.depth, self.memory)
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_macs: Annotated[str | None, Option(metavar="SIZE", help="Fail above this, such as 600M.")] = None
+    max_flops: Annotated[str | None, Option(metavar="SIZE", help="Fail above this, such as 1.5G.")] = None
+    max_params: Annotated[str | None, Option(metavar="SIZE", help="Fail above this, such as 4M.")] = None
+    strict: Annotated[bool, Option("--strict", help="Fail if any node is uncounted.")] = False
+    baseline: Annotated[Path | None, Option(metavar="JSON", help="Fail on growth against this report.")] = None
+    max_growth: Annotated[str | None, Option(metavar="PERCENT", help="The growth to allow; 0% by default.")] = None
+
+    def gates(self, method: Method) -> Gates:
+        if self.max_growth is not None and self.baseline is None:
+            raise ModelError("--max-growth needs something to grow from. Add --baseline REPORT.json.")
+        sizes = {"macs": self.max_macs, "flops": self.max_flops, "params": self.max_params}
+        gates = Gates(
+            {measure: parse_size(size) for measure, size in sizes.items() if size is not None},
+            self.strict,
+            None if self.baseline is None else read_baseline(self.baseline),
+            parse_percentage(self.max_growth or "0"),
+        )
+        gates.check_comparable(method.convention, method.training)
+        return gates

@@ -1,0 +1,112 @@
+"""Which counts are cached, and under which key. A stale answer is a wrong number, so the key holds all that matters."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import onnxflops
+import onnxflops_converters
+from onnxflops._api.model_files import files_of, info_of, is_path
+from onnxflops._api.options import Options
+from onnxflops._cache import Cache
+from onnxflops._errors import ModelError
+from onnxflops._report import ModelInfo, Report
+from onnxflops_converters.detect import Detected, detect
+from onnxflops_converters.errors import ConversionError
+
+_TOOLS = (
+    *("ai-edge-litert", "h5py", "keras", "ml_dtypes", "numpy", "onnx", "onnx-ir", "onnxruntime", "onnxscript"),
+    *("protobuf", "tensorflow", "tensorflow-cpu", "tf-keras", "tf2onnx", "torch"),
+)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """The place in the cache for one count."""
+
+    key: str
+    info: ModelInfo
+    stamps: list[tuple[Path, int, int, int]]
+
+    def read(self) -> Report | None:
+        report = Cache().get(self.key)
+        return report and replace(report, model=replace(self.info, format=report.model.format))
+
+    def write(self, report: Report) -> None:
+        with contextlib.suppress(OSError, ModelError):
+            if _stamps(str(self.info.path)) == self.stamps:  # or else the model changed while it was being counted
+                Cache().put(self.key, report)
+
+
+def slot_for(model: Any, options: Options) -> Slot | None:
+    """None for what is not cached: code can change without its file changing, so nothing that runs code is."""
+    if not (options.cache and is_path(model)) or options.method.rules or options.request.trust_code:
+        return None
+    try:
+        file = detect(source := os.fspath(model))
+        # To count an ONNX file is quicker than to hash it, unless its weights must be read anyway.
+        if file.kind == "code" or (file.kind == "onnx" and not options.method.skip_zeros):
+            return None
+        stamps = _stamps(source)
+        digest = hashlib.sha256()
+        for part in (*_environment(), *_options(options), *_content(file, [stamp[0] for stamp in stamps])):
+            digest.update(f"{len(part)}:{part}".encode(errors="backslashreplace"))
+    except (ConversionError, ModelError, OSError):
+        return None  # counting says what is wrong
+    return Slot(digest.hexdigest(), info_of(source), stamps)
+
+
+def _stamps(source: str) -> list[tuple[Path, int, int, int]]:
+    stats = ((path, path.stat()) for path in files_of(source))
+    return [(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
+
+
+def _content(file: Detected, paths: list[Path]) -> Iterator[str]:
+    # Which checkpoint of a folder is meant depends on its name, and on which is the newest.
+    if file.kind == "checkpoint":
+        yield "" if file.path.is_dir() else file.path.name
+        yield from (path.name for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns))
+    for path in paths:
+        yield "" if path == file.path else os.path.relpath(path, file.path)
+        with path.open("rb") as content:
+            yield hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def _options(options: Options) -> Iterator[str]:
+    request, inputs = options.request, options.request.inputs
+    yield repr((options.method, options.validate, request.output_nodes, request.signature))
+    yield repr((inputs.shapes, sorted(inputs.dims.items()), inputs.batch, inputs.shared))
+    yield repr(list(_arrays(inputs.values)))
+    yield repr(list(_arrays(inputs.data)))
+
+
+def _arrays(named: Mapping[str, Any]) -> Iterator[tuple[object, ...]]:
+    for name, array in sorted(named.items()):
+        content = repr(array.tolist()).encode() if array.dtype.hasobject else np.ascontiguousarray(array).tobytes()
+        yield name, array.shape, str(array.dtype), hashlib.sha256(content).hexdigest()
+
+
+@cache
+def _environment() -> tuple[str, ...]:
+    """The tools' versions, and our own source, which an editable install changes without a new version."""
+    from importlib import metadata
+
+    parts = [sys.version, os.environ.get("KERAS_BACKEND", ""), os.environ.get("TF_USE_LEGACY_KERAS", "")]
+    for tool in _TOOLS:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            parts.append(f"{tool} {metadata.version(tool)}")
+    source = hashlib.sha256()
+    for package in (onnxflops, onnxflops_converters):
+        for path in sorted(Path(str(package.__file__)).parent.rglob("*.py")):
+            source.update(path.read_bytes())
+    return (*parts, source.hexdigest())

@@ -1,0 +1,95 @@
+"""From the arguments of `compare` to one entry for each model: folders searched, shapes split off, reports read."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from onnxflops._api.model_files import files_of, info_of, is_path
+from onnxflops._api.options import Options, given_shape
+from onnxflops._api.saved_reports import read_saved
+from onnxflops._errors import ModelError
+from onnxflops._report import Comparison, Failure, Report
+from onnxflops._syntax import is_shape
+from onnxflops_converters.detect import detect
+from onnxflops_converters.errors import ConversionError
+from onnxflops_converters.search import find_models
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A model that is still to be counted."""
+
+    model: Any
+    options: Options
+
+
+def entries_of(models: Sequence[Any], options: Options) -> list[Entry | Report | Failure]:
+    entries = [entry for model in models for entry in _entries(model, options)]
+    if not entries:
+        raise ModelError("There is nothing to compare. Give at least one model, folder or report.")
+    return entries
+
+
+def input_files(argument: str) -> Iterator[Path]:
+    """Every file that counting this argument would read."""
+    source = _split_shapes(argument)[0]
+    path = Path(source).expanduser()
+    for model in find_models(path) if path.is_dir() else [path]:
+        yield model
+        with contextlib.suppress(ModelError):  # counting says what is wrong
+            yield from files_of(model)
+
+
+def _split_shapes(argument: str) -> tuple[str, list[str]]:
+    """`MODEL@SHAPE`, once for each input. A path that exists as it is written keeps its @."""
+    shapes: list[str] = []
+    while not os.path.lexists(argument):
+        path, at, shape = argument.rpartition("@")
+        if not (path and at and is_shape(shape)):
+            break
+        argument, shapes = path, [shape, *shapes]
+    return argument, shapes
+
+
+def _entries(model: Any, options: Options) -> Iterator[Entry | Report | Failure]:
+    if isinstance(model, Report | Comparison):
+        yield from [model] if isinstance(model, Report) else model.models
+        return
+    source, shapes = _split_shapes(os.fspath(model)) if is_path(model) else (model, [])
+    inputs = replace(options.request.inputs, shared=True)
+    if shapes:
+        inputs = replace(inputs, shapes=tuple(map(given_shape, shapes)))
+    options = replace(options, request=replace(options.request, inputs=inputs))
+    if not is_path(source):
+        yield Entry(source, options)
+        return
+    try:
+        if (folder := Path(source).expanduser()).is_dir():
+            if not (found := list(find_models(folder))):
+                raise ModelError(f"There is no model in the folder {source}.")
+            yield from (Entry(str(path), options) for path in found)
+        elif (file := detect(source)).kind == "report":
+            yield from read_saved(file.path)
+        else:
+            yield Entry(source, options)
+    except (ConversionError, ModelError) as error:
+        yield Failure(info_of(source), str(error))
+    except OSError as error:
+        yield Failure(info_of(source), f"Cannot read {error.filename}: {error.strerror}.")
+
+
+def with_distinct_names(rows: Sequence[Report | Failure]) -> list[Report | Failure]:
+    """Files of one name are told apart by their folders, and what is still alike by its place in the list."""
+    paths: dict[str, set[str | None]] = {}
+    for row in rows:
+        paths.setdefault(row.model.name, set()).add(row.model.path)
+    names = [(row.model.path or row.model.name) if len(paths[row.model.name]) > 1 else row.model.name for row in rows]
+    uses = Counter(names)
+    names = [f"{name} ({place})" if uses[name] > 1 else name for place, name in enumerate(names, 1)]
+    return [replace(row, model=replace(row.model, name=name)) for row, name in zip(rows, names, strict=True)]

@@ -1,0 +1,106 @@
+"""Count many models on an executor. One that fails becomes a row with its error, and the rest finish."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from onnxflops._api.caching import Slot, slot_for
+from onnxflops._api.entries import Entry, entries_of, with_distinct_names
+from onnxflops._api.model_files import info_of, is_path
+from onnxflops._api.options import Options
+from onnxflops._api.pool import WorkerPool, pool_of_this_process
+from onnxflops._api.running import Runner
+from onnxflops._errors import ModelError, describe_bug
+from onnxflops._findings import findings_for, warnings_for
+from onnxflops._report import SCHEMA_VERSION, Comparison, Failure, Report
+
+Progress = Callable[[int, int], None]  # models done, and in all
+_MOST_DEFAULT_JOBS = 4  # each may hold a framework and a model
+
+
+def compare_models(
+    models: Sequence[Any], options: Options, jobs: int | None, executor: Executor | None, progress: Progress
+) -> Comparison:
+    if jobs is not None and jobs < 1:
+        raise ModelError(f"The number of jobs must be 1 or more, not {jobs}.")
+    entries = entries_of(models, options)
+    results = {index: entry for index, entry in enumerate(entries) if not isinstance(entry, Entry)}
+    with ExitStack() as stack:
+        pool = None
+        if executor is None:
+            executor = stack.enter_context(ThreadPoolExecutor(jobs or min(os.cpu_count() or 1, _MOST_DEFAULT_JOBS)))
+            pool = WorkerPool()
+            stack.callback(pool.close)  # before the executor waits for its threads, which wait for the workers
+        pending: dict[Future[Report | str], tuple[int, Entry, Slot | None]] = {}
+        stack.callback(lambda: [future.cancel() for future in pending if not future.done()])
+        for index, entry in enumerate(entries):
+            if not isinstance(entry, Entry):
+                continue
+            slot = slot_for(entry.model, entry.options)
+            if cached := slot and slot.read():
+                results[index] = cached
+            elif is_path(entry.model):
+                # Another machine has another working folder.
+                path = os.fspath(Path(entry.model).expanduser().absolute() if pool is None else entry.model)
+                pending[executor.submit(_count, path, entry.options, pool)] = index, entry, slot
+            else:
+                results[index] = _row(entry, _count(entry.model, entry.options, pool))
+            progress(len(results), len(entries))
+        for future in as_completed(pending):
+            index, entry, slot = pending[future]
+            results[index] = row = _row(entry, _outcome(future))
+            if slot and isinstance(row, Report):
+                slot.write(row)
+            progress(len(results), len(entries))
+    rows = with_distinct_names([results[index] for index in range(len(entries))])
+    reports = [row for row in rows if isinstance(row, Report)]
+    words = (tuple(findings_for(reports)), tuple(warnings_for(reports))) if reports else ()
+    return Comparison(SCHEMA_VERSION, tuple(rows), *words)
+
+
+def _count(model: Any, options: Options, pool: WorkerPool | None) -> Report | str:
+    """The report or the error. This is all that runs on the executor."""
+    try:
+        return Runner(pool=pool or pool_of_this_process()).count(model, replace(options, cache=False))
+    except ModelError as error:
+        return str(error)
+    except Exception as error:
+        return describe_bug(error)
+
+
+def _outcome(future: Future[Report | str]) -> Report | str:
+    try:
+        return future.result()
+    except Exception as error:
+        return f"The executor lost this model ({type(error).__name__}: {str(error)[:200]}). Run it again."
+
+
+def _row(entry: Entry, outcome: Report | str) -> Report | Failure:
+    info = info_of(entry.model)
+    if isinstance(outcome, str):
+        return Failure(info, outcome)
+    return replace(outcome, model=replace(info, format=outcome.model.format))
+
+
+@contextmanager
+def dask_executor(address: str) -> Iterator[Executor]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ModelError('--scheduler needs Dask. In the onnxflops checkout, run: pip install ".[dask]"') from None
+    try:
+        client = Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ModelError(
+            f"No Dask scheduler answers at {address} ({error}). Give an address such as tcp://127.0.0.1:8786."
+        ) from None
+    with client:
+        if not client.nthreads():
+            raise ModelError(f"The Dask scheduler at {address} has no workers. Start one with `dask worker {address}`.")
+        yield client.get_executor(pure=False)

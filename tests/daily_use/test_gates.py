@@ -1,0 +1,43 @@
+import json
+
+import onnx
+import pytest
+
+import onnxflops
+from graphs import dense, with_unknown_op
+
+
+@pytest.fixture
+def folder(tmp_path):
+    dense(tmp_path / "old.onnx", 100, 10)
+    dense(tmp_path / "new.onnx", 100, 11)
+    onnx.save(with_unknown_op(), tmp_path / "unknown.onnx")
+    for name in ("old", "unknown"):
+        (tmp_path / f"{name}.json").write_text(json.dumps(onnxflops.count(tmp_path / f"{name}.onnx").to_dict()))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "message"),
+    [
+        ("count new.onnx --max-macs 1.1K --max-flops 2200 --max-params 1.1k --strict", 0, ""),
+        ("count new.onnx --max-macs 1099", 1, "1,100 MACs exceed --max-macs 1,099"),
+        ("count new.onnx --max-flops 2K --max-params 0", 1, "parameters exceed"),
+        ("count new.onnx --baseline old.json --max-growth 10%", 0, ""),
+        ("count new.onnx --baseline old.json --max-growth 9.9", 1, "MACs grew from 1,000 to 1,100 (+10.00%)"),
+        ("count old.onnx --baseline unknown.json --max-growth 99999%", 1, "baseline is only a lower bound"),
+        ("count unknown.onnx", 0, ""),
+        ("count unknown.onnx --strict", 1, "lower bound"),
+        ("count unknown.onnx --max-params 1T", 1, "lower bound"),
+        ("count unknown.onnx --baseline old.json", 1, "lower bound"),
+        ("compare old.onnx new.onnx --max-macs 1K", 1, "new.onnx: gate failed"),
+        ("count new.onnx --max-macs lots", 2, "600M"),
+        ("count new.onnx --max-growth 5%", 2, "--baseline"),
+        ("count new.onnx --baseline old.onnx", 2, "not a whole JSON report"),
+        ("count new.onnx --baseline old.json --training", 2, "without --training"),
+    ],
+)
+def test_gates(cli, folder, command, status, message):
+    done = cli(*command.split(), cwd=folder, status=status)
+    assert message in done.stderr
+    assert ("MACs" in done.stdout) == (status != 2)  # a failed gate still prints the report
