@@ -50,6 +50,7 @@ class _Search:
         for name, stored in body.constants.items():
             scope[name] = [self.constants.setdefault((body, name), _Constant(_describe(name, stored)))]
         products: set[str] = set()  # results of contractions
+        scales: set[str] = set()  # of activations; what multiplies one is a weight's scale
         for step in body.steps:
             sources = [scope.get(name, ()) for name in step.inputs]
             if step.function is not None:
@@ -59,7 +60,9 @@ class _Search:
             elif step.bodies:
                 for inner in step.bodies.values():
                     self.visit(inner, scope, _passed_unchanged(step, inner, sources), layer)
-            elif any(sources):
+            elif step.op == "DynamicQuantizeLinear":
+                scales.update(step.outputs[1:])
+            elif any(sources) and scales.isdisjoint(step.inputs):
                 _use(step, sources, scope, layer or step.layer, adds_to_product=not products.isdisjoint(step.inputs))
             if _is_weighted(step) or (step.op in VIEWS and not products.isdisjoint(step.inputs[:1])):
                 products.update(step.outputs)

@@ -22,7 +22,7 @@ from onnxflops_converters.errors import ConversionError
 Result = TypeVar("Result")
 ReportStage = Callable[[str], None]
 
-_QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": "-1"}
+_SETTINGS = {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": "-1", "KERAS_BACKEND": "tensorflow"}
 _START = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {} import serve; serve()"
 
 
@@ -100,7 +100,7 @@ class _Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | _QUIET | scratch,
+            env=os.environ | _SETTINGS | scratch,
             start_new_session=True,  # Ctrl-C reaches only the parent, which then ends the child
         )
         # Without the working folder, where a user's `keras.py` would shadow the real one.

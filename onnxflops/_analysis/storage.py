@@ -31,19 +31,21 @@ def stored_weight(tensor: Tensor) -> Tensor:
 class Storage:
     def __init__(self, graph: Graph) -> None:
         self._buffers: dict[Tensor, Tensor] = {}
-        self._quantized: dict[Tensor, str] = {}
+        self._dtypes: dict[Tensor, str] = {}
         for node in graph.nodes:
             data = [tensor for tensor in node.inputs if not tensor.constant]
             if data and works_in_place(node):
                 self._buffers.update(dict.fromkeys(node.outputs, self.buffer(data[0])))
+            if node.op in ("ConvInteger", "MatMulInteger"):  # its int32 sums are dequantized as they are written
+                self._dtypes[node.outputs[0]] = "float32"
             if data and node.op == "QuantizeLinear":
                 self._mark_quantized(self.buffer(data[0]), node.outputs[0].dtype)
 
     def _mark_quantized(self, buffer: Tensor, dtype: str) -> None:
         """In a quantized graph only the notation is float: the op, and an activation fused into it, write integers."""
-        self._quantized[buffer] = dtype
+        self._dtypes[buffer] = dtype
         if (node := buffer.producer) is not None and node.op in ("Clip", "Relu"):
-            self._quantized.setdefault(self.buffer(node.inputs[0]), dtype)
+            self._dtypes.setdefault(self.buffer(node.inputs[0]), dtype)
 
     def buffer(self, tensor: Tensor) -> Tensor:
         """The tensor that owns this one's memory."""
@@ -53,7 +55,7 @@ class Storage:
         if tensor.constant:
             return stored_weight(tensor).dtype
         buffer = self.buffer(tensor)
-        return self._quantized.get(buffer, buffer.dtype)
+        return self._dtypes.get(buffer, buffer.dtype)
 
     def bytes_of(self, tensor: Tensor) -> int:
         return 0 if tensor.dims is None else dtypes.bytes_of(tensor.size, self.dtype(tensor))

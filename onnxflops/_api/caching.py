@@ -101,7 +101,7 @@ def _environment() -> tuple[str, ...]:
     """The tools' versions, and our own source, which an editable install changes without a new version."""
     from importlib import metadata
 
-    parts = [sys.version, os.environ.get("KERAS_BACKEND", ""), os.environ.get("TF_USE_LEGACY_KERAS", "")]
+    parts = [sys.version, os.environ.get("TF_USE_LEGACY_KERAS", "")]
     for tool in _TOOLS:
         with contextlib.suppress(metadata.PackageNotFoundError):
             parts.append(f"{tool} {metadata.version(tool)}")

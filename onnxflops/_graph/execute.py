@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -17,6 +17,7 @@ RANDOM_OPS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
 _SMALL = 4096  # elements; above this, ONNX's reference evaluator is slower than starting onnxruntime
+_MOST_DRY_ELEMENTS = 2**22
 _IR_VERSION = 10  # one that every supported onnxruntime reads
 
 
@@ -38,6 +39,17 @@ def execute(node: Node, values: Sequence[Array | None]) -> list[Array]:
         except Exception as error:  # the engines raise anything, and onnxruntime's errors share no base class
             errors.append(runtime.summary_of(error))
     raise UncountableError(f"node '{node.name}' could not be run: {errors[0]}")
+
+
+def dry_run(node: Node, values: Mapping[int, Array]) -> list[Array] | None:
+    """Run the node in onnxruntime with zeros for the inputs that have no value; None if it does not run."""
+    if any(tensor.dims is None or tensor.size > _MOST_DRY_ELEMENTS for tensor in node.inputs):
+        return None
+    zeros = (None if t is ABSENT else np.zeros(t.shape, dtypes.to_numpy(t.dtype)) for t in node.inputs)
+    try:
+        return list(_in_onnxruntime(node, [values.get(index, zero) for index, zero in enumerate(zeros)]))
+    except Exception:  # onnxruntime's errors share no base class
+        return None
 
 
 def _suits_numpy(node: Node) -> bool:
@@ -84,7 +96,7 @@ def _alone(node: Node, values: Sequence[Array | None]) -> tuple[onnx.ModelProto,
             continue
         dtype = dtypes.name_of_numpy(value.dtype)
         if _is_native(dtype):
-            graph.input.append(onnx.helper.make_tensor_value_info(name, dtypes.code_of(dtype), value.shape))
+            graph.input.append(onnx.helper.make_tensor_value_info(name, dtypes.code_of(dtype), None))
             feeds[name] = np.require(value, requirements="C")
         else:  # onnxruntime takes these types only from inside the model
             graph.initializer.append(onnx.numpy_helper.from_array(value, name))

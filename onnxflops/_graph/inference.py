@@ -8,6 +8,7 @@ from functools import cache
 import onnx
 
 from onnxflops._graph import dtypes
+from onnxflops._graph.execute import dry_run
 from onnxflops._graph.ir import ABSENT, Array, Node, Shape, Tensor, UncountableError
 from onnxflops._graph.shape_checks import misfit
 from onnxflops._graph.shape_rules import SHAPE_RULES
@@ -122,6 +123,10 @@ def _ask_onnx(node: Node, values: Mapping[int, Array]) -> OutputTypes:
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError) as error:
         kind, _, detail = " ".join(str(error).split()).rpartition("Error] ")
+        # The specification is stricter than the runtimes, and published models rely on that: an STFT of rank 2, say.
+        if results := dry_run(node, values):
+            types = iter((result.shape, dtypes.name_of_numpy(result.dtype)) for result in results)
+            return [next(types) if name else (None, "undefined") for name in outputs]
         if kind.endswith("ShapeInference"):
             raise misfit(node, detail) from None
         raise UncountableError(f"node '{node.name}' is not a valid {node.op}: {detail}") from None

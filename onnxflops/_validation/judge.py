@@ -19,7 +19,11 @@ class Probe:
     name: str  # in the original
     onnx_name: str
     is_output: bool  # or the logits of one
+    layer: str = ""  # of an inner tensor, whose own name means little to the model's author
     saturated: bool = False  # an output whose logits are a probe of their own
+
+    def __str__(self) -> str:
+        return f"layer '{self.layer}'" if self.layer else f"'{self.name}'"
 
 
 def judge(
@@ -37,7 +41,7 @@ def judge(
             wanted, got = np.asarray(reference[probe.name]), np.asarray(result[probe.name])
             if wanted.shape != got.shape:
                 return Validation(
-                    "failed", f"'{probe.name}' has the shape {list(got.shape)}, but {list(wanted.shape)} in {runtime}"
+                    "failed", f"{probe} has the shape {list(got.shape)}, but {list(wanted.shape)} in {runtime}"
                 )
             if not exact and metrics.is_discrete(wanted) and len(probes) > 1:
                 continue  # rounding alone can change which label wins
@@ -46,7 +50,7 @@ def judge(
             if error > allowed:
                 return Validation(
                     "failed",
-                    f"'{probe.name}' differs from {runtime} on input {number}: "
+                    f"{probe} differs from {runtime} on input {number}: "
                     f"relative error {error:.2g}, allowed {allowed:g}",
                 )
             worst = max(worst, error) if allowed == bound else worst
@@ -58,7 +62,7 @@ def judge(
     weak = "the outputs cannot show it, so this rests on tensors up to"
     if any(probe.is_output for probe in telling):
         return Validation("passed", f"{agreement} ({figures})")
-    return Validation("passed", f"{agreement} ({figures}); {weak} '{telling[-1].name}'")
+    return Validation("passed", f"{agreement} ({figures}); {weak} {telling[-1]}")
 
 
 def _tells_apart(probe: Probe, expected: Sequence[Mapping[str, Array]], bound: float) -> bool:

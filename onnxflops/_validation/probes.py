@@ -27,12 +27,12 @@ def outputs_of(graph: Graph) -> dict[str, Tensor]:
 def conversion_probes(graph: Graph, inner_tensors: Sequence[str]) -> list[Probe]:
     """The outputs, their logits, and tensors spread along the network, which show errors that fade before its end."""
     unfit = _incomparable(graph)
-    varying = {t.name for node in graph.nodes for t in node.outputs if not t.constant and t not in unfit}
+    varying = {t.name: node.layer for node in graph.nodes for t in node.outputs if not t.constant and t not in unfit}
     offered = [name for name in inner_tensors if name in varying and name not in graph.outputs]
     chosen = {offered[(len(offered) - 1) * step // _INNER_PROBES] for step in range(1, _INNER_PROBES + 1) if offered}
     outputs = {name: logits_of(tensor, offered) for name, tensor in outputs_of(graph).items()}
     logits = {tensor.name for tensor in outputs.values() if tensor is not None}
-    inner = [Probe(name, name, is_output=name in logits) for name in offered if name in chosen or name in logits]
+    inner = [Probe(name, name, name in logits, varying[name]) for name in offered if name in chosen or name in logits]
     return inner + [Probe(name, name, is_output=True, saturated=found is not None) for name, found in outputs.items()]
 
 

@@ -141,3 +141,19 @@ def test_the_report_is_immutable_and_the_model_untouched():
 def test_nodes_out_of_order_are_sorted():
     proto = model("(float[1,8] x) => (float[] y) { y = Relu(h)  h = MatMul(x, w) }", w=(8, 4))
     assert onnxflops.count(proto).totals.flops == 2 * 8 * 4 + 4
+
+
+def test_what_onnxruntime_runs_is_counted_even_if_the_specification_refuses_it():
+    text = "(float[1,64] x) => (float[] y) { y = STFT(x, step, window) }"  # the signal should have rank 3
+    report = onnxflops.count(model(text, step=np.int64(8), window=(16,)))
+    assert (report.outputs[0].shape, report.certainty) == ((1, (64 - 16) // 8 + 1, 16 // 2 + 1, 2), "exact")
+
+
+def test_dynamic_quantization_changes_neither_flops_nor_parameters():
+    text = """(float[2,8] x) => (float[] y) {
+        q, scale, zero = DynamicQuantizeLinear(x)  sums = MatMulInteger(q, w, zero)  both = Mul(scale, scales)
+        cast = Cast<to=1>(sums)  product = Mul(cast, both)  h = Add(product, bias)  t = Transpose(h)  y = MatMul(h, t)
+    }"""
+    totals = onnxflops.count(model(text, w=np.ones((8, 4), np.int8), scales=(4,), bias=(4,))).totals
+    assert (totals.flops, totals.params) == (2 * (2 * 8 * 4 + 2 * 4 * 2), 8 * 4 + 4)
+    assert [(item.dtype, item.macs) for item in totals.macs_by_dtype] == [("float32", 2 * 4 * 2), ("int8", 2 * 8 * 4)]

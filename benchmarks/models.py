@@ -1,0 +1,66 @@
+"""Make a benchmark's models, with random weights: `python benchmarks/models.py NAME FOLDER`."""
+
+import sys
+from pathlib import Path
+
+
+def mobilenet_v2(folder: Path) -> None:
+    """A frozen graph with an unknown batch."""
+    import keras
+    import tensorflow as tf
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    model = keras.applications.MobileNetV2(weights=None)
+    traced = tf.function(lambda x: model(x, training=False))
+    frozen = convert_variables_to_constants_v2(
+        traced.get_concrete_function(tf.TensorSpec((None, 224, 224, 3), name="x"))
+    )
+    (folder / "mobilenet_v2.pb").write_bytes(frozen.graph.as_graph_def().SerializeToString())
+
+
+def bert_base(folder: Path) -> None:
+    """One file with embedded weights, at 128 tokens."""
+    import torch
+    from transformers import BertConfig, BertModel
+
+    model = BertModel(BertConfig(use_cache=False, attn_implementation="eager"), add_pooling_layer=False).eval()
+    tokens = torch.zeros((1, 128), dtype=torch.int64)
+    torch.onnx.export(model, (tokens,), folder / "bert_base.onnx", dynamo=True, external_data=False, verbose=False)
+
+
+def chains(folder: Path) -> None:
+    """Residual blocks of five nodes, each with weights of its own."""
+    import numpy as np
+    from onnx import TensorProto, helper, numpy_helper, save
+
+    for size in (5_000, 50_000):
+        nodes, weights = [], []
+        for block in range(size // 5):
+            x, h, b, r, s, y = f"x{block}", f"h{block}", f"b{block}", f"r{block}", f"s{block}", f"x{block + 1}"
+            steps = [("MatMul", [x, f"w{block}"], h), ("Add", [h, f"bias{block}"], b), ("Relu", [b], r)]
+            steps += [("Add", [r, x], s), ("Softmax", [s], y)]
+            nodes += [
+                helper.make_node(op, inputs, [out], f"block{block}/{op}_{i}")
+                for i, (op, inputs, out) in enumerate(steps)
+            ]
+            weights += [
+                numpy_helper.from_array(np.ones(shape, np.float32), f"{name}{block}")
+                for name, shape in (("w", (8, 8)), ("bias", 8))
+            ]
+        x, y = (helper.make_tensor_value_info(f"x{index}", TensorProto.FLOAT, (1, 8)) for index in (0, size // 5))
+        graph = helper.make_graph(nodes, "chain", [x], [y], weights)
+        save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]), folder / f"chain_{size}.onnx")
+
+
+def zoo(folder: Path) -> None:
+    """200 different small Keras networks, as an architecture search would leave them."""
+    import keras
+
+    for index in range(200):
+        layers = [keras.layers.Conv2D(4 + index // 4, 3, activation="relu") for _ in range(1 + index % 4)]
+        head = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(10, activation="softmax")]
+        keras.Sequential([keras.Input((32, 32, 3)), *layers, *head]).save(folder / f"candidate_{index:03}.keras")
+
+
+if __name__ == "__main__":
+    {maker.__name__: maker for maker in (mobilenet_v2, bert_base, chains, zoo)}[sys.argv[1]](Path(sys.argv[2]))
