@@ -61,8 +61,8 @@ class _Search:
                 for inner in step.bodies.values():
                     self.visit(inner, scope, _passed_unchanged(step, inner, sources), layer)
             elif step.op == "DynamicQuantizeLinear":
-                scales.update(step.outputs[1:])
-            elif any(sources) and scales.isdisjoint(step.inputs):
+                scales.update(step.outputs[1:2])
+            elif any(sources) and (step.op != "Mul" or scales.isdisjoint(step.inputs)):
                 _use(step, sources, scope, layer or step.layer, adds_to_product=not products.isdisjoint(step.inputs))
             if _is_weighted(step) or (step.op in VIEWS and not products.isdisjoint(step.inputs[:1])):
                 products.update(step.outputs)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 import onnx
 
+from onnxflops._errors import ModelError
 from onnxflops._graph import dtypes
 from onnxflops._graph.execute import dry_run
 from onnxflops._graph.ir import ABSENT, Array, Node, Shape, Tensor, UncountableError
@@ -46,14 +47,21 @@ class Inference:
                 return rule(node)
             except (IndexError, TypeError, ValueError, ZeroDivisionError):
                 raise misfit(node, "its inputs or attributes do not match the op's definition") from None
+        try:
+            return self._from_onnx(node)
+        except ModelError:
+            # The specification is stricter than the runtimes, and published models rely on that: an STFT of rank 2.
+            if node.op in _SHAPING_INPUTS or (results := dry_run(node, _small_values(node))) is None:
+                raise
+            types = iter((result.shape, dtypes.name_of_numpy(result.dtype)) for result in results)
+            return [(None, "undefined") if tensor is ABSENT else next(types) for tensor in node.outputs]
+
+    def _from_onnx(self, node: Node) -> OutputTypes:
         shaping = [i for i in _SHAPING_INPUTS.get(node.op, ()) if _could_shape(node, i)]
-        types = self._infer(node, {i: value for i in shaping if (value := known_value(node.inputs[i])) is not None})
+        types = self._infer(node, _known_values(node, shaping))
         if _complete(node, types):
             return types
-        if shaping:
-            return self._infer(node, {i: required_value(node.inputs[i]) for i in shaping})
-        small = [i for i in range(len(node.inputs)) if _could_shape(node, i)]
-        return self._infer(node, {i: value for i in small if (value := known_value(node.inputs[i])) is not None})
+        return self._infer(node, {i: required_value(node.inputs[i]) for i in shaping} or _small_values(node))
 
     def _infer(self, node: Node, values: Mapping[int, Array]) -> OutputTypes:
         key = (
@@ -76,6 +84,14 @@ def fixed_shape(declared: onnx.TypeProto, dims: Mapping[str, int]) -> Shape | No
     sizes = [d.dim_value if d.HasField("dim_value") else dims.get(d.dim_param) for d in declared.tensor_type.shape.dim]
     known = tuple(size for size in sizes if size is not None)
     return known if len(known) == len(sizes) else None
+
+
+def _known_values(node: Node, positions: Iterable[int]) -> dict[int, Array]:
+    return {i: value for i in positions if (value := known_value(node.inputs[i])) is not None}
+
+
+def _small_values(node: Node) -> dict[int, Array]:
+    return _known_values(node, (i for i in range(len(node.inputs)) if _could_shape(node, i)))
 
 
 def _could_shape(node: Node, index: int) -> bool:
@@ -123,10 +139,6 @@ def _ask_onnx(node: Node, values: Mapping[int, Array]) -> OutputTypes:
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError) as error:
         kind, _, detail = " ".join(str(error).split()).rpartition("Error] ")
-        # The specification is stricter than the runtimes, and published models rely on that: an STFT of rank 2, say.
-        if results := dry_run(node, values):
-            types = iter((result.shape, dtypes.name_of_numpy(result.dtype)) for result in results)
-            return [next(types) if name else (None, "undefined") for name in outputs]
         if kind.endswith("ShapeInference"):
             raise misfit(node, detail) from None
         raise UncountableError(f"node '{node.name}' is not a valid {node.op}: {detail}") from None
