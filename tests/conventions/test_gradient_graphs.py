@@ -47,7 +47,6 @@ def test_each_gradient_of_a_convolution_costs_its_forward_macs(name):
     assert count_both_passes(function, image, kernel).totals.macs == 3 * macs
 
 
-@pytest.mark.xfail(strict=True, reason="the conversion gives ConvTranspose negative pads")
 def test_a_stride_that_leaves_part_of_the_image_out():
     function, _, kernel, macs = CONVOLUTIONS["strided"]
     assert count_both_passes(function, (2, 10, 10, 3), kernel).totals.macs == 3 * macs
@@ -74,8 +73,8 @@ GRADIENT_OPS = {
     "bias": (lambda x: tf.nn.bias_add(x, x[0, 0, 0]), {"BiasAddGrad": N - 2}),
     "nearest": (lambda x: tf.image.resize(x, (8, 8), "nearest"), {"ResizeNearestNeighborGrad": 4 * N - N}),
     "bilinear": (lambda x: tf.image.resize(x, (8, 8)), {"ResizeBilinearGrad": 4 * N * 4 * 2}),
-    "batch norm": (batch_norm(False), {"FusedBatchNormGradV3": 5 * N}),
-    "batch norm in training": (batch_norm(True), {"FusedBatchNormGradV3": 8 * N}),
+    "batch norm": (batch_norm(False), {"FusedBatchNormV3": 2 * N, "FusedBatchNormGradV3": 5 * N}),
+    "batch norm in training": (batch_norm(True), {"FusedBatchNormV3": 7 * N, "FusedBatchNormGradV3": 8 * N}),
     "dilation": (
         lambda x: tf.nn.dilation2d(x, KERNEL, [1] * 4, "VALID", "NHWC", [1] * 4),
         {"Dilation2D": 8 * (9 + 8), "Dilation2DBackpropInput": 8 * (9 + 8 + 1)},
@@ -157,8 +156,21 @@ def test_training_has_the_contractions_of_tensorflows_own_backward_pass(keras, f
     assert (as_profiler.totals.flops, missed(as_profiler)) == (sum(flops.values()), 0)
 
 
-@pytest.mark.xfail(strict=True, reason="the conversion does not keep StopGradient")
 def test_training_stops_at_stop_gradient():
     layers = tf_keras.layers
     model = tf_keras.Sequential([layers.Dense(8, input_shape=(8,)), layers.Lambda(tf.stop_gradient), layers.Dense(3)])
     assert count(model, training=True).totals.macs == 8 * 8 + 2 * 8 * 3
+
+
+def test_a_weight_behind_stop_gradient_is_a_parameter_without_a_gradient():
+    first, second = tf.Variable(tf.ones((8, 4))), tf.Variable(tf.ones((4, 3)))
+    totals = count(traced(lambda x: x @ first @ tf.stop_gradient(second), (1, 8)), training=True).totals
+    assert (totals.macs, totals.params) == (2 * 32 + 2 * 12, 32 + 12)
+
+
+def test_a_norm_that_stops_the_gradient_of_its_mean_is_still_one_norm():
+    def norm(x):
+        mean, variance = tf.nn.moments(x, [-1], keepdims=True)
+        return (x - mean) * tf.math.rsqrt(variance + 1e-5)
+
+    assert count(traced(norm, (3, 8))).totals.flops == 7 * 24

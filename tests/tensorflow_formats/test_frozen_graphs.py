@@ -1,4 +1,5 @@
 import codecs
+from math import prod
 from pathlib import Path
 
 import pytest
@@ -146,3 +147,39 @@ def test_a_loop_over_results_whose_size_the_data_decides(tmp_path):
 
     report = count(frozen(tmp_path, build))
     assert (report.totals.macs, report.certainty, report.validation.status) == (4 * 3 * 8, "measured", "passed")
+
+
+@pytest.mark.parametrize(
+    ("image", "kernel", "stride", "padding", "result"),
+    [
+        ((10, 9), (3, 3), 2, "VALID", (4, 4)),
+        ((8, 8), (3, 3), 3, "VALID", (2, 2)),
+        ((6, 6), (1, 5), 3, "SAME", (2, 2)),
+        ((5, 6, 5), (2, 2, 2), 2, "VALID", (2, 3, 2)),
+    ],
+)
+def test_a_transposed_convolution_that_leaves_pixels_out(image, kernel, stride, padding, result, tmp_path):
+    def build():
+        tf.nn.conv_transpose(placeholder(1, *result, 5), numbers(*kernel, 3, 5), (1, *image, 3), stride, padding)
+
+    assert count_validated(frozen(tmp_path, build)).totals.macs == prod(result) * 5 * prod(kernel) * 3
+
+
+def test_a_batch_norm_that_hands_its_stored_statistics_on(tmp_path):
+    def build():
+        ones = numbers(2) ** 2 + 1
+        y, mean, _ = v1.nn.fused_batch_norm(placeholder(1, 4, 4, 2), ones, ones, ones, ones, is_training=False)
+        tf.concat([tf.reshape(y, [-1]), mean], 0, name="y")
+
+    assert count_validated(frozen(tmp_path, build)).totals.flops == 2 * 32
+
+
+@pytest.mark.parametrize("update", [v1.assign_add, v1.assign_sub])
+def test_an_update_of_a_reference_variable(update, tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        total = v1.Variable(numbers(1, 4), use_resource=False, trainable=False)
+        tf.matmul(update(total, placeholder(1, 4)), numbers(4, 3), name="y")
+        session.run(total.initializer)
+        prefix = v1.train.Saver().save(session, str(tmp_path / "model"))
+    report = count(f"{prefix}.meta", output_nodes=["y"])
+    assert (report.totals.flops, report.certainty) == (4 + 2 * 12, "exact")

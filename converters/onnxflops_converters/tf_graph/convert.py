@@ -75,7 +75,8 @@ class _Translation:
         for node in all_nodes(self._nodes):
             for name in node.input:
                 self._readers.setdefault(name, builder.origins[node.name])
-        working = [op for node in all_nodes(self._nodes) if (op := builder.origins[node.name]).type != "Identity"]
+        origins = (builder.origins[node.name] for node in all_nodes(self._nodes))
+        working = [op for op in origins if op.type not in ("Identity", "StopGradient")]
         self._layer_of = layers.namer(working, source.traced)
 
     def _feed(self, feed: Feed) -> None:

@@ -14,6 +14,9 @@ from onnxflops_converters.conversion import KERAS_DOMAIN, TENSORFLOW_DOMAIN
 from onnxflops_converters.tf_graph.builder import Builder, Item, TensorList, Value, Variable
 from onnxflops_converters.tf_graph.ops import MISSING_CLASS_ATTRIBUTE, MISSING_CONFIG_ATTRIBUTE, Op, recorded_shape
 
+# Each returns the TF1 variable that it wrote to.
+_REF_UPDATES = frozenset({"Assign", "AssignAdd", "AssignSub", "ScatterAdd", "ScatterSub", "ScatterUpdate"})
+
 
 def emit(builder: Builder, op: Op, inputs: Sequence[Item], ports: Sequence[int], double: Any = None) -> dict[int, Item]:
     """`double` is the op in the scratch graph, if TensorFlow could build it."""
@@ -44,6 +47,8 @@ def _as_tensor(item: Item) -> Value:
 
 def _recorded_output(builder: Builder, op: Op, inputs: Sequence[Value], port: int) -> Any:
     shape = recorded_shape(op, port)
+    if op.type in _REF_UPDATES:
+        return inputs[op.type == "Assign"].tensor
     types = output_types(op)
     if port < len(types):
         return builder.double(tf.as_dtype(types[port]).base_dtype, shape)

@@ -85,6 +85,8 @@ class Speller:
     def _adopt(self, graph: onnx.GraphProto, inputs: Sequence[Value]) -> list[str]:
         names = {"": ""} | {f"in{index}:0": value.name for index, value in enumerate(inputs)}
         for node in self._renamed(graph, names, keep_identities=False):
+            if node.op_type == "ConvTranspose":
+                _mend_negative_pads(node)
             self._builder.add(node)
         return [names[output.name] for output in graph.output]
 
@@ -117,6 +119,17 @@ class Speller:
                 dim.ClearField("dim_param")
         body.name, body.doc_string = builder.unique(f"{builder.op.name}/body"), ""
         del body.initializer[:]
+
+
+def _mend_negative_pads(node: onnx.NodeProto) -> None:
+    """Pixels that the forward convolution's stride left out lie at the end, where ONNX has `output_padding`."""
+    pads = next((attribute.ints for attribute in node.attribute if attribute.name == "pads"), None)
+    if not pads or min(pads) >= 0:
+        return
+    rank = len(pads) // 2
+    left_out = [max(-pads[axis] - pads[axis + rank], 0) for axis in range(rank)]
+    pads[:] = [max(pad, 0) for pad in pads]
+    node.attribute.append(helper.make_attribute("output_padding", left_out))
 
 
 def _is_standard(graph: onnx.GraphProto) -> bool:

@@ -19,9 +19,10 @@ from onnxflops_converters.tf_graph.builder import Builder, Item, UnsupportedErro
 from onnxflops_converters.tf_graph.ops import MISSING_CLASS_ATTRIBUTE, Body, Op, node_of, port_of
 from onnxflops_converters.tf_graph.tf2onnx_ops import Speller
 
-_PASS_THROUGH = frozenset({"Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot", "RefIdentity"})
+_PASS_THROUGH = frozenset({"Identity", "IdentityN", "PreventGradient", "Snapshot", "RefIdentity"})
 _CHECKS = frozenset({"CheckNumerics", "CheckNumericsV2", "EnsureShape", "Print", "PlaceholderWithDefault"})
 _NO_RESULT = frozenset({"NoOp", "Assert", "PrintV2"})
+_FUSED_BATCH_NORMS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
 _STRUCTURAL = lists.HANDLERS | variables.HANDLERS
 _SPELLINGS = handlers.HANDLERS | spectral.HANDLERS
 
@@ -54,6 +55,8 @@ class Translator:
         ports = self._ports_read.get(op.name, [])
         if op.type in _PASS_THROUGH or op.type in _CHECKS:
             return dict(enumerate(inputs))
+        if op.type == "StopGradient":
+            return {0: self._without_gradient(inputs[0])}
         if op.type in _NO_RESULT:
             return {}
         if op.type == "Const":
@@ -71,6 +74,12 @@ class Translator:
         if len(values) < len(inputs) or is_foreign or op.type.startswith(("TensorArray", "TensorList")):
             return opaque.emit(self.builder, op, inputs, ports)
         return self._compute(op, signature, values, ports) if ports else {}
+
+    def _without_gradient(self, item: Item) -> Item:
+        """The node's label tells a count of training that the backward pass ends here."""
+        if isinstance(item, Value) and (item.dtype.is_floating or item.dtype.is_complex):
+            return replace(item, name=self.builder.emit("Identity", item))
+        return item
 
     def _constant(self, op: Op) -> Value:
         try:
@@ -90,6 +99,8 @@ class Translator:
         attr = {item.name: op.attr[item.name] for item in signature.attr if item.name in op.attr}
         if op.type == "BatchNormWithGlobalNormalization":  # retired: TensorFlow no longer builds it
             return {0: handlers.global_normalization(builder, op, inputs)}
+        if any(argument.is_ref for argument in signature.input_arg):  # it writes to a TF1 variable
+            return opaque.emit(builder, op, inputs, ports)
         try:
             double = builder.infer(op.type, [value.tensor for value in inputs], attr)
         except (ValueError, TypeError, tf.errors.OpError) as error:
@@ -98,6 +109,8 @@ class Translator:
             raise _misfit(op, inputs, error) from None
         if ports[-1] >= len(double.outputs):
             raise ConversionError(f"The graph has a dangling input: node '{op.name}' has no output {ports[-1]}.")
+        if op.type in _FUSED_BATCH_NORMS and ports[-1] > 0:
+            return self._batch_norm_with_statistics(op, double, inputs, ports)
         known = _evaluate(double, inputs) if not signature.is_stateful else None
         from_switch = known is not None and any(value.from_switch for value in inputs)
         # Arithmetic on weights stays in the graph, so that the weights do too.
@@ -117,6 +130,14 @@ class Translator:
             for port, name in zip(ports, names, strict=True)
         }
         return {port: dropout.with_bounds(double, inputs, value) for port, value in values.items()}
+
+    def _batch_norm_with_statistics(
+        self, op: Op, double: Any, inputs: list[Value], ports: list[int]
+    ) -> Mapping[int, Item]:
+        """ONNX has no form for what a backward pass reads. At inference, the mean and variance are those given."""
+        if double.get_attr("is_training") or ports[-1] > 2:
+            return opaque.emit(self.builder, op, inputs, ports, double)
+        return {**self._compute(op, op_def_registry.get(op.type), inputs, [0]), 1: inputs[3], 2: inputs[4]}
 
 
 def _look_up(items: Mapping[str, Item], tensor: str, reader: str) -> Item:
