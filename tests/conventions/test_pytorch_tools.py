@@ -115,6 +115,28 @@ def without_gradients(x, first, second):
     return second(x)
 
 
+def with_gradients_again(x, first, second):
+    with torch.no_grad():
+        x = first(x)
+        with torch.enable_grad():
+            x = second(x)
+    return second(x)
+
+
+def adapted_in_place(x, base, adapter):
+    with torch.no_grad():
+        result = base(x) * 2
+    result += adapter(x)
+    return result
+
+
+def scaled_in_place(x, first, second):
+    x = first(x)
+    with torch.no_grad():
+        x.mul_(2)
+    return second(x)
+
+
 def self_attention(x, query, value):
     return torch.softmax(query(x) @ x.transpose(1, 2), -1) @ value(x)
 
@@ -140,10 +162,29 @@ def test_training(name):
     assert 2 * count(model, example_inputs=x, training=True).totals.macs == expected
 
 
-@pytest.mark.xfail(strict=True, reason="the conversion does not keep torch.no_grad() blocks")
-def test_training_stops_at_no_grad():
+NO_GRAD = [without_gradients, with_gradients_again, adapted_in_place, scaled_in_place]
+
+
+@pytest.mark.parametrize("forward", NO_GRAD)
+def test_training_stops_at_no_grad(forward):
+    model, x = Call(forward, nn.Linear(8, 8), nn.Linear(8, 8)), torch.ones(TOKENS)
+    expected = flop_counter(model, x, backward=True)
+    with torch.no_grad():  # the caller's mode is not the model's
+        assert 2 * count(model, example_inputs=x, training=True).totals.macs == expected
+
+
+def test_a_model_that_runs_only_without_gradients_still_counts():
+    def doubles_its_weight(x, layer):
+        layer.weight.mul_(2)
+        return layer(x)
+
+    assert count(Call(doubles_its_weight, nn.Linear(8, 3)), example_inputs=torch.ones(2, 8)).totals.macs == 2 * 8 * 3
+
+
+def test_an_exported_program_keeps_no_grad(tmp_path):
     model, x = Call(without_gradients, nn.Linear(8, 8), nn.Linear(8, 3)), torch.ones(TOKENS)
-    assert 2 * count(model, example_inputs=x, training=True).totals.macs == flop_counter(model, x, backward=True)
+    torch.export.save(torch.export.export(model, (x,)), tmp_path / "m.pt2")
+    assert 2 * count(tmp_path / "m.pt2", training=True).totals.macs == flop_counter(model, x, backward=True)
 
 
 def test_training_under_the_convention_is_the_counters_total():

@@ -15,6 +15,7 @@ from onnxflops_converters.pytorch.isolation import borrowed
 from onnxflops_converters.pytorch.program import Program, Tensors
 from onnxflops_converters.pytorch.tensors import named_results, storage_key, torch_dtype
 
+_ONLY_FOR_INFERENCE = re.compile(r"in-?place|grad\b|differentiation|inference tensor", re.IGNORECASE)
 _SLICE = re.compile(r"(^|\.)slice\((?P<bounds>[^)]*)\)(\._modules)?(\.(?P<key>\w+\b)(?!\())?")
 
 
@@ -38,8 +39,18 @@ def eager_program(module: Any, call: Call) -> Program:
     output_names: list[str] = []
     device = _device(module)
     blanks = tuple(torch.empty(item.shape, dtype=torch_dtype(item.dtype), device=device) for item in call.tensors)
-    with borrowed(module):
-        exported = from_exported_program(torch.export.export(_Flat(module, call, output_names), blanks, strict=False))
+
+    def export(with_gradients: bool) -> Exported:
+        output_names.clear()
+        with borrowed(module), torch.set_grad_enabled(with_gradients):
+            return from_exported_program(torch.export.export(_Flat(module, call, output_names), blanks, strict=False))
+
+    try:
+        exported = export(with_gradients=True)  # the export keeps only those `no_grad` blocks that change the mode
+    except RuntimeError as error:
+        if not _ONLY_FOR_INFERENCE.search(str(error)):
+            raise
+        exported = export(with_gradients=False)
     exported = _with_own_names(exported, module, call)
     first_paths = {part: path for path, part in module.named_modules()}
     paths: dict[str, str] = {path: first_paths[part] for path, part in module.named_modules(remove_duplicate=False)}

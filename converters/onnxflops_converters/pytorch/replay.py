@@ -11,6 +11,7 @@ import torch
 from onnxflops_converters.pytorch.program import Source, coming_from, op_name
 
 _CPU = torch.device("cpu")
+_GRAD_MODE_BLOCK = torch.ops.higher_order.wrap_with_set_grad_enabled
 # These describe the sizes and the device of the export, and compute nothing.
 _STALE_CHECKS = {torch.ops.aten._assert_tensor_metadata.default, torch.ops.aten._assert_async.msg}
 
@@ -38,6 +39,8 @@ class Replay(torch.fx.Interpreter):  # type: ignore[misc]
     def run_node(self, node: Any) -> Any:
         try:
             result = super().run_node(node)
+            if node.target is _GRAD_MODE_BLOCK and not node.args[0]:
+                result = self._detached(node, result)
         except OpError:
             raise
         except Exception as error:
@@ -46,6 +49,21 @@ class Replay(torch.fx.Interpreter):  # type: ignore[misc]
         if node.name in self._keep:
             self.kept[node.name] = result
         return result
+
+    def _detached(self, block: Any, results: Any) -> Any:
+        """What a `no_grad` block made has no gradient. An operand that it changed in place keeps its own."""
+        operands = {id(self.env[node]) for node in block.all_input_nodes}
+        tensors = [x for x in torch.utils._pytree.tree_leaves(results) if isinstance(x, torch.Tensor)]
+        views = {id(x) for view in tensors if view._base is not None for x in (view, view._base)}
+
+        def detach(tensor: Any) -> Any:
+            if id(tensor) in operands or not (tensor.is_floating_point() or tensor.is_complex()):
+                return tensor
+            # Without the copy, what is later added in place would be traced as detached too.
+            return tensor.detach() if id(tensor) in views else tensor.detach().clone()
+
+        with coming_from(Source(self._module_of(block), block.name, op_name(torch.ops.aten.detach.default))):
+            return torch.utils._pytree.tree_map_only(torch.Tensor, detach, results)
 
     def get_attr(self, target: str, args: Any, kwargs: Any) -> Any:
         found = self.fetch_attr(target)
@@ -62,7 +80,7 @@ class Replay(torch.fx.Interpreter):  # type: ignore[misc]
             return None
         if target is torch.ops.aten._assert_scalar.default:
             return torch._check(args[0], lambda: args[1])
-        if target is torch.ops.higher_order.wrap_with_set_grad_enabled:
+        if target is _GRAD_MODE_BLOCK:
             return args[1](*args[2:])
         args, kwargs = torch.fx.node.map_aggregate((args, kwargs), lambda x: _CPU if isinstance(x, torch.device) else x)
         return target(*args, **kwargs)
