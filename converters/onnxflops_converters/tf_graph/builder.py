@@ -70,6 +70,7 @@ class TensorList:
     grows: bool = False
     element_shape: Shape = None
     is_ragged: bool = False  # its elements may differ in shape
+    is_joined: bool = False  # `items` is their concatenation, since nothing else is read
 
 
 Item = Value | Variable | TensorList
@@ -103,6 +104,7 @@ class Builder:
         self.initializers: dict[str, NDArray[Any]] = {}
         self.origins: dict[str, Op] = {}  # by node name
         self.opaque_outputs: dict[str, Value] = {}
+        self.joined_lists: set[str] = set()  # by the op that makes them
         self.op = Op("", "Identity", [])  # the one being translated
         self.depth = 0
         self._uses: dict[str, int] = {}

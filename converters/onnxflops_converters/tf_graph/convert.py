@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import onnx
@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from onnxflops_converters.conversion import Conversion, Weight, label_node
 from onnxflops_converters.errors import ConversionError
 from onnxflops_converters.inputs import PinnedInput
-from onnxflops_converters.tf_graph import layers, weights
+from onnxflops_converters.tf_graph import layers, trial_runs, weights
 from onnxflops_converters.tf_graph.builder import OPSET, Builder, Item, Shape, Value, Variable, value_info
 from onnxflops_converters.tf_graph.onnx_graphs import all_graphs, all_nodes, live_nodes
 from onnxflops_converters.tf_graph.ops import VARIABLE_TYPES, Body, Op, node_of
@@ -32,6 +32,10 @@ def convert(
     translation = _Translation(source)
     if any(feed.input.resized for feed in source.feeds):
         _check_batch_is_kept(translation, source)
+    notes = source.notes
+    if (unsized := translation.unsized_tensors()) and (shapes := trial_runs.steady_shapes(source, unsized)):
+        translation = _Translation(source, shapes)
+        notes += ("Shapes behind an op with no ONNX form come from two runs in TensorFlow, which agree on them.",)
     model = translation.model()
     is_random = any(node.op_type in _RANDOM_TYPES for node in all_nodes(model.graph.node))
     original = TensorFlowOriginal(source, translation.inner_tensors(), translation.outputs, run_outputs)
@@ -43,12 +47,12 @@ def convert(
         weights_from_framework=bool(parameters),
         original=None if is_random else original,
         why_no_original="the model draws random numbers, which differ between runtimes" if is_random else "",
-        notes=source.notes,
+        notes=notes,
     )
 
 
 class _Translation:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, found_shapes: Mapping[str, tuple[int, ...]] | None = None) -> None:
         self._source = source
         self._builder = builder = Builder()
         self.items: dict[str, Item] = {}
@@ -66,7 +70,7 @@ class _Translation:
         ops = [op for op in structured(source.inlined.values()) if f"{op.name}:0" not in self.items]
         _check_frozen(ops)
         self.main = Body(ops, [], list(self.outputs.values()))
-        self._translator = Translator(builder, self.main)
+        self._translator = Translator(builder, self.main, found_shapes or {})
         results = self._translator.run(self.main, self.items)
         self._results = [self._output(name, item) for name, item in zip(self.outputs, results, strict=True)]
         self._keep_state_updates()
@@ -139,8 +143,32 @@ class _Translation:
                 if node.domain:
                     domains[node.domain] = 1
                     graph.value_info.extend(value_info(builder.opaque_outputs[name]) for name in node.output)
+        # ONNX's inference stops at an open shape, where TensorFlow's may find its way again.
+        declared = {info.name for info in (*model.graph.value_info, *model.graph.output)}
+        behind = {value.name: value for value in self._behind_opaque().values() if value.name not in declared}
+        model.graph.value_info.extend(value_info(x) for x in behind.values() if x.tensor.shape.is_fully_defined())
         model.opset_import.extend(helper.make_opsetid(domain, version) for domain, version in domains.items())
         return model
+
+    def _behind_opaque(self) -> dict[str, Value]:
+        """The tensors that come from an opaque node, directly or not, by TensorFlow's names."""
+        names: set[str] = set()
+        for node in self._nodes:
+            if any(inner.domain or not names.isdisjoint(inner.input) for inner in all_nodes([node])):
+                names.update(node.output)
+        return {tensor: item for tensor, item in self.items.items() if isinstance(item, Value) and item.name in names}
+
+    def unsized_tensors(self) -> list[str]:
+        """Those behind an opaque node whose shapes are open, and that a session can fetch."""
+        return [
+            tensor
+            for tensor, value in self._behind_opaque().items()
+            if not value.tensor.shape.is_fully_defined()
+            and value.dtype.is_numpy_compatible
+            and not value.dtype.is_complex
+            and (op := self._source.inlined.get(node_of(tensor)))
+            and not op.type.endswith(("Switch", "Enter"))
+        ]
 
     def inner_tensors(self) -> dict[str, str]:
         """Float tensors that depend on the inputs: TensorFlow's name for each ONNX name."""

@@ -10,6 +10,7 @@ import onnx
 import tensorflow as tf
 
 from onnxflops_converters.tf_graph.builder import Builder, Item, Shape, TensorList, UnsupportedError, Value
+from onnxflops_converters.tf_graph.joined_lists import CONCATENATIONS
 from onnxflops_converters.tf_graph.ops import Op, declared_shape
 from onnxflops_converters.tf_graph.variables import Handler, tensor_of
 
@@ -20,6 +21,12 @@ def filled(builder: Builder, tensors: TensorList, element_shape: Shape) -> Value
         return tensors.items
     if element_shape is None:
         raise UnsupportedError
+    if tensors.is_joined:
+        rest = [size for size in element_shape if size is not None]
+        if len(rest) < len(element_shape):
+            raise UnsupportedError
+        nothing = builder.emit("Expand", builder.literal(0, tensors.dtype), builder.integers(0, *rest))
+        return builder.value(nothing, tensors.dtype, (0, *rest))
     sizes = [1 if size is None else size for size in element_shape]  # the first write stretches an open one
     length = builder.emit("Reshape", builder.as_int64(tensors.size), builder.integers(1))
     shape = builder.emit("Concat", length, builder.integers(*sizes), axis=0) if sizes else length
@@ -60,6 +67,9 @@ def _taken(builder: Builder, item: Item, index: Item) -> list[Item]:
 
 
 def _written(builder: Builder, tensors: TensorList, index: Value, element: Value, grows: bool) -> list[Item]:
+    if tensors.is_joined:
+        joined = element.name if tensors.items is None else builder.emit("Concat", tensors.items, element, axis=0)
+        return [replace(tensors, items=builder.value(joined, element.dtype, (None, *element.dims[1:])))]
     items = filled(builder, tensors, element.shape)
     if not tf.TensorShape(items.dims[1:]).is_compatible_with(element.shape):
         raise UnsupportedError
@@ -87,14 +97,16 @@ def _new_list(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
     size = tensor_of(inputs[1]) if op.type == "TensorListReserve" else builder.constant(np.int32(0))
     dims = tensor_of(inputs[0]).constant
     shape = None if dims is None or not dims.ndim else tuple(int(dim) if dim >= 0 else None for dim in dims)
-    return [TensorList(size, tf.as_dtype(op.attr["element_dtype"].type), element_shape=shape)]
+    dtype = tf.as_dtype(op.attr["element_dtype"].type)
+    return [TensorList(size, dtype, element_shape=shape, is_joined=op.name in builder.joined_lists)]
 
 
 def _new_array(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
     size, dtype = tensor_of(inputs[0]), tf.as_dtype(op.attr["dtype"].type)
     shape = declared_shape(op.attr["element_shape"].shape) if "element_shape" in op.attr else None
     is_ragged = "identical_element_shapes" in op.attr and not _flag(op, "identical_element_shapes")
-    return [size, TensorList(size, dtype, None, _flag(op, "dynamic_size"), shape, is_ragged)]
+    is_joined = op.name in builder.joined_lists
+    return [size, TensorList(size, dtype, None, _flag(op, "dynamic_size"), shape, is_ragged, is_joined)]
 
 
 def _set_item(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
@@ -128,7 +140,15 @@ def _scatter(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
     return [_stacked(builder, rows, tensors.grows)]
 
 
+def _concatenate(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
+    tensors = _list(inputs[op.type == "TensorArrayConcatV3"])
+    if not tensors.is_joined or tensors.items is None:
+        raise UnsupportedError
+    return [tensors.items]
+
+
 HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys(CONCATENATIONS, _concatenate),
     "TensorListReserve": _new_list,
     "EmptyTensorList": _new_list,
     "TensorListFromTensor": lambda builder, op, inputs: [_stacked(builder, tensor_of(inputs[0]))],

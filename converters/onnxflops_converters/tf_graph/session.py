@@ -52,7 +52,7 @@ def read_variable(handle: Any) -> Any:
     return tf.raw_ops.ReadVariableOp(resource=handle, dtype=handle.op.get_attr("dtype"))
 
 
-class _Runner:
+class Runner:
     """Computes some tensors, from the variables' stored values each time."""
 
     def __init__(self, source: Source, ops: Mapping[str, Op], tensors: Sequence[str]) -> None:
@@ -103,7 +103,7 @@ class TensorFlowOriginal:
         self._tensors = {**inner, **outputs}
         self._outputs = list(outputs)[: len(source.outputs)]
         self._run_outputs = run_outputs
-        self._runners: dict[tuple[str, ...], _Runner] = {}
+        self._runners: dict[tuple[str, ...], Runner] = {}
         self.inner_tensors = list(inner)
 
     def run(self, feeds: Feeds, tensors: Sequence[str]) -> list[NDArray[Any]]:
@@ -111,13 +111,13 @@ class TensorFlowOriginal:
         try:
             with quiet():
                 if self._run_outputs is None and not source.inlined.keys() <= source.ops.keys():
-                    self._run_outputs = _Runner(source, source.ops, list(source.outputs.values()))
+                    self._run_outputs = Runner(source, source.ops, list(source.outputs.values()))
                 results = {}
                 if self._run_outputs is not None and not set(tensors).isdisjoint(self._outputs):
                     results = dict(zip(self._outputs, self._run_outputs(feeds), strict=True))
                 if rest := tuple(name for name in tensors if name not in results):
                     if rest not in self._runners:
-                        self._runners[rest] = _Runner(source, source.inlined, [self._tensors[name] for name in rest])
+                        self._runners[rest] = Runner(source, source.inlined, [self._tensors[name] for name in rest])
                     results.update(zip(rest, self._runners[rest](feeds), strict=True))
         except (tf.errors.OpError, ValueError, TypeError) as error:
             raise ConversionError(f"TensorFlow cannot run the model: {reason(error)}") from None

@@ -14,7 +14,16 @@ from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import op_def_registry
 
 from onnxflops_converters.errors import ConversionError, first_line
-from onnxflops_converters.tf_graph import control_flow, dropout, handlers, lists, opaque, spectral, variables
+from onnxflops_converters.tf_graph import (
+    control_flow,
+    dropout,
+    handlers,
+    joined_lists,
+    lists,
+    opaque,
+    spectral,
+    variables,
+)
 from onnxflops_converters.tf_graph.builder import Builder, Item, UnsupportedError, Value, is_small
 from onnxflops_converters.tf_graph.ops import MISSING_CLASS_ATTRIBUTE, Body, Op, node_of, port_of
 from onnxflops_converters.tf_graph.tf2onnx_ops import Speller
@@ -28,8 +37,11 @@ _SPELLINGS = handlers.HANDLERS | spectral.HANDLERS
 
 
 class Translator:
-    def __init__(self, builder: Builder, main: Body) -> None:
+    def __init__(self, builder: Builder, main: Body, found_shapes: Mapping[str, tuple[int, ...]]) -> None:
+        """`found_shapes` has those that only a run could show."""
         self.builder = builder
+        self._found_shapes = found_shapes
+        builder.joined_lists = joined_lists.makers(main)
         self.constants: dict[str, Op] = {}  # the Const op behind an initializer
         self._speller = Speller(builder)
         self._ports_read: dict[str, list[int]] = {}
@@ -43,10 +55,17 @@ class Translator:
             for op in body.ops:
                 self.builder.op = op
                 outputs = self._translate(op, [_look_up(items, name, op.name) for name in op.inputs], items)
-                items.update({f"{op.name}:{port}": item for port, item in outputs.items()})
+                for port, item in outputs.items():
+                    items[f"{op.name}:{port}"] = self._sized(item, self._found_shapes.get(f"{op.name}:{port}"))
         finally:
             self.builder.op = caller
         return [_look_up(items, name, "the output") for name in body.results]
+
+    def _sized(self, item: Item, shape: tuple[int, ...] | None) -> Item:
+        if shape is None or not isinstance(item, Value) or item.tensor.shape.is_fully_defined():
+            return item
+        builder = self.builder
+        return builder.value(builder.emit("Reshape", item, builder.integers(*shape), allowzero=1), item.dtype, shape)
 
     def _translate(self, op: Op, inputs: list[Item], items: MutableMapping[str, Item]) -> Mapping[int, Item]:
         def call(body: Body, arguments: Sequence[Item]) -> list[Item]:
