@@ -56,11 +56,53 @@ def test_a_file_under_any_name(k, suffix, tmp_path):
 
 @every_kind
 def test_a_missing_class_is_opaque_and_its_weights_count(k, suffix, tmp_path):
-    stride = 1 if (k, suffix) == (tf_keras, "h5") else 2  # which alone records no shapes
-    report = count(saved(k, tmp_path / f"m.{suffix}", custom_layer(k, stride)))
-    assert [item.op.rpartition(".")[2] for item in report.uncounted] == ["Gate"]
-    assert layer_macs(report) == {"first": 5 * 12, "last": len(range(0, 5, stride)) * 8}
+    report = count(saved(k, tmp_path / f"m.{suffix}", custom_layer(k, 2)))
+    behind = {} if (k, suffix) == (tf_keras, "h5") else {"last": 3 * 8}  # the one kind that records no shapes
+    assert report.uncounted[0].op.endswith("Gate")
+    assert (len(report.uncounted) == 1) == bool(behind)
+    assert any("FILE.py:NAME" in note for note in report.notes) != bool(behind)
+    assert layer_macs(report) == {"first": 5 * 12, **behind}
     assert (report.certainty, report.totals.params) == ("lower_bound", 16 + 4 + 10)
+
+
+class Repeat(tf_keras.layers.Layer):
+    def call(self, x):
+        return tf.repeat(x, 5, 1)
+
+
+L = tf_keras.layers
+# The layers between the first and the last, and the MACs behind the missing one that are certain.
+UNRECORDED = {
+    "a flatten confirms the length": (
+        lambda: [custom_layer(tf_keras, 1), L.Dense(6, name="middle"), L.Flatten()],
+        {"middle": 5 * 24, "last": 30 * 2},
+    ),
+    "a global pool makes it irrelevant": (
+        lambda: [custom_layer(tf_keras, 2), L.Conv1D(6, 1), L.GlobalAveragePooling1D()],
+        {"last": 6 * 2},
+    ),
+    "a second missing layer may undo the first": (
+        lambda: [custom_layer(tf_keras, 5), L.Dense(6), Repeat(), L.Flatten()],
+        {"last": 30 * 2},
+    ),
+}
+
+
+@pytest.mark.parametrize(("middle", "behind"), UNRECORDED.values(), ids=UNRECORDED)
+def test_nothing_is_counted_on_an_unconfirmed_shape(middle, behind, tmp_path):
+    assert layer_macs(count(saved(tf_keras, tmp_path / "m.h5", *middle()))) == {"first": 5 * 12, **behind}
+
+
+def test_weights_that_contradict_a_guessed_shape(tmp_path):
+    with pytest.raises(ModelError, match=r"Gate.*FILE\.py:NAME"):
+        count(saved(tf_keras, tmp_path / "m.h5", custom_layer(tf_keras, 2), L.Flatten()))
+
+
+@every_kind
+def test_an_open_length_is_not_taken_from_the_input(k, suffix, tmp_path):
+    inputs = k.Input((None, 4))
+    k.Model(inputs, k.layers.Dense(2)(custom_layer(k, 2)(inputs))).save(tmp_path / f"m.{suffix}")
+    assert count(tmp_path / f"m.{suffix}", input_shapes=(1, 6, 4)).totals.macs <= 3 * 8
 
 
 @every_kind

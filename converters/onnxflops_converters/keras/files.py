@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,8 @@ import h5py
 import numpy as np
 
 from onnxflops_converters.conversion import Conversion, Request, Weight
-from onnxflops_converters.errors import ConversionError, first_line
-from onnxflops_converters.keras import archive, frameworks
+from onnxflops_converters.errors import first_line
+from onnxflops_converters.keras import archive, frameworks, guesses
 from onnxflops_converters.keras.archive import Archive
 from onnxflops_converters.keras.config import Rebuilder
 from onnxflops_converters.keras.missing import MissingLayer
@@ -36,20 +37,13 @@ def convert_file(path: Path, request: Request) -> Conversion:
     if problem and model.built:
         for index, variable in enumerate(model.weights):
             variable.assign(weights.stand_in(f"{index}/{variable.name}", np.asarray(variable.numpy())))
-    conversion = convert_model(model, request)
-    guessed = [layer for layer in missing if layer.shape_is_assumed]
-    if guessed:
-        _check_guess(model, stored, guessed[0])
-    notes = [
-        f"The class of layer '{layer.path}' is missing; its output was taken to keep its input's sizes."
-        for layer in guessed
-    ]
+    conversion = convert_model(model, request, before_tracing=partial(guesses.settle, model, stored, missing))
     return replace(
         conversion,
         weights=(*conversion.weights, *(weight for layer in missing for weight in _stored_weights(stored, layer))),
         validation_caveat=problem
         and f"the file's weights would not load ({problem}), so both sides ran with random ones",
-        notes=(*conversion.notes, *notes),
+        notes=(*conversion.notes, *guesses.notes(missing)),
     )
 
 
@@ -86,13 +80,3 @@ def _stored_weights(stored: Archive, layer: MissingLayer) -> Iterator[Weight]:
             is_own = name.startswith(f"{layer.stored_under}/")
         if is_own and "seed_generator" not in name:
             yield weights.describe(name, np.broadcast_to(np.zeros((), dtype), shape), None, None, layer.path)
-
-
-def _check_guess(model: Any, stored: Archive, layer: MissingLayer) -> None:
-    """A wrong guess at a missing layer's output shows in the weights of the layers behind it."""
-    shapes = {shape for shape, _ in stored.sizes.values()}
-    if shapes and any(tuple(variable.shape) not in shapes for variable in model.weights):
-        raise ConversionError(
-            f"The class {layer.class_name} of layer '{layer.path}' is missing, and the file does not record the shape "
-            "of its output. Give the code that loads the model as FILE.py:NAME."
-        )

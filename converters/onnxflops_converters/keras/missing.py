@@ -26,29 +26,38 @@ class MissingLayer:
     input_shape: tuple[int | None, ...] | None = None
     outputs: dict[int, Spec] = field(default_factory=dict)  # as far as the file records them
     output_count: int = 1
-    shape_is_assumed: bool = False
+    # The sizes that the file does not give, by call, output and axis. None leaves one open.
+    guesses: dict[tuple[int, int, int], int | None] = field(default_factory=dict)
+    calls: int = 0
 
     def output_specs(self, first_input: Any) -> list[Spec]:
         given = tuple(first_input.shape)
+        self.calls += 1
         return [self._output_spec(index, given) for index in range(self.output_count)]
 
     def _output_spec(self, index: int, given: tuple[int | None, ...]) -> Spec:
-        if index not in self.outputs:
-            self.shape_is_assumed = True
-            return given, None
-        shape, dtype = self.outputs[index]
-        if self.input_shape is not None and shape == self.input_shape and None not in shape[1:] + given[1:]:
-            self.shape_is_assumed |= given[1:] != shape[1:]
-            return given, dtype
-        if self.input_shape is not None and not tf.TensorShape(self.input_shape[1:]).is_compatible_with(given[1:]):
-            raise ConversionError(
-                f"The size is fixed at layer '{self.path}': its class {self.class_name} is missing, so its output is "
-                "known only for the size that the model was saved with."
-            )
-        # An open size is taken to be that of the input's same axis: the batch, or a sequence's length.
-        sizes = [given[axis] if size is None and axis < len(given) else size for axis, size in enumerate(shape)]
-        self.shape_is_assumed |= None in shape[1:]
+        """An open size is guessed to be that of the input's same axis."""
+        shape, dtype = self._recorded(index, given)
+        sizes = list(shape)
+        for axis, size in enumerate(given[: len(shape)]):
+            if shape[axis] is None:
+                sizes[axis] = self.guesses.setdefault((self.calls, index, axis), size) if axis else size
         return tuple(sizes), dtype
+
+    def _recorded(self, index: int, given: tuple[int | None, ...]) -> Spec:
+        if index not in self.outputs:
+            return (None,) * len(given), None
+        shape, dtype = self.outputs[index]
+        if self.input_shape and shape[:1] == self.input_shape[:1] and shape:  # the batch is handed on
+            shape = (None, *shape[1:])
+        if self.input_shape is None or tf.TensorShape(self.input_shape[1:]).is_compatible_with(given[1:]):
+            return shape, dtype
+        if shape[1:] == self.input_shape[1:] and len(shape) == len(given):
+            return tuple(size if size == new else None for size, new in zip(shape, given, strict=True)), dtype
+        raise ConversionError(
+            f"The size is fixed at layer '{self.path}': its class {self.class_name} is missing, so its output is "
+            "known only for the size that the model was saved with."
+        )
 
 
 def _opaque(class_name: str, config: dict[str, Any], inputs: Sequence[Any], outputs: Sequence[Spec]) -> list[Any]:

@@ -25,7 +25,13 @@ _PREAMBLE = re.compile(r"in user code:|\s+File \".*\n.*|Exception encountered wh
 
 
 @quiet()
-def convert_model(model: Any, request: Request, example_inputs: Any = None) -> Conversion:
+def convert_model(
+    model: Any,
+    request: Request,
+    example_inputs: Any = None,
+    before_tracing: Callable[[Callable[[], bool]], None] | None = None,
+) -> Conversion:
+    """`before_tracing` gets a function that tries whether the model takes its inputs."""
     request.report_stage("converting")
     keras = frameworks.of_model(model)
     if not model.built:
@@ -41,9 +47,22 @@ def convert_model(model: Any, request: Request, example_inputs: Any = None) -> C
         names[:] = results
         return list(results.values())
 
-    try:
+    def trace() -> Any:
+        calls.failed_in = ""
         with tf.device("CPU:0"):  # elsewhere, Keras chooses cuDNN's fused ops
-            traced = _traced(call).get_concrete_function(*tracing.specs(pinned.inputs))
+            return _traced(call).get_concrete_function(*tracing.specs(pinned.inputs))
+
+    def can_be_traced() -> bool:
+        try:
+            trace()
+        except Exception:  # a layer may raise anything
+            return False
+        return True
+
+    if before_tracing:
+        before_tracing(can_be_traced)
+    try:
+        traced = trace()
     except ConversionError:
         raise
     except Exception as error:  # a layer may raise anything
