@@ -10,7 +10,7 @@ from math import prod
 import onnx
 
 from onnxflops._graph import dtypes
-from onnxflops._graph.dataflow import VIEWS
+from onnxflops._graph.dataflow import REARRANGES_WEIGHTS, VIEWS
 from onnxflops._graph.ir import ABSENT, Node, Tensor
 from onnxflops._graph.program import Body, Step, Stored
 from onnxflops._rules import RULES
@@ -18,7 +18,6 @@ from onnxflops._rules.registry import CONTRACTING_FAMILIES
 from onnxflops._rules.weights import not_parameters, unpacked_weight
 from onnxflops._subject import Weight
 
-_PASSES_WEIGHTS_ON = VIEWS | {"Concat", "Expand", "Identity", "Slice", "Split", "Tile"}
 _READS_ONLY_SHAPE = frozenset({"Shape", "Size", "EyeLike"})
 _WEIGHTED_FAMILIES = (*CONTRACTING_FAMILIES, "normalization")
 
@@ -41,11 +40,27 @@ def weights_of(main: Body) -> tuple[Weight, ...]:
     return tuple(constant.weight for constant in search.constants.values() if constant.weight)
 
 
+def tied_weight_notes(main: Body) -> list[str]:
+    """Exporters store a tied output layer as a transposed copy of the embedding, and only the values would tell."""
+    shapes = {name: tuple(stored.dims) for name, stored in main.constants.items() if len(stored.dims) == 2}
+    tables = {shapes[s.inputs[0]][::-1]: s.inputs[0] for s in main.steps if s.op == "Gather" and s.inputs[0] in shapes}
+    heads = (name for step in main.steps if step.op == "MatMul" for name in step.inputs[1:] if name in shapes)
+    return [
+        f"'{head}' has the shape of '{tables[shapes[head]]}' transposed. If the source model ties the two, it has "
+        f"{prod(shapes[head]):,} fewer parameters than this file."
+        for head in heads
+        if shapes[head] in tables and shapes[head][1] > shapes[head][0]
+    ][-1:]
+
+
 class _Search:
     def __init__(self) -> None:
         self.constants: dict[tuple[Body, str], _Constant] = {}
 
-    def visit(self, body: Body, outer: _Scope, bound: Mapping[str, Sequence[_Constant]], layer: str | None) -> None:
+    def visit(
+        self, body: Body, outer: _Scope, bound: Mapping[str, Sequence[_Constant]], layer: str | None
+    ) -> list[Sequence[_Constant]]:
+        """Returns, for each of the body's outputs, the constants that it only passes on."""
         scope: _Scope = ChainMap({name: bound.get(name, ()) for name in body.inputs}, outer)
         for name, stored in body.constants.items():
             scope[name] = [self.constants.setdefault((body, name), _Constant(_describe(name, stored)))]
@@ -54,9 +69,14 @@ class _Search:
         for step in body.steps:
             sources = [scope.get(name, ()) for name in step.inputs]
             if step.function is not None:
-                self.visit(
-                    step.function, {}, dict(zip(step.function.inputs, sources, strict=False)), layer or step.layer
+                arguments = dict(zip(step.function.inputs, sources, strict=False))
+                scope.update(
+                    zip(step.outputs, self.visit(step.function, {}, arguments, layer or step.layer), strict=False)
                 )
+            elif step.op == "If":
+                branches = [self.visit(branch, scope, {}, layer) for branch in step.bodies.values()]
+                for name, *results in zip(step.outputs, *branches, strict=False):
+                    scope[name] = [constant for result in results for constant in result]
             elif step.bodies:
                 for inner in step.bodies.values():
                     self.visit(inner, scope, _passed_unchanged(step, inner, sources), layer)
@@ -66,6 +86,7 @@ class _Search:
                 _use(step, sources, scope, layer or step.layer, adds_to_product=not products.isdisjoint(step.inputs))
             if _is_weighted(step) or (step.op in VIEWS and not products.isdisjoint(step.inputs[:1])):
                 products.update(step.outputs)
+        return [scope.get(name, ()) for name in body.outputs]
 
 
 def _describe(name: str, stored: Stored) -> Tensor:
@@ -99,10 +120,10 @@ def _use(step: Step, sources: Sequence[Sequence[_Constant]], scope: _Scope, laye
     if step.op in _READS_ONLY_SHAPE:
         return
     data = sources if step.op == "Concat" else sources[:1]
-    if step.op in _PASSES_WEIGHTS_ON and all(data):
+    if step.op in REARRANGES_WEIGHTS and all(data):
         passed = [constant for source in data for constant in source]
         for constant in passed:
-            constant.quantized |= step.op == "DequantizeLinear"
+            constant.quantized |= step.op == "DequantizeLinear" or _casts_bytes_to_float(step, constant.tensor)
         scope.update(dict.fromkeys(step.outputs, passed))
         return
     tensors = [
@@ -115,6 +136,11 @@ def _use(step: Step, sources: Sequence[Sequence[_Constant]], scope: _Scope, laye
         for constant in source:
             if constant.weight is None and index not in excluded and _is_weight(constant, step, adds_to_product):
                 constant.weight = _weight(constant.tensor, node, index, layer)
+
+
+def _casts_bytes_to_float(step: Step, tensor: Tensor) -> bool:
+    targets = [dtypes.name_of(attribute.i) for attribute in step.proto.attribute if attribute.name == "to"]
+    return step.op == "Cast" and dtypes.bits(tensor.dtype) <= 8 and any(map(dtypes.is_float, targets))
 
 
 def _is_weight(constant: _Constant, step: Step, adds_to_product: bool) -> bool:

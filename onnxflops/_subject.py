@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from onnxflops._graph.inputs import Input
+from onnxflops._graph import values
+from onnxflops._graph.inputs import Input, shapes_in_file
 from onnxflops._graph.ir import Graph
 from onnxflops._graph.load import OnnxModel
 from onnxflops._graph.program import Body
+from onnxflops._graph.resizing import check_against_old_size, check_flattening
 from onnxflops._graph.trace import trace
 from onnxflops._report import ModelInfo
 
@@ -43,4 +45,18 @@ class Subject:
 
     def trace(self) -> Graph:
         """A fresh graph of the model as written."""
-        return trace(self.model, self.main, self.inputs, dims=self.dims, weightless=self.weightless_inputs)
+        graph = self._trace_at(self.inputs)
+        if any(item.resized for item in self.inputs):
+            if self.info.format == "onnx":
+                check_against_old_size(graph, self.inputs, shapes_in_file(self.main, self.inputs), self._trace_aside)
+            else:  # the converter has applied the size already
+                check_flattening(graph)
+        return graph
+
+    def _trace_at(self, inputs: Sequence[Input]) -> Graph:
+        return trace(self.model, self.main, inputs, dims=self.dims, weightless=self.weightless_inputs)
+
+    def _trace_aside(self, inputs: Sequence[Input]) -> Graph:
+        """What it measures has no bearing on the count."""
+        with values.evaluating(values.current().deadline):
+            return self._trace_at(inputs)

@@ -15,6 +15,7 @@ from onnxflops_converters.errors import ConversionError
 
 _MOST_CHANNELS = 4  # of an image; tells the two layouts apart where the model fixes no dimension that would
 _MOST_NAMES_LISTED = 12
+_CACHE_SWITCH = "use_cache_branch"
 
 
 @dataclass(frozen=True)
@@ -87,9 +88,12 @@ def pin_inputs(declared: Sequence[DeclaredInput], request: InputRequest, *, orde
         asked = _asked_shape(item, given.get(item.name), values.get(item.name), data.get(item.name))
         shapes[item.name] = item.shape if asked is None else _merge(item, asked, request.shared, notes)
     dims = _bind_symbols(declared, shapes, request)
+    batch = _batch_of(declared, shapes, dims, request.batch)
     if request.batch is not None:
-        shapes = _with_fixed_batch_replaced(declared, shapes, request.batch, {*given, *data, *values})
-    full = _fill_unknown(shapes, dims, request.batch, notes)
+        shapes = _with_fixed_batch_replaced(declared, shapes, request.batch, {*given, *data, *values}, notes)
+    full = _fill_unknown(shapes, dims, batch, notes)
+    if _CACHE_SWITCH not in values | data:
+        values |= _cache_switch(declared, dims, notes)
     inputs = tuple(
         _pin(item, full[item.name], given.get(item.name), values.get(item.name), data.get(item.name))
         for item in declared
@@ -235,25 +239,68 @@ def _bind_symbols(
     for item in declared:
         for symbol, size in zip(item.shape or (), shapes[item.name] or (), strict=False):
             if isinstance(symbol, str) and isinstance(size, int):
+                if request.dims.get(symbol, size) != size and not request.shared:
+                    raise ConversionError(
+                        f"--dim {symbol}={request.dims[symbol]} contradicts the size {size} given for '{item.name}'. "
+                        "Drop one of the two."
+                    )
                 bound.setdefault(symbol, size)
     return bound
 
 
+def _batch_of(
+    declared: Sequence[DeclaredInput],
+    shapes: Mapping[str, tuple[Dim, ...] | None],
+    dims: Mapping[str, int],
+    asked: int | None,
+) -> int | None:
+    """The batch that --batch, --dim or the shape of one input sets for all."""
+    open_batches = [(item.shape[0], shapes[item.name]) for item in declared if item.shape and len(item.shape) > 1]
+    sizes = {
+        size
+        for dim, shape in open_batches
+        if shape and dimensions.could_be_batch(dim) and isinstance(size := dims.get(str(shape[0]), shape[0]), int)
+    }
+    if asked is not None and sizes - {asked}:
+        raise ConversionError(
+            f"--batch {asked} contradicts the batch of {max(sizes - {asked})} that is given too. Drop one of the two."
+        )
+    return asked if asked is not None else sizes.pop() if len(sizes) == 1 else None
+
+
 def _with_fixed_batch_replaced(
-    declared: Sequence[DeclaredInput], shapes: dict[str, tuple[Dim, ...] | None], batch: int, asked: set[str]
+    declared: Sequence[DeclaredInput],
+    shapes: dict[str, tuple[Dim, ...] | None],
+    batch: int,
+    asked: set[str],
+    notes: list[str],
 ) -> dict[str, tuple[Dim, ...] | None]:
     """Apply --batch to a model that has no unknown batch: it replaces the leading size that the inputs share."""
     full = {name: shape for name, shape in shapes.items() if shape and len(shape) > 1}
-    if not full or any(
-        not isinstance(shape[0], int) or any(map(dimensions.is_named_batch, shape)) for shape in full.values()
-    ):
+    if not full or any(not isinstance(s[0], int) or any(map(dimensions.is_named_batch, s)) for s in full.values()):
         return shapes
     first_name, (first, *_) = next(iter(full.items()))
-    if first != batch and first_name in asked:
+    if first == batch:
+        return shapes
+    if first_name in asked:
         raise ConversionError(f"--batch {batch} contradicts the shape given for '{first_name}'. Drop one of the two.")
-    return shapes | {
-        name: (batch, *shape[1:]) for name, shape in full.items() if shape[0] == first and name not in asked
-    }
+    # Recurrent layers put the time, or their number, in front of the batch.
+    if any(len(shape) == 3 and shape[1] == 1 and (shape[0] != 1 or len(full) > 1) for shape in full.values()):
+        raise ConversionError(
+            f"It is not clear which axis is the batch in {describe_inputs(declared)}. "
+            "Give --input-shape in place of --batch."
+        )
+    notes.append(f"The model is fixed to a leading size of {first}, which was taken for the batch and set to {batch}.")
+    return shapes | {name: (batch, *s[1:]) for name, s in full.items() if s[0] == first and name not in asked}
+
+
+def _cache_switch(declared: Sequence[DeclaredInput], dims: Mapping[str, int], notes: list[str]) -> dict[str, bool]:
+    """A merged decoder holds both its first step and its later ones, and this input chooses."""
+    pasts = [size for name, size in dims.items() if name.startswith("past_") and name.isidentifier()]
+    if len(pasts) != 1 or find_input(declared, _CACHE_SWITCH) is None:
+        return {}
+    notes.append(f"'{_CACHE_SWITCH}' was set to {str(pasts[0] > 0).lower()}, since the cache holds {pasts[0]} tokens.")
+    return {_CACHE_SWITCH: pasts[0] > 0}
 
 
 def _fill_unknown(

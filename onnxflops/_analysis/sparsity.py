@@ -23,9 +23,10 @@ _ZERO_POINTS = {
 def nonzero_macs(node: Node, macs: int) -> int | None:
     """Each weight of a contraction is used equally often, so the MACs shrink as the weights do. None if unknown."""
     weights = {index: tensor for index, tensor in operands_of(node).items() if tensor.constant}
-    if not macs or not any(tensor.constant and len(tensor.dims or ()) > 1 for tensor in node.inputs):
+    if not macs or (operands_of(node) and not weights):
         return macs
-    plain = node.op not in ("Attention", "QAttention", "MoE", "QMoE") or not weights
+    # Not so where a node is several products.
+    plain = node.op not in ("Attention", "QAttention", "MoE", "QMoE") and (node.op != "Einsum" or len(node.inputs) == 2)
     packed = node.op != "MatMulNBits" and any(unpacked_weight(node, index) for index in weights)
     if not operands_of(node) or not plain or packed:
         return None

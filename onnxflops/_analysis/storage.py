@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from onnxflops._graph import dtypes
-from onnxflops._graph.dataflow import VIEWS, origin
+from onnxflops._graph.dataflow import REARRANGES_WEIGHTS, VIEWS, origin
 from onnxflops._graph.ir import Graph, Node, Tensor
 from onnxflops._rules import RULES
 from onnxflops._rules.weights import unpacked_weight
 
 _IN_PLACE = VIEWS | {"Dropout", "LoopOutput"}
-_REARRANGES_WEIGHTS = VIEWS | {"Concat", "Expand", "Slice", "Split", "Tile"}
 
 
 def works_in_place(node: Node) -> bool:
@@ -25,7 +24,7 @@ def operands_of(node: Node) -> dict[int, Tensor]:
 
 
 def stored_weight(tensor: Tensor) -> Tensor:
-    return origin(tensor, _REARRANGES_WEIGHTS)
+    return origin(tensor, REARRANGES_WEIGHTS)
 
 
 class Storage:

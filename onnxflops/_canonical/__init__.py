@@ -9,24 +9,30 @@ from onnxflops._canonical.editor import Editor
 from onnxflops._canonical.fold_affine import fold_affine
 from onnxflops._canonical.gelu import fuse_gelu
 from onnxflops._canonical.hard_swish import fuse_hard_swish
+from onnxflops._canonical.l2_norm import fuse_l2_norm
 from onnxflops._canonical.layer_norm import fuse_layer_norm
 from onnxflops._canonical.norm_affine import absorb_norm_affine
+from onnxflops._canonical.prelu import fuse_prelu
 from onnxflops._canonical.rms_norm import fuse_rms_norm
 from onnxflops._canonical.silu import fuse_silu
 from onnxflops._canonical.softmax import fuse_softmax
 from onnxflops._canonical.space_to_batch import undo_space_to_batch
+from onnxflops._canonical.unit_scale import drop_unit_scales
 from onnxflops._graph.ir import Graph, Node
 
 # In order. Folding comes after the fusions, since it would take their constants for biases and scales.
 _REWRITES: tuple[Callable[[Editor], None], ...] = (
     fuse_layer_norm,
     fuse_rms_norm,
+    fuse_l2_norm,
     absorb_norm_affine,
     fuse_softmax,
     fuse_gelu,
     fuse_silu,
     fuse_hard_swish,
+    fuse_prelu,
     fuse_attention,
+    drop_unit_scales,
     fold_affine,
     undo_space_to_batch,
 )

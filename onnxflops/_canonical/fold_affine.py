@@ -15,6 +15,7 @@ _NOT_LINEAR = ("GemmFastGelu", "MoE", "QMoE")
 
 
 def fold_affine(editor: Editor) -> None:
+    sums: dict[Node, Layout] = {}  # additions that one contraction's result has reached
     for node in editor.working_nodes():
         if node.op == "Mul" and _is_dynamic_quantization_scale(node.outputs[0]):
             editor.make_free(node, "a quantization scale")
@@ -28,7 +29,7 @@ def fold_affine(editor: Editor) -> None:
             _fold_operand_scale(editor, node, operand)
         if rule.family != "attention" and not node.attribute("activation") and node.op not in _NOT_LINEAR:
             roles = _convolution_roles(node) if rule.family == "convolution" else _product_roles(node, operands)
-            _fold_result(editor, node, layouts.layout_of(node.outputs[0].shape, roles))
+            _fold_result(editor, node, layouts.layout_of(node.outputs[0].shape, roles), sums)
 
 
 def _convolution_roles(node: Node) -> list[Role]:
@@ -52,14 +53,16 @@ def _product_roles(node: Node, operands: list[Tensor]) -> list[Role]:
     return ["channel" if axis == channel else "position" for axis in range(rank)]
 
 
-def _fold_result(editor: Editor, contraction: Node, layout: Layout) -> None:
+def _fold_result(editor: Editor, contraction: Node, layout: Layout, sums: dict[Node, Layout]) -> None:
     for tensor, node in editor.chain_after(contraction.outputs[0]):
         if _is_per_channel(node, tensor, layout):
             editor.make_free(node, f"folds into '{contraction.name}'")
             layout = [[] for _ in range(len(node.outputs[0].shape) - len(layout))] + layout
         elif tensor is node.inputs[0] and (moved := layouts.after(node, layout)) is not None:
             layout = moved
-        else:
+        elif node.op != "Add" or sums.get(node) != layout:
+            # A sum of two contractions is one longer contraction, so the second to arrive goes on: x @ W + h @ U + b.
+            sums[node] = layout
             return
 
 

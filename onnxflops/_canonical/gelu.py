@@ -10,7 +10,7 @@ from onnxflops._graph.ir import Array
 
 
 def fuse_gelu(editor: Editor) -> None:
-    fuse_activation(editor, "Gelu", ["Erf"], _exact)
+    fuse_activation(editor, "Gelu", ["Erf", "Erfc"], _exact)
     fuse_activation(editor, "Gelu", ["Tanh"], _approximate)
 
 

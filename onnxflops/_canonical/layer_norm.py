@@ -7,4 +7,4 @@ from onnxflops._canonical.simulation import fuse_norm
 
 
 def fuse_layer_norm(editor: Editor) -> None:
-    fuse_norm(editor, "LayerNormalization", lambda x: (x - x.mean()) / x.std())
+    fuse_norm(editor, "LayerNormalization", lambda x, _: (x - x.mean()) / x.std())

@@ -9,4 +9,4 @@ from onnxflops._canonical.simulation import fuse_norm
 
 
 def fuse_rms_norm(editor: Editor) -> None:
-    fuse_norm(editor, "RMSNormalization", lambda x: x / np.sqrt(np.mean(x * x)))
+    fuse_norm(editor, "RMSNormalization", lambda x, _: x / np.sqrt(np.mean(x * x)))

@@ -8,7 +8,7 @@ Only scalar constants are read. A larger one is a weight: it gets stand-in value
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import reduce
 from itertools import islice
 from typing import Any
@@ -36,6 +36,7 @@ _POINTWISE: dict[str, Callable[..., Any]] = {
     "Add": np.add,
     "Div": np.divide,
     "Erf": erf,
+    "Erfc": lambda x: 1 - erf(x),
     "Exp": np.exp,
     "Log": np.log,
     "Max": lambda *values: reduce(np.maximum, values),
@@ -115,6 +116,8 @@ class Simulation:
         if node.op in RESHAPES:
             same = node.outputs[0].shape == node.inputs[0].shape
             return first if first is not None and (same or first.ndim == 0) else None
+        if node.op == "Expand" and first is not None and not first.ndim and self._is_aligned(node.inputs[0].shape):
+            return np.full(self.samples.shape, first)
         if node.op in REDUCTIONS:
             return self._reduce(node, first)
         if node.op == "BatchNormalization":
@@ -184,14 +187,13 @@ def fuse_function(
     op: str,
     telltales: Collection[str],
     samples: Array,
-    function: Callable[[Simulation], Array],
+    expected: Callable[[Simulation, Collection[str]], Iterable[Array]],
     *,
     tolerance: float,
-    affine: bool = False,
 ) -> None:
-    """Fuse every subgraph that holds one of the `telltales` ops and computes `function` of the samples.
+    """Fuse every subgraph that holds one of the `telltales` ops and maps the samples to an `expected` result.
 
-    With `affine`, the result may also be scaled by one weight and shifted by another.
+    `expected` is told the roles of the subgraph's weights: at most one "Mul" and one "Add".
     """
     tried: set[Tensor] = set()
     for telltale in [node for node in editor.working_nodes() if node.op in telltales]:
@@ -205,10 +207,10 @@ def fuse_function(
             for result, value in simulation.results():
                 nodes = simulation.nodes_behind(result)
                 weights = simulation.weights_in(nodes)
-                if len(nodes) < 2 or len(weights) > affine * len(set(weights.values())):
+                if len(nodes) < 2 or len(weights) > len(set(weights.values())):
                     continue
-                expected = simulation.scaled_and_shifted(function(simulation), weights.values())
-                if (np.abs(value - expected) <= tolerance * (0.3 + np.abs(expected))).all():
+                results = expected(simulation, list(weights.values()))
+                if any((np.abs(value - each) <= tolerance * (0.3 + np.abs(each))).all() for each in results):
                     editor.fuse(nodes, op, [start, *weights], result)
                     break
 
@@ -226,9 +228,15 @@ def _upstream(editor: Editor, node: Node) -> Iterator[Tensor]:
 def fuse_activation(editor: Editor, op: str, telltales: Collection[str], function: Callable[[Array], Array]) -> None:
     samples = np.concatenate([np.linspace(-5, 5, 41), [-12.0, 7.0, 12.0]])
     # Wide enough for constants that were rounded to float16.
-    fuse_function(editor, op, telltales, samples, lambda run: function(run.samples), tolerance=1.5e-3)
+    result = function(samples)
+    fuse_function(editor, op, telltales, samples, lambda _, roles: [] if roles else [result], tolerance=1.5e-3)
 
 
-def fuse_norm(editor: Editor, op: str, function: Callable[[Array], Array]) -> None:
+def fuse_norm(editor: Editor, op: str, function: Callable[[Array, int], Array], *, affine: bool = True) -> None:
+    """`function` takes samples and their group's length. With `affine`, its result may be scaled and shifted."""
     samples = 1e4 * np.array([0.3, -1.1, 2.9, 0.8, 1.7, -0.2, 4.1])  # large, so that no epsilon matters
-    fuse_function(editor, op, REDUCTIONS, samples, lambda run: function(run.samples), tolerance=1e-6, affine=True)
+
+    def expected(run: Simulation, roles: Collection[str]) -> list[Array]:
+        return [run.scaled_and_shifted(function(samples, run.group_length), roles)] if affine or not roles else []
+
+    fuse_function(editor, op, REDUCTIONS, samples, expected, tolerance=1e-6)

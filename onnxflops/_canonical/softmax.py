@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import numpy as np
 
 from onnxflops._canonical.editor import Editor
@@ -17,5 +19,5 @@ def fuse_softmax(editor: Editor) -> None:
         fuse_function(editor, "Softmax", [telltale], _SAMPLES, _softmax, tolerance=1e-9)
 
 
-def _softmax(run: Simulation) -> Array:
-    return np.asarray(np.exp(run.samples) / (np.exp(run.samples).mean() * run.group_length))
+def _softmax(run: Simulation, roles: Collection[str]) -> list[Array]:
+    return [] if roles else [np.exp(_SAMPLES) / (np.exp(_SAMPLES).mean() * run.group_length)]

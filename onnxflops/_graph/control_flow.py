@@ -69,15 +69,13 @@ class _Loop:
         if not self._is_steady(recording, entries, results):
             return self._trip_by_trip()
         trips = self._count_trips(condition)
-        for node in recording.nodes:
-            node.runs *= trips
-        self.tracer.recording.nodes += recording.nodes
-        self.tracer.recording.carried += [*recording.carried, *zip(entries, results, strict=False)]
+        recording.carried += zip(entries, results, strict=False)
+        self.tracer.adopt(recording, trips)
         return self._leave(condition, results, trips)
 
     def _goes_on(self, condition: Tensor) -> bool:
-        # Without a condition input, a Loop ignores the one that its body returns.
-        return self.condition is ABSENT or _truth(self.site, condition)
+        # onnxruntime heeds the body's condition even in a Loop that has no condition input.
+        return condition is ABSENT or _truth(self.site, condition)
 
     def _trip(
         self, trip: int | None, states: Sequence[Tensor], steps: Sequence[Step] | None = None
@@ -92,11 +90,11 @@ class _Loop:
     def _slice(self, source: Tensor, axis: int, backward: bool, trip: int | None) -> Tensor:
         shape = (*source.shape[:axis], *source.shape[axis + 1 :])
         if trip is None:
-            return self._entry(source, shape, source.constant)
+            return self.entry(source, shape, source.constant)
         index = -1 - trip if backward else trip
-        return self._entry(source, shape, source.constant, lambda arrays: [np.asarray(arrays[0].take(index, axis))])
+        return self.entry(source, shape, source.constant, lambda arrays: [np.asarray(arrays[0].take(index, axis))])
 
-    def _entry(
+    def entry(
         self,
         source: Tensor,
         shape: Shape | None,
@@ -116,7 +114,7 @@ class _Loop:
         self.varying = {index for index, state in enumerate(self.states) if not state.constant}
         while True:
             with self.tracer.aside() as recording:
-                entries = [self._entry(s, s.dims, i not in self.varying) for i, s in enumerate(self.states)]
+                entries = [self.entry(s, s.dims, i not in self.varying) for i, s in enumerate(self.states)]
                 condition, results = self._trip(None, entries)
             varying = {index for index in range(len(entries)) if not results[index].constant}
             if varying <= self.varying:
@@ -133,7 +131,7 @@ class _Loop:
         return resolved and same and all(result.dims is not None for result in results)
 
     def _count_trips(self, condition: Tensor) -> int:
-        always = self.condition is ABSENT or ((value := known_value(condition)) is not None and value.all())
+        always = condition is ABSENT or ((value := known_value(condition)) is not None and value.all())
         if always and self.bound is not None:
             return self.bound
         if always:
@@ -174,7 +172,7 @@ class _Loop:
     def _trip_by_trip(self) -> Sequence[Tensor]:
         # A state that starts as zeros is not a constant on the first trip either: the body is the same code.
         states = [
-            self._entry(state, state.dims, False, list) if i in self.varying and state.dtype != NOT_A_TENSOR else state
+            self.entry(state, state.dims, False, list) if i in self.varying and state.dtype != NOT_A_TENSOR else state
             for i, state in enumerate(self.states)
         ]
         conditions, pieces = [self.condition], []
@@ -233,7 +231,7 @@ def _with_axis(shape: Shape, axis: int, size: int) -> Shape:
 def _loop(tracer: Tracer, site: Site) -> Sequence[Tensor]:
     limit, condition, *states = site.inputs
     bound = None if limit is ABSENT else max(0, int(required_value(limit).item()))
-    if bound in (_NO_BOUND, 2**63 - 1) and condition is not ABSENT:
+    if bound in (_NO_BOUND, 2**63 - 1):
         bound = None
     return _Loop(tracer, site, states, bound, conditional=True, condition=condition).trace()
 
@@ -241,7 +239,7 @@ def _loop(tracer: Tracer, site: Site) -> Sequence[Tensor]:
 def _scan(tracer: Tracer, site: Site) -> Sequence[Tensor]:
     node = site.node()
     if node.opset < 9:
-        raise UncountableError("Scan before opset 9 has a batch axis of its own; convert the model to a later opset")
+        return _batched_scan(tracer, site)
     first = len(node.inputs) - node.attribute("num_scan_inputs")
 
     def layout(side: str, tensors: int) -> list[tuple[int, bool]]:
@@ -257,6 +255,22 @@ def _scan(tracer: Tracer, site: Site) -> Sequence[Tensor]:
         raise misfit(node, "the scanned inputs differ in length")
     stacking = layout("output", len(node.outputs) - first)
     return _Loop(tracer, site, node.inputs[:first], lengths.pop(), scanned=scanned, stacking=stacking).trace()
+
+
+def _batched_scan(tracer: Tracer, site: Site) -> Sequence[Tensor]:
+    """Before opset 9, every tensor of a Scan has a batch axis in front, and the loop runs for each of its rows."""
+    node = site.node()
+    if node.has_input(0):
+        raise UncountableError("its rows have lengths of their own; convert the model to a later opset")
+    first = len(node.inputs) - 1 - node.attribute("num_scan_inputs")
+    batch, length = node.inputs[-1].shape[:2]
+    loop = _Loop(tracer, site, [], length)
+    with tracer.aside() as recording:
+        rows = [loop.entry(tensor, tensor.shape[1:], tensor.constant) for tensor in node.inputs[1:]]
+        loop.states, loop.scanned = rows[:first], [(row, 0, False) for row in rows[first:]]
+        results = loop.trace()
+    tracer.adopt(recording, batch)
+    return [loop.entry(result, (batch, *result.shape), result.constant) for result in results]
 
 
 HANDLERS: dict[str, Handler] = {"If": _if, "Loop": _loop, "Scan": _scan}

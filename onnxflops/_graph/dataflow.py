@@ -11,6 +11,7 @@ from onnxflops._graph.ir import ABSENT, Graph, Node, Tensor, flatten
 RESHAPES = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 CASTS = frozenset({"Cast", "CastLike", "DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"})
 VIEWS = RESHAPES | CASTS | {"Transpose"}
+REARRANGES_WEIGHTS = VIEWS | {"Concat", "Expand", "Slice", "Split", "Tile"}
 
 
 def data_inputs(node: Node) -> list[Tensor]:
@@ -60,6 +61,10 @@ def downstream(graph: Graph, is_source: Callable[[Node], bool]) -> set[Tensor]:
 
 def origin(tensor: Tensor, through: frozenset[str] = VIEWS) -> Tensor:
     """The tensor from which this one was made by ops of the given kinds alone."""
-    while (node := tensor.producer) is not None and node.op in through and tensor is node.outputs[0]:
+    while (
+        (node := tensor.producer) is not None
+        and node.op in through
+        and (tensor is node.outputs[0] or node.op == "Split")
+    ):
         tensor = node.inputs[0]
     return tensor

@@ -18,6 +18,8 @@ from onnxflops._graph.values import known_value, required_value
 
 NOT_A_TENSOR = "object"
 _MOST_SHAPING_ELEMENTS = 1024
+# Under ceil_mode, earlier inference keeps a last window that starts in the padding, which no runtime computes.
+_POOLS, _POOLS_AS_RUNTIMES_DO = ("AveragePool", "LpPool", "MaxPool"), 22
 # The inputs whose values decide the output's shape, so that the first attempt succeeds. Other ops take two.
 _SHAPING_INPUTS: dict[str, range] = {
     "ConstantOfShape": range(1),
@@ -44,8 +46,9 @@ class Inference:
         """Without running the model, unless the values that decide a shape come from its data."""
         if rule := SHAPE_RULES.get((node.domain, node.op)):
             try:
-                return rule(node)
-            except (IndexError, TypeError, ValueError, ZeroDivisionError):
+                if (own := rule(node)) is not None:
+                    return own
+            except (IndexError, OverflowError, TypeError, ValueError, ZeroDivisionError):
                 raise misfit(node, "its inputs or attributes do not match the op's definition") from None
         try:
             return self._from_onnx(node)
@@ -108,6 +111,8 @@ def _complete(node: Node, types: OutputTypes) -> bool:
 @cache
 def _schema(op: str, opset: int, domain: str) -> onnx.defs.OpSchema | None:
     """The op's schema at this opset or, where that one infers nothing, the first later one that does."""
+    if op in _POOLS:
+        opset = max(opset, _POOLS_AS_RUNTIMES_DO)
     if not 0 < opset < 2**31 or not onnx.defs.has(op, opset, domain):
         return None
     versions = range(opset, max(opset, onnx.defs.onnx_opset_version()) + 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx
@@ -25,6 +26,15 @@ class Input:
 def declared_inputs(main: Body) -> list[tuple[str, tuple[int | str | None, ...] | None, str | None]]:
     """Each input's name, shape and type."""
     return [(name, *_declared(name, main.declared[name])) for name in main.inputs]
+
+
+def shapes_in_file(main: Body, inputs: Sequence[Input]) -> dict[str, Shape]:
+    """The sizes that the file fixes, and those of `inputs` where it fixes none."""
+    shapes = {}
+    for item in inputs:
+        sizes = zip(_declared(item.name, main.declared[item.name])[0] or item.shape, item.shape, strict=True)
+        shapes[item.name] = tuple(fixed if isinstance(fixed, int) else given for fixed, given in sizes)
+    return shapes
 
 
 def _declared(name: str, declared: onnx.TypeProto) -> tuple[tuple[int | str | None, ...] | None, str | None]:

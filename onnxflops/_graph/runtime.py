@@ -20,6 +20,8 @@ def session_options(*, optimize: bool, threads: int = 0) -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _SILENT
     options.intra_op_num_threads = threads
+    # Otherwise the optimiser rewrites int8 as uint8, and then refuses its own graph.
+    options.add_session_config_entry("session.qdqisint8allowed", "1")
     levels = onnxruntime.GraphOptimizationLevel
     options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimize else levels.ORT_DISABLE_ALL
     return options

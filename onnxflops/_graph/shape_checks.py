@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import accumulate
-from operator import mul
 
 from onnxflops._errors import ModelError
-from onnxflops._graph.ir import ABSENT, Graph, Node, Shape
-from onnxflops._graph.values import known_value
+from onnxflops._graph.ir import ABSENT, Node, Shape
 
 
 def misfit(node: Node, why: str) -> ModelError:
@@ -26,18 +23,6 @@ def check_sizes(node: Node) -> None:
         raise misfit(node, "the input is too small")
     if not node.domain and (check := _CHECKS.get(node.op)) and (why := check(node)):
         raise misfit(node, why)
-
-
-def check_resized(graph: Graph) -> None:
-    """A flatten to `[-1, constant]` takes any multiple of its old size, and silently turns it into a larger batch."""
-    for node in graph.nodes:
-        if node.op != "Reshape" or not node.has_input(1) or node.inputs[1].stored is None or node.inputs[0].constant:
-            continue
-        source, target = node.inputs[0].dims, known_value(node.inputs[1])
-        if source is None or target is None or target.shape != (2,) or target[0] != -1 or len(source) < 3:
-            continue
-        if target[1] > source[-1] and target[1] not in accumulate(reversed(source), mul):
-            raise misfit(node, f"the graph flattens to a fixed {target[1]:,} features")
 
 
 def _spell(shape: Shape | None) -> str:
@@ -76,10 +61,12 @@ def _gemm(node: Node) -> str:
 
 
 def _recurrent(node: Node) -> str:
-    features = node.inputs[1].shape[-1:]
-    return (
-        "" if node.inputs[0].shape[-1:] == features else f"the weights are fixed to {_spell(features)} input features"
-    )
+    data, features = node.inputs[0].shape, node.inputs[1].shape[-1:]
+    if data[-1:] != features:
+        return f"the weights are fixed to {_spell(features)} input features"
+    batch = 0 if node.attribute("layout") else 1
+    fits = not node.has_input(5) or node.inputs[5].shape[batch] == data[batch]
+    return "" if fits else f"the initial state {_spell(node.inputs[5].shape)} has another batch size"
 
 
 _CHECKS: dict[str, Callable[[Node], str]] = {

@@ -7,12 +7,12 @@ from collections.abc import Collection, Mapping, Sequence
 from onnxflops._errors import ModelError
 from onnxflops._graph import control_flow, dtypes, samples, structure_ops, values
 from onnxflops._graph.dataflow import live_nodes
+from onnxflops._graph.first_steps import count_first_steps
 from onnxflops._graph.inference import fixed_shape
 from onnxflops._graph.inputs import Input
 from onnxflops._graph.ir import Array, Graph, Tensor
 from onnxflops._graph.load import OnnxModel
 from onnxflops._graph.program import Body
-from onnxflops._graph.shape_checks import check_resized
 from onnxflops._graph.tracer import Tracer
 
 _HANDLERS = control_flow.HANDLERS | structure_ops.HANDLERS
@@ -48,8 +48,7 @@ def trace(
         tracer.recording.carried,
     )
     graph.nodes = live_nodes(graph)
-    if any(item.resized for item in inputs):
-        check_resized(graph)
+    count_first_steps(graph)
     return graph
 
 

@@ -112,6 +112,13 @@ class Tracer:
         finally:
             self.recording = kept
 
+    def adopt(self, recording: Recording, times: int) -> None:
+        """Add what was recorded aside to the trace, as running so many times."""
+        for node in recording.nodes:
+            node.runs *= times
+        self.recording.nodes += recording.nodes
+        self.recording.carried += recording.carried
+
     def _trace(self, site: Site) -> Sequence[Tensor]:
         step = site.step
         if step.function is not None:

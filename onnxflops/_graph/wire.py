@@ -13,7 +13,7 @@ from onnxflops._limits import MOST_NESTING, MOST_STRUCTURE_BYTES
 
 # A tensor whose data was skipped has this key in `external_data`, with "offset,length" of its whole message.
 SKIPPED_KEY = "onnxflops.skipped"
-SMALL_MESSAGE = 1024  # bytes; copied as it is
+SMALL_MESSAGE = 4096  # bytes; less than one buffered read, and so copied as it is
 
 # For each message that can hold tensors, the field numbers that lead to them.
 _CHILDREN = {

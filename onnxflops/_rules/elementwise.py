@@ -21,7 +21,7 @@ declare_pointwise(
     family="elementwise",
 )
 declare_pointwise(
-    *("Exp", "Expm1", "Log", "Log1p", "Sqrt", "Erf"),
+    *("Exp", "Expm1", "Log", "Log1p", "Sqrt", "Erf", "Erfc"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"),
     work=TRANSCENDENTAL,
     family="elementwise",

@@ -39,7 +39,8 @@ def validate_candidate(subject: Subject, graph: Graph, original: Runner, candida
 
         def run(feeds: Feeds, tensors: Sequence[str]) -> list[Array]:
             moved = {i.name: _convert(feeds[sources[i.name]], orders[i.name], i.dtype) for i in inputs}
-            return runner.run(moved, tensors)
+            results = zip(runner.run(moved, tensors), probes, strict=True)
+            return [_laid_out_as(result, graph.outputs.get(probe.name)) for result, probe in results]
 
         bound = max(precision_bound(subject, graph), precision_bound(theirs, their_graph))
         return compare_runs(subject, graph, probes, original, run, bound)
@@ -77,13 +78,24 @@ def _fits(declared: Dims, shape: Dims) -> bool:
     return len(declared) == len(shape) and all(not isinstance(fixed, int) or fixed == size for fixed, size in sizes)
 
 
-def _axis_order(name: str, declared: Dims, source: Input) -> tuple[int, ...]:
+def _order_to_fit(declared: Dims, shape: Sequence[int]) -> tuple[int, ...] | None:
     """Exporters can move an image's channels to the other end."""
-    axes = tuple(range(len(source.shape)))
-    for order in (axes, (*axes[:1], *axes[-1:], *axes[1:-1]), (*axes[:1], *axes[2:], *axes[1:2])):
-        if len(order) == len(axes) and _fits(declared, [source.shape[axis] for axis in order]):
-            return order
-    raise ModelError(f"the ONNX input '{name}' is {list(declared or ())}, but the original's is {list(source.shape)}")
+    axes = tuple(range(len(shape)))
+    orders = (axes, (*axes[:1], *axes[-1:], *axes[1:-1]), (*axes[:1], *axes[2:], *axes[1:2]))
+    return next((o for o in orders if len(o) == len(axes) and _fits(declared, [shape[axis] for axis in o])), None)
+
+
+def _axis_order(name: str, declared: Dims, source: Input) -> tuple[int, ...]:
+    if (order := _order_to_fit(declared, source.shape)) is None:
+        raise ModelError(
+            f"the ONNX input '{name}' is {list(declared or ())}, but the original's is {list(source.shape)}"
+        )
+    return order
+
+
+def _laid_out_as(result: Array, original: Tensor | None) -> Array:
+    order = _order_to_fit(original.dims, result.shape) if original is not None and result.ndim > 2 else None
+    return result if order is None else np.transpose(result, order)
 
 
 def _adapted(source: Input, name: str, order: tuple[int, ...], dtype: str | None) -> Input:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 import onnx
 
 from onnxflops._errors import ModelError
-from onnxflops._graph import samples
+from onnxflops._graph import samples, values
 from onnxflops._graph.dataflow import downstream
 from onnxflops._graph.footprint import why_too_large
 from onnxflops._graph.ir import SOURCE_DOMAINS, Array, Graph
@@ -80,6 +81,15 @@ def compare_runs(
         except ModelError as error:
             return Validation("skipped", f"the original did not run: {str(error).rstrip('.')}")
         actual.append(dict(zip(names, run_onnx(feeds, onnx_names), strict=True)))
+    traced = {t.name: t.dims for node in graph.nodes for t in node.outputs} | {
+        n: t.dims for n, t in graph.outputs.items()
+    }
+    for probe in probes if not values.current().measured else ():
+        if traced.get(probe.name) not in (None, ran := np.shape(expected[0][probe.name])):
+            return Validation(
+                "failed",
+                f"{probe} was counted with the shape {traced[probe.name]}, but has {ran} in {original.runtime}",
+            )
     return judge(probes, expected, actual, bound, original.runtime)
 
 

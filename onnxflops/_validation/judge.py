@@ -37,23 +37,26 @@ def judge(
     exact = bound == metrics.FLOAT_BOUND
     worst = 0.0
     for probe in probes:
-        for number, (reference, result) in enumerate(zip(expected, actual, strict=True), 1):
-            wanted, got = np.asarray(reference[probe.name]), np.asarray(result[probe.name])
+        pairs = [
+            (np.asarray(one[probe.name]), np.asarray(other[probe.name]))
+            for one, other in zip(expected, actual, strict=True)
+        ]
+        for wanted, got in pairs:
             if wanted.shape != got.shape:
                 return Validation(
                     "failed", f"{probe} has the shape {list(got.shape)}, but {list(wanted.shape)} in {runtime}"
                 )
-            if not exact and metrics.is_discrete(wanted) and len(probes) > 1:
-                continue  # rounding alone can change which label wins
-            allowed = metrics.SATURATED_BOUND if probe.saturated and not exact else bound
-            error = metrics.distance(wanted, got, centred=exact)
-            if error > allowed:
-                return Validation(
-                    "failed",
-                    f"{probe} differs from {runtime} on input {number}: "
-                    f"relative error {error:.2g}, allowed {allowed:g}",
-                )
-            worst = max(worst, error) if allowed == bound else worst
+        # All inputs together: on one of them, a tensor can be so near zero that only rounding is left of it.
+        wanted, got = (np.concatenate([pair[side].reshape(-1) for pair in pairs]) for side in (0, 1))
+        if not exact and metrics.is_discrete(wanted) and len(probes) > 1:
+            continue  # rounding alone can change which label wins
+        allowed = metrics.SATURATED_BOUND if probe.saturated and not exact else bound
+        error = metrics.distance(wanted, got, centred=exact)
+        if error > allowed:
+            return Validation(
+                "failed", f"{probe} differs from {runtime}: relative error {error:.2g}, allowed {allowed:g}"
+            )
+        worst = max(worst, error) if allowed == bound else worst
     telling = [probe for probe in probes if _tells_apart(probe, expected, bound)]
     agreement = f"{runtime} and onnxruntime agree on {len(expected)} inputs"
     figures = f"relative error {worst:.1g} at most over {len(probes)} tensors, allowed {bound:g}"

@@ -56,6 +56,13 @@ SPELLINGS = {
         "Gelu",
         5,
     ),
+    "prelu": ("p = Relu(x)  n = Neg(x)  r = Relu(n)  a = Neg(gamma)  m = Mul(a, r)  y = Add(p, m)", "PRelu", 2),
+    "l2 norm": (
+        "n = ReduceL2(x, last)  c = Clip(n, eps)  s = Shape(x)  e = Expand(c, s)  y = Div(x, e)",
+        "LpNormalization",
+        3,
+    ),
+    "elu with unit scales": ("a = Mul(x, one)  e = Elu(a)  y = Mul(one, e)", "Elu", 4),
     "silu": ("b = Mul(one, x)  s = Sigmoid(b)  y = Mul(x, s)", "Swish", 2),
     "hard swish": ("a = Add(x, three)  c = Clip(a, zero, six)  m = Mul(x, c)  y = Mul(m, sixth)", "HardSwish", 5),
     "hard swish by its sigmoid": ("s = HardSigmoid<alpha=0.1666667>(x)  y = Mul(s, x)", "HardSwish", 5),

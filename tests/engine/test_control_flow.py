@@ -132,3 +132,23 @@ def test_a_data_dependent_shape_is_measured():
     keep = np.array([1, 0, 1, 1, 0, 0], bool)
     measured = onnxflops.count(model(text, w=(8, 4)), input_data={"keep": keep})
     assert (measured.totals.macs, measured.certainty) == (3 * 8 * 4, "measured")
+
+
+def test_a_body_can_end_a_loop_that_has_no_condition_input():
+    proto = loop("more = Less(i, three)", "n", n=np.int64(10), three=np.int64(3))
+    proto.graph.node[0].input[1] = ""
+    assert onnxflops.count(proto).totals.macs == 4 * 64
+
+
+def test_a_scan_of_opset_8_runs_for_each_row_of_its_batch():
+    text = """(float[2,3] start, float[2,6,4] x) => (float[2,3] last) {
+        last = Scan("", start, x) <num_scan_inputs = 1,
+            body = cell (float[3] h, float[4] xt) => (float[3] next) { a = MatMul(xt, w)  next = Add(a, h) }> }"""
+    report = onnxflops.count(model(text, opset=8, w=(4, 3)))
+    assert (report.totals.macs, report.outputs[0].shape) == (2 * 6 * 4 * 3, (2, 3))
+
+
+def test_the_first_step_of_an_unrolled_recurrence_counts():
+    steps = " ".join(f"p{t} = MatMul(h{t}, u)  h{t + 1} = Add(p{t}, x)" for t in range(3))
+    proto = model(f"(float[1,4] x) => (float[] h3) {{ {steps} }}", u=(4, 4), h0=np.zeros((1, 4), np.float32))
+    assert onnxflops.count(proto).totals.flops == 3 * (2 * 16 + 4)

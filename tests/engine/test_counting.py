@@ -27,6 +27,12 @@ BATCH_NORM = dict.fromkeys("sbmv", (4,))
         pytest.param(
             "t = Reshape(c, to)  y = Add(t, b)", {"to": ints(2, 2, 36), "b": (2, 2, 1)}, 0, id="channels split in two"
         ),
+        pytest.param(
+            "d = Conv(x, k)  t = Add(c, d)  y = Add(t, b)", {"b": (4, 1, 1)}, 2 * CONV_MACS + OUTPUTS, id="a sum of two"
+        ),
+        pytest.param(
+            "t = Add(c, p)  y = Mul(t, b)", {"p": (6, 6), "b": (4, 1, 1)}, 2 * OUTPUTS, id="after another sum"
+        ),
         pytest.param("y = Div(c, s)", {"s": scalar(2)}, 0, id="scalar"),
         pytest.param("y = Div(s, c)", {"s": scalar(2)}, OUTPUTS, id="a reciprocal is no scale"),
         pytest.param("y = Add(c, b)", {"b": (6,)}, OUTPUTS, id="per position"),
@@ -157,3 +163,28 @@ def test_dynamic_quantization_changes_neither_flops_nor_parameters():
     totals = onnxflops.count(model(text, w=np.ones((8, 4), np.int8), scales=(4,), bias=(4,))).totals
     assert (totals.flops, totals.params) == (2 * (2 * 8 * 4 + 2 * 4 * 2), 8 * 4 + 4)
     assert [(item.dtype, item.macs) for item in totals.macs_by_dtype] == [("float32", 2 * 4 * 2), ("int8", 2 * 8 * 4)]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "params"),
+    [
+        pytest.param("t = custom.Turn(w)  y = MatMul(x, t)", 16, id="from a function"),
+        pytest.param(
+            "t = If(flag) <then_branch = a () => (float[] p) { p = Identity(w) },"
+            " else_branch = b () => (float[] q) { q = Identity(v) }>  y = MatMul(x, t)",
+            32,
+            id="from a branch",
+        ),
+        pytest.param("c = Cast<to=1>(bytes)  t = Mul(c, scale)  y = MatMul(x, t)", 16, id="dequantized by hand"),
+    ],
+)
+def test_weights_are_followed_to_their_use(nodes, params):
+    turn = '<domain: "custom", opset_import: ["" : 18]> Turn (a) => (b) { b = Transpose(a) }'
+    text = f"(float[1,4] x, bool flag) => (float[] y) {{ {nodes} }} {turn}"
+    proto = model(text, w=(4, 4), v=(4, 4), bytes=np.ones((4, 4), np.uint8), scale=scalar(2))
+    assert onnxflops.count(proto).totals.params == params
+
+
+def test_a_copy_of_the_embedding_that_may_be_tied_is_pointed_out():
+    text = "(int64[3] ids) => (float[] y) { e = Gather(table, ids)  y = MatMul(e, head) }"
+    assert "40 fewer parameters" in onnxflops.count(model(text, table=(10, 4), head=(4, 10))).notes[0]

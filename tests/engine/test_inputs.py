@@ -83,3 +83,76 @@ def test_a_sequence_axis_in_front_is_not_taken_for_the_batch():
     proto = model("(float[seq_len,batch,4] x) => (float[a,b,c] y) { y = Relu(x) }")
     with pytest.raises(ModelError, match="--dim seq_len=N,"):
         onnxflops.count(proto)
+
+
+ATTEND = "h = Reshape(x, to)  t = Transpose<perm=[0,2,1]>(h)  y = MatMul(h, t)"
+HOLDS_THE_OLD_SIZE = {
+    "a batch that becomes a sequence": ("1,6,4", ATTEND, (1, -1, 4), {"batch": 4}),
+    "a sequence that becomes a batch": ("1,6,4", ATTEND, (-1, 6, 4), {"input_shapes": (1, 12, 4)}),
+    "a sequence that becomes features": ("1,6,4", ATTEND, (1, 6, -1), {"input_shapes": (1, 12, 4)}),
+    "a flatten to the new area": ("1,4,2,2", "y = Reshape(x, to)", (-1, 16), {"input_shapes": (1, 4, 4, 4)}),
+    "a resize that drops the batch": ("1,2,4,4", 'y = Resize(x, "", "", to)', (1, 2, 8, 8), {"batch": 4}),
+    "a decoder's resize": (
+        "1,2,4,4",
+        'c = Conv(x, k)  y = Resize(c, "", "", to)',
+        (1, 2, 8, 8),
+        {"input_shapes": (1, 2, 6, 6)},
+    ),
+    "a pool of the whole image": (
+        "1,2,4,4",
+        "y = AveragePool<kernel_shape=[4,4]>(x)",
+        (),
+        {"input_shapes": (1, 2, 6, 6)},
+    ),
+}
+TAKES_THE_NEW_SIZE = {
+    "an open batch": ("1,6,4", ATTEND, (-1, 6, 4), {"batch": 4}, 4 * 6 * 6 * 4),
+    "an open sequence": ("1,6,4", ATTEND, (1, -1, 4), {"input_shapes": (1, 12, 4)}, 12 * 12 * 4),
+    "a copied batch": ("1,6,4", ATTEND, (0, -1, 4), {"input_shapes": (2, 12, 4)}, 2 * 12 * 12 * 4),
+    "preprocessing": (
+        "1,2,4,4",
+        'r = Resize(x, "", "", to)  y = Conv(r, k)',
+        (1, 2, 8, 8),
+        {"input_shapes": (1, 2, 6, 6)},
+        64 * 4,
+    ),
+}
+
+
+def fixed_model(declared, nodes, target):
+    return model(f"(float[{declared}] x) => (float[] y) {{ {nodes} }}", to=ints(*target), k=(2, 2, 1, 1))
+
+
+@pytest.mark.parametrize("case", HOLDS_THE_OLD_SIZE)
+def test_a_graph_that_would_run_but_holds_the_old_size_is_refused(case):
+    *graph, options = HOLDS_THE_OLD_SIZE[case]
+    with pytest.raises(ModelError, match=r"at node .* fixed"):
+        onnxflops.count(fixed_model(*graph), **options)
+
+
+@pytest.mark.parametrize("case", TAKES_THE_NEW_SIZE)
+def test_a_graph_that_leaves_the_size_open_takes_a_new_one(case):
+    *graph, options, macs = TAKES_THE_NEW_SIZE[case]
+    assert onnxflops.count(fixed_model(*graph), **options).totals.macs == macs
+
+
+def test_the_batch_is_not_guessed_in_a_time_major_model():
+    with pytest.raises(ModelError, match="which axis is the batch"):
+        onnxflops.count(model("(float[7,1,5] x) => (float[] y) { y = Relu(x) }"), batch=1)
+
+
+def test_inputs_share_one_batch_and_one_size_for_each_name():
+    proto = model("(float[?,n] a, float[?,n] b) => (float[] y, float[] z) { y = Relu(a)  z = Relu(b) }")
+    assert onnxflops.count(proto, input_shapes={"a": (8, 3)}).totals.flops == 2 * 8 * 3
+    for options in ({"dims": {"n": 100}}, {"batch": 2}):
+        with pytest.raises(ModelError, match="contradicts"):
+            onnxflops.count(proto, input_shapes={"a": (8, 3)}, **options)
+
+
+@pytest.mark.parametrize(("past", "flops"), [(0, 4), (10, 10 * 4)])
+def test_a_merged_decoder_takes_the_branch_that_its_cache_calls_for(past, flops):
+    text = """(float[1,4] x, float[1,past_sequence_length,4] past, bool[1] use_cache_branch) => (float[] y) {
+        y = If(use_cache_branch) <then_branch = later () => (float[] a) { a = Add(past, x) },
+                                  else_branch = first () => (float[] b) { b = Relu(x) }> }"""
+    report = onnxflops.count(model(text), dims={"past_sequence_length": past})
+    assert (report.totals.flops, report.certainty) == (flops, "exact")

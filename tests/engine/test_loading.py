@@ -20,7 +20,7 @@ from onnxflops._graph.load import _stored_tensors, load
 @st.composite
 def tensors(draw, name):
     dtype = draw(st.sampled_from([np.float32, np.float16, np.int64, np.int8, np.float64]))
-    array = (np.arange(draw(st.sampled_from([0, 1, 100, 255, 256, 257, 1500]))) % 99 - 7).astype(dtype)
+    array = (np.arange(draw(st.sampled_from([0, 1, 100, 1020, 1024, 5000]))) % 99 - 7).astype(dtype)
     if draw(st.booleans()):
         return onnx.numpy_helper.from_array(array, name)
     return onnx.helper.make_tensor(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, array)
@@ -28,7 +28,7 @@ def tensors(draw, name):
 
 @st.composite
 def graphs(draw, depth=0):
-    graph = onnx.GraphProto(name=draw(st.text(max_size=5)), doc_string="d" * draw(st.sampled_from([0, 2000])))
+    graph = onnx.GraphProto(name=draw(st.text(max_size=5)), doc_string="d" * draw(st.sampled_from([0, 5000])))
     for index in range(draw(st.integers(0, 3))):
         place, name = draw(st.sampled_from(["initializer", "constant", "subgraph"])), f"t{index}"
         if place == "initializer":

@@ -51,10 +51,12 @@ def test_convert_and_then_validate_the_users_file(cli, small_cnn, tmp_path, name
 def test_a_users_file_may_have_other_names_and_its_channels_first(cli, tmp_path):
     last = "(float[1,5,6,3] x) => (float[1,2,5,6] y) { t = Transpose<perm=[0,3,1,2]>(x)  y = Conv(t, k) }"
     first = "(float[n,3,5,6] pixels) => (float[n,2,5,6] out) { out = Conv(pixels, k) }"
+    both = last.replace("[1,2,5,6]", "[]").replace("y = Conv(t, k)", "c = Conv(t, k)  y = Transpose<perm=[0,2,3,1]>(c)")
     other = "(float[1,4,5,6] pixels) => (float[1,4,5,6] out) { out = Relu(pixels) }"
-    for name, text in {"last": last, "first": first, "other": other}.items():
+    for name, text in {"last": last, "first": first, "both": both, "other": other}.items():
         onnx.save(model(text, k=(2, 3, 1, 1)), tmp_path / f"{name}.onnx")
     assert "passed" in cli("validate", "last.onnx", "first.onnx", cwd=tmp_path).stdout
+    assert "passed" in cli("validate", "both.onnx", "first.onnx", cwd=tmp_path).stdout
     assert "[1, 4, 5, 6]" in cli("validate", "last.onnx", "other.onnx", cwd=tmp_path, status=1).stdout
 
 

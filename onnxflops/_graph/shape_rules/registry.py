@@ -8,7 +8,7 @@ from onnxflops._graph.ir import Node, Shape
 
 # The shape and data type of each output, in order. Outputs past the end of the list, or with None, stay unknown.
 OutputTypes = Sequence[tuple[Shape | None, str]]
-ShapeRule = Callable[[Node], OutputTypes]
+ShapeRule = Callable[[Node], OutputTypes | None]  # None leaves the node to ONNX's inference
 
 SHAPE_RULES: dict[tuple[str, str], ShapeRule] = {}
 

@@ -1,0 +1,131 @@
+"""A graph at a new input size may still run, and yet hold the old size in a constant."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from itertools import accumulate, takewhile
+from math import prod
+from operator import mul
+
+from onnxflops._errors import ModelError
+from onnxflops._graph.dataflow import data_inputs, downstream
+from onnxflops._graph.inputs import Input
+from onnxflops._graph.ir import Graph, Node, Shape, Tensor
+from onnxflops._graph.shape_checks import misfit
+from onnxflops._graph.values import known_value
+
+_PRODUCTS = ("Conv", "Gemm", "MatMul", "Einsum", "Attention", "LSTM", "GRU", "RNN")  # as parts of an op's name
+
+
+def check_against_old_size(
+    graph: Graph, inputs: Sequence[Input], old_shapes: Mapping[str, Shape], trace: Callable[[Sequence[Input]], Graph]
+) -> None:
+    """Go from the file's own size to the new one in two steps, first all but the batch and then the batch."""
+    stages = [
+        [_at(item, old_shapes[item.name]) for item in inputs],
+        [_at(item, old_shapes[item.name][:1] + item.shape[1:]) for item in inputs],
+    ]
+    try:
+        old, between = (trace(stage) for stage in stages)
+    except ModelError:
+        return  # nothing to compare with
+    after_products = downstream(between, _is_product)
+    for before, node in _pairs(old, between):
+        if why := _holds_old_extent(before, node, node.inputs[0] in after_products):
+            raise misfit(node, why)
+    factors = {
+        Fraction(new.shape[0], was.shape[0]) for new, was in zip(inputs, stages[1], strict=True) if any(was.shape[:1])
+    }
+    if len(factors := factors - {1}) == 1:
+        _check_batch(between, graph, factors.pop())
+
+
+def _at(item: Input, shape: Shape) -> Input:
+    return item if shape == item.shape else replace(item, shape=shape, value=None, data=None)
+
+
+def _pairs(old: Graph, new: Graph) -> Iterator[tuple[Node, Node]]:
+    """The nodes that work on data and whose first input changed its shape."""
+    earlier = {(node.name, node.op): node for node in reversed(old.nodes)}
+    for node in new.nodes:
+        before = earlier.get((node.name, node.op))
+        if before is None or not (node.inputs and node.outputs) or node.outputs[0].constant:
+            continue
+        shapes = [tensor.dims for item in (before, node) for tensor in (item.inputs[0], item.outputs[0])]
+        if None not in shapes and shapes[0] != shapes[2] and len(before.inputs[0].shape) == len(node.inputs[0].shape):
+            yield before, node
+
+
+def _is_product(node: Node) -> bool:
+    return any(part in node.op for part in _PRODUCTS)
+
+
+def _stored_target(node: Node) -> list[int] | None:
+    """The shape that a Reshape or a Resize takes from the file, as opposed to one that it computes."""
+    index = {"Reshape": 1, "Resize": 3}.get(node.op)
+    if index is None or not node.has_input(index) or node.inputs[index].stored is None:
+        return None
+    value = known_value(node.inputs[index])
+    return None if value is None else list(value.reshape(-1).tolist())
+
+
+def _holds_old_extent(before: Node, node: Node, after_a_product: bool) -> str:
+    old, new = before.inputs[0].shape, node.inputs[0].shape
+    if node.op in ("AveragePool", "MaxPool") and tuple(node.attribute("kernel_shape")) == old[2:] != new[2:]:
+        return "the window is fixed to the whole of the old input" if prod(before.outputs[0].shape[2:]) == 1 else ""
+    target = _stored_target(node)
+    if target is None:
+        return ""
+    if node.op == "Resize":  # one that comes before any layer is preprocessing, and meant to be fixed
+        return f"the graph resizes to the fixed {target}" if after_a_product else ""
+    if -1 not in target:
+        return ""
+    # The stored sizes on each side of the -1 must come from axes that did not change.
+    axes = [axis for axis in range(len(new)) if target[axis : axis + 1] != [0]]
+    ahead, behind = (
+        prod(new[axis] for axis in takewhile(lambda axis: old[axis] == new[axis], order))
+        for order in (axes, axes[::-1])
+    )
+    open_axis = target.index(-1)
+    first, last = (prod(filter(None, part)) for part in (target[:open_axis], target[open_axis + 1 :]))
+    return f"the graph reshapes to the fixed {target}" if ahead % first or (open_axis == 0 and behind % last) else ""
+
+
+def _check_batch(old: Graph, new: Graph, factor: Fraction) -> None:
+    """With the batch, every tensor that changes at all grows in proportion, unless a stored shape stops it."""
+    for before, node in _pairs(old, new):
+        grew_with_batch = node.inputs[0].size == factor * before.inputs[0].size
+        if grew_with_batch and node.outputs[0].size != factor * before.outputs[0].size:
+            culprit = _nearest_fixed_batch(node) if _is_product(node) or node.op == "Resize" else None
+            if culprit is not None:
+                raise misfit(culprit, f"the batch is fixed in the stored shape {_stored_target(culprit)}")
+
+
+def _nearest_fixed_batch(node: Node) -> Node | None:
+    pending: list[Tensor] = [node.outputs[0]]
+    seen = set()
+    for tensor in pending:
+        if (source := tensor.producer) is None or tensor.constant or source in seen:
+            continue
+        seen.add(source)
+        if (target := _stored_target(source)) and target[0] > 0:
+            return source
+        pending += data_inputs(source)
+    return None
+
+
+def check_flattening(graph: Graph) -> None:
+    """Where the old size is not at hand: a stored `[-1, ...]` must not turn a larger input into a larger batch."""
+    batches = {tensor.shape[0] for tensor in graph.inputs if tensor.shape}
+    for node in graph.nodes:
+        if node.op != "Reshape" or node.inputs[0].constant or (source := node.inputs[0].dims) is None:
+            continue
+        target = _stored_target(node)
+        if not target or target[0] != -1 or node.outputs[0].shape[0] in batches:
+            continue
+        flattens = len(target) == 2 < len(source) and target[1] > source[-1]
+        unflattens = len(source) == 2 < len(target) and target[-1] == source[-1]
+        if unflattens or (flattens and target[1] not in accumulate(reversed(source), mul)):
+            raise misfit(node, f"the graph reshapes to the fixed {target}")

@@ -1,0 +1,64 @@
+"""The ops whose output size has rounding in it, against what onnxruntime really returns."""
+
+import numpy as np
+import onnxruntime
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+import onnxflops
+from graphs import ints, model
+
+sizes, small = st.integers(1, 40), st.integers(1, 4)
+
+
+def agree(nodes, size, opset, **weights):
+    proto = model(f"(float[1,1,{size}] x) => (float[] y) {{ {nodes} }}", opset, **weights)
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    try:
+        session = onnxruntime.InferenceSession(proto.SerializeToString(), options)
+        (ran,) = session.run(None, {"x": np.zeros((1, 1, size), np.float32)})
+    except Exception:
+        assume(False)
+    assume(ran.size)
+    assert onnxflops.count(proto).outputs[0].shape == ran.shape
+
+
+@st.composite
+def windows(draw):
+    kernel = draw(small)
+    pads = [draw(st.integers(0, kernel - 1)) for _ in range(2)]
+    padding = draw(st.sampled_from([f"pads={pads}", f"pads={pads}", 'auto_pad="SAME_UPPER"', 'auto_pad="VALID"']))
+    return kernel, f"kernel_shape=[{kernel}], strides=[{draw(small)}], {padding}"
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(["MaxPool", "AveragePool"]), sizes, windows(), st.integers(0, 1), st.sampled_from([10, 12, 19, 22])
+)
+def test_pools(op, size, window, ceil, opset):
+    assume(size >= window[0])
+    agree(f"y = {op}<{window[1]}, ceil_mode={ceil}>(x)", size, opset)
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(["Conv", "ConvTranspose"]), sizes, windows(), small, st.sampled_from([9, 11, 22]))
+def test_convolutions(op, size, window, dilation, opset):
+    agree(f"y = {op}<{window[1]}, dilations=[{dilation}]>(x, k)", size, opset, k=(1, 1, window[0]))
+
+
+@given(st.integers(1, 70), st.integers(1, 40), st.sampled_from([10, 11, 19]))
+def test_resize(tens, tenths, opset):
+    nodes = "y = Resize(x, scales)" if opset == 10 else "y = Resize(x, roi, scales)"
+    agree(nodes, 10 * tens, opset, scales=np.float32([1, 1, tenths / 10]), roi=np.float32([]))
+
+
+@given(sizes, st.integers(-50, 50), st.integers(-50, 50), st.sampled_from([-3, -1, 1, 2]))
+def test_slice(size, start, end, step):
+    bounds = {"start": ints(start), "end": ints(end), "axis": ints(2), "step": ints(step)}
+    agree("y = Slice(x, start, end, axis, step)", size, 13, **bounds)
+
+
+def test_reshape_of_opset_4():
+    proto = model("(float[2,3,4] x) => (float[] y) { y = Reshape<shape=[0,-1]>(x) }", opset=4)
+    assert onnxflops.count(proto).outputs[0].shape == (2, 12)
