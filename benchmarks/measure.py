@@ -1,5 +1,6 @@
 """Time and peak memory of whole processes."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -12,6 +13,10 @@ from pathlib import Path
 
 Command = Sequence[str | Path]
 ONNXFLOPS = [sys.executable, "-m", "onnxflops"]
+
+# pip compiles the peers as it installs them, but not an editable checkout.
+for package in ("onnxflops", "converters"):
+    compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
 
 
 @dataclass(frozen=True)

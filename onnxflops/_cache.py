@@ -64,7 +64,7 @@ class Cache:
 
 def _default_folder() -> Path:
     if chosen := os.environ.get("ONNXFLOPS_CACHE_DIR"):
-        return Path(chosen).expanduser()
+        return Path(chosen)
     import platformdirs
 
     return platformdirs.user_cache_path("onnxflops", appauthor=False)

@@ -13,7 +13,7 @@ from onnxflops._cost import Cost
 from onnxflops._graph import values
 from onnxflops._graph.ir import Graph, Node, Tensor
 from onnxflops._method import Method
-from onnxflops._pricing import Priced, custom_rule_for, price_nodes, price_with, registered_price
+from onnxflops._pricing import FROM_CONSTANTS, Priced, custom_rule_for, price_nodes, price_with, registered_price
 from onnxflops._report import DEFAULT_RULE, SCHEMA_VERSION, FamilyFlops, Report, TensorInfo, Uncounted, Validation
 from onnxflops._rules.registry import Price
 from onnxflops._subject import Subject
@@ -64,7 +64,10 @@ def _price(graph: Graph, price: Price, method: Method, gradients: set[Tensor] | 
     forward = partial(price_with, price, method.rules)
 
     def training(node: Node) -> Cost:
-        return with_backward(node, forward(node), gradients or set())
+        assert gradients is not None
+        # Work on trainable weights alone, such as a merged low-rank update, is done again in every step.
+        on_weights = forward(node) is FROM_CONSTANTS and not gradients.isdisjoint(node.outputs)
+        return with_backward(node, price(node) if on_weights else forward(node), gradients)
 
     return price_nodes(graph.nodes, forward if gradients is None else training)
 
@@ -80,10 +83,10 @@ def _reconcile(ours: Sequence[Priced], theirs: Sequence[Priced], flops_per_mac: 
     return tuple(FamilyFlops(family, default[family], convention[family]) for family in families)
 
 
-def _macs_on_constants(graph: Graph) -> int:
-    """Worth a word, since a backward pass from a constant seed, or a first step from a zero state, can be large."""
+def _macs_on_constants(graph: Graph, counted: set[Tensor]) -> int:
+    """Worth a word, since a backward pass from a constant seed can be large."""
     constant = (node for node in graph.nodes if operands_of(node) and node.outputs[0].constant)
-    return sum(item.cost.macs for item in price_nodes(constant, registered_price))
+    return sum(p.cost.macs for p in price_nodes(constant, registered_price) if p.node.outputs[0] not in counted)
 
 
 def _notes(subject: Subject, graph: Graph, measured: Sequence[str], gradients: set[Tensor] | None) -> list[str]:
@@ -96,12 +99,12 @@ def _notes(subject: Subject, graph: Graph, measured: Sequence[str], gradients: s
         )
     if all(tensor.constant for tensor in graph.results()):
         notes.append("No output depends on an input, so all of the graph's work is on constants, which is free.")
-    elif hidden := _macs_on_constants(graph):
+    elif hidden := _macs_on_constants(graph, gradients or set()):
         notes.append(f"A further {hidden:,} MACs depend on no input, and so are free.")
     if gradients is not None:
         notes.append(
-            "Forward plus backward, without the loss and the optimizer. The backward MACs follow from the graph; "
-            "other backward work is estimated as equal to its forward."
+            "Forward plus backward of the graph as it runs at inference: no loss, optimizer, dropout, or branch that "
+            "only training mode takes. Backward work other than MACs is estimated as equal to its forward."
             if gradients
             else "No output depends differentiably on a trainable weight, so there is no backward pass."
         )

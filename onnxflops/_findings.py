@@ -15,10 +15,10 @@ _MOST_NAMED = 5
 
 def warnings_for(reports: Sequence[Report]) -> list[str]:
     first = reports[0]
-    resized = [f"{r.model.name} at {_sizes_text(r)}" for r in reports if _sizes(r) != _sizes(first)]
+    resized = [f"{r.model.name} at {sizes_text(r)}" for r in reports if not same_input_sizes(r, first)]
     warnings = []
     if resized:
-        warnings.append(f"The input sizes differ: {first.model.name} at {_sizes_text(first)}, but {_listed(resized)}.")
+        warnings.append(f"The input sizes differ: {first.model.name} at {sizes_text(first)}, but {_listed(resized)}.")
     for text, affected in (
         ("Counted by another rule than the first", [r for r in reports if _method(r) != _method(first)]),
         ("Only a lower bound, since nodes are uncounted", [r for r in reports if r.certainty == "lower_bound"]),
@@ -44,13 +44,20 @@ def _method(report: Report) -> tuple[str, bool]:
     return report.convention, report.training
 
 
-def _sizes(report: Report) -> list[tuple[int, ...]]:
-    """The inputs' shapes apart from their order and their layout. Switches and inner states are no sizes."""
-    shapes = [item.shape for item in without_state(report.inputs) if item.shape]
-    return sorted((shape[0], *sorted(shape[1:])) for shape in shapes)
+def same_input_sizes(one: Report, other: Report) -> bool:
+    """Apart from the inputs' order and layout. Switches and inner states are no sizes."""
+    ours, theirs = ([item.shape for item in without_state(r.inputs) if item.shape] for r in (one, other))
+    for shape in ours:
+        # Within one format, a sequence with its two axes swapped is another size and not another layout.
+        movable = len(shape) > 3 or (len(shape) == 3 and one.model.format != other.model.format)
+        layouts = [shape, (shape[0], *shape[2:], shape[1]), (shape[0], shape[-1], *shape[1:-1])] if movable else [shape]
+        if (match := next((layout for layout in layouts if layout in theirs), None)) is None:
+            return False
+        theirs.remove(match)
+    return not theirs
 
 
-def _sizes_text(report: Report) -> str:
+def sizes_text(report: Report) -> str:
     return " and ".join(shape_text(item.shape) for item in report.inputs[:3]) or "no input"
 
 
@@ -64,10 +71,12 @@ def _more_or_fewer(difference: int) -> str:
 
 
 def _work(first: Report, other: Report) -> Iterator[str]:
+    if "lower_bound" in (first.certainty, other.certainty) or _method(first) != _method(other):
+        return  # the difference is unknown, and a warning says why
     name, base = other.model.name, first.model.name
     macs, flops = other.totals.macs - first.totals.macs, other.totals.flops - first.totals.flops
     if macs:
-        cause = " It was counted at another input size." if _sizes(first) != _sizes(other) else ""
+        cause = "" if same_input_sizes(first, other) else " It was counted at another input size."
         yield f"{name} has {_more_or_fewer(macs)} MACs than {base}.{cause}{_first_unlike(first, other, 'macs', 'MACs')}"
     elif flops:
         theirs, ours = flops_by_family(other), flops_by_family(first)

@@ -138,7 +138,8 @@ class Profile:
     timings: tuple[Timing, ...]
     peak_flops_per_second: float
     bytes_per_second: float
-    peaks_measured: bool  # on this machine; False if either was given
+    peak_flops_given: bool  # or else measured on this machine
+    bandwidth_given: bool
     layers: tuple[LayerTime, ...]
     unattributed_seconds: float  # of kernels that belong to no layer, such as changes of layout
 

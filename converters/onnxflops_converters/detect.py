@@ -18,12 +18,9 @@ Kind = Literal[
 _HEAD = 4096
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
-_CHECKPOINT_PART = re.compile(r"\.(index|data-\d+-of-\d+)$")
+_CHECKPOINT_PART = re.compile(r"(?i)\.(index|data-\d+-of-\d+)$")
+_KERAS_MEMBERS = ("config.json", "metadata.json", "model.weights", "assets", "variables.h5")
 _KNOWN = "Keras (.keras, .h5), SavedModel, frozen graph (.pb, .pbtxt), checkpoint, TFLite, PyTorch (.pt2) or ONNX"
-
-
-class NotAModelError(ConversionError):
-    """The file is sound, but is something else. A search of a folder passes over it."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Detected:
 
 
 def detect(source: str) -> Detected:
-    path = Path(source).expanduser()
+    path = Path(source)
     try:
         if path.is_dir():
             return Detected(_folder_kind(path), path)
@@ -48,8 +45,8 @@ def detect(source: str) -> Detected:
 
 def _without_file(source: str, path: Path) -> Detected:
     script, _, attribute = source.rpartition(":")
-    if script.lower().endswith(".py") and Path(script).expanduser().is_file():
-        return Detected("code", Path(script).expanduser(), attribute)
+    if script.lower().endswith(".py") and Path(script).is_file():
+        return Detected("code", Path(script), attribute)
     if any(Path(f"{path}{suffix}").is_file() for suffix in (".meta", ".index")):
         return Detected("checkpoint", path)
     if path.exists():
@@ -61,7 +58,7 @@ def _without_file(source: str, path: Path) -> Detected:
 def _folder_kind(folder: Path) -> Kind:
     names = {entry.name for entry in folder.iterdir()}
     for part in (*folder.iterdir(), *folder.glob("variables/*")):
-        if (part.suffix == ".meta" or _CHECKPOINT_PART.search(part.name)) and part.is_file():
+        if (part.suffix.lower() == ".meta" or _CHECKPOINT_PART.search(part.name)) and part.is_file():
             with part.open("rb") as file:
                 _refuse_failed_download(part, file.read(_HEAD))
     if names & {"saved_model.pb", "saved_model.pbtxt"}:
@@ -70,9 +67,9 @@ def _folder_kind(folder: Path) -> Kind:
         return "saved_model"
     if {"config.json", "metadata.json"} <= names and any(name.startswith("model.weights.") for name in names):
         return "keras"
-    if any(name.endswith(".meta") or _CHECKPOINT_PART.search(name) for name in names):
+    if any(name.lower().endswith(".meta") or _CHECKPOINT_PART.search(name) for name in names):
         return "checkpoint"
-    raise NotAModelError(
+    raise ConversionError(
         f"{folder} is a folder without a saved_model.pb or a checkpoint. Name a model file in it, or count all of "
         "them with `onnxflops compare`."
     )
@@ -118,7 +115,7 @@ def _zip_kind(path: Path) -> Kind:
             names = archive.namelist()
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
         raise _truncated(path, "zip archive") from None
-    if "config.json" in names and "saved_model.pb" not in names:
+    if "config.json" in names and all(name.startswith(_KERAS_MEMBERS) for name in names):
         return "keras"
     members = {name.rpartition("/")[2] for name in names}
     return "pytorch" if members & {"data.pkl", "archive_format", "serialized_exported_program.json"} else "archive"
@@ -133,10 +130,10 @@ def _text_kind(path: Path, head: bytes) -> Kind | None:
         return _in_saved_model_folder(path)
     if re.match(r"meta_info_def\s*:?\s*\{", text):
         return "checkpoint"
-    if text.startswith("{") and '"schema_version"' in text:
+    if re.match(r'\{\s*"', text):
         return "report"
     if path.suffix.lower() == ".py":
-        raise NotAModelError(f"{path} is Python code. Name the model in it, as in {path}:NAME.")
+        raise ConversionError(f"{path} is Python code. Name the model in it, as in {path}:NAME.")
     return None
 
 
@@ -163,7 +160,7 @@ def _protobuf_kind(path: Path, file: BinaryIO) -> Kind:
         return "checkpoint" if fields.count((1, 2)) == 1 and (2, 2) in kinds else "graphdef"
     if (1, 0) in kinds:
         raise _truncated(path, "protobuf file")
-    raise NotAModelError(f"{path} is not a model file, or is corrupt. onnxflops reads {_KNOWN}.")
+    raise ConversionError(f"{path} is not a model file, or is corrupt. onnxflops reads {_KNOWN}.")
 
 
 def _top_level_fields(file: BinaryIO, size: int) -> Iterator[tuple[int, int]]:

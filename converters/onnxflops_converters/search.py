@@ -5,59 +5,48 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from onnxflops_converters.detect import NotAModelError, detect
+from onnxflops_converters.detect import detect
 from onnxflops_converters.errors import ConversionError
 
 # A file with one of these endings is listed even if it is broken, so that it gets a row with its error.
-_MODEL_SUFFIXES = (
-    ".h5",
-    ".hdf5",
-    ".keras",
-    ".lite",
-    ".meta",
-    ".onnx",
-    ".pb",
-    ".pbtxt",
-    ".pt",
-    ".pt2",
-    ".pth",
-    ".tflite",
+_SUFFIXES = (
+    *(".h5", ".hdf5", ".keras", ".lite", ".onnx", ".pb", ".pbtxt", ".pt", ".pt2", ".pth", ".tflite"),
+    *(".bz2", ".gz", ".tar", ".tgz", ".xz", ".zip"),
 )
+_CHECKPOINT_SUFFIXES = (".index", ".meta")
 
 
-def find_models(folder: Path) -> Iterator[Path]:
+def find_models(folder: Path, visited: set[Path] | None = None) -> Iterator[Path]:
     """In order of name. A SavedModel's folder is one model, and so is the latest checkpoint of a training run."""
-    kind = _kind(folder)
-    if kind is not None:
-        yield folder
-    if kind not in (None, "checkpoint"):
+    visited = set() if visited is None else visited
+    if folder.resolve() in visited:  # through a link
         return
-    for entry in sorted(folder.iterdir()):
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
-            continue
+    visited.add(folder.resolve())
+    entries = [entry for entry in sorted(folder.iterdir()) if entry.name[0] != "." and entry.name != "__MACOSX"]
+    if any(entry.name in ("saved_model.pb", "saved_model.pbtxt") for entry in entries) or _kind(folder) == "keras":
+        yield folder
+        return
+    stems = [{entry.stem for entry in entries if entry.suffix.lower() == suffix} for suffix in _CHECKPOINT_SUFFIXES]
+    graphs = [entry for entry in entries if entry.suffix.lower() == ".meta"]
+    is_training_run = bool(stems[0] & stems[1]) or any(_kind(graph) == "checkpoint" for graph in graphs)
+    if is_training_run:
+        yield folder
+    for entry in entries:
         if entry.is_dir():
-            yield from (
-                () if entry.is_symlink() and folder.resolve().is_relative_to(entry.resolve()) else find_models(entry)
-            )
-        elif _is_model_file(entry, beside_checkpoint=kind == "checkpoint"):
+            yield from find_models(entry, visited)
+        elif entry not in graphs and not (is_training_run and entry.name == "graph.pbtxt") and _is_model_file(entry):
             yield entry
 
 
-def _is_model_file(file: Path, beside_checkpoint: bool) -> bool:
-    if beside_checkpoint and (file.suffix == ".meta" or file.name == "graph.pbtxt"):
-        return False
-    if file.suffix.lower() in _MODEL_SUFFIXES:
+def _is_model_file(file: Path) -> bool:
+    if file.suffix.lower() in _SUFFIXES:
         return not file.name.endswith(".weights.h5")
-    # Not by content alone for PyTorch: every pickle and safetensors file would be listed.
-    return _kind(file) in ("graphdef", "keras", "onnx", "tflite") or file.name.lower().endswith(
-        (".zip", ".tar", ".tar.gz", ".tgz")
-    )
+    # Not by content alone for PyTorch and archives: every pickle, .npz and office file would be listed.
+    return _kind(file) in ("graphdef", "keras", "onnx", "tflite")
 
 
 def _kind(path: Path) -> str | None:
     try:
         return detect(str(path)).kind
-    except NotAModelError:
-        return None
     except ConversionError:
-        return "broken" if path.is_dir() else None
+        return None

@@ -130,6 +130,8 @@ class _Child:
         return str(cause)
 
     def end(self) -> None:
+        with contextlib.suppress(AttributeError, OSError):  # Windows has no groups
+            os.killpg(self.process.pid, signal.SIGKILL)  # with whatever a user's script started
         self.process.kill()
         self.process.wait()
         with contextlib.suppress(OSError):

@@ -72,10 +72,9 @@ def _stamps(source: str) -> list[tuple[Path, int, int, int]]:
 
 
 def _content(file: Detected, paths: list[Path]) -> Iterator[str]:
-    # Which checkpoint of a folder is meant depends on its name, and on which is the newest.
+    # Which checkpoint of a folder is meant depends on its name.
     if file.kind == "checkpoint":
         yield "" if file.path.is_dir() else file.path.name
-        yield from (path.name for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns))
     for path in paths:
         yield "" if path == file.path else os.path.relpath(path, file.path)
         with path.open("rb") as content:

@@ -14,6 +14,7 @@ from onnxflops._api.model_files import files_of, info_of, is_path
 from onnxflops._api.options import Options, given_shape
 from onnxflops._api.saved_reports import read_saved
 from onnxflops._errors import ModelError
+from onnxflops._method import Method
 from onnxflops._report import Comparison, Failure, Report
 from onnxflops._syntax import is_shape
 from onnxflops_converters.detect import detect
@@ -39,7 +40,7 @@ def entries_of(models: Sequence[Any], options: Options) -> list[Entry | Report |
 def input_files(argument: str) -> Iterator[Path]:
     """Every file that counting this argument would read."""
     source = _split_shapes(argument)[0]
-    path = Path(source).expanduser()
+    path = Path(source)
     for model in find_models(path) if path.is_dir() else [path]:
         yield model
         with contextlib.suppress(ModelError):  # counting says what is wrong
@@ -70,18 +71,29 @@ def _entries(model: Any, options: Options) -> Iterator[Entry | Report | Failure]
         yield Entry(source, options)
         return
     try:
-        if (folder := Path(source).expanduser()).is_dir():
+        if (folder := Path(source)).is_dir():
             if not (found := list(find_models(folder))):
                 raise ModelError(f"There is no model in the folder {source}.")
             yield from (Entry(str(path), options) for path in found)
         elif (file := detect(source)).kind == "report":
-            yield from read_saved(file.path)
+            if shapes:
+                raise ModelError(f"{source} is a saved report, whose input size is settled. Give the model instead.")
+            yield from (_as_asked(saved, options.method) for saved in read_saved(file.path))
         else:
             yield Entry(source, options)
     except (ConversionError, ModelError) as error:
         yield Failure(info_of(source), str(error))
     except OSError as error:
         yield Failure(info_of(source), f"Cannot read {error.filename}: {error.strerror}.")
+
+
+def _as_asked(saved: Report | Failure, method: Method) -> Report | Failure:
+    """A saved report cannot be counted again in a way that the user asks for."""
+    if isinstance(saved, Report) and (
+        method.convention not in ("default", saved.convention) or (method.training and not saved.training)
+    ):
+        return Failure(saved.model, "The saved report was counted in another way. Give the model instead.")
+    return saved
 
 
 def with_distinct_names(rows: Sequence[Report | Failure]) -> list[Report | Failure]:

@@ -47,7 +47,7 @@ def compare_models(
                 results[index] = cached
             elif is_path(entry.model):
                 # Another machine has another working folder.
-                path = os.fspath(Path(entry.model).expanduser().absolute() if pool is None else entry.model)
+                path = os.fspath(Path(entry.model).absolute() if pool is None else entry.model)
                 pending[executor.submit(_count, path, entry.options, pool)] = index, entry, slot
             else:
                 results[index] = _row(entry, _count(entry.model, entry.options, pool))

@@ -13,7 +13,7 @@ from onnxflops._report import ModelInfo
 from onnxflops_converters.detect import detect
 from onnxflops_converters.errors import ConversionError
 
-_CHECKPOINT_FILE = re.compile(r"checkpoint|.*\.(meta|index|data-\d+-of-\d+)")
+_CHECKPOINT_FILE = re.compile(r"(?i)checkpoint|.*\.(meta|index|data-\d+-of-\d+)")
 
 
 def is_path(model: Any) -> bool:
@@ -25,7 +25,7 @@ def info_of(model: Any) -> ModelInfo:
     if not is_path(model):
         name = getattr(getattr(model, "graph", model), "name", None) or getattr(model, "__name__", None)
         return ModelInfo(None, None, name if isinstance(name, str) and name else type(model).__name__)
-    path = Path(os.path.normpath(Path(model).expanduser().absolute()))
+    path = Path(os.path.normpath(Path(model).absolute()))
     return ModelInfo(os.fspath(model), None, (path.parent if path.stem == "saved_model" and path.suffix else path).name)
 
 
@@ -38,12 +38,20 @@ def files_of(model: str | os.PathLike[str]) -> Iterator[Path]:
     path = file.path
     if file.kind == "checkpoint":
         folder = path if path.is_dir() else path.parent
-        yield from sorted(
-            entry for entry in folder.iterdir() if entry == path or _CHECKPOINT_FILE.fullmatch(entry.name)
-        )
+        parts = {entry for entry in folder.iterdir() if entry == path or _CHECKPOINT_FILE.fullmatch(entry.name)}
+        # Before TensorFlow 0.12, the values lay in one file that is named as the prefix.
+        yield from sorted(file for file in {*parts, *(part.with_suffix("") for part in parts)} if file.is_file())
     elif path.is_dir():
-        parts = ("saved_model.pb*", "*.pb", "variables/**/*", "assets*/**/*", "config.json", "metadata.json", "model.*")
-        yield from sorted({entry for pattern in parts for entry in path.glob(pattern) if entry.is_file()})
+        patterns = (
+            "saved_model.pb*",
+            "*.pb",
+            "variables/**/*",
+            "assets*/**/*",
+            "config.json",
+            "metadata.json",
+            "model.*",
+        )
+        yield from sorted({entry for pattern in patterns for entry in path.glob(pattern) if entry.is_file()})
     else:
         yield path
     if file.kind == "onnx":

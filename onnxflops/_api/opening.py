@@ -18,7 +18,7 @@ from onnxflops._graph.inputs import Input, declared_inputs
 from onnxflops._graph.ir import Array
 from onnxflops._graph.load import OnnxModel, load
 from onnxflops._graph.program import compile_model
-from onnxflops._parameters import weights_of
+from onnxflops._parameters import tied_weight_notes, weights_of
 from onnxflops._report import ModelInfo
 from onnxflops._subject import Subject, Weight
 from onnxflops._validation.runners import Runner
@@ -27,6 +27,10 @@ from onnxflops_converters.detect import Detected, detect
 from onnxflops_converters.dispatch import convert_file, convert_object
 from onnxflops_converters.errors import ConversionError
 from onnxflops_converters.inputs import DeclaredInput, pin_inputs
+
+_PADDING_NOTE = (
+    "The file is fixed to another input size. Its paddings stay as stored, where a new export could change them."
+)
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ def open_model(model: Any, request: Request, example_inputs: Any = None) -> Iter
         elif file.kind == "onnx":
             yield Opened(_onnx_subject(load(file.path), request, info))
         elif file.kind == "report":
-            raise ModelError(f"{source} is a saved report, not a model. `onnxflops compare` reads reports.")
+            raise ModelError(f"{source} is JSON, not a model. If it is a saved report, `onnxflops compare` reads it.")
         else:
             yield replace(_from_conversion(convert_file(file, request), info), file=file.path)
 
@@ -79,8 +83,9 @@ def _unpacked(file: Detected) -> Iterator[Detected]:
         archive.unpack(file.path, Path(folder))
         try:
             models = list(search.find_models(Path(folder)))
-            # Model zoos ship a checkpoint and a frozen graph beside the SavedModel.
-            chosen = [path for path in models if (path / "saved_model.pb").exists()] or models
+            # Model zoos ship a checkpoint and a frozen graph of the same network beside the SavedModel.
+            alike = all(detect(str(path)).kind in ("checkpoint", "graphdef", "saved_model") for path in models)
+            chosen = [path for path in models if alike and (path / "saved_model.pb").exists()] or models
             if len(chosen) != 1 or (inner := detect(str(chosen[0]))).kind == "archive":
                 listed = ", ".join(str(path.relative_to(folder)) for path in models[:8]) or "no model"
                 raise ModelError(f"{file.path} holds {listed}. Unpack it, and name the one model to count.")
@@ -100,6 +105,7 @@ def _onnx_subject(model: OnnxModel, request: Request, info: ModelInfo) -> Subjec
         raise ModelError("An ONNX model has no signatures. Leave --signature out.")
     main = compile_model(model, request.output_nodes)
     pinned = pin_inputs([DeclaredInput(*declared) for declared in declared_inputs(main)], request.inputs)
+    resized = any(item.resized for item in pinned.inputs)
     return Subject(
         replace(info, format="onnx"),
         model,
@@ -107,8 +113,8 @@ def _onnx_subject(model: OnnxModel, request: Request, info: ModelInfo) -> Subjec
         tuple(Input(**vars(item)) for item in pinned.inputs),
         weights_of(main),
         weights_from_framework=False,
-        dims=None if any(item.resized for item in pinned.inputs) else pinned.dims,
-        notes=pinned.notes,
+        dims=None if resized else pinned.dims,
+        notes=(*pinned.notes, *tied_weight_notes(main), *[_PADDING_NOTE] * resized),
     )
 
 

@@ -19,8 +19,6 @@ from onnxflops._limits import Deadline
 from onnxflops._method import ProfileSettings
 from onnxflops._report import Profile, Report, Validation
 from onnxflops._subject import Subject
-from onnxflops._validation.candidate import validate_candidate
-from onnxflops._validation.conversion import validate_conversion, with_caveat
 from onnxflops._validation.runners import OnnxRunner
 from onnxflops_converters.detect import detect
 from onnxflops_converters.errors import ConversionError
@@ -58,6 +56,8 @@ def convert(model: Any, options: Options, report_stage: ReportStage) -> tuple[by
 
 def validate(model: Any, options: Options, report_stage: ReportStage, *, candidate: Path | None) -> Validation:
     """Our conversion against the original, or else `candidate` against it."""
+    from onnxflops._validation.candidate import validate_candidate
+
     if candidate is not None and detect(str(candidate)).kind != "onnx":
         raise ModelError(f"{candidate} is not an ONNX model. The original comes first, then the ONNX file.")
     with _traced(model, options, report_stage) as (opened, graph):
@@ -75,7 +75,8 @@ def profile(model: Any, options: Options, report_stage: ReportStage, *, settings
     from onnxflops._profiling import profiler
 
     with _traced(model, options, report_stage) as (opened, graph):
-        subject = opened.subject
+        subject = profiler.without_functions(opened.subject)
+        graph = graph if subject is opened.subject else subject.trace()
         feeds = profiler.feeds_of(subject, graph)
         report = count_graph(subject, graph, _validate(opened, graph, options, report_stage), options.method)
         report_stage("profiling")
@@ -113,5 +114,7 @@ def _validate(opened: Opened, graph: Graph, options: Options, report_stage: Repo
         return Validation("skipped", opened.why_no_original.rstrip("."))
     if not options.validate:
         return Validation("skipped", "it was turned off")
+    from onnxflops._validation.conversion import validate_conversion, with_caveat
+
     report_stage("validating")
     return with_caveat(validate_conversion(opened.subject, graph, opened.original), opened.validation_caveat)

@@ -225,7 +225,7 @@ def ops(
     console.deliver(draw([Facts(rules)], console.fitted(View(), None)), None)
 
 
-def main() -> None:
+def run() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors=console.IN_ASCII)

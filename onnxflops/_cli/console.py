@@ -21,7 +21,7 @@ from onnxflops._render.words import printable
 from onnxflops._report import Comparison, Report
 
 _FILE_WIDTH = 100
-_ASCII = {"≥": ">=", "×": "x", "−": "-", "─": "-", "…": "..."}
+_ASCII = {"≥": ">=", "≤": "<=", "×": "x", "−": "-", "─": "-", "…": "..."}
 IN_ASCII = "onnxflops.ascii"  # an error handler for streams that cannot encode our signs
 
 
@@ -90,13 +90,13 @@ def check_output(output: Path | None, models: Iterable[str], *others: Path | Non
 
 
 def deliver(content: str | bytes, output: Path | None) -> None:
-    if output is None:
-        assert isinstance(content, str)
-        sys.stdout.write(content)
-        sys.stdout.flush()
-        return
     try:
-        write_atomically(output, content.encode() if isinstance(content, str) else content)
+        if output is None:
+            print(content, end="", flush=True)
+        else:
+            write_atomically(output, content.encode(errors="replace") if isinstance(content, str) else content)
+            say(f"Wrote {output}")
+    except BrokenPipeError:
+        raise  # the reader has seen enough, and typer ends quietly
     except OSError as error:
-        raise ModelError(f"Cannot write {output}: {error.strerror}. Choose another place for -o.") from None
-    say(f"Wrote {output}")
+        raise ModelError(f"Cannot write {output or 'the result'}: {error.strerror}. Give -o another place.") from None

@@ -109,9 +109,10 @@ class Limits:
         sizes = {"macs": self.max_macs, "flops": self.max_flops, "params": self.max_params}
         gates = Gates(
             {measure: parse_size(size) for measure, size in sizes.items() if size is not None},
+            method,
             self.strict,
             None if self.baseline is None else read_baseline(self.baseline),
             parse_percentage(self.max_growth or "0"),
         )
-        gates.check_comparable(method.convention, method.training)
+        gates.check_baseline()
         return gates

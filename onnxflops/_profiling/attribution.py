@@ -25,8 +25,9 @@ def kernels_in(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 def attribute(kernels: Sequence[onnx.NodeProto], nodes: Sequence[Node]) -> dict[str, list[Node]]:
     """`nodes` is the graph as written. A kernel that the runtime added, such as a change of layout, gets none."""
     working = [node for node in nodes if not all(tensor.constant for tensor in node.outputs)]
-    named = {node.name: node for node in working}
+    named = {node.name: node for node in nodes if node.outputs}  # a loop's counter is constant, and yet it runs
     makers = {tensor.name: node for node in working for tensor in node.outputs}
+    order: dict[Node | None, int] = {node: index for index, node in enumerate(nodes)}
     owner: dict[Node, str] = {}
     for kernel in kernels:
         name = kernel.name
@@ -41,9 +42,9 @@ def attribute(kernels: Sequence[onnx.NodeProto], nodes: Sequence[Node]) -> dict[
     _claim_fused(kernels, owner)
     for node in working:  # what is left was fused into the kernel before it, as an activation or a residual add is
         if node not in owner and (earlier := [t.producer for t in data_inputs(node) if t.producer in owner]):
-            owner[node] = owner[max(earlier, key=working.index) if len(earlier) > 1 else earlier[0]]
+            owner[node] = owner[max(earlier, key=order.__getitem__)]
     covered: dict[str, list[Node]] = {kernel.name: [] for kernel in kernels}
-    for node in working:
+    for node in nodes:
         if node in owner:
             covered[owner[node]].append(node)
     return covered

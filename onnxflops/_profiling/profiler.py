@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import onnx.inliner
 
 from onnxflops._analysis.memory import traffic_of
 from onnxflops._analysis.storage import Storage
@@ -12,6 +14,8 @@ from onnxflops._errors import ModelError
 from onnxflops._graph import runtime, samples
 from onnxflops._graph.footprint import why_too_large
 from onnxflops._graph.ir import Array, Graph
+from onnxflops._graph.load import OnnxModel
+from onnxflops._graph.program import compile_model
 from onnxflops._method import ProfileSettings
 from onnxflops._profiling import machine
 from onnxflops._profiling.attribution import attribute, kernels_in
@@ -28,6 +32,14 @@ class _Group:
     layers: dict[str, None] = field(default_factory=dict)
     flops: int = 0
     moved: int = 0
+
+
+def without_functions(subject: Subject) -> Subject:
+    """The runtime would inline them under names of its own, which no row could be matched with."""
+    if not subject.model.proto.functions:
+        return subject
+    model = OnnxModel(onnx.inliner.inline_local_functions(subject.model.in_memory().proto))
+    return replace(subject, model=model, main=compile_model(model, subject.main.outputs))
 
 
 def feeds_of(subject: Subject, graph: Graph) -> dict[str, Array]:
@@ -86,7 +98,8 @@ def profile(
         timings=(timing_of("onnxruntime", seconds, report.totals.flops),),
         peak_flops_per_second=float(peak),
         bytes_per_second=float(bandwidth),
-        peaks_measured=not (settings.peak_flops or settings.bandwidth),
+        peak_flops_given=settings.peak_flops is not None,
+        bandwidth_given=settings.bandwidth is not None,
         layers=tuple(
             _row(name, groups[name], peak / bandwidth) for name in sorted(groups, key=lambda n: order.get(n, 0))
         ),

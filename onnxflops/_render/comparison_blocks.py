@@ -28,10 +28,12 @@ def totals_table(comparison: Comparison) -> Table:
             rows.append(Row([name, "failed"], model.error, "bad"))
             continue
         assert first is not None
-        bounds = (words.at_least(model), words.at_least(model), "")
+        bounds, base_bounds = ((words.at_least(report),) * 2 + ("",) for report in (model, first))
         cells = [
-            f"{bound}{figure:,}" + ("" if model is first else f"\n{_ratio(figure, base)}")
-            for bound, figure, base in zip(bounds, _figures(model), _figures(first), strict=True)
+            f"{bound}{figure:,}" + ("" if model is first else f"\n{_ratio(figure, base, bound, base_bound)}")
+            for figure, base, bound, base_bound in zip(
+                _figures(model), _figures(first), bounds, base_bounds, strict=True
+            )
         ]
         sizes = ", ".join(words.shape_text(item.shape) for item in model.inputs[:3]) + ", …" * (len(model.inputs) > 3)
         state = f"{model.certainty.replace('_', ' ')}, validation {model.validation.status}"
@@ -44,10 +46,12 @@ def _figures(report: Report) -> tuple[int, int, int]:
     return report.totals.macs, report.totals.flops, report.totals.params
 
 
-def _ratio(figure: int, base: int) -> str:
-    if figure == base:
+def _ratio(figure: int, base: int, bound: str, base_bound: str) -> str:
+    if figure == base and not (bound or base_bound):
         return "same"
-    return f"×{figure / base:#.4g}" if base else "n/a"
+    if not base or (bound and base_bound):
+        return "n/a"
+    return f"{'≤ ' if base_bound else bound}×{figure / base:#.4g}"
 
 
 def _family_table(comparison: Comparison) -> Table:

@@ -33,9 +33,12 @@ def profile_facts(profile: Profile) -> list[Fact]:
     whole = _kernel_seconds(profile)
     named = words.share(whole - profile.unattributed_seconds, whole) or "0%"
     peak, bandwidth = profile.peak_flops_per_second, profile.bytes_per_second
-    roof = (
-        f"{words.rounded(peak, 'FLOP/s')} and {words.rounded(bandwidth, 'B/s')}, "
-        f"{'measured here' if profile.peaks_measured else 'as given'}"
+    roof = " and ".join(
+        f"{words.rounded(rate, unit)} ({'given' if given else 'measured here'})"
+        for rate, unit, given in (
+            (peak, "FLOP/s", profile.peak_flops_given),
+            (bandwidth, "B/s", profile.bandwidth_given),
+        )
     )
     return [
         Fact("Latency", [line for timing in profile.timings for line in _timing_lines(timing)], "strong"),

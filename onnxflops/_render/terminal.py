@@ -11,18 +11,27 @@ from rich.console import Console
 from rich.text import Text
 
 from onnxflops._render import words
-from onnxflops._render.blocks import Block, Facts, Table, Tone
+from onnxflops._render.blocks import Block, Facts, Row, Table, Tone
 from onnxflops._render.comparison_blocks import comparison_blocks
 from onnxflops._render.report_blocks import report_blocks
 from onnxflops._render.rows import View
 from onnxflops._report import Comparison, Report
 
+_MOST_ROWS = 2000  # more would take seconds to draw, and leave any terminal's history
 _STYLES = {"": "", "strong": "bold", "quiet": "dim", "good": "green", "warning": "yellow", "bad": "bold red"}
 
 
 def render(result: Report | Comparison, view: View) -> str:
-    blocks = report_blocks(result, view, words.rounded) if isinstance(result, Report) else comparison_blocks(result)
-    return draw(blocks, view)
+    if isinstance(result, Comparison):
+        return draw(comparison_blocks(result), view)
+    return draw(map(_shortened, report_blocks(result, view, words.rounded)), view)
+
+
+def _shortened(block: Block) -> Block:
+    if isinstance(block, Facts) or len(block.rows) <= _MOST_ROWS:
+        return block
+    rest = Row([f"({len(block.rows) - _MOST_ROWS:,} more rows: use --depth, or --format csv)"], tone="warning")
+    return Table(block.headings, [*block.rows[:_MOST_ROWS], rest])
 
 
 def draw(blocks: Iterable[Block], view: View) -> str:

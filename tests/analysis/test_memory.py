@@ -88,3 +88,8 @@ def test_changed_external_weights_are_read_again(tmp_path):
     (tmp_path / "m.data").unlink()
     with pytest.raises(onnxflops.ModelError, match=r"missing file 'm\.data'"):
         onnxflops.count(tmp_path / "m.onnx", skip_zeros=True)
+
+
+def test_zeros_in_a_vector_of_weights_are_skipped():
+    proto = model("(float[2,4] x) => (float[] y) { y = MatMul(x, w) }", w=np.float32([0, 1, 0, 1]))
+    assert onnxflops.count(proto, skip_zeros=True).totals.nonzero_macs == 2 * 2

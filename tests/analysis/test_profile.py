@@ -47,11 +47,20 @@ def test_a_loop_of_nameless_nodes_is_attributed(cli, tmp_path):
     assert [row["flops"] for row in json.loads(done.stdout)["profile"]["layers"]] == [7 * 2 * 64**3]
 
 
-def test_a_tflite_file_also_gets_literts_latency_and_this_machines_roofline(cli, small_cnn):
-    text = cli("profile", small_cnn / "cnn.tflite", "--runs", 5).stdout
+@pytest.mark.parametrize("name", ["cnn.tflite", "int8.tflite"])
+def test_a_tflite_file_also_gets_literts_latency_and_this_machines_roofline(cli, small_cnn, name):
+    text = cli("profile", small_cnn / name, "--runs", 5).stdout
     for expected in ("onnxruntime: ", "LiteRT: ", "GFLOP/s", "measured here", "stem"):
         assert expected in text
     assert max(map(len, text.splitlines())) <= 80
+
+
+def test_the_time_inside_a_function_is_attributed(cli, tmp_path):
+    text = """(float[64,64] x) => (float[64,64] y) { h = custom.Layer(x, w)  y = custom.Layer(h, w) }
+        <domain: "custom", opset_import: ["" : 18]> Layer (a, b) => (c) { c = MatMul(a, b) }"""
+    onnx.save(model(text, w=(64, 64)), tmp_path / "m.onnx")
+    done = cli("profile", tmp_path / "m.onnx", "--peak-flops", "1T", "--bandwidth", "1G", "--format", "json")
+    assert [row["flops"] for row in json.loads(done.stdout)["profile"]["layers"]] == [2 * 64**3] * 2
 
 
 def test_a_model_that_cannot_run_says_so(cli, tmp_path):

@@ -63,6 +63,15 @@ def test_all_of_a_saved_model_is_in_the_key(small_cnn, tmp_path):
     assert len(set(keys)) == 3
 
 
+@pytest.mark.parametrize("part", ["m.META", "m.index", "m.data-00000-of-00001", "m", "checkpoint"])
+def test_all_of_a_checkpoint_is_in_the_key(tmp_path, part):
+    for name in ("m.META", part):
+        (tmp_path / name).write_text("before")
+    before = key(tmp_path)
+    (tmp_path / part).write_text("after")
+    assert key(tmp_path) != before
+
+
 def test_every_option_that_matters_is_in_the_key(tflite):
     variants = [
         *({}, {"batch": 2}, {"input_shapes": (1, 8, 8, 3)}, {"dims": {"n": 1}}, {"signature": "s"}),

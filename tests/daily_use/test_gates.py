@@ -14,6 +14,9 @@ def folder(tmp_path):
     onnx.save(with_unknown_op(), tmp_path / "unknown.onnx")
     for name in ("old", "unknown"):
         (tmp_path / f"{name}.json").write_text(json.dumps(onnxflops.count(tmp_path / f"{name}.onnx").to_dict()))
+    for name, options in {"batch8": {"batch": 8}, "fvcore": {"convention": "fvcore"}}.items():
+        report = onnxflops.count(tmp_path / "old.onnx", **options).to_dict()
+        (tmp_path / f"{name}.json").write_text(json.dumps(report, sort_keys=True))
     return tmp_path
 
 
@@ -26,6 +29,9 @@ def folder(tmp_path):
         ("count new.onnx --baseline old.json --max-growth 10%", 0, ""),
         ("count new.onnx --baseline old.json --max-growth 9.9", 1, "MACs grew from 1,000 to 1,100 (+10.00%)"),
         ("count old.onnx --baseline unknown.json --max-growth 99999%", 1, "baseline is only a lower bound"),
+        ("count new.onnx --baseline batch8.json", 1, "another input size"),
+        ("compare fvcore.json --max-flops 1.5K", 1, "counted under --convention fvcore"),
+        ("compare old.json --training", 2, "counted in another way"),
         ("count unknown.onnx", 0, ""),
         ("count unknown.onnx --strict", 1, "lower bound"),
         ("count unknown.onnx --max-params 1T", 1, "lower bound"),
@@ -40,4 +46,6 @@ def folder(tmp_path):
 def test_gates(cli, folder, command, status, message):
     done = cli(*command.split(), cwd=folder, status=status)
     assert message in done.stderr
-    assert ("MACs" in done.stdout) == (status != 2)  # a failed gate still prints the report
+    assert ("exact" in done.stdout or "lower bound" in done.stdout) == (
+        status != 2
+    )  # a failed gate still prints the report

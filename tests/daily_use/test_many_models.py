@@ -43,7 +43,9 @@ ZOO = {f"net{units}.onnx": 8 * units for units in range(1, 7)}
 def test_failures_crashes_and_timeouts_become_rows_and_the_rest_finish(cli, zoo, tmp_path):
     (zoo / "broken.tflite").write_bytes(b"")
     (zoo / "README.md").write_text("not a model")
+    (zoo / "words.index").touch()
     (zoo / "deeper").mkdir()
+    (zoo / "deeper" / "back").symlink_to(zoo)
     onnx.save(endless_loop(), zoo / "deeper" / "endless.onnx")
     (tmp_path / "crash.py").write_text("import os\nos.abort()\n")
     done = cli("compare", f"{tmp_path}/crash.py:net", zoo, "--jobs", 2, "--timeout", 8, "--format", "json", status=1)

@@ -4,10 +4,12 @@ import onnx
 import pytest
 
 import onnxflops
-from graphs import dense, model
+from graphs import dense, model, with_unknown_op
 from networks import CNN_MACS, frozen, keras_cnn, tflite_of
 from onnxflops._api.options import read_options
 from onnxflops._api.tasks import count as count_here
+from onnxflops._render import render
+from onnxflops._render.rows import View
 
 
 def torch_cnn():
@@ -97,3 +99,13 @@ def test_files_of_one_name_are_told_apart(tmp_path):
         dense(tmp_path / folder / "model.onnx")
     names = [report.model.name for report in onnxflops.compare([tmp_path]).models]
     assert [name[-12:] for name in names] == ["a/model.onnx", "b/model.onnx"]
+
+
+def test_swapped_sides_are_another_size_and_a_lower_bound_is_never_the_same():
+    proto = model("(float[n,3,h,w] x) => (float[] y) { y = Conv(x, k) }", k=(4, 3, 1, 1))
+    reports = [onnxflops.count(proto, input_shapes=shape) for shape in ((1, 3, 4, 8), (1, 3, 8, 4))]
+    assert "input sizes differ" in onnxflops.compare(reports).warnings[0]
+    whole = model("(float[1,8] x) => (float[] y) { y = MatMul(x, w) }", w=(8, 4))
+    comparison = onnxflops.compare([whole, with_unknown_op()])
+    assert "≥ ×1.000" in render(comparison, "table", View())
+    assert comparison.findings == ()

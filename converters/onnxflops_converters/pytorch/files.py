@@ -8,7 +8,6 @@ import zlib
 from pathlib import Path
 from typing import IO, Literal
 
-from onnxflops_converters.detect import NotAModelError
 from onnxflops_converters.errors import ConversionError
 
 FileKind = Literal["exported", "torchscript", "saved_module", "pickled_module"]
@@ -34,7 +33,7 @@ def kind_of_file(path: Path, trust_code: bool) -> FileKind:
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
         raise ConversionError(f"{path} is truncated or corrupt. Download or save the model again.") from None
     if kind is None:
-        raise NotAModelError(
+        raise ConversionError(
             f"{path} holds no graph, only weights (a state dict) or other data. Counting needs the model's "
             f"code: {OTHER_WAYS}."
         )
