@@ -97,7 +97,7 @@ def _notes(subject: Subject, graph: Graph, measured: Sequence[str], gradients: s
         notes.append(
             f"Shapes, trips or branches depend on the data, first at '{measured[0]}', so the model ran on {sample}."
         )
-    if all(tensor.constant for tensor in graph.results()):
+    if not measured and all(tensor.constant for tensor in graph.results()):
         notes.append("No output depends on an input, so all of the graph's work is on constants, which is free.")
     elif hidden := _macs_on_constants(graph, gradients or set()):
         notes.append(f"A further {hidden:,} MACs depend on no input, and so are free.")

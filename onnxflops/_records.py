@@ -1,4 +1,4 @@
-"""Frozen dataclasses to and from JSON values. pydantic would do it, but costs more to import than a count takes."""
+"""Frozen dataclasses to and from JSON values. pydantic would do it, but its import would slow every run."""
 
 from __future__ import annotations
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import prod
+
 from onnxflops._canonical.editor import Editor
 from onnxflops._graph.dataflow import VIEWS, origin
 from onnxflops._graph.ir import Node, Tensor
@@ -27,8 +29,8 @@ def absorb_norm_affine(editor: Editor) -> None:
 
 
 def _by_weight(node: Node, tensor: Tensor) -> bool:
-    """By one constant for each feature; a position embedding varies along an earlier axis too."""
+    """By one constant for each feature; a position embedding has one for every element of a sample."""
     other = node.inputs[1] if node.inputs[0] is tensor else node.inputs[0]
-    varies = [axis for axis, size in enumerate(other.shape) if size > 1]
-    per_feature = len(varies) <= 1 or len(origin(other).dims or ()) == 1 or len(other.shape) < len(tensor.shape) - 1
+    is_vector = sum(size > 1 for size in other.shape) <= 1 or len(origin(other).dims or ()) == 1
+    per_feature = is_vector or other.size < prod(tensor.shape[1:])
     return other.constant and per_feature and node.outputs[0].size == tensor.size

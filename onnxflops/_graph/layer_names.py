@@ -17,8 +17,8 @@ def layer_of(node: onnx.NodeProto, name: str, constants: Container[str]) -> str:
         if entry.key == "onnxflops.layer":
             return str(entry.value)
         if entry.key == "pkg.torch.onnx.name_scopes":  # "['', 'features', 'features.0', 'conv2d']"
-            modules = re.findall(r"'([^']+)'", str(entry.value))[:-1]
-            if modules:
+            modules = re.findall(r"'([^']*)'", str(entry.value))[:-1]
+            if modules and modules[-1]:
                 return str(modules[-1]).replace(".", "/")
     scope, _, last = name.strip("/").rpartition("/")
     if scope:

@@ -12,6 +12,7 @@ from onnxflops._analysis.memory import traffic_of
 from onnxflops._analysis.storage import Storage
 from onnxflops._errors import ModelError
 from onnxflops._graph import runtime, samples
+from onnxflops._graph.dataflow import VIEWS
 from onnxflops._graph.footprint import why_too_large
 from onnxflops._graph.ir import Array, Graph
 from onnxflops._graph.load import OnnxModel
@@ -87,7 +88,7 @@ def profile(
         main = max(nodes, key=lambda node: flops[node.name])
         group = groups.setdefault(main.layer, _Group())
         group.seconds.append(kernels.seconds[kernel])
-        group.layers |= dict.fromkeys(node.layer for node in nodes if node.layer in shown)
+        group.layers |= dict.fromkeys(node.layer for node in nodes if node.layer in shown and node.op not in VIEWS)
         group.flops += sum(flops[name] for name in {node.name for node in nodes})
         group.moved += moved[main.name]  # what is fused into it stays in registers
     peak = settings.peak_flops or machine.peak_flops_per_second(settings.threads)

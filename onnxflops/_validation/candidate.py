@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxflops._errors import ModelError
 from onnxflops._graph import dtypes
+from onnxflops._graph.footprint import why_too_large
 from onnxflops._graph.inputs import Input, declared_inputs
 from onnxflops._graph.ir import Array, Graph, Tensor
 from onnxflops._graph.load import OnnxModel
@@ -25,6 +26,8 @@ Dims = Sequence[int | str | None] | None
 
 
 def validate_candidate(subject: Subject, graph: Graph, original: Runner, candidate: OnnxModel) -> Validation:
+    if why := why_too_large(graph):
+        return Validation("skipped", why)
     main = compile_model(candidate)
     declared = {name: (shape, dtype) for name, shape, dtype in declared_inputs(main)}
     ours = {item.name: item for item in subject.inputs}

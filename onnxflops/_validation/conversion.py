@@ -29,6 +29,8 @@ _SAMPLES = 2
 
 
 def validate_conversion(subject: Subject, graph: Graph, original: Runner) -> Validation:
+    if why := why_too_large(graph):  # before `inner_tensors`, which may run the original
+        return Validation("skipped", why)
     opaque = [node for node in graph.nodes if node.domain in SOURCE_DOMAINS]
     probes = conversion_probes(graph, original.inner_tensors)
     if opaque and (not probes or _contracts_after_opaque(graph)):
@@ -68,8 +70,6 @@ def compare_runs(
     bound: float,
 ) -> Validation:
     """Raises what `run_onnx` raises."""
-    if why := why_too_large(graph):
-        return Validation("skipped", why)
     if not probes:
         return Validation("inconclusive", "the model's results are random, so two runs cannot be compared")
     names, onnx_names = [probe.name for probe in probes], [probe.onnx_name for probe in probes]

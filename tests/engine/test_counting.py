@@ -188,3 +188,12 @@ def test_weights_are_followed_to_their_use(nodes, params):
 def test_a_copy_of_the_embedding_that_may_be_tied_is_pointed_out():
     text = "(int64[3] ids) => (float[] y) { e = Gather(table, ids)  y = MatMul(e, head) }"
     assert "40 fewer parameters" in onnxflops.count(model(text, table=(10, 4), head=(4, 10))).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("scopes", "layer"), [("['', 'body', 'body.0', 'relu']", "body/0"), ("['', 'relu']", "node_relu")]
+)
+def test_rows_of_a_pytorch_export_are_its_modules(scopes, layer):
+    proto = model("(float[2] x) => (float[] y) { [node_relu] y = Relu(x) }")
+    proto.graph.node[0].metadata_props.add(key="pkg.torch.onnx.name_scopes", value=scopes)
+    assert onnxflops.count(proto).layers[0].name == layer

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -100,14 +101,27 @@ def _cannot_take(shapes: str, resized: bool, calls: Calls, error: Exception) -> 
 def _copy(keras: Any, model: Any) -> Any:
     """Calling an unbuilt model builds it, so a copy is called."""
     classes = {type(layer).__name__: type(layer) for layer in model._flatten_layers()}
+    accepted = inspect.signature(type(model).__init__).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values())
     try:
         with keras.utils.custom_object_scope(classes):
-            return type(model).from_config(model.get_config())
+            config = model.get_config()
+            if not takes_any and not isinstance(model, keras.Sequential):  # Keras adds `trainable` and `dtype`
+                config = {name: value for name, value in config.items() if name in accepted}
+            copy = type(model).from_config(config)
+        if _outline(copy) != _outline(model):
+            raise ValueError("its layers were changed after it was made")
     except Exception as error:  # the author's `get_config` may raise anything
         raise ConversionError(
             f"The model is not built, and its config gives no copy to build ({first_line(error)}). "
             "Call it once on an input first."
         ) from None
+    return copy
+
+
+def _outline(model: Any) -> list[tuple[Any, ...]]:
+    sizes = ("units", "filters", "kernel_size", "strides")
+    return [(type(layer), *(getattr(layer, size, None) for size in sizes)) for layer in model._flatten_layers()]
 
 
 def _arguments(model: Any, request: Request, examples: Any) -> tuple[tuple[Any, ...], list[DeclaredInput]]:
