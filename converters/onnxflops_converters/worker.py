@@ -114,13 +114,16 @@ class _Child:
 
     def _listen(self) -> None:
         assert self.process.stdout is not None
-        with self.process.stdout as replies, contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
+        with self.process.stdout as replies, contextlib.suppress(Exception):  # whatever it is, the caller must hear
             while True:
                 self.messages.put(pickle.load(replies))
         self.messages.put(("ended", None))
 
     def cause_of_death(self) -> str:
-        status = self.process.wait()
+        try:
+            status = self.process.wait(timeout=5)
+        except subprocess.TimeoutExpired:
+            return "its reply could not be read"
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         with contextlib.suppress(ValueError):  # closed by another thread
             self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
@@ -171,9 +174,9 @@ def _write(pipe: IO[bytes], message: object) -> None:
 
 
 def _portable(error: Exception) -> Exception:
-    """Our own errors as they are; a framework's as text, since unpickling it would import the framework."""
+    """Only the text. TensorFlow makes an error's causes picklable, and unpickling those would import it."""
     if type(error).__module__.startswith("onnxflops"):
-        return error
+        return type(error)(str(error))
     portable = RuntimeError(f"{type(error).__name__}: {error}")
     portable.add_note("".join(traceback.format_exception(error)))
     return portable

@@ -154,15 +154,48 @@ def zip_bomb(member):
     return buffer.getvalue()
 
 
+FLOAT = 'attr { key: "T" value { type: DT_FLOAT } }'
+PLACEHOLDER = 'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }'
+
+
+def doubling_tensorflow_functions(levels):
+    def function(level):
+        calls = [("p", "a"), ("q", "p:b:0")] if level < levels else []
+        body = " ".join(f'node_def {{ name: "{name}" op: "f{level + 1}" input: "{x}" }}' for name, x in calls)
+        return f'function {{ signature {{ name: "f{level}" }} {body} }}'
+
+    library = " ".join(map(function, range(levels + 1)))
+    return f'{PLACEHOLDER} node {{ name: "y" op: "f0" input: "x" }} library {{ {library} }}'.encode()
+
+
+def huge_constant():
+    tensor = "tensor { dtype: DT_FLOAT tensor_shape { dim { size: 100000 } dim { size: 100000 } } float_val: 1 }"
+    constant = f'node {{ name: "w" op: "Const" attr {{ key: "value" value {{ {tensor} }} }} }}'
+    return f'{PLACEHOLDER} {constant} node {{ name: "y" op: "MatMul" input: "x" input: "w" {FLOAT} }}'.encode()
+
+
+def huge_keras_layer():
+    import keras
+
+    config = keras.Sequential([keras.Input((7777,)), keras.layers.Dense(3)]).to_json()
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("config.json", config.replace('"units": 3', '"units": 30000000'))
+        archive.writestr("metadata.json", '{"keras_version": "3.0.0"}')
+    return buffer.getvalue()
+
+
 def capped():
     import resource
 
-    resource.setrlimit(resource.RLIMIT_DATA, (1500 * 2**20,) * 2)
+    resource.setrlimit(resource.RLIMIT_DATA, (2500 * 2**20,) * 2)
 
 
 BEYOND_LIMITS = {
     "nesting": (lambda: nested_ifs(30), "more than 24 deep"),
     "nodes": (lambda: doubling_functions(22), "more than 1,000,000 nodes"),
+    "nodes of TensorFlow": (lambda: doubling_tensorflow_functions(22), "more than 1,000,000 nodes"),
+    "a constant": (huge_constant, "10,000,000,000 elements"),
+    "a Keras layer": (huge_keras_layer, "233,310,000,000 elements"),
     "unpacked size": (lambda: zip_bomb("saved_model.pb"), "unpacks to more than"),
     "unpacked size of a .keras file": (lambda: zip_bomb("config.json"), "unpacks to more than"),
 }
@@ -173,7 +206,8 @@ BEYOND_LIMITS = {
 def test_limits_hold_under_a_memory_cap(cli, tmp_path, limit):
     make, message = BEYOND_LIMITS[limit]
     (tmp_path / "model").write_bytes(make())
-    assert message in cli("count", tmp_path / "model", status=2, preexec_fn=capped).stderr
+    (line,) = cli("count", tmp_path / "model", status=2, preexec_fn=capped).stderr.splitlines()
+    assert message in line
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sets a memory cap")

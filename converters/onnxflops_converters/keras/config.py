@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import re
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import tensorflow as tf
@@ -14,6 +17,7 @@ from onnxflops_converters.keras import frameworks, legacy, missing, recorded_sha
 from onnxflops_converters.keras.archive import Archive
 from onnxflops_converters.keras.missing import MissingLayer
 from onnxflops_converters.keras.recorded_shapes import nested
+from onnxflops_converters.limits import check_weight
 
 _MODELS = frozenset({"Sequential", "Functional", "Model"})
 _RUNS_CODE = frozenset({"__lambda__", "TFSMLayer", "TorchModuleWrapper"})
@@ -25,6 +29,25 @@ _ONLY_FOR_TRAINING = ("_regularizer", "_constraint")
 _WRAPPED = ("layer", "backward_layer", "cell")
 _KEPT_SETTINGS = ("name", "batch_input_shape")
 _UNKNOWN_ARGUMENT = re.compile(r"(?:not understood:', |keyword argument |passed to \w+: \{)'(\w+)'")
+
+
+@contextmanager
+def _bounded_weights(keras: Any) -> Iterator[None]:
+    """A config of a few bytes can ask for any amount of memory, and Keras has no hook for that."""
+    add_weight = keras.layers.Layer.add_weight
+    signature = inspect.signature(add_weight)
+
+    def checked(layer: Any, *arguments: Any, **keywords: Any) -> Any:
+        given = signature.bind(layer, *arguments, **keywords).arguments
+        shape = given.get("shape")
+        check_weight(layer.name, () if shape is None else [shape] if isinstance(shape, int) else shape)
+        return add_weight(layer, *arguments, **keywords)
+
+    keras.layers.Layer.add_weight = checked
+    try:
+        yield
+    finally:
+        keras.layers.Layer.add_weight = add_weight
 
 
 class Rebuilder:
@@ -51,7 +74,8 @@ class Rebuilder:
             for part in nested(config):
                 if isinstance(part, dict) and "class_name" in part:
                     part.pop("compile_config", None)
-            return self._deserialize(config)
+            with _bounded_weights(self._keras):
+                return self._deserialize(config)
         except ConversionError:
             raise
         except Exception as error:  # Keras raises every kind
@@ -60,6 +84,8 @@ class Rebuilder:
     def _why_not_built(self, error: BaseException) -> str:
         while error.__context__ is not None:
             error = error.__context__
+        if isinstance(error, ConversionError):  # one of ours, which Keras wrapped
+            return str(error)
         classes = ", ".join(sorted({layer.class_name for layer in self.missing_layers}))
         lacking = f" The code of {classes} is missing." if classes else ""
         return (

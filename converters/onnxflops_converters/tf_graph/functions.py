@@ -10,6 +10,7 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.python.framework import op_def_registry
 
 from onnxflops_converters.errors import ConversionError
+from onnxflops_converters.limits import MOST_NODES, check_weight
 from onnxflops_converters.tf_graph import layers
 from onnxflops_converters.tf_graph.ops import (
     LAYER_ATTRIBUTE,
@@ -34,7 +35,36 @@ def read_ops(graph_def: Any) -> dict[str, Op]:
     ops = {node.name: _read_op(node, "", tensor_name, None) for node in graph_def.node}
     if len(ops) < len(graph_def.node):
         raise ConversionError("The graph has two nodes of the same name. Export the model again.")
+    _check_size(graph_def)
     return ops
+
+
+def _check_size(graph_def: Any) -> None:
+    """Before anything is inlined or allocated: a small file can describe a huge graph, or a huge constant."""
+    functions = {function.signature.name: function.node_def for function in graph_def.library.function}
+    sizes: dict[str, int] = {}
+
+    def size_of(nodes: Any, depth: int) -> int:
+        if depth > _DEEPEST_NESTING:
+            raise ConversionError(
+                f"The graph's functions are recursive, or nest deeper than {_DEEPEST_NESTING}. Export it with loops."
+            )
+        size = len(nodes)
+        for node in nodes:
+            if node.op == "Const" and not (tensor := node.attr["value"].tensor).tensor_content:
+                check_weight(node.name, (dim.size for dim in tensor.tensor_shape.dim))
+            for name in functions.keys() & _names_called(node) if functions else ():
+                if name not in sizes:
+                    sizes[name] = size_of(functions[name], depth + 1)
+                size += sizes[name]
+        return size
+
+    if size_of(graph_def.node, 0) > MOST_NODES:
+        raise ConversionError(f"The graph has more than {MOST_NODES:,} nodes, the limit. Count its parts separately.")
+
+
+def _names_called(node: Any) -> list[str]:
+    return [node.op, *(name for value in node.attr.values() for name in _functions_in(value))]
 
 
 def _read_op(node: Any, prefix: str, resolve: Callable[[str], str], caller: Op | None) -> Op:
@@ -54,14 +84,12 @@ class Library:
     def __init__(self, library: Any) -> None:
         self._functions = {function.signature.name: function for function in library.function}
 
-    def expand(self, ops: Iterable[Op], depth: int = 0) -> Iterator[Op]:
+    def expand(self, ops: Iterable[Op]) -> Iterator[Op]:
         """Inline calls. A call's own name goes to an IdentityN of its results."""
-        if depth > _DEEPEST_NESTING:
-            raise ConversionError(f"The graph's functions are recursive, or nest deeper than {_DEEPEST_NESTING}.")
         for op in ops:
             if op.type in _CALL_TYPES or op.type in self._functions:
                 function = op.attr["f"].func.name if op.type in _CALL_TYPES else op.type
-                body, effects = self._instantiate(function, op, f"{op.name}/_call/", depth)
+                body, effects = self._instantiate(function, op, f"{op.name}/_call/")
                 signature = self._functions[function].signature
                 if len(op.inputs) != len(body.parameters):
                     raise ConversionError(f"Node '{op.name}' does not fit the function that it calls. Export it again.")
@@ -80,7 +108,7 @@ class Library:
                 )
             elif keys := _BODY_ATTRIBUTES.get(op.type.removeprefix("Stateless")):
                 names = [name for key in keys for name in _functions_in(op.attr[key])]
-                bodies = [self._instantiate(name, op, f"{op.name}/_{i}/", depth)[0] for i, name in enumerate(names)]
+                bodies = [self._instantiate(name, op, f"{op.name}/_{i}/")[0] for i, name in enumerate(names)]
                 yield replace(op, bodies=tuple(bodies))
             else:
                 yield op
@@ -91,13 +119,13 @@ class Library:
         pending = list(nodes)
         while pending:
             node = pending.pop()
-            for name in (node.op, *(name for value in node.attr.values() for name in _functions_in(value))):
+            for name in _names_called(node):
                 if name in self._functions and name not in found:
                     found[name] = self._functions[name]
                     pending += found[name].node_def
         return list(found.values())
 
-    def _instantiate(self, name: str, caller: Op, prefix: str, depth: int) -> tuple[Body, list[str]]:
+    def _instantiate(self, name: str, caller: Op, prefix: str) -> tuple[Body, list[str]]:
         """A function's body, and its nodes that run for their effect."""
         if name not in self._functions:
             raise ConversionError(f"Node '{caller.name}' calls '{name}', which the graph lacks. Export it again.")
@@ -116,7 +144,7 @@ class Library:
         ops = {prefix + name: _read_op(node, prefix, resolve, caller) for name, node in nodes.items()}
         stubs = {node_of(parameter): Op(node_of(parameter), "Placeholder", []) for parameter in parameters}
         needed = ancestors(stubs | ops, [*map(node_of, results), *effects])
-        expanded = self.expand((op for op in needed.values() if op.name not in stubs), depth + 1)
+        expanded = self.expand(op for op in needed.values() if op.name not in stubs)
         return Body(in_running_order(expanded), parameters, results), effects
 
     def _first_port(self, node: Any, output: str) -> int:

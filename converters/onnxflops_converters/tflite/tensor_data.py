@@ -9,11 +9,11 @@ import ml_dtypes
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from onnxflops_converters.limits import MOST_WEIGHT_ELEMENTS
 from onnxflops_converters.tflite.model import Array, Tensor
 
 _PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2}
 _WITHOUT_FIXED_WIDTH = ("string", "resource", "variant")
-_MOST_DENSE_ELEMENTS = 2**30
 # What holds the types that our opset lacks. A complex number is a last axis of two floats.
 _CARRIERS: dict[str, Any] = {
     "int2": ml_dtypes.int4,
@@ -52,7 +52,7 @@ def check_length(tensor: Tensor) -> None:
 def decode(tensor: Tensor) -> Array:
     """The tensor's values; zeros if it stores none."""
     shape = (*tensor.shape, 2) if tensor.is_complex else tensor.shape
-    if tensor.size > _MOST_DENSE_ELEMENTS and (tensor.stored is None or tensor.sparsity):
+    if tensor.size > MOST_WEIGHT_ELEMENTS and (tensor.stored is None or tensor.sparsity):
         raise DamagedError(f"tensor '{tensor.name}' claims {tensor.size:,} elements that it does not store")
     if tensor.stored is None or tensor.dtype in ("resource", "variant"):
         return np.zeros(shape, carrier(tensor.dtype))
