@@ -1,23 +1,28 @@
+import numpy as np
 import pytest
 
 import onnxflops
 
 
 @pytest.mark.parametrize("framework", ["keras", "tf_keras"])
-def test_a_subclass_without_keyword_arguments_is_counted_and_left_unbuilt(framework):
+def test_a_subclass_is_counted_as_it_was_made_and_can_still_be_built_at_another_size(framework):
     keras = pytest.importorskip(framework)
 
     class Plain(keras.Model):
-        def __init__(self, units):
+        def __init__(self, units=100):
             super().__init__()
-            self.head = keras.layers.Dense(units)
+            self.blocks = [keras.layers.Dense(units), keras.Sequential([keras.layers.Dense(2)])]
 
         def call(self, x):
-            return self.head(x)
+            return self.blocks[1](self.blocks[0](x))
 
     model = Plain(4)
-    assert onnxflops.count(model, input_shapes=(1, 5)).totals.macs == 5 * 4
-    assert not model.built
-    model.head = keras.layers.Dense(9)
-    with pytest.raises(onnxflops.ModelError, match="Call it once"):
-        onnxflops.count(model, input_shapes=(1, 5))
+    for features in (5, 6):
+        report = onnxflops.count(model, input_shapes=(1, features))
+        assert (report.totals.macs, report.totals.params) == (features * 4 + 4 * 2, features * 4 + 4 + 4 * 2 + 2)
+        assert report.validation.status == "passed"
+        assert not model.built
+        assert model.blocks[0].weights == []
+    model.compile("sgd", "mse")
+    model.train_on_batch(np.ones((3, 7), np.float32), np.ones((3, 2), np.float32))
+    assert [tuple(weight.shape) for weight in model.trainable_weights] == [(7, 4), (4,), (4, 2), (2,)]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from onnxflops_converters.errors import ConversionError, first_line
 from onnxflops_converters.inputs import DeclaredInput, format_shape, pin_inputs
 from onnxflops_converters.keras import frameworks
 from onnxflops_converters.keras.calls import Calls
+from onnxflops_converters.keras.unbuilt import Loan
 from onnxflops_converters.tf_graph import tracing, weights
 from onnxflops_converters.tf_graph.convert import convert
 from onnxflops_converters.tf_graph.quiet import quiet
@@ -34,9 +35,19 @@ def convert_model(
 ) -> Conversion:
     """`before_tracing` gets a function that tries whether the model takes its inputs."""
     request.report_stage("converting")
+    built: Callable[[], AbstractContextManager[None]] = nullcontext if model.built else Loan(model).built
+    with built():
+        return _convert(model, request, example_inputs, before_tracing, built)
+
+
+def _convert(
+    model: Any,
+    request: Request,
+    example_inputs: Any,
+    before_tracing: Callable[[Callable[[], bool]], None] | None,
+    built: Callable[[], AbstractContextManager[None]],
+) -> Conversion:
     keras = frameworks.of_model(model)
-    if not model.built:
-        model = _copy(keras, model)
     arguments, declared = _arguments(model, request, example_inputs)
     pinned = pin_inputs(declared, request.inputs)
     calls = Calls(keras, model)
@@ -73,7 +84,7 @@ def convert_model(
     nodes = {id(variable.handle): node for node, variable in tracing.variables_by_node(traced).items()}
 
     def run_outputs(feeds: Feeds) -> list[Any]:
-        with tracing.state_kept(traced, source), tf.device("CPU:0"):
+        with built(), tracing.state_kept(traced, source), tf.device("CPU:0"):
             results = call(*(tf.constant(feeds[item.name], item.dtype) for item in pinned.inputs))
             return [np.asarray(results[names.index(name)]) for name in source.outputs]
 
@@ -96,32 +107,6 @@ def _cannot_take(shapes: str, resized: bool, calls: Calls, error: Exception) -> 
             "Give --input-shape the size that the model was made for."
         )
     return f"Calling the model with the input shape {shapes} fails in {where}: {cause}."
-
-
-def _copy(keras: Any, model: Any) -> Any:
-    """Calling an unbuilt model builds it, so a copy is called."""
-    classes = {type(layer).__name__: type(layer) for layer in model._flatten_layers()}
-    accepted = inspect.signature(type(model).__init__).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values())
-    try:
-        with keras.utils.custom_object_scope(classes):
-            config = model.get_config()
-            if not takes_any and not isinstance(model, keras.Sequential):  # Keras adds `trainable` and `dtype`
-                config = {name: value for name, value in config.items() if name in accepted}
-            copy = type(model).from_config(config)
-        if _outline(copy) != _outline(model):
-            raise ValueError("its layers were changed after it was made")
-    except Exception as error:  # the author's `get_config` may raise anything
-        raise ConversionError(
-            f"The model is not built, and its config gives no copy to build ({first_line(error)}). "
-            "Call it once on an input first."
-        ) from None
-    return copy
-
-
-def _outline(model: Any) -> list[tuple[Any, ...]]:
-    sizes = ("units", "filters", "kernel_size", "strides")
-    return [(type(layer), *(getattr(layer, size, None) for size in sizes)) for layer in model._flatten_layers()]
 
 
 def _arguments(model: Any, request: Request, examples: Any) -> tuple[tuple[Any, ...], list[DeclaredInput]]:

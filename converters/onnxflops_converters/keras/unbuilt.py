@@ -1,0 +1,52 @@
+"""Build the user's unbuilt model for a while, and hand it back unbuilt.
+
+A copy would not do: Keras copies a model from its config, which lacks a subclass's positional arguments.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+# Each mutable container of the layers with its base type and a shallow copy of its contents.
+Snapshot = list[tuple[Any, Any, Any]]
+
+
+class Loan:
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._unbuilt = _snapshot(model)
+        self._built: Snapshot = []
+
+    @contextmanager
+    def built(self) -> Iterator[None]:
+        """Inside, the model is as the previous such block left it."""
+        _restore(self._built)
+        try:
+            yield
+        finally:
+            self._built = _snapshot(self._model)
+            _restore(self._unbuilt)
+
+
+def _snapshot(model: Any) -> Snapshot:
+    saved: dict[int, tuple[Any, Any, Any]] = {}
+    pending = [vars(layer) for layer in model._flatten_layers()]
+    while pending:
+        item = pending.pop()
+        if type(item).__name__ == "Tracker":  # Keras 3's record of a layer's variables and sublayers
+            item = vars(item)
+        base: Any = next((kind for kind in (OrderedDict, dict, list, set) if issubclass(type(item), kind)), None)
+        if base is not None and id(item) not in saved:
+            saved[id(item)] = item, base, base(item)
+            pending.extend(item.values() if issubclass(base, dict) else item)
+    return list(saved.values())
+
+
+def _restore(snapshot: Snapshot) -> None:
+    # In place, since layers hold closures over these containers; by the base type, whose methods track nothing.
+    for container, base, contents in snapshot:
+        base.clear(container)
+        (base.extend if base is list else base.update)(container, contents)
