@@ -14,7 +14,7 @@ contenders = {
     "onnxsim": [[sys.executable, "-c", ONNXSIM, bert]],
     "import onnx": [[sys.executable, "-c", "import onnx"]],
 }
-ours, *peers, floor = side_by_side(contenders, rounds=7).values()
+ours, *peers, floor = side_by_side(contenders, rounds=9).values()
 print(f"faster peer's time over ours: {min(peer.seconds for peer in peers) / ours.seconds:.2f}")
 print(f"our time over `import onnx`:  {ours.seconds / floor.seconds:.2f}")
 

@@ -23,11 +23,12 @@ Result = TypeVar("Result")
 ReportStage = Callable[[str], None]
 
 _SETTINGS = {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": "-1", "KERAS_BACKEND": "tensorflow"}
+_MOST_TASKS = 250  # for one child: TensorFlow keeps about a megabyte of each model for good
 _START = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {} import serve; serve()"
 
 
 class Worker:
-    """Starts on the first call, serves any number of them, and starts afresh after a crash or a time-out."""
+    """Starts on the first call, and afresh after a crash, a time-out or very many calls."""
 
     def __init__(self) -> None:
         self._child: _Child | None = None
@@ -47,10 +48,11 @@ class Worker:
         with self._lock:
             if self._closed:
                 raise ConversionError("The run was interrupted.")
-            if self._child is None or self._child.process.poll() is not None:
+            if self._child is None or self._child.process.poll() is not None or self._child.tasks >= _MOST_TASKS:
                 self._end_child()
                 self._child = _Child()
             child = self._child
+            child.tasks += 1
         child.send(pickle.dumps(task))  # unpacked by the main thread, since that can import a lot
         end, stage = time.monotonic() + (timeout or threading.TIMEOUT_MAX / 2), "starting"
         while True:
@@ -92,6 +94,7 @@ class Worker:
 class _Child:
     def __init__(self) -> None:
         self.messages: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        self.tasks = 0
         self._folder = tempfile.mkdtemp(prefix="onnxflops-")
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the child
         scratch = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), self._folder)

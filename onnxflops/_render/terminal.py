@@ -1,14 +1,11 @@
-"""Blocks for a terminal. Every string reaches Rich as Text, so that no name is read as markup."""
+"""Blocks for a terminal. Not drawn by Rich, whose tables take longer to lay out than BERT takes to count."""
 
 from __future__ import annotations
 
-import io
-from collections.abc import Iterable
-
-import rich.table
-from rich import box
-from rich.console import Console
-from rich.text import Text
+import textwrap
+import unicodedata
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
 
 from onnxflops._render import words
 from onnxflops._render.blocks import Block, Facts, Row, Table, Tone
@@ -17,54 +14,72 @@ from onnxflops._render.report_blocks import report_blocks
 from onnxflops._render.rows import View
 from onnxflops._report import Comparison, Report
 
-_MOST_ROWS = 2000  # more would take seconds to draw, and leave any terminal's history
-_STYLES = {"": "", "strong": "bold", "quiet": "dim", "good": "green", "warning": "yellow", "bad": "bold red"}
+_ANSI = {"strong": "1", "quiet": "2", "good": "32", "warning": "33", "bad": "1;31"}
+_GAP = "  "
+_LABEL_WIDTHS = range(10, 31)
+_LEAST_NAME_WIDTH = 12
 
 
 def render(result: Report | Comparison, view: View) -> str:
-    if isinstance(result, Comparison):
-        return draw(comparison_blocks(result), view)
-    return draw(map(_shortened, report_blocks(result, view, words.rounded)), view)
-
-
-def _shortened(block: Block) -> Block:
-    if isinstance(block, Facts) or len(block.rows) <= _MOST_ROWS:
-        return block
-    rest = Row([f"({len(block.rows) - _MOST_ROWS:,} more rows: use --depth, or --format csv)"], tone="warning")
-    return Table(block.headings, [*block.rows[:_MOST_ROWS], rest])
+    blocks = report_blocks(result, view, words.rounded) if isinstance(result, Report) else comparison_blocks(result)
+    return draw(blocks, view)
 
 
 def draw(blocks: Iterable[Block], view: View) -> str:
-    buffer = io.StringIO()
-    console = Console(file=buffer, width=view.width, force_terminal=view.color, no_color=not view.color)
-    for block in blocks:
-        console.print(_facts(block) if isinstance(block, Facts) else _table(block))
-        console.print()
-    return "\n".join(line.rstrip() for line in buffer.getvalue().rstrip().split("\n")) + "\n"
+    drawn = (_facts(block, view) if isinstance(block, Facts) else _table(block, view) for block in blocks)
+    return "\n".join("".join(f"{line.rstrip()}\n" for line in lines) for lines in drawn)
 
 
-def _text(lines: Iterable[str], tone: Tone = "") -> Text:
-    return Text("\n".join(map(words.printable, lines)), style=_STYLES[tone])
-
-
-def _facts(facts: Facts) -> rich.table.Table:
-    grid = rich.table.Table.grid(padding=(0, 2))
-    grid.add_column(min_width=10, max_width=30, overflow="fold")
-    grid.add_column(overflow="fold")
+def _facts(facts: Facts, view: View) -> Iterator[str]:
+    longest = max((len(fact.label) for fact in facts.items), default=0)
+    width = min(max(longest, _LABEL_WIDTHS[0]), _LABEL_WIDTHS[-1])
     for fact in facts.items:
-        grid.add_row(_text([fact.label], "strong"), _text(fact.lines, fact.tone))
-    return grid
+        lines = [part for line in fact.lines for part in _wrapped(line, view.width - width - len(_GAP))]
+        for label, line in zip_longest(_wrapped(fact.label, width), lines, fillvalue=""):
+            yield _padded(label, width, "strong", view) + _GAP + _painted(line, fact.tone, view)
 
 
-def _table(table: Table) -> rich.table.Table:
-    """Names fold and numbers never do, so that nothing is cut off in a narrow terminal."""
-    drawn = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    drawn.add_column(_text(table.headings[:1]), overflow="fold")
-    for heading in table.headings[1:]:
-        drawn.add_column(_text([heading]), justify="right", no_wrap=True)
-    for row in table.rows:
-        name = _text(row.cells[:1], row.tone)
-        if row.detail:
-            name = Text("\n").join([name, _text((f"  {line}" for line in row.detail.split("\n")), "quiet")])
-        drawn.add_row(name, *(_text(cell.split("\n"), row.tone) for cell in row.cells[1:]))
-    return drawn
+def _table(table: Table, view: View) -> Iterator[str]:
+    """Names wrap and numbers never do, so that nothing is cut off in a narrow terminal."""
+    rows = [Row(table.headings, tone="strong"), *table.rows]
+    widths = [
+        max(len(line) for row in rows for cell in row.cells[index : index + 1] for line in cell.split("\n"))
+        for index in range(1, len(table.headings))
+    ]
+    numbers = sum(widths) + len(_GAP) * len(widths)
+    longest = max(_cells(words.printable(line)) for row in rows for line in (row.cells[0], *_details(row)))
+    name_width = min(longest, max(view.width - numbers, _LEAST_NAME_WIDTH))
+    for row in rows:
+        names: list[tuple[str, Tone]] = [(part, row.tone) for part in _wrapped(row.cells[0], name_width)]
+        names += [(part, "quiet") for line in _details(row) for part in _wrapped(line, name_width, _GAP)]
+        figures = zip_longest(*(cell.split("\n") for cell in row.cells[1:]), fillvalue="")
+        lines = ["".join(_GAP + text.rjust(size) for text, size in zip(line, widths, strict=False)) for line in figures]
+        for index in range(max(len(names), len(lines))):
+            name, tone = names[index] if index < len(names) else ("", row.tone)
+            yield _padded(name, name_width, tone, view) + _painted("".join(lines[index : index + 1]), row.tone, view)
+        if row is rows[0]:
+            yield "─" * (name_width + numbers)
+
+
+def _details(row: Row) -> list[str]:
+    return [_GAP + line for line in row.detail.split("\n") if line]
+
+
+def _wrapped(text: str, width: int, indent: str = "") -> list[str]:
+    text = words.printable(text)
+    if _cells(text) <= width:
+        return [text]
+    has_wide_characters = _cells(text) > len(text)
+    return textwrap.wrap(text, width // (1 + has_wide_characters), subsequent_indent=indent, break_on_hyphens=False)
+
+
+def _cells(text: str) -> int:
+    return len(text) + (0 if text.isascii() else sum(unicodedata.east_asian_width(char) in "WF" for char in text))
+
+
+def _padded(text: str, width: int, tone: Tone, view: View) -> str:
+    return _painted(text, tone, view) + " " * (width - _cells(text))
+
+
+def _painted(text: str, tone: Tone, view: View) -> str:
+    return f"\x1b[{_ANSI[tone]}m{text}\x1b[0m" if view.color and tone and text.strip() else text

@@ -7,6 +7,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 from markdown_it import MarkdownIt
+from rich.cells import cell_len
 
 import onnxflops
 from graphs import model, with_unknown_op
@@ -49,8 +50,9 @@ def test_names_stay_text_in_csv():
 
 @pytest.mark.parametrize("view", [View(), View(by="op"), View(by="node"), View(depth=1), View(memory=True)])
 def test_every_view_fits_80_columns_and_loses_nothing(view):
-    text = render(chain(["encoder/" + "very_long_name_" * 9 + "/first", "encoder/second", "head"]), "table", view)
-    assert max(map(len, text.splitlines())) <= 80
+    text = render(chain(["encoder/" + "very_long_name_" * 9 + "/first", "encoder/second", "頭" * 60]), "table", view)
+    assert max(map(cell_len, text.splitlines())) <= 80
+    assert text.count("頭") in (0, 60)
     assert "…" not in text
     for expected in ("t0 1×4 float32", "FLOPs = 2 × MACs", "exact", "skipped"):
         assert expected in text
