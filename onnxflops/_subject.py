@@ -49,7 +49,7 @@ class Subject:
         if any(item.resized for item in self.inputs):
             if self.info.format == "onnx":
                 check_against_old_size(graph, self.inputs, shapes_in_file(self.main, self.inputs), self._trace_aside)
-            else:  # the converter has applied the size already
+            elif self.info.format == "tflite":  # the other converters compare the two sizes, or trace afresh
                 check_flattening(graph)
         return graph
 

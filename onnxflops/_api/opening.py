@@ -29,7 +29,7 @@ from onnxflops_converters.errors import ConversionError
 from onnxflops_converters.inputs import DeclaredInput, pin_inputs
 
 _PADDING_NOTE = (
-    "The file is fixed to another input size. Its paddings stay as stored, where a new export could change them."
+    "The file is fixed to another input size. Paddings and windows stay as stored; a new export could change them."
 )
 
 

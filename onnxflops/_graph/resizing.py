@@ -10,7 +10,7 @@ from math import prod
 from operator import mul
 
 from onnxflops._errors import ModelError
-from onnxflops._graph.dataflow import data_inputs, downstream
+from onnxflops._graph.dataflow import data_inputs, downstream, origin
 from onnxflops._graph.inputs import Input
 from onnxflops._graph.ir import Graph, Node, Shape, Tensor
 from onnxflops._graph.shape_checks import misfit
@@ -65,7 +65,7 @@ def _is_product(node: Node) -> bool:
 def _stored_target(node: Node) -> list[int] | None:
     """The shape that a Reshape or a Resize takes from the file, as opposed to one that it computes."""
     index = {"Reshape": 1, "Resize": 3}.get(node.op)
-    if index is None or not node.has_input(index) or node.inputs[index].stored is None:
+    if index is None or not node.has_input(index) or origin(node.inputs[index]).stored is None:
         return None
     value = known_value(node.inputs[index])
     return None if value is None else list(value.reshape(-1).tolist())
@@ -75,12 +75,11 @@ def _holds_old_extent(before: Node, node: Node, after_a_product: bool) -> str:
     old, new = before.inputs[0].shape, node.inputs[0].shape
     if node.op in ("AveragePool", "MaxPool") and tuple(node.attribute("kernel_shape")) == old[2:] != new[2:]:
         return "the window is fixed to the whole of the old input" if prod(before.outputs[0].shape[2:]) == 1 else ""
-    target = _stored_target(node)
-    if target is None:
-        return ""
     if node.op == "Resize":  # one that comes before any layer is preprocessing, and meant to be fixed
-        return f"the graph resizes to the fixed {target}" if after_a_product else ""
-    if -1 not in target:
+        result = node.outputs[0].shape
+        fixed = after_a_product and result == before.outputs[0].shape
+        return f"the graph resizes to the fixed {list(result)}" if fixed else ""
+    if (target := _stored_target(node)) is None or -1 not in target:
         return ""
     # The stored sizes on each side of the -1 must come from axes that did not change.
     axes = [axis for axis in range(len(new)) if target[axis : axis + 1] != [0]]

@@ -98,6 +98,12 @@ HOLDS_THE_OLD_SIZE = {
         (1, 2, 8, 8),
         {"input_shapes": (1, 2, 6, 6)},
     ),
+    "a decoder's resize with an open batch": (
+        "1,2,4,4",
+        'c = Conv(x, k)  s = Shape<end=2>(c)  size = Concat<axis=0>(s, to)  y = Resize(c, "", "", size)',
+        (8, 8),
+        {"input_shapes": (1, 2, 6, 6)},
+    ),
     "a pool of the whole image": (
         "1,2,4,4",
         "y = AveragePool<kernel_shape=[4,4]>(x)",

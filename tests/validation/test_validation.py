@@ -37,6 +37,15 @@ def test_a_correct_conversion_passes_and_any_reversed_weight_fails(small_cnn, na
     assert statuses == ["failed"] * 3
 
 
+def test_a_count_at_other_shapes_than_the_run_has_fails(small_cnn):
+    with open_model(small_cnn / "cnn.tflite", Request()) as opened:
+        graph = opened.subject.trace()
+        graph.results()[0].dims = (1, 11)
+        validation = validate_conversion(opened.subject, graph, opened.original)
+    assert validation.status == "failed"
+    assert "counted with the shape (1, 11)" in validation.detail
+
+
 @pytest.mark.parametrize("name", ["cnn.tflite", "int8.tflite"])
 def test_convert_and_then_validate_the_users_file(cli, small_cnn, tmp_path, name):
     converted = tmp_path / "model.onnx"

@@ -231,8 +231,17 @@ def _check_batch_is_kept(resized: _Translation, source: Source) -> None:
         ends = (translation.items.get(op.inputs[0]), translation.items.get(f"{op.name}:0"))
         return len({(item.shape or ())[:1] for item in ends if isinstance(item, Value)}) == 1
 
+    def restores_batch(translation: _Translation, op: Op, inputs: Sequence[Feed]) -> bool:
+        """As after a dense layer that took the rows of all samples at once."""
+        result = translation.items.get(f"{op.name}:0")
+        shape = (result.shape or ()) if isinstance(result, Value) else ()
+        return len(shape) > 2 and any(shape[:1] == feed.input.shape[:1] for feed in inputs)
+
     for op in resized.main.ops:
-        if op.type == "Reshape" and keeps_batch(before, op) and not keeps_batch(resized, op):
+        if op.type == "Reshape" and (
+            (keeps_batch(before, op) and not keeps_batch(resized, op))
+            or (restores_batch(before, op, feeds) and not restores_batch(resized, op, [*feeds, *source.feeds]))
+        ):
             data, result = resized.items[op.inputs[0]], resized.items[f"{op.name}:0"]
             # Merging the leading axes, as for a product over the last one, suits any size.
             if isinstance(data, Value) and isinstance(result, Value) and not _ends_with(data.shape, result.shape):
