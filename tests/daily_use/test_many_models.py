@@ -56,7 +56,9 @@ def test_failures_crashes_and_timeouts_become_rows_and_the_rest_finish(cli, zoo,
     assert rows == ZOO
 
 
-def test_one_worker_serves_many_models(zoo):
+@pytest.mark.parametrize(("most_tasks", "workers"), [(250, 1), (3, 2)])
+def test_a_worker_serves_many_models_before_it_is_renewed(zoo, monkeypatch, most_tasks, workers):
+    monkeypatch.setattr("onnxflops_converters.worker._MOST_TASKS", most_tasks)
     before = set(psutil.Process().children())
     seen, done = set(), threading.Event()
 
@@ -68,8 +70,8 @@ def test_one_worker_serves_many_models(zoo):
     comparison = onnxflops.compare([zoo], jobs=1)
     done.set()
     assert outcomes(comparison.to_dict()) == ZOO
-    assert len(seen) == 1
-    assert not seen.pop().is_running()
+    assert len(seen) == workers
+    assert not any(worker.is_running() for worker in seen)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
