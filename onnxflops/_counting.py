@@ -65,9 +65,11 @@ def _price(graph: Graph, price: Price, method: Method, gradients: set[Tensor] | 
 
     def training(node: Node) -> Cost:
         assert gradients is not None
+        cost = forward(node)
         # Work on trainable weights alone, such as a merged low-rank update, is done again in every step.
-        on_weights = forward(node) is FROM_CONSTANTS and not gradients.isdisjoint(node.outputs)
-        return with_backward(node, price(node) if on_weights else forward(node), gradients)
+        if cost is FROM_CONSTANTS and not gradients.isdisjoint(node.outputs):
+            cost = price(node)
+        return with_backward(node, cost, gradients)
 
     return price_nodes(graph.nodes, forward if gradients is None else training)
 

@@ -18,6 +18,7 @@ TENSORFLOW_DOMAIN = "org.tensorflow"
 TFLITE_DOMAIN = "org.tensorflow.lite"
 KERAS_DOMAIN = "io.keras"
 PYTORCH_DOMAIN = "org.pytorch"
+STATE_PREFIX = "state:"  # of the inputs and outputs that stand for a model's inner state
 
 
 def label_node(node: onnx.NodeProto, *, layer: str, source_node: str, source_op: str) -> None:
@@ -26,7 +27,7 @@ def label_node(node: onnx.NodeProto, *, layer: str, source_node: str, source_op:
         node.metadata_props.add(key=f"onnxflops.{key}", value=value)
 
 
-def _ignore_stage(stage: str) -> None:
+def ignore_stage(stage: str) -> None:
     pass
 
 
@@ -38,7 +39,7 @@ class Request:
     output_nodes: tuple[str, ...] = ()
     signature: str | None = None
     trust_code: bool = False
-    report_stage: Callable[[str], None] = _ignore_stage
+    report_stage: Callable[[str], None] = ignore_stage
 
 
 @dataclass(frozen=True)

@@ -16,18 +16,15 @@ from onnxflops._api.pool import WorkerPool
 from onnxflops._errors import ModelError
 from onnxflops._method import Method
 from onnxflops._report import Report
+from onnxflops_converters.conversion import ignore_stage
 from onnxflops_converters.detect import detect
 from onnxflops_converters.errors import ConversionError
 from onnxflops_converters.worker import ReportStage, Worker
 
 
-def _ignore(stage: str) -> None:
-    pass
-
-
 @dataclass(frozen=True)
 class Runner:
-    report_stage: ReportStage = _ignore
+    report_stage: ReportStage = ignore_stage
     pool: WorkerPool | None = None  # with one, every file goes to a worker; without, only those that need a framework
 
     def count(self, model: Any, options: Options) -> Report:

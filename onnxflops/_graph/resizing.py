@@ -23,12 +23,11 @@ def check_against_old_size(
     graph: Graph, inputs: Sequence[Input], old_shapes: Mapping[str, Shape], trace: Callable[[Sequence[Input]], Graph]
 ) -> None:
     """Go from the file's own size to the new one in two steps, first all but the batch and then the batch."""
-    stages = [
-        [_at(item, old_shapes[item.name]) for item in inputs],
-        [_at(item, old_shapes[item.name][:1] + item.shape[1:]) for item in inputs],
-    ]
+    own_size = [_at(item, old_shapes[item.name]) for item in inputs]
+    own_batch = [_at(item, old_shapes[item.name][:1] + item.shape[1:]) for item in inputs]
     try:
-        old, between = (trace(stage) for stage in stages)
+        between = graph if _shapes(own_batch) == _shapes(inputs) else trace(own_batch)
+        old = between if _shapes(own_size) == _shapes(own_batch) else trace(own_size)
     except ModelError:
         return  # nothing to compare with
     after_products = downstream(between, _is_product)
@@ -36,10 +35,14 @@ def check_against_old_size(
         if why := _holds_old_extent(before, node, node.inputs[0] in after_products):
             raise misfit(node, why)
     factors = {
-        Fraction(new.shape[0], was.shape[0]) for new, was in zip(inputs, stages[1], strict=True) if any(was.shape[:1])
+        Fraction(new.shape[0], was.shape[0]) for new, was in zip(inputs, own_batch, strict=True) if any(was.shape[:1])
     }
     if len(factors := factors - {1}) == 1:
         _check_batch(between, graph, factors.pop())
+
+
+def _shapes(inputs: Sequence[Input]) -> list[Shape]:
+    return [item.shape for item in inputs]
 
 
 def _at(item: Input, shape: Shape) -> Input:

@@ -13,7 +13,6 @@ from onnxflops_converters.inputs import PinnedInput
 from onnxflops_converters.pytorch.tensors import storage_key
 
 Tensors = Mapping[str, Any]
-STATE_PREFIX = "state:"  # of an output that holds what the model wrote into a buffer or an input
 _SOURCE = "onnxflops"
 
 

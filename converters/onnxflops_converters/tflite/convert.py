@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 from onnx import helper
 
-from onnxflops_converters.conversion import Conversion, Request
+from onnxflops_converters.conversion import STATE_PREFIX, Conversion, Request
 from onnxflops_converters.errors import ConversionError
 from onnxflops_converters.inputs import DeclaredInput, PinnedInput, pin_inputs
 from onnxflops_converters.tflite import ops, tensor_data
@@ -19,7 +19,7 @@ from onnxflops_converters.tflite.model import Model, Subgraph, Tensor, entry_poi
 from onnxflops_converters.tflite.reader import damaged, read_model
 from onnxflops_converters.tflite.runtime import LiteRT
 from onnxflops_converters.tflite.scope import Scope
-from onnxflops_converters.tflite.translation import STATE_PREFIX, Translation
+from onnxflops_converters.tflite.translation import Translation
 
 # Operators that hold a whole network, compiled for an accelerator.
 _COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "an Ethos-U NPU", "DISPATCH_OP": "an NPU"}
