@@ -12,6 +12,7 @@ from onnxflops._canonical import canonicalize
 from onnxflops._cost import Cost
 from onnxflops._graph import values
 from onnxflops._graph.ir import Graph, Node, Tensor
+from onnxflops._graph.resizing import grown_batch_notes
 from onnxflops._method import Method
 from onnxflops._pricing import FROM_CONSTANTS, Priced, custom_rule_for, price_nodes, price_with, registered_price
 from onnxflops._report import DEFAULT_RULE, SCHEMA_VERSION, FamilyFlops, Report, TensorInfo, Uncounted, Validation
@@ -92,7 +93,7 @@ def _macs_on_constants(graph: Graph, counted: set[Tensor]) -> int:
 
 
 def _notes(subject: Subject, graph: Graph, measured: Sequence[str], gradients: set[Tensor] | None) -> list[str]:
-    notes = []
+    notes = grown_batch_notes(graph)
     if measured:
         given = all(item.data is not None or item.value is not None for item in subject.inputs)
         sample = "the given inputs" if given else "a seeded random input (give a real one with --input-data)"

@@ -131,3 +131,22 @@ def check_flattening(graph: Graph) -> None:
         unflattens = len(source) == 2 < len(target) and target[-1] == source[-1]
         if unflattens or (flattens and target[1] not in accumulate(reversed(source), mul)):
             raise misfit(node, f"the graph reshapes to the fixed {target}")
+
+
+def grown_batch_notes(graph: Graph) -> list[str]:
+    """A file may leave its image size open and still flatten to one size. No old size is there to refuse it by."""
+    batches = {tensor.shape[0] for tensor in graph.inputs if tensor.shape}
+    grown = {tensor.dims[0] for tensor in graph.results() if tensor.dims} - batches
+    notes = []
+    for node in graph.nodes if grown else ():
+        if node.op != "Reshape" or node.inputs[0].constant:
+            continue
+        source, result = node.inputs[0].dims, node.outputs[0].dims
+        if not source or not result or source[0] not in batches or result[0] not in grown:
+            continue
+        if (target := _stored_target(node)) and target[0] == -1 and prod(result[1:]) > source[-1]:
+            notes.append(
+                f"Node '{node.name}' reshapes {list(source)} to the fixed {target}, which turns a batch of {source[0]} "
+                f"into {result[0]}. The count is of that run; the model may have been made for another input size."
+            )
+    return notes[:1]

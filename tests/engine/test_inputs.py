@@ -162,3 +162,9 @@ def test_a_merged_decoder_takes_the_branch_that_its_cache_calls_for(past, flops)
                                   else_branch = first () => (float[] b) { b = Relu(x) }> }"""
     report = onnxflops.count(model(text), dims={"past_sequence_length": past})
     assert (report.totals.flops, report.certainty) == (flops, "exact")
+
+
+@pytest.mark.parametrize(("side", "notes"), [(2, 0), (4, 1)])
+def test_an_open_size_that_a_fixed_flatten_turns_into_a_batch_is_pointed_out(side, notes):
+    report = onnxflops.count(fixed_model("1,4,h,w", "y = Reshape(x, to)", (-1, 16)), input_shapes=(1, 4, side, side))
+    assert ["turns a batch of 1 into 4" in note for note in report.notes] == [True] * notes
