@@ -109,3 +109,14 @@ def test_swapped_sides_are_another_size_and_a_lower_bound_is_never_the_same():
     comparison = onnxflops.compare([whole, with_unknown_op()])
     assert "≥ ×1.000" in render(comparison, "table", View())
     assert comparison.findings == ()
+
+
+def test_a_recurrent_state_is_no_input_size():
+    import keras
+
+    def network(stateful):
+        return keras.Sequential([keras.Input((3, 4), batch_size=1), keras.layers.LSTM(5, stateful=stateful)])
+
+    comparison = onnxflops.compare([network(False), network(True)])
+    assert [(r.totals.macs, r.validation.status) for r in comparison.models] == [(3 * 4 * 5 * (4 + 5), "passed")] * 2
+    assert comparison.warnings == ()

@@ -9,7 +9,7 @@ import onnx
 import tensorflow as tf
 from onnx import helper, numpy_helper
 
-from onnxflops_converters.conversion import Conversion, Weight, label_node
+from onnxflops_converters.conversion import STATE_PREFIX, Conversion, Weight, label_node
 from onnxflops_converters.errors import ConversionError
 from onnxflops_converters.inputs import PinnedInput
 from onnxflops_converters.tf_graph import layers, trial_runs, weights
@@ -121,15 +121,18 @@ class _Translation:
         """State is an input: as an initializer, it would make the work on it look constant."""
         for value in self._state_read():
             array = self._builder.initializers[value.name]
-            yield PinnedInput(value.name, array.shape, value.dtype.name, value=array)
+            yield PinnedInput(STATE_PREFIX + value.name, array.shape, value.dtype.name, value=array)
 
     def model(self) -> onnx.ModelProto:
         builder = self._builder
         inputs = [*self._inputs, *self._state_read()]
         model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="onnxflops")
         model.graph.name = "main"
+        model.graph.input.extend(map(value_info, self._inputs))
+        for value in self._state_read():
+            model.graph.input.append(value_info(replace(value, name=STATE_PREFIX + value.name)))
+            model.graph.node.append(helper.make_node("Identity", [STATE_PREFIX + value.name], [value.name]))
         model.graph.node.extend(self._nodes)
-        model.graph.input.extend(map(value_info, inputs))
         model.graph.output.extend(map(value_info, self._results))
         input_names = {value.name for value in inputs}
         for name in self._readers:
