@@ -129,9 +129,6 @@ class _Translation:
         model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="onnxflops")
         model.graph.name = "main"
         model.graph.input.extend(map(value_info, self._inputs))
-        for value in self._state_read():
-            model.graph.input.append(value_info(replace(value, name=STATE_PREFIX + value.name)))
-            model.graph.node.append(helper.make_node("Identity", [STATE_PREFIX + value.name], [value.name]))
         model.graph.node.extend(self._nodes)
         model.graph.output.extend(map(value_info, self._results))
         input_names = {value.name for value in inputs}
@@ -146,6 +143,10 @@ class _Translation:
                 if node.domain:
                     domains[node.domain] = 1
                     graph.value_info.extend(value_info(builder.opaque_outputs[name]) for name in node.output)
+        for value in self._state_read():  # after the labelling, since these nodes come from no op
+            name = STATE_PREFIX + value.name
+            model.graph.input.append(value_info(replace(value, name=name)))
+            model.graph.node.insert(0, helper.make_node("Identity", [name], [value.name], name))
         # ONNX's inference stops at an open shape, where TensorFlow's may find its way again.
         declared = {info.name for info in (*model.graph.value_info, *model.graph.output)}
         behind = {value.name: value for value in self._behind_opaque().values() if value.name not in declared}
