@@ -9,21 +9,21 @@ from onnxflops._version import VERSION as __version__
 
 if TYPE_CHECKING:
     from onnxflops._api.public import compare, count
-    from onnxflops._cost import Cost
-    from onnxflops._errors import ModelError
-    from onnxflops._graph.ir import Node
-    from onnxflops._report import Comparison, Report
+    from onnxflops._ir.cost import Cost
+    from onnxflops._ir.errors import ModelError
+    from onnxflops._ir.graph import Node
+    from onnxflops._report.results import Comparison, Report
 
 __all__ = ["Comparison", "Cost", "ModelError", "Node", "Report", "__version__", "compare", "count"]
 
 # Imported on first use, so that `--help` and a cached count start quickly.
 _HOMES = {
-    "Comparison": "_report",
+    "Comparison": "_report.results",
     "compare": "_api.public",
-    "Cost": "_cost",
-    "ModelError": "_errors",
-    "Node": "_graph.ir",
-    "Report": "_report",
+    "Cost": "_ir.cost",
+    "ModelError": "_ir.errors",
+    "Node": "_ir.graph",
+    "Report": "_report.results",
     "count": "_api.public",
 }
 

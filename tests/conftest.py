@@ -5,6 +5,8 @@ import sys
 import pytest
 from hypothesis import settings
 
+os.environ["ONNXFLOPS_DEBUG"] = "1"  # our own bugs are raised, also in the processes that the tests start
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

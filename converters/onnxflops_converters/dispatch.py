@@ -5,9 +5,9 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from onnxflops_converters.conversion import Conversion, Request
-from onnxflops_converters.detect import Detected
-from onnxflops_converters.errors import ConversionError
+from onnxflops_converters.common.conversion import Conversion, Request
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.files.detect import Detected
 
 
 def convert_file(file: Detected, request: Request) -> Conversion:
@@ -36,4 +36,5 @@ def _kind_of(model: Any) -> str:
 
 
 def _converter(kind: str) -> Any:
-    return importlib.import_module(f"onnxflops_converters.{kind}")
+    package = "" if kind in ("pytorch", "tflite") else "tensorflow."
+    return importlib.import_module(f"onnxflops_converters.{package}{kind}")

@@ -16,13 +16,13 @@ import numpy as np
 
 import onnxflops
 import onnxflops_converters
+from onnxflops._api.cache import Cache
 from onnxflops._api.model_files import files_of, info_of, is_path
 from onnxflops._api.options import Options
-from onnxflops._cache import Cache
-from onnxflops._errors import ModelError
-from onnxflops._report import ModelInfo, Report
-from onnxflops_converters.detect import Detected, detect
-from onnxflops_converters.errors import ConversionError
+from onnxflops._ir.errors import ModelError
+from onnxflops._report.results import ModelInfo, Report
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.files.detect import Detected, detect
 
 _TOOLS = (
     *("ai-edge-litert", "h5py", "keras", "ml_dtypes", "numpy", "onnx", "onnx-ir", "onnxruntime", "onnxscript"),

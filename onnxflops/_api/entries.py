@@ -13,13 +13,13 @@ from typing import Any
 from onnxflops._api.model_files import files_of, info_of, is_path
 from onnxflops._api.options import Options, given_shape
 from onnxflops._api.saved_reports import read_saved
-from onnxflops._errors import ModelError
-from onnxflops._method import Method
-from onnxflops._report import Comparison, Failure, Report
-from onnxflops._syntax import is_shape
-from onnxflops_converters.detect import detect
-from onnxflops_converters.errors import ConversionError
-from onnxflops_converters.search import find_models
+from onnxflops._api.syntax import is_shape
+from onnxflops._count.method import Method
+from onnxflops._ir.errors import ModelError
+from onnxflops._report.results import Comparison, Failure, Report
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.files.detect import detect
+from onnxflops_converters.files.search import find_models
 
 
 @dataclass(frozen=True)

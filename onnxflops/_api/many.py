@@ -16,9 +16,9 @@ from onnxflops._api.model_files import info_of, is_path
 from onnxflops._api.options import Options
 from onnxflops._api.pool import WorkerPool, pool_of_this_process
 from onnxflops._api.running import Runner
-from onnxflops._errors import ModelError, describe_bug
-from onnxflops._findings import findings_for, warnings_for
-from onnxflops._report import SCHEMA_VERSION, Comparison, Failure, Report
+from onnxflops._compare.findings import findings_for, warnings_for
+from onnxflops._ir.errors import ModelError, describe_bug
+from onnxflops._report.results import SCHEMA_VERSION, Comparison, Failure, Report
 
 Progress = Callable[[int, int], None]  # models done, and in all
 _MOST_DEFAULT_JOBS = 4  # each may hold a framework and a model

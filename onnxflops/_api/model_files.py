@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from onnxflops._errors import ModelError
-from onnxflops._report import ModelInfo
-from onnxflops_converters.detect import detect
-from onnxflops_converters.errors import ConversionError
+from onnxflops._ir.errors import ModelError
+from onnxflops._report.results import ModelInfo
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.files.detect import detect
 
 _CHECKPOINT_FILE = re.compile(r"(?i)checkpoint|.*\.(meta|index|data-\d+-of-\d+)")
 
@@ -55,6 +55,6 @@ def files_of(model: str | os.PathLike[str]) -> Iterator[Path]:
     else:
         yield path
     if file.kind == "onnx":
-        from onnxflops._graph.load import load
+        from onnxflops._onnx.load import load
 
         yield from load(path).data_files()

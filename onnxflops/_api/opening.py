@@ -13,20 +13,20 @@ from typing import Any
 import onnx
 
 from onnxflops._api.model_files import info_of, is_path
-from onnxflops._errors import ModelError
-from onnxflops._graph.inputs import Input, declared_inputs
-from onnxflops._graph.ir import Array
-from onnxflops._graph.load import OnnxModel, load
-from onnxflops._graph.program import compile_model
-from onnxflops._parameters import tied_weight_notes, weights_of
-from onnxflops._report import ModelInfo
-from onnxflops._subject import Subject, Weight
+from onnxflops._count.parameters import tied_weight_notes, weights_of
+from onnxflops._ir.errors import ModelError
+from onnxflops._ir.graph import Array
+from onnxflops._onnx.load import OnnxModel, load
+from onnxflops._onnx.program import compile_model
+from onnxflops._report.results import ModelInfo
+from onnxflops._trace.inputs import Input, declared_inputs
+from onnxflops._trace.prepared import PreparedModel, Weight
 from onnxflops._validation.runners import Runner
-from onnxflops_converters.conversion import Conversion, Original, Request
-from onnxflops_converters.detect import Detected, detect
+from onnxflops_converters.common.conversion import Conversion, Original, Request
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.inputs import DeclaredInput, pin_inputs
 from onnxflops_converters.dispatch import convert_file, convert_object
-from onnxflops_converters.errors import ConversionError
-from onnxflops_converters.inputs import DeclaredInput, pin_inputs
+from onnxflops_converters.files.detect import Detected, detect
 
 _PADDING_NOTE = (
     "The file is fixed to another input size. Paddings and windows stay as stored; a new export could change them."
@@ -35,7 +35,7 @@ _PADDING_NOTE = (
 
 @dataclass(frozen=True)
 class Opened:
-    subject: Subject
+    prepared: PreparedModel
     original: Runner | None = None
     why_no_original: str = "the model is ONNX already, so there is no conversion to check"
     validation_caveat: str = ""
@@ -54,13 +54,13 @@ def open_model(model: Any, request: Request, example_inputs: Any = None) -> Iter
     file = detect(source := os.fspath(model))
     with _unpacked(file) as file:
         if file.kind == "code":
-            from onnxflops_converters.script import load_script_model
+            from onnxflops_converters.files.script import load_script_model
 
             request.report_stage(f"running {file.path.name}")
             found, examples = load_script_model(file.path, file.attribute)
             yield _open_object(found, request, examples, info)
         elif file.kind == "onnx":
-            yield Opened(_onnx_subject(load(file.path), request, info))
+            yield Opened(_onnx_prepared(load(file.path), request, info))
         elif file.kind == "report":
             raise ModelError(f"{source} is JSON, not a model. If it is a saved report, `onnxflops compare` reads it.")
         else:
@@ -72,7 +72,7 @@ def _unpacked(file: Detected) -> Iterator[Detected]:
     if file.kind in ("onnx", "code"):
         yield file
         return
-    from onnxflops_converters import archive, search
+    from onnxflops_converters.files import archive, search
 
     if file.kind != "archive":
         if file.path.is_file():
@@ -96,17 +96,17 @@ def _unpacked(file: Detected) -> Iterator[Detected]:
 
 def _open_object(model: Any, request: Request, example_inputs: Any, info: ModelInfo) -> Opened:
     if isinstance(model, onnx.ModelProto):
-        return Opened(_onnx_subject(OnnxModel(model), request, info))
+        return Opened(_onnx_prepared(OnnxModel(model), request, info))
     return _from_conversion(convert_object(model, request, example_inputs), info)
 
 
-def _onnx_subject(model: OnnxModel, request: Request, info: ModelInfo) -> Subject:
+def _onnx_prepared(model: OnnxModel, request: Request, info: ModelInfo) -> PreparedModel:
     if request.signature and not request.inputs.shared:
         raise ModelError("An ONNX model has no signatures. Leave --signature out.")
     main = compile_model(model, request.output_nodes)
     pinned = pin_inputs([DeclaredInput(*declared) for declared in declared_inputs(main)], request.inputs)
     resized = any(item.resized for item in pinned.inputs)
-    return Subject(
+    return PreparedModel(
         replace(info, format="onnx"),
         model,
         main,
@@ -120,7 +120,7 @@ def _onnx_subject(model: OnnxModel, request: Request, info: ModelInfo) -> Subjec
 
 def _from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
     model = OnnxModel(conversion.model)
-    subject = Subject(
+    prepared = PreparedModel(
         replace(info, format=conversion.format),
         model,
         compile_model(model),
@@ -133,7 +133,7 @@ def _from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
         notes=conversion.notes,
     )
     original = None if conversion.original is None else _OriginalRunner(conversion.original)
-    return Opened(subject, original, conversion.why_no_original, conversion.validation_caveat)
+    return Opened(prepared, original, conversion.why_no_original, conversion.validation_caveat)
 
 
 class _OriginalRunner:

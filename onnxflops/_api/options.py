@@ -11,12 +11,12 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from onnxflops._errors import ModelError
-from onnxflops._limits import DEFAULT_TIMEOUT
-from onnxflops._method import Method
-from onnxflops._syntax import parse_shape
-from onnxflops_converters.conversion import Request
-from onnxflops_converters.inputs import GivenShape, InputRequest
+from onnxflops._api.syntax import parse_shape
+from onnxflops._count.method import Method
+from onnxflops._ir.errors import ModelError
+from onnxflops._ir.limits import DEFAULT_TIMEOUT
+from onnxflops_converters.common.conversion import Request
+from onnxflops_converters.common.inputs import GivenShape, InputRequest
 
 ShapeLike = str | Sequence[int | None]
 _MOST_DATA_BYTES = 4 * 2**30

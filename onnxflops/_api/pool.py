@@ -7,8 +7,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from onnxflops._errors import ModelError
-from onnxflops_converters.worker import Worker
+from onnxflops._ir.errors import ModelError
+from onnxflops_converters.files.worker import Worker
 
 _IDLE_SECONDS = 10
 

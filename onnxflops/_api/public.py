@@ -9,7 +9,7 @@ from typing import Any, Unpack
 from onnxflops._api.model_files import is_path
 from onnxflops._api.options import CountOptions, read_options
 from onnxflops._api.running import Runner
-from onnxflops._report import Comparison, Report
+from onnxflops._report.results import Comparison, Report
 
 
 def count(model: Any, **options: Unpack[CountOptions]) -> Report:

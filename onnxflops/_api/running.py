@@ -13,13 +13,13 @@ from onnxflops._api.caching import slot_for
 from onnxflops._api.model_files import is_path
 from onnxflops._api.options import Options
 from onnxflops._api.pool import WorkerPool
-from onnxflops._errors import ModelError
-from onnxflops._method import Method
-from onnxflops._report import Report
-from onnxflops_converters.conversion import ignore_stage
-from onnxflops_converters.detect import detect
-from onnxflops_converters.errors import ConversionError
-from onnxflops_converters.worker import ReportStage, Worker
+from onnxflops._count.method import Method
+from onnxflops._ir.errors import ModelError
+from onnxflops._report.results import Report
+from onnxflops_converters.common.conversion import ignore_stage
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.files.detect import detect
+from onnxflops_converters.files.worker import ReportStage, Worker
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class Runner:
         if options.method.rules and self._needs_worker(model):
             from onnxflops._api import tasks
 
-            subject, validation = self.run("prepare", model, replace(options, method=Method()))
-            return tasks.count_prepared(subject, validation, options)
+            prepared, validation = self.run("prepare", model, replace(options, method=Method()))
+            return tasks.count_prepared(prepared, validation, options)
         report: Report = self.run("count", model, options)
         if slot:
             slot.write(report)

@@ -10,48 +10,48 @@ from typing import Any
 
 from onnxflops._api.opening import Opened, open_model
 from onnxflops._api.options import Options
-from onnxflops._counting import count_graph
-from onnxflops._errors import ModelError
-from onnxflops._graph.ir import Array, Graph
-from onnxflops._graph.load import load
-from onnxflops._graph.values import evaluating
-from onnxflops._limits import Deadline
-from onnxflops._method import ProfileSettings
-from onnxflops._report import Profile, Report, Validation
-from onnxflops._subject import Subject
+from onnxflops._count.counting import count_graph
+from onnxflops._count.method import ProfileSettings
+from onnxflops._ir.errors import ModelError
+from onnxflops._ir.graph import Array, Graph
+from onnxflops._ir.limits import Deadline
+from onnxflops._ir.values import evaluating
+from onnxflops._onnx.load import load
+from onnxflops._report.results import Profile, Report, Validation
+from onnxflops._trace.prepared import PreparedModel
 from onnxflops._validation.runners import OnnxRunner
-from onnxflops_converters.detect import detect
-from onnxflops_converters.errors import ConversionError
-from onnxflops_converters.inputs import PinnedInput
-from onnxflops_converters.worker import ReportStage
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.inputs import PinnedInput
+from onnxflops_converters.files.detect import detect
+from onnxflops_converters.files.worker import ReportStage
 
 
 def count(model: Any, options: Options, report_stage: ReportStage) -> Report:
     with _traced(model, options, report_stage) as (opened, graph):
         validation = _validate(opened, graph, options, report_stage)
         report_stage("counting")
-        return count_graph(opened.subject, graph, validation, options.method)
+        return count_graph(opened.prepared, graph, validation, options.method)
 
 
-def prepare(model: Any, options: Options, report_stage: ReportStage) -> tuple[Subject, Validation]:
+def prepare(model: Any, options: Options, report_stage: ReportStage) -> tuple[PreparedModel, Validation]:
     """All but the count, for a caller whose rules cannot be sent to a worker."""
     with _traced(model, options, report_stage) as (opened, graph):
-        subject = replace(opened.subject, model=opened.subject.model.in_memory())
-        return subject, _validate(opened, graph, options, report_stage)
+        prepared = replace(opened.prepared, model=opened.prepared.model.in_memory())
+        return prepared, _validate(opened, graph, options, report_stage)
 
 
-def count_prepared(subject: Subject, validation: Validation, options: Options) -> Report:
+def count_prepared(prepared: PreparedModel, validation: Validation, options: Options) -> Report:
     with evaluating(Deadline(options.timeout)):
-        return count_graph(subject, subject.trace(), validation, options.method)
+        return count_graph(prepared, prepared.trace(), validation, options.method)
 
 
 def convert(model: Any, options: Options, report_stage: ReportStage) -> tuple[bytes, Validation, tuple[str, ...]]:
     """The serialized ONNX model, its validation and the notes on it."""
     with _traced(model, options, report_stage) as (opened, graph):
-        if opened.subject.info.format == "onnx":
-            raise ModelError(f"{opened.subject.info.name} is an ONNX model already. Count it as it is.")
+        if opened.prepared.info.format == "onnx":
+            raise ModelError(f"{opened.prepared.info.name} is an ONNX model already. Count it as it is.")
         validation = _validate(opened, graph, options, report_stage)
-        return opened.subject.model.proto.SerializeToString(), validation, opened.subject.notes
+        return opened.prepared.model.proto.SerializeToString(), validation, opened.prepared.notes
 
 
 def validate(model: Any, options: Options, report_stage: ReportStage, *, candidate: Path | None) -> Validation:
@@ -61,41 +61,41 @@ def validate(model: Any, options: Options, report_stage: ReportStage, *, candida
     if candidate is not None and detect(str(candidate)).kind != "onnx":
         raise ModelError(f"{candidate} is not an ONNX model. The original comes first, then the ONNX file.")
     with _traced(model, options, report_stage) as (opened, graph):
-        subject = opened.subject
-        original = OnnxRunner(subject.model) if subject.info.format == "onnx" else opened.original
+        prepared = opened.prepared
+        original = OnnxRunner(prepared.model) if prepared.info.format == "onnx" else opened.original
         if candidate is None or original is None:
             return _validate(opened, graph, options, report_stage)
         if opened.validation_caveat:
             return Validation("skipped", f"the original is not whole: {opened.validation_caveat.rstrip('.')}")
         report_stage("validating")
-        return validate_candidate(subject, graph, original, load(candidate))
+        return validate_candidate(prepared, graph, original, load(candidate))
 
 
 def profile(model: Any, options: Options, report_stage: ReportStage, *, settings: ProfileSettings) -> Report:
     from onnxflops._profiling import profiler
 
     with _traced(model, options, report_stage) as (opened, graph):
-        subject = profiler.without_functions(opened.subject)
-        graph = graph if subject is opened.subject else subject.trace()
-        feeds = profiler.feeds_of(subject, graph)
-        report = count_graph(subject, graph, _validate(opened, graph, options, report_stage), options.method)
+        prepared = profiler.without_functions(opened.prepared)
+        graph = graph if prepared is opened.prepared else prepared.trace()
+        feeds = profiler.feeds_of(prepared, graph)
+        report = count_graph(prepared, graph, _validate(opened, graph, options, report_stage), options.method)
         report_stage("profiling")
-        measured = profiler.profile(subject, graph, report, feeds, settings)
-        if subject.info.format != "tflite" or opened.file is None:
+        measured = profiler.profile(prepared, graph, report, feeds, settings)
+        if prepared.info.format != "tflite" or opened.file is None:
             return replace(report, profile=measured)
         try:
-            seconds = _litert_seconds(opened.file, subject, feeds, measured)
+            seconds = _litert_seconds(opened.file, prepared, feeds, measured)
         except ConversionError as error:
             return replace(report, profile=measured, notes=(*report.notes, f"LiteRT gave no latency: {error}"))
         timings = (*measured.timings, profiler.timing_of("LiteRT", seconds, report.totals.flops))
         return replace(report, profile=replace(measured, timings=timings))
 
 
-def _litert_seconds(file: Path, subject: Subject, feeds: Mapping[str, Array], like: Profile) -> list[float]:
+def _litert_seconds(file: Path, prepared: PreparedModel, feeds: Mapping[str, Array], like: Profile) -> list[float]:
     from onnxflops._profiling.timing import WARM_UP
     from onnxflops_converters import tflite
 
-    inputs = [PinnedInput(**vars(item)) for item in subject.inputs]
+    inputs = [PinnedInput(**vars(item)) for item in prepared.inputs]
     runs = like.timings[0].runs
     return tflite.latencies(file, inputs, feeds, warmup=WARM_UP, runs=runs, threads=like.threads)
 
@@ -106,7 +106,7 @@ def _traced(model: Any, options: Options, report_stage: ReportStage) -> Iterator
     report_stage("loading")
     with evaluating(Deadline(options.timeout)), open_model(model, request, options.example_inputs) as opened:
         report_stage("resolving shapes and loops")
-        yield opened, opened.subject.trace()
+        yield opened, opened.prepared.trace()
 
 
 def _validate(opened: Opened, graph: Graph, options: Options, report_stage: ReportStage) -> Validation:
@@ -117,4 +117,4 @@ def _validate(opened: Opened, graph: Graph, options: Options, report_stage: Repo
     from onnxflops._validation.conversion import validate_conversion, with_caveat
 
     report_stage("validating")
-    return with_caveat(validate_conversion(opened.subject, graph, opened.original), opened.validation_caveat)
+    return with_caveat(validate_conversion(opened.prepared, graph, opened.original), opened.validation_caveat)

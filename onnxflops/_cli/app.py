@@ -13,17 +13,17 @@ import typer
 from typer import Argument, Option
 
 from onnxflops._api.running import Runner
+from onnxflops._api.syntax import parse_size
 from onnxflops._cli import console
 from onnxflops._cli.flags import Counting, Limits, Model, NoValidate, Reading, Rows, Writing
 from onnxflops._cli.groups import with_option_groups
-from onnxflops._errors import ModelError, describe_bug
-from onnxflops._gates import Gates
-from onnxflops._method import ProfileSettings
+from onnxflops._compare.gates import Gates
+from onnxflops._count.method import ProfileSettings
+from onnxflops._ir.errors import ModelError, describe_bug
 from onnxflops._render.blocks import Fact, Facts
 from onnxflops._render.rows import View, reports_of
 from onnxflops._render.words import printable
-from onnxflops._report import Failure, Report, Validation
-from onnxflops._syntax import parse_size
+from onnxflops._report.results import Failure, Report, Validation
 from onnxflops._version import VERSION
 
 FAILED, UNUSABLE = 1, 2
@@ -214,9 +214,9 @@ def ops(
     Example:
       onnxflops ops ConvTranspose
     """
+    from onnxflops._ops import catalog
+    from onnxflops._ops.registry import qualified_name
     from onnxflops._render.terminal import draw
-    from onnxflops._rules import catalog
-    from onnxflops._rules.registry import qualified_name
 
     if format == "markdown":
         console.deliver(catalog.markdown(), None)

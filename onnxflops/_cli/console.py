@@ -11,14 +11,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from onnxflops._api.atomic import write_atomically
 from onnxflops._api.entries import input_files
 from onnxflops._cli.flags import Writing
-from onnxflops._errors import ModelError
-from onnxflops._files import write_atomically
+from onnxflops._ir.errors import ModelError
 from onnxflops._render import render
 from onnxflops._render.rows import View
 from onnxflops._render.words import printable
-from onnxflops._report import Comparison, Report
+from onnxflops._report.results import Comparison, Report
 
 _FILE_WIDTH = 100
 _ASCII = {"≥": ">=", "≤": "<=", "×": "x", "−": "-", "─": "-", "…": "..."}

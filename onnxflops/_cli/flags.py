@@ -8,12 +8,12 @@ from typer import Argument, Option
 
 from onnxflops._api.options import CountOptions, Options, read_options
 from onnxflops._api.saved_reports import read_baseline
-from onnxflops._errors import ModelError
-from onnxflops._gates import Gates
-from onnxflops._limits import DEFAULT_TIMEOUT
-from onnxflops._method import ConventionName, Method
+from onnxflops._api.syntax import parse_dim, parse_percentage, parse_size, parse_value
+from onnxflops._compare.gates import Gates
+from onnxflops._count.method import ConventionName, Method
+from onnxflops._ir.errors import ModelError
+from onnxflops._ir.limits import DEFAULT_TIMEOUT
 from onnxflops._render.rows import By, View
-from onnxflops._syntax import parse_dim, parse_percentage, parse_size, parse_value
 
 Format = Literal["table", "json", "csv", "markdown", "html"]
 _FORMATS_BY_SUFFIX: dict[str, Format] = {".md": "markdown", ".htm": "html", **{f".{f}": f for f in get_args(Format)}}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx.numpy_helper import to_array
 
-from onnxflops._graph.ir import Array, Node
+from onnxflops._ir.graph import Array, Node
 
 Kernel = Callable[..., Any]
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from onnxflops._errors import ModelError
-from onnxflops._graph.ir import ABSENT, Node, Shape
+from onnxflops._ir.errors import ModelError
+from onnxflops._ir.graph import ABSENT, Node, Shape
 
 
 def misfit(node: Node, why: str) -> ModelError:

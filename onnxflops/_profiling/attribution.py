@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import onnx
 
-from onnxflops._graph.dataflow import data_inputs
-from onnxflops._graph.ir import Node, Tensor
-from onnxflops._rules import RULES
+from onnxflops._ir.graph import Node, Tensor
+from onnxflops._ops import RULES
+from onnxflops._trace.dataflow import data_inputs
 
 # What onnxruntime adds to the name of the node or tensor from which it made a kernel.
 _DECORATION = re.compile(r"^fused |(_(bn|mul))?_nchwc$|_token_\d+$|_quant$|/\w+Fusion/?$")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import onnx
 
-from onnxflops._graph import runtime
-from onnxflops._graph.ir import Array
-from onnxflops._graph.load import OnnxModel
+from onnxflops._ir.graph import Array
+from onnxflops._onnx import runtime
+from onnxflops._onnx.load import OnnxModel
 from onnxflops._profiling.timing import time_calls
 
 _MATRIX_SIDE = 1024

@@ -8,21 +8,22 @@ from dataclasses import dataclass, field, replace
 
 import onnx.inliner
 
-from onnxflops._analysis.memory import traffic_of
-from onnxflops._analysis.storage import Storage
-from onnxflops._errors import ModelError
-from onnxflops._graph import runtime, samples
-from onnxflops._graph.dataflow import VIEWS
-from onnxflops._graph.footprint import why_too_large
-from onnxflops._graph.ir import Array, Graph
-from onnxflops._graph.load import OnnxModel
-from onnxflops._graph.program import compile_model
-from onnxflops._method import ProfileSettings
+from onnxflops._count.memory import traffic_of
+from onnxflops._count.method import ProfileSettings
+from onnxflops._count.storage import Storage
+from onnxflops._ir.errors import ModelError
+from onnxflops._ir.graph import Array, Graph
+from onnxflops._onnx import runtime
+from onnxflops._onnx.load import OnnxModel
+from onnxflops._onnx.program import compile_model
 from onnxflops._profiling import machine
 from onnxflops._profiling.attribution import attribute, kernels_in
 from onnxflops._profiling.timing import quartiles, time_kernels, time_model
-from onnxflops._report import LayerTime, Profile, Report, Timing
-from onnxflops._subject import Subject
+from onnxflops._report.results import LayerTime, Profile, Report, Timing
+from onnxflops._trace import samples
+from onnxflops._trace.dataflow import VIEWS
+from onnxflops._trace.footprint import why_too_large
+from onnxflops._trace.prepared import PreparedModel
 
 
 @dataclass
@@ -35,18 +36,18 @@ class _Group:
     moved: int = 0
 
 
-def without_functions(subject: Subject) -> Subject:
+def without_functions(prepared: PreparedModel) -> PreparedModel:
     """The runtime would inline them under names of its own, which no row could be matched with."""
-    if not subject.model.proto.functions:
-        return subject
-    model = OnnxModel(onnx.inliner.inline_local_functions(subject.model.in_memory().proto))
-    return replace(subject, model=model, main=compile_model(model, subject.main.outputs))
+    if not prepared.model.proto.functions:
+        return prepared
+    model = OnnxModel(onnx.inliner.inline_local_functions(prepared.model.in_memory().proto))
+    return replace(prepared, model=model, main=compile_model(model, prepared.main.outputs))
 
 
-def feeds_of(subject: Subject, graph: Graph) -> dict[str, Array]:
+def feeds_of(prepared: PreparedModel, graph: Graph) -> dict[str, Array]:
     if why := why_too_large(graph):
         raise ModelError(f"The model cannot be profiled: {why}.")
-    return samples.draw_all(subject.inputs, graph, variant=0)
+    return samples.draw_all(prepared.inputs, graph, variant=0)
 
 
 def timing_of(name: str, seconds: Sequence[float], flops: int) -> Timing:
@@ -55,16 +56,16 @@ def timing_of(name: str, seconds: Sequence[float], flops: int) -> Timing:
 
 
 def profile(
-    subject: Subject, canonical: Graph, report: Report, feeds: Mapping[str, Array], settings: ProfileSettings
+    prepared: PreparedModel, canonical: Graph, report: Report, feeds: Mapping[str, Array], settings: ProfileSettings
 ) -> Profile:
     """`canonical` is the graph that `report` counts."""
-    if subject.weightless_inputs:
+    if prepared.weightless_inputs:
         raise ModelError("The model has no weights, so it cannot run. `onnxflops count` needs none.")
-    written = subject.trace()
+    written = prepared.trace()
     try:
-        seconds = time_model(subject.model, feeds, settings.threads, settings.runs)
+        seconds = time_model(prepared.model, feeds, settings.threads, settings.runs)
         executions = sum(node.runs for node in written.nodes)
-        kernels = time_kernels(subject.model, feeds, settings.threads, len(seconds), executions)
+        kernels = time_kernels(prepared.model, feeds, settings.threads, len(seconds), executions)
     except Exception as error:  # onnxruntime's errors share no base class
         raise ModelError(
             f"onnxruntime cannot run this model, so it cannot be profiled: {runtime.summary_of(error)}. "

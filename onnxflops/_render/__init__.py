@@ -6,7 +6,7 @@ import importlib
 import json
 
 from onnxflops._render.rows import View
-from onnxflops._report import Comparison, Report
+from onnxflops._report.results import Comparison, Report
 
 _MODULES = {"table": "terminal", "csv": "spreadsheet", "markdown": "markdown", "html": "html"}
 

@@ -7,7 +7,7 @@ from collections import Counter
 from onnxflops._render import words
 from onnxflops._render.blocks import Block, Fact, Facts, Row, Table, Tone
 from onnxflops._render.rows import flops_by_family, reports_of
-from onnxflops._report import Comparison, Failure, Report
+from onnxflops._report.results import Comparison, Failure, Report
 
 _MOST_COLUMNS = 5
 

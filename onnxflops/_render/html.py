@@ -13,7 +13,7 @@ from onnxflops._render.comparison_blocks import findings, totals_table
 from onnxflops._render.profile_blocks import profile_facts, profile_table
 from onnxflops._render.report_blocks import heading, reconciliation_table, resources, verdicts
 from onnxflops._render.rows import View, flops_by_family, reports_of
-from onnxflops._report import Comparison, Report
+from onnxflops._report.results import Comparison, Report
 from onnxflops._version import VERSION
 
 _SCRIPTS = ("dom.js", "charts.js", "treemap.js", "table.js", "page.js")

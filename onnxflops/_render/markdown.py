@@ -11,7 +11,7 @@ from onnxflops._render.blocks import Facts, Table
 from onnxflops._render.comparison_blocks import comparison_blocks
 from onnxflops._render.report_blocks import report_blocks
 from onnxflops._render.rows import View
-from onnxflops._report import Comparison, Report
+from onnxflops._report.results import Comparison, Report
 
 # An underscore inside a word is safe, and too common to escape. The last two would make links of bare addresses.
 _ACTIVE = re.compile(r"[\\`*\[\]|~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxflops._render import words
 from onnxflops._render.blocks import Fact, Row, Table
-from onnxflops._report import Profile, Timing
+from onnxflops._report.results import Profile, Timing
 
 
 def profile_table(profile: Profile) -> Table:

@@ -8,7 +8,7 @@ from onnxflops._render import words
 from onnxflops._render.blocks import Block, Fact, Facts, Row, Table, Tone
 from onnxflops._render.profile_blocks import profile_facts, profile_table
 from onnxflops._render.rows import View, layer_rows, op_rows
-from onnxflops._report import Report
+from onnxflops._report.results import Report
 
 Number = Callable[[int], str]
 _MOST_LISTED = 6

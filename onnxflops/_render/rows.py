@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from onnxflops._report import Comparison, DtypeMacs, LayerCount, Memory, Report
+from onnxflops._report.results import Comparison, DtypeMacs, LayerCount, Memory, Report
 
 By = Literal["layer", "op", "node"]
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from onnxflops._render import words
 from onnxflops._render.rows import View, layer_rows, op_rows, reports_of
-from onnxflops._report import Comparison, Failure, LayerCount, Report, Totals
+from onnxflops._report.results import Comparison, Failure, LayerCount, Report, Totals
 
 Record = Mapping[str, Any]
 

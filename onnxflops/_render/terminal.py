@@ -12,7 +12,7 @@ from onnxflops._render.blocks import Block, Facts, Row, Table, Tone
 from onnxflops._render.comparison_blocks import comparison_blocks
 from onnxflops._render.report_blocks import report_blocks
 from onnxflops._render.rows import View
-from onnxflops._report import Comparison, Report
+from onnxflops._report.results import Comparison, Report
 
 _ANSI = {"strong": "1", "quiet": "2", "good": "32", "warning": "33", "bad": "1;31"}
 _GAP = "  "

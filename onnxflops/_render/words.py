@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Iterable
 
-from onnxflops._report import STATE_PREFIX, Report, TensorInfo
+from onnxflops._report.results import STATE_PREFIX, Report, TensorInfo
 
 _PREFIXES = ("", "K", "M", "G", "T", "P", "E")
 

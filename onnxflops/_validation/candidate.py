@@ -7,16 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxflops._errors import ModelError
-from onnxflops._graph import dtypes
-from onnxflops._graph.footprint import why_too_large
-from onnxflops._graph.inputs import Input, declared_inputs
-from onnxflops._graph.ir import Array, Graph, Tensor
-from onnxflops._graph.load import OnnxModel
-from onnxflops._graph.program import compile_model
-from onnxflops._parameters import weights_of
-from onnxflops._report import Validation
-from onnxflops._subject import Subject
+from onnxflops._count.parameters import weights_of
+from onnxflops._ir import dtypes
+from onnxflops._ir.errors import ModelError
+from onnxflops._ir.graph import Array, Graph, Tensor
+from onnxflops._onnx.load import OnnxModel
+from onnxflops._onnx.program import compile_model
+from onnxflops._report.results import Validation
+from onnxflops._trace.footprint import why_too_large
+from onnxflops._trace.inputs import Input, declared_inputs
+from onnxflops._trace.prepared import PreparedModel
 from onnxflops._validation.conversion import Feeds, compare_runs, precision_bound
 from onnxflops._validation.judge import Probe
 from onnxflops._validation.probes import logits_of, outputs_of
@@ -25,17 +25,17 @@ from onnxflops._validation.runners import OnnxRunner, Runner
 Dims = Sequence[int | str | None] | None
 
 
-def validate_candidate(subject: Subject, graph: Graph, original: Runner, candidate: OnnxModel) -> Validation:
+def validate_candidate(prepared: PreparedModel, graph: Graph, original: Runner, candidate: OnnxModel) -> Validation:
     if why := why_too_large(graph):
         return Validation("skipped", why)
     main = compile_model(candidate)
     declared = {name: (shape, dtype) for name, shape, dtype in declared_inputs(main)}
-    ours = {item.name: item for item in subject.inputs}
+    ours = {item.name: item for item in prepared.inputs}
     try:
-        sources = _pair({name: shape for name, (shape, _) in declared.items()}, _ranked_inputs(subject), "input")
+        sources = _pair({name: shape for name, (shape, _) in declared.items()}, _ranked_inputs(prepared), "input")
         orders = {name: _axis_order(name, declared[name][0], ours[source]) for name, source in sources.items()}
         inputs = tuple(_adapted(ours[sources[name]], name, orders[name], declared[name][1]) for name in declared)
-        theirs = Subject(subject.info, candidate, main, inputs, weights_of(main), False, dims={})
+        theirs = PreparedModel(prepared.info, candidate, main, inputs, weights_of(main), False, dims={})
         their_graph = theirs.trace()
         probes = _probes(outputs_of(graph), their_graph.outputs, original)
         runner = OnnxRunner(candidate)
@@ -45,15 +45,15 @@ def validate_candidate(subject: Subject, graph: Graph, original: Runner, candida
             results = zip(runner.run(moved, tensors), probes, strict=True)
             return [_laid_out_as(result, graph.outputs.get(probe.name)) for result, probe in results]
 
-        bound = max(precision_bound(subject, graph), precision_bound(theirs, their_graph))
-        return compare_runs(subject, graph, probes, original, run, bound)
+        bound = max(precision_bound(prepared, graph), precision_bound(theirs, their_graph))
+        return compare_runs(prepared, graph, probes, original, run, bound)
     except ModelError as error:
         return Validation("failed", str(error).rstrip("."))
 
 
-def _ranked_inputs(subject: Subject) -> dict[str, Dims]:
+def _ranked_inputs(prepared: PreparedModel) -> dict[str, Dims]:
     """Inputs with a value come last: they are switches or states, which an export may have built in."""
-    return {item.name: item.shape for item in sorted(subject.inputs, key=lambda item: item.value is not None)}
+    return {item.name: item.shape for item in sorted(prepared.inputs, key=lambda item: item.value is not None)}
 
 
 def _pair(wanted: Mapping[str, Dims], offered: Mapping[str, Dims], kind: str) -> dict[str, str]:

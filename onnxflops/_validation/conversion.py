@@ -8,17 +8,18 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from onnxflops._errors import ModelError
-from onnxflops._graph import samples, values
-from onnxflops._graph.dataflow import downstream
-from onnxflops._graph.footprint import why_too_large
-from onnxflops._graph.ir import SOURCE_DOMAINS, Array, Graph
-from onnxflops._graph.load import OnnxModel
-from onnxflops._graph.program import compile_model
-from onnxflops._report import Validation
-from onnxflops._rules import RULES
-from onnxflops._rules.registry import CONTRACTING_FAMILIES
-from onnxflops._subject import Subject
+from onnxflops._ir import values
+from onnxflops._ir.errors import ModelError
+from onnxflops._ir.graph import SOURCE_DOMAINS, Array, Graph
+from onnxflops._onnx.load import OnnxModel
+from onnxflops._onnx.program import compile_model
+from onnxflops._ops import RULES
+from onnxflops._ops.registry import CONTRACTING_FAMILIES
+from onnxflops._report.results import Validation
+from onnxflops._trace import samples
+from onnxflops._trace.dataflow import downstream
+from onnxflops._trace.footprint import why_too_large
+from onnxflops._trace.prepared import PreparedModel
 from onnxflops._validation import metrics
 from onnxflops._validation.judge import Probe, judge
 from onnxflops._validation.probes import conversion_probes
@@ -28,16 +29,18 @@ Feeds = Mapping[str, Array]
 _SAMPLES = 2
 
 
-def validate_conversion(subject: Subject, graph: Graph, original: Runner) -> Validation:
+def validate_conversion(prepared: PreparedModel, graph: Graph, original: Runner) -> Validation:
     if why := why_too_large(graph):  # before `inner_tensors`, which may run the original
         return Validation("skipped", why)
     opaque = [node for node in graph.nodes if node.domain in SOURCE_DOMAINS]
     probes = conversion_probes(graph, original.inner_tensors)
     if opaque and (not probes or _contracts_after_opaque(graph)):
         return Validation("skipped", f"onnxruntime cannot run {opaque[0].op}, which has no ONNX form")
-    model = _cut_at(subject.model, [probe.onnx_name for probe in probes]) if opaque else subject.model
+    model = _cut_at(prepared.model, [probe.onnx_name for probe in probes]) if opaque else prepared.model
     try:
-        result = compare_runs(subject, graph, probes, original, OnnxRunner(model).run, precision_bound(subject, graph))
+        result = compare_runs(
+            prepared, graph, probes, original, OnnxRunner(model).run, precision_bound(prepared, graph)
+        )
     except ModelError as error:
         return Validation("skipped", str(error).rstrip("."))
     return with_caveat(result, f"{opaque[0].op} and what follows it have no ONNX form to check" if opaque else "")
@@ -62,7 +65,7 @@ def _cut_at(model: OnnxModel, tensors: Sequence[str]) -> OnnxModel:
 
 
 def compare_runs(
-    subject: Subject,
+    prepared: PreparedModel,
     graph: Graph,
     probes: Sequence[Probe],
     original: Runner,
@@ -75,7 +78,7 @@ def compare_runs(
     names, onnx_names = [probe.name for probe in probes], [probe.onnx_name for probe in probes]
     expected, actual = [], []
     for variant in range(_SAMPLES):
-        feeds = samples.draw_all(subject.inputs, graph, variant)
+        feeds = samples.draw_all(prepared.inputs, graph, variant)
         try:
             expected.append(dict(zip(names, original.run(feeds, names), strict=True)))
         except ModelError as error:
@@ -93,9 +96,9 @@ def compare_runs(
     return judge(probes, expected, actual, bound, original.runtime)
 
 
-def precision_bound(subject: Subject, graph: Graph) -> float:
+def precision_bound(prepared: PreparedModel, graph: Graph) -> float:
     """Float inputs do not mean float weights, and float16 weights do not mean float16 arithmetic."""
-    weights = [weight.dtype for weight in subject.weights if weight.dtype in ("int4", "uint4", "int8", "uint8")]
+    weights = [weight.dtype for weight in prepared.weights if weight.dtype in ("int4", "uint4", "int8", "uint8")]
     results = [(node, node.outputs[0]) for node in graph.nodes if node.outputs and not node.outputs[0].constant]
     computed = [result.dtype for node, result in results if "float" in result.dtype or "Quantize" in node.op]
     return metrics.bound_for([*weights, *computed])

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxflops._graph.ir import Array
-from onnxflops._report import Validation
+from onnxflops._ir.graph import Array
+from onnxflops._report.results import Validation
 from onnxflops._validation import metrics
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from onnxflops._graph.dataflow import CASTS, RESHAPES, downstream, origin
-from onnxflops._graph.execute import RANDOM_OPS
-from onnxflops._graph.ir import SOURCE_DOMAINS, Graph, Tensor
-from onnxflops._report import STATE_PREFIX
+from onnxflops._ir.graph import SOURCE_DOMAINS, Graph, Tensor
+from onnxflops._onnx.execute import RANDOM_OPS
+from onnxflops._report.results import STATE_PREFIX
+from onnxflops._trace.dataflow import CASTS, RESHAPES, downstream, origin
 from onnxflops._validation.judge import Probe
 
 _INNER_PROBES = 8

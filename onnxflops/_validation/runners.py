@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 import onnx
 
-from onnxflops._errors import ModelError
-from onnxflops._graph import runtime
-from onnxflops._graph.ir import Array
-from onnxflops._graph.load import OnnxModel
+from onnxflops._ir.errors import ModelError
+from onnxflops._ir.graph import Array
+from onnxflops._onnx import runtime
+from onnxflops._onnx.load import OnnxModel
 
 
 class Runner(Protocol):

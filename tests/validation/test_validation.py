@@ -10,9 +10,9 @@ import onnxflops
 from graphs import model
 from networks import CNN_MACS
 from onnxflops._api.opening import open_model
-from onnxflops._graph.load import OnnxModel
+from onnxflops._onnx.load import OnnxModel
 from onnxflops._validation.conversion import validate_conversion
-from onnxflops_converters.conversion import Request
+from onnxflops_converters.common.conversion import Request
 
 
 def each_with_a_weight_reversed(proto):
@@ -28,20 +28,20 @@ def each_with_a_weight_reversed(proto):
 @pytest.mark.parametrize("name", ["cnn.keras", "cnn.pb", "cnn.tflite", "int8.tflite"])
 def test_a_correct_conversion_passes_and_any_reversed_weight_fails(small_cnn, name):
     with open_model(small_cnn / name, Request()) as opened:
-        subject, graph = opened.subject, opened.subject.trace()
-        assert validate_conversion(subject, graph, opened.original).status == "passed"
+        prepared, graph = opened.prepared, opened.prepared.trace()
+        assert validate_conversion(prepared, graph, opened.original).status == "passed"
         statuses = [
-            validate_conversion(dataclasses.replace(subject, model=OnnxModel(broken)), graph, opened.original).status
-            for broken in each_with_a_weight_reversed(subject.model.proto)
+            validate_conversion(dataclasses.replace(prepared, model=OnnxModel(broken)), graph, opened.original).status
+            for broken in each_with_a_weight_reversed(prepared.model.proto)
         ]
     assert statuses == ["failed"] * 3
 
 
 def test_a_count_at_other_shapes_than_the_run_has_fails(small_cnn):
     with open_model(small_cnn / "cnn.tflite", Request()) as opened:
-        graph = opened.subject.trace()
+        graph = opened.prepared.trace()
         graph.results()[0].dims = (1, 11)
-        validation = validate_conversion(opened.subject, graph, opened.original)
+        validation = validate_conversion(opened.prepared, graph, opened.original)
     assert validation.status == "failed"
     assert "counted with the shape (1, 11)" in validation.detail
 

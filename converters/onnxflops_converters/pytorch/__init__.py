@@ -6,8 +6,8 @@ import importlib.util
 from pathlib import Path
 from typing import Any
 
-from onnxflops_converters.conversion import Conversion, Request
-from onnxflops_converters.errors import ConversionError
+from onnxflops_converters.common.conversion import Conversion, Request
+from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.pytorch.files import kind_of_file
 from onnxflops_converters.pytorch.quiet import quietly
 

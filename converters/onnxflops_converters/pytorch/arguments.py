@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from onnxflops_converters.errors import ConversionError
-from onnxflops_converters.inputs import DeclaredInput, InputRequest, PinnedInput, pin_inputs
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.inputs import DeclaredInput, InputRequest, PinnedInput, pin_inputs
 from onnxflops_converters.pytorch.program import Tensors
 from onnxflops_converters.pytorch.tensors import dtype_name, from_numpy, leaves, rebuilt, to_numpy
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.conversion import Conversion, Weight
-from onnxflops_converters.errors import ConversionError, first_line
-from onnxflops_converters.inputs import InputRequest
+from onnxflops_converters.common.conversion import Conversion, Weight
+from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.inputs import InputRequest
 from onnxflops_converters.pytorch.exported import Exported, from_exported_program
 from onnxflops_converters.pytorch.exported_inputs import trace_exported
 from onnxflops_converters.pytorch.isolation import inference

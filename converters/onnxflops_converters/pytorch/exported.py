@@ -10,9 +10,9 @@ from typing import Any, Literal
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
 
-from onnxflops_converters.conversion import STATE_PREFIX
-from onnxflops_converters.errors import ConversionError
-from onnxflops_converters.inputs import DeclaredInput
+from onnxflops_converters.common.conversion import STATE_PREFIX
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.inputs import DeclaredInput
 from onnxflops_converters.pytorch.program import Tensors, first_names
 from onnxflops_converters.pytorch.replay import Replay
 from onnxflops_converters.pytorch.tensors import dtype_name

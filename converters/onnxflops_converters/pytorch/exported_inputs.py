@@ -9,8 +9,15 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.errors import ConversionError, first_line
-from onnxflops_converters.inputs import DeclaredInput, InputRequest, PinnedInput, dimensions, format_shape, pin_inputs
+from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.inputs import (
+    DeclaredInput,
+    InputRequest,
+    PinnedInput,
+    dimensions,
+    format_shape,
+    pin_inputs,
+)
 from onnxflops_converters.pytorch.exported import Exported, module_path
 from onnxflops_converters.pytorch.program import Program
 from onnxflops_converters.pytorch.size_expressions import evaluate

@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 from typing import IO, Literal
 
-from onnxflops_converters.errors import ConversionError
+from onnxflops_converters.common.errors import ConversionError
 
 FileKind = Literal["exported", "torchscript", "saved_module", "pickled_module"]
 

@@ -14,7 +14,7 @@ import torch
 from onnx_ir.passes import common as passes
 from torch.onnx._internal.exporter import _constants, _core, _ir_passes
 
-from onnxflops_converters.conversion import PYTORCH_DOMAIN, label_node
+from onnxflops_converters.common.conversion import PYTORCH_DOMAIN, label_node
 from onnxflops_converters.pytorch.program import Source, op_name, traced_source
 from onnxflops_converters.pytorch.tracing import Traced
 from onnxflops_converters.pytorch.translations import OPSET, onnx_registry

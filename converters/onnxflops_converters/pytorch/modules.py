@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from onnxflops_converters.errors import ConversionError, first_line
-from onnxflops_converters.inputs import InputRequest, format_shape
+from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.inputs import InputRequest, format_shape
 from onnxflops_converters.pytorch.arguments import Call, call_from_examples, call_from_signature, convolution_input
 from onnxflops_converters.pytorch.eager import eager_program, run_on_zeros
 from onnxflops_converters.pytorch.torchscript import script_program

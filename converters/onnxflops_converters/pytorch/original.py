@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from onnxflops_converters.errors import ConversionError, first_line
+from onnxflops_converters.common.errors import ConversionError, first_line
 from onnxflops_converters.pytorch.isolation import inference
 from onnxflops_converters.pytorch.lowering import Lowered
 from onnxflops_converters.pytorch.program import Tensors, traced_source

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.inputs import PinnedInput
+from onnxflops_converters.common.inputs import PinnedInput
 from onnxflops_converters.pytorch.tensors import storage_key
 
 Tensors = Mapping[str, Any]

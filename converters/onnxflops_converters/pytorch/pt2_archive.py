@@ -15,8 +15,8 @@ from typing import Any
 import torch
 from torch._export.serde.schema import SCHEMA_VERSION
 
-from onnxflops_converters.errors import ConversionError
-from onnxflops_converters.inputs import DeclaredInput
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.inputs import DeclaredInput
 from onnxflops_converters.pytorch.exported import Exported, Operand
 from onnxflops_converters.pytorch.pt2_graph import NotPlainError, build_graph, dtype_of, literal, only_entry, shape_of
 from onnxflops_converters.pytorch.tensors import dtype_name

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.errors import ConversionError
+from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.pytorch.arguments import Call
 from onnxflops_converters.pytorch.program import Program, Source, Tensors, coming_from, first_names
 from onnxflops_converters.pytorch.tensors import named_results

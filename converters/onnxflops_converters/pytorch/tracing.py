@@ -17,8 +17,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.onnx._internal.exporter import _fx_passes
 
-from onnxflops_converters.conversion import STATE_PREFIX
-from onnxflops_converters.errors import ConversionError
+from onnxflops_converters.common.conversion import STATE_PREFIX
+from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.pytorch.program import Program
 from onnxflops_converters.pytorch.tensors import torch_dtype
 from onnxflops_converters.pytorch.translations import decompositions

@@ -13,8 +13,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from onnxflops_converters.conversion import label_node
-from onnxflops_converters.errors import first_line
+from onnxflops_converters.common.conversion import label_node
+from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.tflite.model import Array, Dims, Tensor
 
 OPSET = 21  # the first with 4-bit, 16-bit and blockwise quantization

@@ -9,9 +9,9 @@ from pathlib import Path
 import onnx
 from onnx import helper
 
-from onnxflops_converters.conversion import STATE_PREFIX, Conversion, Request
-from onnxflops_converters.errors import ConversionError
-from onnxflops_converters.inputs import DeclaredInput, PinnedInput, pin_inputs
+from onnxflops_converters.common.conversion import STATE_PREFIX, Conversion, Request
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.inputs import DeclaredInput, PinnedInput, pin_inputs
 from onnxflops_converters.tflite import ops, tensor_data
 from onnxflops_converters.tflite.builder import IR_VERSION, OPSET, Builder, Label, Value, walk
 from onnxflops_converters.tflite.layer_names import layer_names

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxflops_converters.errors import ConversionError
+from onnxflops_converters.common.errors import ConversionError
 
 Array = NDArray[Any]
 Dims = tuple[int | None, ...]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onnxflops_converters.conversion import TENSORFLOW_DOMAIN, TFLITE_DOMAIN
+from onnxflops_converters.common.conversion import TENSORFLOW_DOMAIN, TFLITE_DOMAIN
 from onnxflops_converters.tflite import custom_options, tensor_data
 from onnxflops_converters.tflite.builder import Value
 from onnxflops_converters.tflite.model import FLEX_PREFIX, Dims, Tensor

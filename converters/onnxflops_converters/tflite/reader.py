@@ -11,7 +11,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
-from onnxflops_converters.errors import ConversionError
+from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.tflite import tensor_data
 from onnxflops_converters.tflite.model import Model, Operator, Quantization, Signature, Subgraph, Tensor
 from onnxflops_converters.tflite.tensor_data import DamagedError

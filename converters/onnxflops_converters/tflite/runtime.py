@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from onnxflops_converters.errors import ConversionError, first_line
-from onnxflops_converters.inputs import PinnedInput
+from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.inputs import PinnedInput
 from onnxflops_converters.tflite.model import Array, Model, Subgraph, Tensor, entry_point, input_names
 from onnxflops_converters.tflite.quantization import dequantize_array
 from onnxflops_converters.tflite.reader import read_model

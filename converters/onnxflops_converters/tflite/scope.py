@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxflops_converters.errors import ConversionError
-from onnxflops_converters.inputs import format_shape
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.inputs import format_shape
 from onnxflops_converters.tflite import opaque, quantization, tensor_data
 from onnxflops_converters.tflite.builder import Builder, Label, MismatchError, UnsupportedError, Value
 from onnxflops_converters.tflite.model import Operator, Subgraph, Tensor

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from onnxflops_converters.limits import MOST_WEIGHT_ELEMENTS
+from onnxflops_converters.common.limits import MOST_WEIGHT_ELEMENTS
 from onnxflops_converters.tflite.model import Array, Tensor
 
 _PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2}

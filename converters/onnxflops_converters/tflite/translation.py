@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from onnxflops_converters.conversion import STATE_PREFIX, Weight
-from onnxflops_converters.inputs import PinnedInput
+from onnxflops_converters.common.conversion import STATE_PREFIX, Weight
+from onnxflops_converters.common.inputs import PinnedInput
 from onnxflops_converters.tflite import tensor_data
 from onnxflops_converters.tflite.builder import Namespace, Value
 from onnxflops_converters.tflite.model import Array, Model, Operator, Subgraph, Tensor

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from onnxflops._graph.ir import Node, Shape, Tensor
 from onnxflops._graph.shape_checks import check_sizes
 from onnxflops._graph.shape_rules.registry import OutputTypes
+from onnxflops._ir.graph import Node, Shape, Tensor
 
 _OPSET = 22
 
@@ -21,7 +21,7 @@ def dtype_of(node: Node, index: int, default: str) -> str:
 
 def as_standard(node: Node, op: str, *inputs: Shape | Tensor, opset: int = _OPSET) -> Shape:
     """The shape that the ai.onnx `op` gives with the node's attributes. A bare shape stands for a float tensor."""
-    from onnxflops._graph.inference import Inference  # it imports this package
+    from onnxflops._onnx.inference import Inference  # it imports this package
 
     tensors = [item if isinstance(item, Tensor) else Tensor(node.name, item, "float32") for item in inputs]
     result = Tensor(node.outputs[0].name)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from math import comb, prod
 
-from onnxflops._graph.ir import ONNX_ML, Node
 from onnxflops._graph.shape_checks import misfit
 from onnxflops._graph.shape_rules.borrow import like_input
 from onnxflops._graph.shape_rules.registry import OutputTypes, shape_rule
+from onnxflops._ir.graph import ONNX_ML, Node
 
 shape_rule("Imputer", domain=ONNX_ML)(like_input)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from onnxflops._graph.ir import Node, Shape
+from onnxflops._ir.graph import Node, Shape
 
 # The shape and data type of each output, in order. Outputs past the end of the list, or with None, stay unknown.
 OutputTypes = Sequence[tuple[Shape | None, str]]

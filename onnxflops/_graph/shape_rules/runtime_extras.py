@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from onnx import TensorProto
 
-from onnxflops._graph import dtypes
-from onnxflops._graph.ir import Node
 from onnxflops._graph.shape_rules.borrow import as_standard, like_input
 from onnxflops._graph.shape_rules.registry import OutputTypes, shape_rule
+from onnxflops._ir import dtypes
+from onnxflops._ir.graph import Node
 
 shape_rule(
     *("Affine", "ImageScaler", "MeanVarianceNormalization", "MemcpyFromHost", "MemcpyToHost", "ParametricSoftplus"),

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from onnxflops._graph.ir import Node, UncountableError
 from onnxflops._graph.shape_rules.registry import OutputTypes, shape_rule
-from onnxflops._graph.values import required_value
+from onnxflops._ir.graph import Node, UncountableError
+from onnxflops._ir.values import required_value
 
 
 @shape_rule("Range")

@@ -8,7 +8,7 @@ from typing import Any
 
 from ai_edge_litert.schema_py_generated import Padding
 
-from onnxflops_converters.inputs import format_shape
+from onnxflops_converters.common.inputs import format_shape
 from onnxflops_converters.tflite.builder import MismatchError, Value
 from onnxflops_converters.tflite.ops.activations import fused
 from onnxflops_converters.tflite.scope import Op, translates

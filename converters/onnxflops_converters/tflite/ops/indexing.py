@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxflops_converters.inputs import format_shape
+from onnxflops_converters.common.inputs import format_shape
 from onnxflops_converters.tflite import opaque
 from onnxflops_converters.tflite.builder import Builder, MismatchError, Value
 from onnxflops_converters.tflite.scope import Op, translates

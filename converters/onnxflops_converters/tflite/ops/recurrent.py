@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ai_edge_litert.schema_py_generated import ActivationFunctionType as Activation
 from ai_edge_litert.schema_py_generated import LSTMKernelType
 
-from onnxflops_converters.inputs import format_shape
+from onnxflops_converters.common.inputs import format_shape
 from onnxflops_converters.tflite.builder import Builder, MismatchError, Value
 from onnxflops_converters.tflite.ops.activations import activate, fused
 from onnxflops_converters.tflite.scope import Op, translates

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from onnxflops_converters.inputs import format_shape
+from onnxflops_converters.common.inputs import format_shape
 from onnxflops_converters.tflite.builder import MismatchError, Value
 from onnxflops_converters.tflite.ops.activations import fused
 from onnxflops_converters.tflite.scope import Op, translates

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from onnxflops._graph.ir import MICROSOFT, Node, Shape
 from onnxflops._graph.shape_checks import misfit
 from onnxflops._graph.shape_rules.borrow import dtype_of
 from onnxflops._graph.shape_rules.microsoft.spatial import state_window
 from onnxflops._graph.shape_rules.registry import OutputTypes, shape_rule
-from onnxflops._graph.values import known_value
+from onnxflops._ir.graph import MICROSOFT, Node, Shape
+from onnxflops._ir.values import known_value
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from onnx import TensorProto
 
-from onnxflops._graph import dtypes
-from onnxflops._graph.ir import MICROSOFT, Node, Shape
 from onnxflops._graph.shape_rules.borrow import as_standard, dtype_of, like_input
 from onnxflops._graph.shape_rules.registry import OutputTypes, shape_rule
+from onnxflops._ir import dtypes
+from onnxflops._ir.graph import MICROSOFT, Node, Shape
 
 shape_rule("MoE", "QMoE", domain=MICROSOFT)(like_input)
 

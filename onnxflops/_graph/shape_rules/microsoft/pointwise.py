@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from onnxflops._graph.ir import MICROSOFT, Node
 from onnxflops._graph.shape_checks import misfit
 from onnxflops._graph.shape_rules.borrow import as_standard, dtype_of, like_input
 from onnxflops._graph.shape_rules.registry import OutputTypes, shape_rule
-from onnxflops._graph.values import required_value
+from onnxflops._ir.graph import MICROSOFT, Node
+from onnxflops._ir.values import required_value
 
 shape_rule(
     *("BiasAdd", "BiasGelu", "BiasSoftmax", "FastGelu", "Gelu", "QuickGelu", "ScaledSiLU", "GatedRMSNorm", "GroupNorm"),

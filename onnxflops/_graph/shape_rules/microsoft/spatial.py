@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from onnxflops._graph.ir import MICROSOFT, Node, Shape
 from onnxflops._graph.shape_rules.borrow import as_standard
 from onnxflops._graph.shape_rules.registry import OutputTypes, shape_rule
-from onnxflops._graph.values import required_value
+from onnxflops._ir.graph import MICROSOFT, Node, Shape
+from onnxflops._ir.values import required_value
 
 
 def _channels_first(shape: Shape) -> Shape:

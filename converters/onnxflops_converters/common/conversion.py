@@ -1,0 +1,96 @@
+"""What every converter takes and returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from onnxflops_converters.common.inputs import InputRequest, PinnedInput
+
+if TYPE_CHECKING:
+    import onnx
+    from numpy.typing import NDArray
+
+# Domains of opaque nodes: source ops without an ONNX form. Such a node keeps its source type as `op_type` and its
+# plain attributes, and its outputs have `value_info` with the shapes that the source knows.
+TENSORFLOW_DOMAIN = "org.tensorflow"
+TFLITE_DOMAIN = "org.tensorflow.lite"
+KERAS_DOMAIN = "io.keras"
+PYTORCH_DOMAIN = "org.pytorch"
+STATE_PREFIX = "state:"  # of the inputs and outputs that stand for a model's inner state
+
+
+def label_node(node: onnx.NodeProto, *, layer: str, source_node: str, source_op: str) -> None:
+    """Record where a node came from. The ONNX nodes that spell out one source op share its `source_node`."""
+    for key, value in (("layer", layer), ("source_node", source_node), ("source_op", source_op)):
+        node.metadata_props.add(key=f"onnxflops.{key}", value=value)
+
+
+def ignore_stage(stage: str) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Request:
+    """The user's options, as far as they bear on conversion."""
+
+    inputs: InputRequest = field(default_factory=InputRequest)
+    output_nodes: tuple[str, ...] = ()
+    signature: str | None = None
+    trust_code: bool = False
+    report_stage: Callable[[str], None] = ignore_stage
+
+
+@dataclass(frozen=True)
+class Weight:
+    """One parameter tensor of the source model. A tied one is listed once."""
+
+    name: str
+    layer: str
+    elements: int
+    dtype: str
+    stored_bytes: int
+    trainable: bool | None = None  # None where the format does not say
+    is_statistic: bool = False  # a batch norm's moving mean or variance
+    tensors: tuple[str, ...] = ()  # the ONNX initializers or inputs that hold it, where they are known
+
+
+class Original(Protocol):
+    """The source model in its own runtime."""
+
+    @property
+    def runtime(self) -> str:
+        """Its name for the report, such as "TensorFlow"."""
+
+    @property
+    def inner_tensors(self) -> Sequence[str]:
+        """Tensors of the main ONNX graph, in graph order, that `run` can also give, in the same layout and units."""
+
+    def run(self, feeds: Mapping[str, NDArray[Any]], tensors: Sequence[str]) -> list[NDArray[Any]]:
+        """Compute ONNX graph outputs or `inner_tensors`, from the initial state each time.
+
+        `feeds` holds every entry of `Conversion.inputs`. Raises ConversionError if the runtime cannot run the model.
+        """
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """A model as ONNX at fixed input shapes, with what ONNX cannot say about it."""
+
+    model: onnx.ModelProto
+    format: str
+    # Named as the graph's inputs are. One with a value may be built into the graph instead.
+    inputs: tuple[PinnedInput, ...]
+    weights: tuple[Weight, ...]
+    # True if `weights` is the framework's own list of parameters, False if it is the file's weight tensors.
+    weights_from_framework: bool
+    original: Original | None
+    why_no_original: str = ""
+    # A limit on what agreement shows, such as weights that would not load.
+    validation_caveat: str = ""
+    # Graph inputs that stand for weights without values.
+    weightless_inputs: tuple[str, ...] = ()
+    layer_separator: str = "/"
+    # Choices made for the user, one sentence each.
+    notes: tuple[str, ...] = ()

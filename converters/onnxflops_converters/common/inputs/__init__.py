@@ -1,0 +1,24 @@
+"""Pin a model's declared inputs to fixed shapes, from what the user gave. One set of rules for every format."""
+
+from onnxflops_converters.common.inputs.model import (
+    DeclaredInput,
+    GivenShape,
+    InputRequest,
+    Pinned,
+    PinnedInput,
+    find_input,
+)
+from onnxflops_converters.common.inputs.pinning import pin_inputs
+from onnxflops_converters.common.inputs.wording import describe_inputs, format_shape
+
+__all__ = [
+    "DeclaredInput",
+    "GivenShape",
+    "InputRequest",
+    "Pinned",
+    "PinnedInput",
+    "describe_inputs",
+    "find_input",
+    "format_shape",
+    "pin_inputs",
+]

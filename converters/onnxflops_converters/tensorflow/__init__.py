@@ -1,0 +1,1 @@
+"""Keras, SavedModels, frozen graphs, checkpoints and tf.function."""

@@ -1,0 +1,126 @@
+"""While, If and Case as ONNX's Loop and If."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import onnx
+import tensorflow as tf
+from onnx import helper
+
+from onnxflops_converters.tensorflow.graph import lists
+from onnxflops_converters.tensorflow.graph.builder import Builder, Item, TensorList, Value, value_info
+from onnxflops_converters.tensorflow.graph.onnx_graphs import live_nodes
+from onnxflops_converters.tensorflow.graph.ops import Body, Op, node_of, port_of
+from onnxflops_converters.tensorflow.graph.variables import tensor_of
+
+Call = Callable[[Body, Sequence[Item]], list[Item]]
+
+
+def translate(builder: Builder, op: Op, inputs: Sequence[Item], call: Call) -> list[Item]:
+    if op.type.endswith("While"):
+        return _loop(builder, op, list(inputs), call)
+    selector, arguments = tensor_of(inputs[0]), inputs[1:]
+    if selector.constant is None:
+        return _choice(builder, op, selector, arguments, call, first=0)
+    index = int(selector.constant.item()) if op.type.endswith("Case") else int(selector.constant.all())
+    return call(op.bodies[index if 0 <= index < len(op.bodies) else -1], arguments)
+
+
+def _tensor(item: Item) -> Value:
+    """The tensor that carries an item in or out of a subgraph."""
+    return tensor_of(item.items if isinstance(item, TensorList) and item.items is not None else item)
+
+
+def _like(item: Item, tensor: Value) -> Item:
+    return replace(item, items=tensor) if isinstance(item, TensorList) else tensor
+
+
+def _is_empty(item: Item) -> bool:
+    return isinstance(item, TensorList) and item.items is None
+
+
+def _common(builder: Builder, first: Value, second: Value) -> Value:
+    """A new value that can stand for either."""
+    shape = first.tensor.shape.most_specific_compatible_shape(second.tensor.shape)
+    return builder.value(builder.unique(builder.op.name), first.dtype, None if shape.rank is None else tuple(shape))
+
+
+def _graph(builder: Builder, inputs: Sequence[Value], outputs: Sequence[Value]) -> onnx.GraphProto:
+    """Close the subgraph being built."""
+    names = [builder.emit("Identity", value) for value in outputs]
+    return helper.make_graph(
+        live_nodes(builder.nodes, names),
+        builder.unique(f"{builder.op.name}/body"),
+        [value_info(value) for value in inputs],
+        [value_info(value, name) for value, name in zip(outputs, names, strict=True)],
+    )
+
+
+def _truth(builder: Builder, item: Item) -> Value:
+    value = tensor_of(item)
+    if value.dtype == tf.bool and value.shape == ():
+        return value
+    scalar = builder.emit("Reshape", builder.emit("Cast", value, to=onnx.TensorProto.BOOL), builder.integers())
+    return builder.value(scalar, tf.bool, ())
+
+
+def _choice(builder: Builder, op: Op, selector: Value, arguments: Sequence[Item], call: Call, first: int) -> list[Item]:
+    """Take branch `first` or a later one. An If's branches are numbered as its predicate is: false, true."""
+    if first == len(op.bodies) - 1:
+        return call(op.bodies[first], arguments)
+    if op.type.endswith("Case"):
+        later = builder.emit("Not", builder.emit("Equal", selector, builder.literal(first, selector.dtype)))
+    else:
+        later = _truth(builder, selector).name
+    with builder.subgraph():
+        results = call(op.bodies[first], arguments)
+        else_values = [_tensor(item) for item in results]
+        else_branch = _graph(builder, [], else_values)
+    with builder.subgraph():
+        then_values = [_tensor(item) for item in _choice(builder, op, selector, arguments, call, first + 1)]
+        then_branch = _graph(builder, [], then_values)
+    outputs = [_common(builder, *pair) for pair in zip(else_values, then_values, strict=True)]
+    if names := [value.name for value in outputs]:
+        builder.add(helper.make_node("If", [later], names, then_branch=then_branch, else_branch=else_branch))
+    return [_like(item, value) for item, value in zip(results, outputs, strict=True)]
+
+
+def _changing(body: Body) -> list[int]:
+    """The loop variables that the body does not just hand on, as it does weights."""
+    ops = {op.name: op for op in body.ops}
+
+    def origin(tensor: str) -> str:
+        while (op := ops.get(node_of(tensor))) and op.type in ("Identity", "IdentityN"):
+            tensor = op.inputs[port_of(tensor)]
+        return tensor
+
+    return [index for index, result in enumerate(body.results) if origin(result) != body.parameters[index]]
+
+
+def _loop(builder: Builder, op: Op, start: list[Item], call: Call) -> list[Item]:
+    condition, body = op.bodies
+    changing = _changing(body)
+    # A list has no tensor until a trial of the body has shown the shape of its elements.
+    carried = {i: _common(builder, _tensor(start[i]), _tensor(start[i])) for i in changing if not _is_empty(start[i])}
+    settled = False
+    while not settled:
+        with builder.subgraph():
+            results = call(body, [_like(item, carried[i]) if i in carried else item for i, item in enumerate(start)])
+            goes_on = _truth(builder, call(condition, results)[0])
+            trip = builder.value(builder.unique(f"{op.name}/trip"), tf.int64, ())
+            running = builder.value(builder.unique(f"{op.name}/running"), tf.bool, ())
+            ends = {i: _tensor(results[i]) for i in carried}
+            graph = _graph(builder, [trip, running, *carried.values()], [goes_on, *ends.values()])
+        widened = {i: _common(builder, carried[i], ends[i]) for i in carried}
+        for i in changing:
+            if isinstance(tensors := start[i], TensorList) and i not in carried and not _is_empty(results[i]):
+                zeros = lists.filled(builder, tensors, _tensor(results[i]).dims[1:])
+                start[i], widened[i] = replace(tensors, items=zeros), _common(builder, zeros, _tensor(results[i]))
+        settled = all(i in carried and carried[i].shape == value.shape for i, value in widened.items())
+        carried = widened
+    inputs = ["", _truth(builder, call(condition, start)[0]).name, *(_tensor(start[i]).name for i in carried)]
+    if carried:
+        builder.add(helper.make_node("Loop", inputs, [value.name for value in carried.values()], body=graph))
+    return [_like(item, carried[i]) if i in carried else item for i, item in enumerate(start)]

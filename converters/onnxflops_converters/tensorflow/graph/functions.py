@@ -1,0 +1,171 @@
+"""Read a GraphDef's nodes as ops, with calls inlined and the functions of loops and branches attached."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.python.framework import op_def_registry
+
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.limits import MOST_NODES, check_weight
+from onnxflops_converters.tensorflow.graph import layers
+from onnxflops_converters.tensorflow.graph.ops import (
+    LAYER_ATTRIBUTE,
+    Body,
+    Op,
+    ancestors,
+    in_running_order,
+    node_of,
+    tensor_name,
+)
+
+_CALL_TYPES = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+_BODY_ATTRIBUTES = {
+    "While": ("cond", "body"),
+    "If": ("else_branch", "then_branch"),
+    "Case": ("branches",),
+}
+_DEEPEST_NESTING = 64
+
+
+def read_ops(graph_def: Any) -> dict[str, Op]:
+    ops = {node.name: _read_op(node, "", tensor_name, None) for node in graph_def.node}
+    if len(ops) < len(graph_def.node):
+        raise ConversionError("The graph has two nodes of the same name. Export the model again.")
+    _check_size(graph_def)
+    return ops
+
+
+def _check_size(graph_def: Any) -> None:
+    """Before anything is inlined or allocated: a small file can describe a huge graph, or a huge constant."""
+    functions = {function.signature.name: function.node_def for function in graph_def.library.function}
+    sizes: dict[str, int] = {}
+
+    def size_of(nodes: Any, depth: int) -> int:
+        if depth > _DEEPEST_NESTING:
+            raise ConversionError(
+                f"The graph's functions are recursive, or nest deeper than {_DEEPEST_NESTING}. Export it with loops."
+            )
+        size = len(nodes)
+        for node in nodes:
+            if node.op == "Const" and not (tensor := node.attr["value"].tensor).tensor_content:
+                check_weight(node.name, (dim.size for dim in tensor.tensor_shape.dim))
+            for name in functions.keys() & _names_called(node) if functions else ():
+                if name not in sizes:
+                    sizes[name] = size_of(functions[name], depth + 1)
+                size += sizes[name]
+        return size
+
+    if size_of(graph_def.node, 0) > MOST_NODES:
+        raise ConversionError(f"The graph has more than {MOST_NODES:,} nodes, the limit. Count its parts separately.")
+
+
+def _names_called(node: Any) -> list[str]:
+    return [node.op, *(name for value in node.attr.values() for name in _functions_in(value))]
+
+
+def _read_op(node: Any, prefix: str, resolve: Callable[[str], str], caller: Op | None) -> Op:
+    inherited = caller.layer if caller else None
+    return Op(
+        name=prefix + node.name,
+        type=node.op,
+        inputs=[prefix + resolve(name) for name in node.input if not name.startswith("^")],
+        after=[prefix + name[1:] for name in node.input if name.startswith("^")],
+        attr=dict(node.attr),
+        scope=layers.scope_of(node.name, caller.scope if caller else ()),
+        layer=node.attr[LAYER_ATTRIBUTE].s.decode() if LAYER_ATTRIBUTE in node.attr else inherited,
+    )
+
+
+class Library:
+    def __init__(self, library: Any) -> None:
+        self._functions = {function.signature.name: function for function in library.function}
+
+    def expand(self, ops: Iterable[Op]) -> Iterator[Op]:
+        """Inline calls. A call's own name goes to an IdentityN of its results."""
+        for op in ops:
+            if op.type in _CALL_TYPES or op.type in self._functions:
+                function = op.attr["f"].func.name if op.type in _CALL_TYPES else op.type
+                body, effects = self._instantiate(function, op, f"{op.name}/_call/")
+                signature = self._functions[function].signature
+                if len(op.inputs) != len(body.parameters):
+                    raise ConversionError(f"Node '{op.name}' does not fit the function that it calls. Export it again.")
+                for parameter, tensor, dtype in zip(
+                    body.parameters, op.inputs, _types(signature.input_arg, op), strict=True
+                ):
+                    yield Op(node_of(parameter), "Identity", [tensor], op.after, {"T": AttrValue(type=dtype)})
+                yield from body.ops
+                types = {"T": AttrValue(list=AttrValue.ListValue(type=_types(signature.output_arg, op)))}
+                yield Op(
+                    op.name,
+                    "IdentityN" if body.results else "NoOp",
+                    body.results,
+                    [*effects, *op.after],
+                    types if body.results else {},
+                )
+            elif keys := _BODY_ATTRIBUTES.get(op.type.removeprefix("Stateless")):
+                names = [name for key in keys for name in _functions_in(op.attr[key])]
+                bodies = [self._instantiate(name, op, f"{op.name}/_{i}/")[0] for i, name in enumerate(names)]
+                yield replace(op, bodies=tuple(bodies))
+            else:
+                yield op
+
+    def needed_by(self, nodes: Iterable[Any]) -> list[Any]:
+        """The FunctionDefs that these NodeDefs can reach."""
+        found: dict[str, Any] = {}
+        pending = list(nodes)
+        while pending:
+            node = pending.pop()
+            for name in _names_called(node):
+                if name in self._functions and name not in found:
+                    found[name] = self._functions[name]
+                    pending += found[name].node_def
+        return list(found.values())
+
+    def _instantiate(self, name: str, caller: Op, prefix: str) -> tuple[Body, list[str]]:
+        """A function's body, and its nodes that run for their effect."""
+        if name not in self._functions:
+            raise ConversionError(f"Node '{caller.name}' calls '{name}', which the graph lacks. Export it again.")
+        function = self._functions[name]
+        nodes = {node.name: node for node in function.node_def}
+
+        def resolve(reference: str) -> str:
+            if ":" not in reference:
+                return f"{reference}:0"
+            node, output, index = reference.split(":")
+            return f"{node}:{self._first_port(nodes.get(node), output) + int(index)}"
+
+        parameters = [f"{prefix}{argument.name}:0" for argument in function.signature.input_arg]
+        results = [prefix + resolve(function.ret[argument.name]) for argument in function.signature.output_arg]
+        effects = [prefix + node for node in sorted(function.control_ret.values())]
+        ops = {prefix + name: _read_op(node, prefix, resolve, caller) for name, node in nodes.items()}
+        stubs = {node_of(parameter): Op(node_of(parameter), "Placeholder", []) for parameter in parameters}
+        needed = ancestors(stubs | ops, [*map(node_of, results), *effects])
+        expanded = self.expand(op for op in needed.values() if op.name not in stubs)
+        return Body(in_running_order(expanded), parameters, results), effects
+
+    def _first_port(self, node: Any, output: str) -> int:
+        """Functions name a node's outputs, where graphs number them."""
+        if node is None:
+            return 0
+        signature = self._functions[node.op].signature if node.op in self._functions else op_def_registry.get(node.op)
+        port = 0
+        for argument in signature.output_arg if signature else ():
+            if argument.name == output:
+                break
+            if argument.number_attr:
+                port += node.attr[argument.number_attr].i
+            else:
+                port += len(node.attr[argument.type_list_attr].list.type) if argument.type_list_attr else 1
+        return port
+
+
+def _types(arguments: Iterable[Any], caller: Op) -> list[int]:
+    return [argument.type or caller.attr[argument.type_attr].type for argument in arguments]
+
+
+def _functions_in(value: Any) -> list[str]:
+    return [value.func.name] if value.HasField("func") else [function.name for function in value.list.func]

@@ -1,0 +1,134 @@
+"""ONNX spellings of ops that tf2onnx lacks, gets wrong for weights that it cannot see, or spells with extra work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from onnxflops_converters.tensorflow.graph.builder import Builder, UnsupportedError, Value, onnx_type
+from onnxflops_converters.tensorflow.graph.ops import Op
+
+# Takes the op in the scratch graph. Returns the result's name, or None to leave the op to tf2onnx.
+Spelling = Callable[[Builder, Any, Sequence[Value]], str | None]
+
+
+def _bias_add(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
+    data, bias = inputs
+    if op.type == "BiasAdd" and op.get_attr("data_format").startswith(b"NC") and len(data.dims) > 2:
+        return builder.emit(
+            "Add", data, builder.emit("Unsqueeze", bias, builder.integers(*range(1, len(data.dims) - 1)))
+        )
+    return builder.emit("Add", data, bias)
+
+
+def _select(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
+    condition, chosen, other = inputs
+    mask = condition.name
+    if op.type == "Select" and len(condition.dims) == 1 < len(chosen.dims):  # one choice for each row
+        mask = builder.emit("Unsqueeze", mask, builder.integers(*range(1, len(chosen.dims))))
+    if chosen.dtype.is_complex:
+        raise UnsupportedError
+    if chosen.dtype.is_bool:  # which onnxruntime's Where does not take
+        rest = builder.emit("And", builder.emit("Not", mask), other)
+        return builder.emit("Or", builder.emit("And", mask, chosen), rest)
+    return builder.emit("Where", mask, chosen, other)
+
+
+def _one(builder: Builder, like: Value) -> str:
+    return builder.literal(1, like.dtype)
+
+
+def _erfc(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
+    return builder.emit("Sub", _one(builder, inputs[0]), builder.emit("Erf", inputs[0]))
+
+
+def _expm1(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
+    return builder.emit("Sub", builder.emit("Exp", inputs[0]), _one(builder, inputs[0]))
+
+
+def _zero_where_zero(builder: Builder, test: Value, result: str) -> str:
+    zero = builder.literal(0, test.dtype)
+    return builder.emit("Where", builder.emit("Equal", test, zero), zero, result)
+
+
+def _xlogy(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
+    return _zero_where_zero(builder, inputs[0], builder.emit("Mul", inputs[0], builder.emit("Log", inputs[1])))
+
+
+def _xdivy(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
+    return _zero_where_zero(builder, inputs[0], builder.emit("Div", *inputs))
+
+
+def _l2_loss(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
+    total = builder.emit("ReduceSumSquare", inputs[0], keepdims=0)
+    return builder.emit("Mul", total, builder.literal(0.5, inputs[0].dtype))
+
+
+def _broadcast(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
+    value, shape = inputs if op.type == "BroadcastTo" else inputs[::-1]
+    if value.dtype.is_complex:
+        raise UnsupportedError
+    return builder.emit("Expand", value, builder.as_int64(shape))
+
+
+def _filled_like(builder: Builder, op: Any, inputs: Sequence[Value]) -> str | None:
+    """Keras 2 runs an RNN's first step an extra time only to see its shape; that step must stay dead."""
+    like = inputs[0]
+    if not like.tensor.shape.is_fully_defined() or like.dtype == tf.string or like.dtype.is_complex:
+        return None
+    filling = builder.literal(op.type == "OnesLike", like.dtype)
+    return builder.emit("Expand", filling, builder.integers(*like.tensor.shape))
+
+
+def _reshape(builder: Builder, op: Any, inputs: Sequence[Value]) -> str | None:
+    shape = op.outputs[0].shape
+    if not shape.is_fully_defined() or not shape.num_elements():
+        return None
+    parts = [2] if inputs[0].dtype.is_complex else []
+    return builder.emit("Reshape", inputs[0], builder.integers(*shape, *parts))
+
+
+def _dequantize(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
+    """Weights as TF1's `quantize_weights` transform stores them."""
+    data, low, high = inputs
+    mode = op.get_attr("mode")
+    if data.dtype.name != "quint8" or low.constant is None or high.constant is None or mode == b"SCALED":
+        raise UnsupportedError
+    dtype = op.outputs[0].dtype
+    step = (high.constant - low.constant) / 255
+    if step.ndim:
+        raise UnsupportedError
+    start = (low.constant / step).round() * step if mode == b"MIN_FIRST" and step else low.constant
+    scaled = builder.emit("Mul", builder.emit("Cast", data, to=onnx_type(dtype)), builder.literal(step, dtype))
+    return builder.emit("Add", scaled, builder.literal(start, dtype))
+
+
+def global_normalization(builder: Builder, op: Op, inputs: Sequence[Value]) -> Value:
+    data, mean, variance, shift, scale = inputs
+    epsilon = builder.literal(op.attr["variance_epsilon"].f, data.dtype)
+    factor = builder.emit("Reciprocal", builder.emit("Sqrt", builder.emit("Add", variance, epsilon)))
+    if op.attr["scale_after_normalization"].b:
+        factor = builder.emit("Mul", factor, scale)
+    offset = builder.emit("Sub", shift, builder.emit("Mul", mean, factor))
+    return Value(builder.emit("Add", builder.emit("Mul", data, factor), offset), data.tensor)
+
+
+HANDLERS: dict[str, Spelling] = {
+    "BiasAdd": _bias_add,
+    "BiasAddV1": _bias_add,
+    "BroadcastTo": _broadcast,
+    "Dequantize": _dequantize,
+    "Erfc": _erfc,
+    "Expm1": _expm1,
+    "Fill": _broadcast,
+    "L2Loss": _l2_loss,
+    "OnesLike": _filled_like,
+    "Reshape": _reshape,
+    "Select": _select,
+    "SelectV2": _select,
+    "Xdivy": _xdivy,
+    "Xlogy": _xlogy,
+    "ZerosLike": _filled_like,
+}

@@ -1,0 +1,75 @@
+"""The variables of a MetaGraph: what a SavedModel and a TF1 checkpoint share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+from tensorflow.core.framework import variable_pb2
+
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.tensorflow.graph.functions import Library
+from onnxflops_converters.tensorflow.graph.ops import (
+    VARIABLE_TYPES,
+    Op,
+    ancestors,
+    declared_shape,
+    node_of,
+    tensor_name,
+)
+from onnxflops_converters.tensorflow.graph.session import open_session, read_variable, reason
+
+STAND_IN_CAVEAT = "the file holds no values for its variables, so both sides ran with random ones"
+
+
+def variable_nodes(ops: Mapping[str, Op]) -> list[str]:
+    return [name for name, op in ops.items() if op.type in VARIABLE_TYPES]
+
+
+def trainable_nodes(meta_graph: Any) -> list[str]:
+    """TF1's collection of trainable variables."""
+    if "trainable_variables" not in meta_graph.collection_def:
+        return []
+    entries = meta_graph.collection_def["trainable_variables"].bytes_list.value
+    return [node_of(tensor_name(variable_pb2.VariableDef.FromString(entry).variable_name)) for entry in entries]
+
+
+def restore(meta_graph: Any, ops: Mapping[str, Op], prefix: Path, nodes: Sequence[str]) -> dict[str, NDArray[Any]]:
+    """Read variables with the graph's own saver, which alone knows their keys in the files."""
+    saver, graph_def = meta_graph.saver_def, meta_graph.graph_def
+    try:
+        if not saver.restore_op_name:
+            reader = tf.train.load_checkpoint(str(prefix))
+            return {node: np.asarray(reader.get_tensor(node)) for node in nodes}
+        restorer, filename = node_of(tensor_name(saver.restore_op_name)), tensor_name(saver.filename_tensor_name)
+        needed = ancestors(ops, [restorer, node_of(filename), *nodes])
+        with open_session(needed.values(), Library(graph_def.library), graph_def.versions) as session:
+            reads = {node: read_variable(session.graph.get_tensor_by_name(f"{node}:0")) for node in nodes}
+            session.run(restorer, {filename: str(prefix)})
+            return {node: np.array(value) for node, value in _saved(session, reads, ops)}
+    except (tf.errors.OpError, ValueError, KeyError) as error:
+        raise ConversionError(
+            f"The variables in {prefix}.* cannot be read: {reason(error)} Copy or download the files again."
+        ) from None
+
+
+def _saved(session: Any, reads: Mapping[str, Any], ops: Mapping[str, Op]) -> Iterable[tuple[str, Any]]:
+    try:
+        yield from session.run(reads).items()
+    except tf.errors.FailedPreconditionError:  # local variables, such as a recurrent state, are not saved
+        for node, read in reads.items():
+            try:
+                yield node, session.run(read)
+            except tf.errors.FailedPreconditionError:
+                yield node, zeros(ops[node])
+
+
+def zeros(op: Op) -> NDArray[Any]:
+    shape = declared_shape(op.attr["shape"].shape)
+    if shape is None or None in shape:
+        raise ConversionError(f"The variable '{op.name}' has neither a value nor a shape. Give the checkpoint's files.")
+    return np.zeros([size or 0 for size in shape], tf.as_dtype(op.attr["dtype"].type).as_numpy_dtype)

@@ -1,0 +1,135 @@
+"""Run parts of a graph in a TensorFlow session."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.tensorflow.graph.functions import Library
+from onnxflops_converters.tensorflow.graph.ops import Op, ancestors, node_of
+from onnxflops_converters.tensorflow.graph.quiet import quiet
+from onnxflops_converters.tensorflow.graph.source import Source
+
+Feeds = Mapping[str, NDArray[Any]]
+RunOutputs = Callable[[Feeds], Sequence[Any]]
+_STALE_ATTRIBUTES = frozenset({"_class", "_output_shapes", "_XlaMustCompile"})
+
+
+def placeholder(name: str, dtype: Any, shape: Sequence[int | None] | None) -> Op:
+    attr = {
+        "dtype": tf.compat.v1.AttrValue(type=dtype.as_datatype_enum),
+        "shape": tf.compat.v1.AttrValue(shape=tf.TensorShape(shape).as_proto()),
+    }
+    return Op(name, "Placeholder", [], attr=attr)
+
+
+def open_session(ops: Iterable[Op], library: Library, versions: Any) -> Any:
+    """A session on the CPU that runs these ops as they are written."""
+    graph_def = tf.compat.v1.GraphDef(versions=versions)
+    for op in ops:
+        node = graph_def.node.add(name=op.name, op=op.type, input=[*op.inputs, *(f"^{name}" for name in op.after)])
+        for key, value in op.attr.items():
+            if key not in _STALE_ATTRIBUTES:
+                node.attr[key].CopyFrom(value)
+    graph_def.library.function.extend(library.needed_by(graph_def.node))
+    with tf.Graph().as_default() as graph:
+        tf.graph_util.import_graph_def(graph_def, name="")
+    config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+    return tf.compat.v1.Session(graph=graph, config=config)
+
+
+def read_variable(handle: Any) -> Any:
+    if handle.dtype != tf.resource:
+        return handle
+    return tf.raw_ops.ReadVariableOp(resource=handle, dtype=handle.op.get_attr("dtype"))
+
+
+class Runner:
+    """Computes some tensors, from the variables' stored values each time."""
+
+    def __init__(self, source: Source, ops: Mapping[str, Op], tensors: Sequence[str]) -> None:
+        self._tensors = list(tensors)
+        self._feeds = [feed for feed in source.feeds if feed.node in ops]
+        fed = {
+            feed.node: placeholder(feed.node, tf.as_dtype(feed.input.dtype), feed.input.shape) for feed in self._feeds
+        }
+        variables = {name: _own_variable(ops[name], array) for name, array in source.variables.items() if name in ops}
+        needed = ancestors({**ops, **fed, **variables}, [*map(node_of, tensors), *fed])
+        self._session = open_session(needed.values(), source.library, source.versions)
+        self._stored, self._resets = {}, []
+        with self._session.graph.as_default() as graph:
+            for name in variables.keys() & needed.keys():
+                handle, array = graph.get_tensor_by_name(f"{name}:0"), source.variables[name]
+                value = tf.compat.v1.placeholder(tf.as_dtype(array.dtype), array.shape)
+                self._stored[value] = array
+                if handle.dtype == tf.resource:
+                    self._resets.append(tf.raw_ops.AssignVariableOp(resource=handle, value=value))
+                else:
+                    self._resets.append(tf.raw_ops.Assign(ref=handle, value=value).op)
+
+    def __call__(self, feeds: Feeds) -> list[Any]:
+        if self._resets:
+            self._session.run(self._resets, self._stored)
+        return list(
+            self._session.run(self._tensors, {f"{feed.node}:0": feeds[feed.input.name] for feed in self._feeds})
+        )
+
+
+def _own_variable(op: Op, array: NDArray[Any]) -> Op:
+    """A variable that shares its storage with no other, also in place of a function's captured handle."""
+    attr = dict(placeholder(op.name, tf.as_dtype(array.dtype), array.shape).attr)
+    attr["shared_name"] = tf.compat.v1.AttrValue(s=op.name.encode())
+    return replace(op, type="VariableV2" if op.type.startswith("Variable") else "VarHandleOp", attr=attr)
+
+
+class TensorFlowOriginal:
+    """Outputs come from the model as it was given; inner tensors from its graph with the calls inlined."""
+
+    runtime = "TensorFlow"
+
+    def __init__(
+        self, source: Source, inner: Mapping[str, str], outputs: Mapping[str, str], run_outputs: RunOutputs | None
+    ) -> None:
+        """`inner` and `outputs` map ONNX names to tensors; `outputs` starts with the source's own."""
+        self._source = source
+        self._tensors = {**inner, **outputs}
+        self._outputs = list(outputs)[: len(source.outputs)]
+        self._run_outputs = run_outputs
+        self._runners: dict[tuple[str, ...], Runner] = {}
+        self.inner_tensors = list(inner)
+
+    def run(self, feeds: Feeds, tensors: Sequence[str]) -> list[NDArray[Any]]:
+        source = self._source
+        try:
+            with quiet():
+                if self._run_outputs is None and not source.inlined.keys() <= source.ops.keys():
+                    self._run_outputs = Runner(source, source.ops, list(source.outputs.values()))
+                results = {}
+                if self._run_outputs is not None and not set(tensors).isdisjoint(self._outputs):
+                    results = dict(zip(self._outputs, self._run_outputs(feeds), strict=True))
+                if rest := tuple(name for name in tensors if name not in results):
+                    if rest not in self._runners:
+                        self._runners[rest] = Runner(source, source.inlined, [self._tensors[name] for name in rest])
+                    results.update(zip(rest, self._runners[rest](feeds), strict=True))
+        except (tf.errors.OpError, ValueError, TypeError) as error:
+            raise ConversionError(f"TensorFlow cannot run the model: {reason(error)}") from None
+        arrays = [np.asarray(results[name]) for name in tensors]
+        return [np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array for array in arrays]
+
+
+def reason(error: Exception) -> str:
+    """TensorFlow's message without its preamble and stack."""
+    message = error.message if isinstance(error, tf.errors.OpError) else str(error)
+    if message.startswith("Graph execution error"):
+        lines = message.split("\n\nOriginal stack trace")[0].splitlines()[1:]
+        noise = (" ", "\t", "Detected at node", "Node: ", "<stack traces")
+        message = "\n".join(line for line in lines if not line.startswith(noise)) or message
+    return first_line(Exception(message))

@@ -1,0 +1,40 @@
+"""A TensorFlow graph that is ready to convert."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from numpy.typing import NDArray
+
+from onnxflops_converters.common.inputs import PinnedInput
+from onnxflops_converters.tensorflow.graph.functions import Library
+from onnxflops_converters.tensorflow.graph.ops import Op, ancestors, node_of
+
+
+@dataclass(frozen=True)
+class Feed:
+    node: str  # a placeholder
+    input: PinnedInput
+    declared_shape: tuple[int | None, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    ops: Mapping[str, Op]
+    library: Library
+    versions: Any
+    feeds: tuple[Feed, ...]
+    outputs: Mapping[str, str]  # tensors, by the names that users know
+    variables: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # by node
+    traced: bool = False  # made by tf.function
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def inlined(self) -> dict[str, Op]:
+        """What the outputs need, without calls."""
+        wanted = [*map(node_of, self.outputs.values())]
+        expanded = {op.name: op for op in self.library.expand(ancestors(self.ops, wanted).values())}
+        return ancestors(expanded, wanted)

@@ -1,0 +1,122 @@
+"""Read what a `.keras` or `.h5` file holds, without Keras."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from onnxflops_converters.common.errors import ConversionError, first_line
+
+_WEIGHTS = "model.weights.h5"
+
+
+@dataclass(frozen=True)
+class Archive:
+    path: Path
+    config: dict[str, Any]
+    major_version: int
+    is_h5: bool
+    weights_file: Path | None
+    sizes: dict[str, tuple[tuple[int, ...], Any]]  # the shape and type of each stored weight, by its path
+
+
+def read(path: Path, scratch: Path) -> Archive:
+    try:
+        return (
+            _read_folder(path, path) if path.is_dir() else _read_zip(path, scratch) if _is_zip(path) else _read_h5(path)
+        )
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ConversionError(
+            f"{path} is truncated or damaged ({first_line(error, 160)}). Copy or download it again."
+        ) from None
+
+
+def _is_zip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"PK"
+
+
+def _weights_only(path: Path) -> ConversionError:
+    return ConversionError(
+        f"{path} holds only weights, not the model's architecture. Save the whole model with `model.save`, or give "
+        "the code that builds it as FILE.py:NAME."
+    )
+
+
+def _read_zip(path: Path, scratch: Path) -> Archive:
+    with zipfile.ZipFile(path) as archive:
+        for name in {"config.json", "metadata.json", _WEIGHTS}.intersection(archive.namelist()):
+            archive.extract(name, scratch)
+    return _read_folder(path, scratch)
+
+
+def _read_folder(path: Path, folder: Path) -> Archive:
+    if not (folder / "config.json").is_file():
+        raise _weights_only(path)
+    config = _config(path, (folder / "config.json").read_bytes())
+    metadata = json.loads(file.read_bytes()) if (file := folder / "metadata.json").is_file() else {}
+    version = _major(metadata.get("keras_version"), config)
+    try:
+        with h5py.File(folder / _WEIGHTS) as weights:
+            return Archive(path, config, version, False, folder / _WEIGHTS, _sizes(weights))
+    except OSError:
+        return Archive(path, config, version, False, None, {})
+
+
+def _read_h5(path: Path) -> Archive:
+    with h5py.File(path) as file:
+        if "model_config" not in file.attrs:
+            raise _weights_only(path)
+        config = _config(path, file.attrs["model_config"])
+        sizes = _sizes(file["model_weights"]) if "model_weights" in file else {}
+        return Archive(path, config, _major(file.attrs.get("keras_version"), config), True, path, sizes)
+
+
+def _config(path: Path, text: str | bytes) -> dict[str, Any]:
+    config = json.loads(text)
+    if not isinstance(config, dict) or "class_name" not in config or "config" not in config:
+        raise ConversionError(f"{path} does not describe a Keras model. Save it again with `model.save`.")
+    return config
+
+
+def _major(version: str | bytes | None, config: dict[str, Any]) -> int:
+    text = version.decode() if isinstance(version, bytes) else version or ""
+    if text[:1].isdigit():
+        return int(text[0])
+    return 3 if '"batch_shape"' in json.dumps(config) else 2
+
+
+def _sizes(group: Any) -> dict[str, tuple[tuple[int, ...], Any]]:
+    sizes = {}
+
+    def note(name: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset):
+            sizes[portable(name)] = (item.shape or (), item.dtype)
+
+    group.visititems(note)
+    return sizes
+
+
+def with_portable_paths(weights_file: Path, copy: Path) -> Path:
+    """Some releases wrote Windows paths, or named the list of layers after an internal attribute."""
+    with h5py.File(weights_file) as old, h5py.File(copy, "w") as new:
+
+        def transfer(name: str, item: Any) -> None:
+            name = portable(name)
+            if isinstance(item, h5py.Dataset):
+                new[name] = item[()]
+            else:
+                new.require_group(name)
+
+        old.visititems(transfer)
+    return copy
+
+
+def portable(name: str) -> str:
+    return name.replace("\\", "/").replace("_layer_checkpoint_dependencies", "layers")

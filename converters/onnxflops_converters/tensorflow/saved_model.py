@@ -1,0 +1,147 @@
+"""SavedModels. Those of TF1 and TF2 alike hold a graph with signatures and a saver, which is how a server runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+
+from onnxflops_converters.common.conversion import Conversion, Request, Weight
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.inputs import DeclaredInput
+from onnxflops_converters.tensorflow.graph import endpoints, meta_graph, tracing, weights
+from onnxflops_converters.tensorflow.graph.convert import convert
+from onnxflops_converters.tensorflow.graph.functions import read_ops
+from onnxflops_converters.tensorflow.graph.ops import Op, node_of, tensor_name
+from onnxflops_converters.tensorflow.graph.protos import read_message
+from onnxflops_converters.tensorflow.graph.quiet import quiet
+from onnxflops_converters.tensorflow.graph.source import Source
+
+_DEFAULT_SIGNATURE = "serving_default"
+_INTERNAL_SIGNATURES = frozenset({"__saved_model_init_op", "__saved_model_train_op"})
+
+
+@quiet()
+def convert_file(folder: Path, request: Request) -> Conversion:
+    request.report_stage("loading")
+    file = folder if folder.is_file() else _graph_file(folder)
+    meta = _serving_graph(file)
+    is_tf2 = meta.HasField("object_graph_def")
+    ops = read_ops(meta.graph_def)
+    name, notes = _choose_signature(meta, request.signature, is_tf2)
+    ends = (meta.signature_def[name].inputs, meta.signature_def[name].outputs) if name else ({}, {})
+    source = endpoints.prepare(meta.graph_def, ops, request, *map(_tensors, ends))
+    if is_tf2:
+        declared = [DeclaredInput(feed.input.name, feed.declared_shape, None) for feed in source.feeds]
+        tracing.refuse_resizing(declared, [feed.input for feed in source.feeds], f"the signature '{name}'")
+        described = dict(_bound_variables(meta, source))
+    else:
+        trainable = set(meta_graph.trainable_nodes(meta))
+        nodes = meta_graph.variable_nodes(source.inlined)
+        described = {node: (node, node in trainable if trainable else None) for node in nodes}
+    values = _restore(meta, ops, file.parent, [*described])
+    parameters = [
+        weights.describe(label, values[node], node, trainable)
+        for node, (label, trainable) in described.items()
+        if not weights.is_random_state(label, values[node])
+    ]
+    parameters += _baked_in_variables(meta, source)
+    request.report_stage("converting")
+    source = replace(source, variables=values, traced=is_tf2, notes=(*notes, *source.notes))
+    return convert(source, "saved_model", parameters)
+
+
+def _graph_file(folder: Path) -> Path:
+    for name in ("saved_model.pb", "saved_model.pbtxt"):
+        if (folder / name).is_file():
+            return folder / name
+    raise ConversionError(f"{folder} has no saved_model.pb. Give the folder that holds it.")
+
+
+def _serving_graph(file: Path) -> Any:
+    graphs = read_message(file, saved_model_pb2.SavedModel(), "SavedModel").meta_graphs
+    if not graphs:
+        raise ConversionError(f"{file} is empty or truncated: it holds no graph. Copy or download it again.")
+    # TF Hub's TF1 modules tag their inference graph with nothing at all.
+    return min(graphs, key=lambda graph: ("serve" not in graph.meta_info_def.tags, len(graph.meta_info_def.tags)))
+
+
+def _choose_signature(meta: Any, wanted: str | None, is_tf2: bool) -> tuple[str | None, list[str]]:
+    names = sorted(meta.signature_def.keys() - _INTERNAL_SIGNATURES)
+    if wanted is not None and wanted not in names:
+        raise ConversionError(f"The model has no signature '{wanted}'. It has: {', '.join(names) or 'none'}.")
+    if wanted is not None or len(names) == 1:
+        return wanted or names[0], []
+    if _DEFAULT_SIGNATURE in names:
+        others = [name for name in names if name not in (_DEFAULT_SIGNATURE, "serve")]  # Keras 3 exports both
+        note = f"The signature '{_DEFAULT_SIGNATURE}' was counted; --signature chooses {', '.join(others)}."
+        return _DEFAULT_SIGNATURE, [note] if others else []
+    if names:
+        raise ConversionError(f"The model has several signatures. Choose with --signature: {', '.join(names)}.")
+    if is_tf2:
+        raise ConversionError(
+            "The SavedModel has no signature. Save it with `signatures=`, or load it in FILE.py:NAME and return the "
+            "function to count."
+        )
+    return None, []
+
+
+def _tensors(signature_part: Mapping[str, Any]) -> dict[str, str]:
+    for name, info in signature_part.items():
+        if not info.name:
+            raise ConversionError(f"'{name}' in the signature is sparse or ragged. Export one with dense tensors.")
+    return {name: tensor_name(signature_part[name].name) for name in sorted(signature_part)}
+
+
+def _captured_objects(meta: Any, source: Source) -> dict[str, int]:
+    """The place in the object graph of all that the signature captures, by node."""
+    objects = meta.object_graph_def
+    captured = {}
+    for call in {source.ops[node_of(tensor)] for tensor in source.outputs.values()}:
+        function = call.attr["f"].func.name if "f" in call.attr else ""
+        bound = objects.concrete_functions[function].bound_inputs if function in objects.concrete_functions else []
+        for tensor, index in zip(call.inputs[::-1], bound[::-1], strict=False):
+            captured[node_of(tensor)] = index
+    return captured
+
+
+def _bound_variables(meta: Any, source: Source) -> Iterator[tuple[str, tuple[str, bool | None]]]:
+    """The name of each variable that the signature captures, and whether it trains, by node."""
+    objects = meta.object_graph_def.nodes
+    known = {node: objects[index].variable for node, index in _captured_objects(meta, source).items()}
+    for node in meta_graph.variable_nodes(source.ops):
+        if node in known:
+            yield node, (known[node].name or node, known[node].trainable)
+        elif node in source.inlined:
+            yield node, (node, None)
+
+
+def _baked_in_variables(meta: Any, source: Source) -> Iterator[Weight]:
+    """Keras counts a Normalization layer's statistics, although its graph holds them as constants."""
+    objects = meta.object_graph_def.nodes
+    lists = [child.node_id for root in objects[:1] for child in root.children if child.local_name == "variables"]
+    listed = {child.node_id for index in lists for child in objects[index].children}
+    for index in sorted(listed - set(_captured_objects(meta, source).values())):
+        variable = objects[index].variable
+        if variable.name.rpartition("/")[2] in ("mean", "variance", "count") and _is_not_a_metric(variable):
+            array = np.zeros([dim.size for dim in variable.shape.dim], tf.as_dtype(variable.dtype).as_numpy_dtype)
+            yield weights.describe(variable.name, array, None, variable.trainable)
+
+
+def _is_not_a_metric(variable: Any) -> bool:
+    return not variable.name.endswith("count") or bool(tf.as_dtype(variable.dtype).is_integer)
+
+
+def _restore(meta: Any, ops: Mapping[str, Op], folder: Path, nodes: list[str]) -> dict[str, Any]:
+    if not nodes:
+        return {}
+    if not (folder / "variables" / "variables.index").is_file():
+        raise ConversionError(
+            f"The SavedModel in {folder} lacks its variables (variables/variables.index). Copy the whole folder."
+        )
+    return meta_graph.restore(meta, ops, folder / "variables" / "variables", nodes)

@@ -1,0 +1,95 @@
+"""A `tf.function` or a concrete function in memory."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from onnxflops_converters.common.conversion import Conversion, Request
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.inputs import DeclaredInput, pin_inputs
+from onnxflops_converters.tensorflow.graph import tracing, weights
+from onnxflops_converters.tensorflow.graph.convert import convert
+from onnxflops_converters.tensorflow.graph.quiet import quiet
+from onnxflops_converters.tensorflow.graph.session import Feeds, reason
+
+
+@quiet()
+def convert_model(function: Any, request: Request, example_inputs: Any = None) -> Conversion:
+    request.report_stage("converting")
+    signature = _signature(function)
+    arguments = _from_examples(function, example_inputs) if example_inputs is not None else signature or _open(function)
+    leaves = _named_leaves(function, arguments)
+    tensors = {name: leaf for name, leaf in leaves.items() if hasattr(leaf, "shape")}
+    declared = [
+        leaf if isinstance(leaf, DeclaredInput) else tracing.declare(name, leaf) for name, leaf in tensors.items()
+    ]
+    pinned = pin_inputs(declared, request.inputs)
+    if signature and example_inputs is None:
+        tracing.refuse_resizing(declared, pinned.inputs, "the function's signature")
+
+    def call(*flat: Any) -> dict[str, Any]:
+        args, kwargs = tf.nest.pack_sequence_as(arguments, [*(leaves | dict(zip(tensors, flat, strict=True))).values()])
+        results = tracing.named_leaves(function(*args, **kwargs), "output")
+        return {name: result for name, result in results.items() if result is not None}
+
+    try:
+        traced = tf.function(call, autograph=False).get_concrete_function(*tracing.specs(pinned.inputs))
+    except Exception as error:  # the user's code may raise anything
+        raise ConversionError(f"The function cannot be traced with these inputs: {reason(error)}") from None
+    source = tracing.prepare(traced, pinned, sorted(traced.structured_outputs), request)
+    parameters = [
+        weights.describe(variable.name.removesuffix(":0"), source.variables[node], node, variable.trainable)
+        for node, variable in tracing.variables_by_node(traced).items()
+        if not weights.is_random_state(variable.name, source.variables[node])
+    ]
+
+    def run_outputs(feeds: Feeds) -> list[Any]:
+        with tracing.state_kept(traced, source):
+            results = call(*(tf.constant(feeds[item.name], item.dtype) for item in pinned.inputs))
+            return [np.asarray(results[name]) for name in source.outputs]
+
+    return convert(source, "saved_model", parameters, run_outputs)
+
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+def _signature(function: Any) -> Arguments | None:
+    if getattr(function, "input_signature", None) is not None:
+        return tuple(function.input_signature), {}
+    # A function loaded from a SavedModel has no Python body, only its traces.
+    concrete = next(iter(getattr(function, "concrete_functions", ())), function)
+    if isinstance(concrete, tf.types.experimental.ConcreteFunction):
+        if concrete.structured_input_signature is not None and any(concrete.structured_input_signature):
+            args, kwargs = concrete.structured_input_signature
+            return tuple(args), dict(kwargs)
+        given = concrete.inputs[: len(concrete.inputs) - len(concrete.captured_inputs)]
+        return tuple(tf.TensorSpec(tensor.shape, tensor.dtype, tensor.op.name) for tensor in given), {}
+    return None
+
+
+def _from_examples(function: Any, examples: Any) -> Arguments:
+    if isinstance(examples, dict) and examples.keys() <= inspect.signature(function).parameters.keys():
+        return (), examples
+    return (tuple(examples) if isinstance(examples, tuple | list) else (examples,)), {}
+
+
+def _open(function: Any) -> Arguments:
+    """Arguments of any shape, for the user to fill in."""
+    return tuple(DeclaredInput(name, None, None) for name in tracing.required_parameters(function)), {}
+
+
+def _named_leaves(function: Any, arguments: Arguments) -> dict[str, Any]:
+    args, kwargs = arguments
+    names = tracing.required_parameters(function)
+    labelled = [(names[index] if index < len(names) else f"input_{index}", item) for index, item in enumerate(args)]
+    leaves: dict[str, Any] = {}
+    for argument, structure in (*labelled, *sorted(kwargs.items())):
+        for name, leaf in tracing.named_leaves(structure, argument).items():
+            name = leaf.name if isinstance(leaf, tf.TensorSpec) and leaf.name else name
+            leaves[f"{name}_{len(leaves)}" if name in leaves else name] = leaf
+    return leaves

@@ -1,0 +1,136 @@
+"""In words: what makes a comparison unsafe to read, and what explains its differences."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from onnxflops._render.rows import flops_by_family
+from onnxflops._render.words import shape_text, without_state
+from onnxflops._report.results import LayerCount, Report
+
+_MOST_EXPLAINED = 6  # models besides the first; a zoo gets its table
+_MOST_NAMED = 5
+
+
+def warnings_for(reports: Sequence[Report]) -> list[str]:
+    first = reports[0]
+    resized = [f"{r.model.name} at {sizes_text(r)}" for r in reports if not same_input_sizes(r, first)]
+    warnings = []
+    if resized:
+        warnings.append(f"The input sizes differ: {first.model.name} at {sizes_text(first)}, but {_listed(resized)}.")
+    for text, affected in (
+        ("Counted by another rule than the first", [r for r in reports if _method(r) != _method(first)]),
+        ("Only a lower bound, since nodes are uncounted", [r for r in reports if r.certainty == "lower_bound"]),
+        ("Measured on one input, and may differ on others", [r for r in reports if r.certainty == "measured"]),
+        ("The conversion failed validation", [r for r in reports if r.validation.status == "failed"]),
+    ):
+        if affected:
+            warnings.append(f"{text}: {_listed([report.model.name for report in affected])}.")
+    return warnings
+
+
+def findings_for(reports: Sequence[Report]) -> list[str]:
+    first, others = reports[0], reports[1 : 1 + _MOST_EXPLAINED]
+    findings = [finding for other in others for finding in (*_work(first, other), *_parameters(first, other))]
+    by_note: dict[str, list[str]] = {}
+    for report in reports:
+        for note in report.notes:
+            by_note.setdefault(note, []).append(report.model.name)
+    return findings + [f"{_listed(names)}: {note}" for note, names in list(by_note.items())[: 2 * _MOST_EXPLAINED]]
+
+
+def _method(report: Report) -> tuple[str, bool]:
+    return report.convention, report.training
+
+
+def same_input_sizes(one: Report, other: Report) -> bool:
+    """Apart from the inputs' order and layout. Switches and inner states are no sizes."""
+    ours, theirs = ([item.shape for item in without_state(r.inputs) if item.shape] for r in (one, other))
+    for shape in ours:
+        # Within one format, a sequence with its two axes swapped is another size and not another layout.
+        movable = len(shape) > 3 or (len(shape) == 3 and one.model.format != other.model.format)
+        layouts = [shape, (shape[0], *shape[2:], shape[1]), (shape[0], shape[-1], *shape[1:-1])] if movable else [shape]
+        if (match := next((layout for layout in layouts if layout in theirs), None)) is None:
+            return False
+        theirs.remove(match)
+    return not theirs
+
+
+def sizes_text(report: Report) -> str:
+    return " and ".join(shape_text(item.shape) for item in report.inputs[:3]) or "no input"
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _more_or_fewer(difference: int) -> str:
+    return f"{abs(difference):,} {'more' if difference > 0 else 'fewer'}"
+
+
+def _work(first: Report, other: Report) -> Iterator[str]:
+    if "lower_bound" in (first.certainty, other.certainty) or _method(first) != _method(other):
+        return  # the difference is unknown, and a warning says why
+    name, base = other.model.name, first.model.name
+    macs, flops = other.totals.macs - first.totals.macs, other.totals.flops - first.totals.flops
+    if macs:
+        cause = "" if same_input_sizes(first, other) else " It was counted at another input size."
+        yield f"{name} has {_more_or_fewer(macs)} MACs than {base}.{cause}{_first_unlike(first, other, 'macs', 'MACs')}"
+    elif flops:
+        theirs, ours = flops_by_family(other), flops_by_family(first)
+        changes = {family: theirs.get(family, 0) - ours.get(family, 0) for family in theirs | ours}
+        largest = sorted((family for family in changes if changes[family]), key=lambda family: -abs(changes[family]))
+        where = ", ".join(f"{family} {changes[family]:+,}" for family in largest[:3])
+        yield f"{name} has the same MACs as {base}, and {_more_or_fewer(flops)} FLOPs ({where})."
+    else:
+        yield f"{name} has the same MACs and FLOPs as {base}."
+
+
+def _parameters(first: Report, other: Report) -> Iterator[str]:
+    difference = other.totals.params - first.totals.params
+    if not difference:
+        return
+    fact = f"{other.model.name} has {_more_or_fewer(difference)} parameters than {first.model.name}"
+    larger, smaller = (other, first) if difference > 0 else (first, other)
+    statistics = larger.totals.batch_norm_statistics - smaller.totals.batch_norm_statistics
+    same_work = first.totals.macs == other.totals.macs
+    if abs(difference) == statistics:
+        yield (
+            f"{fact}: exactly the batch-norm statistics (moving means and variances), which {larger.model.name} "
+            f"counts as parameters and {smaller.model.name} does not."
+        )
+    elif same_work and smaller.params_from == "weight_tensors" and 0 < abs(difference) <= 3 * statistics:
+        yield (
+            f"{fact}. The figure of {smaller.model.name} is that of its file's weight tensors, which hold batch norm "
+            f"folded into the layer before it; {larger.model.name} has four values for each such channel."
+        )
+    elif same_work and first.params_from != other.params_from:
+        yield (
+            f"{fact}. One figure is the framework's own and the other that of a file's weight tensors, in which an "
+            "exporter may have folded, merged or copied weights."
+        )
+    else:
+        yield f"{fact}.{_first_unlike(first, other, 'params', 'parameters')}"
+
+
+def _first_unlike(first: Report, other: Report, measure: str, unit: str) -> str:
+    """Layers pair up by their figure, since formats name them differently and may order branches differently."""
+    found = []
+    for own, opposite in ((first, other), (other, first)):
+        unpaired = Counter(getattr(layer, measure) for layer in opposite.layers)
+        if layer := _first_unpaired(own.layers, unpaired, measure):
+            found.append(f"'{layer.name}' of {own.model.name} ({getattr(layer, measure):,} {unit})")
+    if len(found) == 2:
+        return f" The first layers that differ are {found[0]} and {found[1]}."
+    return "".join(f" The first layer without a counterpart is {text}." for text in found)
+
+
+def _first_unpaired(layers: Sequence[LayerCount], unpaired: Counter[int], measure: str) -> LayerCount | None:
+    for layer in layers:
+        if figure := getattr(layer, measure):
+            if not unpaired[figure]:
+                return layer
+            unpaired[figure] -= 1
+    return None

@@ -1,0 +1,55 @@
+"""Limits that a CI job sets on a report. A lower bound passes none of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from onnxflops._compare.findings import same_input_sizes, sizes_text
+from onnxflops._count.method import Method
+from onnxflops._ir.errors import ModelError
+from onnxflops._report.results import Report
+
+_MEASURES = {"macs": "MACs", "flops": "FLOPs", "params": "parameters"}
+
+
+@dataclass(frozen=True)
+class Gates:
+    limits: Mapping[str, int] = field(default_factory=dict)  # by the name of a total
+    method: Method = field(default_factory=Method)
+    strict: bool = False
+    baseline: Report | None = None
+    growth: Fraction = Fraction(0)
+
+    def breaches(self, report: Report) -> Iterator[str]:
+        if report.certainty == "lower_bound" and (self.limits or self.strict or self.baseline):
+            first = report.uncounted[0]
+            yield f"the count is only a lower bound, since '{first.node}' ({first.op}) is uncounted"
+        if (self.limits or self.baseline) and (why := self._counted_otherwise(report)):
+            yield f"the saved report {why}"
+        for measure, limit in self.limits.items():
+            if (figure := getattr(report.totals, measure)) > limit:
+                yield f"{figure:,} {_MEASURES[measure]} exceed --max-{measure} {limit:,}"
+        if self.baseline is not None:
+            yield from self._growth(report, self.baseline)
+
+    def check_baseline(self) -> None:
+        if self.baseline is not None and (why := self._counted_otherwise(self.baseline)):
+            raise ModelError(f"The baseline {why}. Count the same way, or save a new baseline.")
+
+    def _counted_otherwise(self, report: Report) -> str:
+        if (report.convention, report.training) == (self.method.convention, self.method.training):
+            return ""
+        return f"was counted under --convention {report.convention}, with{'' if report.training else 'out'} --training"
+
+    def _growth(self, report: Report, baseline: Report) -> Iterator[str]:
+        if baseline.certainty == "lower_bound":
+            yield "the baseline is only a lower bound, so the growth is unknown"
+        if not same_input_sizes(report, baseline):
+            yield f"the baseline has another input size, {sizes_text(baseline)}, so the growth is unknown"
+        for measure, unit in _MEASURES.items():
+            before, now = getattr(baseline.totals, measure), getattr(report.totals, measure)
+            if now > before * (1 + self.growth):
+                rise = f" ({now / before - 1:+.2%})" if before else ""
+                yield f"{unit} grew from {before:,} to {now:,}{rise}, over --max-growth {float(self.growth * 100):g}%"

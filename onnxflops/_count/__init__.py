@@ -1,0 +1,1 @@
+"""Price a graph: totals, layers, memory, parameters and other tools' conventions."""

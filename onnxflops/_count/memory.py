@@ -1,0 +1,46 @@
+"""Bytes read, written and held, if each op reads its operands once and writes its results once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from onnxflops._count.storage import Storage, works_in_place
+from onnxflops._ir import dtypes
+from onnxflops._ir.graph import Graph, Node
+from onnxflops._ops.weights import not_parameters
+from onnxflops._trace.dataflow import data_inputs
+from onnxflops._trace.footprint import live_bytes
+
+# These read only the part of their first input that they pass on.
+_SELECTING = ("Gather", "GatherBlockQuantized", "GatherElements", "GatherND", "LoopInput", "Slice")
+
+
+@dataclass(frozen=True, slots=True)
+class Traffic:
+    read: int = 0
+    written: int = 0
+    live: int = 0  # all activations that exist while the node runs
+
+
+def traffic_of(graph: Graph, storage: Storage) -> dict[Node, Traffic]:
+    """For each node that works on the data; `read` and `written` cover all its runs."""
+    live = live_bytes(graph, storage.bytes_of, storage.buffer)
+    traffic = {}
+    for node, held in zip(graph.nodes, live, strict=True):
+        if all(tensor.constant for tensor in node.outputs):
+            continue
+        if works_in_place(node):
+            traffic[node] = Traffic(live=held)
+        else:
+            written = sum(map(storage.bytes_of, node.outputs))
+            traffic[node] = Traffic(_read(node, storage) * node.runs, written * node.runs, held)
+    return traffic
+
+
+def _read(node: Node, storage: Storage) -> int:
+    settings = {node.inputs[index] for index in not_parameters(node) if node.inputs[index].constant}
+    tensors = [t for t in dict.fromkeys(data_inputs(node)) if t not in settings and not (t.constant and t.dims == ())]
+    if node.op in _SELECTING and node.outputs[0].dims is not None:
+        selected = dtypes.bytes_of(node.outputs[0].size, storage.dtype(node.inputs[0]))
+        return selected + sum(storage.bytes_of(tensor) for tensor in tensors if tensor is not node.inputs[0])
+    return sum(map(storage.bytes_of, tensors))

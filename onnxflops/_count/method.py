@@ -1,0 +1,38 @@
+"""How a model is to be counted and timed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, get_args
+
+from onnxflops._ir.cost import Cost
+from onnxflops._ir.errors import ModelError
+
+if TYPE_CHECKING:
+    from onnxflops._ir.graph import Node
+
+ConventionName = Literal["default", "tf-profiler", "torch", "fvcore", "tflite-flops"]
+
+
+@dataclass(frozen=True)
+class Method:
+    convention: str = "default"
+    training: bool = False
+    skip_zeros: bool = False
+    rules: Mapping[str, Callable[[Node], Cost]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.convention not in get_args(ConventionName):
+            listed = ", ".join(get_args(ConventionName))
+            raise ModelError(f"There is no convention '{self.convention}'. Choose one of: {listed}.")
+        if self.training and self.skip_zeros:
+            raise ModelError("--skip-zeros counts the forward pass. Give it without --training.")
+
+
+@dataclass(frozen=True)
+class ProfileSettings:
+    threads: int
+    runs: int | None = None  # by default, as many as fit in a second or two
+    peak_flops: int | None = None  # of a target device, in place of this machine's
+    bandwidth: int | None = None

@@ -1,0 +1,144 @@
+"""Add priced nodes up into a report's rows and totals."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from onnxflops._count.memory import traffic_of
+from onnxflops._count.pricing import FROM_CONSTANTS, Priced
+from onnxflops._count.sparsity import nonzero_macs
+from onnxflops._count.storage import Storage
+from onnxflops._ir.cost import repeated
+from onnxflops._ir.graph import ABSENT, Graph
+from onnxflops._report.results import DtypeMacs, LayerCount, Memory, NodeCount, Totals
+from onnxflops._trace.prepared import PreparedModel
+
+
+@dataclass(slots=True)
+class _Sums:
+    macs: int = 0
+    flops: int = 0
+    params: int = 0
+    nonzero_macs: int = 0
+    forward_flops: int = 0  # by our own rule, whatever the report's convention
+    weight_bytes: int = 0
+    read: int = 0
+    written: int = 0
+    live: int = 0
+    by_dtype: dict[str, int] = field(default_factory=dict)
+
+    def memory(self) -> Memory:
+        moved = self.read + self.written
+        intensity = round(self.forward_flops / moved, 3) if moved else 0.0
+        return Memory(self.weight_bytes, self.read, self.written, self.live, intensity)
+
+    def macs_by_dtype(self) -> tuple[DtypeMacs, ...]:
+        return tuple(DtypeMacs(dtype, self.by_dtype[dtype]) for dtype in sorted(self.by_dtype))
+
+
+class Tally:
+    def __init__(
+        self,
+        prepared: PreparedModel,
+        graph: Graph,
+        forward: Sequence[Priced],
+        priced: Sequence[Priced],
+        flops_per_mac: int,
+        skip_zeros: bool,
+    ) -> None:
+        """`priced` is what the report counts; `forward` is the canonical forward pass, which the memory describes."""
+        self.notes: list[str] = []
+        self._prepared = prepared
+        self._skip_zeros = skip_zeros
+        self._layers: defaultdict[str, _Sums] = defaultdict(_Sums)
+        self._total = _Sums()
+        storage = Storage(graph)
+        for item in priced:
+            # A layer stands where it first works, not where an exporter prepares its weights.
+            if item.cost is not FROM_CONSTANTS:
+                self._add_work(item, storage, flops_per_mac)
+        for item in forward:
+            for sums in self._sums(item.node.layer) if item.cost.flops else ():
+                sums.forward_flops += item.flops(2)
+        for node, traffic in traffic_of(graph, storage).items():
+            for sums in self._sums(node.layer):
+                sums.read += traffic.read
+                sums.written += traffic.written
+                sums.live = max(sums.live, traffic.live)
+        for weight in prepared.weights:
+            for sums in self._sums(weight.layer):
+                sums.params += weight.elements
+                sums.weight_bytes += weight.stored_bytes
+
+    def _sums(self, layer: str) -> tuple[_Sums, _Sums]:
+        return self._layers[layer], self._total
+
+    def _add_work(self, item: Priced, storage: Storage, flops_per_mac: int) -> None:
+        macs = int(item.cost.macs)
+        dtype = storage.product_dtype(item.node) if macs else None
+        nonzero = nonzero_macs(item.node, macs) if self._skip_zeros else 0
+        if nonzero is None and (note := f"Zero weights are not looked for in {item.node.op} nodes.") not in self.notes:
+            self.notes.append(note)
+        for sums in self._sums(item.node.layer):
+            sums.macs += macs
+            sums.flops += item.flops(flops_per_mac)
+            sums.nonzero_macs += macs if nonzero is None else nonzero
+            if dtype is not None:
+                sums.by_dtype[dtype] = sums.by_dtype.get(dtype, 0) + macs
+
+    def layers(self) -> tuple[LayerCount, ...]:
+        return tuple(
+            LayerCount(name, s.macs, s.flops, s.params, s.memory(), s.macs_by_dtype(), self._nonzero(s))
+            for name, s in self._layers.items()
+        )
+
+    def totals(self) -> Totals:
+        total, weights = self._total, self._prepared.weights
+        knows_trainable = self._prepared.weights_from_framework and all(w.trainable is not None for w in weights)
+        return Totals(
+            macs=total.macs,
+            flops=total.flops,
+            params=total.params,
+            trainable_params=sum(w.elements for w in weights if w.trainable) if knows_trainable else None,
+            batch_norm_statistics=sum(weight.elements for weight in weights if weight.is_statistic),
+            memory=total.memory(),
+            macs_by_dtype=total.macs_by_dtype(),
+            nonzero_macs=self._nonzero(total),
+        )
+
+    def _nonzero(self, sums: _Sums) -> int | None:
+        return sums.nonzero_macs if self._skip_zeros else None
+
+
+def node_rows(priced: Sequence[Priced], flops_per_mac: int) -> tuple[NodeCount, ...]:
+    """One row for a node that ran several times at one cost, as in a loop that was traced trip by trip."""
+    first: dict[tuple[object, ...], Priced] = {}
+    times: Counter[tuple[object, ...]] = Counter()
+    for item in priced:
+        key = (item.node.name, item.node.op, item.node.layer, item.cost, item.why_uncounted)
+        first.setdefault(key, item)
+        times[key] += 1
+    merged = (
+        item if times[key] == 1 else replace(item, cost=repeated(item.cost, runs=times[key]))
+        for key, item in first.items()
+    )
+    return tuple(_node_row(item, flops_per_mac) for item in merged)
+
+
+def _node_row(item: Priced, flops_per_mac: int) -> NodeCount:
+    node, cost = item.node, item.cost
+    return NodeCount(
+        name=node.name,
+        op=node.op,
+        layer=node.layer,
+        macs=int(cost.macs),
+        flops=item.flops(flops_per_mac),
+        formula=f"uncounted: {item.why_uncounted}" if item.why_uncounted else cost.formula or "free",
+        family=item.family,
+        arithmetic=int(cost.arithmetic),
+        comparisons=int(cost.comparisons),
+        transcendentals=int(cost.transcendentals),
+        output_shape=next((tensor.dims for tensor in node.outputs if tensor is not ABSENT), None),
+    )

@@ -1,0 +1,1 @@
+"""Plain data: the traced graph, its values, costs, errors and limits."""

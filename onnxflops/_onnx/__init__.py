@@ -1,0 +1,1 @@
+"""Read ONNX files without their weights, and ask onnx or onnxruntime about one node."""

@@ -1,0 +1,109 @@
+"""Run a single node on real values."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+
+from onnxflops._graph.numpy_ops import KERNELS
+from onnxflops._ir import dtypes
+from onnxflops._ir.graph import ABSENT, Array, Node, UncountableError
+from onnxflops._onnx import runtime
+from onnxflops._onnx.load import OnnxModel
+
+RANDOM_OPS = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+_SMALL = 4096  # elements; above this, ONNX's reference evaluator is slower than starting onnxruntime
+_MOST_DRY_ELEMENTS = 2**22
+_IR_VERSION = 10  # one that every supported onnxruntime reads
+
+
+def execute(node: Node, values: Sequence[Array | None]) -> list[Array]:
+    """One array for each of the node's outputs that is present."""
+    small = all(value is None or value.size <= _SMALL for value in values)
+    if small and all(tensor.static for tensor in node.outputs):
+        engines = [_in_reference, _in_onnxruntime]
+    else:
+        engines = [_in_onnxruntime, _in_reference] if small else [_in_onnxruntime]
+    if _suits_numpy(node):
+        engines.insert(0, _in_numpy)
+    errors = []
+    for engine in engines:
+        try:
+            with warnings.catch_warnings(), np.errstate(all="ignore"):
+                warnings.simplefilter("ignore")
+                return [np.asarray(result) for result in engine(node, values)]
+        except Exception as error:  # the engines raise anything, and onnxruntime's errors share no base class
+            errors.append(runtime.summary_of(error))
+    raise UncountableError(f"node '{node.name}' could not be run: {errors[0]}")
+
+
+def dry_run(node: Node, values: Mapping[int, Array]) -> list[Array] | None:
+    """Run the node in onnxruntime with zeros for the inputs that have no value; None if it does not run."""
+    if any(tensor.dims is None or tensor.size > _MOST_DRY_ELEMENTS for tensor in node.inputs):
+        return None
+    zeros = (None if t is ABSENT else np.zeros(t.shape, dtypes.to_numpy(t.dtype)) for t in node.inputs)
+    try:
+        return list(_in_onnxruntime(node, [values.get(index, zero) for index, zero in enumerate(zeros)]))
+    except Exception:  # onnxruntime's errors share no base class
+        return None
+
+
+def _suits_numpy(node: Node) -> bool:
+    # Before opset 7, broadcasting was not numpy's.
+    if node.domain or node.op not in KERNELS or node.opset < 7 or node.outputs[0].dims is None:
+        return False
+    return all(t is ABSENT or _is_native(t.dtype) for t in (*node.inputs, *node.outputs))
+
+
+def _is_native(dtype: str) -> bool:
+    return dtype in ("bool", "float16", "float32", "float64") or ("int" in dtype and dtypes.bits(dtype) >= 8)
+
+
+def _in_numpy(node: Node, values: Sequence[Array | None]) -> list[Array]:
+    result = np.asarray(KERNELS[node.op](node, *values))
+    return [result.astype(node.outputs[0].dtype, copy=False)]
+
+
+def _in_reference(node: Node, values: Sequence[Array | None]) -> Sequence[Array]:
+    from onnx.reference import ReferenceEvaluator
+
+    model, feeds = _alone(node, values)
+    return list(ReferenceEvaluator(model).run(None, feeds))  # type: ignore[arg-type]
+
+
+def _in_onnxruntime(node: Node, values: Sequence[Array | None]) -> Sequence[Array]:
+    model, feeds = _alone(node, values)
+    session = runtime.open_model(OnnxModel(model), runtime.session_options(optimize=False, threads=1))
+    return list(session.run(None, feeds))
+
+
+def _alone(node: Node, values: Sequence[Array | None]) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """A model of this one node, and its feeds."""
+    inputs = ["" if value is None else f"in{index}" for index, value in enumerate(values)]
+    outputs = ["" if tensor is ABSENT else f"out{index}" for index, tensor in enumerate(node.outputs)]
+    graph = onnx.GraphProto(name="node", output=[onnx.ValueInfoProto(name=name) for name in outputs if name])
+    proto = graph.node.add(op_type=node.op, domain=node.domain, input=inputs, output=outputs)
+    proto.attribute.extend(node.proto.attribute)
+    if node.op in RANDOM_OPS and node.attribute("seed") is None:
+        proto.attribute.append(onnx.helper.make_attribute("seed", 0.0))
+    feeds = {}
+    for name, value in zip(inputs, values, strict=True):
+        if value is None:
+            continue
+        dtype = dtypes.name_of_numpy(value.dtype)
+        if _is_native(dtype):
+            graph.input.append(onnx.helper.make_tensor_value_info(name, dtypes.code_of(dtype), None))
+            feeds[name] = np.require(value, requirements="C")
+        else:  # onnxruntime takes these types only from inside the model
+            graph.initializer.append(onnx.numpy_helper.from_array(value, name))
+    # The op's own version, so that a model of a newer opset than onnxruntime knows can still be measured.
+    known = onnx.defs.has(node.op, node.opset, node.domain)
+    version = onnx.defs.get_schema(node.op, node.opset, node.domain).since_version if known else node.opset
+    opsets = {"": 18, node.domain: version if node.domain else max(version, min(node.opset, 7))}
+    imports = [onnx.helper.make_opsetid(domain, number) for domain, number in opsets.items()]
+    return onnx.helper.make_model(graph, opset_imports=imports, ir_version=_IR_VERSION), feeds

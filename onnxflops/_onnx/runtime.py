@@ -1,0 +1,53 @@
+"""The one place that starts onnxruntime."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnxflops._ir.graph import Array
+from onnxflops._onnx.load import OnnxModel
+
+_SILENT = 4  # onnxruntime's severity "fatal": its errors reach us as exceptions
+
+
+def session_options(*, optimize: bool, threads: int = 0) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _SILENT
+    options.intra_op_num_threads = threads
+    # Otherwise the optimiser rewrites int8 as uint8, and then refuses its own graph.
+    options.add_session_config_entry("session.qdqisint8allowed", "1")
+    levels = onnxruntime.GraphOptimizationLevel
+    options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimize else levels.ORT_DISABLE_ALL
+    return options
+
+
+def open_model(model: OnnxModel, options: Any, edit: Callable[[onnx.ModelProto], None] | None = None) -> Any:
+    """A session of the whole model, weights included. `edit` changes a copy of it first."""
+    import onnxruntime
+
+    if model.path is None:
+        serialized = model.proto.SerializeToString()
+    else:
+        serialized = model.path.read_bytes()
+        folder = model.checked_data_folder()
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+    if edit is not None:
+        edit(copy := onnx.ModelProto.FromString(serialized))
+        serialized = copy.SerializeToString()
+    return onnxruntime.InferenceSession(serialized, options, providers=["CPUExecutionProvider"])
+
+
+def feeds_for(session: Any, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    return {item.name: np.require(feeds[item.name], requirements="C") for item in session.get_inputs()}
+
+
+def summary_of(error: Exception) -> str:
+    """The part of an onnx or onnxruntime error that tells a user something."""
+    text = " ".join(str(error).split()).rpartition("Status Message:")[2].rpartition(" : ")[2]
+    return text.strip()[:240] or type(error).__name__

@@ -1,0 +1,65 @@
+"""The ai.onnx.ml ops. Tree ensembles have no rule: their work is the length of a path that the data chooses."""
+
+from __future__ import annotations
+
+from math import comb
+
+from onnxflops._graph.shape_rules.classical import class_count, rows
+from onnxflops._ir.cost import Cost, macs
+from onnxflops._ir.graph import ONNX_ML, Node
+from onnxflops._ops.activation import SOFTMAX
+from onnxflops._ops.movement import MOVES_DATA
+from onnxflops._ops.registry import declare_free, rule
+from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work, declare_pointwise, power
+
+declare_free(
+    *("ArrayFeatureExtractor", "CastMap", "CategoryMapper", "DictVectorizer", "FeatureVectorizer", "LabelEncoder"),
+    *("OneHotEncoder", "ZipMap"),
+    reason=MOVES_DATA,
+    domain=ONNX_ML,
+)
+declare_pointwise("Binarizer", "Imputer", work=COMPARISON, family="elementwise", domain=ONNX_ML)
+declare_pointwise("Scaler", work=2 * ARITHMETIC, family="normalization", domain=ONNX_ML)
+
+_TRANSFORMS = {"SOFTMAX": SOFTMAX, "SOFTMAX_ZERO": SOFTMAX, "LOGISTIC": TRANSCENDENTAL, "PROBIT": TRANSCENDENTAL}
+
+
+@rule("Normalizer", family="normalization", domain=ONNX_ML)
+def normalizer(node: Node) -> Cost:
+    """3 per element for the L1 and L2 norms, as LpNormalization, and 2 for the maximum."""
+    norms = {"L1": COMPARISON + ARITHMETIC, "L2": 2 * ARITHMETIC}
+    return (norms.get(node.attribute("norm"), COMPARISON) + ARITHMETIC).on(elements=node.inputs[0].size)
+
+
+@rule("LinearClassifier", "LinearRegressor", family="matmul", domain=ONNX_ML)
+def linear_model(node: Node) -> Cost:
+    """Per row, 1 MAC per coefficient, the transform of each score, and (classes − 1) comparisons for a label."""
+    scores = node.outputs[-1].size
+    transform = _TRANSFORMS.get(node.attribute("post_transform"), NOTHING).on(scores=scores)
+    label = (max(class_count(node) - 1, 0) * COMPARISON).on(labels=rows(node))
+    return macs(rows=rows(node), coefficients=len(node.attribute("coefficients"))) + transform + label
+
+
+@rule("SVMClassifier", "SVMRegressor", family="matmul", domain=ONNX_ML)
+def support_vector_machine(node: Node) -> Cost:
+    """As a linear model, plus, per row and support vector, 1 MAC per feature and the kernel function. Probabilities
+    add 3 per pair of classes; the iterations that couple them are not charged.
+    """
+    features = node.inputs[0].shape[-1]
+    vectors = len(node.attribute("support_vectors", [])) // features
+    kernels = macs(rows=rows(node), support_vectors=vectors, features=features)
+    kernels += _kernel(node, features).on(rows=rows(node), support_vectors=vectors)
+    pairs = comb(class_count(node), 2) if node.attribute("prob_a") else 0
+    return kernels + linear_model(node) + (2 * ARITHMETIC + TRANSCENDENTAL).on(rows=rows(node), class_pairs=pairs)
+
+
+def _kernel(node: Node, features: int) -> Work:
+    """Beyond the product. Gamma and the constant term fold into it."""
+    match node.attribute("kernel_type"):
+        case "RBF":
+            return features * ARITHMETIC + TRANSCENDENTAL
+        case "SIGMOID":
+            return TRANSCENDENTAL
+        case "POLY":
+            return power(node.attribute("kernel_params")[2])
+    return NOTHING

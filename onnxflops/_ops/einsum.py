@@ -1,0 +1,62 @@
+"""Einsum, priced as a chain of products of two operands."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from math import prod
+
+from onnxflops._ir.cost import FREE, Cost, free, macs
+from onnxflops._ir.graph import Node, UncountableError
+from onnxflops._ops.movement import MOVES_DATA
+from onnxflops._ops.registry import rule
+from onnxflops._ops.work import ARITHMETIC
+
+Sizes = Mapping[str, int]
+
+
+def parse(node: Node) -> tuple[list[list[str]], list[str]]:
+    """One label for each axis of each operand, and of the output. An ellipsis becomes "…2", "…1", "…0"."""
+    equation = "".join(node.attribute("equation", "").split())
+    left, arrow, right = equation.partition("->")
+    terms = left.split(",")
+    if len(terms) != len(node.inputs):
+        raise UncountableError(f"the equation '{equation}' does not have {len(node.inputs)} operands")
+    ranks = [len(tensor.shape) for tensor in node.inputs]
+    hidden = [rank - len(term) + 3 if "..." in term else 0 for term, rank in zip(terms, ranks, strict=True)]
+    operands = [_expand(term, count) for term, count in zip(terms, hidden, strict=True)]
+    if not arrow:
+        right = "..." + "".join(sorted(label for label, uses in Counter(left).items() if uses == 1 and label.isalpha()))
+    output = _expand(right, max(hidden))
+    if [len(labels) for labels in operands] != ranks or not set(output) <= set().union(*operands):
+        raise UncountableError(f"the equation '{equation}' does not fit its operands")
+    return operands, output
+
+
+def _expand(term: str, hidden: int) -> list[str]:
+    before, ellipsis, after = term.partition("...")
+    return [*before, *(f"…{axis}" for axis in reversed(range(hidden if ellipsis else 0))), *after]
+
+
+@rule("Einsum", family="matmul", operands=(0, 1))
+def einsum(node: Node) -> Cost:
+    """O × contracted length MACs, or O multiplications if no axis is contracted. One operand is a sum or moves data.
+    Three or more are multiplied in pairs from left to right, and an axis is summed as soon as no later one has it.
+    """
+    labels, output = parse(node)
+    first, *others = [dict(zip(axes, t.shape, strict=True)) for axes, t in zip(labels, node.inputs, strict=True)]
+    if not others:
+        additions = _volume(first, first) - _volume(first, output)
+        return ARITHMETIC.on(additions=additions) if additions > 0 else free(MOVES_DATA)
+    cost = FREE
+    for index, operand in enumerate(others):
+        both = {**operand, **first} | {label: size for label, size in operand.items() if size != 1}  # 1 broadcasts
+        needed = set(output).union(*others[index + 1 :])
+        first = {label: size for label, size in both.items() if label in needed}
+        outputs, summed = _volume(both, first), both.keys() - needed
+        cost += macs(outputs=outputs, depth=_volume(both, summed)) if summed else ARITHMETIC.on(products=outputs)
+    return cost
+
+
+def _volume(sizes: Sizes, labels: Iterable[str]) -> int:
+    return prod(sizes[label] for label in labels)

@@ -1,0 +1,55 @@
+"""Mixtures of experts."""
+
+from __future__ import annotations
+
+from math import isfinite, prod
+
+from onnxflops._ir.cost import FREE, Cost, macs
+from onnxflops._ir.graph import MICROSOFT, Node
+from onnxflops._ops.activation import GELU, SOFTMAX, activation_named, swish_work
+from onnxflops._ops.registry import rule
+from onnxflops._ops.resampling import weighted_sum
+from onnxflops._ops.selection import search_depth
+from onnxflops._ops.weights import EXPERT_WEIGHTS, unpacked_weight
+from onnxflops._ops.work import ARITHMETIC, COMPARISON, Work
+
+
+def clamped_swiglu(node: Node, *, clamped: bool) -> Work:
+    """min(gate, limit) * sigmoid(alpha * gate) * (clip(up, -limit, limit) + beta)"""
+    shift = bool(node.attribute("activation_beta")) * ARITHMETIC
+    return swish_work(node.attribute("activation_alpha", 1)) + ARITHMETIC + shift + 3 * clamped * COMPARISON
+
+
+def _activation(node: Node) -> Work:
+    name = node.attribute("activation_type", "relu")
+    if name == "swiglu":
+        return clamped_swiglu(node, clamped=isfinite(node.attribute("swiglu_limit", float("inf"))))
+    if name == "geglu":
+        return GELU + ARITHMETIC
+    gate = node.has_input(EXPERT_WEIGHTS[node.op][2]) * ARITHMETIC
+    return gate + (COMPARISON + ARITHMETIC if name == "relu2" else activation_named(name))
+
+
+def _weights_per_expert(node: Node, index: int) -> int:
+    if not node.has_input(index):
+        return 0
+    weight, unpacked = node.inputs[index], unpacked_weight(node, index)
+    return (unpacked[0] if unpacked else weight.size) // weight.shape[0]
+
+
+@rule("MoE", "QMoE", family="matmul", domain=MICROSOFT, operands=(0, 2))
+def mixture_of_experts(node: Node) -> Cost:
+    """Per token, k × the weights of one expert MACs, k experts' activations and the weighted sum of their results;
+    routing as Softmax and TopK.
+    """
+    *leading, hidden = node.inputs[0].shape
+    tokens, k, experts = prod(leading), node.attribute("k", 1), node.inputs[1].shape[-1]
+    first, second, third = (_weights_per_expert(node, index) for index in EXPERT_WEIGHTS[node.op])
+    routing = experts * SOFTMAX + (experts - 1) * search_depth(k + 1) * COMPARISON
+    costs = [
+        macs(tokens=tokens, routed_experts=k, weights=first + second + third),
+        _activation(node).on(tokens=tokens, routed_experts=k, units=second // hidden),
+        weighted_sum(k).on(tokens=tokens, features=hidden),
+        routing.on(tokens=tokens),
+    ]
+    return sum(costs, FREE)

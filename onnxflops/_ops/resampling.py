@@ -1,0 +1,75 @@
+"""Interpolation. The weights follow from coordinates, which all channels share, and are not charged."""
+
+from __future__ import annotations
+
+from math import prod
+
+import numpy as np
+
+from onnxflops._ir.cost import Cost, free, macs
+from onnxflops._ir.graph import Node
+from onnxflops._ir.values import required_value
+from onnxflops._ops.movement import MOVES_DATA
+from onnxflops._ops.registry import rule
+from onnxflops._ops.work import ARITHMETIC, COMPARISON, Work
+
+
+def weighted_sum(taps: int) -> Work:
+    return (2 * taps - 1) * ARITHMETIC
+
+
+def interpolation(node: Node, taps: int) -> Cost:
+    return weighted_sum(taps).on(elements=node.outputs[0].size) if taps > 1 else free(MOVES_DATA)
+
+
+def taps_per_axis(mode: str) -> int:
+    return 4 if "cubic" in mode else 2 if "linear" in mode else 1
+
+
+@rule("Resize", "Upsample", family="other")
+def resize(node: Node) -> Cost:
+    """Nearest is free. Otherwise 2 × taps − 1 arithmetic per output element, with 2 taps (linear) or 4 (cubic) along
+    each axis that changes size: 7 for bilinear. Antialiasing widens the taps by the factor of shrinking.
+    """
+    width = taps_per_axis(node.attribute("mode", "nearest"))
+    if width == 1:
+        return free(MOVES_DATA)
+    antialias = node.attribute("antialias")
+    taps = prod(
+        -(-width * old // new) if antialias and 0 < new < old else width
+        for old, new in zip(node.inputs[0].shape, node.outputs[0].shape, strict=True)
+        if old != new
+    )
+    return interpolation(node, taps)
+
+
+@rule("GridSample", family="other")
+def grid_sample(node: Node) -> Cost:
+    """As Resize, along every spatial axis."""
+    return interpolation(node, taps_per_axis(node.attribute("mode", "linear")) ** (len(node.inputs[0].shape) - 2))
+
+
+@rule("AffineGrid", family="other")
+def affine_grid(node: Node) -> Cost:
+    """O × (spatial axes + 1) MACs."""
+    return macs(outputs=node.outputs[0].size, depth=node.inputs[0].shape[-1])
+
+
+@rule("RoiAlign", family="pooling")
+def roi_align(node: Node) -> Cost:
+    """7 arithmetic for each bilinear sample, and an average or max pool of each bin's samples. Without a sampling
+    ratio, their number depends on the boxes.
+    """
+    boxes, channels, height, width = node.outputs[0].shape
+    if ratio := node.attribute("sampling_ratio"):
+        grids = boxes * ratio**2
+    else:
+        corners = required_value(node.inputs[1]).astype(np.float32) * np.float32(node.attribute("spatial_scale", 1))
+        default_mode = "half_pixel" if node.opset >= 16 else "output_half_pixel"
+        smallest = 0 if node.attribute("coordinate_transformation_mode", default_mode) == "half_pixel" else 1
+        extents = np.maximum(np.nan_to_num(corners[:, 2:] - corners[:, :2]), smallest)
+        grids = sum(int(across) * int(down) for across, down in np.ceil(extents / (width, height)))
+    samples = grids * channels * height * width
+    if node.attribute("mode", "avg") == "avg":
+        return (weighted_sum(4) + ARITHMETIC).on(samples=samples)
+    return weighted_sum(4).on(samples=samples) + COMPARISON.on(pairs=max(samples - node.outputs[0].size, 0))

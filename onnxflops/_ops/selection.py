@@ -1,0 +1,56 @@
+"""Searching and sorting. The true work depends on the order of the data, so these are textbook figures."""
+
+from __future__ import annotations
+
+from math import prod
+
+from onnxflops._ir.cost import Cost
+from onnxflops._ir.graph import Node
+from onnxflops._ops.registry import rule
+from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL
+
+# Four corners of the intersection, two clamps and the threshold; two sides, their product, the union and the ratio.
+OVERLAP = 7 * COMPARISON + 6 * ARITHMETIC
+
+
+def search_depth(length: int) -> int:
+    """ceil(log2(length))"""
+    return max(length - 1, 0).bit_length()
+
+
+@rule("TopK", family="reduction")
+def top_k(node: Node) -> Cost:
+    """(length − 1) × ceil(log2(k + 1)) comparisons per row."""
+    shape, axis = list(node.inputs[0].shape), node.attribute("axis", -1)
+    length, k = shape.pop(axis), node.outputs[0].shape[axis]
+    return (search_depth(k + 1) * COMPARISON).on(rows=prod(shape), candidates=max(length - 1, 0))
+
+
+@rule("Unique", family="other")
+def unique(node: Node) -> Cost:
+    """I × ceil(log2 n) comparisons to sort n elements or slices."""
+    data, axis = node.inputs[0], node.attribute("axis")
+    return (search_depth(data.size if axis is None else data.shape[axis]) * COMPARISON).on(elements=data.size)
+
+
+@rule("NonZero", family="other")
+def non_zero(node: Node) -> Cost:
+    """I comparisons."""
+    return COMPARISON.on(elements=node.inputs[0].size)
+
+
+@rule("NonMaxSuppression", family="other")
+def non_max_suppression(node: Node) -> Cost:
+    """ceil(log2 boxes) comparisons per score to sort, and 13 for the overlap of each selected box with every other."""
+    scores = node.inputs[1]
+    boxes = scores.shape[-1]
+    sorting = (search_depth(boxes) * COMPARISON).on(scores=scores.size)
+    return sorting + OVERLAP.on(selected=node.outputs[0].shape[0], other_boxes=max(boxes - 1, 0))
+
+
+@rule("Multinomial", family="other")
+def multinomial(node: Node) -> Cost:
+    """An exponential and an addition per class, and ceil(log2 classes) comparisons per sample."""
+    logits = node.inputs[0]
+    search = (search_depth(logits.shape[-1]) * COMPARISON).on(samples=node.outputs[0].size)
+    return (TRANSCENDENTAL + ARITHMETIC).on(classes=logits.size) + search

@@ -1,0 +1,141 @@
+"""TensorFlow ops that have no ONNX form: morphology, and the ops of a backward pass."""
+
+from __future__ import annotations
+
+from math import prod
+
+from onnxflops._ir.cost import Cost, macs
+from onnxflops._ir.graph import TENSORFLOW, Node
+from onnxflops._ir.values import required_value
+from onnxflops._ops.activation import LEAKY_RELU, SOFTMAX
+from onnxflops._ops.movement import MOVES_DATA
+from onnxflops._ops.normalization import LAYER_NORM
+from onnxflops._ops.registry import declare_free, rule
+from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL, declare_pointwise
+
+_ACTIVATION_GRADIENTS = {
+    "EluGrad": COMPARISON + 2 * ARITHMETIC,  # dy * (y + 1) where y < 0
+    "LeakyReluGrad": LEAKY_RELU,
+    "Relu6Grad": 2 * COMPARISON,
+    "ReluGrad": COMPARISON,
+    "SeluGrad": COMPARISON + 2 * ARITHMETIC,
+    "SigmoidGrad": 3 * ARITHMETIC,  # dy * y * (1 - y)
+    "SoftplusGrad": TRANSCENDENTAL + ARITHMETIC,  # dy * sigmoid(x)
+    "SoftsignGrad": COMPARISON + 3 * ARITHMETIC,  # dy / (1 + |x|)²
+    "TanhGrad": 3 * ARITHMETIC,  # dy * (1 - y²)
+}
+for _op, _work in _ACTIVATION_GRADIENTS.items():
+    declare_pointwise(_op, work=_work, family="activation", domain=TENSORFLOW)
+
+_ELEMENTWISE = {
+    "AssignAdd": ARITHMETIC,
+    "AssignSub": ARITHMETIC,
+    "InvGrad": 3 * ARITHMETIC,
+    "ReciprocalGrad": 3 * ARITHMETIC,  # -dy * y²
+    "RsqrtGrad": 4 * ARITHMETIC,  # -0.5 * dy * y³
+    "SqrtGrad": 2 * ARITHMETIC,  # 0.5 * dy / y
+}
+for _op, _work in _ELEMENTWISE.items():
+    declare_pointwise(_op, work=_work, family="elementwise", domain=TENSORFLOW)
+
+declare_free("StridedSliceGrad", reason=MOVES_DATA, domain=TENSORFLOW)
+declare_free("BroadcastGradientArgs", "ConcatOffset", reason="works on shapes", domain=TENSORFLOW)
+declare_free(
+    *("FakeQuantWithMinMaxArgsGradient", "FakeQuantWithMinMaxVarsGradient"),
+    *("FakeQuantWithMinMaxVarsPerChannelGradient", "QuantizeAndDequantizeV4Grad"),
+    reason="the gradient of quantizing, which is free",
+    domain=TENSORFLOW,
+)
+
+
+def convolution_gradient(node: Node) -> Cost:
+    """The MACs of the forward convolution."""
+    kernel = (node.outputs[0] if "Filter" in node.op else node.inputs[1]).shape
+    channels = 1 if node.op.startswith("Depthwise") else kernel[-2]
+    # Input 2 is the gradient of the forward result, so it has that result's size whatever the strides.
+    return macs(forward_outputs=node.inputs[2].size, kernel=prod(kernel[:-2]), channels=channels)
+
+
+for _of, _operands in (("Input", (2, 1)), ("Filter", (0, 2))):
+    _ops = [f"Conv{rank}DBackprop{_of}{version}" for rank in (2, 3) for version in ("", "V2")]
+    _ops.append(f"DepthwiseConv2dNativeBackprop{_of}")
+    rule(*_ops, family="convolution", domain=TENSORFLOW, operands=_operands)(convolution_gradient)
+
+
+def _dilate(node: Node, outputs: int) -> Cost:
+    window = prod(node.inputs[1].shape[:2])
+    return (window * ARITHMETIC + max(window - 1, 0) * COMPARISON).on(outputs=outputs)
+
+
+@rule("Dilation2D", family="pooling", domain=TENSORFLOW)
+def dilation(node: Node) -> Cost:
+    """window × O arithmetic + (window − 1) × O comparisons."""
+    return _dilate(node, node.outputs[0].size)
+
+
+@rule("Dilation2DBackpropFilter", "Dilation2DBackpropInput", family="pooling", domain=TENSORFLOW)
+def dilation_gradient(node: Node) -> Cost:
+    """As Dilation2D, to find the maxima again, and 1 arithmetic for each of them."""
+    return _dilate(node, node.inputs[2].size) + ARITHMETIC.on(gradients=node.inputs[2].size)
+
+
+@rule("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad", family="pooling", domain=TENSORFLOW)
+def max_pool_gradient(node: Node) -> Cost:
+    """For each forward output, (window − 1) comparisons to find the maximum again and 1 arithmetic."""
+    window = prod(node.attribute("ksize") or required_value(node.inputs[3]).tolist())
+    return (max(window - 1, 0) * COMPARISON + ARITHMETIC).on(forward_outputs=node.inputs[2].size)
+
+
+@rule("MaxPoolGradWithArgmax", family="pooling", domain=TENSORFLOW)
+def indexed_max_pool_gradient(node: Node) -> Cost:
+    """1 arithmetic for each forward output."""
+    return ARITHMETIC.on(forward_outputs=node.inputs[1].size)
+
+
+@rule("AvgPoolGrad", "AvgPool3DGrad", family="pooling", domain=TENSORFLOW)
+def average_pool_gradient(node: Node) -> Cost:
+    """For each forward output, a division and an addition for each element of the window."""
+    return ((prod(node.attribute("ksize")) + 1) * ARITHMETIC).on(forward_outputs=node.inputs[1].size)
+
+
+@rule("BiasAddGrad", "MirrorPadGrad", "ResizeNearestNeighborGrad", "TileGrad", family="reduction", domain=TENSORFLOW)
+def sum_of_copies(node: Node) -> Cost:
+    """(I − O) × 1 arithmetic."""
+    return ARITHMETIC.on(pairs=max(node.inputs[0].size - node.outputs[0].size, 0))
+
+
+@rule("ResizeBilinearGrad", "ResizeBicubicGrad", family="other", domain=TENSORFLOW)
+def resize_gradient(node: Node) -> Cost:
+    """2 × taps × I arithmetic, with 4 taps (bilinear) or 16 (bicubic)."""
+    return (2 * ARITHMETIC).on(forward_outputs=node.inputs[0].size, taps=4 if "Bilinear" in node.op else 16)
+
+
+@rule("L2Loss", family="reduction", domain=TENSORFLOW)
+def l2_loss(node: Node) -> Cost:
+    """2 × I arithmetic: the squares, their sum and one halving."""
+    return (2 * ARITHMETIC).on(inputs=node.inputs[0].size)
+
+
+@rule("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", family="normalization", domain=TENSORFLOW)
+def batch_norm(node: Node) -> Cost:
+    """2 arithmetic per element; 7 in training mode, as a layer norm."""
+    return (LAYER_NORM if node.attribute("is_training", 1) else 2 * ARITHMETIC).on(elements=node.inputs[0].size)
+
+
+@rule("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3", family="normalization", domain=TENSORFLOW)
+def batch_norm_gradient(node: Node) -> Cost:
+    """5 arithmetic per element; 8 in training mode."""
+    # sum(dy) and sum(dy * (x - mean)) take 4. Then dx is dy * a, or in training (dy - b - (x - mean) * c) * a.
+    return ((8 if node.attribute("is_training", 1) else 5) * ARITHMETIC).on(elements=node.inputs[0].size)
+
+
+@rule("SoftmaxCrossEntropyWithLogits", family="reduction", domain=TENSORFLOW)
+def softmax_cross_entropy(node: Node) -> Cost:
+    """Per score: 5 for the softmax, 3 arithmetic for the loss and 1 for the gradient that the op also returns."""
+    return (SOFTMAX + 4 * ARITHMETIC).on(scores=node.inputs[0].size)
+
+
+@rule("SparseSoftmaxCrossEntropyWithLogits", family="reduction", domain=TENSORFLOW)
+def sparse_softmax_cross_entropy(node: Node) -> Cost:
+    """5 per score for the softmax; per target, 1 arithmetic for the loss and 1 for the gradient."""
+    return SOFTMAX.on(scores=node.inputs[0].size) + (2 * ARITHMETIC).on(targets=node.inputs[1].size)

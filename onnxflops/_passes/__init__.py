@@ -1,0 +1,1 @@
+"""Graph in, graph out. A pass leaves its input as it was."""

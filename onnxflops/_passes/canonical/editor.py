@@ -1,0 +1,91 @@
+"""What the rewrites share: a view of the graph by readers, and safe ways to change it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+from onnxflops._ir.graph import ABSENT, Graph, Node, Tensor
+from onnxflops._ops import RULES
+from onnxflops._trace.dataflow import VIEWS, data_inputs, readers_of
+
+
+class Editor:
+    def __init__(self, graph: Graph, keep: Callable[[Node], bool]) -> None:
+        self.graph = graph
+        self._keep = keep
+        self._readers = readers_of(graph.nodes)
+        self._escaping = {*graph.results(), *(result for _, result in graph.carried)}
+        self._working = set(filter(_is_working, graph.nodes))
+        self._replaced: dict[Node, Node | None] = {}
+
+    def working_nodes(self) -> list[Node]:
+        """The nodes that work on the model's data and whose shapes are all known."""
+        return [node for node in self.graph.nodes if node in self._working]
+
+    def readers(self, tensor: Tensor) -> list[Node]:
+        return [node for node in self._readers[tensor] if node in self._working]
+
+    def producer(self, tensor: Tensor) -> Node | None:
+        return tensor.producer if tensor.producer in self._working else None
+
+    def only_reader(self, tensor: Tensor) -> Node | None:
+        """The one node that reads the tensor's elements, if nothing else needs them."""
+        readers = self._readers[tensor]
+        if len(readers) != 1 or tensor in self._escaping or readers[0] not in self._working:
+            return None
+        return readers[0]
+
+    def chain_after(self, tensor: Tensor) -> Iterator[tuple[Tensor, Node]]:
+        """Each tensor with its only reader, for as long as there is one."""
+        while (reader := self.only_reader(tensor)) is not None:
+            yield tensor, reader
+            tensor = reader.outputs[0]
+
+    def make_free(self, node: Node, reason: str) -> None:
+        if not self._keep(node):
+            node.why_free = node.why_free or reason
+
+    def fuse(
+        self, nodes: Collection[Node], op: str, inputs: Sequence[Tensor], result: Tensor, domain: str = ""
+    ) -> bool:
+        """Put one node in place of `nodes`, which compute `result`, unless something else needs their inner results."""
+        last = result.producer
+        assert last is not None
+        inner = [tensor for node in nodes for tensor in node.outputs if tensor is not result and tensor is not ABSENT]
+        needed = any(t in self._escaping or any(reader not in nodes for reader in self._readers[t]) for t in inner)
+        if needed or any(map(self._keep, nodes)):
+            return False
+        # A cast or a reshape at the end may belong to the next layer.
+        named = next((node for node in reversed(list(nodes)) if node.op not in VIEWS), last)
+        fused = Node(named.name, op, domain, list(inputs), [result], layer=named.layer, runs=last.runs)
+        for node in nodes:
+            node.family = RULES[domain, op].family  # for those who still hold the graph as written
+            self._working.discard(node)
+            self._replaced[node] = None
+            for tensor in dict.fromkeys(data_inputs(node)):
+                self._readers[tensor].remove(node)
+        for tensor in dict.fromkeys(inputs):
+            self._readers[tensor].append(fused)
+        self._working.add(fused)
+        self._replaced[last] = result.producer = fused
+        return True
+
+    def settle(self) -> None:
+        """Bring the graph's list of nodes up to date with the fusions."""
+        if self._replaced:
+            self.graph.nodes = [kept for node in self.graph.nodes if (kept := self._latest(node))]
+            self._replaced.clear()
+
+    def _latest(self, node: Node | None) -> Node | None:
+        while node in self._replaced:
+            node = self._replaced[node]
+        return node
+
+
+def _is_working(node: Node) -> bool:
+    return (
+        bool(node.outputs)
+        and not node.why_uncounted
+        and not all(tensor.constant for tensor in node.outputs)
+        and all(tensor.dims is not None or tensor is ABSENT for tensor in (*node.inputs, *node.outputs))
+    )

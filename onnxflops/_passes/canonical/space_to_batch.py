@@ -1,0 +1,60 @@
+"""A dilated convolution that was lowered to space-to-batch counts as written, without the padding that is cropped."""
+
+from __future__ import annotations
+
+from onnxflops._ir.graph import Node, Shape, Tensor
+from onnxflops._ops import RULES
+from onnxflops._passes.canonical import layout as layouts
+from onnxflops._passes.canonical.editor import Editor
+from onnxflops._passes.canonical.layout import Layout, Role
+from onnxflops._trace.dataflow import VIEWS, origin
+
+
+def undo_space_to_batch(editor: Editor) -> None:
+    for node in editor.working_nodes():
+        if node.op in ("Conv", "ConvInteger", "QLinearConv") and node.outputs[0].shape[0] > 1:
+            padded = origin(node.inputs[0], VIEWS | {"SpaceToDepth"}).producer
+            if padded is not None and padded.op == "Pad":
+                _crop_early(editor, node.outputs[0])
+
+
+def _crop_early(editor: Editor, result: Tensor) -> None:
+    """Give the result, and the pointwise work on it, the size that is left after the crop."""
+    roles: list[Role] = ["batch", "channel"]
+    roles += ["position"] * (len(result.shape) - 2)
+    layout: Layout | None = layouts.layout_of(result.shape, roles)
+    between: list[Tensor] = []
+    for tensor, node in editor.chain_after(result):
+        if layout is None:
+            return
+        if node.op == "Slice":
+            if _crops_interleaved_batch(node, layout) and between:
+                cropped = node.outputs[0].shape
+                for inner in between:
+                    inner.dims = cropped
+                result.dims = _channels_first(cropped, layout, len(roles))
+            return
+        if not _is_pointwise(node, tensor):
+            layout = layouts.after(node, layout)
+        between.append(node.outputs[0])
+
+
+def _is_pointwise(node: Node, tensor: Tensor) -> bool:
+    rule = RULES.get((node.domain, node.op))
+    pointwise = node.op == "BatchNormalization" or (rule is not None and rule.family in ("activation", "elementwise"))
+    return pointwise and node.outputs[0].shape == tensor.shape
+
+
+def _crops_interleaved_batch(crop: Node, layout: Layout) -> bool:
+    """Batch-to-space makes the batch the fastest factor of a spatial axis. Attention windows make it the slowest."""
+    sizes = zip(crop.inputs[0].shape, crop.outputs[0].shape, strict=True)
+    cropped = [layout[axis] for axis, (before, after) in enumerate(sizes) if before != after]
+    interleaved = [axis for axis in cropped if axis[-1].role == "batch" and axis is not layout[0]]
+    return bool(interleaved) and all(axis in interleaved or axis[-1].role == "position" for axis in cropped)
+
+
+def _channels_first(shape: Shape, layout: Layout, rank: int) -> Shape:
+    channel = next((axis for axis in range(len(shape)) if layout[axis] and layouts.is_channel(layout[axis])), None)
+    others = [size for axis, size in enumerate(shape) if axis != channel]
+    ordered = (others[0], 1 if channel is None else shape[channel], *others[1:])
+    return (*ordered, *[1] * (rank - len(ordered)))

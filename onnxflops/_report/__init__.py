@@ -1,0 +1,1 @@
+"""Plain data: the results that users keep."""

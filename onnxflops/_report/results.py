@@ -1,0 +1,233 @@
+"""The result of a count. Its fields are the JSON format, so a field is never removed and a new one has a default."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from onnxflops._ir.errors import ModelError
+from onnxflops._report import records
+
+SCHEMA_VERSION = 1
+DEFAULT_RULE = "FLOPs = 2 × MACs + other arithmetic, comparisons and transcendentals"
+STATE_PREFIX = "state:"  # of the inputs and outputs that converters add for a model's inner state
+Certainty = Literal["exact", "measured", "lower_bound"]
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    path: str | None  # None for a model in memory
+    format: str | None  # None where a file could not be recognised
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class TensorInfo:
+    name: str
+    shape: tuple[int, ...] | None
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class DtypeMacs:
+    dtype: str
+    macs: int
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """Of the forward pass, in bytes."""
+
+    weight_bytes: int = 0
+    bytes_read: int = 0
+    bytes_written: int = 0
+    peak_activation_bytes: int = 0
+    arithmetic_intensity: float = 0.0  # FLOPs for each byte read or written
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    macs: int
+    flops: int
+    params: int
+    trainable_params: int | None
+    batch_norm_statistics: int = 0  # the moving means and variances among `params`
+    memory: Memory = Memory()
+    macs_by_dtype: tuple[DtypeMacs, ...] = ()
+    nonzero_macs: int | None = None  # with zero weights skipped, if that was asked for
+
+
+@dataclass(frozen=True, slots=True)
+class Uncounted:
+    node: str
+    op: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Validation:
+    status: Literal["passed", "failed", "inconclusive", "skipped"]
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
+class LayerCount:
+    name: str
+    macs: int
+    flops: int
+    params: int
+    memory: Memory = Memory()
+    macs_by_dtype: tuple[DtypeMacs, ...] = ()
+    nonzero_macs: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NodeCount:
+    name: str
+    op: str
+    layer: str
+    macs: int
+    flops: int
+    formula: str
+    family: str = "other"
+    arithmetic: int = 0
+    comparisons: int = 0
+    transcendentals: int = 0
+    output_shape: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class FamilyFlops:
+    """One op family's FLOPs by our rule and by the report's convention."""
+
+    family: str
+    default_flops: int
+    convention_flops: int
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """Of one inference. The quartiles give the spread."""
+
+    runtime: str
+    runs: int
+    median_seconds: float
+    lower_quartile_seconds: float
+    upper_quartile_seconds: float
+    flops_per_second: float
+
+
+@dataclass(frozen=True, slots=True)
+class LayerTime:
+    """One layer, or several that the runtime fused and so timed as one."""
+
+    name: str
+    fused_layers: tuple[str, ...]  # besides `name`
+    flops: int
+    bytes_moved: int
+    median_seconds: float
+    spread_seconds: float  # between the quartiles
+    flops_per_second: float
+    bound: Literal["compute", "memory"]
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    threads: int
+    timings: tuple[Timing, ...]
+    peak_flops_per_second: float
+    bytes_per_second: float
+    peak_flops_given: bool  # or else measured on this machine
+    bandwidth_given: bool
+    layers: tuple[LayerTime, ...]
+    unattributed_seconds: float  # of kernels that belong to no layer, such as changes of layout
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Report:
+    """What one model costs. The attributes are the fields of the JSON report."""
+
+    schema_version: int
+    model: ModelInfo
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    convention: str
+    totals: Totals
+    certainty: Certainty
+    uncounted: tuple[Uncounted, ...]
+    validation: Validation
+    layers: tuple[LayerCount, ...]
+    nodes: tuple[NodeCount, ...]
+    params_from: Literal["framework", "weight_tensors"] = "weight_tensors"
+    layer_separator: str = "/"
+    notes: tuple[str, ...] = ()
+    rule: str = DEFAULT_RULE
+    training: bool = False
+    reconciliation: tuple[FamilyFlops, ...] = ()  # under another tool's convention
+    profile: Profile | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON report, as plain dictionaries and lists."""
+        return records.to_dict(self)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Report:
+        """Read a JSON report of this or any earlier release."""
+        return _read(cls, data)
+
+    def __repr__(self) -> str:
+        totals = self.totals
+        return (
+            f"<Report of {self.model.name}: {totals.macs:,} MACs, {totals.flops:,} FLOPs, {totals.params:,} parameters"
+            f" ({self.certainty}, validation {self.validation.status})>"
+        )
+
+    def _repr_html_(self) -> str:
+        from onnxflops._render.html import notebook_frame
+
+        return notebook_frame(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """A model of a comparison that could not be counted."""
+
+    model: ModelInfo
+    error: str
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """Several models, in the order given, and in words what explains their differences."""
+
+    schema_version: int
+    models: tuple[Report | Failure, ...]
+    findings: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # why the figures may not be comparable
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON comparison, as plain dictionaries and lists."""
+        return records.to_dict(self)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Comparison:
+        """Read a JSON comparison of this or any earlier release."""
+        return _read(cls, data)
+
+    def _repr_html_(self) -> str:
+        from onnxflops._render.html import notebook_frame
+
+        return notebook_frame(self)
+
+
+def _read(kind: type[records.Record], data: Mapping[str, Any]) -> records.Record:
+    version = data.get("schema_version")
+    if version != SCHEMA_VERSION:
+        raise ModelError(
+            f"The report has schema_version {version!r}; this onnxflops reads {SCHEMA_VERSION}. Upgrade it."
+        )
+    try:
+        return records.from_dict(kind, data)
+    except records.RecordError as error:
+        raise ModelError(f"This is not a whole onnxflops report: {error}. Count the model again.") from None

@@ -1,0 +1,1 @@
+"""From an ONNX model to a flat list of nodes whose shapes are known."""

@@ -1,0 +1,70 @@
+"""Questions about who reads what in a traced graph."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from onnxflops._ir.graph import ABSENT, Graph, Node, Tensor, flatten
+
+# Ops whose first output holds the elements of their first input, in the same order.
+RESHAPES = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
+CASTS = frozenset({"Cast", "CastLike", "DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"})
+VIEWS = RESHAPES | CASTS | {"Transpose"}
+REARRANGES_WEIGHTS = VIEWS | {"Concat", "Expand", "Slice", "Split", "Tile"}
+
+
+def data_inputs(node: Node) -> list[Tensor]:
+    """The inputs whose elements the node reads, and not just their shape or type."""
+    if node.op in ("Shape", "Size", "EyeLike"):
+        return []
+    return [tensor for tensor in (node.inputs[:1] if node.op == "CastLike" else node.inputs) if tensor is not ABSENT]
+
+
+def readers_of(nodes: Iterable[Node]) -> defaultdict[Tensor, list[Node]]:
+    readers: defaultdict[Tensor, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for tensor in dict.fromkeys(data_inputs(node)):
+            readers[tensor].append(node)
+    return readers
+
+
+def live_nodes(graph: Graph) -> list[Node]:
+    """The nodes that an output, a branch or a loop's condition depends on."""
+    next_trip = dict(graph.carried)
+    # A node without outputs marks a branch or a loop that ran, and reads its conditions.
+    live = {node for node in graph.nodes if not node.outputs}
+    pending = graph.results() + [tensor for node in live for tensor in node.inputs]
+    seen: set[Tensor] = set()
+    while pending:
+        tensor = pending.pop()
+        if tensor in seen:
+            continue
+        seen.add(tensor)
+        pending += flatten(tensor) if tensor.items is not None else []
+        if tensor in next_trip:
+            pending.append(next_trip[tensor])
+        if tensor.producer is not None and tensor.producer not in live:
+            live.add(tensor.producer)
+            pending += tensor.producer.inputs
+    return [node for node in graph.nodes if node in live]
+
+
+def downstream(graph: Graph, is_source: Callable[[Node], bool]) -> set[Tensor]:
+    """The results of the source nodes, and all that depends on their values."""
+    found: set[Tensor] = set()
+    for node in graph.nodes:
+        if is_source(node) or (found and not found.isdisjoint(data_inputs(node))):
+            found.update(tensor for tensor in node.outputs if tensor is not ABSENT)
+    return found
+
+
+def origin(tensor: Tensor, through: frozenset[str] = VIEWS) -> Tensor:
+    """The tensor from which this one was made by ops of the given kinds alone."""
+    while (
+        (node := tensor.producer) is not None
+        and node.op in through
+        and (tensor is node.outputs[0] or node.op == "Split")
+    ):
+        tensor = node.inputs[0]
+    return tensor

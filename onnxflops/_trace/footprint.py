@@ -1,0 +1,56 @@
+"""How much memory a graph's activations take while it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import accumulate
+
+from onnxflops._ir import dtypes
+from onnxflops._ir.graph import Graph, Tensor
+from onnxflops._ir.limits import MOST_LIVE_BYTES, MOST_TENSOR_ELEMENTS
+from onnxflops._trace.dataflow import data_inputs
+
+
+def live_bytes(graph: Graph, bytes_of: Callable[[Tensor], int], buffer_of: Callable[[Tensor], Tensor]) -> list[int]:
+    """For each node, the bytes of the buffers that have been written and are still to be read."""
+    last = len(graph.nodes) - 1
+    born = dict.fromkeys(graph.inputs, 0)
+    dies: dict[Tensor, int] = {}
+    loop_ends = _loop_ends(graph)
+    for index, node in enumerate(graph.nodes):
+        for buffer in map(buffer_of, data_inputs(node)):
+            # Every trip reads again what was made outside its loop.
+            from_outside = node.runs > (buffer.producer.runs if buffer.producer else 1)
+            dies[buffer] = max(dies.get(buffer, 0), loop_ends[index] if from_outside else index)
+        for tensor in node.outputs:
+            if not tensor.constant:
+                born.setdefault(buffer_of(tensor), index)
+    dies.update(dict.fromkeys(map(buffer_of, graph.results()), last))
+    changes = [0] * (last + 3)
+    for buffer, start in born.items():
+        changes[start] += (size := bytes_of(buffer))
+        changes[max(start, dies.get(buffer, start)) + 1] -= size
+    return list(accumulate(changes))[: last + 1]
+
+
+def _loop_ends(graph: Graph) -> list[int]:
+    ends = list(range(len(graph.nodes)))
+    for index in reversed(ends[:-1]):
+        if graph.nodes[index + 1].runs > 1:
+            ends[index] = ends[index + 1]
+    return ends
+
+
+def why_too_large(graph: Graph) -> str:
+    """Why the graph should not be run, or "" if it may be."""
+    peak = max(live_bytes(graph, _plain_bytes, lambda tensor: tensor), default=0)
+    tensors = [*graph.inputs, *(tensor for node in graph.nodes for tensor in node.outputs)]
+    largest = max((tensor for tensor in tensors if tensor.dims is not None), key=lambda t: t.size, default=None)
+    if largest is not None and (peak > MOST_LIVE_BYTES or largest.size > MOST_TENSOR_ELEMENTS):
+        held = max(peak, _plain_bytes(largest)) / 2**30
+        return f"the input is too large to run, which would hold {held:,.1f} GiB at once; use a smaller one"
+    return ""
+
+
+def _plain_bytes(tensor: Tensor) -> int:
+    return 0 if tensor.dims is None else dtypes.bytes_of(tensor.size, tensor.dtype)

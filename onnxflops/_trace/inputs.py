@@ -1,0 +1,56 @@
+"""A graph's inputs: what the file declares, and the fixed form in which they are traced."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import onnx
+
+from onnxflops._ir import dtypes
+from onnxflops._ir.errors import ModelError
+from onnxflops._ir.graph import Array, Shape
+from onnxflops._onnx.program import Body
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    shape: Shape
+    dtype: str
+    value: Array | None = None  # the count may rely on it
+    data: Array | None = None  # a real sample, for validation and measuring
+    resized: bool = False  # the shape differs from one fixed in the file
+
+
+def declared_inputs(main: Body) -> list[tuple[str, tuple[int | str | None, ...] | None, str | None]]:
+    """Each input's name, shape and type."""
+    return [(name, *_declared(name, main.declared[name])) for name in main.inputs]
+
+
+def shapes_in_file(main: Body, inputs: Sequence[Input]) -> dict[str, Shape]:
+    """The sizes that the file fixes, and those of `inputs` where it fixes none."""
+    shapes = {}
+    for item in inputs:
+        sizes = zip(_declared(item.name, main.declared[item.name])[0] or item.shape, item.shape, strict=True)
+        shapes[item.name] = tuple(fixed if isinstance(fixed, int) else given for fixed, given in sizes)
+    return shapes
+
+
+def _declared(name: str, declared: onnx.TypeProto) -> tuple[tuple[int | str | None, ...] | None, str | None]:
+    if declared.HasField("optional_type"):
+        declared = declared.optional_type.elem_type
+    if declared.WhichOneof("value") not in (None, "tensor_type"):
+        raise ModelError(f"Input '{name}' is a sequence or a map. Export the model with tensors as its inputs.")
+    tensor = declared.tensor_type
+    # Some exporters write -1 or "?" for an unknown size.
+    shape = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else _symbol(dim.dim_param)
+        for dim in tensor.shape.dim
+    )
+    dtype = dtypes.name_of(tensor.elem_type)
+    return shape if tensor.HasField("shape") else None, dtype if dtypes.code_of(dtype) else None
+
+
+def _symbol(text: str) -> str | None:
+    return None if text in ("", "?", "None", "-1") else str(text)

@@ -1,0 +1,96 @@
+"""Seeded inputs that a model can really take: valid indices where an input is used as one."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping, Sequence
+from math import prod
+
+import numpy as np
+
+from onnxflops._ir import dtypes
+from onnxflops._ir.graph import Array, Graph, Node, Tensor, UncountableError
+from onnxflops._ir.values import known_value
+from onnxflops._trace.dataflow import VIEWS, readers_of
+from onnxflops._trace.inputs import Input
+
+# Ops through which an index stays an index.
+_KEEPS_INDICES = VIEWS | {
+    *("Clip", "Concat", "Expand", "Floor", "Gather", "GatherND", "LoopInput", "Max", "Min", "Mod", "Pad", "Round"),
+    *("Slice", "Split", "SplitToSequence", "Tile", "Where"),
+}
+
+
+def draw(item: Input, variant: int, bound: int | None, others: Sequence[Input]) -> Array:
+    """The user's value or data if there is any. Variants differ in distribution, so that pooled outputs differ too."""
+    if item.value is not None:
+        return item.value
+    if item.data is not None and variant == 0:
+        return item.data
+    if item.dtype == "string":
+        return np.full(item.shape, "", object)
+    dtype = dtypes.to_numpy(item.dtype)
+    random = np.random.default_rng([zlib.crc32(item.name.encode()), variant])
+    if item.data is not None:  # the same values in another order are as valid as any that we could draw
+        return np.roll(item.data, item.data.size // 3 + 1) if bound or dtype.kind == "f" else item.data
+    if "mask" in item.name.lower() and not dtypes.is_float(item.dtype):
+        return np.ones(item.shape, dtype)
+    if bound is not None:
+        return np.asarray(random.integers(0, max(1, min(bound, _highest(dtype) + 1)), item.shape)).astype(dtype)
+    if dtypes.is_float(item.dtype):
+        uniform = np.asarray(random.random(item.shape, np.float32))
+        return np.asarray(uniform if variant == 0 or uniform.size == 1 else 4 * uniform**3 - 2).astype(dtype)
+    if dtype.kind in "iu" and dtype.itemsize <= 2:  # quantized data
+        low, high = int(np.iinfo(dtype.name).min), _highest(dtype)
+        spread = np.asarray(random.random(item.shape)) ** (1 + 2 * variant)
+        return np.asarray(low + spread * (high - low)).astype(dtype)
+    lengths = [other.shape[1] for other in others if len(other.shape) > 1]
+    if "len" in item.name.lower() and lengths and prod(item.shape[1:]) == 1:
+        return np.full(item.shape, min(lengths), dtype)
+    return np.asarray(random.integers(0, 2, item.shape)).astype(dtype)
+
+
+def draw_all(inputs: Sequence[Input], graph: Graph, variant: int) -> dict[str, Array]:
+    bounds = index_bounds(graph.inputs, graph.nodes)
+    return {item.name: draw(item, variant, bounds.get(item.name), inputs) for item in inputs}
+
+
+def index_bounds(inputs: Sequence[Tensor], nodes: Sequence[Node]) -> dict[str, int | None]:
+    """For each input that is used as an index, the size of the smallest table that it indexes."""
+    readers = readers_of(nodes)
+    return {tensor.name: _index_bound(tensor, readers) for tensor in inputs}
+
+
+def _highest(dtype: np.dtype[np.generic]) -> int:
+    return int(np.iinfo(dtype.name).max) if dtype.kind in "iu" else 1 if dtype.kind == "b" else 2048
+
+
+def _index_bound(source: Tensor, readers: Mapping[Tensor, list[Node]]) -> int | None:
+    bounds = []
+    pending, seen = [source], {source}
+    while pending:
+        tensor = pending.pop()
+        for node in readers[tensor]:
+            if (bound := _table_size(node, tensor)) is not None:
+                bounds.append(bound)
+            elif node.op in _KEEPS_INDICES or (node.op in ("Add", "Sub") and not dtypes.is_float(tensor.dtype)):
+                fresh = [output for output in node.outputs if output not in seen]
+                seen.update(fresh)
+                pending += fresh
+    return min(bounds, default=None)
+
+
+def _table_size(node: Node, indices: Tensor) -> int | None:
+    try:
+        if node.op == "OneHot" and node.inputs[0] is indices:
+            depth = known_value(node.inputs[1])
+            return None if depth is None else int(depth.item())
+        if node.op.startswith("Gather") and node.inputs[1] is indices:
+            table = node.inputs[0].shape
+            if node.op == "GatherND":
+                first = node.attribute("batch_dims", 0)
+                return min(table[first : first + indices.shape[-1]], default=None)
+            return int(table[node.attribute("axis", node.attribute("gather_axis", 0))])
+    except UncountableError:
+        return 1
+    return None

@@ -1,0 +1,67 @@
+"""Trace a whole model at fixed inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+from onnxflops._ir import dtypes, values
+from onnxflops._ir.errors import ModelError
+from onnxflops._ir.graph import Array, Graph, Tensor
+from onnxflops._onnx.inference import fixed_shape
+from onnxflops._onnx.load import OnnxModel
+from onnxflops._onnx.program import Body
+from onnxflops._passes.first_steps import count_first_steps
+from onnxflops._trace import control_flow, samples, structure_ops
+from onnxflops._trace.dataflow import live_nodes
+from onnxflops._trace.inputs import Input
+from onnxflops._trace.tracer import Tracer
+
+_HANDLERS = control_flow.HANDLERS | structure_ops.HANDLERS
+
+
+def trace(
+    model: OnnxModel,
+    main: Body,
+    inputs: Sequence[Input],
+    *,
+    dims: Mapping[str, int] | None,
+    weightless: Collection[str] = (),
+) -> Graph:
+    """`dims` binds the symbols of the stored shapes, or is None if those are stale. `weightless` inputs are weights."""
+    tracer = Tracer(model, _HANDLERS, dims)
+    tensors = {item.name: _input_tensor(item, inputs, tracer) for item in inputs if item.name in main.inputs}
+    for name in weightless:
+        declared = main.declared[name]
+        dtype = dtypes.name_of(declared.tensor_type.elem_type)
+        why = f"it needs the values of '{name}', and the model has no weights"
+        tensors[name] = Tensor(name, fixed_shape(declared, {}), dtype, constant=True, why_unknown=why)
+    try:
+        outputs = tracer.run(main, [tensors[name] for name in main.inputs])
+    except (IndexError, KeyError, TypeError, ValueError, ZeroDivisionError) as error:
+        raise ModelError(
+            f"The graph is not valid ONNX: a node lacks an input or an attribute that its op requires ({error!r}). "
+            "Check it with onnx.checker, and export it again."
+        ) from error
+    graph = Graph(
+        tracer.recording.nodes,
+        [tensor for name, tensor in tensors.items() if name not in weightless],
+        dict(zip(main.outputs, outputs, strict=True)),
+        tracer.recording.carried,
+    )
+    graph.nodes = live_nodes(graph)
+    count_first_steps(graph)
+    return graph
+
+
+def _input_tensor(item: Input, inputs: Sequence[Input], tracer: Tracer) -> Tensor:
+    if item.value is not None:
+        return values.literal(item.name, item.value, constant=False)
+    tensor = Tensor(item.name, item.shape, item.dtype)
+    traced_so_far = tracer.recording.nodes
+
+    def sample(_: object) -> list[Array]:
+        return [samples.draw(item, 0, samples.index_bounds([tensor], traced_so_far)[item.name], inputs)]
+
+    values.derive([tensor], [], sample)
+    tensor.constant = tensor.static = False
+    return tensor

@@ -1,0 +1,222 @@
+import copy
+import logging
+import random
+
+import onnx
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from converters.pytorch.torch_parts import Net, assert_counted, count, rows, small_cnn, small_cnn_macs, with_custom_op
+from onnxflops import ModelError
+from onnxflops_converters.common.conversion import PYTORCH_DOMAIN, Request
+from onnxflops_converters.pytorch import assembly, convert_model
+
+
+def write_in_place(m, x):
+    y = m.fc(x)
+    y[:, :2] += 1
+    return y.relu_()
+
+
+def without_gradients(m, x):
+    with torch.no_grad():
+        return m.fc(x)
+
+
+def loop_three_times(m, x):
+    return torch.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, m.fc(y)), (torch.tensor(0), x))[1]
+
+
+def attend(m, x):
+    return functional.scaled_dot_product_attention(x, x, x, torch.ones(5, 5, dtype=torch.bool).tril(), scale=0.3)
+
+
+def with_fc(function):
+    return Net(function, fc=nn.Linear(4, 4))
+
+
+MODELS = {
+    "grouped dilated conv": (lambda: nn.Conv2d(4, 6, 3, dilation=2, groups=2), (1, 4, 9, 9), 5 * 5 * 6 * 9 * 2),
+    "same padding": (lambda: nn.Conv1d(2, 3, 4, padding="same"), (1, 2, 8), 8 * 3 * 4 * 2),
+    "transposed conv": (lambda: nn.ConvTranspose2d(2, 3, 2, stride=2), (1, 2, 4, 4), 2 * 4 * 4 * 4 * 3),
+    "two-way LSTM": (lambda: nn.LSTM(3, 5, bidirectional=True), (7, 1, 3), 2 * 7 * 4 * 5 * (3 + 5)),
+    "projected LSTM": (lambda: nn.LSTM(3, 5, proj_size=2), (4, 1, 3), 4 * (4 * 5 * (3 + 2) + 5 * 2)),
+    "attention of rank 2": (lambda: Net(attend), (5, 4), 2 * 5 * 5 * 4),
+    "attention of rank 3": (lambda: Net(attend), (3, 5, 4), 3 * 2 * 5 * 5 * 4),
+    "attention of rank 5": (lambda: Net(attend), (2, 3, 2, 5, 4), 2 * 3 * 2 * 2 * 5 * 5 * 4),
+    "unlifted program": (lambda: torch.export.export(nn.Linear(4, 3), (torch.rand(2, 4),)).module(), (2, 4), 2 * 4 * 3),
+    "GRU": (lambda: nn.GRU(3, 5, batch_first=True), (1, 7, 3), 7 * 3 * 5 * (3 + 5)),
+    "RNN": (lambda: nn.RNN(3, 5), (3, 1, 3), 3 * 5 * (3 + 5)),
+    "deep two-way RNN": (
+        lambda: nn.RNN(3, 5, 2, "relu", bias=False, batch_first=True, bidirectional=True),
+        (2, 3, 3),
+        2 * 3 * 2 * 5 * ((3 + 5) + (10 + 5)),
+    ),
+    "LSTM cell": (lambda: Net(lambda m, x: m.cell(x, (x, x)), cell=nn.LSTMCell(3, 3)), (1, 3), 4 * 3 * (3 + 3)),
+    "encoder layer": (
+        lambda: nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).requires_grad_(False),
+        (1, 5, 8),
+        5 * (4 * 8 * 8 + 2 * 8 * 16) + 2 * 5 * 5 * 8,
+    ),
+    "norms": (
+        lambda: nn.Sequential(nn.GroupNorm(2, 4), nn.InstanceNorm1d(4), nn.RMSNorm(6), nn.GELU(), nn.Linear(6, 2)),
+        (1, 4, 6),
+        4 * 6 * 2,
+    ),
+    "ops that changed after opset 18": (
+        lambda: Net(
+            lambda m, x: torch.fft.rfft(functional.grid_sample(x, x[..., :2], align_corners=False), dim=2).abs()
+        ),
+        (1, 4, 4, 4),
+        0,
+    ),
+    "weight norm": (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(4, 3)), (2, 4), 2 * 4 * 3),
+    "lazy": (lambda: nn.LazyConv1d(3, 1), (1, 4, 2), 2 * 4 * 3),
+    "float64": (lambda: nn.Linear(4, 3).double(), (2, 4), 2 * 4 * 3),
+    "compiled": (lambda: torch.compile(nn.Linear(4, 3), backend="eager"), (2, 4), 2 * 4 * 3),
+    "in place": (lambda: with_fc(write_in_place), (2, 4), 2 * 4 * 4),
+    "no_grad": (lambda: with_fc(without_gradients), (2, 4), 2 * 4 * 4),
+    "returns its input too": (lambda: with_fc(lambda m, x: (x, m.fc(x), None, 3)), (2, 4), 2 * 4 * 4),
+    "returns a number": (lambda: with_fc(lambda m, x: m.fc(x).sum().item()), (2, 4), 2 * 4 * 4),
+    "returns a distribution": (
+        lambda: with_fc(lambda m, x: torch.distributions.Normal(m.fc(x), 1.0, validate_args=False)),
+        (2, 4),
+        2 * 4 * 4,
+    ),
+    "constants": (lambda: with_fc(lambda m, x: m.fc(x * torch.tensor([1, 2, 3, 4]))), (2, 4), 2 * 4 * 4),
+    "while_loop": (lambda: with_fc(loop_three_times), (2, 4), 3 * 2 * 4 * 4),
+}
+
+
+@pytest.mark.parametrize(("build", "shape", "macs"), MODELS.values(), ids=MODELS)
+def test_counts_and_validates(build, shape, macs):
+    assert_counted(count(build(), input_shapes=shape), macs)
+
+
+def test_data_dependent_graphs_are_measured():
+    branch = with_fc(lambda m, x: torch.cond(x.sum() > 0, lambda y: m.fc(y), lambda y: y + 1, (x,)))
+    selection = with_fc(lambda m, x: m.fc(x[x[:, 0] > 0]))
+    example = torch.tensor([[1.0] * 4, [2.0] * 4, [-1.0] * 4])
+    for model, macs in [(branch, 3 * 4 * 4), (selection, 2 * 4 * 4)]:
+        report = count(model, example_inputs=example)
+        assert (report.totals.macs, report.certainty, rows(report)) == (macs, "measured", {"fc": (macs, 20)})
+
+
+def test_python_branch_on_data_says_where():
+    with pytest.raises(ModelError, match=r"test_modules.py, line \d+.*depends on the values.*torch.cond"):
+        count(with_fc(lambda m, x: m.fc(x) if x.sum() > 0 else x), input_shapes=(1, 4))
+
+
+def test_rows_are_the_module_tree():
+    def forward(m, x):
+        for block in m.blocks[1:]:
+            x = block(x)
+        return m.alias(m.shared(x)) @ m.matrix
+
+    shared = nn.Linear(4, 4)
+    blocks = nn.ModuleList(nn.Sequential(nn.Linear(4, 4, bias=False)) for _ in range(3))
+    model = Net(forward, blocks=blocks, shared=shared, alias=shared, matrix=nn.Parameter(torch.rand(4, 2)))
+    assert rows(count(model, input_shapes=(1, 4))) == {
+        "blocks.0.0": (0, 16),
+        "blocks.1.0": (16, 16),
+        "blocks.2.0": (16, 16),
+        "shared": (2 * 16, 20),
+        "matmul": (8, 8),
+    }
+
+
+def test_labels_weights_and_inner_tensors():
+    model = nn.Sequential(nn.Embedding(10, 4), nn.LayerNorm(4), nn.GELU(), nn.Linear(4, 10))
+    model[3].weight = model[0].weight
+    model[3].bias.requires_grad = False
+    conversion = convert_model(model, Request(), torch.tensor([[1, 2]]))
+    graph = conversion.model.graph
+    onnx.checker.check_model(conversion.model, full_check=True)
+    labels = {node.op_type: [entry.value for entry in node.metadata_props] for node in graph.node}
+    assert labels["MatMul"] == ["3", "linear", "aten.linear.default"]
+    assert {"Gelu", "LayerNormalization"} <= labels.keys()
+    assert {len(node.metadata_props) for node in graph.node} == {3}
+    assert [(w.name, w.layer, w.elements, w.trainable, w.tensors) for w in conversion.weights] == [
+        ("0.weight", "0", 40, True, ("0.weight",)),
+        ("1.weight", "1", 4, True, ("1.weight",)),
+        ("1.bias", "1", 4, True, ("1.bias",)),
+        ("3.bias", "3", 10, False, ("3.bias",)),
+    ]
+    assert len(graph.initializer) == 4
+    assert len(set(conversion.original.inner_tensors) & {name for node in graph.node for name in node.output}) == 4
+
+
+def test_custom_op_is_opaque():
+    conversion = convert_model(with_custom_op(), Request(), torch.rand(2, 4))
+    (node,) = [node for node in conversion.model.graph.node if node.domain == PYTORCH_DOMAIN]
+    assert (node.op_type, node.attribute[0].name, node.attribute[0].i) == ("tests.double.default", "times", 2)
+    report = count(with_custom_op(), input_shapes=(2, 4))
+    assert (report.totals.macs, report.certainty) == (2 * 4 * 3 + 2 * 6 * 5, "lower_bound")
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(5, 4, max_norm=0.1)
+        self.body = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout())
+        self.register_buffer("steps", torch.zeros(1))
+        self.calls, self.history = 0, []
+
+    def forward(self, ids):
+        print("called")
+        logging.getLogger("model").warning("called")
+        self.steps += 1
+        self.calls += 1
+        self.history.append((random.random(), torch.rand(1).shape))
+        self.last = self.body(self.table(ids))
+        return self.last * self.steps
+
+
+def test_module_and_process_are_left_as_they_were(capfd, caplog):
+    model = Stateful()
+    model.body[2].eval()
+    before, weight = copy.deepcopy(model), model.table.weight
+    generators = torch.get_rng_state(), random.getstate()
+    report = count(model, example_inputs=torch.arange(5))
+    assert (report.totals.macs, report.validation.status) == (5 * 4 * 4, "passed")
+    assert [part.training for part in model.modules()] == [part.training for part in before.modules()]
+    torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
+    assert (model.calls, model.history, hasattr(model, "last")) == (0, [], False)
+    assert model.table.weight is weight
+    assert torch.equal(torch.get_rng_state(), generators[0])
+    assert random.getstate() == generators[1]
+    # torch.__trace is for a tool that attaches a handler to it, as pytest does to every logger.
+    assert [record for record in caplog.records if record.name != "torch.__trace"] == []
+    assert capfd.readouterr() == ("", "")
+
+
+def test_meta_device_needs_no_weights():
+    with torch.device("meta"):
+        model = nn.Sequential(nn.Linear(2**20, 2**20), nn.Linear(2**20, 2**20))
+    report = count(model, input_shapes=(3, 2**20))
+    assert (report.totals.macs, report.totals.params, report.certainty) == (2 * 3 * 2**40, 2 * (2**40 + 2**20), "exact")
+    assert "meta device" in report.validation.detail
+
+
+def test_weights_over_the_protobuf_limit_stay_out():
+    model = nn.Linear(2**15, 2**15, bias=False, device="meta").to_empty(
+        device="cpu"
+    )  # never touched, so never resident
+    report = count(model, input_shapes=(1, 2**15))
+    assert (report.totals.macs, report.totals.params, report.validation.status) == (2**30, 2**30, "skipped")
+    assert "4.3 GB" in report.validation.detail
+
+
+def test_validation_sees_a_wrong_translation(monkeypatch):
+    lower = assembly.lower
+
+    def lower_wrongly(*args):
+        lowered = lower(*args)
+        next(node for node in lowered.model.graph.node if node.op_type == "Relu").op_type = "Abs"
+        return lowered
+
+    assert_counted(count(small_cnn(), input_shapes=(1, 3, 8, 8)), small_cnn_macs(8, 8))
+    monkeypatch.setattr(assembly, "lower", lower_wrongly)
+    assert count(small_cnn(), input_shapes=(1, 3, 8, 8)).validation.status == "failed"

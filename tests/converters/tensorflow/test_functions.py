@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from converters.tensorflow.counting import count, count_validated, numbers
+from onnxflops import ModelError
+
+KERNEL = numbers(8, 8)
+
+
+def collected(x):
+    rows = tf.TensorArray(tf.float32, size=0, dynamic_size=True)
+    for index in tf.range(3):
+        x = tf.tanh(x @ KERNEL)
+        rows = rows.write(index, x)
+    return rows.stack()
+
+
+def filtered(x):
+    spectrum = tf.signal.rfft(x)
+    turn = tf.exp(tf.complex(0.0, tf.math.angle(spectrum)))
+    return tf.signal.irfft(tf.cast(tf.abs(spectrum) ** 2, tf.complex64) * turn)
+
+
+def channels_first_bias(x):
+    return tf.nn.bias_add(tf.reshape(x, [1, 2, 4, 2]), numbers(2), "NCHW")
+
+
+FUNCTIONS = {
+    "erfc, expm1": (lambda x: tf.math.erfc(x) + tf.math.expm1(x), 0),
+    "xlogy, xdivy": (lambda x: tf.math.xlogy(tf.nn.relu(x), x * x + 1) + tf.math.xdivy(x, x * x + 1), 0),
+    "l2 loss": (tf.nn.l2_loss, 0),
+    "select rows": (lambda x: tf.compat.v1.where([True, False], x, -x), 0),
+    "channels-first bias": (channels_first_bias, 0),
+    "fourier transforms": (filtered, 0),
+    "spectrogram": (lambda x: tf.abs(tf.signal.stft(x, 4, 2)), 0),
+    "growing array": (collected, 3 * 2 * 64),
+    "map": (lambda x: tf.map_fn(lambda row: row[None] @ KERNEL, x), 2 * 64),
+    "case": (lambda x: tf.switch_case(tf.shape(x)[0], [lambda: x, lambda: -x, lambda: x @ KERNEL]), 2 * 64),
+}
+
+
+@pytest.mark.parametrize(("function", "macs"), FUNCTIONS.values(), ids=FUNCTIONS)
+def test_ops(function, macs):
+    assert count_validated(tf.function(function), example_inputs=numbers(2, 8)).totals.macs == macs
+
+
+def test_ways_to_give_a_function():
+    kernel = tf.Variable(KERNEL)
+    function = tf.function(lambda x, twice=False: x @ kernel)
+    concrete = function.get_concrete_function(tf.TensorSpec([None, 8]))
+    for model in (function, concrete):
+        report = count_validated(model, input_shapes={"x": (3, 8)})
+        assert (report.totals.macs, report.totals.trainable_params) == (3 * 64, 64)
+    assert count(function, example_inputs={"x": numbers(5, 8)}).totals.macs == 5 * 64
+    with pytest.raises(ModelError, match="fixed"):
+        count(tf.function(tf.tanh).get_concrete_function(tf.TensorSpec([1, 8])), input_shapes=(3, 8))
+
+
+def test_variables_are_left_unchanged():
+    total = tf.Variable(numbers(2, 8), trainable=False)
+    count_validated(tf.function(lambda x: total.assign_add(x) @ KERNEL), input_shapes=(2, 8))
+    np.testing.assert_array_equal(total, numbers(2, 8))
+
+
+def test_an_op_without_an_onnx_form():
+    report = count(tf.function(lambda x: tf.math.lgamma(x @ KERNEL) @ KERNEL), input_shapes=(2, 8))
+    assert (report.totals.macs, report.certainty) == (2 * 2 * 64, "lower_bound")
+    assert "Lgamma" in report.uncounted[0].op

@@ -1,0 +1,233 @@
+"""Input sizes, signatures, opaque operators, layer names, and files that cannot be counted."""
+
+import struct
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
+
+import onnxflops
+from converters.tflite.flatbuffer import (
+    C,
+    Graph,
+    Op,
+    W,
+    X,
+    assert_matches_litert,
+    convert,
+    options,
+    sample,
+    totals,
+    write,
+)
+from onnxflops_converters import tflite
+from onnxflops_converters.common.errors import ConversionError
+
+
+def convolution(data, result, name="", stride=1, channels=3):
+    table = options("Conv2D", strideH=stride, strideW=stride)
+    return Op("CONV_2D", [data, W(4, 3, 3, channels, name=name), W(4)], [result], table)
+
+
+def dense(data, depth, result=None):
+    return Op("FULLY_CONNECTED", [data, W(5, depth), None], [result or X(1, 5)], options("FullyConnected"))
+
+
+def network(*tail, **fields):
+    """An 8 × 8 image, a convolution of stride 2, and operators as (type, further inputs, result shape, options)."""
+    ops = [convolution(X(1, 8, 8, 3, name="image", fields=fields), X(1, 4, 4, 4), stride=2)]
+    for op_type, inputs, shape, table in tail:
+        ops.append(Op(op_type, [*ops[-1].outputs, *inputs], [X(*shape, name="model/tail/op")], table))
+    return ops
+
+
+def test_a_new_size_moves_the_padding(tmp_path):
+    conversion = convert(write(tmp_path, network()), (2, 9, 12, 3))
+    assert_matches_litert(conversion)
+    assert totals(conversion).macs == 2 * 5 * 6 * 4 * 27
+
+
+def test_open_sizes_must_be_given(tmp_path):
+    with pytest.raises(ConversionError, match=r"image=1,\?,\?,3"):
+        convert(write(tmp_path, network(shapeSignature=[-1, -1, -1, 3])))
+
+
+POOL = options("Pool2D", padding=1, strideH=1, strideW=1, filterHeight=4, filterWidth=4)
+HOLDS_THE_SIZE = {
+    "reshapes to 1,64": ("RESHAPE", [C([1, 64])], (1, 64), None),
+    "reshapes to -1,64": ("RESHAPE", [C([-1, 64])], (1, 64), None),
+    "weights are for 64 features": ("FULLY_CONNECTED", [W(5, 64), None], (1, 5), options("FullyConnected")),
+    "pools the whole of 4,4": ("AVERAGE_POOL_2D", [], (1, 1, 1, 4), POOL),
+    "do not fit": ("ADD", [W(4, 4, 4)], (1, 4, 4, 4), options("Add")),
+    "padding is fixed": ("SPACE_TO_BATCH_ND", [C([3, 3]), C([[1, 1], [1, 1]])], (9, 2, 2, 4), None),
+}
+
+
+@pytest.mark.parametrize("cause, tail", HOLDS_THE_SIZE.items(), ids=HOLDS_THE_SIZE)
+def test_a_graph_that_holds_the_old_size_says_where(cause, tail, tmp_path):
+    path = write(tmp_path, network(tail))
+    assert_matches_litert(convert(path))
+    with pytest.raises(ConversionError, match=rf"layer 'tail', {tail[0]} .*1,8,8,4.*{cause}.*--input-shape 1,8,8,3"):
+        convert(path, (1, 16, 16, 3))
+
+
+def test_more_channels_do_not_become_groups(tmp_path):
+    with pytest.raises(ConversionError, match="weights are for 3 channels"):
+        convert(write(tmp_path, network()), (1, 8, 8, 6))
+
+
+def signature(key, subgraph, output):
+    return schema.SignatureDefT([schema.TensorMapT("x", 0)], [schema.TensorMapT("y", output)], key, subgraph)
+
+
+def test_signatures(tmp_path):
+    graphs = [dense(X(1, 4, name="encode_x:0"), 4)], [dense(X(1, 7, name="decode_x:0"), 7)]
+    path = write(tmp_path, *graphs, signatures=[signature("encode", 0, 2), signature("decode", 1, 2)])
+    with pytest.raises(ConversionError, match="--signature: encode, decode"):
+        convert(path)
+    with pytest.raises(ConversionError, match="no signature 'train'"):
+        convert(path, signature="train")
+    report = onnxflops.count(path, signature="decode", input_shapes={"x": (3, 7)})
+    assert (report.totals.macs, report.totals.params, report.validation.status) == (3 * 5 * 7, 5 * 7, "passed")
+    conversion = convert(path, signature="decode")
+    settings = {"warmup": 1, "runs": 2, "threads": 1, "signature": "decode"}
+    assert len(tflite.latencies(path, conversion.inputs, sample(conversion), **settings)) == 2
+
+
+def test_latencies_at_a_new_size(tmp_path):
+    path = write(tmp_path, network())
+    conversion = convert(path, (1, 12, 12, 3))
+    seconds = tflite.latencies(path, conversion.inputs, sample(conversion), warmup=2, runs=3, threads=1)
+    assert len(seconds) == 3 and min(seconds) > 0
+
+
+def test_a_cut_leaves_out_later_work_and_weights(tmp_path):
+    hidden = X(1, 5, name="hidden;more")
+    conversion = convert(write(tmp_path, [dense(X(1, 4), 4, hidden), dense(hidden, 5)]), output_nodes=("hidden",))
+    assert_matches_litert(conversion)
+    assert totals(conversion).macs == sum(weight.elements for weight in conversion.weights) == 5 * 4
+
+
+def test_all_around_an_unknown_operator_counts(tmp_path):
+    mystery = ("Mystery", [], (1, 6), flexbuffers.Dumps({"gain": 2.5, "mode": "fast", "nested": {"a": 1}}))
+    ops = network(mystery)
+    path = write(tmp_path, [*ops, dense(ops[-1].outputs[0], 6)])
+    node = next(node for node in convert(path).model.graph.node if node.domain)
+    assert (node.op_type, [attribute.name for attribute in node.attribute]) == ("Mystery", ["gain", "mode"])
+    report = onnxflops.count(path)
+    assert (report.totals.macs, report.certainty) == (4 * 4 * 4 * 27 + 5 * 6, "lower_bound")
+    assert ["Mystery" in item.op for item in report.uncounted] == [True]
+    # At another size, the shape stored for its result no longer holds.
+    assert onnxflops.count(convert(path, (1, 16, 16, 3)).model).totals.macs == 8 * 8 * 4 * 27
+
+
+def test_work_after_a_hash_table_counts(tmp_path):
+    table, ids, rows = X(dtype="resource"), X(dtype="int64"), X()
+    ops = [
+        Op("HASHTABLE", [], [table], options("Hashtable")),
+        Op("HASHTABLE_FIND", [table, X(6, dtype="string"), C(0, "int64")], [ids]),
+        Op("GATHER", [W(9, 4), ids], [rows], options("Gather")),
+        dense(rows, 4),
+    ]
+    assert totals(convert(write(tmp_path, ops))).macs == 6 * 5 * 4
+
+
+def detection(**settings):
+    settings |= {"max_detections": 10, "max_classes_per_detection": 1, "num_classes": 3}
+    inputs = [X(1, 32, 4), X(1, 32, 4), W(32, 4)]
+    return Op("TFLite_Detection_PostProcess", inputs, [X() for _ in range(4)], flexbuffers.Dumps(settings))
+
+
+def stablehlo_convolution(result, **more):
+    table = options("StablehloConvolution", inputFeatureDimension=3, kernelOutputFeatureDimension=3, **more)
+    return Op("STABLEHLO_CONVOLUTION", [X(1, 4, 4, 2), W(3, 3, 2, 5)], [X(*result)], table)
+
+
+BOXES, SUPPRESSION = 32 * (18 + 3), 32 * 5
+POOL_STRUCT = struct.pack("<5i", 1, 2, 2, 2, 2)
+SOFT_NMS = [X(8, 4), X(8), C(3), *(C(value, "float32") for value in (0.5, 0.1, 0.5))]
+SPARSE_LOOKUP = [X(3, dtype="int32"), X(3, 2, dtype="int32"), C([2, 2]), X(3), W(9, 4)]
+# fmt: off
+OPAQUE = {
+    "detection": (detection(), BOXES + SUPPRESSION + 10 * 31 * 13),
+    "detection by class": (detection(use_regular_nms=True, detections_per_class=2),
+                           BOXES + 3 * (SUPPRESSION + 2 * 31 * 13)),
+    "soft suppression": (Op("NON_MAX_SUPPRESSION_V5", SOFT_NMS, [X(3, dtype="int32"), X(3), X(dtype="int32")]),
+                         8 * 3 + 3 * 7 * (13 + 4)),
+    "pool with positions": (Op("MaxPoolingWithArgmax2D", [X(1, 6, 6, 2)], [X(), X()], POOL_STRUCT), 3 * 3 * 2 * 3),
+    "unpool": (Op("MaxUnpooling2D", [X(1, 3, 3, 2), X(1, 3, 3, 2)], [X()], POOL_STRUCT), 0),
+    "buckets": (Op("BUCKETIZE", [X(5)], [X(5, dtype="int32")], options("Bucketize", boundaries=[0.0, 1, 2])), 5 * 2),
+    "sparse lookup": (Op("EMBEDDING_LOOKUP_SPARSE", SPARSE_LOOKUP, [X(2, 4)]), 2 * 3 * 4),
+    "convolution": (stablehlo_convolution((1, 2, 2, 5)), 2 * (2 * 2 * 5) * (3 * 3 * 2)),
+    "transposed convolution": (stablehlo_convolution((1, 8, 8, 5), lhsDilation=[2, 2]), 2 * (4 * 4 * 2) * (3 * 3 * 5)),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("op, flops", OPAQUE.values(), ids=OPAQUE)
+def test_opaque_operators_with_a_rule(op, flops, tmp_path):
+    assert totals(convert(write(tmp_path, [op]))).flops == flops
+
+
+# fmt: off
+NAMES = {
+    "the contraction, not what is fused into it": (
+        ["m/relu/Relu;m/bn/FusedBatchNormV3;m/other/Conv2D;m/stem/Conv2D1", "m/head/BiasAdd;m/head/Conv2D"],
+        ["stem", "head"]),
+    "an output takes its weights' name": (["m/stem/Conv2D", "StatefulPartitionedCall:0"], ["stem", "kernel_owner"]),
+    "Keras 3's suffixes": (["m_1/conv2d_1/convolution", "m_1/conv2d_1_2/convolution"], ["conv2d", "conv2d_1"]),
+    "Keras 2's numbers": (["m_1/conv2d/Conv2D", "m_1/conv2d_1/Conv2D"], ["conv2d", "conv2d_1"]),
+    "TF-Slim": (
+        ["Net/Net/Conv2d_0/Relu6;Net/Net/Conv2d_0/Conv2D", "Net/Logits/1x1/Conv2D"], ["Conv2d_0", "Logits/1x1"]),
+    "no model name": (["block1/conv/Conv2D", "block2/conv/Conv2D"], ["block1/conv", "block2/conv"]),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("tensors, layers", NAMES.values(), ids=NAMES)
+def test_layer_names(tensors, layers, tmp_path):
+    first, second = (X(name=name) for name in tensors)
+    ops = [convolution(X(1, 4, 4, 3), first), convolution(first, second, "m/kernel_owner/Conv2D", channels=4)]
+    conversion = convert(write(tmp_path, ops))
+    labels = [[entry.value for entry in node.metadata_props] for node in conversion.model.graph.node]
+    assert list(dict.fromkeys(map(tuple, labels))) == [
+        (name, f"CONV_2D:{at}", "CONV_2D") for at, name in enumerate(layers)
+    ]
+    assert [weight.layer for weight in conversion.weights][::2] == layers
+
+
+def short_of_data():
+    op = dense(X(1, 4), 4)
+    op.inputs[1].data = np.zeros(3, np.float32)
+    return [op]
+
+
+def cycle():
+    first, second = X(4, name="first"), X(4, name="second")
+    return [Op("NEG", [second], [first]), Op("NEG", [first], [second])]
+
+
+UNUSABLE = {
+    "Edge TPU.*before compilation": [Op("edgetpu-custom-op", [X(1, 4)], [X(1, 4)])],
+    "needs 80 bytes, but has 12": short_of_data(),
+    "'lost' has no data": Graph([Op("NEG", [X(4, name="lost")], [X(4)])], inputs=[]),
+    "'second' .* cycle": cycle(),
+    "call each other in a cycle": [Op("IF", [X(dtype="bool")], [X()], options("If"))],
+    "subgraph 7": [Op("CALL_ONCE", [], [], options("CallOnce", initSubgraphIndex=7))],
+}
+
+
+@pytest.mark.parametrize("cause, graph", UNUSABLE.items(), ids=UNUSABLE)
+def test_unusable_file(cause, graph, tmp_path):
+    with pytest.raises(ConversionError, match=cause):
+        convert(write(tmp_path, graph))
+
+
+def test_every_truncation_is_named(tmp_path):
+    path = write(tmp_path, network())
+    content = path.read_bytes()
+    for length in range(0, len(content) - 8, 13):
+        path.write_bytes(content[:length])
+        with pytest.raises(ConversionError, match="truncated or corrupt"):
+            convert(path)

@@ -1,9 +1,0 @@
-import pytest
-
-torch = pytest.importorskip("torch")
-pytest.register_assert_rewrite("pytorch_format.torch_parts")
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
