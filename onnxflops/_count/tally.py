@@ -90,8 +90,9 @@ class Tally:
 
     def layers(self) -> tuple[LayerCount, ...]:
         return tuple(
-            LayerCount(name, s.macs, s.flops, s.params, s.memory(), s.macs_by_dtype(), self._nonzero(s))
+            LayerCount(name, s.macs, s.flops, s.params, s.memory(), s.macs_by_dtype(), self._nonzero(s), path)
             for name, s in self._layers.items()
+            for path in [tuple(name.split(self._prepared.layer_separator))]
         )
 
     def totals(self) -> Totals:

@@ -54,14 +54,13 @@ def reports_of(comparison: Comparison) -> list[Report]:
 def layer_rows(report: Report, depth: int | None) -> list[LayerCount]:
     if depth is None:
         return list(report.layers)
-    groups: dict[str, list[LayerCount]] = {}
+    groups: dict[tuple[str, ...], list[LayerCount]] = {}
     for layer in report.layers:
-        name = report.layer_separator.join(layer.name.split(report.layer_separator)[:depth])
-        groups.setdefault(name, []).append(layer)
-    return [_added_up(name, layers) for name, layers in groups.items()]
+        groups.setdefault(layer.path[:depth] or (layer.name,), []).append(layer)
+    return [_added_up(report.layer_separator.join(path), path, layers) for path, layers in groups.items()]
 
 
-def _added_up(name: str, layers: Sequence[LayerCount]) -> LayerCount:
+def _added_up(name: str, path: tuple[str, ...], layers: Sequence[LayerCount]) -> LayerCount:
     memories = [layer.memory for layer in layers]
     moved = [memory.bytes_read + memory.bytes_written for memory in memories]
     work = sum(memory.arithmetic_intensity * size for memory, size in zip(memories, moved, strict=True))
@@ -82,4 +81,5 @@ def _added_up(name: str, layers: Sequence[LayerCount]) -> LayerCount:
         ),
         tuple(DtypeMacs(*item) for item in sorted(by_dtype.items())),
         None if layers[0].nonzero_macs is None else sum(layer.nonzero_macs or 0 for layer in layers),
+        path,
     )

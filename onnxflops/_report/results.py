@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from onnxflops._ir.errors import ModelError
@@ -80,6 +80,7 @@ class LayerCount:
     memory: Memory = Memory()
     macs_by_dtype: tuple[DtypeMacs, ...] = ()
     nonzero_macs: int | None = None
+    path: tuple[str, ...] = ()  # the levels of `name` in the layer tree, outermost first
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,7 +175,7 @@ class Report:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Report:
         """Read a JSON report of this or any earlier release."""
-        return _read(cls, data)
+        return _with_layer_paths(_read(cls, data))
 
     def __repr__(self) -> str:
         totals = self.totals
@@ -213,12 +214,24 @@ class Comparison:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Comparison:
         """Read a JSON comparison of this or any earlier release."""
-        return _read(cls, data)
+        read = _read(cls, data)
+        return replace(read, models=tuple(_with_layer_paths(m) if isinstance(m, Report) else m for m in read.models))
 
     def _repr_html_(self) -> str:
         from onnxflops._render.html import notebook_frame
 
         return notebook_frame(self)
+
+
+def _with_layer_paths(report: Report) -> Report:
+    """Earlier releases stored a layer's levels only in its name."""
+    if any(layer.path for layer in report.layers) or not report.layer_separator:
+        return report
+    layers = (
+        replace(layer, path=tuple(layer.name.split(report.layer_separator))) if layer.name else layer
+        for layer in report.layers
+    )
+    return replace(report, layers=tuple(layers))
 
 
 def _read(kind: type[records.Record], data: Mapping[str, Any]) -> records.Record:
