@@ -19,6 +19,7 @@ from onnxflops._trace.dataflow import REARRANGES_WEIGHTS, VIEWS
 from onnxflops._trace.prepared import Weight
 
 _READS_ONLY_SHAPE = frozenset({"Shape", "Size", "EyeLike"})
+_REARRANGES_PRODUCTS = VIEWS | {"DepthToSpace", "SpaceToDepth"}  # a bias may follow a pixel shuffle
 _WEIGHTED_FAMILIES = (*CONTRACTING_FAMILIES, "normalization")
 
 
@@ -84,7 +85,7 @@ class _Search:
                 scales.update(step.outputs[1:2])
             elif any(sources) and (step.op != "Mul" or scales.isdisjoint(step.inputs)):
                 _use(step, sources, scope, layer or step.layer, adds_to_product=not products.isdisjoint(step.inputs))
-            if _is_weighted(step) or (step.op in VIEWS and not products.isdisjoint(step.inputs[:1])):
+            if _is_weighted(step) or (step.op in _REARRANGES_PRODUCTS and not products.isdisjoint(step.inputs[:1])):
                 products.update(step.outputs)
         return [scope.get(name, ()) for name in body.outputs]
 

@@ -27,6 +27,7 @@ class Weight:
     trainable: bool | None = None  # None where the format does not say
     is_statistic: bool = False  # a batch norm's moving mean or variance
     tensors: tuple[str, ...] = ()  # its names in the ONNX graph, where they are known
+    path: tuple[str, ...] = ()  # `layer`, part by part, where a converter gives it
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from onnxflops_converters.common.inputs import InputRequest, PinnedInput
+from onnxflops_converters.common.origin import LayerPath
 
 if TYPE_CHECKING:
     import onnx
@@ -54,6 +55,7 @@ class Weight:
     trainable: bool | None = None  # None where the format does not say
     is_statistic: bool = False  # a batch norm's moving mean or variance
     tensors: tuple[str, ...] = ()  # the ONNX initializers or inputs that hold it, where they are known
+    path: LayerPath = ()  # `layer`, part by part
 
 
 class Original(Protocol):

@@ -9,9 +9,9 @@ import onnx
 import tensorflow as tf
 from onnx import helper
 
+from onnxflops_converters.common.onnx_graphs import live_nodes
 from onnxflops_converters.tensorflow.graph import lists
 from onnxflops_converters.tensorflow.graph.builder import Builder, Item, TensorList, Value, value_info
-from onnxflops_converters.tensorflow.graph.onnx_graphs import live_nodes
 from onnxflops_converters.tensorflow.graph.ops import Body, Op, node_of, port_of
 from onnxflops_converters.tensorflow.graph.variables import tensor_of
 

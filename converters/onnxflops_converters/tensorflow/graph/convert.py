@@ -12,9 +12,9 @@ from onnx import helper, numpy_helper
 from onnxflops_converters.common.conversion import STATE_PREFIX, Conversion, Weight, label_node
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import PinnedInput
+from onnxflops_converters.common.onnx_graphs import all_graphs, all_nodes, live_nodes
 from onnxflops_converters.tensorflow.graph import layers, trial_runs, weights
 from onnxflops_converters.tensorflow.graph.builder import OPSET, Builder, Item, Shape, Value, Variable, value_info
-from onnxflops_converters.tensorflow.graph.onnx_graphs import all_graphs, all_nodes, live_nodes
 from onnxflops_converters.tensorflow.graph.ops import VARIABLE_TYPES, Body, Op, node_of
 from onnxflops_converters.tensorflow.graph.session import RunOutputs, TensorFlowOriginal
 from onnxflops_converters.tensorflow.graph.source import Feed, Source

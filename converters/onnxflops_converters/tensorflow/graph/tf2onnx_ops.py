@@ -12,8 +12,8 @@ from onnx import helper, numpy_helper
 from tf2onnx import handler, tf_utils, utils
 from tf2onnx.graph import Graph
 
+from onnxflops_converters.common.onnx_graphs import subgraphs
 from onnxflops_converters.tensorflow.graph.builder import OPSET, Builder, UnsupportedError, Value, onnx_type
-from onnxflops_converters.tensorflow.graph.onnx_graphs import subgraphs
 
 # The bulk of any graph, and one to one, so they are spared the cost of a graph for the handler.
 _SAME_IN_ONNX = {"AddV2": "Add", "RealDiv": "Div"} | {
