@@ -16,8 +16,10 @@ from onnx import helper, numpy_helper
 from onnxflops_converters.common.onnx_graphs import all_nodes
 from onnxflops_converters.common.origin import Origin
 
-OPSET = 21  # the first with 4-bit quantization, and the last in which onnxruntime has the random ops and RoiAlign
+OPSET = 22  # has 4-bit and blockwise quantization, and bfloat16 for every op
 IR_VERSION = 10  # the first with metadata on nodes
+# onnxruntime has these only up to opset 21, in which every op is written as in 22.
+_NO_KERNEL_IN_OPSET = ("Random", "Multinomial", "RoiAlign")
 
 
 class Namespace:
@@ -107,7 +109,8 @@ class GraphBuilder:
             if name in read:
                 graph.initializer.append(numpy_helper.from_array(array, name))
         domains = sorted({node.domain for node in nodes} | {""})
-        model.opset_import.extend(helper.make_opsetid(domain, 1 if domain else OPSET) for domain in domains)
+        opset = 21 if any(node.op_type.startswith(_NO_KERNEL_IN_OPSET) for node in nodes) else OPSET
+        model.opset_import.extend(helper.make_opsetid(domain, 1 if domain else opset) for domain in domains)
         return model
 
 
