@@ -1,40 +1,39 @@
-"""Hand a model to its converter, importing only the framework that it needs."""
+"""Hand a model to its front end, importing only the framework that it needs."""
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 from typing import Any
 
 from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.files.detect import Detected
+from onnxflops_converters.files.kinds import KINDS, Kind, first_kind
 
 
 def convert_file(file: Detected, request: Request) -> Conversion:
-    conversion: Conversion = _converter(file.kind).convert_file(file.path, request)
-    return conversion
+    return _convert(KINDS[file.kind], "convert_file", file.path, request)
 
 
 def convert_object(model: Any, request: Request, example_inputs: Any = None) -> Conversion:
-    conversion: Conversion = _converter(_kind_of(model)).convert_model(model, request, example_inputs)
+    classes = {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(model).__mro__}
+    if (name := first_kind(lambda kind: classes.intersection(kind.classes))) is None:
+        raise ConversionError(
+            f"A {type(model).__name__} is not a model that onnxflops can count. Give a path, a Keras model, "
+            "a tf.function, a torch.nn.Module or an onnx.ModelProto."
+        )
+    return _convert(KINDS[name], "convert_model", model, request, example_inputs)
+
+
+def _convert(kind: Kind, function: str, *arguments: Any) -> Conversion:
+    try:
+        front_end = importlib.import_module(f"onnxflops_converters.{kind.module}")
+        conversion: Conversion = getattr(front_end, function)(*arguments)
+    except ModuleNotFoundError:  # not checked beforehand: nobody should install a framework to learn of a bad file
+        if not (missing := [name for name in kind.needs if importlib.util.find_spec(name) is None]):
+            raise
+        raise ConversionError(
+            f"{kind.title} models need {' and '.join(missing)}. "
+            f'In the onnxflops checkout, run: pip install ".[{kind.extra}]"'
+        ) from None
     return conversion
-
-
-def _kind_of(model: Any) -> str:
-    # By the names of its classes: isinstance would import every framework.
-    classes = {(base.__module__.partition(".")[0], base.__name__) for base in type(model).__mro__}
-    if classes & {("keras", "Layer"), ("tf_keras", "Layer")}:
-        return "keras"
-    if classes & {("torch", "Module"), ("torch", "ExportedProgram")}:
-        return "pytorch"
-    if classes & {("tensorflow", "Function"), ("tensorflow", "ConcreteFunction")}:
-        return "tf_function"
-    raise ConversionError(
-        f"A {type(model).__name__} is not a model that onnxflops can count. Give a path, a Keras model, "
-        "a tf.function, a torch.nn.Module or an onnx.ModelProto."
-    )
-
-
-def _converter(kind: str) -> Any:
-    package = "" if kind in ("pytorch", "tflite") else "tensorflow."
-    return importlib.import_module(f"onnxflops_converters.{package}{kind}")

@@ -17,12 +17,11 @@ import numpy as np
 import onnxflops
 import onnxflops_converters
 from onnxflops._api.cache import Cache
-from onnxflops._api.model_files import files_of, info_of, is_path
+from onnxflops._api.model_files import files_of, info_of
 from onnxflops._api.options import Options
 from onnxflops._ir.errors import ModelError
-from onnxflops._report.results import ModelInfo, Report
-from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.files.detect import Detected, detect
+from onnxflops._report.results import Report
+from onnxflops_converters.files.detect import Detected
 
 _TOOLS = (
     *("ai-edge-litert", "h5py", "keras", "ml_dtypes", "numpy", "onnx", "onnx-ir", "onnxruntime", "onnxscript"),
@@ -35,39 +34,38 @@ class Slot:
     """The place in the cache for one count."""
 
     key: str
-    info: ModelInfo
+    file: Detected
     stamps: list[tuple[Path, int, int, int]]
 
     def read(self) -> Report | None:
         report = Cache().get(self.key)
-        return report and replace(report, model=replace(self.info, format=report.model.format))
+        return report and replace(report, model=replace(info_of(self.file), format=report.model.format))
 
     def write(self, report: Report) -> None:
         with contextlib.suppress(OSError, ModelError):
-            if _stamps(str(self.info.path)) == self.stamps:  # or else the model changed while it was being counted
+            if _stamps(self.file) == self.stamps:  # or else the model changed while it was being counted
                 Cache().put(self.key, report)
 
 
 def slot_for(model: Any, options: Options) -> Slot | None:
     """None for what is not cached: code can change without its file changing, so nothing that runs code is."""
-    if not (options.cache and is_path(model)) or options.method.rules or options.request.trust_code:
+    if not (options.cache and isinstance(model, Detected)) or options.method.rules or options.request.trust_code:
+        return None
+    # To count an ONNX file is quicker than to hash it, unless its weights must be read anyway.
+    if model.kind == "code" or (model.kind == "onnx" and not options.method.skip_zeros):
         return None
     try:
-        file = detect(source := os.fspath(model))
-        # To count an ONNX file is quicker than to hash it, unless its weights must be read anyway.
-        if file.kind == "code" or (file.kind == "onnx" and not options.method.skip_zeros):
-            return None
-        stamps = _stamps(source)
+        stamps = _stamps(model)
         digest = hashlib.sha256()
-        for part in (*_environment(), *_options(options), *_content(file, [stamp[0] for stamp in stamps])):
+        for part in (*_environment(), *_options(options), *_content(model, [stamp[0] for stamp in stamps])):
             digest.update(f"{len(part)}:{part}".encode(errors="backslashreplace"))
-    except (ConversionError, ModelError, OSError):
+    except (ModelError, OSError):
         return None  # counting says what is wrong
-    return Slot(digest.hexdigest(), info_of(source), stamps)
+    return Slot(digest.hexdigest(), model, stamps)
 
 
-def _stamps(source: str) -> list[tuple[Path, int, int, int]]:
-    stats = ((path, path.stat()) for path in files_of(source))
+def _stamps(file: Detected) -> list[tuple[Path, int, int, int]]:
+    stats = ((path, path.stat()) for path in files_of(file))
     return [(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
 
 

@@ -10,15 +10,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from onnxflops._api.model_files import files_of, info_of, is_path
+from onnxflops._api.model_files import files_of, identified, info_of, is_path
 from onnxflops._api.options import Options, given_shape
 from onnxflops._api.saved_reports import read_saved
 from onnxflops._api.syntax import is_shape
 from onnxflops._count.method import Method
 from onnxflops._ir.errors import ModelError
 from onnxflops._report.results import Comparison, Failure, Report
-from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.files.detect import detect
 from onnxflops_converters.files.search import find_models
 
 
@@ -26,7 +24,7 @@ from onnxflops_converters.files.search import find_models
 class Entry:
     """A model that is still to be counted."""
 
-    model: Any
+    model: Any  # a `Detected`, or a model in memory
     options: Options
 
 
@@ -44,7 +42,7 @@ def input_files(argument: str) -> Iterator[Path]:
     for model in find_models(path) if path.is_dir() else [path]:
         yield model
         with contextlib.suppress(ModelError):  # counting says what is wrong
-            yield from files_of(model)
+            yield from files_of(identified(model))
 
 
 def _split_shapes(argument: str) -> tuple[str, list[str]]:
@@ -67,21 +65,25 @@ def _entries(model: Any, options: Options) -> Iterator[Entry | Report | Failure]
     if shapes:
         inputs = replace(inputs, shapes=tuple(map(given_shape, shapes)))
     options = replace(options, request=replace(options.request, inputs=inputs))
-    if not is_path(source):
-        yield Entry(source, options)
-        return
+    yield from _entries_at(source, options, bool(shapes)) if is_path(source) else [Entry(source, options)]
+
+
+def _entries_at(
+    source: str, options: Options, resized: bool, search: bool = True
+) -> Iterator[Entry | Report | Failure]:
     try:
-        if (folder := Path(source)).is_dir():
+        if search and (folder := Path(source)).is_dir():
             if not (found := list(find_models(folder))):
                 raise ModelError(f"There is no model in the folder {source}.")
-            yield from (Entry(str(path), options) for path in found)
-        elif (file := detect(source)).kind == "report":
-            if shapes:
+            for path in found:
+                yield from _entries_at(str(path), options, resized, search=False)
+        elif (file := identified(source)).kind == "report" and search:
+            if resized:
                 raise ModelError(f"{source} is a saved report, whose input size is settled. Give the model instead.")
             yield from (_as_asked(saved, options.method) for saved in read_saved(file.path))
         else:
-            yield Entry(source, options)
-    except (ConversionError, ModelError) as error:
+            yield Entry(file, options)
+    except ModelError as error:
         yield Failure(info_of(source), str(error))
     except OSError as error:
         yield Failure(info_of(source), f"Cannot read {error.filename}: {error.strerror}.")

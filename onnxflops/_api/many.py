@@ -7,20 +7,22 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from onnxflops._api.caching import Slot, slot_for
 from onnxflops._api.entries import Entry, entries_of, with_distinct_names
-from onnxflops._api.model_files import info_of, is_path
+from onnxflops._api.model_files import info_of
 from onnxflops._api.options import Options
 from onnxflops._api.pool import WorkerPool, pool_of_this_process
-from onnxflops._api.running import Runner
+from onnxflops._api.running import Launcher
 from onnxflops._compare.findings import findings_for, warnings_for
 from onnxflops._ir.errors import ModelError, describe_bug
 from onnxflops._report.results import SCHEMA_VERSION, Comparison, Failure, Report
+from onnxflops_converters.common.errors import raises_bugs
+from onnxflops_converters.files.detect import Detected
 
 Progress = Callable[[int, int], None]  # models done, and in all
+Outcome = Report | str | Exception  # a report, an error for its row, or a bug of ours to raise
 _MOST_DEFAULT_JOBS = 4  # each may hold a framework and a model
 
 
@@ -37,7 +39,7 @@ def compare_models(
             executor = stack.enter_context(ThreadPoolExecutor(jobs or min(os.cpu_count() or 1, _MOST_DEFAULT_JOBS)))
             pool = WorkerPool()
             stack.callback(pool.close)  # before the executor waits for its threads, which wait for the workers
-        pending: dict[Future[Report | str], tuple[int, Entry, Slot | None]] = {}
+        pending: dict[Future[Outcome], tuple[int, Entry, Slot | None]] = {}
         stack.callback(lambda: [future.cancel() for future in pending if not future.done()])
         for index, entry in enumerate(entries):
             if not isinstance(entry, Entry):
@@ -45,10 +47,10 @@ def compare_models(
             slot = slot_for(entry.model, entry.options)
             if cached := slot and slot.read():
                 results[index] = cached
-            elif is_path(entry.model):
-                # Another machine has another working folder.
-                path = os.fspath(Path(entry.model).absolute() if pool is None else entry.model)
-                pending[executor.submit(_count, path, entry.options, pool)] = index, entry, slot
+            elif isinstance(file := entry.model, Detected):
+                if pool is None:  # another machine has another working folder
+                    file = replace(file, path=file.path.absolute())
+                pending[executor.submit(_count, file, entry.options, pool)] = index, entry, slot
             else:
                 results[index] = _row(entry, _count(entry.model, entry.options, pool))
             progress(len(results), len(entries))
@@ -64,24 +66,26 @@ def compare_models(
     return Comparison(SCHEMA_VERSION, tuple(rows), *words)
 
 
-def _count(model: Any, options: Options, pool: WorkerPool | None) -> Report | str:
-    """The report or the error. This is all that runs on the executor."""
+def _count(model: Any, options: Options, pool: WorkerPool | None) -> Outcome:
+    """This is all that runs on the executor."""
     try:
-        return Runner(pool=pool or pool_of_this_process()).count(model, replace(options, cache=False))
+        return Launcher(pool=pool or pool_of_this_process()).count(model, replace(options, cache=False))
     except ModelError as error:
         return str(error)
     except Exception as error:
-        return describe_bug(error)
+        return error if raises_bugs() else describe_bug(error)  # raised here, it would pass for a lost model
 
 
-def _outcome(future: Future[Report | str]) -> Report | str:
+def _outcome(future: Future[Outcome]) -> Outcome:
     try:
         return future.result()
     except Exception as error:
         return f"The executor lost this model ({type(error).__name__}: {str(error)[:200]}). Run it again."
 
 
-def _row(entry: Entry, outcome: Report | str) -> Report | Failure:
+def _row(entry: Entry, outcome: Outcome) -> Report | Failure:
+    if isinstance(outcome, Exception):
+        raise outcome
     info = info_of(entry.model)
     if isinstance(outcome, str):
         return Failure(info, outcome)

@@ -11,7 +11,8 @@ from typing import Any
 from onnxflops._ir.errors import ModelError
 from onnxflops._report.results import ModelInfo
 from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.files.detect import detect
+from onnxflops_converters.files.detect import Detected, detect
+from onnxflops_converters.files.kinds import KINDS
 
 _CHECKPOINT_FILE = re.compile(r"(?i)checkpoint|.*\.(meta|index|data-\d+-of-\d+)")
 
@@ -20,8 +21,17 @@ def is_path(model: Any) -> bool:
     return isinstance(model, str | os.PathLike)
 
 
+def identified(model: Any) -> Any:
+    """A path as a `Detected`, which is passed along from here on. Anything else stays as it is."""
+    try:
+        return detect(os.fspath(model)) if is_path(model) else model
+    except ConversionError as error:
+        raise ModelError(str(error)) from None
+
+
 def info_of(model: Any) -> ModelInfo:
     """Its path and name. The format is for the converter to say."""
+    model = model.source if isinstance(model, Detected) else model
     if not is_path(model):
         name = getattr(getattr(model, "graph", model), "name", None) or getattr(model, "__name__", None)
         return ModelInfo(None, None, name if isinstance(name, str) and name else type(model).__name__)
@@ -29,12 +39,8 @@ def info_of(model: Any) -> ModelInfo:
     return ModelInfo(os.fspath(model), None, (path.parent if path.stem == "saved_model" and path.suffix else path).name)
 
 
-def files_of(model: str | os.PathLike[str]) -> Iterator[Path]:
+def files_of(file: Detected) -> Iterator[Path]:
     """In a fixed order."""
-    try:
-        file = detect(os.fspath(model))
-    except ConversionError as error:
-        raise ModelError(str(error)) from None
     path = file.path
     if file.kind == "checkpoint":
         folder = path if path.is_dir() else path.parent
@@ -42,15 +48,7 @@ def files_of(model: str | os.PathLike[str]) -> Iterator[Path]:
         # Before TensorFlow 0.12, the values lay in one file that is named as the prefix.
         yield from sorted(file for file in {*parts, *(part.with_suffix("") for part in parts)} if file.is_file())
     elif path.is_dir():
-        patterns = (
-            "saved_model.pb*",
-            "*.pb",
-            "variables/**/*",
-            "assets*/**/*",
-            "config.json",
-            "metadata.json",
-            "model.*",
-        )
+        patterns = KINDS[file.kind].parts
         yield from sorted({entry for pattern in patterns for entry in path.glob(pattern) if entry.is_file()})
     else:
         yield path

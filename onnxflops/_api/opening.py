@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import onnx
 
-from onnxflops._api.model_files import info_of, is_path
+from onnxflops._api.model_files import identified, info_of
 from onnxflops._count.parameters import tied_weight_notes, weights_of
 from onnxflops._ir.errors import ModelError
 from onnxflops._ir.graph import Array
@@ -44,25 +44,26 @@ class Opened:
 
 @contextmanager
 def open_model(model: Any, request: Request, example_inputs: Any = None) -> Iterator[Opened]:
-    """`model` is a path or an object. The result holds only inside the block, since it may lie in unpacked files."""
-    info = info_of(model)
-    if not is_path(model):
+    """The result holds only inside the block, since it may lie in unpacked files."""
+    info = info_of(model := identified(model))
+    if not isinstance(model, Detected):
         yield _open_object(model, request, example_inputs, info)
         return
     if example_inputs is not None and not request.inputs.shared:
         raise ModelError("example_inputs is for a model in memory. For a file, give input_shapes or input_data.")
-    file = detect(source := os.fspath(model))
-    with _unpacked(file) as file:
+    with _unpacked(model) as file:
         if file.kind == "code":
             from onnxflops_converters.files.script import load_script_model
 
             request.report_stage(f"running {file.path.name}")
-            found, examples = load_script_model(file.path, file.attribute)
+            found, examples = load_script_model(file.path, file.source.rpartition(":")[2])
             yield _open_object(found, request, examples, info)
         elif file.kind == "onnx":
             yield Opened(_onnx_prepared(load(file.path), request, info))
         elif file.kind == "report":
-            raise ModelError(f"{source} is JSON, not a model. If it is a saved report, `onnxflops compare` reads it.")
+            raise ModelError(
+                f"{model.source} is JSON, not a model. If it is a saved report, `onnxflops compare` reads it."
+            )
         else:
             yield replace(_from_conversion(convert_file(file, request), info), file=file.path)
 
@@ -83,10 +84,11 @@ def _unpacked(file: Detected) -> Iterator[Detected]:
         archive.unpack(file.path, Path(folder))
         try:
             models = list(search.find_models(Path(folder)))
+            detected = cache(lambda path: detect(str(path)))
             # Model zoos ship a checkpoint and a frozen graph of the same network beside the SavedModel.
-            alike = all(detect(str(path)).kind in ("checkpoint", "graphdef", "saved_model") for path in models)
+            alike = all(detected(path).kind in ("checkpoint", "graphdef", "saved_model") for path in models)
             chosen = [path for path in models if alike and (path / "saved_model.pb").exists()] or models
-            if len(chosen) != 1 or (inner := detect(str(chosen[0]))).kind == "archive":
+            if len(chosen) != 1 or (inner := detected(chosen[0])).kind == "archive":
                 listed = ", ".join(str(path.relative_to(folder)) for path in models[:8]) or "no model"
                 raise ModelError(f"{file.path} holds {listed}. Unpack it, and name the one model to count.")
             yield inner

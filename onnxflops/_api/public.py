@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from onnxflops._api.model_files import is_path
 from onnxflops._api.options import CountOptions, read_options
-from onnxflops._api.running import Runner
+from onnxflops._api.running import Launcher
 from onnxflops._report.results import Comparison, Report
 
 
@@ -35,7 +35,7 @@ def count(model: Any, **options: Unpack[CountOptions]) -> Report:
 
     Raises `ModelError` if the model or the options cannot be used.
     """
-    return Runner().count(model, read_options(**options))
+    return Launcher().count(model, read_options(**options))
 
 
 def compare(

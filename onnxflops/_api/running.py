@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from onnxflops._api.caching import slot_for
-from onnxflops._api.model_files import is_path
+from onnxflops._api.model_files import identified
 from onnxflops._api.options import Options
 from onnxflops._api.pool import WorkerPool
 from onnxflops._count.method import Method
@@ -18,16 +17,17 @@ from onnxflops._ir.errors import ModelError
 from onnxflops._report.results import Report
 from onnxflops_converters.common.conversion import ignore_stage
 from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.files.detect import detect
+from onnxflops_converters.files.detect import Detected
 from onnxflops_converters.files.worker import ReportStage, Worker
 
 
 @dataclass(frozen=True)
-class Runner:
+class Launcher:
     report_stage: ReportStage = ignore_stage
     pool: WorkerPool | None = None  # with one, every file goes to a worker; without, only those that need a framework
 
     def count(self, model: Any, options: Options) -> Report:
+        model = identified(model)
         slot = slot_for(model, options)
         if cached := slot and slot.read():
             return cached
@@ -43,17 +43,17 @@ class Runner:
 
     def run(self, task: str, model: Any, options: Options, **arguments: Any) -> Any:
         """Run the function of tasks.py with this name. By name, so that a parent need not import the backend."""
+        model = identified(model)
         call = partial(_call, task, model, options, arguments)
         if not self._needs_worker(model):
             return call(self.report_stage)
         with user_errors():
-            runs_code = options.request.trust_code or detect(os.fspath(model)).kind == "code"
+            runs_code = options.request.trust_code or model.kind == "code"
             with self.pool.borrow(fresh=runs_code) if self.pool else Worker() as worker:
                 return worker.call(call, timeout=options.timeout, report_stage=self.report_stage)
 
     def _needs_worker(self, model: Any) -> bool:
-        with user_errors():
-            return is_path(model) and (detect(os.fspath(model)).kind != "onnx" or self.pool is not None)
+        return isinstance(model, Detected) and (model.kind != "onnx" or self.pool is not None)
 
 
 @contextmanager

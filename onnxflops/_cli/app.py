@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from onnxflops._api.running import Runner
+from onnxflops._api.running import Launcher
 from onnxflops._api.syntax import parse_size
 from onnxflops._cli import console
 from onnxflops._cli.flags import Counting, Limits, Model, NoValidate, Reading, Rows, Writing
@@ -86,7 +86,7 @@ def count(model: Model, reading: Reading, writing: Writing, rows: Rows, counting
     gates = limits.gates(options.method)
     console.check_output(writing.output, [model], reading.input_data, limits.baseline)
     with console.stage_line(model) as report_stage:
-        report = Runner(report_stage).count(model, options)
+        report = Launcher(report_stage).count(model, options)
     console.show(report, writing, view)
     _finish([report], gates)
 
@@ -145,7 +145,7 @@ def convert(
     options = reading.options(validate=not no_validate)
     console.check_output(output, [model], reading.input_data)
     with console.stage_line(model) as report_stage:
-        serialized, validation, notes = Runner(report_stage).run("convert", model, options)
+        serialized, validation, notes = Launcher(report_stage).run("convert", model, options)
     console.deliver(serialized, output)
     console.say("\n".join([*notes, _validation_line(validation)]))
     raise typer.Exit(FAILED if validation.status == "failed" else 0)
@@ -166,7 +166,7 @@ def validate(
       onnxflops validate model.keras exported.onnx --input-data batch.npz
     """
     with console.stage_line(model) as report_stage:
-        validation = Runner(report_stage).run("validate", model, reading.options(), candidate=onnx)
+        validation = Launcher(report_stage).run("validate", model, reading.options(), candidate=onnx)
     console.deliver(_validation_line(validation) + "\n", None)
     raise typer.Exit(FAILED if validation.status == "failed" else 0)
 
@@ -198,7 +198,7 @@ def profile(
     options = reading.options(validate=not no_validate)
     console.check_output(writing.output, [model], reading.input_data)
     with console.stage_line(model) as report_stage:
-        report = Runner(report_stage).run("profile", model, options, settings=settings)
+        report = Launcher(report_stage).run("profile", model, options, settings=settings)
     console.show(report, writing, View())
     _finish([report], Gates())
 

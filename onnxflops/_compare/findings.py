@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from onnxflops._render.rows import flops_by_family
-from onnxflops._render.words import shape_text, without_state
 from onnxflops._report.results import LayerCount, Report
+from onnxflops._report.summaries import flops_by_family, shape_text, without_state
 
 _MOST_EXPLAINED = 6  # models besides the first; a zoo gets its table
 _MOST_NAMED = 5

@@ -6,8 +6,9 @@ from collections import Counter
 
 from onnxflops._render import words
 from onnxflops._render.blocks import Block, Fact, Facts, Row, Table, Tone
-from onnxflops._render.rows import flops_by_family, reports_of
+from onnxflops._render.rows import reports_of
 from onnxflops._report.results import Comparison, Failure, Report
+from onnxflops._report.summaries import flops_by_family, shape_text
 
 _MOST_COLUMNS = 5
 
@@ -35,7 +36,7 @@ def totals_table(comparison: Comparison) -> Table:
                 _figures(model), _figures(first), bounds, base_bounds, strict=True
             )
         ]
-        sizes = ", ".join(words.shape_text(item.shape) for item in model.inputs[:3]) + ", …" * (len(model.inputs) > 3)
+        sizes = ", ".join(shape_text(item.shape) for item in model.inputs[:3]) + ", …" * (len(model.inputs) > 3)
         state = f"{model.certainty.replace('_', ' ')}, validation {model.validation.status}"
         tone: Tone = "bad" if model.validation.status == "failed" else ""
         rows.append(Row([name, *cells], f"{model.model.format}, {sizes}\n{state}", tone))

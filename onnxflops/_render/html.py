@@ -12,8 +12,9 @@ from onnxflops._render import words
 from onnxflops._render.comparison_blocks import findings, totals_table
 from onnxflops._render.profile_blocks import profile_facts, profile_table
 from onnxflops._render.report_blocks import heading, reconciliation_table, resources, verdicts
-from onnxflops._render.rows import View, flops_by_family, reports_of
+from onnxflops._render.rows import View, reports_of
 from onnxflops._report.results import Comparison, Report
+from onnxflops._report.summaries import flops_by_family, shape_text
 from onnxflops._version import VERSION
 
 _SCRIPTS = ("dom.js", "charts.js", "treemap.js", "table.js", "page.js")
@@ -76,6 +77,7 @@ def _data(report: Report) -> dict[str, Any]:
         "layers": [
             [
                 words.printable(layer.name),
+                [words.printable(level) for level in layer.path or (layer.name,)],
                 *map(str, (layer.macs, layer.flops, layer.params)),
                 *asdict(layer.memory).values(),
             ]
@@ -85,7 +87,7 @@ def _data(report: Report) -> dict[str, Any]:
             [
                 *map(words.printable, (n.name, n.layer, n.op)),
                 n.family,
-                words.shape_text(n.output_shape),
+                shape_text(n.output_shape),
                 str(n.macs),
                 str(n.flops),
                 words.printable(n.formula),

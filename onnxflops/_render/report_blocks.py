@@ -9,6 +9,7 @@ from onnxflops._render.blocks import Block, Fact, Facts, Row, Table, Tone
 from onnxflops._render.profile_blocks import profile_facts, profile_table
 from onnxflops._render.rows import View, layer_rows, op_rows
 from onnxflops._report.results import Report
+from onnxflops._report.summaries import without_state
 
 Number = Callable[[int], str]
 _MOST_LISTED = 6
@@ -37,8 +38,8 @@ def report_blocks(report: Report, view: View, number: Number) -> list[Block]:
 def heading(report: Report) -> list[Fact]:
     return [
         Fact("Model", [f"{report.model.name} ({report.model.format})"], "strong"),
-        Fact("Inputs", _abridged(map(words.tensor_text, words.without_state(report.inputs)))),
-        Fact("Outputs", _abridged(map(words.tensor_text, words.without_state(report.outputs)))),
+        Fact("Inputs", _abridged(map(words.tensor_text, without_state(report.inputs)))),
+        Fact("Outputs", _abridged(map(words.tensor_text, without_state(report.outputs)))),
     ]
 
 

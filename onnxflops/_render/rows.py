@@ -40,13 +40,6 @@ def op_rows(report: Report) -> list[OpCount]:
     return [OpCount(op, nodes[op], macs[op], total) for op, total in flops.most_common()]
 
 
-def flops_by_family(report: Report) -> dict[str, int]:
-    flops: Counter[str] = Counter()
-    for node in report.nodes:
-        flops[node.family] += node.flops
-    return dict((+flops).most_common())
-
-
 def reports_of(comparison: Comparison) -> list[Report]:
     return [model for model in comparison.models if isinstance(model, Report)]
 

@@ -11,6 +11,7 @@ from typing import Any
 from onnxflops._render import words
 from onnxflops._render.rows import View, layer_rows, op_rows, reports_of
 from onnxflops._report.results import Comparison, Failure, LayerCount, Report, Totals
+from onnxflops._report.summaries import shape_text
 
 Record = Mapping[str, Any]
 
@@ -40,7 +41,7 @@ def _rows(report: Report, view: View) -> Iterable[Record]:
     if report.profile is not None:
         return [asdict(row) | {"fused_layers": " ".join(row.fused_layers)} for row in report.profile.layers]
     if view.by == "node":
-        return [asdict(node) | {"output_shape": words.shape_text(node.output_shape)} for node in report.nodes]
+        return [asdict(node) | {"output_shape": shape_text(node.output_shape)} for node in report.nodes]
     if view.by == "op":
         return map(asdict, op_rows(report))
     return [{"name": layer.name, **_figures(layer)} for layer in layer_rows(report, view.depth)]
@@ -75,7 +76,7 @@ def _models(comparison: Comparison) -> Iterator[Record]:
         yield {
             **identity,
             "error": "",
-            "inputs": " ".join(words.shape_text(item.shape) for item in model.inputs),
+            "inputs": " ".join(shape_text(item.shape) for item in model.inputs),
             **_figures(model.totals),
             **ratios,
             "convention": model.convention,

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterable
 
-from onnxflops._report.results import STATE_PREFIX, Report, TensorInfo
+from onnxflops._report.results import Report, TensorInfo
+from onnxflops._report.summaries import shape_text
 
 _PREFIXES = ("", "K", "M", "G", "T", "P", "E")
 
@@ -33,16 +33,8 @@ def share(part: float, whole: float) -> str:
     return "<0.1%" if part / whole < 0.0005 else f"{part / whole:.1%}"
 
 
-def shape_text(shape: tuple[int, ...] | None) -> str:
-    return "unknown" if shape is None else "×".join(map(str, shape)) or "scalar"
-
-
 def tensor_text(tensor: TensorInfo) -> str:
     return f"{tensor.name} {shape_text(tensor.shape)} {tensor.dtype}"
-
-
-def without_state(tensors: Iterable[TensorInfo]) -> list[TensorInfo]:
-    return [tensor for tensor in tensors if not tensor.name.startswith(STATE_PREFIX)]
 
 
 def at_least(report: Report) -> str:

@@ -10,8 +10,9 @@ from graphs import dense
 from networks import CNN_MACS
 from onnxflops._api.cache import Cache
 from onnxflops._api.caching import slot_for
+from onnxflops._api.model_files import identified
 from onnxflops._api.options import read_options
-from onnxflops._api.running import Runner
+from onnxflops._api.running import Launcher
 
 
 @pytest.fixture
@@ -22,11 +23,11 @@ def tflite(small_cnn, tmp_path):
 def count(model, **options):
     """The report, and whether it came from the cache."""
     stages = []
-    return Runner(stages.append).count(model, read_options(**options)), not stages
+    return Launcher(stages.append).count(model, read_options(**options)), not stages
 
 
 def key(model, **options):
-    return slot_for(model, read_options(**options)).key
+    return slot_for(identified(model), read_options(**options)).key
 
 
 def test_a_repeated_count_in_any_format_starts_no_worker_and_imports_no_framework(cli, small_cnn):
@@ -88,11 +89,11 @@ def test_code_is_never_cached(tmp_path, tflite):
     for units in (4, 5):
         dense(tmp_path / "m.py.onnx", units=units)
         assert onnxflops.count(f"{tmp_path}/m.py:net").totals.macs == 8 * units
-    assert slot_for(tflite, read_options(trust_code=True)) is None
+    assert slot_for(identified(tflite), read_options(trust_code=True)) is None
 
 
 def test_a_model_that_changes_while_it_is_counted_is_not_stored(tflite, small_cnn, cache_folder):
-    slot, report = slot_for(tflite, read_options()), count(tflite, cache=False)[0]
+    slot, report = slot_for(identified(tflite), read_options()), count(tflite, cache=False)[0]
     shutil.copy(small_cnn / "int8.tflite", tflite)
     slot.write(report)
     assert list(cache_folder.iterdir()) == []

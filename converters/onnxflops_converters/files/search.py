@@ -7,12 +7,8 @@ from pathlib import Path
 
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.files.detect import detect
+from onnxflops_converters.files.kinds import KINDS, SAVED_MODEL_FILES
 
-# A file with one of these endings is listed even if it is broken, so that it gets a row with its error.
-_SUFFIXES = (
-    *(".h5", ".hdf5", ".keras", ".lite", ".onnx", ".pb", ".pbtxt", ".pt", ".pt2", ".pth", ".tflite"),
-    *(".bz2", ".gz", ".tar", ".tgz", ".xz", ".zip"),
-)
 _CHECKPOINT_SUFFIXES = (".index", ".meta")
 
 
@@ -23,7 +19,7 @@ def find_models(folder: Path, visited: set[Path] | None = None) -> Iterator[Path
         return
     visited.add(folder.resolve())
     entries = [entry for entry in sorted(folder.iterdir()) if entry.name[0] != "." and entry.name != "__MACOSX"]
-    if any(entry.name in ("saved_model.pb", "saved_model.pbtxt") for entry in entries) or _kind(folder) == "keras":
+    if any(entry.name in SAVED_MODEL_FILES for entry in entries) or _kind(folder) not in (None, "checkpoint"):
         yield folder
         return
     stems = [{entry.stem for entry in entries if entry.suffix.lower() == suffix} for suffix in _CHECKPOINT_SUFFIXES]
@@ -39,7 +35,7 @@ def find_models(folder: Path, visited: set[Path] | None = None) -> Iterator[Path
 
 
 def _is_model_file(file: Path) -> bool:
-    if file.suffix.lower() in _SUFFIXES:
+    if any(file.suffix.lower() in kind.suffixes for kind in KINDS.values()):
         return not file.name.endswith(".weights.h5")
     # Not by content alone for PyTorch and archives: every pickle, .npz and office file would be listed.
     return _kind(file) in ("graphdef", "keras", "onnx", "tflite")

@@ -8,8 +8,8 @@ function readModel(model) {
   }));
   const heaviest = new Map();
   for (const node of nodes) if (node.flops >= (heaviest.get(node.layer)?.flops ?? 0)) heaviest.set(node.layer, node);
-  const layers = model.layers.map(([name, macs, work, params, weights, read, written, live, intensity], index) => ({
-    name, weights, read, written, live, intensity, ...counts(index, macs, work), params: BigInt(params),
+  const layers = model.layers.map(([name, levels, macs, work, params, weights, read, written, live, intensity], index) => ({
+    name, levels, weights, read, written, live, intensity, ...counts(index, macs, work), params: BigInt(params),
     family: heaviest.get(name)?.family, matters: work !== "0" || params !== "0", text: name.toLowerCase(),
   }));
   return { ...model, flops, nodes, layers };

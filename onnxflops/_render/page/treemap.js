@@ -8,7 +8,7 @@ function layerTree(model, measure) {
     if (!value) continue;
     let node = root;
     root.value += value;
-    for (const part of layer.name.split(model.separator)) {
+    for (const part of layer.levels) {
       if (!node.children.has(part)) node.children.set(part, branch(part, node === root ? part : node.path + model.separator + part));
       node = node.children.get(part);
       node.value += value;

@@ -12,7 +12,7 @@ import tensorflow as tf
 from typer.testing import CliRunner
 
 from count.conventions.tools import profile, traced
-from onnxflops._api.running import Runner
+from onnxflops._api.running import Launcher
 from onnxflops._cli.app import app
 
 ROOT = Path(__file__).parents[3]
@@ -38,7 +38,7 @@ def test_no_example_is_overlooked():
 @pytest.mark.parametrize("command", EXAMPLES)
 def test_example(command, folder, monkeypatch):
     monkeypatch.chdir(folder)
-    monkeypatch.setattr(Runner, "_needs_worker", lambda *_: False)  # each worker would import TensorFlow again
+    monkeypatch.setattr(Launcher, "_needs_worker", lambda *_: False)  # each worker would import TensorFlow again
     for name in ("argv", "path"):  # which loading FILE.py:NAME changes
         monkeypatch.setattr(sys, name, list(getattr(sys, name)))
     result = CliRunner().invoke(app, [*shlex.split(command), "--no-cache"], catch_exceptions=False)

@@ -1,0 +1,116 @@
+"""Every kind of source: how it is recognised, which front end converts it, and what that needs installed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+Fields = list[tuple[int, int]]  # the number and wire type of each field at the top of a protobuf message
+
+SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+CHECKPOINT_PART = re.compile(r"(?i)\.(index|data-\d+-of-\d+)$")
+_KERAS_MEMBERS = ("config.json", "metadata.json", "model.weights", "assets", "variables.h5")
+_TORCH_MEMBERS = ("data.pkl", "archive_format", "serialized_exported_program.json")
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`module` has `convert_file(path, request)`, and with `classes`, `convert_model(model, request, examples)`."""
+
+    title: str
+    module: str = ""  # none for what the caller opens itself
+    needs: tuple[str, ...] = ()  # the packages that `extra` installs
+    extra: str = ""
+    # The signs by which it is recognised. Of the kinds that show a sign, the first in the table wins.
+    head: bytes = b""  # a pattern for the file's first bytes
+    text: str = ""  # a pattern for its start as text, after comments
+    in_zip: Callable[[Collection[str]], bool] | None = None  # given the members' names
+    in_folder: Callable[[Collection[str]], bool] | None = None  # given the entries' names
+    protobuf: Callable[[Fields], bool] | None = None
+    spelled: Callable[[str], Path | None] | None = None  # for an argument that names no file: the path that it means
+    classes: tuple[str, ...] = ()  # of a model in memory, as package.Class: isinstance would import every framework
+    suffixes: tuple[str, ...] = ()  # a search lists such a file even if it is broken, so that its error gets a row
+    parts: tuple[str, ...] = ("**/*",)  # the files of its folder on which a count depends
+
+
+def _script(source: str) -> Path | None:
+    script = Path(source.rpartition(":")[0])
+    return script if script.name.lower().endswith(".py") and script.is_file() else None
+
+
+def _checkpoint_prefix(source: str) -> Path | None:
+    path = Path(source)
+    return path if any(Path(f"{path}{suffix}").is_file() for suffix in (".meta", ".index")) else None
+
+
+def is_checkpoint_file(name: str) -> bool:
+    return name.lower().endswith(".meta") or bool(CHECKPOINT_PART.search(name))
+
+
+KINDS = {
+    "code": Kind("Python", spelled=_script),
+    "saved_model": Kind(
+        "SavedModel",
+        "tensorflow.saved_model",
+        text=r"saved_model_schema_version\s*:|meta_graphs\s*:?\s*\{",
+        in_folder=lambda names: any(name in names for name in SAVED_MODEL_FILES),
+        protobuf=lambda fields: set(fields) - {(1, 0)} == {(2, 2)},
+        parts=("saved_model.pb*", "*.pb", "variables/**/*", "assets*/**/*"),
+    ),
+    "keras": Kind(
+        "Keras",
+        "tensorflow.keras",
+        head=rb"\x89HDF\r\n\x1a\n",
+        in_zip=lambda names: "config.json" in names and all(name.startswith(_KERAS_MEMBERS) for name in names),
+        in_folder=lambda names: (
+            {"config.json", "metadata.json"} <= set(names) and any(name.startswith("model.weights.") for name in names)
+        ),
+        classes=("keras.Layer", "tf_keras.Layer"),
+        suffixes=(".h5", ".hdf5", ".keras"),
+        parts=("config.json", "metadata.json", "model.*", "assets*/**/*"),
+    ),
+    "checkpoint": Kind(
+        "Checkpoint",
+        "tensorflow.checkpoint",
+        head=rb"model_checkpoint_path",
+        text=r"meta_info_def\s*:?\s*\{",
+        in_folder=lambda names: any(map(is_checkpoint_file, names)),
+        protobuf=lambda fields: fields.count((1, 2)) == 1 and (2, 2) in fields,
+        spelled=_checkpoint_prefix,
+    ),
+    "graphdef": Kind(
+        "Frozen graph",
+        "tensorflow.graphdef",
+        text=r"(node|versions|library)\s*:?\s*[{<]",
+        protobuf=lambda fields: (1, 2) in fields,
+        suffixes=(".pb", ".pbtxt"),
+    ),
+    "tflite": Kind("TFLite", "tflite", head=rb".{4}TFL3", suffixes=(".lite", ".tflite")),
+    "pytorch": Kind(
+        "PyTorch",
+        "pytorch",
+        needs=("torch", "onnxscript"),
+        extra="torch",
+        head=rb'\x80|.{4}\0{4}\{"',  # a pickle, or safetensors: the length of its JSON header, and that header
+        in_zip=lambda names: any(name.rpartition("/")[2] in _TORCH_MEMBERS for name in names),
+        classes=("torch.Module", "torch.ExportedProgram"),
+        suffixes=(".pt", ".pt2", ".pth"),
+    ),
+    "tf_function": Kind(
+        "tf.function", "tensorflow.tf_function", classes=("tensorflow.Function", "tensorflow.ConcreteFunction")
+    ),
+    "onnx": Kind("ONNX", protobuf=lambda fields: (7, 2) in fields, suffixes=(".onnx",)),
+    "archive": Kind(
+        "Archive",
+        head=rb"\x1f\x8b|BZh|\xfd7zXZ|.{257}ustar",
+        in_zip=lambda names: True,
+        suffixes=(".bz2", ".gz", ".tar", ".tgz", ".xz", ".zip"),
+    ),
+    "report": Kind("Report", text=r'\{\s*"'),
+}
+
+
+def first_kind(shows_sign: Callable[[Kind], object]) -> str | None:
+    return next((name for name, kind in KINDS.items() if shows_sign(kind)), None)

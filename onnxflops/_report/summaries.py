@@ -1,0 +1,23 @@
+"""What both the findings and the renderers read off a report."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from onnxflops._report.results import STATE_PREFIX, Report, TensorInfo
+
+
+def flops_by_family(report: Report) -> dict[str, int]:
+    flops: Counter[str] = Counter()
+    for node in report.nodes:
+        flops[node.family] += node.flops
+    return dict((+flops).most_common())
+
+
+def shape_text(shape: tuple[int, ...] | None) -> str:
+    return "unknown" if shape is None else "×".join(map(str, shape)) or "scalar"
+
+
+def without_state(tensors: Iterable[TensorInfo]) -> list[TensorInfo]:
+    return [tensor for tensor in tensors if not tensor.name.startswith(STATE_PREFIX)]
