@@ -135,13 +135,22 @@ def test_the_size_is_bounded_and_only_our_files_go(report, cache_folder):
     assert [path.name for path in cache_folder.iterdir() if path.suffix != ".gz"] == ["notes.txt"]
 
 
-def test_parallel_runs_see_a_whole_entry_or_none(report):
+def test_an_entry_is_whole_while_other_runs_rewrite_it(report):
     def use(turn):
-        Cache(most_bytes=2000).put(KEYS[turn % 6], report)
-        return Cache().get(KEYS[(turn + 1) % 6])
+        Cache().put(KEYS[0], report)
+        return Cache().get(KEYS[0])
 
     with ThreadPoolExecutor(8) as pool:
-        assert set(pool.map(use, range(200))) <= {None, report}
+        assert set(pool.map(use, range(200))) == {report}
+
+
+def test_parallel_runs_may_evict_one_anothers_entries(report):
+    def use(turn):
+        Cache(most_bytes=2000).put(KEYS[turn % 6], report)
+        return [Cache().get(key) for key in KEYS[:6]]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set().union(*pool.map(use, range(100))) == {None, report}
 
 
 def test_a_full_or_unwritable_disk_costs_only_the_cache(cli, tflite, cache_folder, tmp_path):

@@ -100,6 +100,18 @@ def test_an_interrupted_run_leaves_nothing_behind_and_resumes(cli, small_cnn, tm
     assert f"{CNN_MACS:,}" in cli("compare", first, "--timeout", 0.001).stdout
 
 
+def test_a_bug_of_ours_costs_one_row_but_is_raised_for_debugging(zoo, monkeypatch):
+    monkeypatch.setattr("onnxflops._api.tasks.count", lambda *_: [][0])
+    models = [onnx.load(zoo / "net1.onnx")]
+    with pytest.raises(IndexError):
+        onnxflops.compare(models)
+    monkeypatch.setattr("onnxflops._api.running.Launcher._needs_worker", lambda *_: False)
+    with pytest.raises(IndexError):
+        onnxflops.compare([zoo])
+    monkeypatch.delenv("ONNXFLOPS_DEBUG")
+    assert "please report it" in onnxflops.compare(models).models[0].error
+
+
 def test_any_executor(zoo):
     with ProcessPoolExecutor(2, mp_context=get_context("spawn")) as executor:
         assert outcomes(onnxflops.compare([zoo], executor=executor).to_dict()) == ZOO

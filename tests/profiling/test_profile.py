@@ -5,8 +5,11 @@ import json
 import numpy as np
 import onnx
 import pytest
+from typer.testing import CliRunner
 
 from graphs import model, with_unknown_op
+from onnxflops._cli.app import app
+from onnxflops._profiling import profiler
 
 BLOCK = """(float[1,16,48,48] x) => (float[] y) {
     [first] a = Conv<pads=[1,1,1,1]>(x, k)  [norm] n = BatchNormalization(a, s, s, s, v)  [relu] r = Relu(n)
@@ -14,12 +17,13 @@ BLOCK = """(float[1,16,48,48] x) => (float[] y) {
 }"""
 
 
-def test_fused_layers_are_timed_together_and_placed_on_the_given_roofline(cli, tmp_path):
+def test_fused_layers_are_timed_together_and_placed_on_the_given_roofline(tmp_path, monkeypatch):
+    runs, time_kernels = [], profiler.time_kernels
+    monkeypatch.setattr(profiler, "time_kernels", lambda *given: runs.append(time_kernels(*given)) or runs[-1])
     weights = {"k": (16, 16, 3, 3), "j": (16, 16, 3, 3), "s": (16,), "v": np.ones(16, np.float32)}
     onnx.save(model(BLOCK, **weights), tmp_path / "m.onnx")
-    done = cli(
-        "profile", tmp_path / "m.onnx", "--runs", 5, "--peak-flops", "1T", "--bandwidth", "100G", "--format", "json"
-    )
+    options = ["--runs", "5", "--peak-flops", "1T", "--bandwidth", "100G", "--format", "json"]
+    done = CliRunner().invoke(app, ["profile", str(tmp_path / "m.onnx"), *options], catch_exceptions=False)
     profile = json.loads(done.stdout)["profile"]
     elements = 16 * 48 * 48
     assert [(row["name"], row["fused_layers"], row["flops"], row["bound"]) for row in profile["layers"]] == [
@@ -28,8 +32,13 @@ def test_fused_layers_are_timed_together_and_placed_on_the_given_roofline(cli, t
         ("soft", [], 5 * elements, "memory"),
     ]
     assert (profile["peak_flops_per_second"], profile["bytes_per_second"]) == (1e12, 1e11)
-    for row in profile["layers"]:
-        assert row["flops_per_second"] == pytest.approx(row["flops"] / row["median_seconds"])
+    # Each row has the times that onnxruntime recorded for its own kernel.
+    (recorded,) = runs
+    kernels = [node.name for node in recorded.graph.node if node.op_type in ("Conv", "FusedConv", "Softmax")]
+    for row, kernel in zip(profile["layers"], kernels, strict=True):
+        low, median, high = np.percentile(recorded.seconds[kernel], [25, 50, 75])
+        figures = (row["median_seconds"], row["spread_seconds"], row["flops_per_second"])
+        assert figures == pytest.approx((median, high - low, row["flops"] / median))
     (timing,) = profile["timings"]
     assert timing["runs"] == 5
     assert timing["lower_quartile_seconds"] <= timing["median_seconds"] <= timing["upper_quartile_seconds"]

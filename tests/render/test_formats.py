@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import jsonschema
@@ -50,9 +51,9 @@ def test_names_stay_text_in_csv():
 
 @pytest.mark.parametrize("view", [View(), View(by="op"), View(by="node"), View(depth=1), View(memory=True)])
 def test_every_view_fits_80_columns_and_loses_nothing(view):
-    text = render(chain(["encoder/" + "very_long_name_" * 9 + "/first", "encoder/second", "頭" * 60]), "table", view)
+    text = render(chain(["ж" * 135 + "/first", "encoder/second", "頭" * 60]), "table", view)
     assert max(map(cell_len, text.splitlines())) <= 80
-    assert text.count("頭") in (0, 60)
+    assert (text.count("ж"), text.count("頭")) == ((0, 0) if view.by == "op" else (135, 60))
     assert "…" not in text
     for expected in ("t0 1×4 float32", "FLOPs = 2 × MACs", "exact", "skipped"):
         assert expected in text
@@ -64,6 +65,24 @@ def test_rows_add_up_by_depth_and_op():
         assert {
             row["name"]: row["macs"] for row in csv.DictReader(io.StringIO(render(report, "csv", view)))
         } == expected
+
+
+def test_the_levels_are_those_of_the_path_not_of_the_name():
+    report = chain(["a/b/one", "a/c/two"])
+    paths = [("a/b", "one"), ("a/c", "two")]
+    layers = tuple(replace(layer, path=path) for layer, path in zip(report.layers, paths, strict=True))
+    report = onnxflops.Report.from_dict(replace(report, layers=layers).to_dict())
+    assert [row["name"] for row in csv.DictReader(io.StringIO(render(report, "csv", View(depth=1))))] == ["a/b", "a/c"]
+    assert '["a/b", "one"]' in render(report, "html", View())
+
+
+def test_a_report_stored_without_paths_gets_them_when_it_is_read():
+    stored = chain(["a.x/y", "b"]).to_dict() | {"layer_separator": "."}
+    for layer in stored["layers"]:
+        del layer["path"]
+    (compared,) = onnxflops.Comparison.from_dict({"schema_version": 1, "models": [stored]}).models
+    for report in (onnxflops.Report.from_dict(stored), compared):
+        assert [layer.path for layer in report.layers] == [("a", "x/y"), ("b",)]
 
 
 @pytest.mark.parametrize(

@@ -119,11 +119,25 @@ def cnn(layers):
     ]
 
 
+def constant_part(graph):
+    """The ops whose results do not depend on an input."""
+    varying = set()
+    for op in graph.get_operations():
+        if op.type == "Placeholder" or any(tensor.op in varying for tensor in op.inputs):
+            varying.add(op)
+    names = [op.name for op in graph.get_operations() if op not in varying and op.outputs]
+    with tf.Graph().as_default() as part:
+        tf.import_graph_def(tf.compat.v1.graph_util.extract_sub_graph(graph.as_graph_def(), names), name="")
+    return part
+
+
 @pytest.mark.parametrize("keras", [tf.keras, tf_keras], ids=["keras 3", "keras 2"])
 def test_a_keras_model(keras):
     model = keras.Sequential([keras.Input((15, 15, 3)), *cnn(keras.layers)])
     report = count(model, "tf-profiler")
-    assert report.totals.flops + on_constants(report) == sum(profile(frozen(model).graph).values())
+    graph = frozen(model).graph
+    whole, constant = (sum(profile(part).values()) for part in (graph, constant_part(graph)))
+    assert (report.totals.flops, on_constants(report)) == (whole - constant, constant)
     assert sum(row.default_flops for row in report.reconciliation) == count(model).totals.flops
     assert sum(row.convention_flops for row in report.reconciliation) == report.totals.flops
 
