@@ -98,6 +98,7 @@ MACS = {
     **dict.fromkeys(("MatMul", "MatMulInteger"), lambda x, y, _: products(np.matmul, x[0], x[1])),
     "QLinearMatMul": lambda x, y, _: products(np.matmul, x[0], x[3]),
     "GroupedMatMul": lambda x, y, _: y[0].size * x[0].shape[-1],
+    "AffineGrid": lambda x, y, _: y[0].size * x[0].shape[-1],
     "Gemm": gemm,
     "Einsum": einsum,
     "Attention": attention,

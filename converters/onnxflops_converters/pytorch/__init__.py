@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +30,6 @@ def convert_model(model: Any, request: Request, example_inputs: Any = None) -> C
 
 
 def _prepare(request: Request, stage: str) -> None:
-    if missing := [name for name in ("torch", "onnxscript") if importlib.util.find_spec(name) is None]:
-        raise ConversionError(
-            f'PyTorch models need {" and ".join(missing)}. In the onnxflops checkout, run: pip install ".[torch]"'
-        )
     if not request.inputs.shared:
         if request.signature:
             raise ConversionError("A PyTorch model has no signatures. Leave --signature out.")
