@@ -84,20 +84,22 @@ def profile(model: Any, options: Options, report_stage: ReportStage, *, settings
         if prepared.info.format != "tflite" or opened.file is None:
             return replace(report, profile=measured)
         try:
-            seconds = _litert_seconds(opened.file, prepared, feeds, measured)
+            seconds = _litert_seconds(opened.file, options.request.signature, prepared, feeds, measured)
         except ConversionError as error:
             return replace(report, profile=measured, notes=(*report.notes, f"LiteRT gave no latency: {error}"))
         timings = (*measured.timings, profiler.timing_of("LiteRT", seconds, report.totals.flops))
         return replace(report, profile=replace(measured, timings=timings))
 
 
-def _litert_seconds(file: Path, prepared: PreparedModel, feeds: Mapping[str, Array], like: Profile) -> list[float]:
+def _litert_seconds(
+    file: Path, signature: str | None, prepared: PreparedModel, feeds: Mapping[str, Array], like: Profile
+) -> list[float]:
     from onnxflops._profiling.timing import WARM_UP
     from onnxflops_converters import tflite
 
     inputs = [PinnedInput(**vars(item)) for item in prepared.inputs]
     runs = like.timings[0].runs
-    return tflite.latencies(file, inputs, feeds, warmup=WARM_UP, runs=runs, threads=like.threads)
+    return tflite.latencies(file, inputs, feeds, warmup=WARM_UP, runs=runs, threads=like.threads, signature=signature)
 
 
 @contextmanager

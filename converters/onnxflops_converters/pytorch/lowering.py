@@ -15,7 +15,7 @@ from onnx_ir.passes import common as passes
 from torch.onnx._internal.exporter import _constants, _core, _ir_passes
 
 from onnxflops_converters.common.conversion import PYTORCH_DOMAIN, label_node
-from onnxflops_converters.pytorch.program import Source, op_name, traced_source
+from onnxflops_converters.pytorch.program import NodeSource, op_name, traced_source
 from onnxflops_converters.pytorch.tracing import Traced
 from onnxflops_converters.pytorch.translations import OPSET, onnx_registry
 from onnxflops_converters.pytorch.unknown_op import UNKNOWN_OP
@@ -65,9 +65,9 @@ def stored_name(name: str, inputs: Collection[str]) -> str:
     return f"self.{name}" if name in inputs else name
 
 
-def source_of(node: Any) -> Source:
+def source_of(node: Any) -> NodeSource:
     source = traced_source(node)
-    return Source(source.module, source.node or node.name, source.op or op_name(node.target))
+    return NodeSource(source.module, source.node or node.name, source.op or op_name(node.target))
 
 
 def _is_real_valued(node: Any) -> bool:
@@ -94,12 +94,14 @@ def _translate(module: Any, graph: Any, model: Any, scope: str) -> dict[str, Any
                 value = values[result.name]
                 copy = ir.Node("", "Identity", [value], outputs=[ir.Value(shape=value.shape, type=value.type)])
                 _append(
-                    graph, [copy], source_of(result) if result.op == "call_function" else Source("", "output", "output")
+                    graph,
+                    [copy],
+                    source_of(result) if result.op == "call_function" else NodeSource("", "output", "output"),
                 )
                 graph.outputs.extend(copy.outputs)
         elif isinstance(found := operator.attrgetter(node.target)(module), torch.Tensor):
             constant = ir.node("Constant", [], {"value": _constant(found)}, outputs=[_result(node.name, found)])
-            _append(graph, [constant], Source(traced_source(node).module, node.name, "constant"))
+            _append(graph, [constant], NodeSource(traced_source(node).module, node.name, "constant"))
             values[node.name] = constant.outputs[0]
         else:
             body = ir.Graph((), (), nodes=())
@@ -171,7 +173,7 @@ def _result(name: str, described: Any) -> Any:
     return value
 
 
-def _append(graph: Any, nodes: Sequence[Any], source: Source) -> None:
+def _append(graph: Any, nodes: Sequence[Any], source: NodeSource) -> None:
     labelled = onnx.NodeProto()
     label_node(labelled, layer=source.layer, source_node=source.node, source_op=source.op)
     for node in nodes:

@@ -17,7 +17,7 @@ _SOURCE = "onnxflops"
 
 
 @dataclass(frozen=True)
-class Source:
+class NodeSource:
     """The op, as the author's model has it, that a traced node spells out. An empty field is not known."""
 
     module: str = ""
@@ -43,13 +43,13 @@ class Program:
     notes: tuple[str, ...] = ()
 
 
-def coming_from(source: Source) -> AbstractContextManager[None]:
+def coming_from(source: NodeSource) -> AbstractContextManager[None]:
     context: AbstractContextManager[None] = torch.fx.traceback.annotate({_SOURCE: source})
     return context
 
 
-def traced_source(node: Any) -> Source:
-    source: Source = node.meta.get("custom", {}).get(_SOURCE, Source())
+def traced_source(node: Any) -> NodeSource:
+    source: NodeSource = node.meta.get("custom", {}).get(_SOURCE, NodeSource())
     return source
 
 

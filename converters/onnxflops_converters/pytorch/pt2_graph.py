@@ -82,10 +82,10 @@ def literal(argument: Mapping[str, Any]) -> Any:
 
 def build_graph(stored: Mapping[str, Any]) -> Any:
     """A module with the `graph`, and its subgraphs as submodules. It is no GraphModule, which would be compiled."""
-    return _Builder(stored).holder
+    return _GraphReader(stored).holder
 
 
-class _Builder:
+class _GraphReader:
     def __init__(self, stored: Mapping[str, Any]) -> None:
         self.holder = torch.nn.Module()
         self._graph = self.holder.graph = torch.fx.Graph()

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.pytorch.program import Source, coming_from, op_name
+from onnxflops_converters.pytorch.program import NodeSource, coming_from, op_name
 
 _CPU = torch.device("cpu")
 _GRAD_MODE_BLOCK = torch.ops.higher_order.wrap_with_set_grad_enabled
@@ -30,8 +30,8 @@ class Replay(torch.fx.Interpreter):  # type: ignore[misc]
         self._keep = keep
         self.kept: dict[str, Any] = {}
 
-    def _source(self, node: Any) -> Source:
-        return Source(self._module_of(node), node.name, op_name(node.target))
+    def _source(self, node: Any) -> NodeSource:
+        return NodeSource(self._module_of(node), node.name, op_name(node.target))
 
     def _set_current_node(self, node: Any) -> AbstractContextManager[None]:
         return coming_from(self._source(node)) if node.op == "call_function" else nullcontext()
@@ -44,7 +44,7 @@ class Replay(torch.fx.Interpreter):  # type: ignore[misc]
         except OpError:
             raise
         except Exception as error:
-            source = self._source(node) if node.op == "call_function" else Source(node=node.name, op=node.op)
+            source = self._source(node) if node.op == "call_function" else NodeSource(node=node.name, op=node.op)
             raise OpError(f"{source.op} in '{source.layer}': {error}") from error
         if node.name in self._keep:
             self.kept[node.name] = result
@@ -62,7 +62,7 @@ class Replay(torch.fx.Interpreter):  # type: ignore[misc]
             # Without the copy, what is later added in place would be traced as detached too.
             return tensor.detach() if id(tensor) in views else tensor.detach().clone()
 
-        with coming_from(Source(self._module_of(block), block.name, op_name(torch.ops.aten.detach.default))):
+        with coming_from(NodeSource(self._module_of(block), block.name, op_name(torch.ops.aten.detach.default))):
             return torch.utils._pytree.tree_map_only(torch.Tensor, detach, results)
 
     def get_attr(self, target: str, args: Any, kwargs: Any) -> Any:

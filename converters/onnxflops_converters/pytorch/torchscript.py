@@ -13,7 +13,7 @@ import torch
 
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.pytorch.arguments import Call
-from onnxflops_converters.pytorch.program import Program, Source, Tensors, coming_from, first_names
+from onnxflops_converters.pytorch.program import NodeSource, Program, Tensors, coming_from, first_names
 from onnxflops_converters.pytorch.tensors import named_results
 
 # The interpreter calls no hooks, so an op of ours in the graph tells which module is running.
@@ -24,7 +24,7 @@ _LIBRARY.define("enter_module(str path) -> ()", alias_analysis="CONSERVATIVE")
 
 def _enter_module(path: str) -> None:
     _SCOPE.get().close()
-    _SCOPE.get().enter_context(coming_from(Source(path)))
+    _SCOPE.get().enter_context(coming_from(NodeSource(path)))
 
 
 _LIBRARY.impl("enter_module", _enter_module, "CompositeImplicitAutograd")

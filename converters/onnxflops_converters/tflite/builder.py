@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 
 from onnxflops_converters.common.conversion import label_node
 from onnxflops_converters.common.errors import first_line
-from onnxflops_converters.tflite.model import Array, Dims, Tensor
+from onnxflops_converters.tflite.model import Array, Dims, LiteTensor
 
 OPSET = 21  # the first with 4-bit, 16-bit and blockwise quantization
 IR_VERSION = 10
@@ -39,7 +39,7 @@ class Value:
     dtype: np.dtype[Any]
     dims: Dims | None
     compute: Callable[[], Array] | None = field(default=None, repr=False)  # if it follows from constants and shapes
-    source: Tensor | None = None  # the file's constant that it is
+    source: LiteTensor | None = None  # the file's constant that it is
     is_sequence: bool = False
     is_handle: bool = False  # names a resource variable, and is not in the graph
 
@@ -109,7 +109,7 @@ class Namespace:
         self._taken.add(name)
         return name
 
-    def named_constant(self, name: str, array: Array, source: Tensor | None = None) -> Value:
+    def named_constant(self, name: str, array: Array, source: LiteTensor | None = None) -> Value:
         name = self.unique(name)
         self._constants[name] = array
         return Value(name, array.dtype, array.shape, lambda: array, source)

@@ -15,7 +15,8 @@ from onnxflops_converters.common.inputs import DeclaredInput, PinnedInput, pin_i
 from onnxflops_converters.tflite import ops, tensor_data
 from onnxflops_converters.tflite.builder import IR_VERSION, OPSET, Builder, Label, Value, walk
 from onnxflops_converters.tflite.layer_names import layer_names
-from onnxflops_converters.tflite.model import Model, Subgraph, Tensor, entry_point, input_names
+from onnxflops_converters.tflite.model import LiteTensor, Model, Subgraph, entry_point, input_names
+from onnxflops_converters.tflite.operators import translate_subgraph
 from onnxflops_converters.tflite.reader import damaged, read_model
 from onnxflops_converters.tflite.runtime import LiteRT
 from onnxflops_converters.tflite.scope import Scope
@@ -115,7 +116,7 @@ def _declared_inputs(model: Model, main: Subgraph) -> list[DeclaredInput]:
 
 def _translate(
     translation: Translation, pinned: Sequence[PinnedInput]
-) -> tuple[onnx.ModelProto, dict[str, Tensor], dict[str, Tensor]]:
+) -> tuple[onnx.ModelProto, dict[str, LiteTensor], dict[str, LiteTensor]]:
     """The ONNX model, and the file's tensors behind its outputs and its inner tensors."""
     ops.register_all()
     main, names = translation.main, translation.names
@@ -123,7 +124,7 @@ def _translate(
     outputs = {names.unique(tensor.name or f"output_{at}"): tensor for at, tensor in enumerate(main.outputs)}
     graph = Builder(names, Label("", "", ""))
     scope = Scope(translation, main, graph, variables={})
-    results = dict(zip(outputs, scope.run(inputs), strict=True))
+    results = dict(zip(outputs, translate_subgraph(scope, inputs), strict=True))
     for key, value in scope.variables.items():
         if not value.compute:  # else a weight that is kept in a variable
             state = translation.states[key][0].name if key in translation.states else STATE_PREFIX + value.name
@@ -153,7 +154,7 @@ def _name_results(graph: Builder, results: dict[str, Value]) -> None:
         replace(graph, label=label).append("Identity", [value], [name], {})
 
 
-def _inner_tensors(scope: Scope) -> dict[str, Tensor]:
+def _inner_tensors(scope: Scope) -> dict[str, LiteTensor]:
     """Results of contractions and inputs of softmaxes. Others, such as the mean of centred data, may be only noise."""
     operators = scope.subgraph.operators
     logits = {operator.inputs[0] for operator in operators if operator.type in _SATURATING and operator.inputs}

@@ -37,18 +37,21 @@ def parse(operator: Operator) -> dict[str, Any]:
     """The options by name; none if they are in a format of the operator's own."""
     try:
         root = flexbuffers.GetRoot(operator.custom_options)
-        if operator.is_flex:
-            return _attributes(bytes(root.AsVector[1].AsStringBytes))
-        return dict(root.Value) if root.IsMap else {}
-    except _UNREADABLE:
+        if not operator.is_flex:
+            return dict(root.Value) if root.IsMap else {}
+        node_def = _node_class().FromString(bytes(root.AsVector[1].AsStringBytes))
+    except _UNREADABLE:  # how the two libraries meet bytes of another format
         return {}
+    return _attributes(node_def)
 
 
-def _attributes(node_def: bytes) -> dict[str, Any]:
+def _attributes(node_def: Any) -> dict[str, Any]:
     attributes = {}
-    for entry in _node_class().FromString(node_def).attr:
+    for entry in node_def.attr:
         is_list = entry.value.HasField("list")
-        for _, stored in (entry.value.list if is_list else entry.value).ListFields():
+        for field, stored in (entry.value.list if is_list else entry.value).ListFields():
+            if field.name == "list":  # in a list, which TensorFlow never writes
+                continue
             items = [item.decode(errors="replace") if isinstance(item, bytes) else item for item in stored]
             attributes[entry.key] = items if is_list else items[0]
     return attributes

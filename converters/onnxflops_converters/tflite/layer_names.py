@@ -11,7 +11,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from onnxflops_converters.tflite.model import Operator, Subgraph, Tensor
+from onnxflops_converters.tflite.model import LiteTensor, Operator, Subgraph
 
 Path = tuple[str, ...]
 
@@ -51,7 +51,7 @@ def layer_names(subgraphs: Sequence[Subgraph]) -> dict[Operator, str]:
     layers: dict[Operator, str] = {}
     callers: dict[int, str] = {}
     for subgraph in subgraphs:
-        reader_layer: dict[Tensor, str] = {}
+        reader_layer: dict[LiteTensor, str] = {}
         for operator in reversed(subgraph.operators):
             own = "/".join(_without_inner_scopes(paths[operator])) or callers.get(subgraph.index)
             if operator.type in _PREPARE_WEIGHTS and operator.outputs and _is_weight(operator, subgraph):
@@ -68,7 +68,7 @@ def _is_weight(operator: Operator, subgraph: Subgraph) -> bool:
     )
 
 
-def _scope(operator: Operator, producers: dict[Tensor, Operator]) -> Path:
+def _scope(operator: Operator, producers: dict[LiteTensor, Operator]) -> Path:
     own = _paths(operator.outputs[:1])
     weights = _paths(
         tensor
@@ -87,7 +87,7 @@ def _scope(operator: Operator, producers: dict[Tensor, Operator]) -> Path:
     return next(map(_without_op, own or weights), ())
 
 
-def _paths(tensors: Iterable[Tensor]) -> list[Path]:
+def _paths(tensors: Iterable[LiteTensor]) -> list[Path]:
     names = [name.strip() for tensor in tensors for name in tensor.name.split(";")]
     paths = [
         tuple(part for part in name.split("/") if part and not _CALL.fullmatch(part))

@@ -32,7 +32,7 @@ class Quantization:
 
 
 @dataclass(eq=False)
-class Tensor:
+class LiteTensor:
     index: int
     name: str
     dtype: str
@@ -69,8 +69,8 @@ class Operator:
     index: int
     type: str  # the builtin's name, such as CONV_2D, or a custom op's own
     is_custom: bool
-    inputs: list[Tensor | None]
-    outputs: list[Tensor]
+    inputs: list[LiteTensor | None]
+    outputs: list[LiteTensor]
     options: Mapping[str, Any]
     custom_options: bytes
 
@@ -83,7 +83,7 @@ class Operator:
         return _CONTRACTION.search(self.type) is not None
 
     @property
-    def operands(self) -> list[Tensor]:
+    def operands(self) -> list[LiteTensor]:
         return [tensor for tensor in self.inputs if tensor is not None]
 
     @property
@@ -99,8 +99,8 @@ class Operator:
 @dataclass(eq=False)
 class Subgraph:
     index: int
-    inputs: list[Tensor]
-    outputs: list[Tensor]
+    inputs: list[LiteTensor]
+    outputs: list[LiteTensor]
     operators: list[Operator]
 
 

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from onnxflops_converters.common.conversion import TENSORFLOW_DOMAIN, TFLITE_DOMAIN
 from onnxflops_converters.tflite import custom_options, tensor_data
 from onnxflops_converters.tflite.builder import Value
-from onnxflops_converters.tflite.model import FLEX_PREFIX, Dims, Tensor
-
-if TYPE_CHECKING:
-    from onnxflops_converters.tflite.scope import Op
+from onnxflops_converters.tflite.model import FLEX_PREFIX, Dims, LiteTensor
+from onnxflops_converters.tflite.scope import OpContext
 
 
 def keep(
-    op: Op, *, shapes: Sequence[Dims] | None = None, attributes: Mapping[str, Any] | None = None, reason: str = ""
+    op: OpContext,
+    *,
+    shapes: Sequence[Dims] | None = None,
+    attributes: Mapping[str, Any] | None = None,
+    reason: str = "",
 ) -> list[Value]:
     operator, emit = op.operator, op.emit
     inputs = [op[at] if op.has(at) and not op.stored(at).is_handle else None for at in range(len(operator.inputs))]
@@ -40,7 +42,7 @@ def keep(
     return outputs
 
 
-def _stored_shape(op: Op, tensor: Tensor) -> Dims | None:
+def _stored_shape(op: OpContext, tensor: LiteTensor) -> Dims | None:
     if not (tensor.shape or tensor.has_rank):
         return () if tensor.dtype in ("resource", "variant") else None
     operands = [(item, op.scope.stored(item)) for item in op.operator.operands if not item.is_complex]

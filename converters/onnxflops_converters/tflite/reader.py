@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.tflite import tensor_data
-from onnxflops_converters.tflite.model import Model, Operator, Quantization, Signature, Subgraph, Tensor
+from onnxflops_converters.tflite.model import LiteTensor, Model, Operator, Quantization, Signature, Subgraph
 from onnxflops_converters.tflite.tensor_data import DamagedError
 
 _Item = TypeVar("_Item")
@@ -34,11 +34,13 @@ def read_model(path: Path) -> Model:
     except OSError as error:
         raise ConversionError(f"'{path}' cannot be read: {error.strerror}.") from None
     try:
-        return _model(schema.ModelT.InitFromPackedBuf(content, 0), content)
+        root = schema.ModelT.InitFromPackedBuf(content, 0)
+    except (struct.error, ValueError, TypeError, IndexError, OverflowError):  # flatbuffers has no error of its own
+        raise damaged(path, f"its tables point outside its {len(content):,} bytes") from None
+    try:
+        return _model(root, content)
     except DamagedError as error:
         raise damaged(path, str(error)) from None
-    except (struct.error, ValueError, TypeError, IndexError, OverflowError):
-        raise damaged(path, f"its tables point outside its {len(content):,} bytes") from None
 
 
 def _model(root: Any, content: bytes) -> Model:
@@ -76,11 +78,11 @@ def _subgraph(index: int, raw: Any, codes: Sequence[Any], buffers: Sequence[NDAr
     return Subgraph(index, inputs, outputs, operators)
 
 
-def _tensor(index: int, raw: Any, buffers: Sequence[NDArray[np.uint8] | None]) -> Tensor:
+def _tensor(index: int, raw: Any, buffers: Sequence[NDArray[np.uint8] | None]) -> LiteTensor:
     name, shape, signature = _text(raw.name), _ints(raw.shape), _ints(raw.shapeSignature)
     if raw.type not in _DTYPES:
         raise DamagedError(f"tensor '{name}' has the unknown type {raw.type} (or needs a newer ai-edge-litert)")
-    tensor = Tensor(
+    tensor = LiteTensor(
         index=index,
         name=name,
         dtype=_DTYPES[raw.type],
@@ -100,7 +102,7 @@ def _tensor(index: int, raw: Any, buffers: Sequence[NDArray[np.uint8] | None]) -
     return tensor
 
 
-def _read_quantization(tensor: Tensor, raw: Any, tensors: Sequence[Tensor]) -> None:
+def _read_quantization(tensor: LiteTensor, raw: Any, tensors: Sequence[LiteTensor]) -> None:
     if isinstance(raw.details, schema.BlockwiseQuantizationT) and raw.details.blockSize > 0 and tensor.shape:
         blocks = (*tensor.shape[:-1], -(-tensor.shape[-1] // raw.details.blockSize))
         scale = tensor_data.decode(_at(tensors, raw.details.scales, "tensor")).astype(np.float32)
@@ -124,7 +126,7 @@ def _read_quantization(tensor: Tensor, raw: Any, tensors: Sequence[Tensor]) -> N
             raise DamagedError(f"tensor '{tensor.name}' has {scale.size} scales, which do not fit its shape")
 
 
-def _operator(index: int, raw: Any, codes: Sequence[Any], tensors: Sequence[Tensor]) -> Operator:
+def _operator(index: int, raw: Any, codes: Sequence[Any], tensors: Sequence[LiteTensor]) -> Operator:
     code = _at(codes, raw.opcodeIndex, "operator code")
     number = max(code.builtinCode, code.deprecatedBuiltinCode)
     is_custom = number == schema.BuiltinOperator.CUSTOM

@@ -18,7 +18,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from onnxflops_converters.common.errors import ConversionError, first_line
 from onnxflops_converters.common.inputs import PinnedInput
-from onnxflops_converters.tflite.model import Array, Model, Subgraph, Tensor, entry_point, input_names
+from onnxflops_converters.tflite.model import Array, LiteTensor, Model, Subgraph, entry_point, input_names
 from onnxflops_converters.tflite.quantization import dequantize_array
 from onnxflops_converters.tflite.reader import read_model
 
@@ -32,8 +32,8 @@ class LiteRT:
     model: Model
     main: Subgraph
     inputs: Sequence[PinnedInput]
-    outputs: Mapping[str, Tensor]
-    inner: Mapping[str, Tensor]
+    outputs: Mapping[str, LiteTensor]
+    inner: Mapping[str, LiteTensor]
     unclipped_lstms: Collection[tuple[int, int]] = ()
 
     @property
@@ -107,7 +107,7 @@ def latencies(
     warmup: int,
     runs: int,
     threads: int,
-    signature: str | None = None,
+    signature: str | None,
 ) -> list[float]:
     """Seconds for each of `runs` invocations, with the default delegate."""
     from ai_edge_litert.interpreter import Interpreter
@@ -158,7 +158,7 @@ def _noise(item: PinnedInput) -> Array:
     return np.asarray(noise).astype(bytes if item.dtype == "string" else item.dtype)
 
 
-def _for_litert(array: Array, tensor: Tensor) -> Array:
+def _for_litert(array: Array, tensor: LiteTensor) -> Array:
     return np.array(array[..., 0] + 1j * array[..., 1] if tensor.is_complex else array, order="C")
 
 

@@ -1,46 +1,27 @@
-"""Translate one subgraph's operators in order, and the view of an operator that its translator gets."""
+"""The values of one call of a subgraph, and the view of an operator that its translator gets."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.common.inputs import format_shape
-from onnxflops_converters.tflite import opaque, quantization, tensor_data
-from onnxflops_converters.tflite.builder import Builder, Label, MismatchError, UnsupportedError, Value
-from onnxflops_converters.tflite.model import Operator, Subgraph, Tensor
+from onnxflops_converters.tflite import quantization, tensor_data
+from onnxflops_converters.tflite.builder import Builder, Label, UnsupportedError, Value
+from onnxflops_converters.tflite.model import LiteTensor, Operator, Subgraph
 from onnxflops_converters.tflite.tensor_data import DamagedError
 from onnxflops_converters.tflite.translation import Translation
 
 Results = Value | Sequence[Value]
-Translator = Callable[["Op"], Results]
 Variables = dict[Hashable, Value]
 
-TRANSLATORS: dict[str, Translator] = {}
-# They pass their inputs on, so a constant that they read is not thereby a weight.
-_FORWARDING = frozenset({"WHILE", "STABLEHLO_WHILE", "IF", "STABLEHLO_COMPOSITE", "CALL", "ASSIGN_VARIABLE"})
-_TAKE_COMPLEX = _FORWARDING | {"RFFT2D", "REAL", "IMAG", "COMPLEX_ABS", "CAST", "MUL", "FlexComplex"}
-# On complex numbers, they do the same to the real and the imaginary part.
-_PARTWISE = frozenset(
-    {"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "GATHER", "CONCATENATION", "PACK"}
-    | {"UNPACK", "SPLIT", "SPLIT_V", "PAD", "TILE", "REVERSE_V2", "BROADCAST_TO", "ADD", "SUB", "SHAPE"}
-)
 
-
-def translates(*types: str) -> Callable[[Translator], Translator]:
-    """Register a translator. It returns the operator's outputs, as real numbers or in their stored type."""
-
-    def register(translator: Translator) -> Translator:
-        for name in types:
-            if TRANSLATORS.setdefault(name, translator) is not translator:
-                raise ValueError(f"{name} already has a translator")
-        return translator
-
-    return register
+def require(condition: object, otherwise: str) -> None:
+    """Leave opaque an operator whose operands or options no kernel would accept."""
+    if not condition:
+        raise UnsupportedError(f"it is malformed: {otherwise}")
 
 
 @dataclass
@@ -51,19 +32,11 @@ class Scope:
     subgraph: Subgraph
     graph: Builder
     variables: Variables
-    values: dict[Tensor, Value] = field(default_factory=dict)
-    dequantized: dict[Tensor, Value] = field(default_factory=dict)
-    writers: dict[Tensor, Label] = field(default_factory=dict)
+    values: dict[LiteTensor, Value] = field(default_factory=dict)
+    dequantized: dict[LiteTensor, Value] = field(default_factory=dict)
+    writers: dict[LiteTensor, Label] = field(default_factory=dict)
 
-    def run(self, inputs: Sequence[Value]) -> list[Value]:
-        if len(inputs) != len(self.subgraph.inputs):
-            raise DamagedError(f"subgraph {self.subgraph.index} is called with the wrong number of inputs")
-        self.values.update(zip(self.subgraph.inputs, inputs, strict=True))
-        for operator in self.subgraph.operators:
-            self._translate(operator)
-        return [self.stored(tensor) for tensor in self.subgraph.outputs]
-
-    def stored(self, tensor: Tensor) -> Value:
+    def stored(self, tensor: LiteTensor) -> Value:
         if tensor in self.values:
             return self.values[tensor]
         if tensor.is_variable:
@@ -75,45 +48,9 @@ class Scope:
             "(a dangling input or a cycle)"
         )
 
-    def _translate(self, operator: Operator) -> None:
-        place = f"{self.subgraph.index}.{operator.index}" if self.subgraph.index else str(operator.index)
-        label = Label(self.translation.layers[operator], f"{operator.type}:{place}", operator.type)
-        op = Op(self, operator, replace(self.graph, label=label))
-        operands = [self.stored(tensor) for tensor in operator.operands]
-        if operator.type not in _FORWARDING:
-            for value in operands:
-                self.translation.record_weight(value, operator)
-        first_node = len(self.graph.nodes)
-        try:
-            results = op.translate()
-        # The last three are how a translator meets operands or options that no kernel would accept.
-        except (MismatchError, UnsupportedError, ValueError, LookupError, ArithmeticError) as error:
-            if isinstance(error, MismatchError) and not self.translation.has_stored_inputs:
-                raise _size_error(op, operands, error) from None
-            dropped = {name for node in self.graph.nodes[first_node:] for name in node.output}
-            del self.graph.nodes[first_node:]
-            for tensor in operator.operands:
-                if tensor in self.dequantized and self.dequantized[tensor].name in dropped:
-                    del self.dequantized[tensor]
-            results = op.finish(opaque.keep(op, reason=str(error)))
-        self.values.update(zip(operator.outputs, results, strict=True))
-        for tensor in operator.outputs:
-            self.dequantized.pop(tensor, None)
-            self.writers[tensor] = label
-
-
-def _size_error(op: Op, operands: Sequence[Value], error: MismatchError) -> ConversionError:
-    shapes = " and ".join(format_shape(value.dims) for value in operands if value.compute is None)
-    stored = " ".join(f"--input-shape {format_shape(tensor.shape)}" for tensor in op.translation.main.inputs)
-    way_out = f"Count it at its own size ({stored}), or export" if op.translation.resized else "Try another, or export"
-    return ConversionError(
-        f"The model cannot take this input size. In layer '{op.emit.label.layer}', {op.type} (operator "
-        f"{op.operator.index}) gets {shapes or 'constants'}, but {error}. {way_out} it again at the new size."
-    )
-
 
 @dataclass
-class Op:
+class OpContext:
     scope: Scope
     operator: Operator
     emit: Builder
@@ -134,8 +71,8 @@ class Op:
     def has(self, index: int) -> bool:
         return index < len(self.operator.inputs) and self.operator.inputs[index] is not None
 
-    def tensor(self, index: int) -> Tensor:
-        tensor = self.operator.inputs[index]
+    def tensor(self, index: int) -> LiteTensor:
+        tensor = self.operator.inputs[index] if index < len(self.operator.inputs) else None
         if tensor is None:
             raise UnsupportedError(f"input {index} is missing")
         return tensor
@@ -168,39 +105,35 @@ class Op:
         return self.emit.vector(self.stored(index))
 
     def axis(self, index: int, rank: int) -> int:
-        return self.stored(index).ints()[0] % rank
+        return self.axes(self.ints(index, 1), rank)[0]
+
+    def axes(self, given: Sequence[int], rank: int) -> list[int]:
+        require(all(-rank <= axis < rank for axis in given), f"it names an axis that a tensor of rank {rank} lacks")
+        return [axis % rank for axis in given]
+
+    def ints(self, index: int, count: int) -> list[int]:
+        values = self.stored(index).ints()
+        require(len(values) == count, f"input {index} holds {len(values)} numbers, not {count}")
+        return values
 
     def write_state(self, index: int, real: Value) -> None:
         self.scope.variables[self.tensor(index)] = self.to_stored(real, self.tensor(index))
 
-    def call(
-        self, subgraph: int, inputs: Sequence[Value], graph: Builder | None = None, variables: Variables | None = None
-    ) -> list[Value]:
-        """Translate another subgraph, by default into this graph."""
-        callee = self.translation.model.subgraphs[subgraph]
-        variables = self.scope.variables if variables is None else variables
-        return Scope(self.translation, callee, graph or self.emit, variables).run(inputs)
-
-    def translate(self) -> list[Value]:
-        translator = TRANSLATORS.get(self.type)
-        if translator is None:
-            raise UnsupportedError("it has no ONNX form")
-        if self.type in _TAKE_COMPLEX or not any(tensor.is_complex for tensor in self.operator.operands):
-            return self.finish(translator(self))
-        if self.type not in _PARTWISE:
-            raise UnsupportedError("it has no ONNX form for complex numbers")
-        real, imaginary = (_as_list(translator(replace(self, part=part))) for part in (0, 1))
-        parts = zip(self.operator.outputs, real, imaginary, strict=True)
-        return self.finish([self.join_complex(a, b) if tensor.is_complex else a for tensor, a, b in parts])
-
     def join_complex(self, real: Value, imaginary: Value) -> Value:
         return self.emit("Concat", *(self.emit("Unsqueeze", part, [-1]) for part in (real, imaginary)), axis=-1)
 
+    def one_for_each_output(self, results: Results) -> list[Value]:
+        values = [results] if isinstance(results, Value) else list(results)
+        require(
+            len(values) == len(self.operator.outputs), f"it has {len(values)} results, not {len(self.operator.outputs)}"
+        )
+        return values
+
     def finish(self, results: Results) -> list[Value]:
-        pairs = zip(_as_list(results), self.operator.outputs, strict=True)
+        pairs = zip(self.one_for_each_output(results), self.operator.outputs, strict=True)
         return [self.to_stored(self._with_declared_shape(value, tensor), tensor) for value, tensor in pairs]
 
-    def to_stored(self, value: Value, tensor: Tensor) -> Value:
+    def to_stored(self, value: Value, tensor: LiteTensor) -> Value:
         dtype = tensor_data.carrier(tensor.dtype)
         if value.dtype == dtype or tensor.dtype in ("resource", "variant"):
             return value
@@ -210,7 +143,7 @@ class Op:
             return replace(quantization.quantize(self.emit, value, scale, dtype), dims=value.dims)
         return replace(self.emit.cast(value, dtype), dims=value.dims)
 
-    def _with_declared_shape(self, value: Value, tensor: Tensor) -> Value:
+    def _with_declared_shape(self, value: Value, tensor: LiteTensor) -> Value:
         """Fill in from the file what inference could not tell, as after a loop."""
         if value.is_sized or value.is_sequence or tensor.is_complex or not (tensor.shape or tensor.has_rank):
             return value
@@ -219,7 +152,3 @@ class Op:
         if tensor.has_rank and not self.translation.resized and len(dims) == len(tensor.declared):
             dims = tuple(stated if size is None else size for size, stated in zip(dims, tensor.declared, strict=True))
         return replace(value, dims=dims)
-
-
-def _as_list(results: Results) -> list[Value]:
-    return [results] if isinstance(results, Value) else list(results)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import pairwise
+from math import prod
 from typing import Any
 
 import ml_dtypes
@@ -10,7 +11,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from onnxflops_converters.common.limits import MOST_WEIGHT_ELEMENTS
-from onnxflops_converters.tflite.model import Array, Tensor
+from onnxflops_converters.tflite.model import Array, LiteTensor
 
 _PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2}
 _WITHOUT_FIXED_WIDTH = ("string", "resource", "variant")
@@ -35,12 +36,12 @@ def carrier(dtype: str) -> np.dtype[Any]:
     return found
 
 
-def dense_bytes(tensor: Tensor) -> int:
+def dense_bytes(tensor: LiteTensor) -> int:
     bits = _PACKED_BITS.get(tensor.dtype) or 8 * np.dtype(tensor.dtype).itemsize
     return -(-tensor.size * bits // 8)
 
 
-def check_length(tensor: Tensor) -> None:
+def check_length(tensor: LiteTensor) -> None:
     if tensor.stored is None or tensor.sparsity or tensor.dtype in _WITHOUT_FIXED_WIDTH:
         return
     if len(tensor.stored) < dense_bytes(tensor):
@@ -49,25 +50,30 @@ def check_length(tensor: Tensor) -> None:
         )
 
 
-def decode(tensor: Tensor) -> Array:
+def decode(tensor: LiteTensor) -> Array:
     """The tensor's values; zeros if it stores none."""
     shape = (*tensor.shape, 2) if tensor.is_complex else tensor.shape
     if tensor.size > MOST_WEIGHT_ELEMENTS and (tensor.stored is None or tensor.sparsity):
         raise DamagedError(f"tensor '{tensor.name}' claims {tensor.size:,} elements that it does not store")
     if tensor.stored is None or tensor.dtype in ("resource", "variant"):
         return np.zeros(shape, carrier(tensor.dtype))
-    try:
-        flat = _elements(tensor.stored, tensor.dtype)
-        if tensor.sparsity:
-            return _densify(flat, shape, tensor.sparsity)
-        return flat[: int(np.prod(shape))].reshape(shape)
-    except (ValueError, IndexError, TypeError, AttributeError):
-        raise DamagedError(f"the data of tensor '{tensor.name}' does not fit its shape") from None
+    flat = _elements(tensor.stored, tensor)
+    if tensor.sparsity:
+        return _densify(flat, tensor)
+    _require(len(flat) >= prod(shape), tensor)
+    return flat[: prod(shape)].reshape(shape)
 
 
-def _elements(stored: Array, dtype: str) -> Array:
+def _require(fits: object, tensor: LiteTensor) -> None:
+    if not fits:
+        raise DamagedError(f"the data of tensor '{tensor.name}' does not fit its shape")
+
+
+def _elements(stored: Array, tensor: LiteTensor) -> Array:
+    dtype = tensor.dtype
     if dtype == "string":
-        count = int(stored[:4].view(np.int32)[0])
+        count = int.from_bytes(stored[:4].tobytes(), "little")
+        _require(4 * (count + 2) <= len(stored), tensor)
         offsets = stored[4 : 4 * (count + 2)].view(np.int32)
         return np.array([bytes(stored[a:b]).decode(errors="replace") for a, b in pairwise(offsets)], object)
     if bits := _PACKED_BITS.get(dtype):
@@ -79,27 +85,34 @@ def _elements(stored: Array, dtype: str) -> Array:
     return stored[: len(stored) // width * width].view(carrier(dtype))
 
 
-def _densify(values: Array, shape: tuple[int, ...], sparsity: Any) -> Array:
+def _densify(values: Array, tensor: LiteTensor) -> Array:
     """Each level of the traversal is dense or compressed by rows. Levels past the rank run inside a block."""
+    shape, levels = tensor.shape, tensor.sparsity.dimMetadata or ()
+    order, blocks = _integers(tensor.sparsity.traversalOrder).tolist(), _integers(tensor.sparsity.blockMap).tolist()
+    _require(sorted(order) == list(range(len(levels))) and len(levels) == len(shape) + len(blocks), tensor)
+    _require(shape and all(0 <= axis < len(shape) for axis in blocks), tensor)
     coordinates: list[Array] = []
     count = 1
-    for level in sparsity.dimMetadata:
+    for level in levels:
         if level.format == schema.DimensionType.DENSE:
-            if count * level.denseSize > np.prod(shape):
-                raise ValueError
+            _require(0 <= count * level.denseSize <= tensor.size, tensor)
             children, indices = np.full(count, level.denseSize), np.tile(np.arange(level.denseSize), count)
         else:
-            children = np.diff(np.asarray(level.arraySegments.values, np.int64))
-            indices = np.asarray(() if level.arrayIndices.values is None else level.arrayIndices.values, np.int64)
-            if children.sum() != len(indices):
-                raise ValueError
+            _require(level.arraySegments and level.arrayIndices, tensor)
+            children, indices = np.diff(_integers(level.arraySegments.values)), _integers(level.arrayIndices.values)
+            _require(len(children) == count and children.sum() == len(indices) and (children >= 0).all(), tensor)
         coordinates = [*(np.repeat(outer, children) for outer in coordinates), indices]
         count = len(indices)
-    order = [int(axis) for axis in sparsity.traversalOrder]
     position = [coordinates[order.index(axis)] for axis in range(len(shape))]
-    for block, axis in enumerate(() if sparsity.blockMap is None else sparsity.blockMap):
+    for block, axis in enumerate(blocks):
         inner = order.index(len(shape) + block)
-        position[axis] = position[axis] * sparsity.dimMetadata[inner].denseSize + coordinates[inner]
+        position[axis] = position[axis] * levels[inner].denseSize + coordinates[inner]
+    inside = all(((at >= 0) & (at < size)).all() for at, size in zip(position, shape, strict=True))
+    _require(inside and count <= len(values), tensor)
     dense = np.zeros(shape, values.dtype)
     dense[tuple(position)] = values[:count]
     return dense
+
+
+def _integers(vector: Any) -> Array:
+    return np.asarray(() if vector is None else vector, np.int64)

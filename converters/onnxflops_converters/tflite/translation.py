@@ -11,7 +11,7 @@ from onnxflops_converters.common.conversion import STATE_PREFIX, Weight
 from onnxflops_converters.common.inputs import PinnedInput
 from onnxflops_converters.tflite import tensor_data
 from onnxflops_converters.tflite.builder import Namespace, Value
-from onnxflops_converters.tflite.model import Array, Model, Operator, Subgraph, Tensor
+from onnxflops_converters.tflite.model import Array, LiteTensor, Model, Operator, Subgraph
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Translation:
     unclipped_lstms: set[tuple[int, int]] = field(default_factory=set)  # by subgraph and operator
     _constants: dict[Hashable, Value] = field(default_factory=dict)
 
-    def constant(self, tensor: Tensor) -> Value:
+    def constant(self, tensor: LiteTensor) -> Value:
         """The tensor as an initializer. Subgraphs that share a weight each have a tensor on the same buffer."""
         scale = tensor.quantization.scale.tobytes() if tensor.quantization else None
         key = (tensor.buffer, tensor.shape, tensor.dtype, scale) if tensor.stored is not None else tensor
@@ -70,7 +70,7 @@ class Translation:
             self.states[key] = value, PinnedInput(value.name, initial.shape, initial.dtype.name, value=initial)
         return self.states[key][0]
 
-    def zero_state(self, key: Hashable, tensor: Tensor) -> Value:
+    def zero_state(self, key: Hashable, tensor: LiteTensor) -> Value:
         initial = np.zeros_like(tensor_data.decode(tensor))
         if tensor.quantization and tensor.dtype == "int8":  # as LiteRT resets it
             initial[...] = tensor.quantization.zero_point

@@ -17,12 +17,12 @@ from converters.tflite.flatbuffer import (
     assert_matches_litert,
     convert,
     options,
-    sample,
     totals,
     write,
 )
 from onnxflops_converters import tflite
 from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.tflite.operators import TRANSLATORS
 
 
 def convolution(data, result, name="", stride=1, channels=3):
@@ -90,16 +90,68 @@ def test_signatures(tmp_path):
         convert(path, signature="train")
     report = onnxflops.count(path, signature="decode", input_shapes={"x": (3, 7)})
     assert (report.totals.macs, report.totals.params, report.validation.status) == (3 * 5 * 7, 5 * 7, "passed")
-    conversion = convert(path, signature="decode")
-    settings = {"warmup": 1, "runs": 2, "threads": 1, "signature": "decode"}
-    assert len(tflite.latencies(path, conversion.inputs, sample(conversion), **settings)) == 2
 
 
-def test_latencies_at_a_new_size(tmp_path):
-    path = write(tmp_path, network())
-    conversion = convert(path, (1, 12, 12, 3))
-    seconds = tflite.latencies(path, conversion.inputs, sample(conversion), warmup=2, runs=3, threads=1)
-    assert len(seconds) == 3 and min(seconds) > 0
+@pytest.mark.parametrize("other", ["encode", "serving_default"])
+def test_profile_times_the_chosen_signature(other, tmp_path):
+    graphs = [dense(X(1, 4, name="other_x:0"), 4)], [dense(X(1, 7, name="decode_x:0"), 7)]
+    path = write(tmp_path, *graphs, signatures=[signature(other, 0, 2), signature("decode", 1, 2)])
+    report = onnxflops.profile(path, signature="decode", runs=2)
+    assert (report.totals.macs, report.profile.timings[-1].runtime) == (5 * 7, "LiteRT")
+
+
+@pytest.mark.parametrize("subgraph", [0, 1])
+def test_latencies_run_the_signature_on_the_feeds_at_their_size(subgraph, tmp_path):
+    """Row 5 exists only at the new size, and LiteRT refuses a row that does not exist."""
+    rows = [Op("GATHER", [X(2, 3, name="table"), X(1, dtype="int32", name="row")], [X(1, 3)], options("Gather"))]
+    graphs = [[dense(X(1, 4), 4)], rows][:: 1 if subgraph else -1]
+    lookup = schema.SignatureDefT(
+        [schema.TensorMapT("table", 0), schema.TensorMapT("row", 1)], [schema.TensorMapT("y", 2)], "lookup", subgraph
+    )
+    path = write(tmp_path, *graphs, signatures=[lookup, signature("serving_default", 1 - subgraph, 2)])
+
+    def latencies(row):
+        feeds = {"table": np.ones((6, 3), np.float32), "row": np.array([row], np.int32)}
+        return tflite.latencies(path, (), feeds, warmup=2, runs=3, threads=1, signature="lookup")
+
+    assert len(latencies(5)) == 3
+    with pytest.raises(ConversionError, match="out of bounds"):
+        latencies(6)
+
+
+def test_a_resize_to_a_constant_size_is_kept_with_a_note(tmp_path):
+    ops = network(("RESIZE_BILINEAR", [C([6, 6])], (1, 6, 6, 4), options("ResizeBilinear")))
+    path = write(tmp_path, [*ops, convolution(ops[-1].outputs[0], X(1, 6, 6, 4), channels=4)])
+    report = onnxflops.count(path, input_shapes={"image": (1, 16, 16, 3)})
+    assert report.totals.macs == 8 * 8 * 4 * 27 + 6 * 6 * 4 * 36
+    assert "Layer 'tail' resizes to 6,6 whatever the input's size." in report.notes
+
+
+def test_a_bug_in_a_translator_is_ours(tmp_path, monkeypatch):
+    path = write(tmp_path, network(("NEG", [], (1, 4, 4, 4), None)))
+    convert(path)  # which registers the translators
+    monkeypatch.setitem(TRANSLATORS, "NEG", lambda op: [][0])
+    with pytest.raises(IndexError):
+        convert(path)
+    monkeypatch.delenv("ONNXFLOPS_DEBUG")
+    conversion = convert(path)
+    assert "NEG in layer 'tail' was not converted: a bug in onnxflops" in conversion.notes[-1]
+    assert [node.op_type for node in conversion.model.graph.node if node.domain] == ["NEG"]
+
+
+MALFORMED = {
+    "stride is not positive": convolution(X(1, 4, 4, 3), X(1, 4, 4, 4), stride=0),
+    "input 0 has rank 2": convolution(X(4, 3), X(4, 4)),
+    "input 1 is missing": Op("MUL", [X(4)], [X(4)]),
+    "results, not 2": Op("NEG", [X(4)], [X(4), X(4)]),
+    "axis that a tensor of rank 1 lacks": Op("SUM", [X(4), C([3])], [X()], options("Reducer")),
+}
+
+
+@pytest.mark.parametrize("cause, op", MALFORMED.items(), ids=MALFORMED)
+def test_a_malformed_operator_stays_opaque_and_says_why(cause, op, tmp_path):
+    (node,) = (node for node in convert(write(tmp_path, [op])).model.graph.node if node.domain)
+    assert cause in node.doc_string
 
 
 def test_a_cut_leaves_out_later_work_and_weights(tmp_path):

@@ -8,14 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from onnxflops_converters.tflite.builder import UnsupportedError, Value
-from onnxflops_converters.tflite.scope import Op, Variables, translates
+from onnxflops_converters.tflite.operators import call_subgraph, translates
+from onnxflops_converters.tflite.scope import OpContext, Variables, require
 
 
-def _arguments(op: Op, first: int = 0) -> list[Value]:
+def _arguments(op: OpContext, first: int = 0) -> list[Value]:
     return [op.stored(index) for index in range(first, len(op.operator.inputs))]
 
 
-def _fresh(op: Op, stem: str, like: Value) -> Value:
+def _fresh(op: OpContext, stem: str, like: Value) -> Value:
     return Value(op.emit.fresh_name(stem), like.dtype, like.dims, is_sequence=like.is_sequence)
 
 
@@ -26,7 +27,7 @@ def _covering(first: Value, second: Value) -> Value:
     return replace(first, dims=tuple(a if a == b else None for a, b in zip(first.dims, second.dims, strict=True)))
 
 
-def _variable(op: Op, variables: Variables, key: Hashable, like: Value) -> Value:
+def _variable(op: OpContext, variables: Variables, key: Hashable, like: Value) -> Value:
     """Its value in `variables`, or else the one that it has before the graph runs."""
     if key in variables:
         return variables[key]
@@ -40,18 +41,19 @@ def _written(before: Variables, after: Variables) -> list[Hashable]:
 
 
 @translates("STABLEHLO_COMPOSITE", "CALL")
-def call(op: Op) -> list[Value]:
-    return op.call(op.operator.called_subgraphs[0], _arguments(op))
+def call(op: OpContext) -> list[Value]:
+    return call_subgraph(op, op.operator.called_subgraphs[0], _arguments(op))
 
 
 @translates("IF")
-def branch(op: Op) -> list[Value]:
+def branch(op: OpContext) -> list[Value]:
     emit, outer = op.emit, op.scope.variables
     graphs, variables = [emit.nested(), emit.nested()], [dict(outer), dict(outer)]
     results = [
-        op.call(op.option(f"{side}SubgraphIndex"), _arguments(op, 1), graph, own)
+        call_subgraph(op, op.option(f"{side}SubgraphIndex"), _arguments(op, 1), graph, own)
         for side, graph, own in zip(("then", "else"), graphs, variables, strict=True)
     ]
+    require(len(results[0]) == len(results[1]), "its branches differ in their number of results")
     written = {key: own[key] for own in variables for key in _written(outer, own)}
     for values, own in zip(results, variables, strict=True):
         values += [_variable(op, own, key, like) for key, like in written.items()]
@@ -70,11 +72,14 @@ def branch(op: Op) -> list[Value]:
 
 
 @translates("WHILE", "STABLEHLO_WHILE")
-def loop(op: Op) -> list[Value]:
+def loop(op: OpContext) -> list[Value]:
     emit, outer, arguments = op.emit, op.scope.variables, _arguments(op)
     body_index, condition_index = op.option("bodySubgraphIndex"), op.option("condSubgraphIndex")
     body = op.translation.model.subgraphs[body_index]
-    enters = emit.scalar(op.call(condition_index, arguments)[0])
+    condition = op.translation.model.subgraphs[condition_index]
+    require(len(body.inputs) == len(body.outputs) == len(arguments), "its body does not return what it takes")
+    require(condition.outputs, "its condition has no result")
+    enters = emit.scalar(call_subgraph(op, condition_index, arguments)[0])
     # What the body hands on unchanged, weights above all, it reads from outside, where it is known to be constant.
     positions = [
         position
@@ -92,8 +97,8 @@ def loop(op: Op) -> list[Value]:
     while True:  # until the shapes and the set of written variables hold for every trip
         graph, before = emit.nested(), outer | dict(zip(keys, carried[len(positions) :], strict=True))
         variables = dict(before)
-        results = op.call(body_index, in_place(carried), graph, variables)
-        continues = graph.scalar(op.call(condition_index, results, graph, variables)[0])
+        results = call_subgraph(op, body_index, in_place(carried), graph, variables)
+        continues = graph.scalar(call_subgraph(op, condition_index, results, graph, variables)[0])
         updated = [*(results[position] for position in positions), *(variables[key] for key in keys)]
         widened = [_covering(*pair) for pair in zip(carried, updated, strict=True)]
         new_keys = [key for key in _written(before, variables) if key not in keys]

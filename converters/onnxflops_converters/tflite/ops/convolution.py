@@ -10,8 +10,9 @@ from ai_edge_litert.schema_py_generated import Padding
 
 from onnxflops_converters.common.inputs import format_shape
 from onnxflops_converters.tflite.builder import MismatchError, Value
+from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.ops.activations import fused
-from onnxflops_converters.tflite.scope import Op, translates
+from onnxflops_converters.tflite.scope import OpContext, require
 
 # For each operator, the order that turns its stored kernel into ONNX's.
 _KERNEL_ORDER = {
@@ -30,11 +31,16 @@ class Window:
     dilations: Sequence[int]
     is_same: bool  # TensorFlow's SAME padding, or else VALID
 
+    def __post_init__(self) -> None:
+        require(len(self.kernel) == len(self.strides) == len(self.dilations) > 0, "its window's ranks differ")
+        require(min(*self.kernel, *self.strides, *self.dilations) > 0, "its window or stride is not positive")
+
     @property
     def spans(self) -> list[int]:
         return [(size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True)]
 
     def output_sizes(self, sizes: Sequence[int]) -> list[int]:
+        require(len(sizes) == len(self.kernel), "its window has another rank than its input")
         return [
             -(-(size if self.is_same else size - span + 1) // stride)
             for size, span, stride in zip(sizes, self.spans, self.strides, strict=True)
@@ -62,16 +68,17 @@ class Window:
         return common | {"auto_pad": "SAME_UPPER" if self.is_same else "VALID"}
 
 
-def _window(op: Op, kernel: Sequence[int]) -> Window:
+def _window(op: OpContext, kernel: Sequence[int]) -> Window:
     axes = "DHW"[-len(kernel) :]
     strides = [op.option(f"stride{axis}") for axis in axes]
     dilations = [op.option(f"dilation{axis}Factor", 1) for axis in axes]
     return Window(kernel, strides, dilations, op.option("padding") == Padding.SAME)
 
 
-def convolve(op: Op, data: Value, kernel: Value, bias: Value | None, window: Window) -> Value:
+def convolve(op: OpContext, data: Value, kernel: Value, bias: Value | None, window: Window) -> Value:
     """`kernel` is in ONNX's layout; the groups follow from its channels."""
     (channels,), (filters, per_group) = data.sizes(-1), kernel.sizes(0, 2)
+    require(channels and per_group, "it has no channels")
     groups = channels // per_group
     if channels % per_group or filters % groups:
         raise MismatchError(f"its weights are for {per_group} channels")
@@ -80,7 +87,7 @@ def convolve(op: Op, data: Value, kernel: Value, bias: Value | None, window: Win
 
 
 def convolve_transposed(
-    op: Op, data: Value, kernel: Value, bias: Value | None, window: Window, sizes: Sequence[int]
+    op: OpContext, data: Value, kernel: Value, bias: Value | None, window: Window, sizes: Sequence[int]
 ) -> Value:
     """The gradient of the convolution that `window` makes over `sizes`."""
     if window.output_sizes(sizes) != data.sizes(1, -1):
@@ -99,12 +106,12 @@ def convolve_transposed(
     return op.emit.channels_last(result)
 
 
-def pool(op: Op, op_type: str, data: Value, window: Window) -> Value:
+def pool(op: OpContext, op_type: str, data: Value, window: Window) -> Value:
     return op.emit.channels_last(op.emit(op_type, op.emit.channels_first(data), **window.attributes(data)))
 
 
 @translates("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D")
-def convolution(op: Op) -> Value:
+def convolution(op: OpContext) -> Value:
     data, stored_channels = op[0], op.tensor(0).declared[-1:]
     if op.translation.resized and stored_channels not in ((), (None,), data.shape[-1:]):
         raise MismatchError(f"its weights are for {stored_channels[0]} channels")  # not a reason to form groups
@@ -113,17 +120,17 @@ def convolution(op: Op) -> Value:
 
 
 @translates("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
-def transposed_convolution(op: Op) -> Value:
+def transposed_convolution(op: OpContext) -> Value:
     data = op[2]
     kernel = op.emit.transpose(op.weight(1, data), _KERNEL_ORDER[op.type])
-    window, sizes = _window(op, kernel.sizes(2)), op[0].ints()
+    window, sizes = _window(op, kernel.sizes(2)), op.ints(0, kernel.rank)
     if data.shape[0] not in (None, sizes[0]) and op.translation.resized:
         raise MismatchError(f"the shape of its output is fixed at {format_shape(sizes)}")
     return fused(op, convolve_transposed(op, data, kernel, op.optional_weight(3, data), window, sizes[1:-1]))
 
 
 @translates("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
-def pooling(op: Op) -> Value:
+def pooling(op: OpContext) -> Value:
     window = _window(op, [op.option("filterHeight"), op.option("filterWidth")])
     if op.type == "L2_POOL_2D":
         return fused(op, op.emit("Sqrt", pool(op, "AveragePool", op.emit("Mul", op[0], op[0]), window)))
@@ -134,7 +141,7 @@ def pooling(op: Op) -> Value:
 
 
 @translates("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
-def resize(op: Op) -> Value:
+def resize(op: OpContext) -> Value:
     emit = op.emit
     if op.translation.resized and op.tensor(1).is_constant and op[0].shape[1:3] != op.tensor(0).shape[1:3]:
         size = format_shape(op[1].ints())

@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
+from math import prod
+from typing import Any
+
 import numpy as np
 
 from onnxflops_converters.tflite import custom_options, opaque
 from onnxflops_converters.tflite.builder import MismatchError, UnsupportedError, Value
-from onnxflops_converters.tflite.scope import Op, translates
+from onnxflops_converters.tflite.operators import translates
+from onnxflops_converters.tflite.scope import OpContext, require
 
 
 @translates("TFLite_Detection_PostProcess")
-def detection_post_process(op: Op) -> list[Value]:
+def detection_post_process(op: OpContext) -> list[Value]:
     """Opaque, because ONNX would make the count depend on the data. Files seldom store its outputs' shapes."""
     options = custom_options.parse(op.operator)
     batch, boxes, _ = op[0].shape
     if boxes not in (None, op[2].shape[0]):
         raise MismatchError(f"it has {op[2].shape[0]} anchors")
-    rows = options["max_detections"] * options.get("max_classes_per_detection", 1)
+    limits: list[Any] = [options.get("max_detections"), options.get("max_classes_per_detection", 1)]
+    require(all(isinstance(limit, int) for limit in limits), "it has no limit on detections")
+    rows = prod(limits)
     return opaque.keep(op, shapes=[(batch, rows, 4), (batch, rows), (batch, rows), (1,)])
 
 
 @translates("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
-def non_max_suppression(op: Op) -> list[Value]:
+def non_max_suppression(op: OpContext) -> list[Value]:
     emit, boxes, scores, limit = op.emit, op[0], op[1], op.vector(2)
     with_scores = op.type.endswith("V5")
     if with_scores and op[5].array().any():

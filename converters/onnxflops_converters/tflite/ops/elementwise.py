@@ -10,8 +10,9 @@ import numpy as np
 from onnxflops_converters.tflite import quantization, tensor_data
 from onnxflops_converters.tflite.builder import Builder, UnsupportedError, Value
 from onnxflops_converters.tflite.model import Quantization
+from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.ops.activations import fused
-from onnxflops_converters.tflite.scope import Op, translates
+from onnxflops_converters.tflite.scope import OpContext, require
 
 # fmt: off
 _SAME_IN_ONNX = {
@@ -35,12 +36,12 @@ _SAME_IN_ONNX = {
 
 
 @translates(*_SAME_IN_ONNX)
-def same_in_onnx(op: Op) -> Value:
+def same_in_onnx(op: OpContext) -> Value:
     return fused(op, op.emit(_SAME_IN_ONNX[op.type], *op.inputs()))
 
 
 @translates("MUL")
-def multiply(op: Op) -> Value:
+def multiply(op: OpContext) -> Value:
     emit = op.emit
     if not op.tensor(0).is_complex:
         return fused(op, emit("And" if op[0].dtype == bool else "Mul", op[0], op[1]))
@@ -50,33 +51,33 @@ def multiply(op: Op) -> Value:
 
 
 @translates("ADD_N")
-def add_n(op: Op) -> Value:
+def add_n(op: OpContext) -> Value:
     return reduce(lambda total, term: op.emit("Add", total, term), op.inputs())
 
 
 @translates("SQUARE")
-def square(op: Op) -> Value:
+def square(op: OpContext) -> Value:
     return op.emit("Mul", op[0], op[0])
 
 
 @translates("SQUARED_DIFFERENCE")
-def squared_difference(op: Op) -> Value:
+def squared_difference(op: OpContext) -> Value:
     difference = op.emit("Sub", op[0], op[1])
     return op.emit("Mul", difference, difference)
 
 
 @translates("RSQRT", "STABLEHLO_RSQRT")
-def rsqrt(op: Op) -> Value:
+def rsqrt(op: OpContext) -> Value:
     return op.emit("Reciprocal", op.emit("Sqrt", op[0]))
 
 
 @translates("FlexErfc")
-def erfc(op: Op) -> Value:
+def erfc(op: OpContext) -> Value:
     return op.emit("Sub", 1.0, op.emit("Erf", op[0]))
 
 
 @translates("NOT_EQUAL")
-def not_equal(op: Op) -> Value:
+def not_equal(op: OpContext) -> Value:
     return op.emit("Not", op.emit("Equal", op[0], op[1]))
 
 
@@ -87,19 +88,19 @@ def _floor_divide(emit: Builder, dividend: Value, divisor: Value) -> Value:
 
 
 @translates("FLOOR_DIV")
-def floor_div(op: Op) -> Value:
+def floor_div(op: OpContext) -> Value:
     return _floor_divide(op.emit, op[0], op[1])
 
 
 @translates("FLOOR_MOD")
-def floor_mod(op: Op) -> Value:
+def floor_mod(op: OpContext) -> Value:
     if op[0].dtype.kind != "f":
         return op.emit("Mod", op[0], op[1])
     return op.emit("Sub", op[0], op.emit("Mul", _floor_divide(op.emit, op[0], op[1]), op[1]))
 
 
 @translates("RIGHT_SHIFT")
-def right_shift(op: Op) -> Value:
+def right_shift(op: OpContext) -> Value:
     emit = op.emit
     if op[0].dtype.kind == "u":
         return emit("BitShift", op[0], op[1], direction="RIGHT")
@@ -108,7 +109,7 @@ def right_shift(op: Op) -> Value:
 
 
 @translates("ATAN2")
-def atan2(op: Op) -> Value:
+def atan2(op: OpContext) -> Value:
     emit, y, x = op.emit, op[0], op[1]
     ratio = emit("Div", y, x)
     angle = emit("Atan", emit("Where", emit("IsNaN", ratio), 0.0, ratio))
@@ -117,8 +118,8 @@ def atan2(op: Op) -> Value:
 
 
 @translates("SELECT", "SELECT_V2", "STABLEHLO_SELECT")
-def select(op: Op) -> Value:
-    condition, *choices = op.inputs()
+def select(op: OpContext) -> Value:
+    condition, *choices = op[0], op[1], op[2]
     if op.type == "SELECT" and condition.rank == 1 < choices[0].rank:  # it picks whole rows
         condition = op.emit("Unsqueeze", condition, range(1, choices[0].rank))
     if choices[0].dtype in (bool, np.int8, np.int16):  # onnxruntime has no kernel for these
@@ -127,7 +128,7 @@ def select(op: Op) -> Value:
 
 
 @translates("CAST", "STABLEHLO_CONVERT")
-def cast(op: Op) -> Value:
+def cast(op: OpContext) -> Value:
     value, source, target = op.stored(0), op.tensor(0), op.operator.outputs[0]
     if source.is_complex and not target.is_complex:
         value = op.emit("Gather", value, op.emit.constant(0), axis=-1)
@@ -138,7 +139,7 @@ def cast(op: Op) -> Value:
 
 
 @translates("QUANTIZE", "DEQUANTIZE")
-def change_encoding(op: Op) -> Value:
+def change_encoding(op: OpContext) -> Value:
     """Reading the input and storing the output do all the work."""
     source, target = op.tensor(0).quantization, op.operator.outputs[0].quantization
     only_widens = (
@@ -152,16 +153,17 @@ def change_encoding(op: Op) -> Value:
 
 
 @translates("DENSIFY")
-def densify(op: Op) -> Value:
+def densify(op: OpContext) -> Value:
     """Sparse constants are made dense as they are read."""
     return op.stored(0)
 
 
 @translates("FAKE_QUANT")
-def fake_quant(op: Op) -> Value:
+def fake_quant(op: OpContext) -> Value:
     low, high, bits = op.option("min"), op.option("max"), op.option("numBits")
     if op.option("narrowRange") or bits > 16:
         raise UnsupportedError("it has a range that QuantizeLinear lacks")
+    require(bits > 0 and high > low, "its range is empty")
     levels = 2**bits - 1
     scale = (high - low) / levels
     zero_point = int(np.clip(np.floor(0.5 - low / scale), 0, levels))
@@ -172,9 +174,9 @@ def fake_quant(op: Op) -> Value:
 
 
 @translates("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "FlexRandomUniform", "FlexRandomStandardNormal")
-def random(op: Op) -> Value:
+def random(op: OpContext) -> Value:
     op.translation.why_not_comparable = "the model draws random numbers"
     if op.type == "MULTINOMIAL":
-        return op.emit("Multinomial", op[0], sample_size=op[1].ints()[0])
+        return op.emit("Multinomial", op[0], sample_size=op.ints(1, 1)[0])
     like = op.emit("ConstantOfShape", op.vector(0))
     return op.emit("RandomUniformLike" if "UNIFORM" in op.type.upper() else "RandomNormalLike", like)

@@ -7,26 +7,30 @@ import numpy as np
 from onnxflops_converters.common.inputs import format_shape
 from onnxflops_converters.tflite import opaque
 from onnxflops_converters.tflite.builder import Builder, MismatchError, Value
-from onnxflops_converters.tflite.scope import Op, translates
+from onnxflops_converters.tflite.operators import translates
+from onnxflops_converters.tflite.scope import OpContext, require
 
 _PAST_THE_END = 2**31 - 1
 _SEGMENT_REDUCTIONS = {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}
 
 
 def _item(emit: Builder, vector: Value, position: int) -> Value:
-    return emit.constant(vector.ints()[position]) if vector.compute else emit("Gather", vector, emit.constant(position))
+    if vector.compute is None:
+        return emit("Gather", vector, emit.constant(position))
+    require(position < len(vector.ints()), "it has too few positions")
+    return emit.constant(vector.ints()[position])
 
 
 @translates("SLICE")
-def slice_by_size(op: Op) -> Value:
+def slice_by_size(op: OpContext) -> Value:
     emit, data, begin, size = op.emit, op[0], op.vector(1), op.vector(2)
     if size.compute and begin.compute:
-        spans = list(zip(begin.ints(), size.ints(), strict=True))
+        spans = list(zip(op.ints(1, data.rank), op.ints(2, data.rank), strict=True))
         if any(limit is not None and sum(span) > limit for span, limit in zip(spans, data.shape, strict=True)):
             raise MismatchError(f"it takes {format_shape(size.ints())} from {format_shape(begin.ints())} on")
         return emit("Slice", data, begin, [_PAST_THE_END if length < 0 else at + length for at, length in spans])
     if size.compute and min(size.ints()) >= 0:  # gathering keeps the result's shape independent of the position
-        for axis, length in enumerate(size.ints()):
+        for axis, length in enumerate(op.ints(2, data.rank)):
             if length != data.shape[axis]:
                 data = emit("Gather", data, emit("Add", _item(emit, begin, axis), range(length)), axis=axis)
         return data
@@ -34,7 +38,7 @@ def slice_by_size(op: Op) -> Value:
 
 
 @translates("STRIDED_SLICE")
-def strided_slice(op: Op) -> Value:
+def strided_slice(op: OpContext) -> Value:
     emit, data, begin, end, strides = op.emit, op[0], op.vector(1), op.vector(2), op[3].ints()
     end = emit("Add", begin, end) if op.option("offset") else end
 
@@ -44,6 +48,7 @@ def strided_slice(op: Op) -> Value:
     ellipsis = marked("ellipsisMask")
     new = [entry for entry in marked("newAxisMask") if entry not in ellipsis]
     shrunk = [entry for entry in marked("shrinkAxisMask") if entry not in ellipsis + new]
+    require(len(strides) - len(new) - len(ellipsis) <= data.rank, "it slices more axes than its input has")
     skipped = data.rank + len(new) - len(strides) if ellipsis else 0
     axes = [entry + skipped * (bool(ellipsis) and entry > ellipsis[0]) for entry in range(len(strides))]
     if new:
@@ -68,13 +73,13 @@ def strided_slice(op: Op) -> Value:
 
 
 @translates("REVERSE_V2")
-def reverse(op: Op) -> Value:
+def reverse(op: OpContext) -> Value:
     axes = op[1].ints()
     return op.emit("Slice", op[0], [-1] * len(axes), [-_PAST_THE_END] * len(axes), axes, [-1] * len(axes))
 
 
 @translates("REVERSE_SEQUENCE")
-def reverse_sequence(op: Op) -> Value:
+def reverse_sequence(op: OpContext) -> Value:
     leading = [op.option("batchDim"), op.option("seqDim")]
     order = leading + [axis for axis in range(op[0].rank) if axis not in leading]
     result = op.emit("ReverseSequence", op.emit.transpose(op[0], order), op.vector(1), batch_axis=0, time_axis=1)
@@ -82,15 +87,16 @@ def reverse_sequence(op: Op) -> Value:
 
 
 @translates("GATHER")
-def gather(op: Op) -> Value:
+def gather(op: OpContext) -> Value:
     emit, data, indices = op.emit, op[0], op.stored(1)
-    axis, batch = op.option("axis") % data.rank, op.option("batchDims")
+    (axis,), batch = op.axes([op.option("axis")], data.rank), op.option("batchDims")
     length = data.shape[axis]
     if indices.source and length is not None and (last := indices.array().max(initial=-1)) >= length:
         raise MismatchError(f"it takes item {last} of axis {axis}")
     if not batch:
         return emit("Gather", data, indices if indices.dtype.itemsize > 2 else emit.cast(indices, np.int32), axis=axis)
     batch += indices.rank * (batch < 0)
+    require(0 <= batch <= min(axis, indices.rank), "its batch reaches past its axis")
     # GatherND indexes the first axis after the batch.
     moved = emit.transpose(data, [*range(batch), axis, *range(batch, axis), *range(axis + 1, data.rank)])
     result = emit("GatherND", moved, emit("Unsqueeze", emit.cast(indices, np.int64), [-1]), batch_dims=batch)
@@ -101,23 +107,23 @@ def gather(op: Op) -> Value:
 
 
 @translates("GATHER_ND")
-def gather_nd(op: Op) -> Value:
+def gather_nd(op: OpContext) -> Value:
     return op.emit("GatherND", op[0], op.emit.cast(op[1], np.int64))
 
 
 @translates("EMBEDDING_LOOKUP")
-def embedding_lookup(op: Op) -> Value:
+def embedding_lookup(op: OpContext) -> Value:
     return op.emit("Gather", op[1], op[0])
 
 
 @translates("HASHTABLE_FIND")
-def hashtable_find(op: Op) -> list[Value]:
+def hashtable_find(op: OpContext) -> list[Value]:
     """Opaque. It gives a value for each key, though files store no shape for them."""
     return opaque.keep(op, shapes=[op[1].shape])
 
 
 @translates("ONE_HOT")
-def one_hot(op: Op) -> Value:
+def one_hot(op: OpContext) -> Value:
     emit = op.emit
     off_on = emit("Concat", *(emit("Reshape", emit.cast(op[at], np.float32), [1]) for at in (3, 2)), axis=0)
     depth = emit.scalar(op.vector(1))
@@ -125,13 +131,13 @@ def one_hot(op: Op) -> Value:
 
 
 @translates("SCATTER_ND")
-def scatter_nd(op: Op) -> Value:
+def scatter_nd(op: OpContext) -> Value:
     zeros = op.emit("Expand", op.emit.constant(0, op[1].dtype), op.vector(2))
     return op.emit("ScatterND", zeros, op.emit.cast(op[0], np.int64), op[1], reduction="add")
 
 
 @translates("SPARSE_TO_DENSE")
-def sparse_to_dense(op: Op) -> Value:
+def sparse_to_dense(op: OpContext) -> Value:
     emit, indices = op.emit, op.emit.cast(op[0], np.int64)
     indices = indices if indices.rank == 2 else emit("Reshape", indices, [-1, 1])
     values = emit("Expand", op[2], emit.shape_of(indices, 0, 1))
@@ -139,7 +145,7 @@ def sparse_to_dense(op: Op) -> Value:
 
 
 @translates("SEGMENT_SUM", *(f"UNSORTED_SEGMENT_{name}" for name in _SEGMENT_REDUCTIONS))
-def segment_reduction(op: Op) -> Value:
+def segment_reduction(op: OpContext) -> Value:
     emit, data, segments = op.emit, op[0], op.emit.cast(op[1], np.int64)
     reduction = _SEGMENT_REDUCTIONS[op.type.rpartition("_")[2]]
     limits = np.finfo(data.dtype) if data.dtype.kind == "f" else np.iinfo(data.dtype)
@@ -150,8 +156,10 @@ def segment_reduction(op: Op) -> Value:
 
 
 @translates("DYNAMIC_UPDATE_SLICE")
-def dynamic_update_slice(op: Op) -> Value:
+def dynamic_update_slice(op: OpContext) -> Value:
     emit, update, starts = op.emit, op[1], op.vector(2)
+
+    require(update.rank == op[0].rank, "its update has another rank than its input")
 
     def write(target: Value, axis: int) -> Value:
         if axis == update.rank:
@@ -169,12 +177,12 @@ def dynamic_update_slice(op: Op) -> Value:
 
 
 @translates("MATRIX_DIAG")
-def matrix_diag(op: Op) -> Value:
+def matrix_diag(op: OpContext) -> Value:
     return op.emit("Where", np.eye(*op[0].sizes(-1), dtype=bool), op.emit("Unsqueeze", op[0], [-1]), 0)
 
 
 @translates("MATRIX_SET_DIAG")
-def matrix_set_diag(op: Op) -> Value:
+def matrix_set_diag(op: OpContext) -> Value:
     rows, columns = op[0].sizes(-2)
     diagonal = op.emit("Unsqueeze", op[1], [-1 if rows <= columns else -2])
     return op.emit("Where", np.eye(rows, columns, dtype=bool), diagonal, op[0])

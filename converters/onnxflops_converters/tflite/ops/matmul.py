@@ -6,24 +6,27 @@ from math import prod
 from string import ascii_letters
 
 from onnxflops_converters.tflite.builder import Builder, MismatchError, Value
+from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.ops.activations import fused
 from onnxflops_converters.tflite.ops.shapes import check_batch_is_kept
-from onnxflops_converters.tflite.scope import Op, translates
+from onnxflops_converters.tflite.scope import OpContext, require
 
 
 def swap_last_axes(emit: Builder, value: Value) -> Value:
+    require(value.rank > 1, "an input is not a matrix")
     return emit.transpose(value, [*range(value.rank - 2), value.rank - 1, value.rank - 2])
 
 
 @translates("FULLY_CONNECTED")
-def fully_connected(op: Op) -> list[Value]:
+def fully_connected(op: OpContext) -> list[Value]:
     emit, data = op.emit, op[0]
     weights, bias = op.weight(1, data), op.optional_weight(2, data)
     if op.option("weightsFormat"):
         op.translation.why_not_comparable = "the conversion does not undo the shuffling of its weights"
     (depth,) = weights.sizes(-1)
+    require(depth, "its weights are empty")
     keeps_rank = op.option("keepNumDims") and data.rank != 2
-    if data.is_sized and (data.shape[-1] != depth if keeps_rank else prod(data.sizes()) % depth):
+    if data.is_sized and (data.shape[-1:] != (depth,) if keeps_rank else prod(data.sizes()) % depth):
         raise MismatchError(f"its weights are for {depth} features")
     if keeps_rank:
         result = emit("MatMul", data, swap_last_axes(emit, weights))
@@ -36,24 +39,26 @@ def fully_connected(op: Op) -> list[Value]:
     return [fused(op, result), *[data for _ in op.operator.outputs[1:]]]
 
 
-def multiply_matrices(op: Op, swap_left: bool, swap_right: bool) -> Value:
+def multiply_matrices(op: OpContext, swap_left: bool, swap_right: bool) -> Value:
     left, right = op[0], op.weight(1, op[0])
     left = swap_last_axes(op.emit, left) if swap_left else left
     return op.emit("MatMul", left, swap_last_axes(op.emit, right) if swap_right else right)
 
 
 @translates("BATCH_MATMUL")
-def batch_matmul(op: Op) -> Value:
+def batch_matmul(op: OpContext) -> Value:
     return multiply_matrices(op, op.option("adjX"), op.option("adjY"))
 
 
 @translates("STABLEHLO_DOT_GENERAL")
-def dot_general(op: Op) -> Value:
+def dot_general(op: OpContext) -> Value:
     left, right = list(ascii_letters[: op[0].rank]), list(ascii_letters[op[0].rank :][: op[1].rank])
     for kind in ("Batching", "Contracting"):
-        for ours, theirs in zip(
-            op.option(f"lhs{kind}Dimensions", []), op.option(f"rhs{kind}Dimensions", []), strict=True
-        ):
+        lhs, rhs = (
+            op.axes(op.option(f"{side}{kind}Dimensions", []), op[at].rank) for at, side in enumerate(("lhs", "rhs"))
+        )
+        require(len(lhs) == len(rhs), "its dimensions do not pair up")
+        for ours, theirs in zip(lhs, rhs, strict=True):
             right[theirs] = left[ours]
     batch = [left[axis] for axis in op.option("lhsBatchingDimensions", [])]
     free = [letter for letter in left + right if (letter in left) != (letter in right)]

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 from ai_edge_litert.schema_py_generated import ActivationFunctionType as Activation
 from ai_edge_litert.schema_py_generated import LSTMKernelType
 
 from onnxflops_converters.common.inputs import format_shape
 from onnxflops_converters.tflite.builder import Builder, MismatchError, Value
+from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.ops.activations import activate, fused
-from onnxflops_converters.tflite.scope import Op, translates
+from onnxflops_converters.tflite.scope import OpContext, require
 
 _ONNX_ACTIVATIONS = {Activation.RELU: "Relu", Activation.TANH: "Tanh"}
 # TensorFlow's converter puts this limit on the cell of every Keras LSTM, which has none. It is not the author's work.
 _CONVERTERS_CELL_CLIP = 10.0
-_LARGEST_SAFE_BIAS = 2**30  # quantizers stay below it; benchmark files with scrambled weights do not
 
 
 @dataclass(frozen=True)
@@ -30,20 +31,21 @@ class Direction:
 
 
 # A cell takes the sequence, time first, and gives its outputs and its last states.
-Cell = Callable[[Op, Value, Direction, list[Value]], tuple[Value, list[Value]]]
+Cell = Callable[[OpContext, Value, Direction, list[Value]], tuple[Value, list[Value]]]
 
 
-def _read_state(op: Op, index: int, batch: int | None) -> Value:
+def _read_state(op: OpContext, index: int, batch: int | None) -> Value:
     state = op[index]
     if batch is not None and state.rank > 1 and state.shape[0] != batch:
         raise MismatchError(f"its state is fixed at {format_shape(state.shape)}")
     return state if state.rank == 2 else op.emit("Reshape", state, [batch or 1, -1])
 
 
-def _input_weights(op: Op, sequence: Value, direction: Direction, gate: int) -> Value | None:
+def _input_weights(op: OpContext, sequence: Value, direction: Direction, gate: int) -> Value | None:
     weights = op.optional_weight(direction.weights + gate, sequence)
     if weights and direction.auxiliary_weights:
         weights = op.emit("Concat", weights, op.weight(direction.auxiliary_weights + gate, sequence), axis=1)
+    require(weights is None or weights.rank == 2, "its weights are not a matrix")
     if weights and sequence.shape[-1] not in (None, weights.shape[-1]):
         raise MismatchError(f"its weights are for {weights.shape[-1]} features")
     return weights
@@ -96,7 +98,7 @@ def _onnx_cell(
     return emit("Squeeze", outputs, [1]), [emit("Squeeze", state, [0]) for state in last]
 
 
-def _rnn(op: Op, sequence: Value, direction: Direction, states: list[Value]) -> tuple[Value, list[Value]]:
+def _rnn(op: OpContext, sequence: Value, direction: Direction, states: list[Value]) -> tuple[Value, list[Value]]:
     weights = _input_weights(op, sequence, direction, 0)
     recurrent, bias = (op.weight(direction.weights + offset, sequence) for offset in (1, 2))
     activation = op.option("fusedActivationFunction")
@@ -111,7 +113,7 @@ def _rnn(op: Op, sequence: Value, direction: Direction, states: list[Value]) -> 
     return _scan(op.emit, sequence, states, direction.reverse, step)
 
 
-def _lstm(op: Op, sequence: Value, direction: Direction, states: list[Value]) -> tuple[Value, list[Value]]:
+def _lstm(op: OpContext, sequence: Value, direction: Direction, states: list[Value]) -> tuple[Value, list[Value]]:
     def read(first: int, count: int) -> list[Value | None]:
         return [op.optional_weight(first + offset, sequence) for offset in range(count)]
 
@@ -162,9 +164,10 @@ def _lstm(op: Op, sequence: Value, direction: Direction, states: list[Value]) ->
     return _scan(op.emit, sequence, states, direction.reverse, step)
 
 
-def _run(op: Op, cell: Cell, data: Value, direction: Direction) -> Value:
+def _run(op: OpContext, cell: Cell, data: Value, direction: Direction) -> Value:
     emit, is_one_step = op.emit, data.rank == 2
     order = (0, 1, 2) if is_one_step or op.option("timeMajor") or "SEQUENCE" not in op.type else (1, 0, 2)
+    require(data.rank in (2, 3), f"its input has rank {data.rank}")
     sequence = emit("Unsqueeze", data, [0]) if is_one_step else emit.transpose(data, order)
     states = [emit.cast(_read_state(op, index, sequence.shape[1]), data.dtype) for index in direction.states]
     outputs, last = cell(op, sequence, direction, states)
@@ -173,7 +176,7 @@ def _run(op: Op, cell: Cell, data: Value, direction: Direction) -> Value:
     return emit("Squeeze", outputs, [0]) if is_one_step else emit.transpose(outputs, order)
 
 
-def _run_both_ways(op: Op, cell: Cell, forward: Direction, backward: Direction, auxiliary: int) -> list[Value]:
+def _run_both_ways(op: OpContext, cell: Cell, forward: Direction, backward: Direction, auxiliary: int) -> list[Value]:
     """An auxiliary input feeds both directions if it has weights, and else is the backward direction's input."""
     inputs = [op[0], op[0]]
     has_auxiliary = op.has(auxiliary) and op.tensor(auxiliary).size > 0
@@ -188,29 +191,29 @@ def _run_both_ways(op: Op, cell: Cell, forward: Direction, backward: Direction, 
 
 
 @translates("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")
-def rnn(op: Op) -> Value:
+def rnn(op: OpContext) -> Value:
     return _run(op, _rnn, op[0], Direction(1, [4]))
 
 
 @translates("BIDIRECTIONAL_SEQUENCE_RNN")
-def bidirectional_rnn(op: Op) -> list[Value]:
+def bidirectional_rnn(op: OpContext) -> list[Value]:
     return _run_both_ways(op, _rnn, Direction(1, [4], 10), Direction(5, [8], 11, reverse=True), auxiliary=9)
 
 
 @translates("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
-def lstm(op: Op) -> Value | list[Value]:
+def lstm(op: OpContext) -> Value | list[Value]:
     if op.option("kernelType") == LSTMKernelType.BASIC:
         return _basic_lstm(op)
     return _run(op, _lstm, op[0], Direction(1, [18, 19]))
 
 
 @translates("BIDIRECTIONAL_SEQUENCE_LSTM")
-def bidirectional_lstm(op: Op) -> list[Value]:
+def bidirectional_lstm(op: OpContext) -> list[Value]:
     forward, backward = Direction(1, [35, 36], 40), Direction(18, [37, 38], 44, reverse=True)
     return _run_both_ways(op, _lstm, forward, backward, auxiliary=39)
 
 
-def _basic_lstm(op: Op) -> list[Value]:
+def _basic_lstm(op: OpContext) -> list[Value]:
     """One step with one matrix for all gates. Its last two outputs are intermediate results."""
     emit = op.emit
     joined = emit("Concat", op[0], op[1], axis=-1)
@@ -221,13 +224,23 @@ def _basic_lstm(op: Op) -> list[Value]:
     return [emit("Mul", emit("Sigmoid", show), emit("Tanh", cell)), cell, joined, gates]
 
 
+def _sums_may_wrap(op: OpContext, units: int) -> bool:
+    """LiteRT's integer SVDF adds in 32 bits. From the initial state, a filter adds to the bias its newest item alone."""
+    if not op.has(3) or op.tensor(3).dtype != "int32" or op.stored(4).dtype.kind != "i":
+        return False
+    newest = np.abs(op.stored(2).array()[:, -1:].astype(np.int64)).reshape(units, -1).sum(axis=1)
+    largest = np.abs(op.ints(3, units)) + newest * np.iinfo(op.stored(4).dtype).max
+    return bool(largest.max() > np.iinfo(np.int32).max)
+
+
 @translates("SVDF")
-def svdf(op: Op) -> Value:
+def svdf(op: OpContext) -> Value:
     """Each filter projects the input to one number, and weighs its last `memory` ones. A unit sums `rank` filters."""
     emit, data, rank = op.emit, op[0], op.option("rank")
     filters, memory = op[2].sizes()
+    require(0 < rank <= filters and filters % rank == 0, "its filters do not divide into units")
     units = filters // rank
-    if op.has(3) and op.tensor(3).dtype == "int32" and max(map(abs, op.stored(3).ints())) > _LARGEST_SAFE_BIAS:
+    if _sums_may_wrap(op, units):
         op.translation.why_not_comparable = "the biases of an SVDF are so large that LiteRT's 32-bit sums wrap round"
     features = emit("Gemm", data, _input_weights(op, data, Direction(1, [4]), 0), transB=1)
     history = emit("Reshape", _read_state(op, 4, data.shape[0]), [-1, filters, memory])

@@ -8,21 +8,23 @@ import numpy as np
 
 from onnxflops_converters.common.inputs import format_shape
 from onnxflops_converters.tflite.builder import MismatchError, Value
+from onnxflops_converters.tflite.model import Array
+from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.ops.activations import fused
-from onnxflops_converters.tflite.scope import Op, translates
+from onnxflops_converters.tflite.scope import OpContext, require
 
 
-def check_batch_is_kept(op: Op, result: Value, what_is_fixed: str) -> None:
+def check_batch_is_kept(op: OpContext, result: Value, what_is_fixed: str) -> None:
     """Flattening to (-1, n) takes any multiple of n, and would silently turn a larger image into a batch."""
     before, after = op.tensor(0).shape, op.operator.outputs[0].shape
     if op.translation.resized and len(before) > 1 and len(after) > 1 and before[0] == after[0]:
-        batches = {op.stored(0).shape[0], result.shape[0]}
+        batches = {*op.stored(0).shape[:1], *result.shape[:1]}
         if None not in batches and len(batches) > 1:
             raise MismatchError(what_is_fixed)
 
 
 @translates("RESHAPE", "STABLEHLO_RESHAPE")
-def reshape(op: Op) -> Value:
+def reshape(op: OpContext) -> Value:
     data = op[0]
     if op.has(1) and op[1].dims is not None and op[1].rank == 1:
         target = op.vector(1)
@@ -44,34 +46,34 @@ def reshape(op: Op) -> Value:
 
 
 @translates("SQUEEZE")
-def squeeze(op: Op) -> Value:
-    axes = sorted({axis % op[0].rank for axis in op.option("squeezeDims", [])})
+def squeeze(op: OpContext) -> Value:
+    axes = sorted(set(op.axes(op.option("squeezeDims", []), op[0].rank)))
     return op.emit("Squeeze", op[0], axes) if axes else op.emit("Squeeze", op[0])
 
 
 @translates("EXPAND_DIMS")
-def expand_dims(op: Op) -> Value:
+def expand_dims(op: OpContext) -> Value:
     return op.emit("Unsqueeze", op[0], op.vector(1))
 
 
 @translates("TRANSPOSE", "FlexTranspose", "STABLEHLO_TRANSPOSE")
-def transpose(op: Op) -> Value:
+def transpose(op: OpContext) -> Value:
     order = op[1].ints() if op.has(1) else op.option("permutation", [])
     return op.emit.transpose(op[0], [axis % len(order) for axis in order])
 
 
 @translates("CONCATENATION", "STABLEHLO_CONCATENATE")
-def concatenation(op: Op) -> Value:
+def concatenation(op: OpContext) -> Value:
     return fused(op, op.emit("Concat", *op.inputs(), axis=op.option("axis", op.option("dimension"))))
 
 
 @translates("PACK")
-def pack(op: Op) -> Value:
+def pack(op: OpContext) -> Value:
     axis = op.option("axis")
     return op.emit("Concat", *(op.emit("Unsqueeze", value, [axis]) for value in op.inputs()), axis=axis)
 
 
-def _split_evenly(op: Op, data: Value, axis: int) -> list[Value]:
+def _split_evenly(op: OpContext, data: Value, axis: int) -> list[Value]:
     count = len(op.operator.outputs)
     if (data.shape[axis] or 0) % count:
         raise MismatchError(f"it splits axis {axis} into {count} equal parts")
@@ -79,20 +81,21 @@ def _split_evenly(op: Op, data: Value, axis: int) -> list[Value]:
 
 
 @translates("UNPACK")
-def unpack(op: Op) -> list[Value]:
+def unpack(op: OpContext) -> list[Value]:
     axis, count = op.option("axis"), len(op.operator.outputs)
+    op.axes([axis], op[0].rank)
     if op[0].shape[axis] not in (None, count):
         raise MismatchError(f"it unpacks {count} items from axis {axis}")
     return [op.emit("Squeeze", part, [axis]) for part in _split_evenly(op, op[0], axis)]
 
 
 @translates("SPLIT")
-def split(op: Op) -> list[Value]:
+def split(op: OpContext) -> list[Value]:
     return _split_evenly(op, op[1], op.axis(0, op[1].rank))
 
 
 @translates("SPLIT_V")
-def split_v(op: Op) -> list[Value]:
+def split_v(op: OpContext) -> list[Value]:
     emit, data, sizes = op.emit, op[0], op.vector(1)
     axis = op.axis(2, data.rank)
     if sizes.compute is None or -1 in sizes.ints():  # -1 stands for the rest
@@ -102,13 +105,14 @@ def split_v(op: Op) -> list[Value]:
 
 
 @translates("PAD", "PADV2", "MIRROR_PAD")
-def pad(op: Op) -> Value:
+def pad(op: OpContext) -> Value:
     emit, data, amounts = op.emit, op[0], op.stored(1)
     by_side = emit.constant(amounts.array().T) if amounts.source else emit("Transpose", amounts, perm=[1, 0])
     if op.type != "MIRROR_PAD":
         return emit("Pad", data, emit.vector(by_side), emit.scalar(op[2]) if op.has(2) else None)
     if op.option("mode") == 0:
         return emit("Pad", data, emit.vector(by_side), mode="reflect")
+    require(amounts.dims == (data.rank, 2) and (amounts.array() >= 0).all(), "its paddings do not fit its input")
     for axis, (before, after) in enumerate(amounts.array().tolist()):  # ONNX has no mode that repeats the edge
         if before or after:
             positions = np.pad(np.arange(data.sizes(axis, axis + 1)[0]), (before, after), "symmetric")
@@ -117,57 +121,65 @@ def pad(op: Op) -> Value:
 
 
 @translates("TILE")
-def tile(op: Op) -> Value:
+def tile(op: OpContext) -> Value:
     return op.emit("Tile", op[0], op.vector(1))
 
 
 @translates("BROADCAST_TO", "FlexBroadcastTo")
-def broadcast_to(op: Op) -> Value:
+def broadcast_to(op: OpContext) -> Value:
     return op.emit("Expand", op[0], op.vector(1))
 
 
 @translates("BROADCAST_ARGS")
-def broadcast_args(op: Op) -> Value:
+def broadcast_args(op: OpContext) -> Value:
     return op.emit.shape_of(op.emit("Expand", op.emit("ConstantOfShape", op.vector(0)), op.vector(1)))
 
 
 @translates("SHAPE")
-def shape(op: Op) -> Value:
+def shape(op: OpContext) -> Value:
     return op.emit.shape_of(op[0] if op.tensor(0).is_complex else op.stored(0))
 
 
 @translates("RANK")
-def rank(op: Op) -> Value:
+def rank(op: OpContext) -> Value:
     return op.emit.constant(op.stored(0).rank)
 
 
 @translates("FILL")
-def fill(op: Op) -> Value:
+def fill(op: OpContext) -> Value:
     return op.emit("Expand", op[1], op.vector(0))
 
 
 @translates("ZEROS_LIKE")
-def zeros_like(op: Op) -> Value:
+def zeros_like(op: OpContext) -> Value:
     return op.emit("Expand", op.emit.constant(0, op[0].dtype), op.emit.shape_of(op[0]))
 
 
 @translates("RANGE", "FlexRange")
-def number_range(op: Op) -> Value:
+def number_range(op: OpContext) -> Value:
     return op.emit("Range", *map(op.emit.scalar, op.inputs()))
 
 
 @translates("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
-def move_blocks(op: Op) -> Value:
+def move_blocks(op: OpContext) -> Value:
     block = op.option("blockSize")
+    require(block > 0, "its block size is not positive")
     if op.type == "SPACE_TO_DEPTH" and any((size or 0) % block for size in op[0].shape[1:3]):
         raise MismatchError(f"it needs multiples of {block}")
     op_type = "DepthToSpace" if op.type == "DEPTH_TO_SPACE" else "SpaceToDepth"
     return op.emit.channels_last(op.emit(op_type, op.emit.channels_first(op[0]), blocksize=block))
 
 
+def _blocks_and_margins(op: OpContext) -> tuple[list[int], Array]:
+    blocks, margins = op[1].ints(), op[2].array()
+    require(0 < len(blocks) < op[0].rank and min(blocks) > 0, "its blocks do not fit its input")
+    require(margins.shape == (len(blocks), 2), "its margins do not fit its blocks")
+    return blocks, margins
+
+
 @translates("SPACE_TO_BATCH_ND")
-def space_to_batch(op: Op) -> Value:
-    emit, blocks, amounts = op.emit, op[1].ints(), op[2].array()
+def space_to_batch(op: OpContext) -> Value:
+    emit, (blocks, amounts) = op.emit, _blocks_and_margins(op)
     count = len(blocks)
     others = [0] * (op[0].rank - count - 1)
     padded = emit("Pad", op[0], [0, *amounts[:, 0], *others, 0, *amounts[:, 1], *others])
@@ -181,8 +193,8 @@ def space_to_batch(op: Op) -> Value:
 
 
 @translates("BATCH_TO_SPACE_ND")
-def batch_to_space(op: Op) -> Value:
-    emit, blocks, crops = op.emit, op[1].ints(), op[2].array()
+def batch_to_space(op: OpContext) -> Value:
+    emit, (blocks, crops) = op.emit, _blocks_and_margins(op)
     count = len(blocks)
     grid, rest = op[0].sizes(1, count + 1), op[0].sizes(count + 1)
     tiles = emit("Reshape", op[0], [*blocks, -1, *grid, *rest])

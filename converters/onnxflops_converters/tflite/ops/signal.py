@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from onnxflops_converters.tflite.builder import Value
-from onnxflops_converters.tflite.scope import Op, translates
+from onnxflops_converters.tflite.operators import translates
+from onnxflops_converters.tflite.scope import OpContext
 
 
 @translates("RFFT2D")
-def real_fft_2d(op: Op) -> Value:
-    emit, (height, width), rank = op.emit, op[1].ints(), op[0].rank
+def real_fft_2d(op: OpContext) -> Value:
+    emit, (height, width), rank = op.emit, op.ints(1, 2), op[0].rank
     signal = emit("Slice", op[0], [0, 0], [height, width], [-2, -1])
     rows, columns = signal.sizes(-2)
     if (rows, columns) != (height, width):
@@ -19,15 +20,15 @@ def real_fft_2d(op: Op) -> Value:
 
 
 @translates("REAL", "IMAG")
-def part(op: Op) -> Value:
+def part(op: OpContext) -> Value:
     return op.emit("Gather", op[0], op.emit.constant(op.type == "IMAG"), axis=-1)
 
 
 @translates("COMPLEX_ABS")
-def magnitude(op: Op) -> Value:
+def magnitude(op: OpContext) -> Value:
     return op.emit("ReduceL2", op[0], [-1], keepdims=0)
 
 
 @translates("FlexComplex")
-def from_parts(op: Op) -> Value:
+def from_parts(op: OpContext) -> Value:
     return op.join_complex(op[0], op[1])

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxflops_converters.tflite.builder import UnsupportedError, Value
-from onnxflops_converters.tflite.model import Model, Operator, Subgraph, Tensor
-from onnxflops_converters.tflite.scope import Op, translates
+from onnxflops_converters.tflite.model import LiteTensor, Model, Operator, Subgraph
+from onnxflops_converters.tflite.operators import call_subgraph, translates
+from onnxflops_converters.tflite.scope import OpContext
 
-Handles = dict[Tensor, str]
+Handles = dict[LiteTensor, str]
 
 
 def _name(handle: Operator) -> str:
@@ -18,7 +19,7 @@ def _name(handle: Operator) -> str:
     return "/".join(part.decode(errors="replace") for part in parts if part)
 
 
-def _key(op: Op) -> str:
+def _key(op: OpContext) -> str:
     if not op.stored(0).is_handle:
         raise UnsupportedError("it is not clear which variable is meant")
     return op.stored(0).name
@@ -29,7 +30,7 @@ def _written(model: Model, subgraph: Subgraph, passed_in: Handles) -> set[str]:
     written: set[str] = set()
     handles = dict(passed_in)
 
-    def received(operator: Operator, receivers: Sequence[Tensor]) -> Handles:
+    def received(operator: Operator, receivers: Sequence[LiteTensor]) -> Handles:
         pairs = zip(operator.operands[::-1], receivers[::-1], strict=False)  # from the end: IF has its condition first
         return {receiver: handles[given] for given, receiver in pairs if given in handles}
 
@@ -46,15 +47,15 @@ def _written(model: Model, subgraph: Subgraph, passed_in: Handles) -> set[str]:
 
 
 @translates("VAR_HANDLE")
-def handle(op: Op) -> Value:
+def handle(op: OpContext) -> Value:
     return Value(_name(op.operator), np.dtype(np.int64), (), is_handle=True)
 
 
 @translates("CALL_ONCE")
-def initialize(op: Op) -> list[Value]:
+def initialize(op: OpContext) -> list[Value]:
     """It runs before the first invocation only, so only the values that it leaves matter."""
     initial: dict[object, Value] = {}
-    op.call(op.option("initSubgraphIndex"), [], op.emit.nested(), initial)
+    call_subgraph(op, op.option("initSubgraphIndex"), [], op.emit.nested(), initial)
     written = _written(op.translation.model, op.translation.main, {})
     for key, value in initial.items():
         if not isinstance(key, str):  # the effect of an opaque operator, such as filling a hash table
@@ -67,12 +68,12 @@ def initialize(op: Op) -> list[Value]:
 
 
 @translates("READ_VARIABLE")
-def read(op: Op) -> Value:
+def read(op: OpContext) -> Value:
     key = _key(op)
     return op.scope.variables.get(key) or op.translation.zero_state(key, op.operator.outputs[0])
 
 
 @translates("ASSIGN_VARIABLE")
-def assign(op: Op) -> list[Value]:
+def assign(op: OpContext) -> list[Value]:
     op.scope.variables[_key(op)] = op.stored(1)
     return []

@@ -1,0 +1,120 @@
+"""Translate a subgraph's operators in order, each by its translator or else as an opaque node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from onnxflops_converters.common.errors import ConversionError, our_fault
+from onnxflops_converters.common.inputs import format_shape
+from onnxflops_converters.tflite import opaque, operands
+from onnxflops_converters.tflite.builder import Builder, Label, MismatchError, UnsupportedError, Value
+from onnxflops_converters.tflite.model import Operator
+from onnxflops_converters.tflite.scope import OpContext, Results, Scope, Variables
+from onnxflops_converters.tflite.tensor_data import DamagedError
+
+Translator = Callable[["OpContext"], Results]
+
+TRANSLATORS: dict[str, Translator] = {}
+# They pass their inputs on, so a constant that they read is not thereby a weight.
+_FORWARDING = frozenset({"WHILE", "STABLEHLO_WHILE", "IF", "STABLEHLO_COMPOSITE", "CALL", "ASSIGN_VARIABLE"})
+_TAKE_COMPLEX = _FORWARDING | {"RFFT2D", "REAL", "IMAG", "COMPLEX_ABS", "CAST", "MUL", "FlexComplex"}
+# On complex numbers, they do the same to the real and the imaginary part.
+_PARTWISE = frozenset(
+    {"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "GATHER", "CONCATENATION", "PACK"}
+    | {"UNPACK", "SPLIT", "SPLIT_V", "PAD", "TILE", "REVERSE_V2", "BROADCAST_TO", "ADD", "SUB", "SHAPE"}
+)
+
+
+def translates(*types: str) -> Callable[[Translator], Translator]:
+    """Register a translator. It returns the operator's outputs, as real numbers or in their stored type."""
+
+    def register(translator: Translator) -> Translator:
+        for name in types:
+            if TRANSLATORS.setdefault(name, translator) is not translator:
+                raise ValueError(f"{name} already has a translator")
+        return translator
+
+    return register
+
+
+def translate_subgraph(scope: Scope, inputs: Sequence[Value]) -> list[Value]:
+    subgraph = scope.subgraph
+    if len(inputs) != len(subgraph.inputs):
+        raise DamagedError(f"subgraph {subgraph.index} is called with the wrong number of inputs")
+    scope.values.update(zip(subgraph.inputs, inputs, strict=True))
+    for operator in subgraph.operators:
+        _add(scope, operator)
+    return [scope.stored(tensor) for tensor in subgraph.outputs]
+
+
+def call_subgraph(
+    op: OpContext, index: int, inputs: Sequence[Value], graph: Builder | None = None, variables: Variables | None = None
+) -> list[Value]:
+    """Translate another subgraph, by default into the graph of `op`."""
+    callee = op.translation.model.subgraphs[index]
+    variables = op.scope.variables if variables is None else variables
+    return translate_subgraph(Scope(op.translation, callee, graph or op.emit, variables), inputs)
+
+
+def _add(scope: Scope, operator: Operator) -> None:
+    translation = scope.translation
+    place = f"{scope.subgraph.index}.{operator.index}" if scope.subgraph.index else str(operator.index)
+    label = Label(translation.layers[operator], f"{operator.type}:{place}", operator.type)
+    op = OpContext(scope, operator, replace(scope.graph, label=label))
+    given = [scope.stored(tensor) for tensor in operator.operands]
+    if operator.type not in _FORWARDING:
+        for value in given:
+            translation.record_weight(value, operator)
+    first_node = len(scope.graph.nodes)
+    try:
+        results = op.finish(_translate(op))
+    except (MismatchError, UnsupportedError) as error:
+        if isinstance(error, MismatchError) and not translation.has_stored_inputs:
+            raise _size_error(op, given, error) from None
+        results = _opaque_instead(op, first_node, str(error))
+    except (ConversionError, DamagedError):
+        raise
+    except Exception as error:
+        reason = our_fault(error)
+        translation.notes.append(f"{operator.type} in layer '{label.layer}' was not converted: {reason}.")
+        results = _opaque_instead(op, first_node, reason)
+    scope.values.update(zip(operator.outputs, results, strict=True))
+    for tensor in operator.outputs:
+        scope.dequantized.pop(tensor, None)
+        scope.writers[tensor] = label
+
+
+def _translate(op: OpContext) -> Results:
+    translator = TRANSLATORS.get(op.type)
+    if translator is None:
+        raise UnsupportedError("it has no ONNX form")
+    operands.check(op)
+    if op.type in _TAKE_COMPLEX or not any(tensor.is_complex for tensor in op.operator.operands):
+        return translator(op)
+    if op.type not in _PARTWISE:
+        raise UnsupportedError("it has no ONNX form for complex numbers")
+    real, imaginary = (op.one_for_each_output(translator(replace(op, part=part))) for part in (0, 1))
+    parts = zip(op.operator.outputs, real, imaginary, strict=True)
+    return [op.join_complex(a, b) if tensor.is_complex else a for tensor, a, b in parts]
+
+
+def _opaque_instead(op: OpContext, first_node: int, reason: str) -> list[Value]:
+    """Take back what the translator had added."""
+    nodes, dequantized = op.scope.graph.nodes, op.scope.dequantized
+    dropped = {name for node in nodes[first_node:] for name in node.output}
+    del nodes[first_node:]
+    for tensor in op.operator.operands:
+        if tensor in dequantized and dequantized[tensor].name in dropped:
+            del dequantized[tensor]
+    return op.finish(opaque.keep(op, reason=reason))
+
+
+def _size_error(op: OpContext, given: Sequence[Value], error: MismatchError) -> ConversionError:
+    shapes = " and ".join(format_shape(value.dims) for value in given if value.compute is None)
+    stored = " ".join(f"--input-shape {format_shape(tensor.shape)}" for tensor in op.translation.main.inputs)
+    way_out = f"Count it at its own size ({stored}), or export" if op.translation.resized else "Try another, or export"
+    return ConversionError(
+        f"The model cannot take this input size. In layer '{op.emit.label.layer}', {op.type} (operator "
+        f"{op.operator.index}) gets {shapes or 'constants'}, but {error}. {way_out} it again at the new size."
+    )
