@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.common.conversion import Conversion, Weight
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.conversion import PYTORCH_DOMAIN, Conversion, Weight
+from onnxflops_converters.common.errors import ConversionError, our_fault
 from onnxflops_converters.common.inputs import InputRequest
+from onnxflops_converters.common.onnx_graphs import all_nodes
 from onnxflops_converters.pytorch.exported import Exported, from_exported_program
 from onnxflops_converters.pytorch.exported_inputs import trace_exported
 from onnxflops_converters.pytorch.isolation import inference
@@ -34,11 +35,12 @@ def convert(model: Any, request: InputRequest, example_inputs: Any) -> Conversio
         lowered = lower(traced, weightless)
     except Exception as error:
         raise ConversionError(
-            f"The traced model cannot be written as ONNX ({type(error).__name__}: {first_line(error)}). "
+            f"The traced model cannot be written as ONNX: {our_fault(error)}. "
             "Count its submodules to find the part at fault."
         ) from error
     graph = lowered.model.graph
     weightless_inputs = tuple(item.name for item in graph.input[len(traced.inputs) :])
+    bugs = [node.doc_string for node in all_nodes(graph.node) if node.domain == PYTORCH_DOMAIN and node.doc_string]
     return Conversion(
         lowered.model,
         "pytorch",
@@ -49,7 +51,7 @@ def convert(model: Any, request: InputRequest, example_inputs: Any) -> Conversio
         why_no_original=why,
         weightless_inputs=weightless_inputs,
         layer_separator=".",
-        notes=traced.program.notes,
+        notes=(*traced.program.notes, *bugs),
     )
 
 
@@ -78,12 +80,14 @@ def _weights(traced: Traced, in_graph: Collection[str]) -> Iterator[Weight]:
             # The root module has no row of its own, so its parameters go with the op that reads them.
             readers = [source_of(node).layer for node in placeholder.users if node.op == "call_function"]
             onnx_name = stored_name(name, traced.inputs)
+            layer = name.rpartition(".")[0] or next(iter(readers), name)
             yield Weight(
                 name,
-                name.rpartition(".")[0] or next(iter(readers), name),
+                layer,
                 tensor.numel(),
                 dtype_name(tensor.dtype),
                 _bytes(tensor),
                 trainable=tensor.requires_grad,
                 tensors=(onnx_name,) if onnx_name in in_graph else (),
+                path=tuple(layer.split(".")),
             )

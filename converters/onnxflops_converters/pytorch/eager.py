@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 
+from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.pytorch.arguments import Call
 from onnxflops_converters.pytorch.exported import Exported, from_exported_program, module_path
 from onnxflops_converters.pytorch.isolation import borrowed
 from onnxflops_converters.pytorch.program import Program, Tensors
-from onnxflops_converters.pytorch.tensors import named_results, storage_key, torch_dtype
+from onnxflops_converters.pytorch.tensors import from_numpy, named_results, storage_key, torch_dtype
 
 _ONLY_FOR_INFERENCE = re.compile(r"in-?place|grad\b|differentiation|inference tensor", re.IGNORECASE)
 _SLICE = re.compile(r"(^|\.)slice\((?P<bounds>[^)]*)\)(\._modules)?(\.(?P<key>\w+\b)(?!\())?")
@@ -66,12 +67,13 @@ def eager_program(module: Any, call: Call) -> Program:
     parameters = dict(module.named_parameters())
     stored = {**parameters, **exported.tensors()[0]}
     program_call = exported.caller(module_of, output_names)
-    return Program(call.inputs, stored, parameters, program_call, run_module, call.numbers, call.notes)
+    classes = {path: type(part).__name__ for part, path in first_paths.items()}
+    return Program(call.inputs, stored, parameters, program_call, run_module, call.numbers, call.notes, classes)
 
 
 def run_on_zeros(module: Any, call: Call) -> None:
     device = _device(module)
-    _run(module, call, {x.name: torch.zeros(x.shape, dtype=torch_dtype(x.dtype), device=device) for x in call.tensors})
+    _run(module, call, {x.name: from_numpy(sample_input(x, blank=True)).to(device) for x in call.tensors})
 
 
 def _run(module: Any, call: Call, inputs: Tensors) -> Tensors:

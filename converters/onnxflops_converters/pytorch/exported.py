@@ -87,6 +87,11 @@ def module_path(node: Any) -> str:
     return "" if path == "_empty_nn_module_stack_from_metadata_hook" else path
 
 
+def module_class(node: Any) -> str:
+    stack = list((node.meta.get("nn_module_stack") or {}).values())
+    return str(stack[-1][1]).rpartition(".")[2] if stack else ""
+
+
 def _module_paths(
     holder: Any, module_of: Callable[[Any], str], owners: Mapping[Any, str], outer: str | None = None
 ) -> dict[Any, str]:

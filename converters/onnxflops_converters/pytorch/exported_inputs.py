@@ -18,7 +18,8 @@ from onnxflops_converters.common.inputs import (
     format_shape,
     pin_inputs,
 )
-from onnxflops_converters.pytorch.exported import Exported, module_path
+from onnxflops_converters.pytorch.exported import Exported, module_class, module_path
+from onnxflops_converters.pytorch.faults import stop_if_our_bug
 from onnxflops_converters.pytorch.program import Program
 from onnxflops_converters.pytorch.size_expressions import evaluate
 from onnxflops_converters.pytorch.tensors import leaves, to_numpy
@@ -54,6 +55,7 @@ def trace_exported(exported: Exported, request: InputRequest, example_inputs: An
         lambda held, inputs: call(held, {**inputs, **sizes}),
         built_in=sizes,
         notes=tuple(notes),
+        layer_classes={module_path(node): module_class(node) for node in exported.holder.graph.nodes},
     )
     try:
         with binding(dims):
@@ -61,6 +63,7 @@ def trace_exported(exported: Exported, request: InputRequest, example_inputs: An
     except ConversionError:
         raise
     except Exception as error:
+        stop_if_our_bug(error)
         raise ConversionError(
             f"The exported program does not run at these input sizes ({first_line(error)}). "
             f"Give other sizes, {_EXPORT_AGAIN}."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +12,16 @@ import onnx_ir as ir
 import onnxscript
 import torch
 from onnx_ir.passes import common as passes
-from torch.onnx._internal.exporter import _constants, _core, _ir_passes
+from torch.onnx._internal.exporter import _constants, _core, _errors, _ir_passes
 
-from onnxflops_converters.common.conversion import PYTORCH_DOMAIN, label_node
+from onnxflops_converters.common.builder import IR_VERSION, OPSET, plain_attributes
+from onnxflops_converters.common.conversion import PYTORCH_DOMAIN
+from onnxflops_converters.common.errors import our_fault
+from onnxflops_converters.common.origin import Origin
+from onnxflops_converters.pytorch.faults import is_our_bug
 from onnxflops_converters.pytorch.program import NodeSource, op_name, traced_source
 from onnxflops_converters.pytorch.tracing import Traced
-from onnxflops_converters.pytorch.translations import OPSET, onnx_registry
+from onnxflops_converters.pytorch.translations import onnx_registry
 from onnxflops_converters.pytorch.unknown_op import UNKNOWN_OP
 
 _OPS = onnxscript.values.Opset("", OPSET)
@@ -33,8 +37,8 @@ class Lowered:
 def lower(traced: Traced, weightless: Collection[str]) -> Lowered:
     """`weightless` names the stored tensors that become inputs. Those that nothing reads are left out."""
     graph = ir.Graph([], [], nodes=[], name="main")
-    model = ir.Model(graph, ir_version=_constants.ONNX_IR_VERSION, producer_name="onnxflops")
-    values = _translate(traced.module, graph, model, "")
+    model = ir.Model(graph, ir_version=IR_VERSION, producer_name="onnxflops")
+    values = _translate(traced.module, graph, model, "", traced.program.layer_classes)
     stored = dict(zip(traced.program.stored, graph.inputs, strict=False))
     fed = dict(zip(traced.inputs, graph.inputs[len(stored) :], strict=True))
     graph.inputs.clear()
@@ -80,33 +84,30 @@ def _constant(tensor: Any) -> Any:
     return _core.TorchTensor(torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor)
 
 
-def _translate(module: Any, graph: Any, model: Any, scope: str) -> dict[str, Any]:
+def _translate(module: Any, graph: Any, model: Any, scope: str, classes: Mapping[str, str]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     functions: dict[str, Any] = {}
     for node in module.graph.nodes:
         if node.op == "placeholder":
             _core._handle_placeholder_node(node, values, graph_like=graph, lower="at_conversion", opset=_OPS)
         elif node.op == "call_function":
-            _append(graph, _translate_call(node, values, functions, model), source_of(node))
+            _append(graph, _translate_call(node, values, functions, model), source_of(node).origin(classes))
         elif node.op == "output":
             for result in torch.utils._pytree.tree_leaves(node.args[0]):
                 # Each output needs a name of its own, also one that is an input or is returned twice.
                 value = values[result.name]
                 copy = ir.Node("", "Identity", [value], outputs=[ir.Value(shape=value.shape, type=value.type)])
-                _append(
-                    graph,
-                    [copy],
-                    source_of(result) if result.op == "call_function" else NodeSource("", "output", "output"),
-                )
+                source = source_of(result) if result.op == "call_function" else NodeSource("", "output", "output")
+                _append(graph, [copy], source.origin(classes))
                 graph.outputs.extend(copy.outputs)
         elif isinstance(found := operator.attrgetter(node.target)(module), torch.Tensor):
             constant = ir.node("Constant", [], {"value": _constant(found)}, outputs=[_result(node.name, found)])
-            _append(graph, [constant], NodeSource(traced_source(node).module, node.name, "constant"))
+            _append(graph, [constant], NodeSource(traced_source(node).module, node.name, "constant").origin(classes))
             values[node.name] = constant.outputs[0]
         else:
             body = ir.Graph((), (), nodes=())
             function = ir.Function(_constants.LOCAL_FUNCTION_DOMAIN, scope + node.name, graph=body, attributes=())
-            _translate(found, function, model, f"{function.name}__")
+            _translate(found, function, model, f"{function.name}__", classes)
             functions[node.name] = model.functions[function.identifier()] = function
     return values
 
@@ -128,8 +129,14 @@ def _translate_call(node: Any, values: dict[str, Any], functions: dict[str, Any]
             opset=_OPS,
             node_name_to_local_functions=functions,
         )
-    except Exception:  # there is no translation, or none for these arguments
+    except Exception as error:
+        # These two say that there is no translation, or none for these arguments.
+        is_refusal = isinstance(error, _errors.DispatchError | _errors.GraphConstructionError)
         made = [_opaque(node, values)]
+        if not is_refusal or is_our_bug(error.__cause__):
+            made[
+                0
+            ].doc_string = f"{source_of(node).op} in '{source_of(node).layer}' was not converted: {our_fault(error)}."
     if isinstance(result := values[node.name], ir.Value):
         # The colon keeps it apart from the names of inputs, outputs and weights.
         result.name = f"{source_of(node).layer}:{node.name}"
@@ -156,15 +163,10 @@ def _opaque(node: Any, values: dict[str, Any]) -> Any:
         else []
     )
     arguments = dict(zip(names, node.args, strict=False)) | node.kwargs
-    plain = {name: value for name, value in arguments.items() if _is_plain(value)}
+    plain = plain_attributes(arguments)
     return ir.Node(
         PYTORCH_DOMAIN, op_name(node.target), operands, ir.convenience.convert_attributes(plain), outputs=outputs
     )
-
-
-def _is_plain(value: Any) -> bool:
-    items = value if isinstance(value, list | tuple) else [value]
-    return {type(item) for item in items} in ({bool}, {int}, {float}, {str})
 
 
 def _result(name: str, described: Any) -> Any:
@@ -173,15 +175,13 @@ def _result(name: str, described: Any) -> Any:
     return value
 
 
-def _append(graph: Any, nodes: Sequence[Any], source: NodeSource) -> None:
-    labelled = onnx.NodeProto()
-    label_node(labelled, layer=source.layer, source_node=source.node, source_op=source.op)
+def _append(graph: Any, nodes: Sequence[Any], origin: Origin) -> None:
     for node in nodes:
         inside = [x for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH for x in a.value.all_nodes()]
         for part in (node, *inside):
-            part.name = f"{source.node}/{part.op_type}"
+            part.name = f"{origin.node}/{part.op_type}"
             part.metadata_props.clear()  # the exporter's own hold stack traces, with the user's paths
-            part.metadata_props.update({entry.key: entry.value for entry in labelled.metadata_props})
+            part.metadata_props.update(origin.metadata())
     graph.extend(nodes)
 
 

@@ -16,6 +16,7 @@ from onnxflops_converters.common.errors import ConversionError, first_line
 from onnxflops_converters.common.inputs import InputRequest, format_shape
 from onnxflops_converters.pytorch.arguments import Call, call_from_examples, call_from_signature, convolution_input
 from onnxflops_converters.pytorch.eager import eager_program, run_on_zeros
+from onnxflops_converters.pytorch.faults import stop_if_our_bug
 from onnxflops_converters.pytorch.torchscript import script_program
 from onnxflops_converters.pytorch.tracing import Traced, trace
 
@@ -68,10 +69,12 @@ def _trace_any_reading(module: Any, call: Call) -> Traced:
     except ConversionError:
         raise
     except Exception as error:
+        stop_if_our_bug(error)
         for alternative in call.alternatives(wants_integers=bool(_WANTS_INTEGERS.search(str(error)))):
             try:
                 return _trace(module, alternative)
             except Exception as other:
+                stop_if_our_bug(other)
                 error = other if _depends_on_data(other) else error
         raise _TraceError(_explain(error, module, call)) from error
 

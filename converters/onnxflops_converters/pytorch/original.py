@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.pytorch.faults import stop_if_our_bug
 from onnxflops_converters.pytorch.isolation import inference
 from onnxflops_converters.pytorch.lowering import Lowered
 from onnxflops_converters.pytorch.program import Tensors, traced_source
@@ -39,6 +40,7 @@ class TorchOriginal:
                 returned = self._run_model(self._inputs(feeds))
                 kept = self._run_trace(self._inputs(feeds), set(inner.values())) if inner else {}
         except Exception as error:
+            stop_if_our_bug(error)
             raise ConversionError(f"{type(error).__name__}: {first_line(error)}") from error
         results = [kept[inner[name]] if name in inner else returned[self._outputs[name]] for name in tensors]
         return [to_numpy(torch.view_as_real(x) if torch.is_tensor(x) and x.is_complex() else x) for x in results]

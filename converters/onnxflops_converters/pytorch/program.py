@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from onnxflops_converters.common.inputs import PinnedInput
+from onnxflops_converters.common.origin import Origin
 from onnxflops_converters.pytorch.tensors import storage_key
 
 Tensors = Mapping[str, Any]
@@ -28,6 +29,13 @@ class NodeSource:
     def layer(self) -> str:
         return self.module or self.node
 
+    def origin(self, layer_classes: Mapping[str, str]) -> Origin:
+        op, _, overload = self.op.rpartition(".") if self.op.count(".") == 2 else (self.op, "", "")
+        path = tuple(self.layer.split("."))
+        return Origin(
+            "pytorch", op, self.node, path, layer_classes.get(self.layer, "") if self.module else "", variant=overload
+        )
+
 
 @dataclass(frozen=True)
 class Program:
@@ -41,6 +49,7 @@ class Program:
     # Inputs that the model takes as Python numbers, and that the graph has built in.
     built_in: Collection[str] = ()
     notes: tuple[str, ...] = ()
+    layer_classes: Mapping[str, str] = field(default_factory=dict)  # by module path
 
 
 def coming_from(source: NodeSource) -> AbstractContextManager[None]:

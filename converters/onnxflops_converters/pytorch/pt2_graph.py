@@ -109,7 +109,7 @@ class _GraphReader:
         is_single = len(outputs) == 1 and stored.get("is_hop_single_tensor_return") is not False
         target = _allowed(stored["target"]) or self._stand_in(stored)
         node = self._graph.create_node("call_function", target, tuple(args), kwargs, stored.get("name"))
-        node.meta["nn_module_stack"] = {"": (_module_path(stored["metadata"].get("nn_module_stack", "")), "")}
+        node.meta["nn_module_stack"] = {"": _innermost_module(stored["metadata"].get("nn_module_stack", ""))}
         if is_single:
             self._bind(outputs[0], node)
         else:
@@ -184,7 +184,7 @@ def _only_computes(op: Any) -> bool:
     return texts <= _TEXT_ARGUMENTS and (torch._C._dispatch_has_kernel(op.name()) or op.name().startswith("aten::sym_"))
 
 
-def _module_path(stack: str) -> str:
-    """From `key,path,class;key,path,class`, where a path may hold commas inside brackets."""
+def _innermost_module(stack: str) -> tuple[str, str]:
+    """Its path and class, from `key,path,class;key,path,class`, where a path may hold commas inside brackets."""
     fields = re.split(r",(?![^(\[]*[)\]])", stack.rpartition(";")[2])
-    return fields[1] if len(fields) == 3 else ""
+    return (fields[1], fields[2]) if len(fields) == 3 else ("", "")

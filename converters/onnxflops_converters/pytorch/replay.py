@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.pytorch.faults import stop_if_our_bug
 from onnxflops_converters.pytorch.program import NodeSource, coming_from, op_name
 
 _CPU = torch.device("cpu")
@@ -41,9 +43,10 @@ class Replay(torch.fx.Interpreter):  # type: ignore[misc]
             result = super().run_node(node)
             if node.target is _GRAD_MODE_BLOCK and not node.args[0]:
                 result = self._detached(node, result)
-        except OpError:
+        except (OpError, ConversionError):
             raise
         except Exception as error:
+            stop_if_our_bug(error)
             source = self._source(node) if node.op == "call_function" else NodeSource(node=node.name, op=node.op)
             raise OpError(f"{source.op} in '{source.layer}': {error}") from error
         if node.name in self._keep:

@@ -59,7 +59,8 @@ def script_program(module: Any, call: Call) -> Program:
             return named_results(copy.deepcopy(module).cpu().eval()(*args, **kwargs))
 
     stored = {name: tensor for name, tensor in held.items() if first[name] == name}
-    return Program(call.inputs, stored, parameters, traced_call, run_module, call.numbers, call.notes)
+    classes = {path: part.original_name for path, part in module.named_modules()}
+    return Program(call.inputs, stored, parameters, traced_call, run_module, call.numbers, call.notes, classes)
 
 
 def _tensors(module: Any) -> Iterator[tuple[str, Any]]:

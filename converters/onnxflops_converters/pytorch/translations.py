@@ -10,8 +10,8 @@ import onnxscript
 import torch
 from torch.onnx._internal.exporter import _decomp, _registration
 
-# Has Gelu, LayerNormalization and GroupNormalization, and bfloat16 for every op.
-OPSET = 22
+from onnxflops_converters.common.builder import OPSET
+
 _op = onnxscript.opset18  # as PyTorch's own translations use
 _aten = torch.ops.aten
 

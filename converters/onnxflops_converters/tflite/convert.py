@@ -7,13 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import onnx
-from onnx import helper
 
+from onnxflops_converters.common.builder import tag
 from onnxflops_converters.common.conversion import STATE_PREFIX, Conversion, Request
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import DeclaredInput, PinnedInput, pin_inputs
+from onnxflops_converters.common.origin import Origin
+from onnxflops_converters.common.weights import weights_among
 from onnxflops_converters.tflite import ops, tensor_data
-from onnxflops_converters.tflite.builder import IR_VERSION, OPSET, Builder, Label, Value, walk
+from onnxflops_converters.tflite.emitter import Emitter, Value
 from onnxflops_converters.tflite.layer_names import layer_names
 from onnxflops_converters.tflite.model import LiteTensor, Model, Subgraph, entry_point, input_names
 from onnxflops_converters.tflite.operators import translate_subgraph
@@ -56,7 +58,7 @@ def convert_file(path: Path, request: Request) -> Conversion:
         model=converted,
         format="tflite",
         inputs=(*pinned.inputs, *(item for _, item in translation.states.values())),
-        weights=tuple(translation.weights.values()),
+        weights=weights_among(translation.weights.values(), converted.graph),
         weights_from_framework=False,
         original=None if why_no_original else original,
         why_no_original=why_no_original,
@@ -122,7 +124,7 @@ def _translate(
     main, names = translation.main, translation.names
     inputs = [Value(names.unique(item.name), tensor_data.carrier(item.dtype), item.shape) for item in pinned]
     outputs = {names.unique(tensor.name or f"output_{at}"): tensor for at, tensor in enumerate(main.outputs)}
-    graph = Builder(names, Label("", "", ""))
+    graph = Emitter(names)
     scope = Scope(translation, main, graph, variables={})
     results = dict(zip(outputs, translate_subgraph(scope, inputs), strict=True))
     for key, value in scope.variables.items():
@@ -130,28 +132,20 @@ def _translate(
             state = translation.states[key][0].name if key in translation.states else STATE_PREFIX + value.name
             results[names.unique(f"{state}:next")] = value
     _name_results(graph, results)
-    proto = helper.make_graph(
-        graph.nodes,
-        "main",
-        [value.info() for value in (*inputs, *(value for value, _ in translation.states.values()))]
-        + [value.info() for value in translation.weightless],
-        [replace(value, name=name).info() for name, value in results.items()],
-        value_info=graph.value_info,
-    )
-    domains = sorted({node.domain for node in walk(graph.nodes)} - {""})
-    opsets = [helper.make_opsetid("", OPSET), *(helper.make_opsetid(domain, 1) for domain in domains)]
-    converted = helper.make_model(proto, opset_imports=opsets, ir_version=IR_VERSION, producer_name="onnxflops")
-    converted.graph.initializer.extend(names.initializers(graph.nodes))  # last, so that they are copied only once
+    fed = (*inputs, *(value for value, _ in translation.states.values()), *translation.weightless)
+    returned = [replace(value, name=name).info() for name, value in results.items()]
+    converted = graph.model([value.info() for value in fed], returned)
     return converted, outputs, _inner_tensors(scope)
 
 
-def _name_results(graph: Builder, results: dict[str, Value]) -> None:
+def _name_results(graph: Emitter, results: dict[str, Value]) -> None:
     producers = {name: node for node in graph.nodes for name in node.output}
     for name, value in results.items():
-        label = Label(name, name, "OUTPUT")
+        node = graph.add_node("Identity", [value.name], [name])
         if value.name in producers:
-            label = Label(*(entry.value for entry in producers[value.name].metadata_props))
-        replace(graph, label=label).append("Identity", [value], [name], {})
+            node.metadata_props.extend(producers[value.name].metadata_props)
+        else:
+            tag(node, Origin("tflite", "OUTPUT", name, tuple(name.split("/"))))
 
 
 def _inner_tensors(scope: Scope) -> dict[str, LiteTensor]:

@@ -11,9 +11,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from onnxflops_converters.common.origin import LayerPath
 from onnxflops_converters.tflite.model import LiteTensor, Operator, Subgraph
-
-Path = tuple[str, ...]
 
 _PRODUCT = r"(Batch)?MatMul|[Ee]insum|Tensordot|dot_general"
 _TRANSPOSED = r"conv(\dd)?_transpose|Conv\dDBackpropInput"
@@ -42,21 +41,21 @@ _KERAS_SUFFIX = re.compile(r"_1$|(?<=_1)_2$")
 _NEARLY_ALL = 0.8
 
 
-def layer_names(subgraphs: Sequence[Subgraph]) -> dict[Operator, str]:
-    paths: dict[Operator, Path] = {}
+def layer_names(subgraphs: Sequence[Subgraph]) -> dict[Operator, LayerPath]:
+    paths: dict[Operator, LayerPath] = {}
     for subgraph in subgraphs:
         producers = {tensor: operator for operator in subgraph.operators for tensor in operator.outputs}
         paths |= {operator: _scope(operator, producers) for operator in subgraph.operators}
     paths = _without_model_name(paths)
-    layers: dict[Operator, str] = {}
-    callers: dict[int, str] = {}
+    layers: dict[Operator, LayerPath] = {}
+    callers: dict[int, LayerPath] = {}
     for subgraph in subgraphs:
-        reader_layer: dict[LiteTensor, str] = {}
+        reader_layer: dict[LiteTensor, LayerPath] = {}
         for operator in reversed(subgraph.operators):
-            own = "/".join(_without_inner_scopes(paths[operator])) or callers.get(subgraph.index)
+            own = _without_inner_scopes(paths[operator]) or callers.get(subgraph.index)
             if operator.type in _PREPARE_WEIGHTS and operator.outputs and _is_weight(operator, subgraph):
                 own = reader_layer.get(operator.outputs[0], own)
-            layers[operator] = own or f"{operator.type.lower()}_{operator.index}"
+            layers[operator] = own or (f"{operator.type.lower()}_{operator.index}",)
             reader_layer |= dict.fromkeys(operator.operands, layers[operator])
             callers |= dict.fromkeys(operator.called_subgraphs, layers[operator])
     return layers
@@ -68,7 +67,7 @@ def _is_weight(operator: Operator, subgraph: Subgraph) -> bool:
     )
 
 
-def _scope(operator: Operator, producers: dict[LiteTensor, Operator]) -> Path:
+def _scope(operator: Operator, producers: dict[LiteTensor, Operator]) -> LayerPath:
     own = _paths(operator.outputs[:1])
     weights = _paths(
         tensor
@@ -87,7 +86,7 @@ def _scope(operator: Operator, producers: dict[LiteTensor, Operator]) -> Path:
     return next(map(_without_op, own or weights), ())
 
 
-def _paths(tensors: Iterable[LiteTensor]) -> list[Path]:
+def _paths(tensors: Iterable[LiteTensor]) -> list[LayerPath]:
     names = [name.strip() for tensor in tensors for name in tensor.name.split(";")]
     paths = [
         tuple(part for part in name.split("/") if part and not _CALL.fullmatch(part))
@@ -97,14 +96,14 @@ def _paths(tensors: Iterable[LiteTensor]) -> list[Path]:
     return [path for path in paths if path and not (len(path) == 1 and _ANONYMOUS.fullmatch(path[0]))]
 
 
-def _without_op(path: Path) -> Path:
+def _without_op(path: LayerPath) -> LayerPath:
     modules = [_TORCH_MODULE.fullmatch(part) for part in path]
     if modules[0] and not path[0].startswith("tf."):  # from PyTorch: `package.Class_attribute` for each module
         return tuple(module[1] for module in modules if module and module[1])
     return path[:-1] or path
 
 
-def _without_model_name(paths: dict[Operator, Path]) -> dict[Operator, Path]:
+def _without_model_name(paths: dict[Operator, LayerPath]) -> dict[Operator, LayerPath]:
     named = [path for operator, path in paths.items() if path and operator.type not in _PREPARE_WEIGHTS]
     roots = Counter(path[0] for path in named)
     nested = Counter(path[0] for path in named if len(_without_inner_scopes(path)) > 1)
@@ -117,7 +116,7 @@ def _without_model_name(paths: dict[Operator, Path]) -> dict[Operator, Path]:
     if roots[root] < _NEARLY_ALL * (roots[root] + others) or contractions - {root, "while"}:
         return paths
 
-    def strip(path: Path) -> Path:
+    def strip(path: LayerPath) -> LayerPath:
         while len(path) > 1 and path[0] == root:
             path = path[1:]
         return path
@@ -132,7 +131,7 @@ def _without_model_name(paths: dict[Operator, Path]) -> dict[Operator, Path]:
     }
 
 
-def _without_inner_scopes(path: Path) -> Path:
+def _without_inner_scopes(path: LayerPath) -> LayerPath:
     if path[:1] == ("while",):  # a loop's body takes the name of the loop
         return ()
     while len(path) > 1 and _INNER_SCOPE.fullmatch(path[-1]):

@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.signatures import choose_signature
 
 Array = NDArray[Any]
 Dims = tuple[int | None, ...]
 
 FLEX_PREFIX = "Flex"
-_DEFAULT_SIGNATURE = "serving_default"
 _CONTRACTION = re.compile("CONV_|_CONV$|Conv|FULLY_CONNECTED|MATMUL|LSTM|RNN|SVDF")
 
 
@@ -130,17 +129,8 @@ class Model:
 def entry_point(model: Model, wanted: str | None) -> tuple[Subgraph, list[str]]:
     """The subgraph of the signature `wanted`, and a note if one was chosen for the user."""
     by_key = {signature.key: model.subgraphs[signature.subgraph] for signature in model.signatures}
-    if wanted is not None:
-        if wanted not in by_key:
-            listed = f"Its signatures are: {', '.join(by_key)}." if by_key else "It has none; leave --signature out."
-            raise ConversionError(f"The model has no signature '{wanted}'. {listed}")
-        return by_key[wanted], []
-    if len(by_key) < 2:
-        return next(iter(by_key.values()), model.subgraphs[0]), []
-    if _DEFAULT_SIGNATURE not in by_key:
-        raise ConversionError(f"The model has several signatures. Choose one with --signature: {', '.join(by_key)}.")
-    note = f"Of the signatures {', '.join(by_key)}, {_DEFAULT_SIGNATURE} was counted (see --signature)."
-    return by_key[_DEFAULT_SIGNATURE], [note]
+    key, notes = choose_signature(by_key, wanted)
+    return model.subgraphs[0] if key is None else by_key[key], notes
 
 
 def input_names(subgraph: Subgraph) -> list[str]:

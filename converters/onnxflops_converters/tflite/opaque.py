@@ -9,9 +9,9 @@ import numpy as np
 
 from onnxflops_converters.common.conversion import TENSORFLOW_DOMAIN, TFLITE_DOMAIN
 from onnxflops_converters.tflite import custom_options, tensor_data
-from onnxflops_converters.tflite.builder import Value
+from onnxflops_converters.tflite.emitter import Value, names_of
 from onnxflops_converters.tflite.model import FLEX_PREFIX, Dims, LiteTensor
-from onnxflops_converters.tflite.scope import OpContext
+from onnxflops_converters.tflite.scope import OpContext, require
 
 
 def keep(
@@ -23,6 +23,7 @@ def keep(
 ) -> list[Value]:
     operator, emit = op.operator, op.emit
     inputs = [op[at] if op.has(at) and not op.stored(at).is_handle else None for at in range(len(operator.inputs))]
+    require(shapes is None or len(shapes) == len(operator.outputs), "it has the wrong number of outputs")
     outputs = [
         Value(
             emit.fresh_name(op.type),
@@ -34,11 +35,11 @@ def keep(
     results = outputs or [Value(emit.fresh_name(op.type), np.dtype(np.int64), ())]
     if not outputs:  # it runs for its effect, and must not look dead
         op.scope.variables[operator] = results[0]
-    op_type, domain = (op.type.removeprefix(FLEX_PREFIX), TENSORFLOW_DOMAIN) if operator.is_flex else (op.type, None)
-    plain = _plain(attributes or operator.options or custom_options.parse(operator))
-    node = emit.append(op_type, inputs, [value.name for value in results], plain, domain or TFLITE_DOMAIN)
-    node.doc_string = reason
-    emit.value_info.extend(value.info() for value in results)
+    domain, op_type = (
+        (TENSORFLOW_DOMAIN, op.type.removeprefix(FLEX_PREFIX)) if operator.is_flex else (TFLITE_DOMAIN, op.type)
+    )
+    options = attributes or operator.options or custom_options.parse(operator)
+    emit.add_opaque(domain, op_type, names_of(inputs), [value.info() for value in results], options, reason)
     return outputs
 
 
@@ -54,15 +55,3 @@ def _stored_shape(op: OpContext, tensor: LiteTensor) -> Dims | None:
         batched = (value for item, value in operands if len(item.declared) > 1 and item.declared[0] is None)
         dims[0] = next((value.dims[0] for value in batched if value.dims), None)
     return (*dims, 2) if tensor.is_complex else tuple(dims)
-
-
-def _plain(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that are a number, a string, or a list of one of these kinds."""
-    plain = {}
-    for name, option in options.items():
-        value = option.tolist() if isinstance(option, np.ndarray | np.generic) else option
-        items = value if isinstance(value, list) else [value]
-        kinds = {type(item) for item in items}
-        if name and kinds in ({bool}, {int}, {float}, {str}, {bytes}) and (kinds != {int} or max(items) < 2**63):
-            plain[name] = value
-    return plain

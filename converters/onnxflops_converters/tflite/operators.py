@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from onnxflops_converters.common.errors import ConversionError, our_fault
+from onnxflops_converters.common.errors import ConversionError, UnsupportedError, our_fault
 from onnxflops_converters.common.inputs import format_shape
+from onnxflops_converters.common.origin import Origin
 from onnxflops_converters.tflite import opaque, operands
-from onnxflops_converters.tflite.builder import Builder, Label, MismatchError, UnsupportedError, Value
+from onnxflops_converters.tflite.emitter import Emitter, MismatchError, Value
 from onnxflops_converters.tflite.model import Operator
 from onnxflops_converters.tflite.scope import OpContext, Results, Scope, Variables
 from onnxflops_converters.tflite.tensor_data import DamagedError
@@ -49,7 +50,7 @@ def translate_subgraph(scope: Scope, inputs: Sequence[Value]) -> list[Value]:
 
 
 def call_subgraph(
-    op: OpContext, index: int, inputs: Sequence[Value], graph: Builder | None = None, variables: Variables | None = None
+    op: OpContext, index: int, inputs: Sequence[Value], graph: Emitter | None = None, variables: Variables | None = None
 ) -> list[Value]:
     """Translate another subgraph, by default into the graph of `op`."""
     callee = op.translation.model.subgraphs[index]
@@ -60,12 +61,12 @@ def call_subgraph(
 def _add(scope: Scope, operator: Operator) -> None:
     translation = scope.translation
     place = f"{scope.subgraph.index}.{operator.index}" if scope.subgraph.index else str(operator.index)
-    label = Label(translation.layers[operator], f"{operator.type}:{place}", operator.type)
-    op = OpContext(scope, operator, replace(scope.graph, label=label))
+    origin = Origin("tflite", operator.type, f"{operator.type}:{place}", translation.layers[operator])
+    op = OpContext(scope, operator, replace(scope.graph, origin=origin))
     given = [scope.stored(tensor) for tensor in operator.operands]
     if operator.type not in _FORWARDING:
         for value in given:
-            translation.record_weight(value, operator)
+            translation.record_constant(value, operator)
     first_node = len(scope.graph.nodes)
     try:
         results = op.finish(_translate(op))
@@ -77,12 +78,12 @@ def _add(scope: Scope, operator: Operator) -> None:
         raise
     except Exception as error:
         reason = our_fault(error)
-        translation.notes.append(f"{operator.type} in layer '{label.layer}' was not converted: {reason}.")
+        translation.notes.append(f"{operator.type} in layer '{origin.layer}' was not converted: {reason}.")
         results = _opaque_instead(op, first_node, reason)
     scope.values.update(zip(operator.outputs, results, strict=True))
     for tensor in operator.outputs:
         scope.dequantized.pop(tensor, None)
-        scope.writers[tensor] = label
+        scope.writers[tensor] = origin
 
 
 def _translate(op: OpContext) -> Results:
@@ -115,6 +116,6 @@ def _size_error(op: OpContext, given: Sequence[Value], error: MismatchError) -> 
     stored = " ".join(f"--input-shape {format_shape(tensor.shape)}" for tensor in op.translation.main.inputs)
     way_out = f"Count it at its own size ({stored}), or export" if op.translation.resized else "Try another, or export"
     return ConversionError(
-        f"The model cannot take this input size. In layer '{op.emit.label.layer}', {op.type} (operator "
+        f"The model cannot take this input size. In layer '{op.emit.layer}', {op.type} (operator "
         f"{op.operator.index}) gets {shapes or 'constants'}, but {error}. {way_out} it again at the new size."
     )

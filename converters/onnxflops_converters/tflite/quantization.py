@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxflops_converters.tflite.builder import Builder, Value
+from onnxflops_converters.tflite.emitter import Emitter, Value
 from onnxflops_converters.tflite.model import Array, Quantization
 
 
-def dequantize(emit: Builder, stored: Value, quantization: Quantization) -> Value:
+def dequantize(emit: Emitter, stored: Value, quantization: Quantization) -> Value:
     if stored.dtype == np.int64 or (stored.dtype == np.int32 and quantization.zero_point.any()):
         # DequantizeLinear takes neither.
         scale, zero_point = _broadcastable(quantization, stored.rank)
@@ -17,7 +17,7 @@ def dequantize(emit: Builder, stored: Value, quantization: Quantization) -> Valu
     return emit("DequantizeLinear", stored, quantization.scale, zero_point, **_layout(quantization))
 
 
-def quantize(emit: Builder, real: Value, quantization: Quantization, dtype: np.dtype[np.generic]) -> Value:
+def quantize(emit: Emitter, real: Value, quantization: Quantization, dtype: np.dtype[np.generic]) -> Value:
     real = emit.cast(real, np.float32)
     if dtype.itemsize > 2:  # wider than QuantizeLinear goes
         scale, zero_point = _broadcastable(quantization, real.rank)

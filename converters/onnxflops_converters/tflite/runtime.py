@@ -18,6 +18,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from onnxflops_converters.common.errors import ConversionError, first_line
 from onnxflops_converters.common.inputs import PinnedInput
+from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.tflite.model import Array, LiteTensor, Model, Subgraph, entry_point, input_names
 from onnxflops_converters.tflite.quantization import dequantize_array
 from onnxflops_converters.tflite.reader import read_model
@@ -51,7 +52,7 @@ class LiteRT:
         if not steps:
             return list(self.inner)
         try:
-            arrays = self.run({item.name: _noise(item) for item in self.inputs}, list(steps))
+            arrays = self.run({item.name: sample_input(item) for item in self.inputs}, list(steps))
         except ConversionError:  # the run that follows reports it
             return list(self.inner)
         coarse = {
@@ -144,18 +145,6 @@ def _prepare(interpreter: Any, model: Model, main: Subgraph, feeds: Mapping[str,
         return _timed(interpreter.invoke)
 
     return invoke
-
-
-def _noise(item: PinnedInput) -> Array:
-    """The user's data if there is any, else noise over the range of a quantized input, or in [0, 1)."""
-    given = item.value if item.data is None else item.data
-    if given is not None:
-        return given
-    noise = np.random.default_rng(0).random(item.shape, np.float32)
-    if item.dtype in ("int8", "uint8", "int16"):
-        limits = np.iinfo(item.dtype)
-        noise = limits.min + noise * (limits.max - limits.min)
-    return np.asarray(noise).astype(bytes if item.dtype == "string" else item.dtype)
 
 
 def _for_litert(array: Array, tensor: LiteTensor) -> Array:

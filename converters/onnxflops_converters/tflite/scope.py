@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.common.origin import Origin
 from onnxflops_converters.tflite import quantization, tensor_data
-from onnxflops_converters.tflite.builder import Builder, Label, UnsupportedError, Value
+from onnxflops_converters.tflite.emitter import Emitter, Value
 from onnxflops_converters.tflite.model import LiteTensor, Operator, Subgraph
 from onnxflops_converters.tflite.tensor_data import DamagedError
 from onnxflops_converters.tflite.translation import Translation
@@ -30,11 +32,11 @@ class Scope:
 
     translation: Translation
     subgraph: Subgraph
-    graph: Builder
+    graph: Emitter
     variables: Variables
     values: dict[LiteTensor, Value] = field(default_factory=dict)
     dequantized: dict[LiteTensor, Value] = field(default_factory=dict)
-    writers: dict[LiteTensor, Label] = field(default_factory=dict)
+    writers: dict[LiteTensor, Origin] = field(default_factory=dict)
 
     def stored(self, tensor: LiteTensor) -> Value:
         if tensor in self.values:
@@ -53,7 +55,7 @@ class Scope:
 class OpContext:
     scope: Scope
     operator: Operator
-    emit: Builder
+    emit: Emitter
     part: int | None = None  # while one part of complex operands is being translated
 
     @property
@@ -88,7 +90,7 @@ class OpContext:
         if tensor.quantization is None:
             return value
         if tensor.is_variable or tensor not in self.scope.dequantized:
-            emit = replace(self.emit, label=self.scope.writers.get(tensor, self.emit.label))
+            emit = replace(self.emit, origin=self.scope.writers.get(tensor, self.emit.origin))
             self.scope.dequantized[tensor] = quantization.dequantize(emit, value, tensor.quantization)
         return self.scope.dequantized[tensor]
 

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from onnxflops_converters.common.builder import Namespace
 from onnxflops_converters.common.conversion import STATE_PREFIX, Weight
 from onnxflops_converters.common.inputs import PinnedInput
+from onnxflops_converters.common.origin import LayerPath
 from onnxflops_converters.tflite import tensor_data
-from onnxflops_converters.tflite.builder import Namespace, Value
+from onnxflops_converters.tflite.emitter import Value, stored_constant
 from onnxflops_converters.tflite.model import Array, LiteTensor, Model, Operator, Subgraph
 
 
@@ -18,7 +20,7 @@ from onnxflops_converters.tflite.model import Array, LiteTensor, Model, Operator
 class Translation:
     model: Model
     main: Subgraph
-    layers: dict[Operator, str]
+    layers: dict[Operator, LayerPath]
     resized: bool  # a size that the file fixes was changed, so no stored shape holds
     has_stored_inputs: bool  # the inputs have the very shapes that the file stores
     names: Namespace = field(default_factory=Namespace)
@@ -41,27 +43,26 @@ class Translation:
                 self.weightless.append(value)
                 self.why_not_comparable = "the weights are not in the file"
             else:
-                value = self.names.named_constant(name, tensor_data.decode(tensor), tensor)
+                value = stored_constant(self.names, name, tensor_data.decode(tensor), tensor)
             if tensor.has_unknown_encoding:
                 self.why_not_comparable = f"'{name}' is quantized in a way that the conversion does not reproduce"
             self._constants[key] = value
         return self._constants[key]
 
-    def record_weight(self, value: Value, reader: Operator) -> None:
+    def record_constant(self, value: Value, reader: Operator) -> None:
+        """Note what may be a weight, under the layer that first reads it."""
         tensor = value.source
         if tensor is None or value.name in self.weights or not (tensor.is_float or tensor.quantization):
             return
-        # A single number is a weight only to a contraction, as the bias of its one channel.
-        is_lone_weight = tensor.size == 1 and tensor.shape and (reader.is_contraction or reader.type == "DEQUANTIZE")
-        if tensor.size > 1 or is_lone_weight:
-            self.weights[value.name] = Weight(
-                name=value.name,
-                layer=self.layers[reader],
-                elements=tensor.size,
-                dtype=tensor.dtype,
-                stored_bytes=tensor_data.dense_bytes(tensor) if tensor.stored is None else len(tensor.stored),
-                tensors=(value.name,),
-            )
+        self.weights[value.name] = Weight(
+            name=value.name,
+            layer="/".join(self.layers[reader]),
+            elements=tensor.size,
+            dtype=tensor.dtype,
+            stored_bytes=tensor_data.dense_bytes(tensor) if tensor.stored is None else len(tensor.stored),
+            tensors=(value.name,),
+            path=self.layers[reader],
+        )
 
     def state(self, key: Hashable, name: str, initial: Array) -> Value:
         """The graph input for what the model keeps between invocations. As a constant, work on it would be free."""

@@ -11,7 +11,9 @@ from torch.nn import functional
 from converters.pytorch.torch_parts import Net, assert_counted, count, rows, small_cnn, small_cnn_macs, with_custom_op
 from onnxflops import ModelError
 from onnxflops_converters.common.conversion import PYTORCH_DOMAIN, Request
-from onnxflops_converters.pytorch import assembly, convert_model
+from onnxflops_converters.common.origin import Origin
+from onnxflops_converters.pytorch import assembly, convert_model, lowering, replay
+from onnxflops_converters.pytorch.loading import load
 
 
 def write_in_place(m, x):
@@ -134,10 +136,10 @@ def test_labels_weights_and_inner_tensors():
     conversion = convert_model(model, Request(), torch.tensor([[1, 2]]))
     graph = conversion.model.graph
     onnx.checker.check_model(conversion.model, full_check=True)
-    labels = {node.op_type: [entry.value for entry in node.metadata_props] for node in graph.node}
-    assert labels["MatMul"] == ["3", "linear", "aten.linear.default"]
-    assert {"Gelu", "LayerNormalization"} <= labels.keys()
-    assert {len(node.metadata_props) for node in graph.node} == {3}
+    tags = {node.op_type: {entry.key: entry.value for entry in node.metadata_props} for node in graph.node}
+    assert tags["MatMul"] == Origin("pytorch", "aten.linear", "linear", ("3",), "Linear", variant="default").metadata()
+    assert {"Gelu", "LayerNormalization"} <= tags.keys()
+    assert all(key.startswith("onnxflops.") for tag in tags.values() for key in tag)
     assert [(w.name, w.layer, w.elements, w.trainable, w.tensors) for w in conversion.weights] == [
         ("0.weight", "0", 40, True, ("0.weight",)),
         ("1.weight", "1", 4, True, ("1.weight",)),
@@ -220,3 +222,36 @@ def test_validation_sees_a_wrong_translation(monkeypatch):
     assert_counted(count(small_cnn(), input_shapes=(1, 3, 8, 8)), small_cnn_macs(8, 8))
     monkeypatch.setattr(assembly, "lower", lower_wrongly)
     assert count(small_cnn(), input_shapes=(1, 3, 8, 8)).validation.status == "failed"
+
+
+@pytest.mark.parametrize("form", ["script", "exported", "pt2"])
+def test_every_form_tags_the_module_and_its_class(form, tmp_path):
+    model, example = nn.Sequential(nn.Sequential(nn.Linear(4, 2))).eval(), torch.ones(1, 4)
+    given = torch.jit.script(model) if form == "script" else torch.export.export(model, (example,))
+    if form == "pt2":
+        torch.export.save(given, tmp_path / "m.pt2")
+        given = load(tmp_path / "m.pt2", "exported", trust_code=False)
+    (node,) = (node for node in convert_model(given, Request(), example).model.graph.node if node.op_type == "Gemm")
+    tags = {entry.key: entry.value for entry in node.metadata_props}
+    assert (tags["onnxflops.path"], tags["onnxflops.layer_class"]) == ('["0", "0"]', "Linear")
+
+
+def test_a_bfloat16_convolution_is_valid_onnx():
+    model = nn.Sequential(nn.Conv2d(2, 4, 3), nn.GroupNorm(2, 4)).bfloat16()
+    conversion = convert_model(model, Request(), torch.ones(1, 2, 4, 4).bfloat16())
+    onnx.checker.check_model(conversion.model, full_check=True)
+
+
+def test_a_bug_in_lowering_is_ours(monkeypatch):
+    monkeypatch.setattr(lowering, "onnx_registry", lambda: [][0])
+    with pytest.raises(IndexError):
+        convert_model(nn.ReLU(), Request(), torch.ones(2))
+    monkeypatch.delenv("ONNXFLOPS_DEBUG")
+    (note,) = convert_model(nn.ReLU(), Request(), torch.ones(2)).notes
+    assert note.startswith("aten.relu.default in 'relu' was not converted: a bug in onnxflops")
+
+
+def test_a_bug_in_tracing_is_not_blamed_on_the_inputs(monkeypatch):
+    monkeypatch.setattr(replay, "op_name", None)
+    with pytest.raises(TypeError):
+        convert_model(nn.ReLU(), Request(), torch.ones(2))

@@ -1,6 +1,8 @@
 """Input sizes, signatures, opaque operators, layer names, and files that cannot be counted."""
 
+import json
 import struct
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -22,6 +24,7 @@ from converters.tflite.flatbuffer import (
 )
 from onnxflops_converters import tflite
 from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.origin import Origin
 from onnxflops_converters.tflite.operators import TRANSLATORS
 
 
@@ -93,11 +96,12 @@ def test_signatures(tmp_path):
 
 
 @pytest.mark.parametrize("other", ["encode", "serving_default"])
-def test_profile_times_the_chosen_signature(other, tmp_path):
+def test_profile_times_the_chosen_signature(other, cli, tmp_path):
     graphs = [dense(X(1, 4, name="other_x:0"), 4)], [dense(X(1, 7, name="decode_x:0"), 7)]
     path = write(tmp_path, *graphs, signatures=[signature(other, 0, 2), signature("decode", 1, 2)])
-    report = onnxflops.profile(path, signature="decode", runs=2)
-    assert (report.totals.macs, report.profile.timings[-1].runtime) == (5 * 7, "LiteRT")
+    peaks = ["--peak-flops", "1T", "--bandwidth", "1G"]
+    report = json.loads(cli("profile", path, "--signature", "decode", "--runs", 2, *peaks, "--format", "json").stdout)
+    assert (report["totals"]["macs"], report["profile"]["timings"][-1]["runtime"]) == (5 * 7, "LiteRT")
 
 
 @pytest.mark.parametrize("subgraph", [0, 1])
@@ -242,9 +246,10 @@ def test_layer_names(tensors, layers, tmp_path):
     first, second = (X(name=name) for name in tensors)
     ops = [convolution(X(1, 4, 4, 3), first), convolution(first, second, "m/kernel_owner/Conv2D", channels=4)]
     conversion = convert(write(tmp_path, ops))
-    labels = [[entry.value for entry in node.metadata_props] for node in conversion.model.graph.node]
-    assert list(dict.fromkeys(map(tuple, labels))) == [
-        (name, f"CONV_2D:{at}", "CONV_2D") for at, name in enumerate(layers)
+    tags = [{entry.key: entry.value for entry in node.metadata_props} for node in conversion.model.graph.node]
+    assert [tag for tag, _ in groupby(tags)] == [
+        Origin("tflite", "CONV_2D", f"CONV_2D:{at}", tuple(name.split("/"))).metadata()
+        for at, name in enumerate(layers)
     ]
     assert [weight.layer for weight in conversion.weights][::2] == layers
 

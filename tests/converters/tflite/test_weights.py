@@ -18,6 +18,7 @@ from converters.tflite.flatbuffer import (
     options,
     run_onnx,
     sample,
+    state,
     totals,
     write,
 )
@@ -153,3 +154,15 @@ def test_tensors_that_span_few_steps_are_not_offered_for_comparison(tmp_path):
     last = Op("LOGISTIC", [logits], [X(dtype="int8", scale=1 / 256, zero_point=-128)])
     original = convert(write(tmp_path, Graph([*layers, last]))).original
     assert [name.split("/")[0] for name in original.inner_tensors] == ["fully_connected_0", "fully_connected_2"]
+
+
+def test_single_numbers_that_are_a_layers_own_are_weights(tmp_path):
+    """An LSTM of one unit, and the 64-bit bias of a 16x8 layer with one output."""
+    gates = [*(W(1, 3) for _ in range(4)), *(W(1, 1) for _ in range(4)), *[None] * 3, *(W(1) for _ in range(4))]
+    inputs = [X(1, 5, 3), *gates, None, None, state(1, 1), state(1, 1)]
+    table = options("UnidirectionalSequenceLSTM", fusedActivationFunction=4)
+    lstm = Op("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, [X(1, 5, 1)], table)
+    inputs = [X(1, 3, dtype="int16", scale=0.1), Q(1, 3), Q(1, dtype="int64", scale=0.001)]
+    wide = Op("FULLY_CONNECTED", inputs, [X(1, 1, dtype="int16", scale=0.1)], options("FullyConnected"))
+    for op, parameters in ((lstm, 4 * (3 + 1 + 1)), (wide, 3 + 1)):
+        assert sum(weight.elements for weight in convert(write(tmp_path, [op])).weights) == parameters

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from ai_edge_litert.schema_py_generated import ActivationFunctionType as Activation
 
-from onnxflops_converters.tflite.builder import Builder, UnsupportedError, Value
+from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.tflite.emitter import Emitter, Value
 from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.scope import OpContext
 
 _CLIPS = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 
 
-def activate(emit: Builder, value: Value, activation: int) -> Value:
+def activate(emit: Emitter, value: Value, activation: int) -> Value:
     match activation:
         case Activation.NONE:
             return value

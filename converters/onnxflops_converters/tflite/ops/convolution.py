@@ -9,7 +9,7 @@ from typing import Any
 from ai_edge_litert.schema_py_generated import Padding
 
 from onnxflops_converters.common.inputs import format_shape
-from onnxflops_converters.tflite.builder import MismatchError, Value
+from onnxflops_converters.tflite.emitter import MismatchError, Value
 from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.ops.activations import fused
 from onnxflops_converters.tflite.scope import OpContext, require
@@ -145,7 +145,7 @@ def resize(op: OpContext) -> Value:
     emit = op.emit
     if op.translation.resized and op.tensor(1).is_constant and op[0].shape[1:3] != op.tensor(0).shape[1:3]:
         size = format_shape(op[1].ints())
-        op.translation.notes.append(f"Layer '{emit.label.layer}' resizes to {size} whatever the input's size.")
+        op.translation.notes.append(f"Layer '{emit.layer}' resizes to {size} whatever the input's size.")
     data = emit.channels_first(op[0])
     coordinates = "half_pixel" if op.option("halfPixelCenters") else "asymmetric"
     coordinates = "align_corners" if op.option("alignCorners") else coordinates

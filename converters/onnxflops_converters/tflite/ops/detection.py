@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.tflite import custom_options, opaque
-from onnxflops_converters.tflite.builder import MismatchError, UnsupportedError, Value
+from onnxflops_converters.tflite.emitter import MismatchError, Value
 from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.scope import OpContext, require
 

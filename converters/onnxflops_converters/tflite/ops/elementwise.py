@@ -7,8 +7,9 @@ from math import pi
 
 import numpy as np
 
+from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.tflite import quantization, tensor_data
-from onnxflops_converters.tflite.builder import Builder, UnsupportedError, Value
+from onnxflops_converters.tflite.emitter import Emitter, Value
 from onnxflops_converters.tflite.model import Quantization
 from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.ops.activations import fused
@@ -81,7 +82,7 @@ def not_equal(op: OpContext) -> Value:
     return op.emit("Not", op.emit("Equal", op[0], op[1]))
 
 
-def _floor_divide(emit: Builder, dividend: Value, divisor: Value) -> Value:
+def _floor_divide(emit: Emitter, dividend: Value, divisor: Value) -> Value:
     if dividend.dtype.kind == "f":
         return emit("Floor", emit("Div", dividend, divisor))
     return emit("Div", emit("Sub", dividend, emit("Mod", dividend, divisor)), divisor)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.tflite import custom_options
-from onnxflops_converters.tflite.builder import UnsupportedError, Value
+from onnxflops_converters.tflite.emitter import Value
 from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.ops.convolution import Window, convolve, convolve_transposed, pool
 from onnxflops_converters.tflite.ops.matmul import multiply_matrices

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxflops_converters.common.inputs import format_shape
 from onnxflops_converters.tflite import opaque
-from onnxflops_converters.tflite.builder import Builder, MismatchError, Value
+from onnxflops_converters.tflite.emitter import Emitter, MismatchError, Value
 from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.scope import OpContext, require
 
@@ -14,7 +14,7 @@ _PAST_THE_END = 2**31 - 1
 _SEGMENT_REDUCTIONS = {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}
 
 
-def _item(emit: Builder, vector: Value, position: int) -> Value:
+def _item(emit: Emitter, vector: Value, position: int) -> Value:
     if vector.compute is None:
         return emit("Gather", vector, emit.constant(position))
     require(position < len(vector.ints()), "it has too few positions")
@@ -29,7 +29,9 @@ def slice_by_size(op: OpContext) -> Value:
         if any(limit is not None and sum(span) > limit for span, limit in zip(spans, data.shape, strict=True)):
             raise MismatchError(f"it takes {format_shape(size.ints())} from {format_shape(begin.ints())} on")
         return emit("Slice", data, begin, [_PAST_THE_END if length < 0 else at + length for at, length in spans])
-    if size.compute and min(size.ints()) >= 0:  # gathering keeps the result's shape independent of the position
+    if size.compute and all(
+        length >= 0 for length in size.ints()
+    ):  # gathering keeps the result's shape independent of the position
         for axis, length in enumerate(op.ints(2, data.rank)):
             if length != data.shape[axis]:
                 data = emit("Gather", data, emit("Add", _item(emit, begin, axis), range(length)), axis=axis)

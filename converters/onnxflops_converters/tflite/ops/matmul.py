@@ -5,14 +5,14 @@ from __future__ import annotations
 from math import prod
 from string import ascii_letters
 
-from onnxflops_converters.tflite.builder import Builder, MismatchError, Value
+from onnxflops_converters.tflite.emitter import Emitter, MismatchError, Value
 from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.ops.activations import fused
 from onnxflops_converters.tflite.ops.shapes import check_batch_is_kept
 from onnxflops_converters.tflite.scope import OpContext, require
 
 
-def swap_last_axes(emit: Builder, value: Value) -> Value:
+def swap_last_axes(emit: Emitter, value: Value) -> Value:
     require(value.rank > 1, "an input is not a matrix")
     return emit.transpose(value, [*range(value.rank - 2), value.rank - 1, value.rank - 2])
 

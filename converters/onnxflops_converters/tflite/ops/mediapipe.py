@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxflops_converters.tflite import opaque
-from onnxflops_converters.tflite.builder import Value
+from onnxflops_converters.tflite.emitter import Value
 from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.ops.convolution import Window, convolve_transposed
 from onnxflops_converters.tflite.scope import OpContext, require

@@ -10,7 +10,7 @@ from ai_edge_litert.schema_py_generated import ActivationFunctionType as Activat
 from ai_edge_litert.schema_py_generated import LSTMKernelType
 
 from onnxflops_converters.common.inputs import format_shape
-from onnxflops_converters.tflite.builder import Builder, MismatchError, Value
+from onnxflops_converters.tflite.emitter import Emitter, MismatchError, Value, names_of
 from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.ops.activations import activate, fused
 from onnxflops_converters.tflite.scope import OpContext, require
@@ -52,11 +52,11 @@ def _input_weights(op: OpContext, sequence: Value, direction: Direction, gate: i
 
 
 def _scan(
-    emit: Builder,
+    emit: Emitter,
     sequence: Value,
     states: list[Value],
     reverse: bool,
-    step: Callable[[Builder, Value, list[Value]], list[Value]],
+    step: Callable[[Emitter, Value, list[Value]], list[Value]],
 ) -> tuple[Value, list[Value]]:
     """Run `step` over time. It gives the new states, of which the first is also the output."""
     body = emit.nested()
@@ -71,12 +71,12 @@ def _scan(
         "scan_input_directions": [int(reverse)],
         "scan_output_directions": [int(reverse)],
     }
-    emit.append("Scan", [*states, sequence], [value.name for value in (*last, outputs)], attributes)
+    emit.add_node("Scan", names_of([*states, sequence]), names_of([*last, outputs]), attributes)
     return outputs, last
 
 
 def _onnx_cell(
-    emit: Builder,
+    emit: Emitter,
     op_type: str,
     sequence: Value,
     parameters: Sequence[Value],
@@ -106,7 +106,7 @@ def _rnn(op: OpContext, sequence: Value, direction: Direction, states: list[Valu
         names = [_ONNX_ACTIVATIONS[activation]]
         return _onnx_cell(op.emit, "RNN", sequence, (weights, recurrent, bias), states, names, direction.reverse)
 
-    def step(emit: Builder, item: Value, carried: list[Value]) -> list[Value]:
+    def step(emit: Emitter, item: Value, carried: list[Value]) -> list[Value]:
         total = emit("Add", emit("Gemm", item, weights, bias, transB=1), emit("Gemm", carried[0], recurrent, transB=1))
         return [activate(emit, total, activation)]
 
@@ -137,7 +137,7 @@ def _lstm(op: OpContext, sequence: Value, direction: Direction, states: list[Val
         names = ["Sigmoid", *[_ONNX_ACTIVATIONS[activation]] * 2]
         return _onnx_cell(op.emit, "LSTM", sequence, joined, states, names, direction.reverse)
 
-    def step(emit: Builder, item: Value, carried: list[Value]) -> list[Value]:
+    def step(emit: Emitter, item: Value, carried: list[Value]) -> list[Value]:
         output, cell = carried
 
         def gate(at: int, seen_cell: Value) -> Value:
@@ -225,7 +225,7 @@ def _basic_lstm(op: OpContext) -> list[Value]:
 
 
 def _sums_may_wrap(op: OpContext, units: int) -> bool:
-    """LiteRT's integer SVDF adds in 32 bits. From the initial state, a filter adds to the bias its newest item alone."""
+    """LiteRT's integer SVDF adds in 32 bits. From the initial state, only a filter's newest item is not zero."""
     if not op.has(3) or op.tensor(3).dtype != "int32" or op.stored(4).dtype.kind != "i":
         return False
     newest = np.abs(op.stored(2).array()[:, -1:].astype(np.int64)).reshape(units, -1).sum(axis=1)

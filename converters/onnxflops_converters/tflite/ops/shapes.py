@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from onnxflops_converters.common.inputs import format_shape
-from onnxflops_converters.tflite.builder import MismatchError, Value
+from onnxflops_converters.tflite.emitter import MismatchError, Value
 from onnxflops_converters.tflite.model import Array
 from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.ops.activations import fused

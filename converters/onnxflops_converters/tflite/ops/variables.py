@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxflops_converters.tflite.builder import UnsupportedError, Value
+from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.tflite.emitter import Value
 from onnxflops_converters.tflite.model import LiteTensor, Model, Operator, Subgraph
 from onnxflops_converters.tflite.operators import call_subgraph, translates
 from onnxflops_converters.tflite.scope import OpContext

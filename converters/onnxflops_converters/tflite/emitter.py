@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from math import prod
 from typing import Any
@@ -13,18 +12,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from onnxflops_converters.common.conversion import label_node
-from onnxflops_converters.common.errors import first_line
+from onnxflops_converters.common.builder import OPSET, GraphBuilder, Namespace
+from onnxflops_converters.common.errors import UnsupportedError, first_line
 from onnxflops_converters.tflite.model import Array, Dims, LiteTensor
 
-OPSET = 21  # the first with 4-bit, 16-bit and blockwise quantization
-IR_VERSION = 10
 _LONGEST_SHAPE_ARGUMENT = 16
 _LARGEST_SHARED_CONSTANT = 64
-
-
-class UnsupportedError(Exception):
-    """This use of an operator has no ONNX form here, so it stays opaque."""
 
 
 class MismatchError(Exception):
@@ -81,67 +74,27 @@ class Value:
 Operand = Value | Array | Sequence[int] | float | None
 
 
-@dataclass(frozen=True)
-class Label:
-    layer: str
-    source_node: str
-    source_op: str
+def names_of(values: Iterable[Value | None]) -> list[str]:
+    return [value.name if value else "" for value in values]
+
+
+def stored_constant(names: Namespace, name: str, array: Array, source: LiteTensor | None = None) -> Value:
+    return Value(names.store(name, array), array.dtype, array.shape, lambda: array, source)
 
 
 def onnx_type(dtype: Any) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-class Namespace:
-    """The names and constants that a graph shares with its subgraphs."""
-
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
-        self._repeats: Counter[str] = Counter()
-        self._constants: dict[str, Array] = {}
-        self._small: dict[tuple[Any, ...], Value] = {}
-
-    def unique(self, wanted: str) -> str:
-        name = wanted
-        while name in self._taken:
-            self._repeats[wanted] += 1
-            name = f"{wanted}_{self._repeats[wanted]}"
-        self._taken.add(name)
-        return name
-
-    def named_constant(self, name: str, array: Array, source: LiteTensor | None = None) -> Value:
-        name = self.unique(name)
-        self._constants[name] = array
-        return Value(name, array.dtype, array.shape, lambda: array, source)
-
-    def constant(self, array: Array) -> Value:
-        if array.size > _LARGEST_SHARED_CONSTANT:
-            return self.named_constant("constant", array)
-        key = (array.dtype, array.shape, array.tobytes())
-        if key not in self._small:
-            self._small[key] = self.named_constant("constant", array)
-        return self._small[key]
-
-    def initializers(self, nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
-        used = {name for node in walk(nodes) for name in node.input}
-        return (numpy_helper.from_array(array, name) for name, array in self._constants.items() if name in used)
-
-
-def walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            yield from walk(attribute.g.node)
-
-
 @dataclass
-class Builder:
-    """Appends nodes to one graph, all with one label."""
+class Emitter(GraphBuilder):
+    """A builder whose nodes take and give `Value`s."""
 
-    names: Namespace
-    label: Label
-    nodes: list[onnx.NodeProto] = field(default_factory=list)
-    value_info: list[onnx.ValueInfoProto] = field(default_factory=list)
+    small_constants: dict[tuple[Any, ...], Value] = field(default_factory=dict)  # shared with subgraphs, as names are
+
+    @property
+    def layer(self) -> str:
+        return self.origin.layer if self.origin else ""
 
     def __call__(self, op_type: str, *inputs: Operand, **attributes: Any) -> Value:
         return self.several(1, op_type, *inputs, **attributes)[0]
@@ -149,34 +102,24 @@ class Builder:
     def several(self, count: int, op_type: str, *inputs: Operand, **attributes: Any) -> list[Value]:
         values = self._values(inputs)
         outputs = [self.fresh_name(op_type) for _ in range(count)]
-        node = self.append(op_type, values, outputs, attributes)
+        node = self.add_node(op_type, names_of(values), outputs, attributes)
         operands = [value for value in values if value is not None]
         types = _infer(node, operands)
         is_static = all(value.compute for value in operands) and not op_type.startswith(("Random", "Multinomial"))
         evaluate = cache(lambda: _evaluate(node, operands)) if is_static else None
         return [_result(name, types[name], evaluate, position) for position, name in enumerate(outputs)]
 
-    def append(
-        self,
-        op_type: str,
-        inputs: Sequence[Value | None],
-        outputs: Sequence[str],
-        attributes: dict[str, Any],
-        domain: str | None = None,
-    ) -> onnx.NodeProto:
-        """Add a node whose results the caller describes."""
-        names = [value.name if value else "" for value in inputs]
-        node = helper.make_node(op_type, names, outputs, name=outputs[0], domain=domain)
-        node.attribute.extend(helper.make_attribute(*item) for item in attributes.items() if item[1] is not None)
-        label_node(node, **vars(self.label))
-        self.nodes.append(node)
-        return node
-
     def fresh_name(self, stem: str) -> str:
-        return self.names.unique(f"{self.label.layer}/{stem}")
+        return self.names.unique(f"{self.layer}/{stem}")
 
     def constant(self, values: Any, dtype: Any = np.int64) -> Value:
-        return self.names.constant(np.asarray(values, dtype))
+        array = np.asarray(values, dtype)
+        if array.size > _LARGEST_SHARED_CONSTANT:
+            return stored_constant(self.names, "constant", array)
+        key = (array.dtype, array.shape, array.tobytes())
+        if key not in self.small_constants:
+            self.small_constants[key] = stored_constant(self.names, "constant", array)
+        return self.small_constants[key]
 
     def cast(self, value: Value, dtype: Any) -> Value:
         return value if value.dtype == dtype else self("Cast", value, to=onnx_type(dtype))
@@ -208,8 +151,8 @@ class Builder:
         wide = [self.cast(value, np.int64) for value in flat]
         return wide[0] if len(wide) == 1 else self("Concat", *wide, axis=0)
 
-    def nested(self) -> Builder:
-        return Builder(self.names, self.label)
+    def nested(self) -> Emitter:
+        return replace(self, nodes=[], value_info=[])
 
     def as_subgraph(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> onnx.GraphProto:
         # A subgraph may not return an outer value, or one value twice.
@@ -229,7 +172,7 @@ class Builder:
             if item is None or isinstance(item, Value):
                 return item
             if isinstance(item, np.ndarray):
-                return self.names.constant(item)
+                return self.constant(item, item.dtype)
             return self.constant(item, like if isinstance(item, int | float) else np.int64)
 
         return [as_value(item) for item in inputs]
@@ -258,7 +201,11 @@ def _infer(node: onnx.NodeProto, operands: Sequence[Value]) -> dict[str, onnx.Ty
 def _evaluate(node: onnx.NodeProto, operands: Sequence[Value]) -> list[Array]:
     from onnx.reference import ReferenceEvaluator  # slow to import, and most files compute no shapes
 
-    results = ReferenceEvaluator(node).run(None, {value.name: value.array() for value in operands})
+    feeds = {value.name: value.array() for value in operands}
+    try:
+        results = ReferenceEvaluator(node).run(None, feeds)
+    except (ValueError, LookupError, ArithmeticError) as error:  # NumPy's, on the file's constants
+        raise UnsupportedError(f"an argument cannot be computed: {first_line(error)}") from None
     return [np.asarray(result) for result in results]
 
 

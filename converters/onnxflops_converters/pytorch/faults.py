@@ -1,0 +1,23 @@
+"""Tell our own bugs from the model's errors, where our code and the model's run inside one another."""
+
+from __future__ import annotations
+
+import traceback
+from pathlib import Path
+
+from onnxflops_converters.common.errors import ConversionError, our_fault
+
+_SLIPS = (LookupError, TypeError, AttributeError, NameError, AssertionError)
+
+
+def is_our_bug(error: BaseException | None) -> bool:
+    if not isinstance(error, _SLIPS):
+        return False
+    raised_in = traceback.extract_tb(error.__traceback__)[-1]
+    # The replay calls a model's builtins, such as `getitem`, which have no frame of their own.
+    return Path(raised_in.filename).is_relative_to(Path(__file__).parents[1]) and raised_in.name != "call_function"
+
+
+def stop_if_our_bug(error: Exception) -> None:
+    if is_our_bug(error):
+        raise ConversionError(f"The model was not converted: {our_fault(error)}.") from error
