@@ -26,14 +26,16 @@ def weights_among(constants: Iterable[Weight], graph: onnx.GraphProto) -> tuple[
     """
     listed = [weight for weight in constants if weight.elements]
     single = {name for weight in listed if weight.elements == 1 for name in weight.tensors}
-    vectors = {tensor.name: tensor.name for tensor in graph.initializer if tensor.name in single and tensor.dims}
+    # For each constant, and each tensor that follows from constants alone, the single numbers that went into it.
+    sources = {tensor.name: single & {tensor.name} if tensor.dims else set() for tensor in graph.initializer}
     products: set[str] = set()
     of_layers: set[str] = set()
-    for node in all_nodes(graph.node) if vectors else ():
+    for node in all_nodes(graph.node) if any(sources.values()) else ():
+        read = {source for name in node.input for source in sources.get(name, ())}
         if node.op_type in _WEIGHTED or (node.op_type == "Add" and not products.isdisjoint(node.input)):
-            of_layers.update(vectors[name] for name in node.input if name in vectors)
+            of_layers |= read
         if node.op_type in _WEIGHTED or (node.op_type in _REARRANGING and node.input[0] in products):
             products.update(node.output)
-        elif node.op_type in _REARRANGING and node.input[0] in vectors:
-            vectors[node.output[0]] = vectors[node.input[0]]
+        elif all(name in sources for name in node.input[: 1 if node.op_type in _REARRANGING else None] if name):
+            sources |= dict.fromkeys(node.output, read)
     return tuple(weight for weight in listed if weight.elements > 1 or not of_layers.isdisjoint(weight.tensors))

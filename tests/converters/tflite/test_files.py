@@ -1,4 +1,4 @@
-"""Input sizes, signatures, opaque operators, layer names, and files that cannot be counted."""
+"""Input sizes, signatures, opaque operators, and layer names."""
 
 import json
 import struct
@@ -12,7 +12,6 @@ from flatbuffers import flexbuffers
 import onnxflops
 from converters.tflite.flatbuffer import (
     C,
-    Graph,
     Op,
     W,
     X,
@@ -22,27 +21,10 @@ from converters.tflite.flatbuffer import (
     totals,
     write,
 )
+from converters.tflite.networks import convolution, dense, network
 from onnxflops_converters import tflite
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.origin import Origin
-from onnxflops_converters.tflite.operators import TRANSLATORS
-
-
-def convolution(data, result, name="", stride=1, channels=3):
-    table = options("Conv2D", strideH=stride, strideW=stride)
-    return Op("CONV_2D", [data, W(4, 3, 3, channels, name=name), W(4)], [result], table)
-
-
-def dense(data, depth, result=None):
-    return Op("FULLY_CONNECTED", [data, W(5, depth), None], [result or X(1, 5)], options("FullyConnected"))
-
-
-def network(*tail, **fields):
-    """An 8 × 8 image, a convolution of stride 2, and operators as (type, further inputs, result shape, options)."""
-    ops = [convolution(X(1, 8, 8, 3, name="image", fields=fields), X(1, 4, 4, 4), stride=2)]
-    for op_type, inputs, shape, table in tail:
-        ops.append(Op(op_type, [*ops[-1].outputs, *inputs], [X(*shape, name="model/tail/op")], table))
-    return ops
 
 
 def test_a_new_size_moves_the_padding(tmp_path):
@@ -129,33 +111,6 @@ def test_a_resize_to_a_constant_size_is_kept_with_a_note(tmp_path):
     report = onnxflops.count(path, input_shapes={"image": (1, 16, 16, 3)})
     assert report.totals.macs == 8 * 8 * 4 * 27 + 6 * 6 * 4 * 36
     assert "Layer 'tail' resizes to 6,6 whatever the input's size." in report.notes
-
-
-def test_a_bug_in_a_translator_is_ours(tmp_path, monkeypatch):
-    path = write(tmp_path, network(("NEG", [], (1, 4, 4, 4), None)))
-    convert(path)  # which registers the translators
-    monkeypatch.setitem(TRANSLATORS, "NEG", lambda op: [][0])
-    with pytest.raises(IndexError):
-        convert(path)
-    monkeypatch.delenv("ONNXFLOPS_DEBUG")
-    conversion = convert(path)
-    assert "NEG in layer 'tail' was not converted: a bug in onnxflops" in conversion.notes[-1]
-    assert [node.op_type for node in conversion.model.graph.node if node.domain] == ["NEG"]
-
-
-MALFORMED = {
-    "stride is not positive": convolution(X(1, 4, 4, 3), X(1, 4, 4, 4), stride=0),
-    "input 0 has rank 2": convolution(X(4, 3), X(4, 4)),
-    "input 1 is missing": Op("MUL", [X(4)], [X(4)]),
-    "results, not 2": Op("NEG", [X(4)], [X(4), X(4)]),
-    "axis that a tensor of rank 1 lacks": Op("SUM", [X(4), C([3])], [X()], options("Reducer")),
-}
-
-
-@pytest.mark.parametrize("cause, op", MALFORMED.items(), ids=MALFORMED)
-def test_a_malformed_operator_stays_opaque_and_says_why(cause, op, tmp_path):
-    (node,) = (node for node in convert(write(tmp_path, [op])).model.graph.node if node.domain)
-    assert cause in node.doc_string
 
 
 def test_a_cut_leaves_out_later_work_and_weights(tmp_path):
@@ -252,39 +207,3 @@ def test_layer_names(tensors, layers, tmp_path):
         for at, name in enumerate(layers)
     ]
     assert [weight.layer for weight in conversion.weights][::2] == layers
-
-
-def short_of_data():
-    op = dense(X(1, 4), 4)
-    op.inputs[1].data = np.zeros(3, np.float32)
-    return [op]
-
-
-def cycle():
-    first, second = X(4, name="first"), X(4, name="second")
-    return [Op("NEG", [second], [first]), Op("NEG", [first], [second])]
-
-
-UNUSABLE = {
-    "Edge TPU.*before compilation": [Op("edgetpu-custom-op", [X(1, 4)], [X(1, 4)])],
-    "needs 80 bytes, but has 12": short_of_data(),
-    "'lost' has no data": Graph([Op("NEG", [X(4, name="lost")], [X(4)])], inputs=[]),
-    "'second' .* cycle": cycle(),
-    "call each other in a cycle": [Op("IF", [X(dtype="bool")], [X()], options("If"))],
-    "subgraph 7": [Op("CALL_ONCE", [], [], options("CallOnce", initSubgraphIndex=7))],
-}
-
-
-@pytest.mark.parametrize("cause, graph", UNUSABLE.items(), ids=UNUSABLE)
-def test_unusable_file(cause, graph, tmp_path):
-    with pytest.raises(ConversionError, match=cause):
-        convert(write(tmp_path, graph))
-
-
-def test_every_truncation_is_named(tmp_path):
-    path = write(tmp_path, network())
-    content = path.read_bytes()
-    for length in range(0, len(content) - 8, 13):
-        path.write_bytes(content[:length])
-        with pytest.raises(ConversionError, match="truncated or corrupt"):
-            convert(path)

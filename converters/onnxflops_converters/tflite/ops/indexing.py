@@ -29,9 +29,8 @@ def slice_by_size(op: OpContext) -> Value:
         if any(limit is not None and sum(span) > limit for span, limit in zip(spans, data.shape, strict=True)):
             raise MismatchError(f"it takes {format_shape(size.ints())} from {format_shape(begin.ints())} on")
         return emit("Slice", data, begin, [_PAST_THE_END if length < 0 else at + length for at, length in spans])
-    if size.compute and all(
-        length >= 0 for length in size.ints()
-    ):  # gathering keeps the result's shape independent of the position
+    # Gathering keeps the result's shape independent of the position.
+    if size.compute and all(length >= 0 for length in size.ints()):
         for axis, length in enumerate(op.ints(2, data.rank)):
             if length != data.shape[axis]:
                 data = emit("Gather", data, emit("Add", _item(emit, begin, axis), range(length)), axis=axis)
