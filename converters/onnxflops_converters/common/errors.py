@@ -1,6 +1,7 @@
 """The error that a converter raises for the user to act on."""
 
 import os
+import traceback
 
 
 class ConversionError(Exception):
@@ -21,6 +22,14 @@ def first_line(error: BaseException, limit: int = 300) -> str:
 def raises_bugs() -> bool:
     """Whether a fault of ours ends the run, as under the tests. Otherwise it costs the user one node."""
     return bool(os.environ.get("ONNXFLOPS_DEBUG"))
+
+
+def stop_if_ours(error: Exception) -> None:
+    """For a handler round a framework's call that calls back into our code, whose slips are not the model's."""
+    *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
+    is_slip = isinstance(error, LookupError | TypeError | AttributeError)
+    if is_slip and frame.f_globals.get("__name__", "").startswith("onnxflops_converters."):
+        raise ConversionError(f"The conversion failed: {our_fault(error)}.")
 
 
 def our_fault(error: Exception) -> str:

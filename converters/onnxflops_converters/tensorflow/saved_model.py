@@ -14,15 +14,15 @@ from tensorflow.core.protobuf import saved_model_pb2
 from onnxflops_converters.common.conversion import Conversion, Request, Weight
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import DeclaredInput
+from onnxflops_converters.common.signatures import choose_signature
 from onnxflops_converters.tensorflow.graph import endpoints, meta_graph, tracing, weights
 from onnxflops_converters.tensorflow.graph.convert import convert
 from onnxflops_converters.tensorflow.graph.functions import read_ops
-from onnxflops_converters.tensorflow.graph.ops import Op, node_of, tensor_name
+from onnxflops_converters.tensorflow.graph.ops import TfOp, node_of, tensor_name
 from onnxflops_converters.tensorflow.graph.protos import read_message
 from onnxflops_converters.tensorflow.graph.quiet import quiet
-from onnxflops_converters.tensorflow.graph.source import Source
+from onnxflops_converters.tensorflow.graph.source import SourceGraph
 
-_DEFAULT_SIGNATURE = "serving_default"
 _INTERNAL_SIGNATURES = frozenset({"__saved_model_init_op", "__saved_model_train_op"})
 
 
@@ -33,7 +33,12 @@ def convert_file(folder: Path, request: Request) -> Conversion:
     meta = _serving_graph(file)
     is_tf2 = meta.HasField("object_graph_def")
     ops = read_ops(meta.graph_def)
-    name, notes = _choose_signature(meta, request.signature, is_tf2)
+    name, notes = choose_signature(sorted(meta.signature_def.keys() - _INTERNAL_SIGNATURES), request.signature)
+    if name is None and is_tf2:
+        raise ConversionError(
+            "The SavedModel has no signature. Save it with `signatures=`, or load it in FILE.py:NAME and return the "
+            "function to count."
+        )
     ends = (meta.signature_def[name].inputs, meta.signature_def[name].outputs) if name else ({}, {})
     source = endpoints.prepare(meta.graph_def, ops, request, *map(_tensors, ends))
     if is_tf2:
@@ -71,26 +76,6 @@ def _serving_graph(file: Path) -> Any:
     return min(graphs, key=lambda graph: ("serve" not in graph.meta_info_def.tags, len(graph.meta_info_def.tags)))
 
 
-def _choose_signature(meta: Any, wanted: str | None, is_tf2: bool) -> tuple[str | None, list[str]]:
-    names = sorted(meta.signature_def.keys() - _INTERNAL_SIGNATURES)
-    if wanted is not None and wanted not in names:
-        raise ConversionError(f"The model has no signature '{wanted}'. It has: {', '.join(names) or 'none'}.")
-    if wanted is not None or len(names) == 1:
-        return wanted or names[0], []
-    if _DEFAULT_SIGNATURE in names:
-        others = [name for name in names if name not in (_DEFAULT_SIGNATURE, "serve")]  # Keras 3 exports both
-        note = f"The signature '{_DEFAULT_SIGNATURE}' was counted; --signature chooses {', '.join(others)}."
-        return _DEFAULT_SIGNATURE, [note] if others else []
-    if names:
-        raise ConversionError(f"The model has several signatures. Choose with --signature: {', '.join(names)}.")
-    if is_tf2:
-        raise ConversionError(
-            "The SavedModel has no signature. Save it with `signatures=`, or load it in FILE.py:NAME and return the "
-            "function to count."
-        )
-    return None, []
-
-
 def _tensors(signature_part: Mapping[str, Any]) -> dict[str, str]:
     for name, info in signature_part.items():
         if not info.name:
@@ -98,7 +83,7 @@ def _tensors(signature_part: Mapping[str, Any]) -> dict[str, str]:
     return {name: tensor_name(signature_part[name].name) for name in sorted(signature_part)}
 
 
-def _captured_objects(meta: Any, source: Source) -> dict[str, int]:
+def _captured_objects(meta: Any, source: SourceGraph) -> dict[str, int]:
     """The place in the object graph of all that the signature captures, by node."""
     objects = meta.object_graph_def
     captured = {}
@@ -110,7 +95,7 @@ def _captured_objects(meta: Any, source: Source) -> dict[str, int]:
     return captured
 
 
-def _bound_variables(meta: Any, source: Source) -> Iterator[tuple[str, tuple[str, bool | None]]]:
+def _bound_variables(meta: Any, source: SourceGraph) -> Iterator[tuple[str, tuple[str, bool | None]]]:
     """The name of each variable that the signature captures, and whether it trains, by node."""
     objects = meta.object_graph_def.nodes
     known = {node: objects[index].variable for node, index in _captured_objects(meta, source).items()}
@@ -121,7 +106,7 @@ def _bound_variables(meta: Any, source: Source) -> Iterator[tuple[str, tuple[str
             yield node, (node, None)
 
 
-def _baked_in_variables(meta: Any, source: Source) -> Iterator[Weight]:
+def _baked_in_variables(meta: Any, source: SourceGraph) -> Iterator[Weight]:
     """Keras counts a Normalization layer's statistics, although its graph holds them as constants."""
     objects = meta.object_graph_def.nodes
     lists = [child.node_id for root in objects[:1] for child in root.children if child.local_name == "variables"]
@@ -137,7 +122,7 @@ def _is_not_a_metric(variable: Any) -> bool:
     return not variable.name.endswith("count") or bool(tf.as_dtype(variable.dtype).is_integer)
 
 
-def _restore(meta: Any, ops: Mapping[str, Op], folder: Path, nodes: list[str]) -> dict[str, Any]:
+def _restore(meta: Any, ops: Mapping[str, TfOp], folder: Path, nodes: list[str]) -> dict[str, Any]:
     if not nodes:
         return {}
     if not (folder / "variables" / "variables.index").is_file():

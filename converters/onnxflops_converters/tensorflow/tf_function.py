@@ -9,12 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from onnxflops_converters.common.conversion import Conversion, Request
-from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.errors import ConversionError, stop_if_ours
 from onnxflops_converters.common.inputs import DeclaredInput, pin_inputs
 from onnxflops_converters.tensorflow.graph import tracing, weights
 from onnxflops_converters.tensorflow.graph.convert import convert
 from onnxflops_converters.tensorflow.graph.quiet import quiet
-from onnxflops_converters.tensorflow.graph.session import Feeds, reason
+from onnxflops_converters.tensorflow.graph.session import Feeds, reason, refusals
 
 
 @quiet()
@@ -39,6 +39,7 @@ def convert_model(function: Any, request: Request, example_inputs: Any = None) -
     try:
         traced = tf.function(call, autograph=False).get_concrete_function(*tracing.specs(pinned.inputs))
     except Exception as error:  # the user's code may raise anything
+        stop_if_ours(error)
         raise ConversionError(f"The function cannot be traced with these inputs: {reason(error)}") from None
     source = tracing.prepare(traced, pinned, sorted(traced.structured_outputs), request)
     parameters = [
@@ -49,7 +50,8 @@ def convert_model(function: Any, request: Request, example_inputs: Any = None) -
 
     def run_outputs(feeds: Feeds) -> list[Any]:
         with tracing.state_kept(traced, source):
-            results = call(*(tf.constant(feeds[item.name], item.dtype) for item in pinned.inputs))
+            with refusals():
+                results = call(*(tf.constant(feeds[item.name], item.dtype) for item in pinned.inputs))
             return [np.asarray(results[name]) for name in source.outputs]
 
     return convert(source, "saved_model", parameters, run_outputs)

@@ -101,8 +101,19 @@ def test_weights_that_contradict_a_guessed_shape(tmp_path):
 @every_kind
 def test_an_open_length_is_not_taken_from_the_input(k, suffix, tmp_path):
     inputs = k.Input((None, 4))
-    k.Model(inputs, k.layers.Dense(2)(custom_layer(k, 2)(inputs))).save(tmp_path / f"m.{suffix}")
-    assert count(tmp_path / f"m.{suffix}", input_shapes=(1, 6, 4)).totals.macs <= 3 * 8
+    gated = custom_layer(k, 2)(k.layers.Dense(4, name="first")(inputs))
+    k.Model(inputs, k.layers.Dense(2, name="last")(gated)).save(tmp_path / f"m.{suffix}")
+    report = count(tmp_path / f"m.{suffix}", input_shapes=(1, 6, 4))
+    assert (report.certainty, layer_macs(report)) == ("lower_bound", {"first": 6 * 16})
+    assert any("FILE.py:NAME" in note for note in report.notes)
+
+
+@pytest.mark.parametrize("config", [{}, {"layers": [3]}, {"layers": [{"class_name": "Dense"}]}])
+def test_a_config_without_layers_is_damaged(config, tmp_path):
+    text = json.dumps({"class_name": "Sequential", "config": config}).encode()
+    path = rezipped(saved(keras, tmp_path / "m.keras"), lambda name, old: text if name == "config.json" else old)
+    with pytest.raises(ModelError, match="damaged"):
+        count(path)
 
 
 @every_kind

@@ -13,9 +13,10 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from onnx import helper
 
-from onnxflops_converters.tensorflow.graph.ops import Op
+from onnxflops_converters.common.builder import GraphBuilder, Namespace
+from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.tensorflow.graph.ops import TfOp
 
-OPSET = 18
 Shape = tuple[int | None, ...] | None
 
 # Constants up to these sizes may decide shapes, so their values are followed.
@@ -23,12 +24,8 @@ _MOST_KNOWN_INTEGERS = 1 << 16
 _MOST_KNOWN_FLOATS = 64
 
 
-class UnsupportedError(Exception):
-    """This op has no ONNX form, and becomes an opaque node."""
-
-
 @dataclass(frozen=True, eq=False)
-class Value:
+class TfValue:
     """A tensor. In ONNX, a complex one has a last axis of two parts."""
 
     name: str
@@ -56,24 +53,24 @@ class Value:
 
 @dataclass(eq=False)
 class Variable:
-    initial: Value
-    current: Value
+    initial: TfValue
+    current: TfValue
 
 
 @dataclass(frozen=True, eq=False)
 class TensorList:
     """A TensorArray or tensor list, held as one stacked tensor once the shape of its elements is known."""
 
-    size: Value
+    size: TfValue
     dtype: Any
-    items: Value | None = None
+    items: TfValue | None = None
     grows: bool = False
     element_shape: Shape = None
     is_ragged: bool = False  # its elements may differ in shape
     is_joined: bool = False  # `items` is their concatenation, since nothing else is read
 
 
-Item = Value | Variable | TensorList
+Item = TfValue | Variable | TensorList
 
 
 def is_small(dtype: Any, shape: Shape) -> bool:
@@ -91,32 +88,28 @@ def onnx_type(dtype: Any) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype.real_dtype.as_numpy_dtype))
 
 
-def value_info(value: Value, name: str | None = None) -> onnx.ValueInfoProto:
+def value_info(value: TfValue, name: str | None = None) -> onnx.ValueInfoProto:
     shape = value.shape
     if shape is not None and value.dtype.is_complex:
         shape = (*shape, 2)
     return helper.make_tensor_value_info(name or value.name, onnx_type(value.dtype), shape)
 
 
-class Builder:
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.initializers: dict[str, NDArray[Any]] = {}
-        self.origins: dict[str, Op] = {}  # by node name
-        self.opaque_outputs: dict[str, Value] = {}
-        self.joined_lists: set[str] = set()  # by the op that makes them
-        self.op = Op("", "Identity", [])  # the one being translated
-        self.depth = 0
-        self._uses: dict[str, int] = {}
-        self._scratch = tf.Graph()
+class _Names(Namespace):
+    def repeated(self, name: str, repeat: int) -> str:
+        return f"{name}__{repeat + 1}"  # "_1" may be the name of a later op
 
-    def unique(self, wanted: str) -> str:
-        name = wanted
-        while name in self._uses:
-            self._uses[wanted] += 1
-            name = f"{wanted}__{self._uses[wanted]}"
-        self._uses[name] = 1
-        return name
+
+class TfBuilder(GraphBuilder):
+    """Nodes get their origin at the end, since layer names follow from the scopes of all the ops that are left."""
+
+    def __init__(self) -> None:
+        super().__init__(_Names())
+        self.ops: dict[str, TfOp] = {}  # the one behind each node, by node name
+        self.joined_lists: set[str] = set()  # by the op that makes them
+        self.op = TfOp("", "Identity", [])  # the one being translated
+        self.depth = 0
+        self._scratch = tf.Graph()
 
     def infer(self, op_type: str, inputs: Sequence[Any], attr: dict[str, Any]) -> Any:
         """The op in the scratch graph. Raises ValueError if its inputs do not fit it."""
@@ -129,17 +122,16 @@ class Builder:
         }
         return self.infer("Placeholder", [], attr).outputs[0]
 
-    def value(self, name: str, dtype: Any, shape: Shape) -> Value:
-        return Value(name, self.double(dtype, shape))
+    def value(self, name: str, dtype: Any, shape: Shape) -> TfValue:
+        return TfValue(name, self.double(dtype, shape))
 
-    def stored(self, array: NDArray[Any], name: str, dtype: Any = None) -> Value:
+    def stored(self, array: NDArray[Any], name: str, dtype: Any = None) -> TfValue:
         """An initializer on whose numbers nothing may depend."""
         dtype = dtype or tf.as_dtype(array.dtype)
-        name = self.unique(name)
-        self.initializers[name] = np.stack([array.real, array.imag], -1) if dtype.is_complex else array
+        name = self.names.store(name, np.stack([array.real, array.imag], -1) if dtype.is_complex else array)
         return self.value(name, dtype, array.shape)
 
-    def constant(self, content: Any, name: str = "", dtype: Any = None) -> Value:
+    def constant(self, content: Any, name: str = "", dtype: Any = None) -> TfValue:
         array = np.asarray(content)
         dtype = dtype or tf.as_dtype(array.dtype)
         if not is_small(dtype, array.shape):
@@ -148,30 +140,27 @@ class Builder:
             "dtype": tf.compat.v1.AttrValue(type=dtype.as_datatype_enum),
             "value": tf.compat.v1.AttrValue(tensor=tf.make_tensor_proto(array)),
         }
-        return Value(self.literal(array, name=name), self.infer("Const", [], attr).outputs[0], array)
+        return TfValue(self.literal(array, name=name), self.infer("Const", [], attr).outputs[0], array)
 
     def literal(self, content: Any, dtype: Any = None, name: str = "") -> str:
         """An operand for an ONNX node."""
-        name = self.unique(name or f"{self.op.name}/constant")
-        self.initializers[name] = np.asarray(content, dtype.as_numpy_dtype if dtype else None)
-        return name
+        array = np.asarray(content, dtype.as_numpy_dtype if dtype else None)
+        return self.names.store(name or f"{self.op.name}/constant", array)
 
     def integers(self, *numbers: int) -> str:
         return self.literal(numbers, tf.int64)
 
     def add(self, node: onnx.NodeProto) -> None:
         node.name = node.output[0]
-        self.origins[node.name] = self.op
-        self.nodes.append(node)
+        self.ops[node.name] = self.op
+        super().add(node)
 
-    def emit(self, op_type: str, *inputs: Value | str, **attributes: Any) -> str:
+    def emit(self, op_type: str, *inputs: TfValue | str, **attributes: Any) -> str:
         """Add an ONNX node of one output, and return that."""
         names = [item if isinstance(item, str) else item.name for item in inputs]
-        output = self.unique(self.op.name)
-        self.add(helper.make_node(op_type, names, [output], **attributes))
-        return output
+        return self.add_node(op_type, names, [self.names.unique(self.op.name)], attributes).name
 
-    def as_int64(self, value: Value) -> str:
+    def as_int64(self, value: TfValue) -> str:
         if value.constant is not None:
             return self.literal(value.constant, tf.int64)
         return self.emit("Cast", value, to=onnx.TensorProto.INT64)

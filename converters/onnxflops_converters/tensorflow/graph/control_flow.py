@@ -11,14 +11,14 @@ from onnx import helper
 
 from onnxflops_converters.common.onnx_graphs import live_nodes
 from onnxflops_converters.tensorflow.graph import lists
-from onnxflops_converters.tensorflow.graph.builder import Builder, Item, TensorList, Value, value_info
-from onnxflops_converters.tensorflow.graph.ops import Body, Op, node_of, port_of
+from onnxflops_converters.tensorflow.graph.builder import Item, TensorList, TfBuilder, TfValue, value_info
+from onnxflops_converters.tensorflow.graph.ops import FunctionBody, TfOp, node_of, port_of
 from onnxflops_converters.tensorflow.graph.variables import tensor_of
 
-Call = Callable[[Body, Sequence[Item]], list[Item]]
+Call = Callable[[FunctionBody, Sequence[Item]], list[Item]]
 
 
-def translate(builder: Builder, op: Op, inputs: Sequence[Item], call: Call) -> list[Item]:
+def translate(builder: TfBuilder, op: TfOp, inputs: Sequence[Item], call: Call) -> list[Item]:
     if op.type.endswith("While"):
         return _loop(builder, op, list(inputs), call)
     selector, arguments = tensor_of(inputs[0]), inputs[1:]
@@ -28,12 +28,12 @@ def translate(builder: Builder, op: Op, inputs: Sequence[Item], call: Call) -> l
     return call(op.bodies[index if 0 <= index < len(op.bodies) else -1], arguments)
 
 
-def _tensor(item: Item) -> Value:
+def _tensor(item: Item) -> TfValue:
     """The tensor that carries an item in or out of a subgraph."""
     return tensor_of(item.items if isinstance(item, TensorList) and item.items is not None else item)
 
 
-def _like(item: Item, tensor: Value) -> Item:
+def _like(item: Item, tensor: TfValue) -> Item:
     return replace(item, items=tensor) if isinstance(item, TensorList) else tensor
 
 
@@ -41,24 +41,26 @@ def _is_empty(item: Item) -> bool:
     return isinstance(item, TensorList) and item.items is None
 
 
-def _common(builder: Builder, first: Value, second: Value) -> Value:
+def _common(builder: TfBuilder, first: TfValue, second: TfValue) -> TfValue:
     """A new value that can stand for either."""
     shape = first.tensor.shape.most_specific_compatible_shape(second.tensor.shape)
-    return builder.value(builder.unique(builder.op.name), first.dtype, None if shape.rank is None else tuple(shape))
+    return builder.value(
+        builder.names.unique(builder.op.name), first.dtype, None if shape.rank is None else tuple(shape)
+    )
 
 
-def _graph(builder: Builder, inputs: Sequence[Value], outputs: Sequence[Value]) -> onnx.GraphProto:
+def _graph(builder: TfBuilder, inputs: Sequence[TfValue], outputs: Sequence[TfValue]) -> onnx.GraphProto:
     """Close the subgraph being built."""
     names = [builder.emit("Identity", value) for value in outputs]
     return helper.make_graph(
         live_nodes(builder.nodes, names),
-        builder.unique(f"{builder.op.name}/body"),
+        builder.names.unique(f"{builder.op.name}/body"),
         [value_info(value) for value in inputs],
         [value_info(value, name) for value, name in zip(outputs, names, strict=True)],
     )
 
 
-def _truth(builder: Builder, item: Item) -> Value:
+def _truth(builder: TfBuilder, item: Item) -> TfValue:
     value = tensor_of(item)
     if value.dtype == tf.bool and value.shape == ():
         return value
@@ -66,7 +68,9 @@ def _truth(builder: Builder, item: Item) -> Value:
     return builder.value(scalar, tf.bool, ())
 
 
-def _choice(builder: Builder, op: Op, selector: Value, arguments: Sequence[Item], call: Call, first: int) -> list[Item]:
+def _choice(
+    builder: TfBuilder, op: TfOp, selector: TfValue, arguments: Sequence[Item], call: Call, first: int
+) -> list[Item]:
     """Take branch `first` or a later one. An If's branches are numbered as its predicate is: false, true."""
     if first == len(op.bodies) - 1:
         return call(op.bodies[first], arguments)
@@ -83,11 +87,11 @@ def _choice(builder: Builder, op: Op, selector: Value, arguments: Sequence[Item]
         then_branch = _graph(builder, [], then_values)
     outputs = [_common(builder, *pair) for pair in zip(else_values, then_values, strict=True)]
     if names := [value.name for value in outputs]:
-        builder.add(helper.make_node("If", [later], names, then_branch=then_branch, else_branch=else_branch))
+        builder.add_node("If", [later], names, {"else_branch": else_branch, "then_branch": then_branch})
     return [_like(item, value) for item, value in zip(results, outputs, strict=True)]
 
 
-def _changing(body: Body) -> list[int]:
+def _changing(body: FunctionBody) -> list[int]:
     """The loop variables that the body does not just hand on, as it does weights."""
     ops = {op.name: op for op in body.ops}
 
@@ -99,7 +103,7 @@ def _changing(body: Body) -> list[int]:
     return [index for index, result in enumerate(body.results) if origin(result) != body.parameters[index]]
 
 
-def _loop(builder: Builder, op: Op, start: list[Item], call: Call) -> list[Item]:
+def _loop(builder: TfBuilder, op: TfOp, start: list[Item], call: Call) -> list[Item]:
     condition, body = op.bodies
     changing = _changing(body)
     # A list has no tensor until a trial of the body has shown the shape of its elements.
@@ -109,8 +113,8 @@ def _loop(builder: Builder, op: Op, start: list[Item], call: Call) -> list[Item]
         with builder.subgraph():
             results = call(body, [_like(item, carried[i]) if i in carried else item for i, item in enumerate(start)])
             goes_on = _truth(builder, call(condition, results)[0])
-            trip = builder.value(builder.unique(f"{op.name}/trip"), tf.int64, ())
-            running = builder.value(builder.unique(f"{op.name}/running"), tf.bool, ())
+            trip = builder.value(builder.names.unique(f"{op.name}/trip"), tf.int64, ())
+            running = builder.value(builder.names.unique(f"{op.name}/running"), tf.bool, ())
             ends = {i: _tensor(results[i]) for i in carried}
             graph = _graph(builder, [trip, running, *carried.values()], [goes_on, *ends.values()])
         widened = {i: _common(builder, carried[i], ends[i]) for i in carried}
@@ -122,5 +126,5 @@ def _loop(builder: Builder, op: Op, start: list[Item], call: Call) -> list[Item]
         carried = widened
     inputs = ["", _truth(builder, call(condition, start)[0]).name, *(_tensor(start[i]).name for i in carried)]
     if carried:
-        builder.add(helper.make_node("Loop", inputs, [value.name for value in carried.values()], body=graph))
+        builder.add_node("Loop", inputs, [value.name for value in carried.values()], {"body": graph})
     return [_like(item, carried[i]) if i in carried else item for i, item in enumerate(start)]

@@ -7,26 +7,26 @@ from dataclasses import replace
 
 import onnx
 import tensorflow as tf
-from onnx import helper, numpy_helper
 
-from onnxflops_converters.common.conversion import STATE_PREFIX, Conversion, Weight, label_node
+from onnxflops_converters.common.builder import GraphBuilder, tag
+from onnxflops_converters.common.conversion import STATE_PREFIX, Conversion, Weight
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import PinnedInput
 from onnxflops_converters.common.onnx_graphs import all_graphs, all_nodes, live_nodes
+from onnxflops_converters.common.weights import weights_among
 from onnxflops_converters.tensorflow.graph import layers, trial_runs, weights
-from onnxflops_converters.tensorflow.graph.builder import OPSET, Builder, Item, Shape, Value, Variable, value_info
-from onnxflops_converters.tensorflow.graph.ops import VARIABLE_TYPES, Body, Op, node_of
+from onnxflops_converters.tensorflow.graph.builder import Item, Shape, TfBuilder, TfValue, Variable, value_info
+from onnxflops_converters.tensorflow.graph.ops import VARIABLE_TYPES, FunctionBody, TfOp, node_of
 from onnxflops_converters.tensorflow.graph.session import RunOutputs, TensorFlowOriginal
-from onnxflops_converters.tensorflow.graph.source import Feed, Source
+from onnxflops_converters.tensorflow.graph.source import Feed, SourceGraph
 from onnxflops_converters.tensorflow.graph.translate import Translator
 from onnxflops_converters.tensorflow.graph.v1_control_flow import structured
 
-_IR_VERSION = 10  # the first with metadata on nodes
 _RANDOM_TYPES = frozenset({"RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike", "Multinomial"})
 
 
 def convert(
-    source: Source, format_name: str, parameters: Sequence[Weight] = (), run_outputs: RunOutputs | None = None
+    source: SourceGraph, format_name: str, parameters: Sequence[Weight] = (), run_outputs: RunOutputs | None = None
 ) -> Conversion:
     """Without the framework's own `parameters`, those are the graph's weight constants."""
     translation = _Translation(source)
@@ -39,11 +39,12 @@ def convert(
     model = translation.model()
     is_random = any(node.op_type in _RANDOM_TYPES for node in all_nodes(model.graph.node))
     original = TensorFlowOriginal(source, translation.inner_tensors(), translation.outputs, run_outputs)
+    listed = tuple(translation.located(parameters or translation.constant_weights()))
     return Conversion(
         model,
         format_name,
         (*(feed.input for feed in source.feeds), *translation.state_inputs()),
-        tuple(translation.located(parameters or translation.constant_weights())),
+        listed if parameters else weights_among(listed, model.graph),
         weights_from_framework=bool(parameters),
         original=None if is_random else original,
         why_no_original="the model draws random numbers, which differ between runtimes" if is_random else "",
@@ -52,14 +53,14 @@ def convert(
 
 
 class _Translation:
-    def __init__(self, source: Source, found_shapes: Mapping[str, tuple[int, ...]] | None = None) -> None:
+    def __init__(self, source: SourceGraph, found_shapes: Mapping[str, tuple[int, ...]] | None = None) -> None:
         self._source = source
-        self._builder = builder = Builder()
+        self._builder = builder = TfBuilder()
         self.items: dict[str, Item] = {}
-        self._inputs: list[Value] = []
+        self._inputs: list[TfValue] = []
         for feed in source.feeds:
             self._feed(feed)
-        self.outputs = {builder.unique(name): tensor for name, tensor in source.outputs.items()}
+        self.outputs = {builder.names.unique(name): tensor for name, tensor in source.outputs.items()}
         self._variables: dict[str, Variable] = {}
         for name, array in source.variables.items():
             if op := source.inlined.get(name):
@@ -69,19 +70,22 @@ class _Translation:
                 self.items[f"{name}:0"] = value if op.type.startswith("Variable") else self._variables[name]
         ops = [op for op in structured(source.inlined.values()) if f"{op.name}:0" not in self.items]
         _check_frozen(ops)
-        self.main = Body(ops, [], list(self.outputs.values()))
+        self.main = FunctionBody(ops, [], list(self.outputs.values()))
         self._translator = Translator(builder, self.main, found_shapes or {})
         results = self._translator.run(self.main, self.items)
         self._results = [self._output(name, item) for name, item in zip(self.outputs, results, strict=True)]
         self._keep_state_updates()
         self._nodes = live_nodes(builder.nodes, self.outputs)
-        self._readers: dict[str, Op] = {}
+        self._readers: dict[str, TfOp] = {}
         for node in all_nodes(self._nodes):
             for name in node.input:
-                self._readers.setdefault(name, builder.origins[node.name])
-        origins = (builder.origins[node.name] for node in all_nodes(self._nodes))
-        working = [op for op in origins if op.type not in ("Identity", "StopGradient")]
-        self._layer_of = layers.namer(working, source.traced)
+                self._readers.setdefault(name, builder.ops[node.name])
+        makers = (builder.ops[node.name] for node in all_nodes(self._nodes))
+        working = [op for op in makers if op.type not in ("Identity", "StopGradient")]
+        self._origin_of = layers.origins(working, source.traced)
+        # State is an input: as an initializer, it would make the work on it look constant.
+        read = [variable.initial for variable in self._state() if variable.initial.name in self._readers]
+        self._initial_state = {value: builder.names.constants.pop(value.name) for value in read}
 
     def _feed(self, feed: Feed) -> None:
         item, builder = feed.input, self._builder
@@ -89,16 +93,16 @@ class _Translation:
         if item.value is not None and item.shape in ((), (1,)) and has_data:
             value = replace(builder.constant(item.value, item.name), from_switch=True)
         else:
-            value = builder.value(builder.unique(item.name), tf.as_dtype(item.dtype), item.shape)
+            value = builder.value(builder.names.unique(item.name), tf.as_dtype(item.dtype), item.shape)
             self._inputs.append(value)
         self.items[f"{feed.node}:0"] = value
 
-    def _output(self, name: str, item: Item) -> Value:
-        if not isinstance(item, Value):
+    def _output(self, name: str, item: Item) -> TfValue:
+        if not isinstance(item, TfValue):
             raise ConversionError(f"The output '{name}' is not a tensor. Choose the outputs with --output-node.")
-        makers = (self._builder.origins.get(item.name), self._source.inlined.get(node_of(self.outputs[name])))
+        makers = (self._builder.ops.get(item.name), self._source.inlined.get(node_of(self.outputs[name])))
         self._builder.op = replace(next(filter(None, makers)), name=name, type="Identity")
-        self._builder.add(helper.make_node("Identity", [item.name], [name]))
+        self._builder.add_node("Identity", [item.name], [name])
         return replace(item, name=name)
 
     def _state(self) -> list[Variable]:
@@ -109,58 +113,43 @@ class _Translation:
         live = {name for node in live_nodes(self._builder.nodes, self.outputs) for name in node.output}
         for variable in self._state():
             tensor = next((tensor for tensor, item in self.items.items() if item is variable.current), None)
-            if tensor and variable.current.name in self._builder.origins.keys() - live:
-                name = self._builder.unique(f"{variable.initial.name}/next")
+            if tensor and variable.current.name in self._builder.ops.keys() - live:
+                name = self._builder.names.unique(f"{variable.initial.name}/next")
                 self.outputs[name] = tensor
                 self._results.append(self._output(name, variable.current))
 
-    def _state_read(self) -> list[Value]:
-        return [variable.initial for variable in self._state() if variable.initial.name in self._readers]
-
     def state_inputs(self) -> Iterator[PinnedInput]:
-        """State is an input: as an initializer, it would make the work on it look constant."""
-        for value in self._state_read():
-            array = self._builder.initializers[value.name]
+        for value, array in self._initial_state.items():
             yield PinnedInput(STATE_PREFIX + value.name, array.shape, value.dtype.name, value=array)
 
     def model(self) -> onnx.ModelProto:
-        builder = self._builder
-        inputs = [*self._inputs, *self._state_read()]
-        model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="onnxflops")
-        model.graph.name = "main"
-        model.graph.input.extend(map(value_info, self._inputs))
-        model.graph.node.extend(self._nodes)
-        model.graph.output.extend(map(value_info, self._results))
-        input_names = {value.name for value in inputs}
-        for name in self._readers:
-            if name in builder.initializers and name not in input_names:
-                model.graph.initializer.append(numpy_helper.from_array(builder.initializers[name], name))
-        domains = {"": OPSET}
+        live = GraphBuilder(self._builder.names)
+        states = {STATE_PREFIX + value.name: value for value in self._initial_state}
+        for name, value in reversed(states.items()):
+            live.add_node("Identity", [name], [value.name]).name = name
+        live.nodes += self._nodes
+        inputs = [*map(value_info, self._inputs), *(value_info(value, name) for name, value in states.items())]
+        model = live.model(inputs, [*map(value_info, self._results)])
+        opaque_outputs = {info.name: info for info in self._builder.value_info}
         for graph in all_graphs(model.graph):
             for node in graph.node:
-                op = builder.origins[node.name]
-                label_node(node, layer=self._layer_of(op), source_node=op.name, source_op=op.type)
+                if node.name not in states:  # those come from no op
+                    tag(node, self._origin_of(self._builder.ops[node.name]))
                 if node.domain:
-                    domains[node.domain] = 1
-                    graph.value_info.extend(value_info(builder.opaque_outputs[name]) for name in node.output)
-        for value in self._state_read():  # after the labelling, since these nodes come from no op
-            name = STATE_PREFIX + value.name
-            model.graph.input.append(value_info(replace(value, name=name)))
-            model.graph.node.insert(0, helper.make_node("Identity", [name], [value.name], name))
+                    graph.value_info.extend(opaque_outputs[name] for name in node.output)
         # ONNX's inference stops at an open shape, where TensorFlow's may find its way again.
         declared = {info.name for info in (*model.graph.value_info, *model.graph.output)}
         behind = {value.name: value for value in self._behind_opaque().values() if value.name not in declared}
         model.graph.value_info.extend(value_info(x) for x in behind.values() if x.tensor.shape.is_fully_defined())
-        model.opset_import.extend(helper.make_opsetid(domain, version) for domain, version in domains.items())
         return model
 
-    def _behind_opaque(self) -> dict[str, Value]:
+    def _behind_opaque(self) -> dict[str, TfValue]:
         """The tensors that come from an opaque node, directly or not, by TensorFlow's names."""
         names: set[str] = set()
         for node in self._nodes:
             if any(inner.domain or not names.isdisjoint(inner.input) for inner in all_nodes([node])):
                 names.update(node.output)
-        return {tensor: item for tensor, item in self.items.items() if isinstance(item, Value) and item.name in names}
+        return {tensor: item for tensor, item in self.items.items() if isinstance(item, TfValue) and item.name in names}
 
     def unsized_tensors(self) -> list[str]:
         """Those behind an opaque node whose shapes are open, and that a session can fetch."""
@@ -179,7 +168,7 @@ class _Translation:
         tensors: dict[str, str] = {}
         for tensor, item in self.items.items():
             op = self._source.inlined.get(node_of(tensor))
-            if isinstance(item, Value) and item.dtype.is_floating and op and "Switch" not in op.type:
+            if isinstance(item, TfValue) and item.dtype.is_floating and op and "Switch" not in op.type:
                 tensors.setdefault(item.name, tensor)
         varying = dict.fromkeys(value.name for value in self._inputs)
         differences = {name for node in self._nodes if node.op_type == "Sub" for name in node.output}
@@ -189,13 +178,13 @@ class _Translation:
             if operands := {name for inner in all_nodes([node]) for name in inner.input if name in varying}:
                 varying.update(dict.fromkeys(node.output))
                 is_centred_mean = node.op_type == "ReduceMean" and operands <= differences
-                if operands <= noise or is_centred_mean or self._builder.origins[node.name].type == "Angle":
+                if operands <= noise or is_centred_mean or self._builder.ops[node.name].type == "Angle":
                     noise.update(node.output)
         names = list(varying)[len(self._inputs) :]
         return {name: tensors[name] for name in names if name in tensors and name not in noise}
 
     def constant_weights(self) -> list[Weight]:
-        constants, arrays = self._translator.constants, self._builder.initializers
+        constants, arrays = self._translator.constants, self._builder.names.constants
         used = [name for name in constants if name in self._readers]
         return list(weights.of_constants((constants[name], arrays[name]) for name in used))
 
@@ -210,17 +199,18 @@ class _Translation:
             if state.intersection(names) and not weight.is_statistic:
                 continue
             read = tuple(name for name in names if name in self._readers)
-            layer = self._layer_of(self._readers[read[0]]) if read else weight.name.rpartition("/")[0]
+            layer = self._origin_of(self._readers[read[0]]).layer if read else weight.name.rpartition("/")[0]
             is_statistic = weight.is_statistic or not statistics.isdisjoint(names)
-            yield replace(weight, layer=weight.layer or layer, tensors=read, is_statistic=is_statistic)
+            layer = weight.layer or layer
+            yield replace(weight, layer=layer, path=layers.path_of(layer), tensors=read, is_statistic=is_statistic)
 
 
-def _check_frozen(ops: Sequence[Op]) -> None:
+def _check_frozen(ops: Sequence[TfOp]) -> None:
     if variable := next((op for op in ops if op.type in VARIABLE_TYPES), None):
         raise ConversionError(f"The variable '{variable.name}' has no value. Export the model with its weights.")
 
 
-def _check_batch_is_kept(resized: _Translation, source: Source) -> None:
+def _check_batch_is_kept(resized: _Translation, source: SourceGraph) -> None:
     """A reshape to [-1, n] would quietly turn a larger picture into a larger batch."""
     feeds = []
     for feed in source.feeds:
@@ -231,14 +221,14 @@ def _check_batch_is_kept(resized: _Translation, source: Source) -> None:
         return
     before = _Translation(replace(source, feeds=tuple(feeds)))
 
-    def keeps_batch(translation: _Translation, op: Op) -> bool:
+    def keeps_batch(translation: _Translation, op: TfOp) -> bool:
         ends = (translation.items.get(op.inputs[0]), translation.items.get(f"{op.name}:0"))
-        return len({(item.shape or ())[:1] for item in ends if isinstance(item, Value)}) == 1
+        return len({(item.shape or ())[:1] for item in ends if isinstance(item, TfValue)}) == 1
 
-    def restores_batch(translation: _Translation, op: Op, inputs: Sequence[Feed]) -> bool:
+    def restores_batch(translation: _Translation, op: TfOp, inputs: Sequence[Feed]) -> bool:
         """As after a dense layer that took the rows of all samples at once."""
         result = translation.items.get(f"{op.name}:0")
-        shape = (result.shape or ()) if isinstance(result, Value) else ()
+        shape = (result.shape or ()) if isinstance(result, TfValue) else ()
         return len(shape) > 2 and any(shape[:1] == feed.input.shape[:1] for feed in inputs)
 
     for op in resized.main.ops:
@@ -248,7 +238,7 @@ def _check_batch_is_kept(resized: _Translation, source: Source) -> None:
         ):
             data, result = resized.items[op.inputs[0]], resized.items[f"{op.name}:0"]
             # Merging the leading axes, as for a product over the last one, suits any size.
-            if isinstance(data, Value) and isinstance(result, Value) and not _ends_with(data.shape, result.shape):
+            if isinstance(data, TfValue) and isinstance(result, TfValue) and not _ends_with(data.shape, result.shape):
                 raise ConversionError(
                     f"The graph cannot take this input shape: it is fixed at node '{op.name}' (Reshape), which would "
                     f"turn {data.shape} into {result.shape}. Give --input-shape the size that the model was made for."

@@ -11,18 +11,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from onnxflops_converters.tensorflow.graph.builder import Value
+from onnxflops_converters.tensorflow.graph.builder import TfValue
 
 Bounds = tuple[float, float]
 
 
-def _bounds(value: Value) -> Bounds | None:
+def _bounds(value: TfValue) -> Bounds | None:
     if value.constant is not None and value.constant.size == 1:
         return (float(value.constant.item()),) * 2
     return value.bounds
 
 
-def with_bounds(op: Any, inputs: Sequence[Value], result: Value) -> Value:
+def with_bounds(op: Any, inputs: Sequence[TfValue], result: TfValue) -> TfValue:
     if op.type in ("RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2"):
         return replace(result, bounds=(0.0, 1.0))
     if not any(value.bounds for value in inputs):
@@ -46,7 +46,7 @@ def _result_bounds(op: Any, first: Bounds, second: Bounds) -> Bounds | None:
     return None
 
 
-def unchanged_operand(op: Any, inputs: Sequence[Value]) -> Value | None:
+def unchanged_operand(op: Any, inputs: Sequence[TfValue]) -> TfValue | None:
     """The operand that the op returns as it is, because a switch made the other one all ones."""
     pairs = {"Mul": [(0, 1), (1, 0)], "RealDiv": [(1, 0)], "Div": [(1, 0)], "Select": [(0, 1)], "SelectV2": [(0, 1)]}
     for factor, operand in pairs.get(op.type, []):

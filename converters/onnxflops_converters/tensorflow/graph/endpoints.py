@@ -18,7 +18,7 @@ from onnxflops_converters.tensorflow.graph import switches
 from onnxflops_converters.tensorflow.graph.functions import Library
 from onnxflops_converters.tensorflow.graph.opaque import output_types
 from onnxflops_converters.tensorflow.graph.ops import (
-    Op,
+    TfOp,
     ancestors,
     declared_shape,
     in_running_order,
@@ -29,7 +29,7 @@ from onnxflops_converters.tensorflow.graph.ops import (
     tensor_name,
 )
 from onnxflops_converters.tensorflow.graph.session import placeholder
-from onnxflops_converters.tensorflow.graph.source import Feed, Source
+from onnxflops_converters.tensorflow.graph.source import Feed, SourceGraph
 
 _PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 _PIPELINE = re.compile(r"IteratorGetNext(Sync)?|QueueDequeue(Many|UpTo)?(V2)?")
@@ -42,11 +42,11 @@ _MOST_CANDIDATES = 8
 
 def prepare(
     graph_def: Any,
-    ops: dict[str, Op],
+    ops: dict[str, TfOp],
     request: Request,
     named_inputs: Mapping[str, str] | None = None,
     named_outputs: Mapping[str, str] | None = None,
-) -> Source:
+) -> SourceGraph:
     """`named_inputs` and `named_outputs` are a signature's tensors."""
     ancestors(ops, ops)  # finds dangling inputs, which also leave their source looking like an output
     outputs = _chosen_outputs(ops, request.output_nodes, named_outputs or {}) or _unconsumed(ops)
@@ -79,7 +79,7 @@ def prepare(
         for tensor, item in zip(tensors, pinned.inputs, strict=True)
     ]
     fed = {tensor: f"{feed.node}:0" for tensor, feed in zip(tensors, feeds, strict=True)}
-    return Source(
+    return SourceGraph(
         _rewired(ops, fed, feeds),
         Library(graph_def.library),
         graph_def.versions,
@@ -89,7 +89,7 @@ def prepare(
     )
 
 
-def _rewired(ops: Mapping[str, Op], fed: Mapping[str, str], feeds: Iterable[Feed]) -> dict[str, Op]:
+def _rewired(ops: Mapping[str, TfOp], fed: Mapping[str, str], feeds: Iterable[Feed]) -> dict[str, TfOp]:
     cut_off = set(map(node_of, fed))
     placeholders = {feed.node: placeholder(feed.node, tf.as_dtype(feed.input.dtype), None) for feed in feeds}
     return placeholders | {
@@ -102,11 +102,11 @@ def _rewired(ops: Mapping[str, Op], fed: Mapping[str, str], feeds: Iterable[Feed
     }
 
 
-def _is_input(op: Op) -> bool:
+def _is_input(op: TfOp) -> bool:
     return op.type in _PLACEHOLDERS or bool(_PIPELINE.fullmatch(op.type)) or _is_data_with_default(op)
 
 
-def _is_data_with_default(op: Op) -> bool:
+def _is_data_with_default(op: TfOp) -> bool:
     """A default for something of open size is a sample, or an input pipeline; any other is a setting."""
     if op.type != "PlaceholderWithDefault" or "shape" not in op.attr:
         return False
@@ -114,7 +114,7 @@ def _is_data_with_default(op: Op) -> bool:
     return len(shape) > 1 and None in shape
 
 
-def _input_tensors(ops: Mapping[str, Op], outputs: Iterable[str], cuts: set[str]) -> list[str]:
+def _input_tensors(ops: Mapping[str, TfOp], outputs: Iterable[str], cuts: set[str]) -> list[str]:
     found: set[str] = set()
     cut_off = set(map(node_of, cuts))
 
@@ -128,7 +128,7 @@ def _input_tensors(ops: Mapping[str, Op], outputs: Iterable[str], cuts: set[str]
     return sorted(found, key=lambda tensor: (position[node_of(tensor)], port_of(tensor)))
 
 
-def _declared_shape(graph_def: Any, ops: Mapping[str, Op], tensor: str) -> tuple[int | None, ...] | None:
+def _declared_shape(graph_def: Any, ops: Mapping[str, TfOp], tensor: str) -> tuple[int | None, ...] | None:
     op, port = ops[node_of(tensor)], port_of(tensor)
     if op.type.startswith("Placeholder") and "shape" in op.attr:
         shape = declared_shape(op.attr["shape"].shape)
@@ -138,7 +138,7 @@ def _declared_shape(graph_def: Any, ops: Mapping[str, Op], tensor: str) -> tuple
     return recorded_shape(op, port)
 
 
-def _declare(graph_def: Any, ops: Mapping[str, Op], tensor: str, name: str | None) -> DeclaredInput:
+def _declare(graph_def: Any, ops: Mapping[str, TfOp], tensor: str, name: str | None) -> DeclaredInput:
     op = ops[node_of(tensor)]
     types = output_types(op)
     if types and port_of(tensor) >= len(types):
@@ -151,7 +151,7 @@ def _declare(graph_def: Any, ops: Mapping[str, Op], tensor: str, name: str | Non
     return DeclaredInput(name or short_name(tensor), _declared_shape(graph_def, ops, tensor), dtype, (tensor,))
 
 
-def _chosen_outputs(ops: Mapping[str, Op], names: Iterable[str], signature: Mapping[str, str]) -> dict[str, str]:
+def _chosen_outputs(ops: Mapping[str, TfOp], names: Iterable[str], signature: Mapping[str, str]) -> dict[str, str]:
     chosen = {short_name(name): signature.get(name) or tensor_name(name) for name in names}
     for name, tensor in chosen.items():
         if node_of(tensor) not in ops:
@@ -160,7 +160,7 @@ def _chosen_outputs(ops: Mapping[str, Op], names: Iterable[str], signature: Mapp
     return chosen or dict(signature)
 
 
-def _downstream_of_inputs(ops: Mapping[str, Op]) -> list[Op]:
+def _downstream_of_inputs(ops: Mapping[str, TfOp]) -> list[TfOp]:
     readers = defaultdict(list)
     for op in ops.values():
         for tensor in op.inputs:
@@ -169,14 +169,14 @@ def _downstream_of_inputs(ops: Mapping[str, Op]) -> list[Op]:
     return in_running_order(ancestors(ops, inputs, lambda op: readers[op.name]).values())
 
 
-def _is_result(ops: Mapping[str, Op], op: Op) -> bool:
+def _is_result(ops: Mapping[str, TfOp], op: TfOp) -> bool:
     is_pivot = op.type == "Identity" and ops[node_of(op.inputs[0])].type == "Switch"
     is_saver = re.match(r"save(_\d+)?/", op.name)
     has_outputs = bool(output_types(op)) or not hasattr(tf.raw_ops, op.type)
     return has_outputs and not (is_pivot or is_saver or _NOT_A_RESULT.fullmatch(op.type) or _is_input(op))
 
 
-def _unconsumed(ops: Mapping[str, Op]) -> dict[str, str]:
+def _unconsumed(ops: Mapping[str, TfOp]) -> dict[str, str]:
     if any(_OPTIMIZER.fullmatch(op.type) for op in ops.values()):
         raise ConversionError(
             "This is a training graph, whose last nodes are not its prediction. Name that with --output-node. "
@@ -191,11 +191,11 @@ def _unconsumed(ops: Mapping[str, Op]) -> dict[str, str]:
     return {short_name(tensor): tensor for tensor in tensors}
 
 
-def _result_count(op: Op) -> int:
+def _result_count(op: TfOp) -> int:
     return 1 if op.type == "Merge" or op.type.startswith("FusedBatchNorm") else max(len(output_types(op)), 1)
 
 
-def _candidates(ops: Mapping[str, Op]) -> list[str]:
+def _candidates(ops: Mapping[str, TfOp]) -> list[str]:
     """Nodes of the forward pass, the likeliest predictions first."""
     forward = [op for op in _downstream_of_inputs(ops) if "gradients" not in op.name and _is_result(ops, op)]
     forward = [op for op in forward if not _OPTIMIZER.fullmatch(op.type)][::-1]

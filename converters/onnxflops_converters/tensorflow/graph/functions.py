@@ -14,8 +14,9 @@ from onnxflops_converters.common.limits import MOST_NODES, check_weight
 from onnxflops_converters.tensorflow.graph import layers
 from onnxflops_converters.tensorflow.graph.ops import (
     LAYER_ATTRIBUTE,
-    Body,
-    Op,
+    LAYER_CLASS_ATTRIBUTE,
+    FunctionBody,
+    TfOp,
     ancestors,
     in_running_order,
     node_of,
@@ -29,10 +30,11 @@ _BODY_ATTRIBUTES = {
     "Case": ("branches",),
 }
 _DEEPEST_NESTING = 64
+_NO_CALLER = TfOp("", "NoOp", [])
 
 
-def read_ops(graph_def: Any) -> dict[str, Op]:
-    ops = {node.name: _read_op(node, "", tensor_name, None) for node in graph_def.node}
+def read_ops(graph_def: Any) -> dict[str, TfOp]:
+    ops = {node.name: _read_op(node, "", tensor_name, _NO_CALLER) for node in graph_def.node}
     if len(ops) < len(graph_def.node):
         raise ConversionError("The graph has two nodes of the same name. Export the model again.")
     _check_size(graph_def)
@@ -67,16 +69,18 @@ def _names_called(node: Any) -> list[str]:
     return [node.op, *(name for value in node.attr.values() for name in _functions_in(value))]
 
 
-def _read_op(node: Any, prefix: str, resolve: Callable[[str], str], caller: Op | None) -> Op:
-    inherited = caller.layer if caller else None
-    return Op(
+def _read_op(node: Any, prefix: str, resolve: Callable[[str], str], caller: TfOp) -> TfOp:
+    attr = dict(node.attr)
+    return TfOp(
         name=prefix + node.name,
         type=node.op,
         inputs=[prefix + resolve(name) for name in node.input if not name.startswith("^")],
         after=[prefix + name[1:] for name in node.input if name.startswith("^")],
-        attr=dict(node.attr),
-        scope=layers.scope_of(node.name, caller.scope if caller else ()),
-        layer=node.attr[LAYER_ATTRIBUTE].s.decode() if LAYER_ATTRIBUTE in node.attr else inherited,
+        attr=attr,
+        scope=layers.scope_of(node.name, caller.scope),
+        layer=attr[LAYER_ATTRIBUTE].s.decode() if LAYER_ATTRIBUTE in attr else caller.layer,
+        layer_class=attr[LAYER_CLASS_ATTRIBUTE].s.decode() if LAYER_CLASS_ATTRIBUTE in attr else caller.layer_class,
+        is_compiled=caller.is_compiled,
     )
 
 
@@ -84,7 +88,7 @@ class Library:
     def __init__(self, library: Any) -> None:
         self._functions = {function.signature.name: function for function in library.function}
 
-    def expand(self, ops: Iterable[Op]) -> Iterator[Op]:
+    def expand(self, ops: Iterable[TfOp]) -> Iterator[TfOp]:
         """Inline calls. A call's own name goes to an IdentityN of its results."""
         for op in ops:
             if op.type in _CALL_TYPES or op.type in self._functions:
@@ -96,10 +100,10 @@ class Library:
                 for parameter, tensor, dtype in zip(
                     body.parameters, op.inputs, _types(signature.input_arg, op), strict=True
                 ):
-                    yield Op(node_of(parameter), "Identity", [tensor], op.after, {"T": AttrValue(type=dtype)})
+                    yield TfOp(node_of(parameter), "Identity", [tensor], op.after, {"T": AttrValue(type=dtype)})
                 yield from body.ops
                 types = {"T": AttrValue(list=AttrValue.ListValue(type=_types(signature.output_arg, op)))}
-                yield Op(
+                yield TfOp(
                     op.name,
                     "IdentityN" if body.results else "NoOp",
                     body.results,
@@ -125,12 +129,14 @@ class Library:
                     pending += found[name].node_def
         return list(found.values())
 
-    def _instantiate(self, name: str, caller: Op, prefix: str) -> tuple[Body, list[str]]:
+    def _instantiate(self, name: str, caller: TfOp, prefix: str) -> tuple[FunctionBody, list[str]]:
         """A function's body, and its nodes that run for their effect."""
         if name not in self._functions:
             raise ConversionError(f"Node '{caller.name}' calls '{name}', which the graph lacks. Export it again.")
         function = self._functions[name]
         nodes = {node.name: node for node in function.node_def}
+        if any("_XlaMustCompile" in attr and attr["_XlaMustCompile"].b for attr in (caller.attr, function.attr)):
+            caller = replace(caller, is_compiled=True)
 
         def resolve(reference: str) -> str:
             if ":" not in reference:
@@ -142,10 +148,10 @@ class Library:
         results = [prefix + resolve(function.ret[argument.name]) for argument in function.signature.output_arg]
         effects = [prefix + node for node in sorted(function.control_ret.values())]
         ops = {prefix + name: _read_op(node, prefix, resolve, caller) for name, node in nodes.items()}
-        stubs = {node_of(parameter): Op(node_of(parameter), "Placeholder", []) for parameter in parameters}
+        stubs = {node_of(parameter): TfOp(node_of(parameter), "Placeholder", []) for parameter in parameters}
         needed = ancestors(stubs | ops, [*map(node_of, results), *effects])
         expanded = self.expand(op for op in needed.values() if op.name not in stubs)
-        return Body(in_running_order(expanded), parameters, results), effects
+        return FunctionBody(in_running_order(expanded), parameters, results), effects
 
     def _first_port(self, node: Any, output: str) -> int:
         """Functions name a node's outputs, where graphs number them."""
@@ -163,7 +169,7 @@ class Library:
         return port
 
 
-def _types(arguments: Iterable[Any], caller: Op) -> list[int]:
+def _types(arguments: Iterable[Any], caller: TfOp) -> list[int]:
     return [argument.type or caller.attr[argument.type_attr].type for argument in arguments]
 
 

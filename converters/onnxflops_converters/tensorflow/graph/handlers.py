@@ -7,14 +7,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from onnxflops_converters.tensorflow.graph.builder import Builder, UnsupportedError, Value, onnx_type
-from onnxflops_converters.tensorflow.graph.ops import Op
+from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.tensorflow.graph.builder import TfBuilder, TfValue, onnx_type
+from onnxflops_converters.tensorflow.graph.ops import TfOp
 
 # Takes the op in the scratch graph. Returns the result's name, or None to leave the op to tf2onnx.
-Spelling = Callable[[Builder, Any, Sequence[Value]], str | None]
+Spelling = Callable[[TfBuilder, Any, Sequence[TfValue]], str | None]
 
 
-def _bias_add(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
+def _bias_add(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
     data, bias = inputs
     if op.type == "BiasAdd" and op.get_attr("data_format").startswith(b"NC") and len(data.dims) > 2:
         return builder.emit(
@@ -23,7 +24,7 @@ def _bias_add(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
     return builder.emit("Add", data, bias)
 
 
-def _select(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
+def _select(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
     condition, chosen, other = inputs
     mask = condition.name
     if op.type == "Select" and len(condition.dims) == 1 < len(chosen.dims):  # one choice for each row
@@ -36,44 +37,44 @@ def _select(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
     return builder.emit("Where", mask, chosen, other)
 
 
-def _one(builder: Builder, like: Value) -> str:
+def _one(builder: TfBuilder, like: TfValue) -> str:
     return builder.literal(1, like.dtype)
 
 
-def _erfc(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
+def _erfc(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
     return builder.emit("Sub", _one(builder, inputs[0]), builder.emit("Erf", inputs[0]))
 
 
-def _expm1(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
+def _expm1(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
     return builder.emit("Sub", builder.emit("Exp", inputs[0]), _one(builder, inputs[0]))
 
 
-def _zero_where_zero(builder: Builder, test: Value, result: str) -> str:
+def _zero_where_zero(builder: TfBuilder, test: TfValue, result: str) -> str:
     zero = builder.literal(0, test.dtype)
     return builder.emit("Where", builder.emit("Equal", test, zero), zero, result)
 
 
-def _xlogy(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
+def _xlogy(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
     return _zero_where_zero(builder, inputs[0], builder.emit("Mul", inputs[0], builder.emit("Log", inputs[1])))
 
 
-def _xdivy(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
+def _xdivy(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
     return _zero_where_zero(builder, inputs[0], builder.emit("Div", *inputs))
 
 
-def _l2_loss(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
+def _l2_loss(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
     total = builder.emit("ReduceSumSquare", inputs[0], keepdims=0)
     return builder.emit("Mul", total, builder.literal(0.5, inputs[0].dtype))
 
 
-def _broadcast(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
+def _broadcast(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
     value, shape = inputs if op.type == "BroadcastTo" else inputs[::-1]
     if value.dtype.is_complex:
         raise UnsupportedError
     return builder.emit("Expand", value, builder.as_int64(shape))
 
 
-def _filled_like(builder: Builder, op: Any, inputs: Sequence[Value]) -> str | None:
+def _filled_like(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str | None:
     """Keras 2 runs an RNN's first step an extra time only to see its shape; that step must stay dead."""
     like = inputs[0]
     if not like.tensor.shape.is_fully_defined() or like.dtype == tf.string or like.dtype.is_complex:
@@ -82,7 +83,7 @@ def _filled_like(builder: Builder, op: Any, inputs: Sequence[Value]) -> str | No
     return builder.emit("Expand", filling, builder.integers(*like.tensor.shape))
 
 
-def _reshape(builder: Builder, op: Any, inputs: Sequence[Value]) -> str | None:
+def _reshape(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str | None:
     shape = op.outputs[0].shape
     if not shape.is_fully_defined() or not shape.num_elements():
         return None
@@ -90,7 +91,7 @@ def _reshape(builder: Builder, op: Any, inputs: Sequence[Value]) -> str | None:
     return builder.emit("Reshape", inputs[0], builder.integers(*shape, *parts))
 
 
-def _dequantize(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
+def _dequantize(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
     """Weights as TF1's `quantize_weights` transform stores them."""
     data, low, high = inputs
     mode = op.get_attr("mode")
@@ -105,14 +106,14 @@ def _dequantize(builder: Builder, op: Any, inputs: Sequence[Value]) -> str:
     return builder.emit("Add", scaled, builder.literal(start, dtype))
 
 
-def global_normalization(builder: Builder, op: Op, inputs: Sequence[Value]) -> Value:
+def global_normalization(builder: TfBuilder, op: TfOp, inputs: Sequence[TfValue]) -> TfValue:
     data, mean, variance, shift, scale = inputs
     epsilon = builder.literal(op.attr["variance_epsilon"].f, data.dtype)
     factor = builder.emit("Reciprocal", builder.emit("Sqrt", builder.emit("Add", variance, epsilon)))
     if op.attr["scale_after_normalization"].b:
         factor = builder.emit("Mul", factor, scale)
     offset = builder.emit("Sub", shift, builder.emit("Mul", mean, factor))
-    return Value(builder.emit("Add", builder.emit("Mul", data, factor), offset), data.tensor)
+    return TfValue(builder.emit("Add", builder.emit("Mul", data, factor), offset), data.tensor)
 
 
 HANDLERS: dict[str, Spelling] = {

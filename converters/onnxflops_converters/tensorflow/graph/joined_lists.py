@@ -1,4 +1,8 @@
-"""Find the lists that a loop appends to and that are then only concatenated. Their elements may differ in length."""
+"""Find the lists that a loop appends to and that are then only concatenated. Their elements may differ in length.
+
+ONNX's Loop carries tensors, so such a list is carried as its concatenation so far. That is the same tensor only if each
+trip writes the next position and nothing else reads the list, which is what this module proves.
+"""
 
 from __future__ import annotations
 
@@ -7,21 +11,21 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from onnxflops_converters.tensorflow.graph.ops import Body, Op, node_of, port_of
+from onnxflops_converters.tensorflow.graph.ops import FunctionBody, TfOp, node_of, port_of
 
 _ALIASES = ("Identity", "IdentityN")
-_MAKERS = ("TensorArrayV3", "TensorListReserve")
-_LIST_OPERAND = {"TensorArrayWriteV3": 3, "TensorListSetItem": 0}
+_MAKERS = ("TensorArrayV3", "TensorListReserve", "EmptyTensorList")
+_LIST_OPERAND = {"TensorArrayWriteV3": 3, "TensorListSetItem": 0, "TensorListPushBack": 0}
 CONCATENATIONS = ("TensorArrayConcatV3", "TensorListConcat", "TensorListConcatV2")
 
 
-def makers(main: Body) -> set[str]:
+def makers(main: FunctionBody) -> set[str]:
     """The names of the ops that make such lists."""
     flow = _Flow(main)
     return {name for loop in flow.loops for port in range(len(loop.inputs)) if (name := flow.maker(loop, port))}
 
 
-def _all_ops(body: Body) -> Iterator[Op]:
+def _all_ops(body: FunctionBody) -> Iterator[TfOp]:
     for op in body.ops:
         yield op
         for inner in op.bodies:
@@ -29,17 +33,17 @@ def _all_ops(body: Body) -> Iterator[Op]:
 
 
 class _Flow:
-    def __init__(self, main: Body) -> None:
+    def __init__(self, main: FunctionBody) -> None:
         self._ops = {op.name: op for op in _all_ops(main)}
         self.loops = [op for op in self._ops.values() if op.bodies and op.type.endswith("While")]
-        self._readers: dict[str, set[Op | None]] = defaultdict(set)
+        self._readers: dict[str, set[TfOp | None]] = defaultdict(set)
         for op in self._ops.values() if self.loops else ():
             for tensor in () if op.type in _ALIASES else op.inputs:
                 self._readers[self._origin(tensor)].add(op)
         for tensor in main.results:
             self._readers[self._origin(tensor)].add(None)
 
-    def maker(self, loop: Op, port: int) -> str | None:
+    def maker(self, loop: TfOp, port: int) -> str | None:
         body = loop.bodies[1]
         start, end = self._producer(loop.inputs[port]), self._producer(body.results[port])
         if start is None or end is None or start.type not in _MAKERS or end.type not in _LIST_OPERAND:
@@ -50,7 +54,7 @@ class _Flow:
             and self._readers[parameter] == {end}
             and not self._readers[f"{end.name}:0"]
             and self._readers[self._origin(loop.inputs[port])] == {loop}
-            and self._counts_trips(loop, self._origin(end.inputs[1]))
+            and (end.type == "TensorListPushBack" or self._counts_trips(loop, self._origin(end.inputs[1])))
         )
         readers = self._readers[f"{loop.name}:{port}"]
         is_joined = all(op and op.type in CONCATENATIONS and not self._readers[f"{op.name}:1"] for op in readers)
@@ -61,10 +65,10 @@ class _Flow:
             tensor = op.inputs[port_of(tensor)]
         return tensor
 
-    def _producer(self, tensor: str) -> Op | None:
+    def _producer(self, tensor: str) -> TfOp | None:
         return self._ops.get(node_of(self._origin(tensor)))
 
-    def _counts_trips(self, loop: Op, tensor: str) -> bool:
+    def _counts_trips(self, loop: TfOp, tensor: str) -> bool:
         body = loop.bodies[1]
         if tensor not in body.parameters:
             return False
@@ -75,8 +79,8 @@ class _Flow:
         others = [operand for operand in map(self._origin, step.inputs) if operand != tensor]
         return len(others) == 1 and self._equals(self._outside(loop, others[0]), 1)
 
-    def _outside(self, loop: Op, tensor: str) -> str:
-        """What the loop was given, if the tensor is a parameter that it only hands on."""
+    def _outside(self, loop: TfOp, tensor: str) -> str:
+        """What the loop was given, if the tensor is a parameter that it only hands on, as any from outside is."""
         body = loop.bodies[1]
         handed_on = zip(body.parameters, body.results, loop.inputs, strict=False)
         return next((given for name, result, given in handed_on if name == tensor == self._origin(result)), tensor)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
-from onnxflops_converters.tensorflow.graph.ops import Op
+from onnxflops_converters.common.origin import LayerPath, Origin
+from onnxflops_converters.tensorflow.graph.ops import TfOp
 
 _PLUMBING = re.compile(r"((Stateful)?PartitionedCall|while|cond|Func|loop_body|pfor)(_\d+)?")
 # Scopes that TensorFlow's own composite ops open inside a layer's.
@@ -23,20 +24,29 @@ def scope_of(node_name: str, outer: tuple[str, ...]) -> tuple[str, ...]:
     return (*outer, *parts[repeated:])
 
 
-def namer(ops: Sequence[Op], traced: bool) -> Callable[[Op], str]:
-    """Name the layers of a graph with these ops. In a `traced` one, a scope around everything is the model's name."""
+def path_of(layer: str) -> LayerPath:
+    """A slash nests, also within one Keras name such as DenseNet's "conv1/bn", as it does in TensorFlow's scopes."""
+    return tuple(layer.split("/")) if layer else ()
+
+
+def origins(ops: Sequence[TfOp], traced: bool) -> Callable[[TfOp], Origin]:
+    """Place the ops of a graph in layers. In a `traced` one, a scope around everything is the model's name."""
     scopes = {op.scope for op in ops if op.scope}
     roots = {scope[0] for scope in scopes}
     wrapped = len(roots) == 1 and any(len(scope) > 1 for scope in scopes)
     # Keras 3 opens each scope twice, so that TensorFlow numbers every one of them.
     numbered = wrapped and all(_NUMBERED.fullmatch(part) for scope in scopes for part in scope[:2])
 
-    def layer_of(op: Op) -> str:
+    def layer_of(op: TfOp) -> LayerPath:
         if op.layer is not None:
-            return op.layer
+            return path_of(op.layer)
         parts = op.scope[1:] or op.scope if wrapped and (traced or numbered) else op.scope
         if numbered:
             parts = tuple(_NUMBERED.sub(r"\1", part) for part in parts)
-        return "/".join(parts) or op.name.rpartition("/")[2]
+        return parts or (op.name.rpartition("/")[2],)
 
-    return layer_of
+    def origin_of(op: TfOp) -> Origin:
+        variant = "compiled" if op.is_compiled else ""
+        return Origin("tensorflow", op.type, op.name, layer_of(op), op.layer_class, variant=variant)
+
+    return origin_of

@@ -9,13 +9,14 @@ import numpy as np
 import onnx
 import tensorflow as tf
 
-from onnxflops_converters.tensorflow.graph.builder import Builder, Item, Shape, TensorList, UnsupportedError, Value
+from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.tensorflow.graph.builder import Item, Shape, TensorList, TfBuilder, TfValue
 from onnxflops_converters.tensorflow.graph.joined_lists import CONCATENATIONS
-from onnxflops_converters.tensorflow.graph.ops import Op, declared_shape
+from onnxflops_converters.tensorflow.graph.ops import TfOp, declared_shape
 from onnxflops_converters.tensorflow.graph.variables import Handler, tensor_of
 
 
-def filled(builder: Builder, tensors: TensorList, element_shape: Shape) -> Value:
+def filled(builder: TfBuilder, tensors: TensorList, element_shape: Shape) -> TfValue:
     """The list's items: zeros, if nothing was written yet."""
     if tensors.items is not None:
         return tensors.items
@@ -41,32 +42,32 @@ def _list(item: Item) -> TensorList:
     return item
 
 
-def _items(builder: Builder, item: Item) -> Value:
+def _items(builder: TfBuilder, item: Item) -> TfValue:
     tensors = _list(item)
     if tensors.items is None and None in (tensors.element_shape or ()):
         raise UnsupportedError
     return filled(builder, tensors, tensors.element_shape)
 
 
-def _length(builder: Builder, items: Value) -> Value:
+def _length(builder: TfBuilder, items: TfValue) -> TfValue:
     if items.dims[0] is not None:
         return builder.constant(np.int32(items.dims[0]))
     length = builder.emit("Gather", builder.emit("Shape", items), builder.literal(0, tf.int64))
     return builder.value(builder.emit("Cast", length, to=onnx.TensorProto.INT32), tf.int32, ())
 
 
-def _stacked(builder: Builder, items: Value, grows: bool = False) -> TensorList:
+def _stacked(builder: TfBuilder, items: TfValue, grows: bool = False) -> TensorList:
     return TensorList(_length(builder, items), items.dtype, items, grows)
 
 
-def _taken(builder: Builder, item: Item, index: Item) -> list[Item]:
+def _taken(builder: TfBuilder, item: Item, index: Item) -> list[Item]:
     items, indices = _items(builder, item), tensor_of(index)
     if indices.constant is not None and np.array_equal(indices.constant, np.arange(items.dims[0] or 0)):
         return [items]
     return [builder.value(builder.emit("Gather", items, indices), items.dtype, (*indices.dims, *items.dims[1:]))]
 
 
-def _written(builder: Builder, tensors: TensorList, index: Value, element: Value, grows: bool) -> list[Item]:
+def _written(builder: TfBuilder, tensors: TensorList, index: TfValue, element: TfValue, grows: bool) -> list[Item]:
     if tensors.is_joined:
         joined = element.name if tensors.items is None else builder.emit("Concat", tensors.items, element, axis=0)
         return [replace(tensors, items=builder.value(joined, element.dtype, (None, *element.dims[1:])))]
@@ -89,11 +90,11 @@ def _written(builder: Builder, tensors: TensorList, index: Value, element: Value
     return [replace(tensors, items=builder.value(stack, items.dtype, (length, *items.dims[1:])))]
 
 
-def _flag(op: Op, name: str) -> bool:
+def _flag(op: TfOp, name: str) -> bool:
     return name in op.attr and bool(op.attr[name].b)
 
 
-def _new_list(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
+def _new_list(builder: TfBuilder, op: TfOp, inputs: Sequence[Item]) -> list[Item]:
     size = tensor_of(inputs[1]) if op.type == "TensorListReserve" else builder.constant(np.int32(0))
     dims = tensor_of(inputs[0]).constant
     shape = None if dims is None or not dims.ndim else tuple(int(dim) if dim >= 0 else None for dim in dims)
@@ -101,7 +102,7 @@ def _new_list(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
     return [TensorList(size, dtype, element_shape=shape, is_joined=op.name in builder.joined_lists)]
 
 
-def _new_array(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
+def _new_array(builder: TfBuilder, op: TfOp, inputs: Sequence[Item]) -> list[Item]:
     size, dtype = tensor_of(inputs[0]), tf.as_dtype(op.attr["dtype"].type)
     shape = declared_shape(op.attr["element_shape"].shape) if "element_shape" in op.attr else None
     is_ragged = "identical_element_shapes" in op.attr and not _flag(op, "identical_element_shapes")
@@ -109,26 +110,26 @@ def _new_array(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
     return [size, TensorList(size, dtype, None, _flag(op, "dynamic_size"), shape, is_ragged, is_joined)]
 
 
-def _set_item(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
+def _set_item(builder: TfBuilder, op: TfOp, inputs: Sequence[Item]) -> list[Item]:
     grows = _flag(op, "resize_if_index_out_of_bounds")
     return _written(builder, _list(inputs[0]), tensor_of(inputs[1]), tensor_of(inputs[2]), grows)
 
 
-def _write(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
+def _write(builder: TfBuilder, op: TfOp, inputs: Sequence[Item]) -> list[Item]:
     tensors = _list(inputs[3])
     return _written(builder, tensors, tensor_of(inputs[1]), tensor_of(inputs[2]), tensors.grows)
 
 
-def _size(builder: Builder, item: Item) -> Value:
+def _size(builder: TfBuilder, item: Item) -> TfValue:
     tensors = _list(item)
     return tensors.size if tensors.items is None else _length(builder, tensors.items)
 
 
-def _push(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
+def _push(builder: TfBuilder, op: TfOp, inputs: Sequence[Item]) -> list[Item]:
     return _written(builder, _list(inputs[0]), _size(builder, inputs[0]), tensor_of(inputs[1]), grows=True)
 
 
-def _scatter(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
+def _scatter(builder: TfBuilder, op: TfOp, inputs: Sequence[Item]) -> list[Item]:
     """Only as `unstack` uses it: every row in order, into an empty array."""
     indices, rows, tensors = tensor_of(inputs[1]), tensor_of(inputs[2]), _list(inputs[3])
     if indices.constant is None:
@@ -140,7 +141,7 @@ def _scatter(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
     return [_stacked(builder, rows, tensors.grows)]
 
 
-def _concatenate(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
+def _concatenate(builder: TfBuilder, op: TfOp, inputs: Sequence[Item]) -> list[Item]:
     tensors = _list(inputs[op.type == "TensorArrayConcatV3"])
     if not tensors.is_joined or tensors.items is None:
         raise UnsupportedError

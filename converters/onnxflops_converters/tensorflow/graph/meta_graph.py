@@ -15,18 +15,18 @@ from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.tensorflow.graph.functions import Library
 from onnxflops_converters.tensorflow.graph.ops import (
     VARIABLE_TYPES,
-    Op,
+    TfOp,
     ancestors,
     declared_shape,
     node_of,
     tensor_name,
 )
-from onnxflops_converters.tensorflow.graph.session import open_session, read_variable, reason
+from onnxflops_converters.tensorflow.graph.session import RefusedError, open_session, read_variable, refusals
 
 STAND_IN_CAVEAT = "the file holds no values for its variables, so both sides ran with random ones"
 
 
-def variable_nodes(ops: Mapping[str, Op]) -> list[str]:
+def variable_nodes(ops: Mapping[str, TfOp]) -> list[str]:
     return [name for name, op in ops.items() if op.type in VARIABLE_TYPES]
 
 
@@ -38,26 +38,29 @@ def trainable_nodes(meta_graph: Any) -> list[str]:
     return [node_of(tensor_name(variable_pb2.VariableDef.FromString(entry).variable_name)) for entry in entries]
 
 
-def restore(meta_graph: Any, ops: Mapping[str, Op], prefix: Path, nodes: Sequence[str]) -> dict[str, NDArray[Any]]:
+def restore(meta_graph: Any, ops: Mapping[str, TfOp], prefix: Path, nodes: Sequence[str]) -> dict[str, NDArray[Any]]:
     """Read variables with the graph's own saver, which alone knows their keys in the files."""
     saver, graph_def = meta_graph.saver_def, meta_graph.graph_def
     try:
         if not saver.restore_op_name:
-            reader = tf.train.load_checkpoint(str(prefix))
-            return {node: np.asarray(reader.get_tensor(node)) for node in nodes}
+            with refusals():
+                reader = tf.train.load_checkpoint(str(prefix))
+                return {node: np.asarray(reader.get_tensor(node)) for node in nodes}
         restorer, filename = node_of(tensor_name(saver.restore_op_name)), tensor_name(saver.filename_tensor_name)
+        if not {restorer, node_of(filename)} <= ops.keys():
+            raise RefusedError("The graph lacks the ops of its saver.")
         needed = ancestors(ops, [restorer, node_of(filename), *nodes])
-        with open_session(needed.values(), Library(graph_def.library), graph_def.versions) as session:
+        with open_session(needed.values(), Library(graph_def.library), graph_def.versions) as session, refusals():
             reads = {node: read_variable(session.graph.get_tensor_by_name(f"{node}:0")) for node in nodes}
             session.run(restorer, {filename: str(prefix)})
             return {node: np.array(value) for node, value in _saved(session, reads, ops)}
-    except (tf.errors.OpError, ValueError, KeyError) as error:
+    except RefusedError as error:
         raise ConversionError(
-            f"The variables in {prefix}.* cannot be read: {reason(error)} Copy or download the files again."
+            f"The variables in {prefix}.* cannot be read: {error} Copy or download the files again."
         ) from None
 
 
-def _saved(session: Any, reads: Mapping[str, Any], ops: Mapping[str, Op]) -> Iterable[tuple[str, Any]]:
+def _saved(session: Any, reads: Mapping[str, Any], ops: Mapping[str, TfOp]) -> Iterable[tuple[str, Any]]:
     try:
         yield from session.run(reads).items()
     except tf.errors.FailedPreconditionError:  # local variables, such as a recurrent state, are not saved
@@ -68,7 +71,7 @@ def _saved(session: Any, reads: Mapping[str, Any], ops: Mapping[str, Op]) -> Ite
                 yield node, zeros(ops[node])
 
 
-def zeros(op: Op) -> NDArray[Any]:
+def zeros(op: TfOp) -> NDArray[Any]:
     shape = declared_shape(op.attr["shape"].shape)
     if shape is None or None in shape:
         raise ConversionError(f"The variable '{op.name}' has neither a value nor a shape. Give the checkpoint's files.")

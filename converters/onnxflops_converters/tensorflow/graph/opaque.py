@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
-from onnx import helper
 from tensorflow.python.framework import op_def_registry
 
 from onnxflops_converters.common.conversion import KERAS_DOMAIN, TENSORFLOW_DOMAIN
-from onnxflops_converters.tensorflow.graph.builder import Builder, Item, TensorList, Value, Variable
+from onnxflops_converters.tensorflow.graph.builder import Item, TensorList, TfBuilder, TfValue, Variable, value_info
 from onnxflops_converters.tensorflow.graph.ops import (
     MISSING_CLASS_ATTRIBUTE,
     MISSING_CONFIG_ATTRIBUTE,
-    Op,
+    TfOp,
     recorded_shape,
 )
 
@@ -23,34 +22,34 @@ from onnxflops_converters.tensorflow.graph.ops import (
 _REF_UPDATES = frozenset({"Assign", "AssignAdd", "AssignSub", "ScatterAdd", "ScatterSub", "ScatterUpdate"})
 
 
-def emit(builder: Builder, op: Op, inputs: Sequence[Item], ports: Sequence[int], double: Any = None) -> dict[int, Item]:
+def emit(
+    builder: TfBuilder, op: TfOp, inputs: Sequence[Item], ports: Sequence[int], double: Any = None, reason: str = ""
+) -> dict[int, Item]:
     """`double` is the op in the scratch graph, if TensorFlow could build it."""
     operands = [_as_tensor(item) for item in inputs]
     if double is None:
         tensors = [_recorded_output(builder, op, operands, port) for port in range(max(ports, default=0) + 1)]
     else:
         tensors = double.outputs
-    outputs = [Value(builder.unique(op.name), tensor) for tensor in tensors]
+    outputs = [TfValue(builder.names.unique(op.name), tensor) for tensor in tensors]
     if MISSING_CLASS_ATTRIBUTE in op.attr:
         op_type, domain = op.attr[MISSING_CLASS_ATTRIBUTE].s.decode(), KERAS_DOMAIN
         attributes = json.loads(op.attr[MISSING_CONFIG_ATTRIBUTE].s)
     else:
         op_type, domain = op.type, TENSORFLOW_DOMAIN
-        attributes = _plain_attributes(op.attr if double is None else double.node_def.attr)
-    node = helper.make_node(op_type, [item.name for item in operands], [item.name for item in outputs], domain=domain)
-    node.attribute.extend(helper.make_attribute(name, value) for name, value in sorted(attributes.items()))
-    builder.add(node)
-    builder.opaque_outputs.update({value.name: value for value in outputs})
+        attributes = _options(op.attr if double is None else double.node_def.attr)
+    names, infos = [item.name for item in operands], [*map(value_info, outputs)]
+    builder.add_opaque(domain, op_type, names, infos, dict(sorted(attributes.items())), reason)
     return dict(enumerate(outputs))
 
 
-def _as_tensor(item: Item) -> Value:
+def _as_tensor(item: Item) -> TfValue:
     if isinstance(item, Variable):
         return item.current
     return item.items or item.size if isinstance(item, TensorList) else item
 
 
-def _recorded_output(builder: Builder, op: Op, inputs: Sequence[Value], port: int) -> Any:
+def _recorded_output(builder: TfBuilder, op: TfOp, inputs: Sequence[TfValue], port: int) -> Any:
     shape = recorded_shape(op, port)
     if op.type in _REF_UPDATES:
         return inputs[op.type == "Assign"].tensor
@@ -60,7 +59,7 @@ def _recorded_output(builder: Builder, op: Op, inputs: Sequence[Value], port: in
     return builder.double(inputs[port].dtype if op.type == "While" else tf.float32, shape)
 
 
-def output_types(op: Op) -> list[int]:
+def output_types(op: TfOp) -> list[int]:
     signature = op_def_registry.get(op.type)
     if signature is None:
         return [op.attr[key].type for key in ("dtype", "out_type", "T") if key in op.attr and op.attr[key].type][:1]
@@ -75,14 +74,11 @@ def output_types(op: Op) -> list[int]:
     return types
 
 
-def _plain_attributes(attr: Any) -> dict[str, Any]:
-    plain = {}
+def _options(attr: Any) -> dict[str, Any]:
+    """The public attributes as Python values."""
+    options = {}
     for name, value in attr.items():
         kind = value.WhichOneof("value")
-        if name.startswith("_"):
-            continue
-        if kind in ("s", "i", "f", "b"):
-            plain[name] = getattr(value, kind)
-        elif kind == "list" and (items := value.list.i or value.list.f or value.list.s):
-            plain[name] = list(items)
-    return plain
+        if kind and kind != "type" and not name.startswith("_"):
+            options[name] = [*value.list.i, *value.list.f, *value.list.s] if kind == "list" else getattr(value, kind)
+    return options

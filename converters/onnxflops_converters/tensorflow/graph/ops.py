@@ -9,6 +9,7 @@ from typing import Any
 from onnxflops_converters.common.errors import ConversionError
 
 LAYER_ATTRIBUTE = "_onnxflops_layer"  # set while tracing a Keras model, where the layer is known for certain
+LAYER_CLASS_ATTRIBUTE = "_onnxflops_layer_class"
 MISSING_CLASS_ATTRIBUTE = "_onnxflops_class"  # marks the op that stands for a Keras layer whose class is missing
 MISSING_CONFIG_ATTRIBUTE = "_onnxflops_config"
 VARIABLE_TYPES = frozenset({"Variable", "VariableV2", "VarHandleOp"})
@@ -16,7 +17,7 @@ BACK_EDGE_TYPES = frozenset({"NextIteration", "RefNextIteration"})
 
 
 @dataclass(eq=False)
-class Op:
+class TfOp:
     name: str
     type: str
     inputs: list[str]  # tensors, always as "node:port"
@@ -24,7 +25,9 @@ class Op:
     attr: Mapping[str, Any] = field(default_factory=dict)
     scope: tuple[str, ...] = ()
     layer: str | None = None
-    bodies: tuple[Body, ...] = ()  # a loop's condition and body, or the branches of a choice
+    layer_class: str = ""
+    is_compiled: bool = False  # it comes from inside a function that XLA compiles
+    bodies: tuple[FunctionBody, ...] = ()  # a loop's condition and body, or the branches of a choice
 
     @property
     def sources(self) -> list[str]:
@@ -32,10 +35,10 @@ class Op:
 
 
 @dataclass(eq=False)
-class Body:
+class FunctionBody:
     """Ops in running order. They may also read tensors of the bodies around them."""
 
-    ops: list[Op]
+    ops: list[TfOp]
     parameters: list[str]
     results: list[str]
 
@@ -65,7 +68,7 @@ def declared_shape(shape: Any) -> tuple[int | None, ...] | None:
     return None if shape.unknown_rank else tuple(dim.size if dim.size >= 0 else None for dim in shape.dim)
 
 
-def recorded_shape(op: Op, port: int) -> tuple[int | None, ...] | None:
+def recorded_shape(op: TfOp, port: int) -> tuple[int | None, ...] | None:
     """The shape that the file notes for an output, if any."""
     for key in ("output_shapes", "_output_shapes"):
         if key in op.attr and port < len(op.attr[key].list.shape):
@@ -74,8 +77,8 @@ def recorded_shape(op: Op, port: int) -> tuple[int | None, ...] | None:
 
 
 def ancestors(
-    ops: Mapping[str, Op], names: Iterable[str], sources: Callable[[Op], Iterable[str]] = lambda op: op.sources
-) -> dict[str, Op]:
+    ops: Mapping[str, TfOp], names: Iterable[str], sources: Callable[[TfOp], Iterable[str]] = lambda op: op.sources
+) -> dict[str, TfOp]:
     """The named ops and all that they need, in the order of `ops`."""
     found = set(names)
     pending = list(found)
@@ -93,10 +96,10 @@ def ancestors(
     return {name: op for name, op in ops.items() if name in found}
 
 
-def in_running_order(ops: Iterable[Op]) -> list[Op]:
+def in_running_order(ops: Iterable[TfOp]) -> list[TfOp]:
     """Sort ops after their sources, and otherwise keep their order. Sources that are not among them are outside."""
     by_name = {op.name: op for op in ops}
-    done: dict[str, Op] = {}
+    done: dict[str, TfOp] = {}
     for root in by_name.values():
         stack = [(root, iter(root.sources))]
         open_names = {root.name}

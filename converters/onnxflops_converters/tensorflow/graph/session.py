@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -12,24 +13,37 @@ from numpy.typing import NDArray
 
 from onnxflops_converters.common.errors import ConversionError, first_line
 from onnxflops_converters.tensorflow.graph.functions import Library
-from onnxflops_converters.tensorflow.graph.ops import Op, ancestors, node_of
+from onnxflops_converters.tensorflow.graph.ops import TfOp, ancestors, node_of
 from onnxflops_converters.tensorflow.graph.quiet import quiet
-from onnxflops_converters.tensorflow.graph.source import Source
+from onnxflops_converters.tensorflow.graph.source import SourceGraph
 
 Feeds = Mapping[str, NDArray[Any]]
 RunOutputs = Callable[[Feeds], Sequence[Any]]
 _STALE_ATTRIBUTES = frozenset({"_class", "_output_shapes", "_XlaMustCompile"})
 
 
-def placeholder(name: str, dtype: Any, shape: Sequence[int | None] | None) -> Op:
+class RefusedError(Exception):
+    """TensorFlow will not load or run a graph. The message is its reason."""
+
+
+@contextmanager
+def refusals() -> Iterator[None]:
+    """Goes round TensorFlow's calls alone, so that the same kinds of error from our code stay ours."""
+    try:
+        yield
+    except (tf.errors.OpError, ValueError, TypeError) as error:
+        raise RefusedError(reason(error)) from None
+
+
+def placeholder(name: str, dtype: Any, shape: Sequence[int | None] | None) -> TfOp:
     attr = {
         "dtype": tf.compat.v1.AttrValue(type=dtype.as_datatype_enum),
         "shape": tf.compat.v1.AttrValue(shape=tf.TensorShape(shape).as_proto()),
     }
-    return Op(name, "Placeholder", [], attr=attr)
+    return TfOp(name, "Placeholder", [], attr=attr)
 
 
-def open_session(ops: Iterable[Op], library: Library, versions: Any) -> Any:
+def open_session(ops: Iterable[TfOp], library: Library, versions: Any) -> Any:
     """A session on the CPU that runs these ops as they are written."""
     graph_def = tf.compat.v1.GraphDef(versions=versions)
     for op in ops:
@@ -38,12 +52,13 @@ def open_session(ops: Iterable[Op], library: Library, versions: Any) -> Any:
             if key not in _STALE_ATTRIBUTES:
                 node.attr[key].CopyFrom(value)
     graph_def.library.function.extend(library.needed_by(graph_def.node))
-    with tf.Graph().as_default() as graph:
+    with refusals(), tf.Graph().as_default() as graph:
         tf.graph_util.import_graph_def(graph_def, name="")
     config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
-    return tf.compat.v1.Session(graph=graph, config=config)
+    with refusals():
+        return tf.compat.v1.Session(graph=graph, config=config)
 
 
 def read_variable(handle: Any) -> Any:
@@ -52,10 +67,10 @@ def read_variable(handle: Any) -> Any:
     return tf.raw_ops.ReadVariableOp(resource=handle, dtype=handle.op.get_attr("dtype"))
 
 
-class Runner:
+class SessionCallable:
     """Computes some tensors, from the variables' stored values each time."""
 
-    def __init__(self, source: Source, ops: Mapping[str, Op], tensors: Sequence[str]) -> None:
+    def __init__(self, source: SourceGraph, ops: Mapping[str, TfOp], tensors: Sequence[str]) -> None:
         self._tensors = list(tensors)
         self._feeds = [feed for feed in source.feeds if feed.node in ops]
         fed = {
@@ -76,14 +91,14 @@ class Runner:
                     self._resets.append(tf.raw_ops.Assign(ref=handle, value=value).op)
 
     def __call__(self, feeds: Feeds) -> list[Any]:
-        if self._resets:
-            self._session.run(self._resets, self._stored)
-        return list(
-            self._session.run(self._tensors, {f"{feed.node}:0": feeds[feed.input.name] for feed in self._feeds})
-        )
+        fed = {f"{feed.node}:0": feeds[feed.input.name] for feed in self._feeds}
+        with refusals():
+            if self._resets:
+                self._session.run(self._resets, self._stored)
+            return list(self._session.run(self._tensors, fed))
 
 
-def _own_variable(op: Op, array: NDArray[Any]) -> Op:
+def _own_variable(op: TfOp, array: NDArray[Any]) -> TfOp:
     """A variable that shares its storage with no other, also in place of a function's captured handle."""
     attr = dict(placeholder(op.name, tf.as_dtype(array.dtype), array.shape).attr)
     attr["shared_name"] = tf.compat.v1.AttrValue(s=op.name.encode())
@@ -96,14 +111,14 @@ class TensorFlowOriginal:
     runtime = "TensorFlow"
 
     def __init__(
-        self, source: Source, inner: Mapping[str, str], outputs: Mapping[str, str], run_outputs: RunOutputs | None
+        self, source: SourceGraph, inner: Mapping[str, str], outputs: Mapping[str, str], run_outputs: RunOutputs | None
     ) -> None:
         """`inner` and `outputs` map ONNX names to tensors; `outputs` starts with the source's own."""
         self._source = source
         self._tensors = {**inner, **outputs}
         self._outputs = list(outputs)[: len(source.outputs)]
         self._run_outputs = run_outputs
-        self._runners: dict[tuple[str, ...], Runner] = {}
+        self._runners: dict[tuple[str, ...], SessionCallable] = {}
         self.inner_tensors = list(inner)
 
     def run(self, feeds: Feeds, tensors: Sequence[str]) -> list[NDArray[Any]]:
@@ -111,16 +126,18 @@ class TensorFlowOriginal:
         try:
             with quiet():
                 if self._run_outputs is None and not source.inlined.keys() <= source.ops.keys():
-                    self._run_outputs = Runner(source, source.ops, list(source.outputs.values()))
+                    self._run_outputs = SessionCallable(source, source.ops, list(source.outputs.values()))
                 results = {}
                 if self._run_outputs is not None and not set(tensors).isdisjoint(self._outputs):
                     results = dict(zip(self._outputs, self._run_outputs(feeds), strict=True))
                 if rest := tuple(name for name in tensors if name not in results):
                     if rest not in self._runners:
-                        self._runners[rest] = Runner(source, source.inlined, [self._tensors[name] for name in rest])
+                        self._runners[rest] = SessionCallable(
+                            source, source.inlined, [self._tensors[name] for name in rest]
+                        )
                     results.update(zip(rest, self._runners[rest](feeds), strict=True))
-        except (tf.errors.OpError, ValueError, TypeError) as error:
-            raise ConversionError(f"TensorFlow cannot run the model: {reason(error)}") from None
+        except RefusedError as error:
+            raise ConversionError(f"TensorFlow cannot run the model: {error}") from None
         arrays = [np.asarray(results[name]) for name in tensors]
         return [np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array for array in arrays]
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from onnxflops_converters.common.inputs import PinnedInput
 from onnxflops_converters.tensorflow.graph.functions import Library
-from onnxflops_converters.tensorflow.graph.ops import Op, ancestors, node_of
+from onnxflops_converters.tensorflow.graph.ops import TfOp, ancestors, node_of
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class Feed:
 
 
 @dataclass(frozen=True)
-class Source:
-    ops: Mapping[str, Op]
+class SourceGraph:
+    ops: Mapping[str, TfOp]
     library: Library
     versions: Any
     feeds: tuple[Feed, ...]
@@ -33,7 +33,7 @@ class Source:
     notes: tuple[str, ...] = ()
 
     @cached_property
-    def inlined(self) -> dict[str, Op]:
+    def inlined(self) -> dict[str, TfOp]:
         """What the outputs need, without calls."""
         wanted = [*map(node_of, self.outputs.values())]
         expanded = {op.name: op for op in self.library.expand(ancestors(self.ops, wanted).values())}

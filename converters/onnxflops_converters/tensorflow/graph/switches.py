@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from onnxflops_converters.tensorflow.graph.ops import Op, declared_shape, node_of
+from onnxflops_converters.tensorflow.graph.ops import TfOp, declared_shape, node_of
 
 _TRAINING = re.compile(r"(?i)train|phase")
 _TESTING = re.compile(r"(?i)test|infer|eval|deterministic")
@@ -15,7 +15,7 @@ _KEEP_PROBABILITY = re.compile(r"(?i)keep_?(prob|rate)")
 _TRANSPARENT = frozenset({"Identity", "Cast", "Enter", "Switch"})
 
 
-def inference_values(ops: Mapping[str, Op]) -> dict[str, bool | float]:
+def inference_values(ops: Mapping[str, TfOp]) -> dict[str, bool | float]:
     """The value for inference of each such placeholder, by node."""
     values: dict[str, bool | float] = {}
     for op in filter(_is_scalar_placeholder, ops.values()):
@@ -37,13 +37,13 @@ def inference_values(ops: Mapping[str, Op]) -> dict[str, bool | float]:
     return values
 
 
-def _is_scalar_placeholder(op: Op) -> bool:
+def _is_scalar_placeholder(op: TfOp) -> bool:
     if not op.type.startswith("Placeholder") or "dtype" not in op.attr:
         return False
     return "shape" not in op.attr or declared_shape(op.attr["shape"].shape) in (None, (), (1,))
 
 
-def _is_uniform(ops: Mapping[str, Op], tensor: str) -> bool:
+def _is_uniform(ops: Mapping[str, TfOp], tensor: str) -> bool:
     op = ops[node_of(tensor)]
     for scaling in (("Add", "AddV2"), ("Mul",)):
         if op.type in scaling:
@@ -51,7 +51,7 @@ def _is_uniform(ops: Mapping[str, Op], tensor: str) -> bool:
     return op.type == "RandomUniform"
 
 
-def _setting(ops: Mapping[str, Op], tensor: str, wanted: float) -> dict[str, float]:
+def _setting(ops: Mapping[str, TfOp], tensor: str, wanted: float) -> dict[str, float]:
     """The placeholder and its value that make `tensor` equal `wanted`, if there is one."""
     op = ops[node_of(tensor)]
     for _ in ops:  # ends even where the graph has a cycle

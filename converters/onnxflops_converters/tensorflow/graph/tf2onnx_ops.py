@@ -12,8 +12,10 @@ from onnx import helper, numpy_helper
 from tf2onnx import handler, tf_utils, utils
 from tf2onnx.graph import Graph
 
+from onnxflops_converters.common.builder import OPSET
+from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.common.onnx_graphs import subgraphs
-from onnxflops_converters.tensorflow.graph.builder import OPSET, Builder, UnsupportedError, Value, onnx_type
+from onnxflops_converters.tensorflow.graph.builder import TfBuilder, TfValue, onnx_type
 
 # The bulk of any graph, and one to one, so they are spared the cost of a graph for the handler.
 _SAME_IN_ONNX = {"AddV2": "Add", "RealDiv": "Div"} | {
@@ -22,11 +24,11 @@ _SAME_IN_ONNX = {"AddV2": "Add", "RealDiv": "Div"} | {
 
 
 class Speller:
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: TfBuilder) -> None:
         self._builder = builder
         self._handlers = handler.tf_op.create_mapping(OPSET, None)
 
-    def spell(self, op: Any, inputs: Sequence[Value], ports: Sequence[int]) -> list[str]:
+    def spell(self, op: Any, inputs: Sequence[TfValue], ports: Sequence[int]) -> list[str]:
         """Emit the scratch op `op`, and return the ONNX names of its outputs `ports`."""
         dtypes = [tensor.dtype for tensor in (*op.inputs, *op.outputs)]
         if op.type not in self._handlers or any(dtype.is_complex or dtype.name == "resource" for dtype in dtypes):
@@ -39,21 +41,18 @@ class Speller:
             for index, value in enumerate(inputs)
             if value.constant is not None and not (value.dtype.is_floating and value.constant.ndim)
         }
-        stored = self._builder.initializers
+        stored = self._builder.names.constants
         known = {index: stored.get(value.name, value.constant) for index, value in enumerate(inputs)}
         everything = {index: array for index, array in known.items() if array is not None}
         for constants in (plain, everything):
-            try:
-                graph = self._run_handler(op, inputs, constants, ports)
-            except Exception:  # handlers refuse with any kind of error
-                continue
-            if _is_standard(graph):
+            graph = self._run_handler(op, inputs, constants, ports)
+            if graph is not None and _is_standard(graph):
                 return self._adopt(graph, inputs)
         raise UnsupportedError
 
     def _run_handler(
-        self, op: Any, inputs: Sequence[Value], constants: Mapping[int, NDArray[Any]], ports: Sequence[int]
-    ) -> onnx.GraphProto:
+        self, op: Any, inputs: Sequence[TfValue], constants: Mapping[int, NDArray[Any]], ports: Sequence[int]
+    ) -> onnx.GraphProto | None:
         input_names = [f"in{index}:0" for index in range(len(inputs))]
         output_names = [f"op:{port}" for port in range(len(op.outputs))]
         tensors = dict(zip([*input_names, *output_names], [*op.inputs, *op.outputs], strict=True))
@@ -63,26 +62,26 @@ class Speller:
             else helper.make_node("Placeholder", [], [name], name[:-2])
             for index, name in enumerate(input_names)
         ]
-        attributes = tf_utils.read_tf_node_attrs(op)[0]
-        if "to" in attributes:  # tf2onnx would cast to float16 for bfloat16
-            attributes["to"] = onnx_type(op.outputs[0].dtype)
-        nodes.append(utils.make_onnx_node_with_attr(op.type, input_names, output_names, name="op", **attributes))
-        graph = Graph(
-            nodes,
-            {name: tf_utils.get_tf_tensor_shape(tensor) for name, tensor in tensors.items()},
-            {name: onnx_type(tensor.dtype) for name, tensor in tensors.items()},
-            opset=OPSET,
-            output_names=[output_names[port] for port in ports],
-        )
-        node = graph.get_node_by_name("op")
+        types = {name: onnx_type(tensor.dtype) for name, tensor in tensors.items()}
+        wanted, result_type = [output_names[port] for port in ports], types[output_names[0]]
         convert, options = self._handlers[op.type]
-        if options and options.get("onnx_op"):
-            node.type, options = options["onnx_op"], {**options, "tf_op": op.type}
-        convert(graph, node, **options, initialized_tables={}, dequantize=False)
-        result: onnx.GraphProto = graph.make_graph("")
+        try:
+            attributes = tf_utils.read_tf_node_attrs(op)[0]
+            if "to" in attributes:  # tf2onnx would cast to float16 for bfloat16
+                attributes["to"] = result_type
+            nodes.append(utils.make_onnx_node_with_attr(op.type, input_names, output_names, name="op", **attributes))
+            shapes = {name: tf_utils.get_tf_tensor_shape(tensor) for name, tensor in tensors.items()}
+            graph = Graph(nodes, shapes, types, opset=OPSET, output_names=wanted)
+            node = graph.get_node_by_name("op")
+            if options and options.get("onnx_op"):
+                node.type, options = options["onnx_op"], {**options, "tf_op": op.type}
+            convert(graph, node, **options, initialized_tables={}, dequantize=False)
+            result: onnx.GraphProto = graph.make_graph("")
+        except Exception:  # tf2onnx refuses with any kind of error
+            return None
         return result
 
-    def _adopt(self, graph: onnx.GraphProto, inputs: Sequence[Value]) -> list[str]:
+    def _adopt(self, graph: onnx.GraphProto, inputs: Sequence[TfValue]) -> list[str]:
         names = {"": ""} | {f"in{index}:0": value.name for index, value in enumerate(inputs)}
         for node in self._renamed(graph, names, keep_identities=False):
             if node.op_type == "ConvTranspose":
@@ -103,21 +102,21 @@ class Speller:
             for body in subgraphs(node):
                 self._rename_body(body, dict(names))
             wanted = builder.op.name if len(nodes) == 1 else f"{builder.op.name}/{node.op_type}"
-            names.update({name: builder.unique(wanted) for name in node.output if name})
+            names.update({name: builder.names.unique(wanted) for name in node.output if name})
             node.output[:] = [names[name] for name in node.output]
         return nodes
 
     def _rename_body(self, body: onnx.GraphProto, names: dict[str, str]) -> None:
         builder = self._builder
-        names.update({item.name: builder.unique(f"{builder.op.name}/argument") for item in body.input})
+        names.update({item.name: builder.names.unique(f"{builder.op.name}/argument") for item in body.input})
         for node in self._renamed(body, names, keep_identities=True):
             node.name = node.output[0]
-            builder.origins[node.name] = builder.op
+            builder.ops[node.name] = builder.op
         for item in (*body.input, *body.output):
             item.name = names[item.name]
             for dim in item.type.tensor_type.shape.dim:
                 dim.ClearField("dim_param")
-        body.name, body.doc_string = builder.unique(f"{builder.op.name}/body"), ""
+        body.name, body.doc_string = builder.names.unique(f"{builder.op.name}/body"), ""
         del body.initializer[:]
 
 

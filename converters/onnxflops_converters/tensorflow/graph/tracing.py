@@ -14,8 +14,8 @@ from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import DeclaredInput, Pinned, PinnedInput, format_shape
 from onnxflops_converters.tensorflow.graph.functions import Library, read_ops
-from onnxflops_converters.tensorflow.graph.ops import Op
-from onnxflops_converters.tensorflow.graph.source import Feed, Source
+from onnxflops_converters.tensorflow.graph.ops import TfOp
+from onnxflops_converters.tensorflow.graph.source import Feed, SourceGraph
 
 
 def declare(name: str, like: Any, aliases: tuple[str, ...] = ()) -> DeclaredInput:
@@ -56,14 +56,14 @@ def _captures(function: Any) -> Sequence[Any]:
     return list(function.inputs[len(function.inputs) - len(function.captured_inputs) :])
 
 
-def prepare(function: Any, pinned: Pinned, output_names: Sequence[str], request: Request) -> Source:
+def prepare(function: Any, pinned: Pinned, output_names: Sequence[str], request: Request) -> SourceGraph:
     """`function` takes the pinned inputs and returns the named outputs, both flat."""
     graph_def = function.graph.as_graph_def()
     ops = read_ops(graph_def)
     for outer, inner in zip(function.captured_inputs, _captures(function), strict=True):
         if outer.dtype not in (tf.resource, tf.variant):
             value = tf.compat.v1.AttrValue(tensor=tf.make_tensor_proto(outer.numpy()))
-            ops[inner.op.name] = Op(
+            ops[inner.op.name] = TfOp(
                 inner.op.name, "Const", [], attr={"dtype": ops[inner.op.name].attr["dtype"], "value": value}
             )
     outputs = {name: tensor.name for name, tensor in zip(output_names, function.outputs, strict=True)}
@@ -72,7 +72,7 @@ def prepare(function: Any, pinned: Pinned, output_names: Sequence[str], request:
             raise ConversionError(f"The model has no output '{name}'. Its outputs are: {', '.join(outputs)}.")
     if not outputs:
         raise ConversionError("The model returns no tensor, so there is nothing to count.")
-    return Source(
+    return SourceGraph(
         ops,
         Library(graph_def.library),
         graph_def.versions,
@@ -94,7 +94,7 @@ def named_leaves(structure: Any, default: str) -> dict[str, Any]:
 
 
 @contextmanager
-def state_kept(function: Any, source: Source) -> Iterator[None]:
+def state_kept(function: Any, source: SourceGraph) -> Iterator[None]:
     """Undo what running the model does to its variables."""
     try:
         yield

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import op_def_registry
 
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.errors import ConversionError, UnsupportedError, first_line, our_fault
 from onnxflops_converters.tensorflow.graph import (
     control_flow,
     dropout,
@@ -24,8 +24,8 @@ from onnxflops_converters.tensorflow.graph import (
     spectral,
     variables,
 )
-from onnxflops_converters.tensorflow.graph.builder import Builder, Item, UnsupportedError, Value, is_small
-from onnxflops_converters.tensorflow.graph.ops import MISSING_CLASS_ATTRIBUTE, Body, Op, node_of, port_of
+from onnxflops_converters.tensorflow.graph.builder import Item, TfBuilder, TfValue, is_small
+from onnxflops_converters.tensorflow.graph.ops import MISSING_CLASS_ATTRIBUTE, FunctionBody, TfOp, node_of, port_of
 from onnxflops_converters.tensorflow.graph.tf2onnx_ops import Speller
 
 _PASS_THROUGH = frozenset({"Identity", "IdentityN", "PreventGradient", "Snapshot", "RefIdentity"})
@@ -37,18 +37,18 @@ _SPELLINGS = handlers.HANDLERS | spectral.HANDLERS
 
 
 class Translator:
-    def __init__(self, builder: Builder, main: Body, found_shapes: Mapping[str, tuple[int, ...]]) -> None:
+    def __init__(self, builder: TfBuilder, main: FunctionBody, found_shapes: Mapping[str, tuple[int, ...]]) -> None:
         """`found_shapes` has those that only a run could show."""
         self.builder = builder
         self._found_shapes = found_shapes
         builder.joined_lists = joined_lists.makers(main)
-        self.constants: dict[str, Op] = {}  # the Const op behind an initializer
+        self.constants: dict[str, TfOp] = {}  # the Const op behind an initializer
         self._speller = Speller(builder)
         self._ports_read: dict[str, list[int]] = {}
         for tensor in sorted(main.tensors_read(), key=port_of):
             self._ports_read.setdefault(node_of(tensor), []).append(port_of(tensor))
 
-    def run(self, body: Body, items: MutableMapping[str, Item]) -> list[Item]:
+    def run(self, body: FunctionBody, items: MutableMapping[str, Item]) -> list[Item]:
         """Translate the ops, given the tensors in `items`, and add theirs to it."""
         caller = self.builder.op
         try:
@@ -62,13 +62,13 @@ class Translator:
         return [_look_up(items, name, "the output") for name in body.results]
 
     def _sized(self, item: Item, shape: tuple[int, ...] | None) -> Item:
-        if shape is None or not isinstance(item, Value) or item.tensor.shape.is_fully_defined():
+        if shape is None or not isinstance(item, TfValue) or item.tensor.shape.is_fully_defined():
             return item
         builder = self.builder
         return builder.value(builder.emit("Reshape", item, builder.integers(*shape), allowzero=1), item.dtype, shape)
 
-    def _translate(self, op: Op, inputs: list[Item], items: MutableMapping[str, Item]) -> Mapping[int, Item]:
-        def call(body: Body, arguments: Sequence[Item]) -> list[Item]:
+    def _translate(self, op: TfOp, inputs: list[Item], items: MutableMapping[str, Item]) -> Mapping[int, Item]:
+        def call(body: FunctionBody, arguments: Sequence[Item]) -> list[Item]:
             return self.run(body, ChainMap(dict(zip(body.parameters, arguments, strict=True)), items))
 
         ports = self._ports_read.get(op.name, [])
@@ -85,9 +85,9 @@ class Translator:
                 return dict(enumerate(control_flow.translate(self.builder, op, inputs, call)))
             if op.type in _STRUCTURAL:
                 return dict(enumerate(_STRUCTURAL[op.type](self.builder, op, inputs)))
-        except UnsupportedError:
-            return opaque.emit(self.builder, op, inputs, ports)
-        values = [item for item in inputs if isinstance(item, Value)]
+        except Exception as error:
+            return opaque.emit(self.builder, op, inputs, ports, reason=_why_opaque(error))
+        values = [item for item in inputs if isinstance(item, TfValue)]
         signature = op_def_registry.get(op.type)
         is_foreign = signature is None or MISSING_CLASS_ATTRIBUTE in op.attr
         if len(values) < len(inputs) or is_foreign or op.type.startswith(("TensorArray", "TensorList")):
@@ -96,13 +96,15 @@ class Translator:
 
     def _without_gradient(self, item: Item) -> Item:
         """The node's label tells a count of training that the backward pass ends here."""
-        if isinstance(item, Value) and (item.dtype.is_floating or item.dtype.is_complex):
+        if isinstance(item, TfValue) and (item.dtype.is_floating or item.dtype.is_complex):
             return replace(item, name=self.builder.emit("Identity", item))
         return item
 
-    def _constant(self, op: Op) -> Value:
+    def _constant(self, op: TfOp) -> TfValue:
+        if "value" not in op.attr:
+            raise ConversionError(f"The constant '{op.name}' is damaged: it has no value.")
+        tensor = op.attr["value"].tensor
         try:
-            tensor = op.attr["value"].tensor
             dtype = tf.as_dtype(tensor.dtype)
             array = tf.make_ndarray(tensor)
         except (KeyError, TypeError, ValueError) as error:
@@ -113,15 +115,16 @@ class Translator:
         self.constants[value.name] = op
         return value
 
-    def _compute(self, op: Op, signature: Any, inputs: list[Value], ports: list[int]) -> Mapping[int, Item]:
+    def _compute(self, op: TfOp, signature: Any, inputs: list[TfValue], ports: list[int]) -> Mapping[int, Item]:
         builder = self.builder
         attr = {item.name: op.attr[item.name] for item in signature.attr if item.name in op.attr}
         if op.type == "BatchNormWithGlobalNormalization":  # retired: TensorFlow no longer builds it
             return {0: handlers.global_normalization(builder, op, inputs)}
         if any(argument.is_ref for argument in signature.input_arg):  # it writes to a TF1 variable
             return opaque.emit(builder, op, inputs, ports)
+        tensors = [value.tensor for value in inputs]
         try:
-            double = builder.infer(op.type, [value.tensor for value in inputs], attr)
+            double = builder.infer(op.type, tensors, attr)
         except (ValueError, TypeError, tf.errors.OpError) as error:
             if signature.HasField("deprecation") or any(value.HasField("func") for value in attr.values()):
                 return opaque.emit(builder, op, inputs, ports)
@@ -142,21 +145,27 @@ class Translator:
                 names = [name]
             else:
                 names = self._speller.spell(double, inputs, ports)
-        except UnsupportedError:
-            return opaque.emit(builder, op, inputs, ports, double)
+        except Exception as error:
+            return opaque.emit(builder, op, inputs, ports, double, _why_opaque(error))
         values = {
-            port: Value(name, double.outputs[port], None if known is None else known[port], from_switch)
+            port: TfValue(name, double.outputs[port], None if known is None else known[port], from_switch)
             for port, name in zip(ports, names, strict=True)
         }
         return {port: dropout.with_bounds(double, inputs, value) for port, value in values.items()}
 
     def _batch_norm_with_statistics(
-        self, op: Op, double: Any, inputs: list[Value], ports: list[int]
+        self, op: TfOp, double: Any, inputs: list[TfValue], ports: list[int]
     ) -> Mapping[int, Item]:
         """ONNX has no form for what a backward pass reads. At inference, the mean and variance are those given."""
         if double.get_attr("is_training") or ports[-1] > 2:
             return opaque.emit(self.builder, op, inputs, ports, double)
         return {**self._compute(op, op_def_registry.get(op.type), inputs, [0]), 1: inputs[3], 2: inputs[4]}
+
+
+def _why_opaque(error: Exception) -> str:
+    if isinstance(error, ConversionError):
+        raise error
+    return "" if isinstance(error, UnsupportedError) else our_fault(error)
 
 
 def _look_up(items: Mapping[str, Item], tensor: str, reader: str) -> Item:
@@ -165,7 +174,7 @@ def _look_up(items: Mapping[str, Item], tensor: str, reader: str) -> Item:
     return items[tensor]
 
 
-def _evaluate(op: Any, inputs: Sequence[Value]) -> list[Any] | None:
+def _evaluate(op: Any, inputs: Sequence[TfValue]) -> list[Any] | None:
     """The op's results, if they are small and follow from shapes and constants."""
     if op.type in ("Shape", "ShapeN", "Size", "Rank"):
         if not all(value.tensor.shape.is_fully_defined() for value in inputs):
@@ -188,7 +197,7 @@ def _evaluate(op: Any, inputs: Sequence[Value]) -> list[Any] | None:
     return [np.asarray(result.numpy()) for result in results]
 
 
-def _misfit(op: Op, inputs: Sequence[Value], error: Exception) -> ConversionError:
+def _misfit(op: TfOp, inputs: Sequence[TfValue], error: Exception) -> ConversionError:
     reason = re.split(r" for '?\{\{node", first_line(error))[0]
     shapes = ", ".join(str(value.tensor.shape) for value in inputs)
     return ConversionError(

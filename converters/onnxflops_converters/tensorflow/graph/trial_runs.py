@@ -4,23 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import tensorflow as tf
-from numpy.typing import NDArray
 from tensorflow.python.framework import op_def_registry
 
-from onnxflops_converters.common.inputs import PinnedInput
-from onnxflops_converters.tensorflow.graph.ops import VARIABLE_TYPES, Op, in_running_order, node_of
+from onnxflops_converters.common.samples import sample_input
+from onnxflops_converters.tensorflow.graph.ops import VARIABLE_TYPES, TfOp, in_running_order, node_of
 from onnxflops_converters.tensorflow.graph.quiet import quiet
-from onnxflops_converters.tensorflow.graph.session import Runner
-from onnxflops_converters.tensorflow.graph.source import Source
+from onnxflops_converters.tensorflow.graph.session import RefusedError, SessionCallable
+from onnxflops_converters.tensorflow.graph.source import SourceGraph
 
 _HARMLESS_STATE = frozenset({"Assert", "ReadVariableOp", "ResourceGather"})
 
 
-def steady_shapes(source: Source, tensors: Iterable[str]) -> dict[str, tuple[int, ...]]:
+def steady_shapes(source: SourceGraph, tensors: Iterable[str]) -> dict[str, tuple[int, ...]]:
     """The shapes that are the same for a blank input and a full one, and so do not follow the data."""
     ops = {part.name: part for op in source.inlined.values() for part in _without_table(op)}
     known = {*source.variables, *(feed.node for feed in source.feeds)}
@@ -34,17 +31,20 @@ def steady_shapes(source: Source, tensors: Iterable[str]) -> dict[str, tuple[int
         return {}
     try:
         with quiet():
-            run = Runner(source, ops, wanted)
+            run = SessionCallable(source, ops, wanted)
             blank, full = (
-                [np.shape(x) for x in run({feed.input.name: _sample(feed.input, is_blank) for feed in source.feeds})]
+                [
+                    np.shape(x)
+                    for x in run({feed.input.name: sample_input(feed.input, blank=is_blank) for feed in source.feeds})
+                ]
                 for is_blank in (True, False)
             )
-    except (tf.errors.OpError, ValueError, TypeError):  # the shapes stay open, and the report names what that costs
+    except RefusedError:  # the shapes stay open, and the report names what that costs
         return {}
     return {tensor: shape for tensor, shape, other in zip(wanted, blank, full, strict=True) if shape == other}
 
 
-def _may_run(op: Op) -> bool:
+def _may_run(op: TfOp) -> bool:
     """Not an op that touches files or runs Python, nor one whose state the model's file lacks."""
     if op.bodies:
         return all(_may_run(inner) for body in op.bodies for inner in body.ops)
@@ -57,24 +57,13 @@ def _may_run(op: Op) -> bool:
     return not touches_files and (not signature.is_stateful or op.type in _HARMLESS_STATE)
 
 
-def _without_table(op: Op) -> Iterator[Op]:
+def _without_table(op: TfOp) -> Iterator[TfOp]:
     """A lookup gives one value for each key, whatever its table holds."""
     if op.type not in ("LookupTableFind", "LookupTableFindV2"):
         yield op
         return
     found = op.attr["Tout"]
-    yield Op(f"{op.name}/_size", "Shape", [op.inputs[1]], attr={"T": op.attr["Tin"]})
-    yield Op(f"{op.name}/_zero", "ZerosLike", [op.inputs[2]], attr={"T": found})
+    yield TfOp(f"{op.name}/_size", "Shape", [op.inputs[1]], attr={"T": op.attr["Tin"]})
+    yield TfOp(f"{op.name}/_zero", "ZerosLike", [op.inputs[2]], attr={"T": found})
     inputs = [f"{op.name}/_size:0", f"{op.name}/_zero:0"]
     yield replace(op, type="Fill", inputs=inputs, after=[], attr={"T": found})
-
-
-def _sample(item: PinnedInput, is_blank: bool) -> NDArray[Any]:
-    if item.value is not None:
-        return item.value
-    if item.dtype == "string":
-        return np.full(item.shape, b"" if is_blank else b"a few words of text", object)
-    dtype = tf.as_dtype(item.dtype)
-    if is_blank or not dtype.is_floating:
-        return np.full(item.shape, not is_blank, dtype.as_numpy_dtype)
-    return np.asarray(np.random.default_rng(0).random(item.shape), dtype.as_numpy_dtype)

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.tensorflow.graph.ops import Body, Op, in_running_order, node_of, port_of
+from onnxflops_converters.tensorflow.graph.ops import FunctionBody, TfOp, in_running_order, node_of, port_of
 
 _PRIMITIVES = frozenset({"Switch", "Merge", "Enter", "Exit", "NextIteration"})
 
 
-def structured(ops: Iterable[Op]) -> list[Op]:
+def structured(ops: Iterable[TfOp]) -> list[TfOp]:
     """The ops in running order, with each loop and conditional as one op."""
     ordered = in_running_order(replace(op, type=op.type[3:]) if _is_ref_primitive(op) else op for op in ops)
     if not any(op.type in _PRIMITIVES for op in ordered):
@@ -20,16 +20,16 @@ def structured(ops: Iterable[Op]) -> list[Op]:
     return _Nesting(ordered).group(ordered, 0)
 
 
-def _is_ref_primitive(op: Op) -> bool:
+def _is_ref_primitive(op: TfOp) -> bool:
     return op.type.startswith("Ref") and op.type[3:] in _PRIMITIVES
 
 
-def _alias(name: str, *tensors: str) -> Op:
-    return Op(name, "IdentityN", list(tensors))
+def _alias(name: str, *tensors: str) -> TfOp:
+    return TfOp(name, "IdentityN", list(tensors))
 
 
 class _Nesting:
-    def __init__(self, ordered: list[Op]) -> None:
+    def __init__(self, ordered: list[TfOp]) -> None:
         self._ops = {op.name: op for op in ordered}
         self._depth: dict[str, int] = {}  # of the construct that an op belongs to, its borders included
         outside: dict[str, int] = {}
@@ -41,20 +41,20 @@ class _Nesting:
             outside[op.name] = max(depth + opens - closes, 0)
         self._outside = outside
 
-    def _is_loop_switch(self, op: Op) -> bool:
+    def _is_loop_switch(self, op: TfOp) -> bool:
         return op.type == "Switch" and self._ops[node_of(op.inputs[1])].type == "LoopCond"
 
-    def _is_loop_merge(self, op: Op) -> bool:
+    def _is_loop_merge(self, op: TfOp) -> bool:
         return op.type == "Merge" and any(self._ops[node_of(name)].type == "NextIteration" for name in op.inputs)
 
-    def group(self, ops: list[Op], depth: int) -> list[Op]:
+    def group(self, ops: list[TfOp], depth: int) -> list[TfOp]:
         grouped = [op for op in ops if self._depth[op.name] <= depth]
         for members in self._constructs([op for op in ops if self._depth[op.name] > depth], depth):
             is_loop = any(op.type == "LoopCond" and self._depth[op.name] == depth + 1 for op in members)
             grouped += self._loop(members, depth + 1) if is_loop else self._conditional(members, depth + 1)
         return in_running_order(grouped)
 
-    def _constructs(self, inner: list[Op], depth: int) -> list[list[Op]]:
+    def _constructs(self, inner: list[TfOp], depth: int) -> list[list[TfOp]]:
         """Split ops into the sets that hang together without passing through `depth`."""
         leader = {op.name: op.name for op in inner}
 
@@ -73,7 +73,7 @@ class _Nesting:
             members[find(op.name)].append(op)
         return list(members.values())
 
-    def _loop(self, members: list[Op], depth: int) -> list[Op]:
+    def _loop(self, members: list[TfOp], depth: int) -> list[TfOp]:
         level = [op for op in members if self._depth[op.name] == depth]
         condition = next(op for op in level if op.type == "LoopCond")
         merges = [op for op in level if self._is_loop_merge(op)]
@@ -90,7 +90,7 @@ class _Nesting:
             _pruned(inside, parameters, [f"{condition.name}:0"]),
             _pruned(inside, parameters, [back for _, back in edges]),
         )
-        loop = Op(condition.name + "/_loop", "While", [start for start, _ in edges], scope=condition.scope)
+        loop = TfOp(condition.name + "/_loop", "While", [start for start, _ in edges], scope=condition.scope)
         loop.bodies, loop.after = bodies, _read_from_outside(bodies)
         ports = {merge.name: port for port, merge in enumerate(merges)}
         return [
@@ -99,7 +99,7 @@ class _Nesting:
             *(_alias(op.name, f"{loop.name}:{ports[switches[node_of(op.inputs[0])]]}") for op in exits),
         ]
 
-    def _conditional(self, members: list[Op], depth: int) -> list[Op]:
+    def _conditional(self, members: list[TfOp], depth: int) -> list[TfOp]:
         level = [op for op in members if self._depth[op.name] == depth]
         switches = {op.name: op for op in level if op.type == "Switch"}
         merges = [op for op in level if op.type == "Merge"]
@@ -124,7 +124,7 @@ class _Nesting:
         ]
         bodies = tuple(_pruned(inside, [], [pair[branch] for pair in pairs]) for branch in (0, -1))
         predicate = next(iter(switches.values())).inputs[1]
-        choice = Op(merges[0].name + "/_if", "If", [predicate], _read_from_outside(bodies), scope=merges[0].scope)
+        choice = TfOp(merges[0].name + "/_if", "If", [predicate], _read_from_outside(bodies), scope=merges[0].scope)
         choice.bodies = bodies
         return [
             *(_alias(op.name, op.inputs[0], op.inputs[0]) for op in switches.values()),
@@ -133,16 +133,16 @@ class _Nesting:
         ]
 
 
-def _pruned(ops: list[Op], parameters: list[str], results: list[str]) -> Body:
+def _pruned(ops: list[TfOp], parameters: list[str], results: list[str]) -> FunctionBody:
     """A body of those `ops` that the results' values come from."""
     ordered = in_running_order(ops)
     needed = set(map(node_of, results))
     for op in reversed(ordered):
         if op.name in needed:
             needed.update(op.sources if op.bodies else map(node_of, op.inputs))
-    return Body([op for op in ordered if op.name in needed], parameters, results)
+    return FunctionBody([op for op in ordered if op.name in needed], parameters, results)
 
 
-def _read_from_outside(bodies: tuple[Body, ...]) -> list[str]:
+def _read_from_outside(bodies: tuple[FunctionBody, ...]) -> list[str]:
     own = {name for body in bodies for name in (*(op.name for op in body.ops), *map(node_of, body.parameters))}
     return sorted({node_of(tensor) for body in bodies for tensor in body.tensors_read()} - own)

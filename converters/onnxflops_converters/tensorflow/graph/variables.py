@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from onnxflops_converters.tensorflow.graph.builder import Builder, Item, UnsupportedError, Value, Variable
-from onnxflops_converters.tensorflow.graph.ops import Op
+from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.tensorflow.graph.builder import Item, TfBuilder, TfValue, Variable
+from onnxflops_converters.tensorflow.graph.ops import TfOp
 
 
 def _variable(item: Item) -> Variable:
@@ -17,22 +18,22 @@ def _variable(item: Item) -> Variable:
     return item
 
 
-def tensor_of(item: Item) -> Value:
-    if not isinstance(item, Value):
+def tensor_of(item: Item) -> TfValue:
+    if not isinstance(item, TfValue):
         raise UnsupportedError
     return item
 
 
-def _read(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
+def _read(builder: TfBuilder, op: TfOp, inputs: Sequence[Item]) -> list[Item]:
     return [_variable(inputs[0]).current]
 
 
-def _shape(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
+def _shape(builder: TfBuilder, op: TfOp, inputs: Sequence[Item]) -> list[Item]:
     wide = "out_type" in op.attr and op.attr["out_type"].type == tf.int64.as_datatype_enum
     return [builder.constant(np.array(_variable(inputs[0]).initial.dims, np.int64 if wide else np.int32))]
 
 
-def _gather(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
+def _gather(builder: TfBuilder, op: TfOp, inputs: Sequence[Item]) -> list[Item]:
     table, indices = _variable(inputs[0]).current, tensor_of(inputs[1])
     if "batch_dims" in op.attr and op.attr["batch_dims"].i:
         raise UnsupportedError
@@ -40,7 +41,7 @@ def _gather(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
     return [builder.value(builder.emit("Gather", table, indices), table.dtype, shape)]
 
 
-def _assign(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
+def _assign(builder: TfBuilder, op: TfOp, inputs: Sequence[Item]) -> list[Item]:
     variable, value = _variable(inputs[0]), tensor_of(inputs[1])
     if builder.depth:
         raise UnsupportedError("A variable written inside a loop or a branch has no one value outside it.")
@@ -50,7 +51,7 @@ def _assign(builder: Builder, op: Op, inputs: Sequence[Item]) -> list[Item]:
     return []
 
 
-Handler = Callable[[Builder, Op, Sequence[Item]], list[Item]]
+Handler = Callable[[TfBuilder, TfOp, Sequence[Item]], list[Item]]
 HANDLERS: dict[str, Handler] = {
     "ReadVariableOp": _read,
     "VariableShape": _shape,

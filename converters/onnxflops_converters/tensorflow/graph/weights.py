@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxflops_converters.common.conversion import Weight
-from onnxflops_converters.tensorflow.graph.ops import Op
+from onnxflops_converters.tensorflow.graph.layers import path_of
+from onnxflops_converters.tensorflow.graph.ops import TfOp
 
 _STATISTIC = re.compile(r"moving_(mean|var)|running_(mean|var)|ExponentialMovingAverage")
 _FILLER = re.compile(r"(zeros|ones)(_like)?(_\d+)?")  # an initial state or a mask
@@ -22,13 +23,16 @@ def describe(name: str, array: NDArray[Any], node: str | None, trainable: bool |
     """Until the graph is converted, `tensors` names the TensorFlow node, and an empty `layer` is still to be found."""
     tensors = () if node is None else (node,)
     statistic = bool(_STATISTIC.search(name))
-    return Weight(name, layer, array.size, array.dtype.name, array.nbytes, trainable, statistic, tensors)
+    return Weight(
+        name, layer, array.size, array.dtype.name, array.nbytes, trainable, statistic, tensors, path_of(layer)
+    )
 
 
-def of_constants(constants: Iterable[tuple[Op, NDArray[Any]]]) -> Iterator[Weight]:
+def of_constants(constants: Iterable[tuple[TfOp, NDArray[Any]]]) -> Iterator[Weight]:
+    """The constants that may be weights."""
     for op, array in constants:
         is_filler = _FILLER.fullmatch(op.name.rpartition("/")[2]) and (array == array.flat[:1]).all()
-        if array.ndim and array.size and array.dtype.name not in _INDEX_TYPES and not is_filler:
+        if array.dtype.name not in _INDEX_TYPES and not is_filler:
             yield describe(op.name.removesuffix("/resource"), array, op.name, None)
 
 

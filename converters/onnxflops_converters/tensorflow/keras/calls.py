@@ -13,7 +13,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from onnxflops_converters.tensorflow.graph.ops import LAYER_ATTRIBUTE
+from onnxflops_converters.tensorflow.graph.ops import LAYER_ATTRIBUTE, LAYER_CLASS_ATTRIBUTE
 from onnxflops_converters.tensorflow.keras import frameworks
 
 _PATCHING = threading.RLock()
@@ -58,7 +58,8 @@ class Calls:
             self._stack.append(layer)
             path = "/".join(item.name for item in self._stack[1:]) or self._model.name
             self.paths.setdefault(id(layer), path)
-            mark = {LAYER_ATTRIBUTE: tf.compat.v1.AttrValue(s=path.encode())}
+            texts = {LAYER_ATTRIBUTE: path, LAYER_CLASS_ATTRIBUTE: getattr(layer, "stands_for", type(layer).__name__)}
+            mark = {key: tf.compat.v1.AttrValue(s=text.encode()) for key, text in texts.items()}
             try:
                 with tf.compat.v1.get_default_graph()._attr_scope(mark):
                     return call(layer, *args, **kwargs)

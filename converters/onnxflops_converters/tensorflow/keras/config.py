@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.errors import ConversionError, first_line, stop_if_ours
 from onnxflops_converters.common.limits import check_weight
 from onnxflops_converters.tensorflow.keras import frameworks, legacy, missing, recorded_shapes
 from onnxflops_converters.tensorflow.keras.archive import Archive
@@ -79,6 +79,7 @@ class Rebuilder:
         except ConversionError:
             raise
         except Exception as error:  # Keras raises every kind
+            stop_if_ours(error)
             raise ConversionError(self._why_not_built(error)) from None
 
     def _why_not_built(self, error: BaseException) -> str:
@@ -122,8 +123,11 @@ class Rebuilder:
                 return saving.model_from_config(config, self._stand_ins)
 
     def _mend_model(self, model: dict[str, Any], path: str, stored_under: str) -> None:
-        if isinstance(model["config"], list):  # Sequential, before Keras 2.2.3
+        if isinstance(model.get("config"), list):  # Sequential, before Keras 2.2.3
             model["config"] = {"name": "sequential", "layers": model["config"]}
+        layers = model["config"].get("layers") if _is_entry(model) else None
+        if not isinstance(layers, list) or not all(map(_is_entry, layers)):
+            raise ConversionError("The file is damaged: its config does not list the model's layers. Save it again.")
         if model["class_name"] not in _MODELS or not _OWN_MODULE.match(model.get("module") or "keras"):
             model.update(class_name="Functional" if "input_layers" in model["config"] else "Sequential")
             if "module" in model:
@@ -136,7 +140,6 @@ class Rebuilder:
                     module=module if model["class_name"] == "Functional" else "keras",
                     registered_name=model["class_name"],
                 )
-        layers = model["config"]["layers"]
         seen: Counter[str] = Counter()
         lacking = []
         for layer in layers:
@@ -233,6 +236,14 @@ _TENSORFLOW_ACTIVATIONS = {
     "silu": tf.nn.silu,
     "softmax_v2": tf.nn.softmax,
 }
+
+
+def _is_entry(part: Any) -> bool:
+    return (
+        isinstance(part, dict)
+        and isinstance(part.get("class_name"), str)
+        and isinstance(part.get("config"), dict | list)
+    )
 
 
 def _is_model(layer: dict[str, Any]) -> bool:

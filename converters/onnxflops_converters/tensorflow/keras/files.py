@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 from onnxflops_converters.common.conversion import Conversion, Request, Weight
-from onnxflops_converters.common.errors import first_line
+from onnxflops_converters.common.errors import first_line, stop_if_ours
 from onnxflops_converters.tensorflow.graph import weights
 from onnxflops_converters.tensorflow.graph.quiet import quiet
 from onnxflops_converters.tensorflow.keras import archive, frameworks, guesses
@@ -59,6 +59,7 @@ def _load_weights(keras: Any, model: Any, stored: Archive, scratch: Path) -> str
         else:
             _load_archive(model, stored, stored.weights_file, scratch)
     except Exception as error:  # Keras raises every kind
+        stop_if_ours(error)
         return first_line(error, 120).rstrip(".:")
     return ""
 

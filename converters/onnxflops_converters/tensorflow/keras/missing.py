@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from onnxflops_converters.common.builder import plain_attributes
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.tensorflow.graph.ops import MISSING_CLASS_ATTRIBUTE, MISSING_CONFIG_ATTRIBUTE
 from onnxflops_converters.tensorflow.keras import frameworks
@@ -61,7 +62,7 @@ class MissingLayer:
 
 
 def _opaque(class_name: str, config: dict[str, Any], inputs: Sequence[Any], outputs: Sequence[Spec]) -> list[Any]:
-    plain = {key: value for key, value in config.items() if key not in _COMMON_SETTINGS and _is_plain(value)}
+    plain = {key: value for key, value in plain_attributes(config).items() if key not in _COMMON_SETTINGS}
     shapes = [tf.TensorShape(shape).as_proto() for shape, _ in outputs]
     value = tf.compat.v1.AttrValue
     marks = {
@@ -76,12 +77,6 @@ def _opaque(class_name: str, config: dict[str, Any], inputs: Sequence[Any], outp
     for result, (shape, _) in zip(results, outputs, strict=True):
         result.set_shape(shape)
     return list(results)
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, list):
-        return bool(value) and type(value[0]) in (int, float, str) and len({type(item) for item in value}) == 1
-    return isinstance(value, int | float | str)
 
 
 def activation(name: str) -> Any:
@@ -106,7 +101,11 @@ def layer_class(keras: Any, missing: MissingLayer) -> Any:
     def compute_output_shape(self: Any, input_shape: Any) -> Any:
         return missing.output_specs(tf.TensorSpec(input_shape))[0][0]
 
-    members = {"__init__": initialise, "call": tf.autograph.experimental.do_not_convert(call)}
+    members = {
+        "__init__": initialise,
+        "stands_for": missing.class_name,
+        "call": tf.autograph.experimental.do_not_convert(call),
+    }
     if not frameworks.is_keras_3(keras):
         members["compute_output_shape"] = compute_output_shape
     return type("StandIn", (keras.layers.Layer,), members)

@@ -12,15 +12,15 @@ import numpy as np
 import tensorflow as tf
 
 from onnxflops_converters.common.conversion import Conversion, Request, Weight
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.errors import ConversionError, first_line, stop_if_ours
 from onnxflops_converters.common.inputs import DeclaredInput, format_shape, pin_inputs
 from onnxflops_converters.tensorflow.graph import tracing, weights
 from onnxflops_converters.tensorflow.graph.convert import convert
 from onnxflops_converters.tensorflow.graph.quiet import quiet
-from onnxflops_converters.tensorflow.graph.session import Feeds
+from onnxflops_converters.tensorflow.graph.session import Feeds, refusals
 from onnxflops_converters.tensorflow.keras import frameworks
 from onnxflops_converters.tensorflow.keras.calls import Calls
-from onnxflops_converters.tensorflow.keras.unbuilt import Loan
+from onnxflops_converters.tensorflow.keras.unbuilt import TemporaryBuild
 
 _COLOURS = re.compile(r"\x1b\[\d+m")
 _PREAMBLE = re.compile(r"in user code:|\s+File \".*\n.*|Exception encountered when calling.*")
@@ -35,7 +35,7 @@ def convert_model(
 ) -> Conversion:
     """`before_tracing` gets a function that tries whether the model takes its inputs."""
     request.report_stage("converting")
-    built: Callable[[], AbstractContextManager[None]] = nullcontext if model.built else Loan(model).built
+    built: Callable[[], AbstractContextManager[None]] = nullcontext if model.built else TemporaryBuild(model).built
     with built():
         return _convert(model, request, example_inputs, before_tracing, built)
 
@@ -67,7 +67,8 @@ def _convert(
     def can_be_traced() -> bool:
         try:
             trace()
-        except Exception:  # a layer may raise anything
+        except Exception as error:  # a layer may raise anything
+            stop_if_ours(error)
             return False
         return True
 
@@ -78,6 +79,7 @@ def _convert(
     except ConversionError:
         raise
     except Exception as error:  # a layer may raise anything
+        stop_if_ours(error)
         shapes = "; ".join(format_shape(item.shape) for item in pinned.inputs)
         raise ConversionError(_cannot_take(shapes, any(item.resized for item in pinned.inputs), calls, error)) from None
     source = tracing.prepare(traced, pinned, names, request)
@@ -85,7 +87,8 @@ def _convert(
 
     def run_outputs(feeds: Feeds) -> list[Any]:
         with built(), tracing.state_kept(traced, source), tf.device("CPU:0"):
-            results = call(*(tf.constant(feeds[item.name], item.dtype) for item in pinned.inputs))
+            with refusals():
+                results = call(*(tf.constant(feeds[item.name], item.dtype) for item in pinned.inputs))
             return [np.asarray(results[names.index(name)]) for name in source.outputs]
 
     parameters = list(_parameters(model, model.name, calls, nodes, set()))

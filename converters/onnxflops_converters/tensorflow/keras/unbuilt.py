@@ -14,7 +14,7 @@ from typing import Any
 Snapshot = list[tuple[Any, Any, Any]]
 
 
-class Loan:
+class TemporaryBuild:
     def __init__(self, model: Any) -> None:
         self._model = model
         self._unbuilt = _snapshot(model)
