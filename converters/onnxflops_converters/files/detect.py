@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from google.protobuf.internal import decoder
+from google.protobuf.message import DecodeError
+
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.files.kinds import (
     CHECKPOINT_PART,
@@ -142,10 +145,10 @@ def _protobuf_kind(path: Path, head: bytes, file: BinaryIO) -> str:
 def _top_level_fields(file: BinaryIO, size: int) -> Iterator[tuple[int, int]]:
     """Each field's number and wire type. These formats have only varints and byte strings at the top."""
     while file.tell() < size:
-        number, wire_type = divmod(_varint(file), 8)
+        number, wire_type = divmod(_next_number(file), 8)
         if not 0 < number < 32 or wire_type not in (0, 2):
             raise ValueError(number)
-        value = _varint(file)
+        value = _next_number(file)
         if wire_type == 2:
             if file.tell() + value > size:
                 raise EOFError
@@ -153,15 +156,17 @@ def _top_level_fields(file: BinaryIO, size: int) -> Iterator[tuple[int, int]]:
         yield number, wire_type
 
 
-def _varint(file: BinaryIO) -> int:
-    value = 0
-    for shift in range(0, 70, 7):
-        if not (byte := file.read(1)):
-            raise EOFError
-        value |= (byte[0] & 0x7F) << shift
-        if byte[0] < 0x80:
-            return value
-    raise ValueError(value)
+def _next_number(file: BinaryIO) -> int:
+    """Protobuf's public calls parse a whole message, and so would read all the weights."""
+    start = file.tell()
+    try:
+        number, length = decoder._DecodeVarint(file.read(10), 0)  # type: ignore[attr-defined]
+    except IndexError:
+        raise EOFError from None
+    except DecodeError as error:
+        raise ValueError(error) from None
+    file.seek(start + length)
+    return int(number)
 
 
 def _saved_model_folder(path: Path) -> Path:

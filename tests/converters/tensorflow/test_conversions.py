@@ -52,7 +52,7 @@ def slip(*arguments):
 
 
 def test_a_slip_in_a_spelling_is_ours(tmp_path, monkeypatch):
-    monkeypatch.setitem(handlers.HANDLERS, "Erfc", slip)
+    monkeypatch.setattr(handlers, "_one", slip)
     path = frozen(tmp_path, lambda: tf.math.erfc(placeholder(1, 3) @ numbers(3, 2)))
     with pytest.raises(IndexError):
         graphdef.convert_file(path, Request())

@@ -5,7 +5,9 @@ import re
 from onnx import TensorProto, helper
 
 import onnxflops
-from onnxflops_converters.common.conversion import TENSORFLOW_DOMAIN, label_node
+from onnxflops_converters.common.builder import tag
+from onnxflops_converters.common.conversion import TENSORFLOW_DOMAIN
+from onnxflops_converters.common.origin import Origin
 
 
 def count(model, convention="default", **options):
@@ -33,7 +35,7 @@ def traced(function, *shapes):
 def opaque(op, shape, result, **attributes):
     """A model of one TensorFlow op, as a conversion would leave it."""
     node = helper.make_node(op, ["x"], ["y"], domain=TENSORFLOW_DOMAIN, **attributes)
-    label_node(node, layer="layer", source_node="node", source_op=op)
+    tag(node, Origin("tensorflow", op, "node", ("layer",)))
     x, y = (
         helper.make_tensor_value_info(name, TensorProto.FLOAT, dims) for name, dims in (("x", shape), ("y", result))
     )
