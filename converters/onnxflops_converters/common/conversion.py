@@ -22,12 +22,6 @@ PYTORCH_DOMAIN = "org.pytorch"
 STATE_PREFIX = "state:"  # of the inputs and outputs that stand for a model's inner state
 
 
-def label_node(node: onnx.NodeProto, *, layer: str, source_node: str, source_op: str) -> None:
-    """Record where a node came from. The ONNX nodes that spell out one source op share its `source_node`."""
-    for key, value in (("layer", layer), ("source_node", source_node), ("source_op", source_op)):
-        node.metadata_props.add(key=f"onnxflops.{key}", value=value)
-
-
 def ignore_stage(stage: str) -> None:
     pass
 
