@@ -25,7 +25,6 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.And: all,
     ast.Or: any,
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "abs": abs}
 _INFIX = {"Add": " + ", "Mul": "*", "FloorDiv": "//", "CleanDiv": "//", "Mod": "%", "PythonMod": "%"}
 
 
@@ -55,7 +54,7 @@ def evaluate(source: str, names: Mapping[str, int]) -> Any:
     """The value of arithmetic and comparisons over `names`, or None if `source` is anything else."""
     try:
         return _value(ast.parse(source, mode="eval").body, names)
-    except (SyntaxError, ValueError, KeyError, TypeError, ArithmeticError, RecursionError):
+    except (SyntaxError, ValueError, ArithmeticError, RecursionError):
         return None
 
 
@@ -63,16 +62,18 @@ def _value(tree: ast.expr, names: Mapping[str, int]) -> Any:
     match tree:
         case ast.Constant(int() | float() as number):
             return number
-        case ast.Name(name):
+        case ast.Name(name) if name in names:
             return names[name]
-        case ast.UnaryOp(op, operand):
+        case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
             return _OPERATORS[type(op)](_value(operand, names))
-        case ast.BinOp(left, binary, right):
+        case ast.BinOp(left, binary, right) if type(binary) in _OPERATORS:
             return _OPERATORS[type(binary)](_value(left, names), _value(right, names))
-        case ast.Compare(left, [comparison], [right]):
+        case ast.Compare(left, [comparison], [right]) if type(comparison) in _OPERATORS:
             return _OPERATORS[type(comparison)](_value(left, names), _value(right, names))
         case ast.BoolOp(connective, parts):
             return _OPERATORS[type(connective)](_value(part, names) for part in parts)
-        case ast.Call(func=ast.Name(name), args=args):
-            return _FUNCTIONS[name](*(_value(arg, names) for arg in args))
+        case ast.Call(func=ast.Name("abs"), args=[operand]):
+            return abs(_value(operand, names))
+        case ast.Call(func=ast.Name("min" | "max" as name), args=args):
+            return (min if name == "min" else max)(_value(arg, names) for arg in args)
     raise ValueError(tree)

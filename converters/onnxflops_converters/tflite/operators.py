@@ -108,7 +108,10 @@ def _opaque_instead(op: OpContext, first_node: int, reason: str) -> list[Value]:
     for tensor in op.operator.operands:
         if tensor in dequantized and dequantized[tensor].name in dropped:
             del dequantized[tensor]
-    return op.finish(opaque.keep(op, reason=reason))
+    try:
+        return op.finish(opaque.keep(op, reason=reason))
+    except (MismatchError, UnsupportedError) as error:  # from undoing or redoing a quantization
+        raise DamagedError(f"{op.type} has a tensor whose quantization does not fit its type or shape") from error
 
 
 def _size_error(op: OpContext, given: Sequence[Value], error: MismatchError) -> ConversionError:

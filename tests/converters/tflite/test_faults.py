@@ -56,6 +56,7 @@ def cycle():
 
 
 UNUSABLE = {
+    "quantization does not fit its type": [Op("NEG", [X(4, dtype="uint32", scale=0.1)], [X(4)])],
     "Edge TPU.*before compilation": [Op("edgetpu-custom-op", [X(1, 4)], [X(1, 4)])],
     "needs 80 bytes, but has 12": short_of_data(),
     "'lost' has no data": Graph([Op("NEG", [X(4, name="lost")], [X(4)])], inputs=[]),
