@@ -22,4 +22,5 @@ def sample_input(item: PinnedInput, *, blank: bool = False) -> NDArray[Any]:
     if blank or not (is_quantized or "float" in item.dtype):  # wide integers are indices or sizes, where 1 is safe
         return np.full(item.shape, not blank, item.dtype)
     low, high = (np.iinfo(item.dtype).min, np.iinfo(item.dtype).max) if is_quantized else (0, 1)
-    return np.asarray(np.random.default_rng(0).uniform(low, high, item.shape)).astype(item.dtype)
+    noise = np.random.default_rng(0).random(item.shape, np.float32 if is_quantized else np.float64)
+    return np.asarray(low + noise * (high - low)).astype(item.dtype)
