@@ -219,13 +219,14 @@ def test_script_module_in_memory():
 
 
 WITHOUT_TORCH = """
-import pathlib, sys
+import sys
 sys.modules["torch"] = None
 from onnxflops_converters.common.conversion import Request
-from onnxflops_converters.pytorch import convert_file
+from onnxflops_converters.dispatch import convert_file
+from onnxflops_converters.files.detect import detect
 for path in sys.argv[1:]:
     try:
-        convert_file(pathlib.Path(path), Request())
+        convert_file(detect(path), Request())
     except Exception as error:
         print(error)
 """
