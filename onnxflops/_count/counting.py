@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -29,25 +31,28 @@ from onnxflops._trace.prepared import PreparedModel
 from onnxflops._trace.resizing import grown_batch_notes
 
 
-def count_graph(prepared: PreparedModel, graph: Graph, validation: Validation, method: Method) -> Report:
-    """Brings `graph` to its canonical form on the way."""
-    gradients = tensors_with_gradients(graph, prepared.weights) if method.training else None
-    rule, flops_per_mac, as_written, notes = DEFAULT_RULE, 2, None, list(prepared.notes)
+def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, method: Method) -> Report:
+    written = with_initial_states(traced)
+    keep = partial(_has_custom_rule, method)
+    graph = canonical(written, keep)
+    ours = forward = price_graph(graph, price_of, method.rules)
+    if method.training:
+        ours = price_graph(_training_step(written, prepared.weights, keep), price_of, method.rules)
+    priced, rule, flops_per_mac, notes = ours, DEFAULT_RULE, 2, list(prepared.notes)
     if method.convention != "default":
         from onnxflops._count.conventions import CONVENTIONS
+        from onnxflops._count.conventions.tool import ToolPricer, tool_gradient
 
         convention = CONVENTIONS[method.convention]
-        pricing = convention.prepare(graph)
-        as_written = _price(graph, pricing.price, method, gradients)
+        pricer = ToolPricer(convention, written)
+        step = with_backward(written, prepared.weights) if method.training else written
+        priced = _in_families_of(graph, price_graph(step, pricer.price, method.rules, tool_gradient))
         rule, flops_per_mac = convention.rule, convention.flops_per_mac
-        notes += pricing.notes()
-    canonicalize(graph, keep=lambda node: custom_rule_for(node, method.rules) is not None)
-    forward = _price(graph, registered_price, method, None)
-    canonical = forward if gradients is None else _price(graph, registered_price, method, gradients)
-    priced = canonical if as_written is None else as_written
+        notes += pricer.notes()
+
     tally = Tally(prepared, graph, forward, priced, flops_per_mac, method.skip_zeros)
     uncounted = dict.fromkeys(Uncounted(p.node.name, p.node.op, p.why_uncounted) for p in priced if p.why_uncounted)
-    measured = values.current().measured
+    measured = traced.measured_at or first_measured(graph.nodes)
     return Report(
         schema_version=SCHEMA_VERSION,
         model=prepared.info,
@@ -62,25 +67,41 @@ def count_graph(prepared: PreparedModel, graph: Graph, validation: Validation, m
         nodes=node_rows(priced, flops_per_mac),
         params_from="framework" if prepared.weights_from_framework else "weight_tensors",
         layer_separator=prepared.layer_separator,
-        notes=(*notes, *tally.notes, *_notes(prepared, graph, measured, gradients)),
+        notes=(*notes, *tally.notes, *_notes(prepared, graph, measured, ours), *(_training_notes(prepared, ours) if method.training else ())),
         rule=rule,
         training=method.training,
-        reconciliation=() if as_written is None else _reconcile(canonical, as_written, flops_per_mac),
+        reconciliation=() if priced is ours else _reconcile(ours, priced, flops_per_mac),
     )
 
 
-def _price(graph: Graph, price: Price, method: Method, gradients: set[Tensor] | None) -> list[Priced]:
-    forward = partial(price_with, price, method.rules)
+def _has_custom_rule(method: Method, node: Node) -> bool:
+    return custom_rule_for(node, method.rules) is not None
 
-    def training(node: Node) -> Cost:
-        assert gradients is not None
-        cost = forward(node)
-        # Work on trainable weights alone, such as a merged low-rank update, is done again in every step.
-        if cost is FROM_CONSTANTS and not gradients.isdisjoint(node.outputs):
-            cost = price(node)
-        return with_backward(node, cost, gradients)
 
-    return price_nodes(graph.nodes, forward if gradients is None else training)
+def _training_step(written: Graph, weights: Sequence[Weight], keep: Keep) -> Graph:
+    """Functions are recognised first, so that their backward cost does not depend on the spelling."""
+    # A fusion would take a trainable scalar for a constant of the function.
+    learned = {t.name for t in tensors_with_gradients(written, weights) if t.constant and t.dims is not None and t.size == 1}
+
+    def stays(node: Node) -> bool:
+        return keep(node) or (has_trait(node, SCALES) and any(tensor.name in learned for tensor in node.inputs))
+
+    return folded(with_backward(fused(written, stays), weights), stays)
+
+
+def _in_families_of(graph: Graph, priced: Sequence[Priced]) -> list[Priced]:
+    """The nodes as written, each in the family of the canonical node that it became part of."""
+    families = {
+        traced: node.family or op_of(node).family
+        for node in graph.nodes
+        if node.family or len(node.stands_for) > 1 or node.domain == INTERNAL
+        for traced in node.stands_for
+    }
+    nodes = (item.node.forward or item.node for item in priced)
+    return [
+        replace(item, family=families.get(next(iter(node.stands_for), node), item.family))
+        for item, node in zip(priced, nodes, strict=True)
+    ]
 
 
 def _reconcile(ours: Sequence[Priced], theirs: Sequence[Priced], flops_per_mac: int) -> tuple[FamilyFlops, ...]:
@@ -94,31 +115,38 @@ def _reconcile(ours: Sequence[Priced], theirs: Sequence[Priced], flops_per_mac: 
     return tuple(FamilyFlops(family, default[family], convention[family]) for family in families)
 
 
-def _macs_on_constants(graph: Graph, counted: set[Tensor]) -> int:
+def _macs_on_constants(priced: Sequence[Priced]) -> int:
     """Worth a word, since a backward pass from a constant seed can be large."""
-    constant = (node for node in graph.nodes if operands_of(node) and node.outputs[0].constant)
-    return sum(p.cost.macs for p in price_nodes(constant, registered_price) if p.node.outputs[0] not in counted)
+    macs = 0
+    for item in priced:
+        if item.cost is FROM_CONSTANTS and op_of(item.node).operands:
+            with suppress(UncountableError):
+                macs += price_of(item.node).macs * item.node.runs
+    return macs
 
 
-def _notes(prepared: PreparedModel, graph: Graph, measured: Sequence[str], gradients: set[Tensor] | None) -> list[str]:
+def _notes(prepared: PreparedModel, graph: Graph, measured: str, priced: Sequence[Priced]) -> list[str]:
     notes = grown_batch_notes(graph)
     if measured:
         given = all(item.data is not None or item.value is not None for item in prepared.inputs)
         sample = "the given inputs" if given else "a seeded random input (give a real one with --input-data)"
         notes.append(
-            f"Shapes, trips or branches depend on the data, first at '{measured[0]}', so the model ran on {sample}."
+            f"Shapes, trips or branches depend on the data, first at '{measured}', so the model ran on {sample}."
         )
     if not measured and all(tensor.constant for tensor in graph.results()):
         notes.append("No output depends on an input, so all of the graph's work is on constants, which is free.")
-    elif hidden := _macs_on_constants(graph, gradients or set()):
+    elif hidden := _macs_on_constants(priced):
         notes.append(f"A further {hidden:,} MACs depend on no input, and so are free.")
-    if gradients is not None:
-        notes.append(
-            "Forward plus backward of the graph as it runs at inference: no loss, optimizer, dropout, or branch that "
-            "only training mode takes. Backward work other than MACs is estimated as equal to its forward."
-            if gradients
-            else "No output depends differentiably on a trainable weight, so there is no backward pass."
-        )
-        if any(weight.trainable is None for weight in prepared.weights):
-            notes.append("The format does not say which weights are frozen, so all were taken as trainable.")
     return notes
+
+
+def _training_notes(prepared: PreparedModel, priced: Sequence[Priced]) -> Iterator[str]:
+    if any(item.node.forward for item in priced):
+        yield (
+            "Forward plus backward of the graph as it runs at inference: no loss, optimizer, dropout, or branch that "
+            "only training mode takes."
+        )
+    else:
+        yield "No output depends differentiably on a trainable weight, so there is no backward pass."
+    if any(weight.trainable is None for weight in prepared.weights):
+        yield "The format does not say which weights are frozen, so all were taken as trainable."

@@ -11,10 +11,6 @@ from onnxflops._ops.weights import not_parameters
 from onnxflops._trace.dataflow import data_inputs
 from onnxflops._trace.footprint import live_bytes
 
-# These read only the part of their first input that they pass on.
-_SELECTING = ("Gather", "GatherBlockQuantized", "GatherElements", "GatherND", "LoopInput", "Slice")
-
-
 @dataclass(frozen=True, slots=True)
 class Traffic:
     read: int = 0
@@ -38,9 +34,10 @@ def traffic_of(graph: Graph, storage: Storage) -> dict[Node, Traffic]:
 
 
 def _read(node: Node, storage: Storage) -> int:
-    settings = {node.inputs[index] for index in not_parameters(node) if node.inputs[index].constant}
+    weights = op_of(node).weights
+    settings = {tensor for index, tensor in enumerate(node.inputs) if tensor.constant and index not in weights}
     tensors = [t for t in dict.fromkeys(data_inputs(node)) if t not in settings and not (t.constant and t.dims == ())]
-    if node.op in _SELECTING and node.outputs[0].dims is not None:
+    if has_trait(node, SELECTS) and node.outputs[0].dims is not None:
         selected = dtypes.bytes_of(node.outputs[0].size, storage.dtype(node.inputs[0]))
         return selected + sum(storage.bytes_of(tensor) for tensor in tensors if tensor is not node.inputs[0])
     return sum(map(storage.bytes_of, tensors))

@@ -15,13 +15,8 @@ from onnxflops._onnx.program import Body, Step, Stored
 from onnxflops._ops import RULES
 from onnxflops._ops.registry import CONTRACTING_FAMILIES
 from onnxflops._ops.weights import not_parameters, unpacked_weight
-from onnxflops._trace.dataflow import REARRANGES_WEIGHTS, VIEWS
+from onnxflops._trace.dataflow import REARRANGES, VIEWS
 from onnxflops._trace.prepared import Weight
-
-_READS_ONLY_SHAPE = frozenset({"Shape", "Size", "EyeLike"})
-_REARRANGES_PRODUCTS = VIEWS | {"DepthToSpace", "SpaceToDepth"}  # a bias may follow a pixel shuffle
-_WEIGHTED_FAMILIES = (*CONTRACTING_FAMILIES, "normalization")
-
 
 @dataclass(eq=False)
 class _Constant:
@@ -72,7 +67,7 @@ class _Search:
             if step.function is not None:
                 arguments = dict(zip(step.function.inputs, sources, strict=False))
                 scope.update(
-                    zip(step.outputs, self.visit(step.function, {}, arguments, layer or step.layer), strict=False)
+                    zip(step.outputs, self.visit(step.function, {}, arguments, layer or step.origin.layer), strict=False)
                 )
             elif step.op == "If":
                 branches = [self.visit(branch, scope, {}, layer) for branch in step.bodies.values()]
@@ -81,11 +76,11 @@ class _Search:
             elif step.bodies:
                 for inner in step.bodies.values():
                     self.visit(inner, scope, _passed_unchanged(step, inner, sources), layer)
-            elif step.op == "DynamicQuantizeLinear":
+            elif _record(step).traits & COMPUTES_SCALE:
                 scales.update(step.outputs[1:2])
             elif any(sources) and (step.op != "Mul" or scales.isdisjoint(step.inputs)):
-                _use(step, sources, scope, layer or step.layer, adds_to_product=not products.isdisjoint(step.inputs))
-            if _is_weighted(step) or (step.op in _REARRANGES_PRODUCTS and not products.isdisjoint(step.inputs[:1])):
+                _use(step, sources, scope, layer or step.origin.layer, adds_to_product=not products.isdisjoint(step.inputs))
+            if _is_weighted(step) or (_record(step).traits & VIEWS and not products.isdisjoint(step.inputs[:1])):
                 products.update(step.outputs)
         return [scope.get(name, ()) for name in body.outputs]
 
@@ -95,9 +90,13 @@ def _describe(name: str, stored: Stored) -> Tensor:
     return Tensor(name, tuple(stored.dims), dtypes.name_of(dense.data_type), constant=True, stored=dense)
 
 
+def _record(step: Step) -> Op:
+    return op_named(step.domain, step.op)
+
+
 def _is_weighted(step: Step) -> bool:
-    rule = RULES.get((step.domain, step.op))
-    return step.op == "PRelu" or (rule is not None and rule.family in _WEIGHTED_FAMILIES)
+    record = _record(step)
+    return record.contracts or record.family == "normalization" or bool(record.traits & LEARNS)
 
 
 def _passed_unchanged(step: Step, body: Body, sources: Sequence[Sequence[_Constant]]) -> dict[str, Sequence[_Constant]]:
@@ -118,13 +117,12 @@ def _passed_unchanged(step: Step, body: Body, sources: Sequence[Sequence[_Consta
 
 
 def _use(step: Step, sources: Sequence[Sequence[_Constant]], scope: _Scope, layer: str, adds_to_product: bool) -> None:
-    if step.op in _READS_ONLY_SHAPE:
-        return
-    data = sources if step.op == "Concat" else sources[:1]
-    if step.op in REARRANGES_WEIGHTS and all(data):
+    record = _record(step)
+    data = sources if record.traits & JOINS else sources[:1]
+    if record.traits & REARRANGES and all(data):
         passed = [constant for source in data for constant in source]
         for constant in passed:
-            constant.quantized |= step.op == "DequantizeLinear" or _casts_bytes_to_float(step, constant.tensor)
+            constant.quantized |= bool(record.traits & DEQUANTIZES) or _casts_bytes_to_float(step, constant.tensor)
         scope.update(dict.fromkeys(step.outputs, passed))
         return
     tensors = [
@@ -132,16 +130,15 @@ def _use(step: Step, sources: Sequence[Sequence[_Constant]], scope: _Scope, laye
         for name, source in zip(step.inputs, sources, strict=True)
     ]
     node = Node(step.name, step.op, step.domain, tensors, [], step.opset, step.proto)
-    excluded = not_parameters(node)
     for index, source in enumerate(sources):
         for constant in source:
-            if constant.weight is None and index not in excluded and _is_weight(constant, step, adds_to_product):
+            if constant.weight is None and index in record.weights and _is_weight(constant, step, adds_to_product):
                 constant.weight = _weight(constant.tensor, node, index, layer)
 
 
 def _casts_bytes_to_float(step: Step, tensor: Tensor) -> bool:
     targets = [dtypes.name_of(attribute.i) for attribute in step.proto.attribute if attribute.name == "to"]
-    return step.op == "Cast" and dtypes.bits(tensor.dtype) <= 8 and any(map(dtypes.is_float, targets))
+    return bool(_record(step).traits & CONVERTS) and dtypes.bits(tensor.dtype) <= 8 and any(map(dtypes.is_float, targets))
 
 
 def _is_weight(constant: _Constant, step: Step, adds_to_product: bool) -> bool:
@@ -150,7 +147,7 @@ def _is_weight(constant: _Constant, step: Step, adds_to_product: bool) -> bool:
         return False
     if tensor.size == 1 and not (_is_weighted(step) or (adds_to_product and step.op == "Add")):
         return False  # a scalar written as a vector, unless it is a layer's only bias or scale
-    quantized = constant.quantized or _is_weighted(step) or step.op.startswith(("Gather", "QLinear"))
+    quantized = constant.quantized or _is_weighted(step) or bool(_record(step).traits & INTEGER_WEIGHTS)
     # Wide integers are shapes and indices, except for a quantized layer's int32 bias.
     narrow = dtypes.bits(tensor.dtype) <= (32 if constant.quantized or _is_weighted(step) else 8)
     return dtypes.is_float(tensor.dtype) or ("int" in tensor.dtype and quantized and narrow)
@@ -160,5 +157,5 @@ def _weight(tensor: Tensor, node: Node, index: int, layer: str) -> Weight:
     assert tensor.stored is not None
     elements, dtype = unpacked_weight(node, index) or (tensor.size, tensor.dtype)
     stored_bytes = dtypes.bytes_of(prod(tensor.stored.dims), tensor.dtype)
-    is_statistic = node.op == "BatchNormalization" and index >= 3
+    is_statistic = index in op_of(node).statistics
     return Weight(tensor.name, layer, elements, dtype, stored_bytes, None, is_statistic, (tensor.name,))

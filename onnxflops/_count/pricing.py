@@ -12,8 +12,8 @@ from onnxflops._ops import RULES
 from onnxflops._ops.registry import Price, qualified_name
 
 CustomRules = Mapping[str, Price]
+Backward = Callable[[Node, Cost, Set[int]], Cost]
 FROM_CONSTANTS = free("computed from constants and shapes alone")
-_LOOP_PLUMBING = ("LoopInput", "LoopOutput")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,40 +21,59 @@ class Priced:
     node: Node
     cost: Cost  # of all its runs
     why_uncounted: str = ""
+    family: str = "other"
 
     def flops(self, per_mac: int) -> int:
         return int(self.cost.flops + (per_mac - 2) * self.cost.macs)
 
-    @property
-    def family(self) -> str:
-        rule = RULES.get((self.node.domain, self.node.op))
-        if rule is None or (rule.family == "free" and self.cost.flops):
-            return self.node.family or "other"
-        return self.node.family or rule.family
 
 
-def price_nodes(nodes: Iterable[Node], price: Callable[[Node], Cost]) -> list[Priced]:
-    """`price` gives the cost of one run, or raises UncountableError."""
+def price_graph(graph: Graph, price: Price, custom: CustomRules, backward: Backward = gradient_price) -> list[Priced]:
+    """`price` gives the cost of one run of a node that works on the data, or raises UncountableError."""
+    # Work on trainable weights alone, such as a merged low-rank update, is done again in every step.
+    differentiated = {node.forward for node in graph.nodes}
+    costs: dict[Node, Cost] = {}
     priced = []
-    for node in nodes:
-        if node.domain == INTERNAL and node.op in _LOOP_PLUMBING:
+    for node in graph.nodes:
+        if has_trait(node.forward or node, PLUMBING):
             continue
         try:
-            priced.append(Priced(node, repeated(price(node), trips=node.runs)))
+            if node.forward is None:
+                cost = costs[node] = _forward(node, price, custom, node in differentiated)
+            else:
+                cost = _backward(node, costs, backward)
         except UncountableError as error:
-            priced.append(Priced(node, FREE, str(error)))
+            priced.append(Priced(node, FREE, str(error), _family(node, FREE)))
+            continue
+        if cost.flops or node.origin.phase == "forward" or node.domain != INTERNAL:
+            priced.append(Priced(node, repeated(cost, trips=node.runs), "", _family(node, cost)))
     return priced
+
+
+def _backward(node: Node, costs: Mapping[Node, Cost], backward: Backward) -> Cost:
+    forward = node.forward
+    if forward is None or forward not in costs:  # it is listed as uncounted already
+        return FREE
+    # A node that is folded into another passes the gradient on for free, but its own weights still get theirs.
+    wanted = {index for index in node.wanted if not forward.why_free or forward.inputs[index].constant}
+    return backward(forward, costs[forward], wanted)
+
+
+def _family(node: Node, cost: Cost) -> str:
+    node = node.forward or node
+    family = op_of(node).family
+    return node.family or ("other" if family == "free" and cost.flops else family)
 
 
 def custom_rule_for(node: Node, custom: CustomRules) -> Price | None:
     return (custom.get(qualified_name(node.domain, node.op)) or custom.get(node.op)) if custom else None
 
 
-def price_with(price: Price, custom: CustomRules, node: Node) -> Cost:
+def _forward(node: Node, price: Price, custom: CustomRules, trained: bool) -> Cost:
     """What holds under every convention, and then `price`."""
     if node.why_uncounted:
         raise UncountableError(node.why_uncounted)
-    if node.outputs and all(tensor.constant for tensor in node.outputs):
+    if not trained and node.outputs and all(tensor.constant for tensor in node.outputs):
         return FROM_CONSTANTS
     if node.why_free:
         return free(node.why_free)
@@ -64,12 +83,3 @@ def price_with(price: Price, custom: CustomRules, node: Node) -> Cost:
     return cost if cost.formula or not cost.flops else replace(cost, formula="the caller's rule")
 
 
-def registered_price(node: Node) -> Cost:
-    rule = RULES.get((node.domain, node.op))
-    if rule is None:
-        why = f" ({node.proto.doc_string})" if node.domain in SOURCE_DOMAINS and node.proto.doc_string else ""
-        raise UncountableError(f"there is no rule for {qualified_name(node.domain, node.op)}{why}")
-    try:
-        return rule.price(node)
-    except (IndexError, TypeError, ValueError, ZeroDivisionError):
-        raise UncountableError(f"its inputs or attributes do not match the definition of {node.op}") from None

@@ -77,7 +77,7 @@ class Tally:
 
     def _add_work(self, item: Priced, storage: Storage, flops_per_mac: int) -> None:
         macs = int(item.cost.macs)
-        dtype = storage.product_dtype(item.node) if macs else None
+        dtype = storage.product_dtype(item.node.forward or item.node) if macs else None
         nonzero = nonzero_macs(item.node, macs) if self._skip_zeros else 0
         if nonzero is None and (note := f"Zero weights are not looked for in {item.node.op} nodes.") not in self.notes:
             self.notes.append(note)

@@ -1,5 +1,7 @@
 """The one error that users are meant to see. Any other exception is a bug of ours."""
 
+import os
+
 
 class ModelError(Exception):
     """The model or the options cannot be used. The message names the cause and the way out."""
@@ -11,3 +13,14 @@ def describe_bug(error: Exception) -> str:
         f"onnxflops failed on this model in a way that it should not ({type(error).__name__}: {text}). "
         "Set ONNXFLOPS_DEBUG=1 for the details, and please report it."
     )
+
+
+# What a slip in a rule raises. A malformed node can raise these too, so they are never taken at face value.
+SLIPS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+
+
+def our_fault(error: Exception) -> str:
+    """The reason to give for a node on which our own code failed. With ONNXFLOPS_DEBUG, the error is raised."""
+    if os.environ.get("ONNXFLOPS_DEBUG"):
+        raise error
+    return f"a bug in onnxflops, not in the model ({type(error).__name__}: {str(error)[:120]}); please report it"

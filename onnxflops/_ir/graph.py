@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 from numpy.typing import NDArray
@@ -28,23 +28,31 @@ class UncountableError(Exception):
 
 
 @dataclass(eq=False, slots=True)
+class Value:
+    """A tensor's elements, computed only when something needs them; see values.py. Copies of a tensor share it."""
+
+    array: Array | None = None
+    recipe: Recipe | None = None
+    static: bool = False  # it can be had without running the model on a sample
+    measurable: bool = False  # it can be had by running the model
+    measured: bool = False  # it came from a sample, and decided a shape, a branch or a cost
+    failure: str = ""  # why computing it failed
+
+
+@dataclass(eq=False, slots=True)
 class Tensor:
-    """A value in the graph. Rules may rely on `name`, `shape`, `size` and `dtype`."""
+    """What flows between nodes. Rules may rely on `name`, `shape`, `size` and `dtype`."""
 
     name: str
     dims: Shape | None = None  # None if not fully known
     dtype: str = "undefined"
-    constant: bool = False  # follows from weights and shapes alone
+    constant: bool = False  # depends on no input and no recurrent state
     producer: Node | None = field(default=None, repr=False)
     stored: onnx.TensorProto | None = field(default=None, repr=False)  # of an initializer or a Constant
     items: list[Tensor] | None = None  # of a sequence
     why_unknown: str = ""
 
-    # Values are computed only when a shape or a branch needs them; see values.py.
-    value: Array | None = field(default=None, repr=False)
-    recipe: Recipe | None = field(default=None, repr=False)
-    static: bool = False  # the value can be had without running the model on a sample
-    measurable: bool = False  # the value can be had by running the model
+    value: Value = field(default_factory=Value, repr=False)
 
     @property
     def shape(self) -> Shape:
@@ -59,15 +67,28 @@ class Tensor:
 
 @dataclass(eq=False, slots=True)
 class Recipe:
-    """How to get the values of `outputs`: by running a node on the values of `inputs`, or by a function of them."""
+    """How to get the values of `outputs` from those of `inputs`."""
 
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
-    compute: Node | Callable[[list[Any]], Sequence[Array]]
+    compute: Callable[[list[Any]], Sequence[Array]]
 
 
 # Stands for an optional input or output that is left out.
-ABSENT = Tensor("", (0,), constant=True, static=True, measurable=True)
+ABSENT = Tensor("", (0,), constant=True, value=Value(static=True, measurable=True))
+
+
+class Origin(NamedTuple):
+    """Where a node came from. A plain ONNX file has only the layer and its path."""
+
+    layer: str = ""
+    path: tuple[str, ...] = ()
+    framework: str = ""
+    op: str = ""
+    variant: str = ""
+    node: str = ""  # shared by the nodes that spell out one source op
+    layer_class: str = ""
+    phase: str = "forward"
 
 
 @dataclass(eq=False, slots=True)
@@ -81,11 +102,19 @@ class Node:
     outputs: list[Tensor] = field(repr=False)
     opset: int = 0
     proto: onnx.NodeProto = field(default_factory=onnx.NodeProto, repr=False)
-    layer: str = ""
+    origin: Origin = field(default=Origin(), repr=False)
     runs: int = 1  # the trips of all enclosing loops
     why_uncounted: str = ""
     why_free: str = ""
     family: str = ""  # where the node's place in the graph says more than its op: a product inside attention
+    stands_for: tuple[Node, ...] = field(default=(), repr=False)  # the traced nodes, once a pass has copied or fused it
+    # Of a node of the backward pass: the node that it differentiates, and the inputs that get a gradient.
+    forward: Node | None = field(default=None, repr=False)
+    wanted: frozenset[int] = frozenset()
+
+    @property
+    def layer(self) -> str:
+        return self.origin.layer
 
     def has_input(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not ABSENT
@@ -103,9 +132,6 @@ class Node:
                 return value.decode(errors="replace") if isinstance(value, bytes) else value
         return default
 
-    def label(self, key: str) -> str:
-        """What a converter recorded about the node's origin: `layer`, `source_node` or `source_op`."""
-        return next((entry.value for entry in self.proto.metadata_props if entry.key == f"onnxflops.{key}"), "")
 
 
 @dataclass(eq=False)
@@ -117,10 +143,40 @@ class Graph:
     outputs: dict[str, Tensor]
     # For each loop-carried value, the tensor that a trip reads and the one that it hands to the next trip.
     carried: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    measured_at: str = ""  # the first tensor whose sampled value decided a shape, a branch or a loop
 
     def results(self) -> list[Tensor]:
         """The output tensors, with sequences spelled out."""
         return [item for tensor in self.outputs.values() for item in flatten(tensor)]
+
+    def copy(self) -> Graph:
+        """With nodes and tensors of its own, for a pass to edit."""
+        tensors = {ABSENT: ABSENT}
+        nodes: dict[Node | None, Node] = {}
+
+        def own(old: Tensor) -> Tensor:
+            if (new := tensors.get(old)) is None:
+                items = old.items and list(map(own, old.items))
+                new = Tensor(old.name, old.dims, old.dtype, old.constant, None, old.stored, items, old.why_unknown, old.value)
+                tensors[old] = new
+            return new
+
+        for old in self.nodes:  # spelled out, since dataclasses.replace takes five times as long
+            nodes[old] = new = Node(
+                old.name, old.op, old.domain, list(map(own, old.inputs)), list(map(own, old.outputs)), old.opset,
+                old.proto, old.origin, old.runs, old.why_uncounted, old.why_free, old.family, old.stands_for or (old,),
+                nodes.get(old.forward), old.wanted,
+            )  # fmt: skip
+            for tensor in new.outputs:
+                if tensor is not ABSENT:
+                    tensor.producer = new
+        return Graph(
+            list(nodes.values()),
+            list(map(own, self.inputs)),
+            {name: own(tensor) for name, tensor in self.outputs.items()},
+            [(own(entry), own(result)) for entry, result in self.carried],
+            self.measured_at,
+        )
 
 
 def flatten(tensor: Tensor) -> list[Tensor]:

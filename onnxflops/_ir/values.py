@@ -6,45 +6,17 @@ running the nodes that lead to it on a sample input, and the count then holds fo
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from onnxflops._ir import dtypes
-from onnxflops._ir.graph import ABSENT, Array, Node, Recipe, Tensor, UncountableError
-from onnxflops._ir.limits import MOST_TENSOR_ELEMENTS, Deadline
-from onnxflops._onnx.execute import execute
-
-
-@dataclass
-class Evaluation:
-    """The state of one count."""
-
-    deadline: Deadline = field(default_factory=Deadline)
-    measured: list[str] = field(default_factory=list)  # the tensors whose sampled values the count rests on
-
-
-_CURRENT: ContextVar[Evaluation] = ContextVar("evaluation")
-
-
-@contextmanager
-def evaluating(deadline: Deadline) -> Iterator[Evaluation]:
-    token = _CURRENT.set(evaluation := Evaluation(deadline))
-    try:
-        yield evaluation
-    finally:
-        _CURRENT.reset(token)
-
-
-def current() -> Evaluation:
-    return _CURRENT.get(None) or Evaluation()
+from onnxflops._ir.graph import ABSENT, Array, Node, Recipe, Tensor, UncountableError, Value
+from onnxflops._ir.limits import MOST_TENSOR_ELEMENTS
 
 
 def known_value(tensor: Tensor) -> Array | None:
     """The value if it is static."""
-    if not tensor.static:
+    if not tensor.value.static:
         return None
     try:
         return required_value(tensor)
@@ -54,68 +26,71 @@ def known_value(tensor: Tensor) -> Array | None:
 
 def required_value(tensor: Tensor) -> Array:
     """The value, measured if it must be. Raises UncountableError if there is no way to it."""
-    if tensor.value is None:
-        if not tensor.measurable:
-            raise UncountableError(tensor.why_unknown or f"it depends on '{tensor.name}', which cannot be computed")
+    value = tensor.value
+    if value.array is None:
+        if not value.measurable:
+            why = value.failure or tensor.why_unknown
+            raise UncountableError(why or f"it depends on '{tensor.name}', which cannot be computed")
         _compute(tensor)
-    if not tensor.static:
-        current().measured.append(tensor.name)
-    assert tensor.value is not None
-    return tensor.value
+    value.measured = not value.static
+    assert value.array is not None
+    return value.array
+
+
+def first_measured(nodes: Iterable[Node]) -> str:
+    """The name of the first of the nodes' tensors whose sampled value was needed, or ""."""
+    return next((t.name for node in nodes for t in (*node.inputs, *node.outputs) if t.value.measured), "")
 
 
 def transient_value(tensor: Tensor) -> Array:
     """The value of a weight, without keeping it or what it was computed from."""
     behind, pending = {}, [tensor]
     while pending:
-        if (item := pending.pop()).recipe is not None and item not in behind:
-            behind[item] = item.recipe
-            pending += item.recipe.inputs
-    value = required_value(tensor)
-    for item, recipe in behind.items():
-        item.value, item.recipe = None, recipe
-    return value
+        if (value := pending.pop().value).recipe is not None and value not in behind:
+            behind[value] = value.recipe
+            pending += value.recipe.inputs
+    array = required_value(tensor)
+    for value, recipe in behind.items():
+        value.array, value.recipe = None, recipe
+    return array
 
 
-def literal(name: str, value: Array, *, constant: bool = True) -> Tensor:
-    dtype = dtypes.name_of_numpy(value.dtype)
-    return Tensor(name, value.shape, dtype, constant, value=value, static=True, measurable=True)
+def literal(name: str, array: Array, *, constant: bool = True) -> Tensor:
+    value = Value(array, static=True, measurable=True)
+    return Tensor(name, array.shape, dtypes.name_of_numpy(array.dtype), constant, value=value)
 
 
-def derive(
-    outputs: Sequence[Tensor], inputs: Sequence[Tensor], compute: Node | Callable[[list[Any]], Sequence[Array]]
-) -> None:
+def derive(outputs: Sequence[Tensor], inputs: Sequence[Tensor], compute: Callable[[list[Any]], Sequence[Array]]) -> None:
     """Say how `outputs` follow from `inputs`; they are as constant, static and measurable as all of those are."""
     recipe = Recipe(inputs, outputs, compute)
     constant = static = measurable = True
     for tensor in inputs:
         constant &= tensor.constant
-        static &= tensor.static
-        measurable &= tensor.measurable
+        static &= tensor.value.static
+        measurable &= tensor.value.measurable
     for tensor in outputs:
-        tensor.recipe, tensor.constant, tensor.static, tensor.measurable = recipe, constant, static, measurable
+        value = tensor.value
+        tensor.constant, value.recipe, value.static, value.measurable = constant, recipe, static, measurable
 
 
 def _compute(target: Tensor) -> None:
-    deadline = current().deadline
     pending = [target]  # a stack of our own: the chain behind a value can be thousands of nodes long
     while pending:
         tensor = pending[-1]
-        if tensor.value is not None:
+        if tensor.value.array is not None:
             pending.pop()
             continue
         try:
-            if tensor.recipe is None:
-                raise UncountableError(tensor.why_unknown or f"'{tensor.name}' cannot be computed")
-            missing = [item for item in tensor.recipe.inputs if item.value is None and item is not ABSENT]
-            if missing:
+            if (recipe := tensor.value.recipe) is None:
+                why = tensor.value.failure or tensor.why_unknown
+                raise UncountableError(why or f"'{tensor.name}' cannot be computed")
+            if missing := [item for item in recipe.inputs if item.value.array is None and item is not ABSENT]:
                 pending.extend(missing)
             else:
-                deadline.check(f"computing '{target.name}', which decides a shape, a branch or a loop")
-                _follow(tensor.recipe)
+                _follow(recipe)
         except UncountableError as error:
-            for failed in (tensor, target):
-                failed.recipe, failed.measurable, failed.static, failed.why_unknown = None, False, False, str(error)
+            for failed in (tensor.value, target.value):
+                failed.recipe, failed.measurable, failed.static, failed.failure = None, False, False, str(error)
             raise
 
 
@@ -123,11 +98,10 @@ def _follow(recipe: Recipe) -> None:
     for tensor in recipe.outputs:
         if tensor.dims is not None and tensor.size > MOST_TENSOR_ELEMENTS:
             raise UncountableError(f"'{tensor.name}' is too large to compute: over {MOST_TENSOR_ELEMENTS:,} elements")
-    values = [tensor.value for tensor in recipe.inputs]
-    results = execute(recipe.compute, values) if isinstance(recipe.compute, Node) else recipe.compute(values)
+    results = recipe.compute([tensor.value.array for tensor in recipe.inputs])
     if len(results) < len(recipe.outputs):
         raise UncountableError(f"'{recipe.outputs[-1].name}' could not be computed")
-    for tensor, value in zip(recipe.outputs, results, strict=False):
-        if tensor.dims not in (None, value.shape):
-            raise UncountableError(f"'{tensor.name}' ran with the shape {value.shape}, not the inferred {tensor.dims}")
-        tensor.value, tensor.recipe = value, None
+    for tensor, array in zip(recipe.outputs, results, strict=False):
+        if tensor.dims not in (None, array.shape):
+            raise UncountableError(f"'{tensor.name}' ran with the shape {array.shape}, not the inferred {tensor.dims}")
+        tensor.value.array, tensor.value.recipe = array, None

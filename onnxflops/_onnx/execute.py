@@ -2,35 +2,40 @@
 
 from __future__ import annotations
 
+from math import prod
+from onnxflops._ir.graph import Shape
+
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import onnx
 
-from onnxflops._graph.numpy_ops import KERNELS
 from onnxflops._ir import dtypes
 from onnxflops._ir.graph import ABSENT, Array, Node, UncountableError
 from onnxflops._onnx import runtime
 from onnxflops._onnx.load import OnnxModel
 
-RANDOM_OPS = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
+Kernel = Callable[..., Any]  # takes the node, and an array or None for each of its inputs
+
 _SMALL = 4096  # elements; above this, ONNX's reference evaluator is slower than starting onnxruntime
 _MOST_DRY_ELEMENTS = 2**22
+_NO_KERNEL = ("NOT_IMPLEMENTED", "No Op registered", "not a registered function", "under development")
 _IR_VERSION = 10  # one that every supported onnxruntime reads
 
 
-def execute(node: Node, values: Sequence[Array | None]) -> list[Array]:
+def execute(node: Node, values: Sequence[Array | None], kernel: Kernel | None) -> list[Array]:
     """One array for each of the node's outputs that is present."""
     small = all(value is None or value.size <= _SMALL for value in values)
-    if small and all(tensor.static for tensor in node.outputs):
+    engines: list[Callable[[Node, Sequence[Array | None]], Sequence[Array]]]
+    if small and all(tensor.value.static for tensor in node.outputs):
         engines = [_in_reference, _in_onnxruntime]
     else:
         engines = [_in_onnxruntime, _in_reference] if small else [_in_onnxruntime]
-    if _suits_numpy(node):
-        engines.insert(0, _in_numpy)
+    if kernel is not None and _suits_numpy(node):
+        engines.insert(0, partial(_in_numpy, kernel))
     errors = []
     for engine in engines:
         try:
@@ -42,20 +47,27 @@ def execute(node: Node, values: Sequence[Array | None]) -> list[Array]:
     raise UncountableError(f"node '{node.name}' could not be run: {errors[0]}")
 
 
-def dry_run(node: Node, values: Mapping[int, Array]) -> list[Array] | None:
-    """Run the node in onnxruntime with zeros for the inputs that have no value; None if it does not run."""
-    if any(tensor.dims is None or tensor.size > _MOST_DRY_ELEMENTS for tensor in node.inputs):
-        return None
+def dry_run(node: Node, values: Mapping[int, Array]) -> list[Array] | str:
+    """Run the node in onnxruntime with zeros for the inputs that have no value.
+
+    If it does not run, onnxruntime's objection to the node, or "" where the fault is not the node's.
+    """
+    if any(t is not ABSENT and not (_fits_dry_run(t.dims) and dtypes.code_of(t.dtype)) for t in node.inputs):
+        return ""
     zeros = (None if t is ABSENT else np.zeros(t.shape, dtypes.to_numpy(t.dtype)) for t in node.inputs)
     try:
         return list(_in_onnxruntime(node, [values.get(index, zero) for index, zero in enumerate(zeros)]))
-    except Exception:  # onnxruntime's errors share no base class
-        return None
+    except Exception as error:  # onnxruntime's errors share no base class
+        return "" if any(sign in str(error) for sign in _NO_KERNEL) else runtime.summary_of(error)
+
+
+def _fits_dry_run(dims: Shape | None) -> bool:
+    return dims is not None and prod(dims) <= _MOST_DRY_ELEMENTS
 
 
 def _suits_numpy(node: Node) -> bool:
     # Before opset 7, broadcasting was not numpy's.
-    if node.domain or node.op not in KERNELS or node.opset < 7 or node.outputs[0].dims is None:
+    if node.opset < 7 or node.outputs[0].dims is None:
         return False
     return all(t is ABSENT or _is_native(t.dtype) for t in (*node.inputs, *node.outputs))
 
@@ -64,8 +76,8 @@ def _is_native(dtype: str) -> bool:
     return dtype in ("bool", "float16", "float32", "float64") or ("int" in dtype and dtypes.bits(dtype) >= 8)
 
 
-def _in_numpy(node: Node, values: Sequence[Array | None]) -> list[Array]:
-    result = np.asarray(KERNELS[node.op](node, *values))
+def _in_numpy(kernel: Kernel, node: Node, values: Sequence[Array | None]) -> list[Array]:
+    result = np.asarray(kernel(node, *values))
     return [result.astype(node.outputs[0].dtype, copy=False)]
 
 
@@ -89,8 +101,6 @@ def _alone(node: Node, values: Sequence[Array | None]) -> tuple[onnx.ModelProto,
     graph = onnx.GraphProto(name="node", output=[onnx.ValueInfoProto(name=name) for name in outputs if name])
     proto = graph.node.add(op_type=node.op, domain=node.domain, input=inputs, output=outputs)
     proto.attribute.extend(node.proto.attribute)
-    if node.op in RANDOM_OPS and node.attribute("seed") is None:
-        proto.attribute.append(onnx.helper.make_attribute("seed", 0.0))
     feeds = {}
     for name, value in zip(inputs, values, strict=True):
         if value is None:
@@ -103,7 +113,11 @@ def _alone(node: Node, values: Sequence[Array | None]) -> tuple[onnx.ModelProto,
             graph.initializer.append(onnx.numpy_helper.from_array(value, name))
     # The op's own version, so that a model of a newer opset than onnxruntime knows can still be measured.
     known = onnx.defs.has(node.op, node.opset, node.domain)
-    version = onnx.defs.get_schema(node.op, node.opset, node.domain).since_version if known else node.opset
+    schema = onnx.defs.get_schema(node.op, node.opset, node.domain) if known else None
+    version = schema.since_version if schema else node.opset
+    if schema and "seed" in schema.attributes and node.attribute("seed") is None:
+        seed = 0.0 if schema.attributes["seed"].type == schema.AttrType.FLOAT else 0
+        proto.attribute.append(onnx.helper.make_attribute("seed", seed))
     opsets = {"": 18, node.domain: version if node.domain else max(version, min(node.opset, 7))}
     imports = [onnx.helper.make_opsetid(domain, number) for domain, number in opsets.items()]
     return onnx.helper.make_model(graph, opset_imports=imports, ir_version=_IR_VERSION), feeds

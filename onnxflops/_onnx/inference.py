@@ -1,84 +1,20 @@
-"""The output shapes of one node, from ONNX's own inference or from a rule of ours."""
+"""The output shapes of one node by ONNX's own inference."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import onnx
 
-from onnxflops._graph.shape_checks import misfit
-from onnxflops._graph.shape_rules import SHAPE_RULES
-from onnxflops._graph.shape_rules.registry import OutputTypes
 from onnxflops._ir import dtypes
-from onnxflops._ir.errors import ModelError
 from onnxflops._ir.graph import ABSENT, Array, Node, Shape, Tensor, UncountableError
-from onnxflops._ir.values import known_value, required_value
-from onnxflops._onnx.execute import dry_run
+from onnxflops._onnx.validity import misfit
+
+# The shape and data type of each output, in order. Outputs past the end of the list, or with None, stay unknown.
+OutputTypes = Sequence[tuple[Shape | None, str]]
 
 NOT_A_TENSOR = "object"
-_MOST_SHAPING_ELEMENTS = 1024
-# Under ceil_mode, earlier inference keeps a last window that starts in the padding, which no runtime computes.
-_POOLS, _POOLS_AS_RUNTIMES_DO = ("AveragePool", "LpPool", "MaxPool"), 22
-# The inputs whose values decide the output's shape, so that the first attempt succeeds. Other ops take two.
-_SHAPING_INPUTS: dict[str, range] = {
-    "ConstantOfShape": range(1),
-    "OneHot": range(1, 2),
-    **dict.fromkeys(
-        ["Expand", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Tile", "TopK", "Unsqueeze", "Upsample"],
-        range(1, 5),
-    ),
-    **dict.fromkeys(["ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"], range(1, 2)),
-}
-
-
-class Inference:
-    """Remembers its answers, since most nodes of a network repeat the op and the shapes of an earlier one."""
-
-    def __init__(self) -> None:
-        self._answers: dict[tuple[object, ...], OutputTypes] = {}
-
-    @staticmethod
-    def knows(node: Node) -> bool:
-        return (node.domain, node.op) in SHAPE_RULES or _schema(node.op, node.opset, node.domain) is not None
-
-    def output_types(self, node: Node) -> OutputTypes:
-        """Without running the model, unless the values that decide a shape come from its data."""
-        if rule := SHAPE_RULES.get((node.domain, node.op)):
-            try:
-                if (own := rule(node)) is not None:
-                    return own
-            except (IndexError, OverflowError, TypeError, ValueError, ZeroDivisionError):
-                raise misfit(node, "its inputs or attributes do not match the op's definition") from None
-        try:
-            return self._from_onnx(node)
-        except ModelError:
-            # The specification is stricter than the runtimes, and published models rely on that: an STFT of rank 2.
-            if node.op in _SHAPING_INPUTS or (results := dry_run(node, _small_values(node))) is None:
-                raise
-            types = iter((result.shape, dtypes.name_of_numpy(result.dtype)) for result in results)
-            return [(None, "undefined") if tensor is ABSENT else next(types) for tensor in node.outputs]
-
-    def _from_onnx(self, node: Node) -> OutputTypes:
-        shaping = [i for i in _SHAPING_INPUTS.get(node.op, ()) if _could_shape(node, i)]
-        types = self._infer(node, _known_values(node, shaping))
-        if _complete(node, types):
-            return types
-        return self._infer(node, {i: required_value(node.inputs[i]) for i in shaping} or _small_values(node))
-
-    def _infer(self, node: Node, values: Mapping[int, Array]) -> OutputTypes:
-        key = (
-            node.op,
-            node.domain,
-            node.opset,
-            tuple([tensor is ABSENT for tensor in node.outputs]),
-            *[(tensor.dims, tensor.dtype) for tensor in node.inputs],
-            *[attribute.SerializeToString() for attribute in node.proto.attribute],
-            *[(index, value.tobytes()) for index, value in values.items()],
-        )
-        if (types := self._answers.get(key)) is None:
-            types = self._answers[key] = _ask_onnx(node, values)
-        return types
 
 
 def fixed_shape(declared: onnx.TypeProto, dims: Mapping[str, int]) -> Shape | None:
@@ -89,30 +25,9 @@ def fixed_shape(declared: onnx.TypeProto, dims: Mapping[str, int]) -> Shape | No
     return known if len(known) == len(sizes) else None
 
 
-def _known_values(node: Node, positions: Iterable[int]) -> dict[int, Array]:
-    return {i: value for i in positions if (value := known_value(node.inputs[i])) is not None}
-
-
-def _small_values(node: Node) -> dict[int, Array]:
-    return _known_values(node, (i for i in range(len(node.inputs)) if _could_shape(node, i)))
-
-
-def _could_shape(node: Node, index: int) -> bool:
-    if not node.has_input(index):
-        return False
-    tensor = node.inputs[index]
-    return tensor.dims is not None and tensor.size <= _MOST_SHAPING_ELEMENTS and tensor.dtype != "string"
-
-
-def _complete(node: Node, types: OutputTypes) -> bool:
-    return all(shape is not None or tensor is ABSENT for tensor, (shape, _) in zip(node.outputs, types, strict=True))
-
-
 @cache
-def _schema(op: str, opset: int, domain: str) -> onnx.defs.OpSchema | None:
+def schema_of(op: str, opset: int, domain: str) -> onnx.defs.OpSchema | None:
     """The op's schema at this opset or, where that one infers nothing, the first later one that does."""
-    if op in _POOLS:
-        opset = max(opset, _POOLS_AS_RUNTIMES_DO)
     if not 0 < opset < 2**31 or not onnx.defs.has(op, opset, domain):
         return None
     versions = range(opset, max(opset, onnx.defs.onnx_opset_version()) + 1)
@@ -121,9 +36,7 @@ def _schema(op: str, opset: int, domain: str) -> onnx.defs.OpSchema | None:
     return next(usable, None) or onnx.defs.get_schema(op, opset, domain)
 
 
-def _ask_onnx(node: Node, values: Mapping[int, Array]) -> OutputTypes:
-    schema = _schema(node.op, node.opset, node.domain)
-    assert schema is not None
+def infer(node: Node, schema: onnx.defs.OpSchema, values: Mapping[int, Array]) -> OutputTypes:
     for tensor in node.inputs:
         if tensor is not ABSENT and not dtypes.code_of(tensor.dtype):
             raise UncountableError(tensor.why_unknown or f"the type of '{tensor.name}' is unknown")

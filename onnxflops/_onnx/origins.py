@@ -1,21 +1,46 @@
-"""Which of the author's layers an ONNX node belongs to. Levels are joined by "/" unless a converter says otherwise."""
+"""A node's origin: what a converter recorded or, in other people's files, the layer that its name shows."""
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Container
+from functools import lru_cache
 
 import onnx
+
+from onnxflops._ir.graph import Origin
 
 # Exporters end a node's name with its op: in CamelCase, or as one of TensorFlow's default names.
 _OP_NAME = re.compile(r"([A-Z][a-z]+\w*|[A-Z]{3,4}|add|sub|mul|truediv|convolution|depthwise|concat|transpose)(_+\d+)*")
 _WEIGHT_NAME = re.compile(r"(.+)[./_](weight|kernel)s?(:0)?")
 
 
-def layer_of(node: onnx.NodeProto, name: str, constants: Container[str]) -> str:
+_KEYS = [f"onnxflops.{key}" for key in ("framework", "source_op", "source_variant", "source_node", "layer_class")]
+
+
+def origin_of(node: onnx.NodeProto, name: str, constants: Container[str]) -> Origin:
+    recorded = {entry.key: str(entry.value) for entry in node.metadata_props}
+    if (layer := recorded.get("onnxflops.layer")) is None:
+        layer = _layer_of(node, name, constants)
+        return Origin(layer, _path("", layer))
+    framework, op, variant, source, layer_class = [recorded.get(key, "") for key in _KEYS]
+    phase = phase if (phase := recorded.get("onnxflops.phase", "")) in ("backward", "optimizer") else "forward"
+    path = _path(recorded.get("onnxflops.path", ""), layer)
+    return Origin(layer, path, framework, op, variant, source, layer_class, phase)
+
+
+@lru_cache(4096)
+def _path(recorded: str, layer: str) -> tuple[str, ...]:
+    try:
+        levels = json.loads(recorded) if recorded else None
+    except (RecursionError, ValueError):
+        levels = None
+    return tuple(map(str, levels) if isinstance(levels, list) else layer.split("/"))
+
+
+def _layer_of(node: onnx.NodeProto, name: str, constants: Container[str]) -> str:
     for entry in node.metadata_props:
-        if entry.key == "onnxflops.layer":
-            return str(entry.value)
         if entry.key == "pkg.torch.onnx.name_scopes":  # "['', 'features', 'features.0', 'conv2d']"
             modules = re.findall(r"'([^']*)'", str(entry.value))[:-1]
             if modules and modules[-1]:

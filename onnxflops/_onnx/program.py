@@ -12,7 +12,8 @@ import onnx
 from onnxflops._ir.errors import ModelError
 from onnxflops._ir.limits import MOST_NESTING, MOST_NODES
 from onnxflops._onnx.load import OnnxModel, check_location
-from onnxflops._onnx.origins import layer_of
+from onnxflops._onnx.origins import origin_of
+from onnxflops._ir.graph import Origin
 
 Stored = onnx.TensorProto | onnx.SparseTensorProto
 
@@ -26,7 +27,7 @@ class Step:
     op: str
     domain: str
     opset: int
-    layer: str
+    origin: Origin
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     bodies: dict[str, Body]  # subgraphs, by attribute
@@ -148,8 +149,8 @@ class _Compiler:
         bodies = {a.name: self.graph(a.g, opsets, depth + 1) for a in node.attribute if a.type == a.GRAPH}
         needs = inputs + tuple(captured for body in bodies.values() for captured in body.captures)
         function = self._call(node, opsets, depth) if self._functions else None
-        layer = layer_of(node, name, constants)
-        return Step(node, name, op, domain, opsets.get(domain, 1), layer, inputs, outputs, bodies, function, needs)
+        origin = origin_of(node, name, constants)
+        return Step(node, name, op, domain, opsets.get(domain, 1), origin, inputs, outputs, bodies, function, needs)
 
     def _call(self, node: onnx.NodeProto, opsets: Mapping[str, int], depth: int) -> Body | None:
         function = self._functions.get((node.domain, node.op_type, node.overload))

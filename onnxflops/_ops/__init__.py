@@ -1,9 +1,9 @@
-"""Importing this package registers every cost rule."""
+"""Importing this package declares every op: one record each, and one module for each family."""
 
 from onnxflops._ops import (  # noqa: F401
     activation,
     attention,
-    canonical,
+    casts,
     classical,
     convolution,
     einsum,
@@ -19,9 +19,7 @@ from onnxflops._ops import (  # noqa: F401
     resampling,
     selection,
     signal,
+    structure,
     tensorflow,
     tflite,
 )
-from onnxflops._ops.registry import RULES
-
-__all__ = ["RULES"]

@@ -11,32 +11,90 @@ from onnxflops._ops.work import ARITHMETIC, TRANSCENDENTAL
 ROTATION = 3 * ARITHMETIC  # x * cos ± y * sin
 
 
-def attend(node: Node, *mask_inputs: int, batch: int, heads: int, queries: int, keys: int, widths: int) -> Cost:
-    """`widths` is a head's size in the queries plus its size in the values."""
+@dataclass(frozen=True, slots=True)
+class Sizes:
+    batch: int
+    heads: int
+    key_heads: int
+    queries: int
+    new_keys: int
+    keys: int  # that each query meets, cached ones included
+    cache: int  # the length of the cache that the op returns
+    key_width: int
+    value_width: int
+
+    def output(self) -> Shape:
+        return (self.batch, self.queries, self.heads * self.value_width)
+
+    def present(self, width: int) -> Shape:
+        return (self.batch, self.key_heads, self.cache, width)
+
+    def scores(self) -> Shape:
+        return (self.batch, self.heads, self.queries, self.keys)
+
+
+def attend(node: Node, sizes: Sizes, *mask_inputs: int) -> Cost:
     # Exporters spell a causal mask as a flag or as a constant, so both are free.
     masks = sum(node.has_input(index) and not node.inputs[index].constant for index in mask_inputs)
     # Of softcap * tanh(score / softcap), the division joins the scale, which is free.
     capping = bool(node.attribute("softcap")) * (TRANSCENDENTAL + ARITHMETIC)
-    products = macs(batch=batch, heads=heads, queries=queries, keys=keys, key_and_value_width=widths)
-    return products + (SOFTMAX + masks * ARITHMETIC + capping).on(scores=batch * heads * queries * keys)
+    batch, heads, queries, keys = sizes.scores()
+    widths = sizes.key_width + sizes.value_width
+    both = macs(batch=batch, heads=heads, queries=queries, keys=keys, key_and_value_width=widths)
+    return both + (SOFTMAX + masks * ARITHMETIC + capping).on(scores=batch * heads * queries * keys)
 
 
-@rule("Attention", family="attention", operands=(0, 1, 2))
+def attend_backward(node: Node, sizes: Sizes, wanted: Set[int]) -> Cost:
+    """`wanted` holds 0, 1 and 2 for the queries, keys and values, and anything else for a bias on the scores."""
+    scores, through_softmax = prod(sizes.scores()), bool(wanted - {2})
+    capping = bool(node.attribute("softcap")) * (SIGMOID_BACKWARD + ARITHMETIC)
+    return (
+        products(scores * sizes.key_width, len(wanted & {0, 1}))
+        + products(scores * sizes.value_width, through_softmax + (2 in wanted))
+        + (through_softmax * (SOFTMAX_BACKWARD + capping)).on(scores=scores)
+    )
+
+
+def attention_gradient(sizes_of: Callable[[Node], Sizes]) -> Gradient:
+    def price(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
+        if node.attribute("do_rotary") or node.has_input(14):
+            raise UncountableError(f"the backward pass of the rotation or the norms inside {node.op} has no rule")
+        packed = not node.has_input(2)  # then one input holds several of the three
+        return attend_backward(node, sizes_of(node), {0, 1, 2} if packed else wanted)
+
+    return Gradient(price, "Each of its two products again for each operand, and 4 arithmetic per score.")
+
+
+def _sizes(node: Node) -> Sizes:
+    query, key, value = (tensor.shape for tensor in node.inputs[:3])
+    if len(query) == 4:
+        heads, key_heads, key_width, value_width = query[1], key[1], query[3], value[3]
+    else:
+        heads, key_heads = node.attribute("q_num_heads"), node.attribute("kv_num_heads")
+        key_width, value_width = query[2] // heads, value[2] // key_heads
+    keys = key[-2] + (node.inputs[4].shape[2] if node.has_input(4) else 0)
+    return Sizes(query[0], heads, key_heads, query[-2], key[-2], keys, keys, key_width, value_width)
+
+
+ATTENTION: dict[str, Any] = {"family": "attention", "operands": (0, 1, 2)}
+
+
+@op("Attention", **ATTENTION, weights=(0, 1, 2), traits=SEVERAL_PRODUCTS, gradient=attention_gradient(_sizes))
 def attention(node: Node) -> Cost:
     """Per score (batch × query heads × queries × keys, cached ones included): (key width + value width) MACs, 5 for
     the softmax, 1 for each mask or bias that is not constant, and 2 for a soft cap.
     """
-    query, key, value = (tensor.shape for tensor in node.inputs[:3])
-    if len(query) == 4:
-        heads, widths = query[1], query[3] + value[3]
-    else:
-        heads = node.attribute("q_num_heads")
-        widths = query[2] // heads + value[2] // node.attribute("kv_num_heads")
-    keys = key[-2] + (node.inputs[4].shape[2] if node.has_input(4) else 0)
-    return attend(node, 3, batch=query[0], heads=heads, queries=query[-2], keys=keys, widths=widths)
+    return attend(node, _sizes(node), 3)
 
 
-@rule("RotaryEmbedding", family="elementwise")
+@op("AttentionWeights", domain=INTERNAL, family="attention", weights=(0,), gradient=each_input(SOFTMAX_BACKWARD, NOTHING))
+def attention_weights(node: Node) -> Cost:
+    """Between the products of a spelled-out attention: 5 per score, and 1 for each mask that is not constant."""
+    masks = sum(not mask.constant for mask in node.inputs[1:])
+    return (SOFTMAX + masks * ARITHMETIC).on(scores=node.outputs[0].size)
+
+
+@op("RotaryEmbedding", family="elementwise", weights=(0,), gradient=linear)
 def rotary_embedding(node: Node) -> Cost:
     """3 arithmetic per rotated element."""
     data = node.inputs[0]
@@ -44,7 +102,18 @@ def rotary_embedding(node: Node) -> Cost:
     return ROTATION.on(heads=data.size // width, rotated=node.attribute("rotary_embedding_dim") or width)
 
 
-@rule("LinearAttention", family="attention", operands=(0, 1, 2))
+@gradient
+def _twice(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
+    """Twice the forward cost: all its work is products of two operands."""
+    if not wanted >= {0, 1, 2}:
+        raise UncountableError(f"the backward pass of {node.op} is known only where all its operands need a gradient")
+    return repeated(forward, gradients=2)
+
+
+LINEAR_ATTENTION = ATTENTION | {"weights": (0, 1, 2, 4, 5), "gradient": _twice}
+
+
+@op("LinearAttention", **LINEAR_ATTENTION)
 def linear_attention(node: Node) -> Cost:
     """Per token, key width × value width MACs for each head's update, read-out and, in a delta rule, look-up. A gate
     adds a multiplication per state element and its exponentials; a delta rule adds 2 arithmetic per value.

@@ -12,26 +12,69 @@ from onnxflops._ops.movement import MOVES_DATA
 from onnxflops._ops.registry import declare_free, rule
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work, declare_pointwise, power
 
-declare_free(
-    *("ArrayFeatureExtractor", "CastMap", "CategoryMapper", "DictVectorizer", "FeatureVectorizer", "LabelEncoder"),
-    *("OneHotEncoder", "ZipMap"),
-    reason=MOVES_DATA,
-    domain=ONNX_ML,
-)
-declare_pointwise("Binarizer", "Imputer", work=COMPARISON, family="elementwise", domain=ONNX_ML)
-declare_pointwise("Scaler", work=2 * ARITHMETIC, family="normalization", domain=ONNX_ML)
+
+def rows(node: Node) -> int:
+    return prod(node.inputs[0].shape[:-1])
+
+
+def class_count(node: Node) -> int:
+    labels = (node.attribute(f"classlabels_{kind}", []) for kind in ("strings", "ints", "int64s"))
+    return max(map(len, labels))
+
+
+def _classified(node: Node, scores: int) -> OutputTypes:
+    label = "string" if node.attribute("classlabels_strings") else "int64"
+    return [((rows(node),), label), ((rows(node), scores), "float32")]
+
+
+def _as_floats(node: Node) -> OutputTypes:
+    return [(node.inputs[0].shape, "float32")]
+
+
+def _vectorized(node: Node) -> OutputTypes:
+    first = node.inputs[0].shape
+    return [((first[0] if len(first) > 1 else 1, sum(node.attribute("inputdimensions"))), "float32")]
+
+
+def _linear_targets(node: Node) -> OutputTypes:
+    targets = node.attribute("targets", 1)
+    features = len(node.attribute("coefficients")) // targets
+    if node.inputs[0].shape[-1] != features:
+        raise misfit(node, f"the coefficients are fixed to {features:,} features")
+    return [((rows(node), targets), "float32")]
+
+
+def _targets(node: Node) -> OutputTypes:
+    return [((rows(node), node.attribute("n_targets", 1)), "float32")]
+
+
+def _svm_classes(node: Node) -> OutputTypes:
+    classes = class_count(node)
+    one_against_one = any(node.attribute("vectors_per_class", [])) and not node.attribute("prob_a")
+    return _classified(node, comb(classes, 2) if one_against_one and classes > 2 else classes)
+
+
+declare_free("CastMap", "CategoryMapper", "DictVectorizer", "LabelEncoder", "OneHotEncoder", "ZipMap", domain=ONNX_ML)
+declare_free("ArrayFeatureExtractor", domain=ONNX_ML, weights=(0,))
+declare_free("FeatureVectorizer", domain=ONNX_ML, shape=_vectorized)
+declare_pointwise("Binarizer", work=COMPARISON, family="elementwise", domain=ONNX_ML)
+declare_pointwise("Imputer", work=COMPARISON, family="elementwise", domain=ONNX_ML, shape=like_input)
+declare_pointwise("Scaler", work=2 * ARITHMETIC, family="normalization", domain=ONNX_ML, shape=_as_floats)
+declare("TreeEnsembleRegressor", domain=ONNX_ML, shape=_targets)
+declare("TreeEnsembleClassifier", domain=ONNX_ML, shape=lambda node: _classified(node, class_count(node)))
 
 _TRANSFORMS = {"SOFTMAX": SOFTMAX, "SOFTMAX_ZERO": SOFTMAX, "LOGISTIC": TRANSCENDENTAL, "PROBIT": TRANSCENDENTAL}
 
 
-@rule("Normalizer", family="normalization", domain=ONNX_ML)
+@op("Normalizer", family="normalization", domain=ONNX_ML, shape=_as_floats)
 def normalizer(node: Node) -> Cost:
     """3 per element for the L1 and L2 norms, as LpNormalization, and 2 for the maximum."""
     norms = {"L1": COMPARISON + ARITHMETIC, "L2": 2 * ARITHMETIC}
     return (norms.get(node.attribute("norm"), COMPARISON) + ARITHMETIC).on(elements=node.inputs[0].size)
 
 
-@rule("LinearClassifier", "LinearRegressor", family="matmul", domain=ONNX_ML)
+@op("LinearClassifier", family="matmul", domain=ONNX_ML)
+@op("LinearRegressor", family="matmul", domain=ONNX_ML, shape=_linear_targets)
 def linear_model(node: Node) -> Cost:
     """Per row, 1 MAC per coefficient, the transform of each score, and (classes − 1) comparisons for a label."""
     scores = node.outputs[-1].size
@@ -40,7 +83,8 @@ def linear_model(node: Node) -> Cost:
     return macs(rows=rows(node), coefficients=len(node.attribute("coefficients"))) + transform + label
 
 
-@rule("SVMClassifier", "SVMRegressor", family="matmul", domain=ONNX_ML)
+@op("SVMClassifier", family="matmul", domain=ONNX_ML, shape=_svm_classes)
+@op("SVMRegressor", family="matmul", domain=ONNX_ML, shape=_targets)
 def support_vector_machine(node: Node) -> Cost:
     """As a linear model, plus, per row and support vector, 1 MAC per feature and the kernel function. Probabilities
     add 3 per pair of classes; the iterations that couple them are not charged.

@@ -13,48 +13,79 @@ from onnxflops._ops.resampling import weighted_sum
 from onnxflops._ops.work import ARITHMETIC
 
 
-def convolve(node: Node, weight: Shape, bias_index: int | None = 2) -> Cost:
+def convolve(node: Node, weight: Shape) -> Cost:
     """For weights laid out as [output channels, input channels per group, *kernel]."""
     outputs = node.outputs[0].size
-    return macs(outputs=outputs, kernel=prod(weight[2:]), channels=weight[1]) + bias(node, bias_index, outputs)
+    return macs(outputs=outputs, kernel=prod(weight[2:]), channels=weight[1]) + bias(node, outputs)
 
 
-@rule("Conv", family="convolution", operands=(0, 1))
+def channels_first(node: Node) -> Container[int]:
+    return (len(node.outputs[0].shape) - 1 if node.attribute("channels_last") else 1,)
+
+
+def channels_last(node: Node) -> Container[int]:
+    return (len(node.outputs[0].shape) - 1,)
+
+
+def _fits_weights(node: Node) -> str:
+    data, weight = (tensor.shape for tensor in operands_of(node).values())
+    if min(len(data), len(weight)) < 3:
+        return "a convolution needs a batch, a channel and a spatial axis"
+    channels = weight[0] if node.op == "ConvTranspose" else weight[1] * node.attribute("group", 1)
+    if data[1] != channels:
+        return f"the weights are fixed to {channels} input channels"
+    if node.op == "ConvTranspose" or node.attribute("auto_pad", "").startswith("SAME"):
+        return ""
+    rank = len(data) - 2
+    pads, dilations = node.attribute("pads") or [0] * 2 * rank, node.attribute("dilations") or [1] * rank
+    spans = zip(data[2:], pads[:rank], pads[rank:], weight[2:], dilations, strict=False)
+    fits = all(size + before + after > (kernel - 1) * step for size, before, after, kernel, step in spans)
+    return "" if fits else "the input is smaller than the kernel"
+
+
+CONVOLUTION: dict[str, Any] = {"family": "convolution", "operands": (0, 1), "absorbs_scale": channels_first, "gradient": contraction}
+QUANTIZED_CONVOLUTION = CONVOLUTION | {"operands": (0, 3), "bias": 8, "weights": (0, 3, 8), "zero_points": {0: 2, 3: 5}, "traits": CONVOLVES}
+CAUSAL_CONVOLUTION = CONVOLUTION | {"bias": 2, "weights": (0, 1, 2), "traits": CONVOLVES, "gradient": activated_contraction}
+
+
+@op("Conv", **CONVOLUTION, bias=2, traits=CONVOLVES, check=_fits_weights)
+@op("ConvInteger", **CONVOLUTION, weights=(0, 1), zero_points={0: 2, 1: 3}, traits=CONVOLVES | INTEGER_SUMS, check=_fits_weights)
+@op("QLinearConv", **QUANTIZED_CONVOLUTION, check=_fits_weights)
 def conv(node: Node) -> Cost:
     """O × kernel volume × input channels per group MACs."""
-    return convolve(node, node.inputs[1].shape)
+    _, weight = operands_of(node).values()
+    return convolve(node, weight.shape)
 
 
-@rule("ConvInteger", family="convolution", operands=(0, 1))
-def conv_integer(node: Node) -> Cost:
-    """O × kernel volume × input channels per group MACs."""
-    return convolve(node, node.inputs[1].shape, bias_index=None)
 
 
-@rule("QLinearConv", family="convolution", operands=(0, 3))
-def quantized_conv(node: Node) -> Cost:
-    """O × kernel volume × input channels per group MACs."""
-    return convolve(node, node.inputs[3].shape, bias_index=8)
 
 
-@rule("ConvTranspose", family="convolution", operands=(0, 1))
+@op("ConvTranspose", **CONVOLUTION, bias=2, check=_fits_weights)
 def conv_transpose(node: Node) -> Cost:
     """I × kernel volume × output channels per group MACs."""
     data, weight = node.inputs[:2]
     cost = macs(inputs=data.size, kernel=prod(weight.shape[2:]), channels=weight.shape[1])
-    return cost + bias(node, 2, node.outputs[0].size)
+    return cost + bias(node, node.outputs[0].size)
 
 
-@rule("CausalConvWithState", family="convolution", operands=(0, 1))
+@op("CausalConvWithState", **CAUSAL_CONVOLUTION)
 def activated_conv(node: Node) -> Cost:
     """As Conv, plus its activation."""
     return convolve(node, node.inputs[1].shape) + fused_activation(node)
 
 
-@rule("DeformConv", family="convolution", operands=(0, 1))
+@gradient
+def _deformable_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
+    """Its MACs again for the weights and for the samples; its interpolation again for the data and for the offsets."""
+    sampling = repeated(replace(forward, macs=0, formula="its interpolation"), inputs=len(wanted & {0, 2}))
+    return products(forward.macs, (1 in wanted) + bool(wanted - {1, 3})) + sampling + bias_gradients(node, wanted)
+
+
+@op("DeformConv", **CONVOLUTION | {"gradient": _deformable_gradient}, bias=3, weights=(0, 1, 3))
 def deformable_conv(node: Node) -> Cost:
     """As Conv, plus a linear interpolation, and a multiplication if there is a mask, for each value that it samples."""
     batch, _, *positions = node.outputs[0].shape
     samples = batch * node.inputs[0].shape[1] * prod(positions) * prod(node.inputs[1].shape[2:])
     each = weighted_sum(2 ** len(positions)) + node.has_input(4) * ARITHMETIC
-    return convolve(node, node.inputs[1].shape, bias_index=3) + each.on(samples=samples)
+    return convolve(node, node.inputs[1].shape) + each.on(samples=samples)

@@ -38,24 +38,42 @@ def _expand(term: str, hidden: int) -> list[str]:
     return [*before, *(f"…{axis}" for axis in reversed(range(hidden if ellipsis else 0))), *after]
 
 
-@rule("Einsum", family="matmul", operands=(0, 1))
-def einsum(node: Node) -> Cost:
-    """O × contracted length MACs, or O multiplications if no axis is contracted. One operand is a sum or moves data.
-    Three or more are multiplied in pairs from left to right, and an axis is summed as soon as no later one has it.
-    """
+def _pairs(node: Node) -> Iterator[Cost]:
+    """The cost of each product in the chain."""
     labels, output = parse(node)
     first, *others = [dict(zip(axes, t.shape, strict=True)) for axes, t in zip(labels, node.inputs, strict=True)]
-    if not others:
-        additions = _volume(first, first) - _volume(first, output)
-        return ARITHMETIC.on(additions=additions) if additions > 0 else free(MOVES_DATA)
-    cost = FREE
     for index, operand in enumerate(others):
         both = {**operand, **first} | {label: size for label, size in operand.items() if size != 1}  # 1 broadcasts
         needed = set(output).union(*others[index + 1 :])
         first = {label: size for label, size in both.items() if label in needed}
         outputs, summed = _volume(both, first), both.keys() - needed
-        cost += macs(outputs=outputs, depth=_volume(both, summed)) if summed else ARITHMETIC.on(products=outputs)
-    return cost
+        yield macs(outputs=outputs, depth=_volume(both, summed)) if summed else ARITHMETIC.on(products=outputs)
+
+
+@gradient
+def _chain_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
+    """Each product of the chain again, for each of its two sides."""
+    costs = (repeated(cost, gradients=(min(wanted) < right) + (right in wanted)) for right, cost in enumerate(_pairs(node), 1))
+    return sum(costs, FREE)
+
+
+def _weight_axes(node: Node) -> Container[int]:
+    labels, result = parse(node)
+    of_data = {label for own, tensor in zip(labels, node.inputs, strict=True) for label in own if not tensor.constant}
+    return [axis for axis, label in enumerate(result) if label not in of_data]
+
+
+@op("Einsum", family="matmul", operands=EVERY_INPUT, absorbs_scale=_weight_axes, gradient=_chain_gradient)
+def einsum(node: Node) -> Cost:
+    """O × contracted length MACs, or O multiplications if no axis is contracted. One operand is a sum or moves data.
+    Three or more are multiplied in pairs from left to right, and an axis is summed as soon as no later one has it.
+    """
+    if len(node.inputs) > 1:
+        return sum(_pairs(node), FREE)
+    (labels,), output = parse(node)
+    sizes = dict(zip(labels, node.inputs[0].shape, strict=True))
+    additions = _volume(sizes, sizes) - _volume(sizes, output)
+    return ARITHMETIC.on(additions=additions) if additions > 0 else free(MOVES_DATA)
 
 
 def _volume(sizes: Sizes, labels: Iterable[str]) -> int:

@@ -9,7 +9,7 @@ from onnxflops._ops.registry import rule
 from onnxflops._ops.work import ARITHMETIC
 
 
-@rule("NegativeLogLikelihoodLoss", family="reduction")
+@op("NegativeLogLikelihoodLoss", family="reduction", weights=(0,), gradient=linear)
 def negative_log_likelihood(node: Node) -> Cost:
     """Per target, a negation and a multiplication if it is weighted; then the sum or mean."""
     targets, weighted = node.inputs[1].size, node.has_input(2)
@@ -19,7 +19,8 @@ def negative_log_likelihood(node: Node) -> Cost:
     return ((1 + weighted) * ARITHMETIC).on(targets=targets) + reducing
 
 
-@rule("SoftmaxCrossEntropyLoss", family="reduction")
+# Backward: (exp(log p) - target) * dy
+@op("SoftmaxCrossEntropyLoss", family="reduction", weights=(0,), gradient=reduced(each=TRANSCENDENTAL + 2 * ARITHMETIC))
 def softmax_cross_entropy(node: Node) -> Cost:
     """As LogSoftmax and NegativeLogLikelihoodLoss."""
     return SOFTMAX.on(scores=node.inputs[0].size) + negative_log_likelihood(node)

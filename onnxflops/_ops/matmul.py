@@ -10,9 +10,9 @@ from onnxflops._ops.registry import rule
 from onnxflops._ops.work import ARITHMETIC
 
 
-def bias(node: Node, index: int | None, outputs: int) -> Cost:
-    """Adding an input to a contraction's result: free if it is a constant scalar or one constant per channel."""
-    if index is None or not node.has_input(index):
+def bias(node: Node, outputs: int) -> Cost:
+    """Adding the op's bias input to a contraction's result: free if it is a constant scalar or one constant per channel."""
+    if (index := op_of(node).bias) is None or not node.has_input(index):
         return FREE
     added = node.inputs[index]
     if added.constant and sum(size > 1 for size in added.shape) <= 1:
@@ -20,40 +20,55 @@ def bias(node: Node, index: int | None, outputs: int) -> Cost:
     return ARITHMETIC.on(bias_additions=outputs)
 
 
-def product(node: Node, *, transposed: bool = False, bias_index: int | None = None) -> Cost:
+def product(node: Node, *, transposed: bool = False, biased: bool = True) -> Cost:
     """The first output is a product over the last axis of the first input, or its last but one if `transposed`."""
     shape, outputs = node.inputs[0].shape, node.outputs[0].size
     depth = shape[-2] if transposed and len(shape) > 1 else shape[-1]
-    return macs(outputs=outputs, depth=depth) + bias(node, bias_index, outputs)
+    return macs(outputs=outputs, depth=depth) + (bias(node, outputs) if biased else FREE)
 
 
-@rule("MatMul", "MatMulInteger", family="matmul", operands=(0, 1))
+def weight_axis(node: Node) -> Container[int]:
+    """The axis of a product that comes from its weights."""
+    left, *_, right = operands_of(node).values()
+    rank = len(node.outputs[0].shape)
+    return (rank - 2 if left.constant and len(right.shape) > 1 else rank - 1,)
+
+
+PRODUCT: dict[str, Any] = {"family": "matmul", "operands": (0, 1), "absorbs_scale": weight_axis, "gradient": contraction}
+
+
+@op("MatMul", **PRODUCT)
+@op("MatMulInteger", **PRODUCT, weights=(0, 1), zero_points={0: 2, 1: 3}, traits=INTEGER_SUMS)
+@op("QLinearMatMul", **PRODUCT | {"operands": (0, 3)}, weights=(0, 3), zero_points={0: 2, 3: 5})
 def matmul(node: Node) -> Cost:
     """O × contracted length MACs."""
     return product(node)
 
 
-rule("QLinearMatMul", family="matmul", operands=(0, 3))(matmul)
+def _fits_weights(node: Node) -> str:
+    depth = node.inputs[1].shape[-1 if node.attribute("transB") else -2]
+    fits = node.inputs[0].shape[-2 if node.attribute("transA") else -1] == depth
+    return "" if fits else f"the weights are fixed to {depth:,} input features"
 
 
-@rule("Gemm", family="matmul", operands=(0, 1))
+@op("Gemm", **PRODUCT, bias=2, check=_fits_weights)
 def gemm(node: Node) -> Cost:
     """O × contracted length MACs. C is free if it is constant and per channel, and otherwise O additions."""
     beta = node.attribute("beta", 1)
-    cost = product(node, transposed=bool(node.attribute("transA")), bias_index=2 if beta else None)
+    cost = product(node, transposed=bool(node.attribute("transA")), biased=bool(beta))
     if beta not in (0, 1) and node.has_input(2) and not node.inputs[2].constant:
         cost += ARITHMETIC.on(scaled_by_beta=node.inputs[2].size)
     return cost
 
 
-@rule("GroupedMatMul", family="matmul", operands=(0, 1))
+@op("GroupedMatMul", **PRODUCT, bias=3, weights=(0, 1, 3))
 def grouped_matmul(node: Node) -> Cost:
     """O × contracted length MACs: the selected groups alone."""
-    constant_bias = node.has_input(3) and node.inputs[3].constant  # one per group and channel, so it folds
-    return product(node, bias_index=None if constant_bias else 3)
+    # A constant bias is one per group and channel, so it folds.
+    return product(node, biased=node.has_input(3) and not node.inputs[3].constant)
 
 
-@rule("Det", family="other")
+@op("Det", family="other")
 def determinant(node: Node) -> Cost:
     """The arithmetic of Gaussian elimination, about 2/3 n³ per matrix."""
     *batch, _, order = node.inputs[0].shape

@@ -14,24 +14,45 @@ from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL, power
 
 
 def _window(node: Node) -> int:
-    if "Global" in node.op:
+    if not node.attribute("kernel_shape"):  # a global pool
         return node.inputs[0].size // max(node.outputs[0].size, 1)
     return int(prod(node.attribute("kernel_shape")))
 
 
-@rule("MaxPool", "GlobalMaxPool", family="pooling")
+def _fits_window(node: Node) -> str:
+    return "the input is smaller than the window" if node.inputs[0].size and not node.outputs[0].size else ""
+
+
+@gradient
+def _average_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
+    """O divisions, and (window × O − I) additions where windows overlap."""
+    outputs = node.outputs[0].size
+    return ARITHMETIC.on(outputs=outputs) + ARITHMETIC.on(overlaps=max(_window(node) * outputs - node.inputs[0].size, 0))
+
+
+MAX_POOL: dict[str, Any] = {"family": "pooling", "gradient": reduced(finish=ARITHMETIC)}  # added at the maximum's place
+AVERAGE_POOL: dict[str, Any] = {"family": "pooling", "gradient": _average_gradient}
+_LP_POOL: dict[str, Any] = {"family": "pooling", "gradient": reduced(each=TRANSCENDENTAL + ARITHMETIC, finish=TRANSCENDENTAL + ARITHMETIC)}
+# Under ceil_mode, inference before opset 22 keeps a last window that starts in the padding, which no runtime computes.
+_WINDOWED: dict[str, Any] = {"check": _fits_window, "least_opset": 22}
+
+
+@op("MaxPool", **MAX_POOL, **_WINDOWED)
+@op("GlobalMaxPool", **MAX_POOL)
 def max_pool(node: Node) -> Cost:
     """(window − 1) × O comparisons."""
     return (max(_window(node) - 1, 0) * COMPARISON).on(outputs=node.outputs[0].size)
 
 
-@rule("AveragePool", "GlobalAveragePool", family="pooling")
+@op("AveragePool", **AVERAGE_POOL, **_WINDOWED)
+@op("GlobalAveragePool", **AVERAGE_POOL, statistic=lambda x, length: np.mean(x))
 def average_pool(node: Node) -> Cost:
     """window × O arithmetic."""
     return (_window(node) * ARITHMETIC).on(outputs=node.outputs[0].size)
 
 
-@rule("LpPool", "GlobalLpPool", family="pooling")
+@op("LpPool", **_LP_POOL, **_WINDOWED)
+@op("GlobalLpPool", **_LP_POOL)
 def lp_pool(node: Node) -> Cost:
     """For each output: the magnitude of each element of the window to the power p, their sum, and a root."""
     window, p = _window(node), float(node.attribute("p", 2))
@@ -40,7 +61,7 @@ def lp_pool(node: Node) -> Cost:
     return work.on(outputs=node.outputs[0].size)
 
 
-@rule("MaxRoiPool", family="pooling")
+@op("MaxRoiPool", **MAX_POOL, weights=(0,))
 def max_roi_pool(node: Node) -> Cost:
     """(elements of the bin − 1) comparisons for each output, which depends on the boxes."""
     _, channels, *image = node.inputs[0].shape

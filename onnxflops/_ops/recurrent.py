@@ -2,47 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 
-from onnxflops._ir.cost import Cost, macs
-from onnxflops._ir.graph import Node
-from onnxflops._ops.activation import CLIP, activation_named
-from onnxflops._ops.registry import rule
-from onnxflops._ops.work import ARITHMETIC, NOTHING, Work
+class _Layer(NamedTuple):
+    tokens: int
+    features: int
+    units: int
+    activations: list[list[Activation]]  # of each direction
 
 
-def _layer(node: Node, gates: int, defaults: Sequence[str], cell: Callable[..., Work]) -> Cost:
-    """`cell` takes the work of each activation and gives that of one unit in one step, once its gates are summed."""
+def _layer(node: Node, defaults: Sequence[str]) -> _Layer:
     steps, batch, features = node.inputs[0].shape
-    tokens = steps * batch
     directions, *recurrence = node.inputs[2].shape  # units and gates × units, in either order
-    units = node.attribute("hidden_size") or min(recurrence)
-    names = node.attribute("activations") or defaults
+    names, each = node.attribute("activations") or defaults, len(defaults)
+    own = (names[direction * each :][:each] or names[:each] for direction in range(directions))
+    activations = [list(map(activation_named, named)) for named in own]
+    return _Layer(steps * batch, features, node.attribute("hidden_size") or min(recurrence), activations)
+
+
+def _forward(node: Node, gates: int, defaults: Sequence[str], cell: Callable[..., Work]) -> Cost:
+    """`cell` takes the work of each activation and gives that of one unit in one step, once its gates are summed."""
+    tokens, features, units, activations = _layer(node, defaults)
     # Each gate adds its input's product to its state's. The bias is free if it is constant.
     varying_bias = node.has_input(3) and not node.inputs[3].constant
     summing = gates * ((1 + varying_bias) * ARITHMETIC + (NOTHING if node.attribute("clip") is None else CLIP))
-    work = NOTHING
-    for direction in range(directions):
-        own = names[direction * len(defaults) :][: len(defaults)] or names[: len(defaults)]
-        work += summing + cell(*map(activation_named, own))
-    products = macs(tokens=tokens, directions=directions, gates=gates, units=units, depth=features + units)
-    return products + work.on(tokens=tokens, units=units)
+    work = sum((summing + cell(*(each.forward for each in own)) for own in activations), NOTHING)
+    gate_products = macs(tokens=tokens, directions=len(activations), gates=gates, units=units, depth=features + units)
+    return gate_products + work.on(tokens=tokens, units=units)
 
 
-@rule("RNN", family="recurrent", operands=(0, 1, 2))
+def _backward(gates: int, defaults: Sequence[str], cell: Callable[..., Work], formula: str) -> Gradient:
+    def price(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
+        tokens, features, units, activations = _layer(node, defaults)
+        outputs = tokens * len(activations) * gates * units
+        biases = (3 in wanted) * gates * ARITHMETIC
+        work = sum((biases + cell(*(each.backward for each in own)) for own in activations), NOTHING)
+        return (
+            products(outputs * features, len(wanted & {0, 1}))
+            + products(outputs * units, 1 + (2 in wanted))
+            + work.on(tokens=tokens, units=units)
+        )
+
+    return Gradient(price, f"Each product again for each operand, the state at every step. Per token, direction and unit: {formula}, and 1 arithmetic per gate for the bias.")
+
+
+def _fits_weights(node: Node) -> str:
+    data, features = node.inputs[0].shape, node.inputs[1].shape[-1:]
+    if data[-1:] != features:
+        return f"the weights are fixed to {spell(features)} input features"
+    batch = 0 if node.attribute("layout") else 1
+    fits = not node.has_input(5) or node.inputs[5].shape[batch] == data[batch]
+    return "" if fits else f"the initial state {spell(node.inputs[5].shape)} has another batch size"
+
+
+_RECURRENT: dict[str, Any] = {"family": "recurrent", "operands": (0, 1, 2), "weights": (0, 1, 2, 3), "check": _fits_weights}
+_RNN, _GRU, _LSTM = ["Tanh"], ["Sigmoid", "Tanh"], ["Sigmoid", "Tanh", "Tanh"]
+_RNN_GRADIENT = _backward(1, _RNN, lambda f: f + ARITHMETIC, "1 arithmetic and the activation's backward")
+# The sum of the state's two gradients; 3 for the update gate and the candidate, 2 for the reset, 2 for the old state.
+_GRU_GRADIENT = _backward(3, _GRU, lambda f, g: 2 * f + g + 8 * ARITHMETIC, "8 arithmetic and the backward of 3 activations")
+# Both gradients of three products, and a sum for each of the two states.
+_LSTM_GRADIENT = _backward(4, _LSTM, lambda f, g, h: 3 * f + g + h + 8 * ARITHMETIC, "8 arithmetic and the backward of 5 activations")
+LSTM = _RECURRENT | {"weights": (0, 1, 2, 3, 7), "gradient": _LSTM_GRADIENT}
+
+
+@op("RNN", **_RECURRENT, gradient=_RNN_GRADIENT)
 def rnn(node: Node) -> Cost:
     """Per token, direction and unit: (features + units) MACs, an addition and the activation."""
-    return _layer(node, 1, ["Tanh"], lambda activation: activation)
+    return _forward(node, 1, _RNN, lambda activation: activation)
 
 
-@rule("GRU", family="recurrent", operands=(0, 1, 2))
+@op("GRU", **_RECURRENT, gradient=_GRU_GRADIENT)
 def gru(node: Node) -> Cost:
     """Per token, direction and unit: 3 × (features + units) MACs, 8 arithmetic and 3 activations."""
     # reset * state, then (1 - update) * candidate + update * state
-    return _layer(node, 3, ["Sigmoid", "Tanh"], lambda gate, candidate: 2 * gate + candidate + 5 * ARITHMETIC)
+    return _forward(node, 3, _GRU, lambda gate, candidate: 2 * gate + candidate + 5 * ARITHMETIC)
 
 
-@rule("LSTM", family="recurrent", operands=(0, 1, 2))
+@op("LSTM", **LSTM)
 def lstm(node: Node) -> Cost:
     """Per token, direction and unit: 4 × (features + units) MACs, 8 arithmetic and 5 activations. Peepholes
     add 6 arithmetic.
@@ -53,4 +88,4 @@ def lstm(node: Node) -> Cost:
         # forget * cell + input * candidate, then output * activation(cell)
         return 2 * gate + forget + candidate + output + (4 + 6 * node.has_input(7)) * ARITHMETIC
 
-    return _layer(node, 4, ["Sigmoid", "Tanh", "Tanh"], cell)
+    return _forward(node, 4, _LSTM, cell)

@@ -11,7 +11,7 @@ from onnxflops._ops.registry import Rule, add, rule
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work
 
 
-def declare_reduction(*ops: str, each: Work = NOTHING, combine: Work = ARITHMETIC, finish: Work = NOTHING) -> None:
+def declare_reduction(*ops: str, each: Work = NOTHING, combine: Work = ARITHMETIC, finish: Work = NOTHING, **facts: Any) -> None:
     """The ops do `each` to every input, `combine` the results in pairs, and `finish` every output."""
 
     def price(node: Node) -> Cost:
@@ -20,20 +20,26 @@ def declare_reduction(*ops: str, each: Work = NOTHING, combine: Work = ARITHMETI
 
     parts = {"I": each, "(I − O)": combine, "O": finish}
     formula = " + ".join(f"{count} × {work}" for count, work in parts.items() if work != NOTHING)
-    for op in ops:
-        add(Rule("", op, "reduction", price, f"{formula}."))
+    declare(*ops, family="reduction", price=price, formula=f"{formula}.", weights=(0,), shaping=(1,), **facts)
 
 
-declare_reduction("ReduceSum", "ReduceProd")
-declare_reduction("ReduceMax", "ReduceMin", "ArgMax", "ArgMin", combine=COMPARISON)
-declare_reduction("ReduceL1", each=COMPARISON)
-declare_reduction("ReduceL2", each=ARITHMETIC, finish=TRANSCENDENTAL)
-declare_reduction("ReduceSumSquare", each=ARITHMETIC)
-declare_reduction("ReduceLogSum", finish=TRANSCENDENTAL)
-declare_reduction("ReduceLogSumExp", each=TRANSCENDENTAL, finish=TRANSCENDENTAL)
+# The samples of a `statistic` stand for a group of any length, so a sum is their mean times the real length.
+_PER_OUTPUT = reduced(finish=ARITHMETIC)
+declare_reduction("ReduceSum", gradient=PASSES, statistic=lambda x, length: np.mean(x) * length)
+declare_reduction("ReduceProd", gradient=reduced(each=ARITHMETIC, finish=ARITHMETIC))  # dy * y / x
+declare_reduction("ReduceMax", combine=COMPARISON, gradient=_PER_OUTPUT, statistic=lambda x, length: np.max(x))
+declare_reduction("ReduceMin", combine=COMPARISON, gradient=_PER_OUTPUT)
+declare_reduction("ArgMax", "ArgMin", combine=COMPARISON, gradient=STOPS)
+declare_reduction("ReduceL1", each=COMPARISON, gradient=reduced(each=COMPARISON))
+declare_reduction("ReduceL2", each=ARITHMETIC, finish=TRANSCENDENTAL, gradient=reduced(each=ARITHMETIC, finish=ARITHMETIC), statistic=lambda x, length: np.sqrt(np.mean(x * x) * length))
+declare_reduction("ReduceSumSquare", each=ARITHMETIC, gradient=reduced(each=ARITHMETIC, finish=ARITHMETIC), statistic=lambda x, length: np.mean(x * x) * length)
+declare_reduction("ReduceLogSum", finish=TRANSCENDENTAL, gradient=_PER_OUTPUT)
+declare_reduction("ReduceLogSumExp", each=TRANSCENDENTAL, finish=TRANSCENDENTAL, gradient=reduced(each=TRANSCENDENTAL + 2 * ARITHMETIC))
+
+MEAN: dict[str, Any] = {"family": "reduction", "weights": (0,), "gradient": _PER_OUTPUT}
 
 
-@rule("ReduceMean", family="reduction")
+@op("ReduceMean", **MEAN, shaping=(1,), statistic=lambda x, length: np.mean(x))
 def mean(node: Node) -> Cost:
     """I arithmetic."""
     if node.attribute("noop_with_empty_axes") and not (node.has_input(1) and node.inputs[1].size):
@@ -48,21 +54,22 @@ def _later_elements(node: Node, axis: int, skipped: int = 1) -> int:
     return prod(shape) * max(length - skipped, 0)
 
 
-@rule("CumSum", "CumProd", family="reduction")
+@op("CumSum", family="reduction", weights=(0,), gradient=linear)
+@op("CumProd", family="reduction", weights=(0,), gradient=each_input(3 * ARITHMETIC))  # cumsum(dy * y) / x
 def cumulative(node: Node) -> Cost:
     """1 arithmetic for each output that combines two or more elements."""
     axis = int(required_value(node.inputs[1]).item())
     return ARITHMETIC.on(steps=_later_elements(node, axis, skipped=2 if node.attribute("exclusive") else 1))
 
 
-@rule("LogCumSumExp", family="reduction")
+@op("LogCumSumExp", family="reduction", gradient=each_input(2 * TRANSCENDENTAL + 3 * ARITHMETIC))
 def log_cumulative_sum_exp(node: Node) -> Cost:
     """As Exp, CumSum and Log."""
     additions = ARITHMETIC.on(steps=_later_elements(node, node.attribute("axis", 0)))
     return (2 * TRANSCENDENTAL).on(elements=node.inputs[0].size) + additions
 
 
-@rule("Hardmax", family="reduction")
+@op("Hardmax", family="reduction", gradient=STOPS)
 def hardmax(node: Node) -> Cost:
     """As ArgMax."""
     if node.opset >= 13:

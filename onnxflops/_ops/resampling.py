@@ -14,8 +14,6 @@ from onnxflops._ops.registry import rule
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, Work
 
 
-def weighted_sum(taps: int) -> Work:
-    return (2 * taps - 1) * ARITHMETIC
 
 
 def interpolation(node: Node, taps: int) -> Cost:
@@ -26,7 +24,20 @@ def taps_per_axis(mode: str) -> int:
     return 4 if "cubic" in mode else 2 if "linear" in mode else 1
 
 
-@rule("Resize", "Upsample", family="other")
+def _scaled(node: Node) -> OutputTypes | None:
+    """Runtimes multiply in float32, in which 10 × 0.7 is 7. In double precision it falls just short."""
+    index = 1 if node.op == "Upsample" or node.opset < 11 else 2
+    if (scales := node.attribute("scales")) is None:
+        if not node.has_input(index) or not node.inputs[index].size:
+            return None
+        scales = required_value(node.inputs[index]).reshape(-1)
+    shape = list(node.inputs[0].shape)
+    for axis, scale in zip(node.attribute("axes") or range(len(shape)), scales, strict=True):
+        shape[axis] = shape[axis] if scale == 1 else int(np.float32(shape[axis]) * np.float32(scale))
+    return [(tuple(shape), node.inputs[0].dtype)]
+
+
+@op("Resize", "Upsample", family="other", weights=(0,), shape=_scaled, shaping=range(1, 4), gradient=linear)
 def resize(node: Node) -> Cost:
     """Nearest is free. Otherwise 2 × taps − 1 arithmetic per output element, with 2 taps (linear) or 4 (cubic) along
     each axis that changes size: 7 for bilinear. Antialiasing widens the taps by the factor of shrinking.
@@ -43,19 +54,28 @@ def resize(node: Node) -> Cost:
     return interpolation(node, taps)
 
 
-@rule("GridSample", family="other")
+@gradient
+def _sampling_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
+    """As forward for the data, and as much again for each coordinate of the grid."""
+    return repeated(forward, gradients=(0 in wanted) + (1 in wanted) * (len(node.inputs[0].shape) - 2))
+
+
+SAMPLING: dict[str, Any] = {"family": "other", "weights": (0,), "gradient": _sampling_gradient}
+
+
+@op("GridSample", **SAMPLING)
 def grid_sample(node: Node) -> Cost:
     """As Resize, along every spatial axis."""
     return interpolation(node, taps_per_axis(node.attribute("mode", "linear")) ** (len(node.inputs[0].shape) - 2))
 
 
-@rule("AffineGrid", family="other")
+@op("AffineGrid", family="other", weights=(0,), gradient=linear)
 def affine_grid(node: Node) -> Cost:
     """O × (spatial axes + 1) MACs."""
     return macs(outputs=node.outputs[0].size, depth=node.inputs[0].shape[-1])
 
 
-@rule("RoiAlign", family="pooling")
+@op("RoiAlign", family="pooling", weights=(0,), gradient=linear)
 def roi_align(node: Node) -> Cost:
     """7 arithmetic for each bilinear sample, and an average or max pool of each bin's samples. Without a sampling
     ratio, their number depends on the boxes.

@@ -18,7 +18,7 @@ def search_depth(length: int) -> int:
     return max(length - 1, 0).bit_length()
 
 
-@rule("TopK", family="reduction")
+@op("TopK", family="reduction", weights=(0,), shaping=(1,), gradient=PASSES)
 def top_k(node: Node) -> Cost:
     """(length − 1) × ceil(log2(k + 1)) comparisons per row."""
     shape, axis = list(node.inputs[0].shape), node.attribute("axis", -1)
@@ -26,20 +26,20 @@ def top_k(node: Node) -> Cost:
     return (search_depth(k + 1) * COMPARISON).on(rows=prod(shape), candidates=max(length - 1, 0))
 
 
-@rule("Unique", family="other")
+@op("Unique", family="other")
 def unique(node: Node) -> Cost:
     """I × ceil(log2 n) comparisons to sort n elements or slices."""
     data, axis = node.inputs[0], node.attribute("axis")
     return (search_depth(data.size if axis is None else data.shape[axis]) * COMPARISON).on(elements=data.size)
 
 
-@rule("NonZero", family="other")
+@op("NonZero", family="other")
 def non_zero(node: Node) -> Cost:
     """I comparisons."""
     return COMPARISON.on(elements=node.inputs[0].size)
 
 
-@rule("NonMaxSuppression", family="other")
+@op("NonMaxSuppression", family="other", weights=())
 def non_max_suppression(node: Node) -> Cost:
     """ceil(log2 boxes) comparisons per score to sort, and 13 for the overlap of each selected box with every other."""
     scores = node.inputs[1]
@@ -48,7 +48,7 @@ def non_max_suppression(node: Node) -> Cost:
     return sorting + OVERLAP.on(selected=node.outputs[0].shape[0], other_boxes=max(boxes - 1, 0))
 
 
-@rule("Multinomial", family="other")
+@op("Multinomial", family="other", traits=RANDOM)
 def multinomial(node: Node) -> Cost:
     """An exponential and an addition per class, and ceil(log2 classes) comparisons per sample."""
     logits = node.inputs[0]

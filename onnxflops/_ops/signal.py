@@ -15,7 +15,7 @@ def fft(length: int, *, real: bool) -> Work:
     return round((2.5 if real else 5) * length * log2(max(length, 1))) * ARITHMETIC
 
 
-@rule("DFT", family="signal")
+@op("DFT", family="signal", weights=(0,), gradient=linear)
 def dft(node: Node) -> Cost:
     """5 n log2 n arithmetic per complex transform of length n, and half of that per real one."""
     if node.has_input(2):
@@ -32,7 +32,7 @@ def dft(node: Node) -> Cost:
     return fft(length, real=real).on(transforms=prod(shape[:-1]))
 
 
-@rule("STFT", family="signal")
+@op("STFT", family="signal", weights=(0,), gradient=linear)
 def stft(node: Node) -> Cost:
     """A DFT of each frame, and a multiplication per value if there is a window."""
     signal = node.inputs[0].shape

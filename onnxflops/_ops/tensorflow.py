@@ -14,15 +14,15 @@ from onnxflops._ops.registry import declare_free, rule
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL, declare_pointwise
 
 _ACTIVATION_GRADIENTS = {
-    "EluGrad": COMPARISON + 2 * ARITHMETIC,  # dy * (y + 1) where y < 0
+    "EluGrad": ELU_BACKWARD,
     "LeakyReluGrad": LEAKY_RELU,
     "Relu6Grad": 2 * COMPARISON,
     "ReluGrad": COMPARISON,
-    "SeluGrad": COMPARISON + 2 * ARITHMETIC,
-    "SigmoidGrad": 3 * ARITHMETIC,  # dy * y * (1 - y)
-    "SoftplusGrad": TRANSCENDENTAL + ARITHMETIC,  # dy * sigmoid(x)
-    "SoftsignGrad": COMPARISON + 3 * ARITHMETIC,  # dy / (1 + |x|)²
-    "TanhGrad": 3 * ARITHMETIC,  # dy * (1 - y²)
+    "SeluGrad": ELU_BACKWARD,
+    "SigmoidGrad": SIGMOID_BACKWARD,
+    "SoftplusGrad": SOFTPLUS_BACKWARD,
+    "SoftsignGrad": SOFTSIGN_BACKWARD,
+    "TanhGrad": SIGMOID_BACKWARD,
 }
 for _op, _work in _ACTIVATION_GRADIENTS.items():
     declare_pointwise(_op, work=_work, family="activation", domain=TENSORFLOW)
@@ -59,7 +59,7 @@ def convolution_gradient(node: Node) -> Cost:
 for _of, _operands in (("Input", (2, 1)), ("Filter", (0, 2))):
     _ops = [f"Conv{rank}DBackprop{_of}{version}" for rank in (2, 3) for version in ("", "V2")]
     _ops.append(f"DepthwiseConv2dNativeBackprop{_of}")
-    rule(*_ops, family="convolution", domain=TENSORFLOW, operands=_operands)(convolution_gradient)
+    op(*_ops, **CONVOLUTION | {"operands": _operands, "absorbs_scale": channels_last}, domain=TENSORFLOW)(convolution_gradient)
 
 
 def _dilate(node: Node, outputs: int) -> Cost:
@@ -67,75 +67,82 @@ def _dilate(node: Node, outputs: int) -> Cost:
     return (window * ARITHMETIC + max(window - 1, 0) * COMPARISON).on(outputs=outputs)
 
 
-@rule("Dilation2D", family="pooling", domain=TENSORFLOW)
+@op("Dilation2D", family="pooling", domain=TENSORFLOW, gradient=reduced(finish=ARITHMETIC))
 def dilation(node: Node) -> Cost:
     """window × O arithmetic + (window − 1) × O comparisons."""
     return _dilate(node, node.outputs[0].size)
 
 
-@rule("Dilation2DBackpropFilter", "Dilation2DBackpropInput", family="pooling", domain=TENSORFLOW)
+@op("Dilation2DBackpropFilter", "Dilation2DBackpropInput", family="pooling", domain=TENSORFLOW)
 def dilation_gradient(node: Node) -> Cost:
     """As Dilation2D, to find the maxima again, and 1 arithmetic for each of them."""
     return _dilate(node, node.inputs[2].size) + ARITHMETIC.on(gradients=node.inputs[2].size)
 
 
-@rule("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad", family="pooling", domain=TENSORFLOW)
+@op("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad", family="pooling", domain=TENSORFLOW)
 def max_pool_gradient(node: Node) -> Cost:
     """For each forward output, (window − 1) comparisons to find the maximum again and 1 arithmetic."""
     window = prod(node.attribute("ksize") or required_value(node.inputs[3]).tolist())
     return (max(window - 1, 0) * COMPARISON + ARITHMETIC).on(forward_outputs=node.inputs[2].size)
 
 
-@rule("MaxPoolGradWithArgmax", family="pooling", domain=TENSORFLOW)
+@op("MaxPoolGradWithArgmax", family="pooling", domain=TENSORFLOW)
 def indexed_max_pool_gradient(node: Node) -> Cost:
     """1 arithmetic for each forward output."""
     return ARITHMETIC.on(forward_outputs=node.inputs[1].size)
 
 
-@rule("AvgPoolGrad", "AvgPool3DGrad", family="pooling", domain=TENSORFLOW)
+@op("AvgPoolGrad", "AvgPool3DGrad", family="pooling", domain=TENSORFLOW)
 def average_pool_gradient(node: Node) -> Cost:
     """For each forward output, a division and an addition for each element of the window."""
     return ((prod(node.attribute("ksize")) + 1) * ARITHMETIC).on(forward_outputs=node.inputs[1].size)
 
 
-@rule("BiasAddGrad", "MirrorPadGrad", "ResizeNearestNeighborGrad", "TileGrad", family="reduction", domain=TENSORFLOW)
+@op("BiasAddGrad", "MirrorPadGrad", "ResizeNearestNeighborGrad", "TileGrad", family="reduction", domain=TENSORFLOW)
 def sum_of_copies(node: Node) -> Cost:
     """(I − O) × 1 arithmetic."""
     return ARITHMETIC.on(pairs=max(node.inputs[0].size - node.outputs[0].size, 0))
 
 
-@rule("ResizeBilinearGrad", "ResizeBicubicGrad", family="other", domain=TENSORFLOW)
+@op("ResizeBilinearGrad", "ResizeBicubicGrad", family="other", domain=TENSORFLOW)
 def resize_gradient(node: Node) -> Cost:
     """2 × taps × I arithmetic, with 4 taps (bilinear) or 16 (bicubic)."""
     return (2 * ARITHMETIC).on(forward_outputs=node.inputs[0].size, taps=4 if "Bilinear" in node.op else 16)
 
 
-@rule("L2Loss", family="reduction", domain=TENSORFLOW)
+@op("L2Loss", family="reduction", domain=TENSORFLOW)
 def l2_loss(node: Node) -> Cost:
     """2 × I arithmetic: the squares, their sum and one halving."""
     return (2 * ARITHMETIC).on(inputs=node.inputs[0].size)
 
 
-@rule("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", family="normalization", domain=TENSORFLOW)
+@gradient
+def _batch_norm_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
+    """As ai.onnx's BatchNormalization."""
+    of_data = LAYER_NORM_BACKWARD if node.attribute("is_training", 1) else ARITHMETIC
+    return norm_gradient(of_data).price(node, forward, wanted)
+
+
+@op("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", family="normalization", domain=TENSORFLOW, gradient=_batch_norm_gradient)
 def batch_norm(node: Node) -> Cost:
     """2 arithmetic per element; 7 in training mode, as a layer norm."""
     return (LAYER_NORM if node.attribute("is_training", 1) else 2 * ARITHMETIC).on(elements=node.inputs[0].size)
 
 
-@rule("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3", family="normalization", domain=TENSORFLOW)
+@op("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3", family="normalization", domain=TENSORFLOW)
 def batch_norm_gradient(node: Node) -> Cost:
     """5 arithmetic per element; 8 in training mode."""
     # sum(dy) and sum(dy * (x - mean)) take 4. Then dx is dy * a, or in training (dy - b - (x - mean) * c) * a.
     return ((8 if node.attribute("is_training", 1) else 5) * ARITHMETIC).on(elements=node.inputs[0].size)
 
 
-@rule("SoftmaxCrossEntropyWithLogits", family="reduction", domain=TENSORFLOW)
+@op("SoftmaxCrossEntropyWithLogits", family="reduction", domain=TENSORFLOW)
 def softmax_cross_entropy(node: Node) -> Cost:
     """Per score: 5 for the softmax, 3 arithmetic for the loss and 1 for the gradient that the op also returns."""
     return (SOFTMAX + 4 * ARITHMETIC).on(scores=node.inputs[0].size)
 
 
-@rule("SparseSoftmaxCrossEntropyWithLogits", family="reduction", domain=TENSORFLOW)
+@op("SparseSoftmaxCrossEntropyWithLogits", family="reduction", domain=TENSORFLOW)
 def sparse_softmax_cross_entropy(node: Node) -> Cost:
     """5 per score for the softmax; per target, 1 arithmetic for the loss and 1 for the gradient."""
     return SOFTMAX.on(scores=node.inputs[0].size) + (2 * ARITHMETIC).on(targets=node.inputs[1].size)

@@ -39,7 +39,7 @@ def _suppression(rounds: int, boxes: int, kept: int) -> Cost:
     return sorting + OVERLAP.on(selected=rounds * min(kept, boxes), other_boxes=max(boxes - 1, 0))
 
 
-@rule("TFLite_Detection_PostProcess", family="other", domain=TFLITE)
+@op("TFLite_Detection_PostProcess", family="other", domain=TFLITE)
 def detection_post_process(node: Node) -> Cost:
     """18 to decode each box, 1 comparison per class score, and NonMaxSuppression for the most boxes that it may keep:
     once, or with `use_regular_nms` for each class."""
@@ -51,7 +51,7 @@ def detection_post_process(node: Node) -> Cost:
     return per_box + _suppression(batch, boxes, node.attribute("max_detections", boxes))
 
 
-@rule("NON_MAX_SUPPRESSION_V5", family="other", domain=TFLITE)
+@op("NON_MAX_SUPPRESSION_V5", family="other", domain=TFLITE)
 def soft_non_max_suppression(node: Node) -> Cost:
     """NonMaxSuppression for the most boxes that it may keep, and 4 per overlap to lower the other box's score."""
     boxes = node.inputs[1].size
@@ -60,25 +60,25 @@ def soft_non_max_suppression(node: Node) -> Cost:
     return _suppression(1, boxes, kept) + decay
 
 
-@rule("MaxPoolingWithArgmax2D", family="pooling", domain=TFLITE)
+@op("MaxPoolingWithArgmax2D", **MAX_POOL, domain=TFLITE)
 def max_pool_with_positions(node: Node) -> Cost:
     """(window − 1) × O comparisons."""
     return ((prod(node.attribute("kernel_shape")) - 1) * COMPARISON).on(outputs=node.outputs[0].size)
 
 
-@rule("BUCKETIZE", family="elementwise", domain=TFLITE)
+@op("BUCKETIZE", family="elementwise", domain=TFLITE)
 def bucketize(node: Node) -> Cost:
     """I × ceil(log2 buckets) comparisons."""
     return (search_depth(len(node.attribute("boundaries", [])) + 1) * COMPARISON).on(elements=node.inputs[0].size)
 
 
-@rule("EMBEDDING_LOOKUP_SPARSE", family="reduction", domain=TFLITE)
+@op("EMBEDDING_LOOKUP_SPARSE", family="reduction", domain=TFLITE)
 def weighted_embedding_sum(node: Node) -> Cost:
     """A multiplication and an addition for each element of each row that is looked up."""
     return (2 * ARITHMETIC).on(rows=node.inputs[0].size, width=prod(node.inputs[4].shape[1:]))
 
 
-@rule("STABLEHLO_CONVOLUTION", family="convolution", domain=TFLITE, operands=(0, 1))
+@op("STABLEHLO_CONVOLUTION", **CONVOLUTION | {"absorbs_scale": channels_last}, domain=TFLITE)
 def stablehlo_convolution(node: Node) -> Cost:
     """O × kernel volume × input channels per group MACs; with a dilated input, as a transposed convolution."""
     data, kernel = node.inputs[:2]

@@ -1,4 +1,4 @@
-"""The work on one element, and rules for ops that do the same to every element."""
+"""The work on one element."""
 
 from __future__ import annotations
 
@@ -42,14 +42,6 @@ COMPARISON = Work(comparisons=1)
 TRANSCENDENTAL = Work(transcendentals=1)
 
 
-def declare_pointwise(*ops: str, work: Work, family: Family, domain: str = "") -> None:
-    """The ops do `work` once for each element of their first output."""
-
-    def price(node: Node) -> Cost:
-        return work.on(elements=node.outputs[0].size)
-
-    for op in ops:
-        add(Rule(domain, op, family, price, f"{work} per output element."))
 
 
 def power(exponent: float) -> Work:
@@ -57,3 +49,7 @@ def power(exponent: float) -> Work:
     if exponent not in range(-4, 5):
         return TRANSCENDENTAL
     return (max(abs(int(exponent)) - 1, 0) + (exponent < 0)) * ARITHMETIC
+
+
+def weighted_sum(taps: int) -> Work:
+    return (2 * taps - 1) * ARITHMETIC

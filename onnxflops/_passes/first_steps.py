@@ -2,23 +2,38 @@
 
 from __future__ import annotations
 
-from onnxflops._ir.graph import Graph, Node
-from onnxflops._trace.dataflow import REARRANGES_WEIGHTS, downstream, origin
 
-_PRODUCTS = ("Conv", "Gemm", "MatMul")
-
-
-def count_first_steps(graph: Graph) -> None:
-    """Its state is a constant, but the same weights meet varying states of the same shape in the later steps."""
-    products = [node for node in graph.nodes if node.op in _PRODUCTS and node.has_input(1) and node.inputs[1].constant]
-    first = [node for node in products if node.inputs[0].constant]
-    if not first:
-        return
-    later = {_step(node) for node in products if not node.inputs[0].constant}
-    starts = {node for node in first if _step(node) in later}
-    for tensor in downstream(graph, starts.__contains__):
+def with_initial_states(graph: Graph) -> Graph:
+    """The constant from which a recurrence starts becomes a state, as the tracer makes it one on entering a loop."""
+    if not _first_steps(graph):
+        return graph
+    graph = graph.copy()
+    first, nodes = _first_steps(graph), []
+    for node in graph.nodes:
+        if node in first:
+            start = node.inputs[0]
+            node.inputs[0] = state = Tensor(start.name, start.dims, start.dtype, value=start.value)
+            state.producer = Node(node.name, "InitialState", INTERNAL, [start], [state], origin=node.origin)
+            nodes.append(state.producer)
+        nodes.append(node)
+    graph.nodes = nodes
+    for tensor in downstream(graph, first.__contains__):
         tensor.constant = False
+    return graph
+
+
+def _first_steps(graph: Graph) -> set[Node]:
+    """Products of a constant with weights that meet varying states of the same shape in later steps."""
+    products = [node for node in graph.nodes if _is_plain_product(node) and node.inputs[1].constant]
+    first = [node for node in products if node.inputs[0].constant]
+    later = {_step(node) for node in products if not node.inputs[0].constant} if first else set()
+    return {node for node in first if _step(node) in later}
+
+
+def _is_plain_product(node: Node) -> bool:
+    record = op_of(node)
+    return record.family in ("convolution", "matmul") and record.operands == (0, 1) and node.has_input(1)
 
 
 def _step(node: Node) -> tuple[object, ...]:
-    return node.op, node.inputs[0].dims, node.inputs[1].dims, origin(node.inputs[1], REARRANGES_WEIGHTS)
+    return node.op, node.inputs[0].dims, node.inputs[1].dims, made_from(node.inputs[1], REARRANGES)

@@ -89,7 +89,7 @@ def profile(
         main = max(nodes, key=lambda node: flops[node.name])
         group = groups.setdefault(main.layer, _Group())
         group.seconds.append(kernels.seconds[kernel])
-        group.layers |= dict.fromkeys(node.layer for node in nodes if node.layer in shown and node.op not in VIEWS)
+        group.layers |= dict.fromkeys(node.layer for node in nodes if node.layer in shown and not has_trait(node, VIEWS))
         group.flops += sum(flops[name] for name in {node.name for node in nodes})
         group.moved += moved[main.name]  # what is fused into it stays in registers
     peak = settings.peak_flops or machine.peak_flops_per_second(settings.threads)

@@ -63,6 +63,9 @@ class _Loop:
         return self.site.step.bodies["body"]
 
     def trace(self) -> Sequence[Tensor]:
+        takes, gives = 2 * self.conditional + len(self.states) + len(self.scanned), len(self.body.outputs) - self.conditional
+        if len(self.body.inputs) != takes or gives < max(len(self.states), len(self.site.step.outputs)):
+            raise invalid(self.site.node(), "its body has too few or too many inputs or outputs")
         if self.bound == 0 or not self._goes_on(self.condition):
             return _after(self.tracer, self.site, [self.condition], self._without_trips())
         recording, entries, condition, results = self._any_trip()
@@ -106,7 +109,7 @@ class _Loop:
         if compute is not None:
             derive([entry], [source], compute)
         entry.constant = constant
-        self.tracer.emit(Node(self.site.name, "LoopInput", INTERNAL, [source], [entry], layer=self.site.layer))
+        self.tracer.emit(Node(self.site.name, "LoopInput", INTERNAL, [source], [entry], origin=self.site.origin))
         return entry
 
     def _any_trip(self) -> tuple[Recording, list[Tensor], Tensor, list[Tensor]]:
@@ -202,7 +205,7 @@ class _Loop:
         derive(outputs, [tensor for tensor in self._sources() if tensor.items is None], lambda _: self._replay())
         for output, result in zip(outputs, results, strict=False):
             output.constant = result.constant
-            self.tracer.emit(Node(self.site.name, "LoopOutput", INTERNAL, [result], [output], layer=self.site.layer))
+            self.tracer.emit(Node(self.site.name, "LoopOutput", INTERNAL, [result], [output], origin=self.site.origin))
         return _after(self.tracer, self.site, [self.condition, condition], outputs)
 
     def _sources(self) -> list[Tensor]:
@@ -241,6 +244,9 @@ def _scan(tracer: Tracer, site: Site) -> Sequence[Tensor]:
     if node.opset < 9:
         return _batched_scan(tracer, site)
     first = len(node.inputs) - node.attribute("num_scan_inputs")
+
+    if not 0 <= first < len(node.inputs) or not all(tensor.shape for tensor in node.inputs[first:]):
+        raise invalid(node, "it has nothing to scan")
 
     def layout(side: str, tensors: int) -> list[tuple[int, bool]]:
         axes, directions = (node.attribute(f"scan_{side}_{key}") or [0] * tensors for key in ("axes", "directions"))

@@ -7,20 +7,6 @@ from collections.abc import Callable, Iterable
 
 from onnxflops._ir.graph import ABSENT, Graph, Node, Tensor, flatten
 
-# Ops whose first output holds the elements of their first input, in the same order.
-RESHAPES = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
-CASTS = frozenset({"Cast", "CastLike", "DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"})
-VIEWS = RESHAPES | CASTS | {"Transpose"}
-REARRANGES_WEIGHTS = VIEWS | {"Concat", "Expand", "Slice", "Split", "Tile"}
-
-
-def data_inputs(node: Node) -> list[Tensor]:
-    """The inputs whose elements the node reads, and not just their shape or type."""
-    if node.op in ("Shape", "Size", "EyeLike"):
-        return []
-    return [tensor for tensor in (node.inputs[:1] if node.op == "CastLike" else node.inputs) if tensor is not ABSENT]
-
-
 def readers_of(nodes: Iterable[Node]) -> defaultdict[Tensor, list[Node]]:
     readers: defaultdict[Tensor, list[Node]] = defaultdict(list)
     for node in nodes:
@@ -59,12 +45,10 @@ def downstream(graph: Graph, is_source: Callable[[Node], bool]) -> set[Tensor]:
     return found
 
 
-def origin(tensor: Tensor, through: frozenset[str] = VIEWS) -> Tensor:
-    """The tensor from which this one was made by ops of the given kinds alone."""
-    while (
-        (node := tensor.producer) is not None
-        and node.op in through
-        and (tensor is node.outputs[0] or node.op == "Split")
-    ):
+def made_from(tensor: Tensor, through: int = VIEWS) -> Tensor:
+    """The tensor from which this one was made by ops with the given traits alone."""
+    while (node := tensor.producer) is not None and has_trait(node, through):
+        if tensor is not node.outputs[0] and has_trait(node, CASTS):  # a scale or a zero point
+            break
         tensor = node.inputs[0]
     return tensor

@@ -44,20 +44,16 @@ class PreparedModel:
     layer_separator: str = "/"
     notes: tuple[str, ...] = ()
 
-    def trace(self) -> Graph:
+    def trace(self, deadline: Deadline) -> Graph:
         """A fresh graph of the model as written."""
-        graph = self._trace_at(self.inputs)
+        graph = self._trace_at(self.inputs, deadline)
         if any(item.resized for item in self.inputs):
             if self.info.format == "onnx":
-                check_against_old_size(graph, self.inputs, shapes_in_file(self.main, self.inputs), self._trace_aside)
+                check_against_old_size(graph, self.inputs, shapes_in_file(self.main, self.inputs), partial(self._trace_at, deadline=deadline))
             elif self.info.format == "tflite":  # the other converters compare the two sizes, or trace afresh
                 check_flattening(graph)
         return graph
 
-    def _trace_at(self, inputs: Sequence[Input]) -> Graph:
-        return trace(self.model, self.main, inputs, dims=self.dims, weightless=self.weightless_inputs)
+    def _trace_at(self, inputs: Sequence[Input], deadline: Deadline) -> Graph:
+        return trace(self.model, self.main, inputs, dims=self.dims, deadline=deadline, weightless=self.weightless_inputs)
 
-    def _trace_aside(self, inputs: Sequence[Input]) -> Graph:
-        """What it measures has no bearing on the count."""
-        with values.evaluating(values.current().deadline):
-            return self._trace_at(inputs)

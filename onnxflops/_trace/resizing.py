@@ -16,9 +16,6 @@ from onnxflops._ir.values import known_value
 from onnxflops._trace.dataflow import data_inputs, downstream, origin
 from onnxflops._trace.inputs import Input
 
-_PRODUCTS = ("Conv", "Gemm", "MatMul", "Einsum", "Attention", "LSTM", "GRU", "RNN")  # as parts of an op's name
-
-
 def check_against_old_size(
     graph: Graph, inputs: Sequence[Input], old_shapes: Mapping[str, Shape], trace: Callable[[Sequence[Input]], Graph]
 ) -> None:
@@ -62,13 +59,13 @@ def _pairs(old: Graph, new: Graph) -> Iterator[tuple[Node, Node]]:
 
 
 def _is_product(node: Node) -> bool:
-    return any(part in node.op for part in _PRODUCTS)
+    return op_of(node).contracts
 
 
 def _stored_target(node: Node) -> list[int] | None:
     """The shape that a Reshape or a Resize takes from the file, as opposed to one that it computes."""
     index = {"Reshape": 1, "Resize": 3}.get(node.op)
-    if index is None or not node.has_input(index) or origin(node.inputs[index]).stored is None:
+    if index is None or not node.has_input(index) or made_from(node.inputs[index]).stored is None:
         return None
     value = known_value(node.inputs[index])
     return None if value is None else list(value.reshape(-1).tolist())

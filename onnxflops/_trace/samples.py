@@ -14,13 +14,6 @@ from onnxflops._ir.values import known_value
 from onnxflops._trace.dataflow import VIEWS, readers_of
 from onnxflops._trace.inputs import Input
 
-# Ops through which an index stays an index.
-_KEEPS_INDICES = VIEWS | {
-    *("Clip", "Concat", "Expand", "Floor", "Gather", "GatherND", "LoopInput", "Max", "Min", "Mod", "Pad", "Round"),
-    *("Slice", "Split", "SplitToSequence", "Tile", "Where"),
-}
-
-
 def draw(item: Input, variant: int, bound: int | None, others: Sequence[Input]) -> Array:
     """The user's value or data if there is any. Variants differ in distribution, so that pooled outputs differ too."""
     if item.value is not None:
@@ -73,7 +66,7 @@ def _index_bound(source: Tensor, readers: Mapping[Tensor, list[Node]]) -> int | 
         for node in readers[tensor]:
             if (bound := _table_size(node, tensor)) is not None:
                 bounds.append(bound)
-            elif node.op in _KEEPS_INDICES or (node.op in ("Add", "Sub") and not dtypes.is_float(tensor.dtype)):
+            elif has_trait(node, REARRANGES | KEEPS_INDICES) or (has_trait(node, SHIFTS) and not dtypes.is_float(tensor.dtype)):
                 fresh = [output for output in node.outputs if output not in seen]
                 seen.update(fresh)
                 pending += fresh
@@ -82,15 +75,7 @@ def _index_bound(source: Tensor, readers: Mapping[Tensor, list[Node]]) -> int | 
 
 def _table_size(node: Node, indices: Tensor) -> int | None:
     try:
-        if node.op == "OneHot" and node.inputs[0] is indices:
-            depth = known_value(node.inputs[1])
-            return None if depth is None else int(depth.item())
-        if node.op.startswith("Gather") and node.inputs[1] is indices:
-            table = node.inputs[0].shape
-            if node.op == "GatherND":
-                first = node.attribute("batch_dims", 0)
-                return min(table[first : first + indices.shape[-1]], default=None)
-            return int(table[node.attribute("axis", node.attribute("gather_axis", 0))])
+        table_size = op_of(node).table_size
+        return table_size(node, indices) if table_size else None
     except UncountableError:
         return 1
-    return None

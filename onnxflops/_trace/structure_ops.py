@@ -15,6 +15,9 @@ from onnxflops._onnx.inference import NOT_A_TENSOR
 from onnxflops._trace.tracer import Handler, Site, Tracer
 
 
+_STOP_GRADIENTS = ("aten.detach", "aten.detach_", "aten.detach_copy", "StopGradient")
+
+
 def sequence(name: str, items: Sequence[Tensor]) -> Tensor:
     return Tensor(name, dtype=NOT_A_TENSOR, constant=all(item.constant for item in items), items=list(items))
 
@@ -51,7 +54,7 @@ def _shape(tracer: Tracer, site: Site) -> list[Tensor]:
 def _identity(tracer: Tracer, site: Site) -> list[Tensor]:
     """Leaves a node only where it stops a gradient."""
     node, source = site.node(), site.inputs[0]
-    if source.dims is None or not node.label("source_op").startswith(("aten.detach", "StopGradient")):
+    if source.dims is None or node.origin.op not in _STOP_GRADIENTS:
         return [source]
     node.outputs[0].dims, node.outputs[0].dtype = source.dims, source.dtype
     derive(node.outputs, [source], list)
@@ -81,6 +84,8 @@ def _split(tracer: Tracer, site: Site) -> list[Tensor]:
     data = node.inputs[0]
     axis = node.attribute("axis", 0) % len(data.shape)
     length, split = data.shape[axis], required_value(node.inputs[1]) if node.has_input(1) else np.array(1)
+    if split.ndim == 0 and split <= 0:
+        raise invalid(node, "its pieces have no length")
     if split.ndim == 0 and length > MOST_NODES * split:
         raise misfit(node, f"it splits into more than {MOST_NODES:,} pieces")
     sizes = split.tolist() if split.ndim else [min(int(split), length - at) for at in range(0, length, int(split))]

@@ -10,7 +10,6 @@ from onnxflops._ir.graph import Array, Graph, Tensor
 from onnxflops._onnx.inference import fixed_shape
 from onnxflops._onnx.load import OnnxModel
 from onnxflops._onnx.program import Body
-from onnxflops._passes.first_steps import count_first_steps
 from onnxflops._trace import control_flow, samples, structure_ops
 from onnxflops._trace.dataflow import live_nodes
 from onnxflops._trace.inputs import Input
@@ -25,31 +24,28 @@ def trace(
     inputs: Sequence[Input],
     *,
     dims: Mapping[str, int] | None,
+    deadline: Deadline,
     weightless: Collection[str] = (),
 ) -> Graph:
     """`dims` binds the symbols of the stored shapes, or is None if those are stale. `weightless` inputs are weights."""
-    tracer = Tracer(model, _HANDLERS, dims)
+    tracer = Tracer(model, _HANDLERS, dims, deadline)
     tensors = {item.name: _input_tensor(item, inputs, tracer) for item in inputs if item.name in main.inputs}
     for name in weightless:
         declared = main.declared[name]
         dtype = dtypes.name_of(declared.tensor_type.elem_type)
         why = f"it needs the values of '{name}', and the model has no weights"
         tensors[name] = Tensor(name, fixed_shape(declared, {}), dtype, constant=True, why_unknown=why)
-    try:
-        outputs = tracer.run(main, [tensors[name] for name in main.inputs])
-    except (IndexError, KeyError, TypeError, ValueError, ZeroDivisionError) as error:
-        raise ModelError(
-            f"The graph is not valid ONNX: a node lacks an input or an attribute that its op requires ({error!r}). "
-            "Check it with onnx.checker, and export it again."
-        ) from error
+    outputs = tracer.run(main, [tensors[name] for name in main.inputs])
     graph = Graph(
         tracer.recording.nodes,
         [tensor for name, tensor in tensors.items() if name not in weightless],
         dict(zip(main.outputs, outputs, strict=True)),
         tracer.recording.carried,
+        values.first_measured(tracer.recording.nodes)
+        or tracer.measured_aside
+        or next((name for name, tensor in tensors.items() if tensor.value.measured), ""),
     )
     graph.nodes = live_nodes(graph)
-    count_first_steps(graph)
     return graph
 
 
@@ -63,5 +59,5 @@ def _input_tensor(item: Input, inputs: Sequence[Input], tracer: Tracer) -> Tenso
         return [samples.draw(item, 0, samples.index_bounds([tensor], traced_so_far)[item.name], inputs)]
 
     values.derive([tensor], [], sample)
-    tensor.constant = tensor.static = False
+    tensor.constant = tensor.value.static = False
     return tensor

@@ -46,15 +46,15 @@ class Site:
         return f"{self.caller.name}/{self.step.name}" if self.caller else self.step.name
 
     @property
-    def layer(self) -> str:
-        return self.caller.layer if self.caller else self.step.layer
+    def origin(self) -> Origin:
+        return self.caller.origin if self.caller else self.step.origin
 
     def node(self, inputs: Sequence[Tensor] | None = None, outputs: Sequence[Tensor] | None = None) -> Node:
         """The step as a node; by default with its own inputs, and with fresh outputs."""
         step = self.step
         results = [Tensor(name) if name else ABSENT for name in step.outputs] if outputs is None else list(outputs)
         sources = self.inputs if inputs is None else list(inputs)
-        return Node(self.name, step.op, step.domain, sources, results, step.opset, step.proto, self.layer)
+        return Node(self.name, step.op, step.domain, sources, results, step.opset, step.proto, self.origin)
 
 
 # Traces an op that is more than one node with tensor outputs; raises UncountableError if it cannot.
@@ -62,10 +62,11 @@ Handler = Callable[["Tracer", Site], Sequence[Tensor]]
 
 
 class Tracer:
-    def __init__(self, model: OnnxModel, handlers: Mapping[str, Handler], dims: Mapping[str, int] | None) -> None:
+    def __init__(self, model: OnnxModel, handlers: Mapping[str, Handler], dims: Mapping[str, int] | None, deadline: Deadline) -> None:
         """`dims` binds the symbols in the file's stored shapes; None says that those shapes are stale."""
         self.recording = Recording()
-        self.deadline = values.current().deadline
+        self.deadline = deadline
+        self.measured_aside = ""  # the first measured tensor among what was recorded aside
         self._model = model
         self._handlers = handlers
         self._dims = dims
@@ -110,6 +111,7 @@ class Tracer:
         try:
             yield self.recording
         finally:
+            self.measured_aside = self.measured_aside or values.first_measured(self.recording.nodes)
             self.recording = kept
 
     def adopt(self, recording: Recording, times: int) -> None:
@@ -124,14 +126,17 @@ class Tracer:
         if step.function is not None:
             return self.run(step.function, site.inputs, caller=site)
         handler = None if step.domain else self._handlers.get(step.op)
-        if handler is None:
-            return self._trace_plain(site)
         try:
-            return handler(self, site)
+            return self._trace_plain(site) if handler is None else handler(self, site)
         except UncountableError as error:
-            node = site.node([site.scope[name] for name in step.needs])
-            node.why_uncounted = str(error)
-            return self._finish_unresolved(node, site.body, f"it follows '{node.name}', which is uncounted")
+            why = str(error)
+        except SLIPS as error:
+            if objection := why_invalid(site.node()):
+                raise invalid(site.node(), objection) from None
+            why = our_fault(error)
+        node = site.node([site.scope[name] for name in step.needs])
+        node.why_uncounted = why
+        return self._finish_unresolved(node, site.body, f"it follows '{node.name}', which is uncounted")
 
     def _trace_plain(self, site: Site) -> Sequence[Tensor]:
         node = site.node()
@@ -140,10 +145,10 @@ class Tracer:
             why = f"it follows the {node.op} node '{node.name}', whose result is unknown"
             return self._finish_unresolved(node, site.body, why)
         outputs = [tensor for tensor in node.outputs if tensor is not ABSENT]
-        values.derive(outputs, _values_read(node), node)
-        if node.op in RANDOM_OPS:
+        values.derive(outputs, _values_read(node), partial(_execute, node, self.deadline))
+        if has_trait(node, RANDOM):
             for tensor in outputs:
-                tensor.constant = tensor.static = False
+                tensor.constant = tensor.value.static = False
         unknown = next((tensor for tensor in node.inputs if tensor.dims is None), None)
         try:
             for tensor, (shape, dtype) in zip(node.outputs, self._inference.output_types(node), strict=False):
@@ -167,7 +172,7 @@ class Tracer:
         for tensor in node.outputs:
             if tensor is ABSENT or tensor.dims is not None:
                 continue
-            tensor.why_unknown, tensor.recipe, tensor.static, tensor.measurable = why, None, False, False
+            tensor.why_unknown, tensor.value = why, Value()
             if declared := body and body.declared.get(tensor.name):
                 tensor.dtype = dtypes.name_of(declared.tensor_type.elem_type)
                 shape = None if self._dims is None else fixed_shape(declared, self._dims)
@@ -190,10 +195,20 @@ class Tracer:
         return tensor
 
 
+def _execute(node: Node, deadline: Deadline, arrays: list[Any]) -> list[Array]:
+    deadline.check(f"computing '{node.name}', which decides a shape, a branch or a loop")
+    return execute(node, arrays, op_of(node).kernel)
+
+
 def _values_read(node: Node) -> list[Tensor]:
     """The node's inputs, with a constant in place of one that lends only its shape or type."""
-    index = {"CastLike": 1, "EyeLike": 0}.get(node.op, len(node.inputs))
-    if not node.has_input(index) or (lender := node.inputs[index]).dims is None or not dtypes.code_of(lender.dtype):
-        return node.inputs
-    zeros = np.broadcast_to(np.zeros((), dtypes.to_numpy(lender.dtype)), lender.shape if index == 0 else ())
-    return [values.literal(lender.name, zeros) if i == index else tensor for i, tensor in enumerate(node.inputs)]
+    lenders = op_of(node).lenders
+    return [_stand_in(t, index) if index in lenders else t for index, t in enumerate(node.inputs)] if lenders else node.inputs
+
+
+def _stand_in(lender: Tensor, index: int) -> Tensor:
+    """Only a first input lends its shape."""
+    if lender is ABSENT or lender.dims is None or not dtypes.code_of(lender.dtype):
+        return lender
+    zero = np.zeros((), dtypes.to_numpy(lender.dtype))
+    return values.literal(lender.name, np.broadcast_to(zero, () if index else lender.shape))

@@ -38,7 +38,7 @@ def conversion_probes(graph: Graph, inner_tensors: Sequence[str]) -> list[Probe]
 
 def logits_of(output: Tensor, among: Collection[str] | None = None) -> Tensor | None:
     """The real-valued input of the softmax or sigmoid that makes `output`."""
-    node = origin(output).producer
+    node = made_from(output).producer
     if node is None or node.op not in _SATURATING:
         return None
     candidates = _same_elements(node.inputs[0])
@@ -47,10 +47,10 @@ def logits_of(output: Tensor, among: Collection[str] | None = None) -> Tensor | 
 
 def _incomparable(graph: Graph) -> set[Tensor]:
     """What is drawn at random, or has no ONNX form, and all that follows from it."""
-    return downstream(graph, lambda node: node.op in RANDOM_OPS or node.domain in SOURCE_DOMAINS)
+    return downstream(graph, lambda node: has_trait(node, RANDOM) or node.domain in SOURCE_DOMAINS)
 
 
 def _same_elements(tensor: Tensor) -> Iterator[Tensor]:
     yield tensor
-    while (node := tensor.producer) is not None and node.op in RESHAPES | CASTS:
+    while (node := tensor.producer) is not None and has_trait(node, RESHAPES | CASTS):
         yield (tensor := node.inputs[0])

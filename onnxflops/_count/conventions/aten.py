@@ -16,9 +16,8 @@ _CONTRACTIONS = ("attention", "conv", "einsum", "linear", "matmul", "mm.", "mm_"
 
 
 def name_of(source: SourceOp) -> str:
-    """`linear` for `aten.linear.default`. An op from another namespace keeps its whole name."""
-    namespace, _, rest = source.type.partition(".")
-    return rest.partition(".")[0] if namespace == "aten" else source.type
+    """An op from another namespace than ATen's keeps its whole name."""
+    return source.op.removeprefix("aten.")
 
 
 def products_in(node: Node) -> Cost:
@@ -27,6 +26,3 @@ def products_in(node: Node) -> Cost:
     return FREE if is_plain and not has_rule(node) else products(node)
 
 
-def family_of(node: Node) -> str:
-    rule = RULES.get((node.domain, node.op))
-    return rule.family if rule else ""

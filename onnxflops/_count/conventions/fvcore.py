@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from onnxflops._count.conventions import aten
 from onnxflops._count.conventions.source_ops import SourceOp
-from onnxflops._count.conventions.tool import Quote, Tool, missed, products
+from onnxflops._count.conventions.tool import ToolCost, Tool, missed, products
 from onnxflops._ir.cost import FREE, Cost
 from onnxflops._ir.graph import Node
 from onnxflops._ops.work import ARITHMETIC
@@ -17,9 +17,9 @@ _SEEN = aten.CONVOLUTIONS | {"addmm", "bmm", "einsum", "linear", "matmul", "mm"}
 
 def _is_affine(source: SourceOp) -> bool:
     """Where a norm has no weight, its spelling leaves the scale out or makes one of ones."""
-    scales = [node.inputs[1] for node in source.nodes if node.op.endswith("Normalization") or node.op == "Mul"]
+    scales = [node.inputs[1] for node in source.nodes if op_of(node).family == "normalization" or node.op == "Mul"]
     made = {tensor for node in source.nodes for tensor in node.outputs}
-    return any((scale := origin(tensor, VIEWS)) not in made and bool(scale.shape) for tensor in scales)
+    return any((scale := made_from(tensor, VIEWS)) not in made and bool(scale.shape) for tensor in scales)
 
 
 def _norm(source: SourceOp) -> Cost:
@@ -63,20 +63,20 @@ _EQUIVALENTS = {
 }
 
 
-def _contraction(node: Node, cost: Cost) -> Quote:
+def _contraction(node: Node, cost: Cost) -> ToolCost:
     """fvcore takes the batch of a product from its first operand alone."""
     if node.op != "MatMul" or len(node.inputs[1].shape) < 3:
-        return Quote(cost)
+        return ToolCost(cost)
     seen = node.inputs[0].size * node.inputs[1].shape[-1]
-    return Quote(cost, max(cost.macs - seen, 0), "the batch axes along which a product broadcasts its first operand")
+    return ToolCost(cost, max(cost.macs - seen, 0), "the batch axes along which a product broadcasts its first operand")
 
 
-def _quote(node: Node, source: SourceOp) -> Quote:
+def _price(node: Node, source: SourceOp) -> ToolCost:
     name = aten.name_of(source)
     if handler := _HANDLERS.get(_LOWERED.get(name, name)):
-        return Quote(handler(source) if node is source.main else FREE)
+        return ToolCost(handler(source) if node is source.main else FREE)
     cost = aten.products_in(node)
-    if source.type.endswith(".padding"):  # traced as _convolution_mode, for which fvcore has no handler
+    if node.origin.variant == "padding":  # traced as _convolution_mode, for which fvcore has no handler
         return missed(cost, 'convolutions with padding="same" or "valid"')
     return _contraction(node, cost) if name in _SEEN else missed(cost, name)
 
@@ -98,13 +98,11 @@ def _equivalent(node: Node) -> str | None:
     return "adaptive_avg_pool2d" if after in pooled else None
 
 
-def _quote_equivalent(node: Node) -> Quote:
+def _price_equivalent(node: Node) -> ToolCost:
     cost = products(node)
     if name := _equivalent(node):
-        return Quote(_HANDLERS[name](SourceOp(name, [node])))
-    return _contraction(node, cost) if aten.family_of(node) in ("convolution", "matmul") else missed(cost, node.op)
+        return ToolCost(_HANDLERS[name](SourceOp(name, [node])))
+    return _contraction(node, cost) if op_of(node).family in ("convolution", "matmul") else missed(cost, node.op)
 
 
-CONVENTION = Tool("fvcore", "PyTorch", _quote, _quote_equivalent, sees_loops=True, flops_per_mac=1).convention(
-    "fvcore", "1 FLOP per MAC, plus norms, upsampling and adaptive pools"
-)
+CONVENTION = Convention("fvcore", "1 FLOP per MAC, plus norms, upsampling and adaptive pools", "fvcore", "pytorch", _price, _price_equivalent, sees_loops=True, flops_per_mac=1)

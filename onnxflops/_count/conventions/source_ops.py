@@ -1,4 +1,4 @@
-"""The ops of the source framework, put together again from the labels on the nodes that spell them out."""
+"""The ops of the source framework, put together again from the origins of the nodes that spell them out."""
 
 from __future__ import annotations
 
@@ -10,14 +10,13 @@ from typing import Literal
 from onnxflops._ir.graph import Graph, Node, Tensor
 from onnxflops._ops import RULES
 
-Framework = Literal["TensorFlow", "TFLite", "PyTorch"]
 
 
 @dataclass(eq=False)
 class SourceOp:
     """One run of one op."""
 
-    type: str
+    op: str
     nodes: list[Node]
 
     @cached_property
@@ -27,7 +26,7 @@ class SourceOp:
     @cached_property
     def main(self) -> Node:
         """The node that bears the price of the whole op: the last that does more than move data."""
-        working = [node for node in self._on_data if not _only_moves_data(node)]
+        working = [node for node in self._on_data if op_of(node).family != "free"]
         return (working or self._on_data)[-1]
 
     @property
@@ -45,19 +44,8 @@ def is_constant(node: Node) -> bool:
     return all(tensor.constant for tensor in node.outputs)
 
 
-def _only_moves_data(node: Node) -> bool:
-    rule = RULES.get((node.domain, node.op))
-    return rule is not None and rule.family == "free"
 
 
-def framework_of(graph: Graph) -> Framework | None:
-    """By the form of the labels: `CONV_2D` at `CONV_2D:3`, `aten.linear.default`, or `Conv2D`."""
-    labels = [(kind, node.label("source_node")) for node in graph.nodes if (kind := node.label("source_op"))]
-    if any(name.startswith(f"{kind}:") for kind, name in labels):
-        return "TFLite"
-    if any("." in kind for kind, _ in labels):
-        return "PyTorch"
-    return "TensorFlow" if labels else None
 
 
 def trips_of(graph: Graph) -> dict[Node, int]:
@@ -79,8 +67,8 @@ def source_ops(trips: dict[Node, int]) -> dict[Node, SourceOp]:
     by_name: dict[tuple[str, str, int], SourceOp] = {}
     sources = {}
     for node, trip in trips.items():
-        if name := node.label("source_node"):
-            kind = node.label("source_op")
+        if name := node.origin.node:
+            kind = node.origin.op
             sources[node] = by_name.setdefault((name, kind, trip), SourceOp(kind, []))
             sources[node].nodes.append(node)
     return sources

@@ -6,19 +6,19 @@ from collections.abc import Callable
 from math import prod
 
 from onnxflops._count.conventions.source_ops import SourceOp
-from onnxflops._count.conventions.tool import Quote, Tool, has_rule, missed, products
+from onnxflops._count.conventions.tool import ToolCost, Tool, has_rule, missed, products
 from onnxflops._count.pricing import registered_price
 from onnxflops._ir.cost import FREE, Cost
 from onnxflops._ir.graph import TENSORFLOW, Node
 from onnxflops._ops.activation import SOFTMAX
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL, Work
 
-Statistic = Callable[[Node, SourceOp], Quote]
+Statistic = Callable[[Node, SourceOp], ToolCost]
 
 
 def _once(formula: Callable[[SourceOp], Cost]) -> Statistic:
     """For the op as a whole, however many nodes spell it out."""
-    return lambda node, source: Quote(formula(source) if node is source.main else FREE)
+    return lambda node, source: ToolCost(formula(source) if node is source.main else FREE)
 
 
 def _per_element(work: Work) -> Statistic:
@@ -47,40 +47,39 @@ def _per_window(work: Work, *, operand: int | None = None, extra: int = 0) -> St
 def _has_channels_last(source: SourceOp) -> bool:
     if source.main.domain == TENSORFLOW:
         return bool(source.main.attribute("data_format", "NHWC") == "NHWC")
-    is_equivalent = source.main.label("source_op") != source.type  # of another framework, with a layout of its own
+    is_equivalent = source.main.origin.op != source.op  # of another framework, with a layout of its own
     return is_equivalent or any(node.op == "Transpose" and not node.outputs[0].constant for node in source.nodes)
 
 
-def _as_our_rule(node: Node, source: SourceOp) -> Quote:
-    return Quote(registered_price(node))
+def _as_our_rule(node: Node, source: SourceOp) -> ToolCost:
+    return ToolCost(price_of(node))
 
 
-def _contraction(node: Node, source: SourceOp) -> Quote:
-    return Quote(products(node))
+def _contraction(node: Node, source: SourceOp) -> ToolCost:
+    return ToolCost(products(node))
 
 
-def _convolution(node: Node, source: SourceOp) -> Quote:
-    in_function = "/_call/" in node.label("source_node")
-    if in_function and node.attribute("group", 1) > 1:
+def _convolution(node: Node, source: SourceOp) -> ToolCost:
+    if node.origin.variant == "compiled" and node.attribute("group", 1) > 1:
         return missed(products(node), "grouped convolutions, where Keras hides them in a compiled function")
-    return Quote(products(node))
+    return ToolCost(products(node))
 
 
-def _convolution_gradient(node: Node, source: SourceOp) -> Quote:
+def _convolution_gradient(node: Node, source: SourceOp) -> ToolCost:
     """The statistic divides the image by the strides, and so ignores what VALID padding leaves out."""
     cost = products(node)
     if not cost.macs:
-        return Quote()
+        return ToolCost()
     if not _has_channels_last(source):
         return missed(cost, "gradients of convolutions that have their channels first")
-    if source.type == "Conv2DBackpropFilter":
+    if source.op == "Conv2DBackpropFilter":
         image, kernel = node.inputs[0], node.outputs[0]
     else:
         image, kernel = source.result, node.inputs[1]
     channels = image.shape[-1] if node.domain == TENSORFLOW else node.outputs[0].shape[1]
     pixels, stride = image.size // channels, prod(node.attribute("strides", ()))
     macs, odd = divmod(2 * pixels * kernel.size // stride, 2)
-    return Quote(Cost(macs, odd, formula=f"{pixels:,} pixels × {kernel.size:,} weights / {stride} stride MACs"))
+    return ToolCost(Cost(macs, odd, formula=f"{pixels:,} pixels × {kernel.size:,} weights / {stride} stride MACs"))
 
 
 def _dilation(source: SourceOp) -> Cost:
@@ -129,31 +128,28 @@ _EQUIVALENTS = {
     "ReduceSum": "Sum",
     "Sum": "AddN",
 }
-# Where TensorFlow would have a BiasAdd of its own.
-_BIAS_INPUTS = {"Conv": 2, "ConvTranspose": 2, "FusedConv": 2, "FusedGemm": 2, "Gemm": 2, "QGemm": 6, "QLinearConv": 8}
 _WITHOUT_STATISTIC = ("Attention", "Einsum", "GRU", "LSTM", "RNN")
 _HOLDS_OTHER_OPS = ("Case", "If", "PartitionedCall", "While")
 
 
-def _quote(node: Node, source: SourceOp) -> Quote:
-    if has_rule(node) and source.type in STATISTICS:
-        return STATISTICS[source.type](node, source)
-    might_count = source.type in STATISTICS or source.type.endswith(_HOLDS_OTHER_OPS) or node.domain != TENSORFLOW
-    return missed(products(node), source.type) if has_rule(node) or might_count else Quote()
+def _price(node: Node, source: SourceOp) -> ToolCost:
+    if has_rule(node) and source.op in STATISTICS:
+        return STATISTICS[source.op](node, source)
+    might_count = source.op in STATISTICS or source.op.endswith(_HOLDS_OTHER_OPS) or node.domain != TENSORFLOW
+    return missed(products(node), source.op) if has_rule(node) or might_count else ToolCost()
 
 
-def _quote_equivalent(node: Node) -> Quote:
+def _price_equivalent(node: Node) -> ToolCost:
     cost = products(node)
     if node.op in _EQUIVALENTS:
         source = SourceOp(_EQUIVALENTS[node.op], [node])
-        is_3d_pool = source.type.endswith("Pool") and len(node.outputs[0].shape) > 4
-        return Quote() if is_3d_pool else STATISTICS[source.type](node, source)
+        is_3d_pool = source.op.endswith("Pool") and len(node.outputs[0].shape) > 4
+        return ToolCost() if is_3d_pool else STATISTICS[source.op](node, source)
     if node.op.endswith(_WITHOUT_STATISTIC):
         return missed(cost, node.op)
-    has_bias = node.op in _BIAS_INPUTS and node.has_input(_BIAS_INPUTS[node.op])
-    return Quote(cost + ARITHMETIC.on(bias_additions=node.outputs[0].size) if has_bias else cost)
+    # Where TensorFlow would have a BiasAdd of its own.
+    has_bias = cost.macs and (bias := op_of(node).bias) is not None and node.has_input(bias)
+    return ToolCost(cost + ARITHMETIC.on(bias_additions=node.outputs[0].size) if has_bias else cost)
 
 
-CONVENTION = Tool("tf.profiler", "TensorFlow", _quote, _quote_equivalent, sees_loops=False).convention(
-    "tf-profiler", "the flops statistics that TensorFlow registers"
-)
+CONVENTION = Convention("tf-profiler", "the flops statistics that TensorFlow registers", "tf.profiler", "tensorflow", _price, _price_equivalent, sees_loops=False)

@@ -23,8 +23,11 @@ from onnxflops._ir.graph import INTERNAL, Graph, Node, UncountableError
 from onnxflops._ops import RULES
 
 
+_FRAMEWORKS = {"tensorflow": "TensorFlow", "tflite": "TFLite", "pytorch": "PyTorch"}
+
+
 @dataclass(frozen=True)
-class Quote:
+class ToolCost:
     """A node's price under a convention."""
 
     cost: Cost = FREE
@@ -32,41 +35,48 @@ class Quote:
     what: str = ""  # their name, for the note
 
 
-def missed(cost: Cost, what: str) -> Quote:
-    return Quote(cost, cost.macs, what)
+def missed(cost: Cost, what: str) -> ToolCost:
+    return ToolCost(cost, cost.macs, what)
 
 
 @dataclass(frozen=True)
-class Tool:
-    title: str
-    framework: Framework
+class Convention:
+    name: str
+    rule: str  # in one line of at most 68 characters
+    title: str  # of the tool
+    framework: str
     # For a node of the tool's own framework, and for any other node.
-    quote: Callable[[Node, SourceOp], Quote]
-    quote_equivalent: Callable[[Node], Quote]
+    price: Callable[[Node, SourceOp], ToolCost]
+    price_equivalent: Callable[[Node], ToolCost]
     sees_loops: bool
     flops_per_mac: int = 2
 
-    def convention(self, name: str, rule: str) -> Convention:
-        def prepare(graph: Graph) -> Pricing:
-            ledger = _Ledger(self, graph)
-            return Pricing(ledger.price, lambda: list(ledger.notes()))
-
-        return Convention(name, rule, prepare, self.flops_per_mac)
-
-    def own_flops(self, quote: Quote) -> int:
+    def own_flops(self, charged: ToolCost) -> int:
         """What the tool itself says."""
-        return quote.cost.flops - 2 * quote.cost.macs + self.flops_per_mac * (quote.cost.macs - quote.missed_macs)
+        return charged.cost.flops - 2 * charged.cost.macs + self.flops_per_mac * (charged.cost.macs - charged.missed_macs)
+
+
+def tool_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
+    """Our backward cost, but only the kinds of work for which the tool charges the node's forward pass."""
+    if not forward.flops or (not forward.macs and op_of(node).gradient is None):
+        return FREE
+    cost = gradient_price(node, price_of(node), wanted)
+    return _macs_alone(cost) if forward.flops == 2 * forward.macs else cost
 
 
 def products(node: Node) -> Cost:
     """The MACs of the node's own rule, without its other work. Raises UncountableError if there might be some."""
-    rule = RULES.get((node.domain, node.op))
+    record = op_of(node)
     try:
-        cost = registered_price(node)
+        cost = price_of(node)
     except UncountableError:
-        if rule is None or rule.operands or rule.family == "matmul":
+        if record.price is None or record.operands or record.family == "matmul":
             raise
         return FREE
+    return _macs_alone(cost)
+
+
+def _macs_alone(cost: Cost) -> Cost:
     if not cost.macs:
         return FREE
     if cost.flops == 2 * cost.macs:
@@ -75,43 +85,42 @@ def products(node: Node) -> Cost:
 
 
 def has_rule(node: Node) -> bool:
-    return (node.domain, node.op) in RULES
+    return op_of(node).price is not None
 
 
-class _Ledger:
-    def __init__(self, tool: Tool, graph: Graph) -> None:
+class ToolPricer:
+    """Prices one graph as written, and keeps track of where the total is knowingly not the tool's."""
+
+    def __init__(self, tool: Convention, graph: Graph) -> None:
         self._tool = tool
         self._graph = graph
         self._trips = trips_of(graph)
-        self._is_native = framework_of(graph) == tool.framework
+        self._is_native = any(node.origin.framework == tool.framework for node in graph.nodes)
         self._sources = source_ops(self._trips) if self._is_native else {}
         self._looped = {identity(node) for node, trip in self._trips.items() if trip or node.runs > 1}
         self._missed: Counter[str] = Counter()
         self._in_loops = self._in_one_trip = 0
 
     def price(self, node: Node) -> Cost:
-        quote = self._quote(node)
-        if quote.missed_macs:
-            self._missed[quote.what] += self._tool.flops_per_mac * quote.missed_macs * node.runs
+        charged = self._price(node)
+        if charged.missed_macs:
+            self._missed[charged.what] += self._tool.flops_per_mac * charged.missed_macs * node.runs
         if identity(node) in self._looped:
-            self._in_loops += self._tool.own_flops(quote) * node.runs
-            self._in_one_trip += 0 if self._trips[node] else self._tool.own_flops(quote)
-        return quote.cost if quote.cost.flops else free(f"{self._tool.title} charges nothing here")
+            self._in_loops += self._tool.own_flops(charged) * node.runs
+            self._in_one_trip += 0 if self._trips[node] else self._tool.own_flops(charged)
+        return charged.cost if charged.cost.flops else free(f"{self._tool.title} charges nothing here")
 
-    def _quote(self, node: Node) -> Quote:
+    def _price(self, node: Node) -> ToolCost:
         if not node.outputs or node.domain == INTERNAL:  # it marks a loop or a branch
-            return Quote()
+            return ToolCost()
         source = self._sources.get(node)
-        try:
-            return self._tool.quote(node, source) if source else self._tool.quote_equivalent(node)
-        except (IndexError, TypeError, ValueError, ZeroDivisionError):
-            raise UncountableError(f"its inputs or attributes do not match the definition of {node.op}") from None
+        return guarded(lambda _: self._tool.price(node, source) if source else self._tool.price_equivalent(node), node)
 
     def notes(self) -> Iterator[str]:
         title = self._tool.title
         if not self._is_native:
             yield (
-                f"{title} reads {self._tool.framework} models and this is not one, so each ONNX op is priced as its "
+                f"{title} reads {_FRAMEWORKS[self._tool.framework]} models and this is not one, so each ONNX op is priced as its "
                 "nearest equivalent there."
             )
         for what, flops in self._missed.most_common():
@@ -132,5 +141,5 @@ class _Ledger:
         for node in self._graph.nodes:
             if is_constant(node) and identity(node) not in self._looped:
                 with suppress(UncountableError):
-                    flops += self._tool.own_flops(self._quote(node))
+                    flops += self._tool.own_flops(self._price(node))
         return flops

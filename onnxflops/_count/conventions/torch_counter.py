@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxflops._count.conventions import aten
 from onnxflops._count.conventions.source_ops import SourceOp
-from onnxflops._count.conventions.tool import Quote, Tool, missed, products
+from onnxflops._count.conventions.tool import ToolCost, Tool, missed, products
 from onnxflops._ir.graph import Node
 
 _SEEN = aten.CONVOLUTIONS | {
@@ -17,22 +17,20 @@ _FUSED_ATTENTION = "attention, where the CPU runs it in a fused kernel"
 _FUSED_LSTM = "LSTM, where the CPU runs it in a fused kernel"
 
 
-def _quote(node: Node, source: SourceOp) -> Quote:
+def _price(node: Node, source: SourceOp) -> ToolCost:
     name, cost = aten.name_of(source), aten.products_in(node)
     # The fused kernel takes only [batch, heads, tokens, width].
     if name in _SEEN or (name == "scaled_dot_product_attention" and cost.macs and len(source.result.shape) != 4):
         by_vector = cost.macs and node.op == "MatMul" and len(node.inputs[1].shape) == 1
-        return missed(cost, "products with a vector") if by_vector else Quote(cost)
+        return missed(cost, "products with a vector") if by_vector else ToolCost(cost)
     return missed(cost, _FUSED_ATTENTION if "attention" in name else _FUSED_LSTM if name == "lstm" else name)
 
 
-def _quote_equivalent(node: Node) -> Quote:
+def _price_equivalent(node: Node) -> ToolCost:
     cost = products(node)
-    if aten.family_of(node) == "attention":
+    if op_of(node).family == "attention":
         return missed(cost, _FUSED_ATTENTION)
-    return missed(cost, _FUSED_LSTM) if "LSTM" in node.op else Quote(cost)
+    return missed(cost, _FUSED_LSTM) if "LSTM" in node.op else ToolCost(cost)
 
 
-CONVENTION = Tool("FlopCounterMode", "PyTorch", _quote, _quote_equivalent, sees_loops=True).convention(
-    "torch", "2 × MACs and nothing else, by FlopCounterMode's formulas"
-)
+CONVENTION = Convention("torch", "2 × MACs and nothing else, by FlopCounterMode's formulas", "FlopCounterMode", "pytorch", _price, _price_equivalent, sees_loops=True)

@@ -1,3 +1,3 @@
-"""Rules for onnxruntime's com.microsoft domain. A fused or quantized op costs what the ops that it replaces do."""
+"""Records for onnxruntime's com.microsoft domain. A fused or quantized op costs what the ops that it replaces do."""
 
-from onnxflops._ops.microsoft import attention, contraction, experts, pointwise  # noqa: F401
+from onnxflops._ops.microsoft import attention, experts, matmul, movement, pointwise, spatial  # noqa: F401

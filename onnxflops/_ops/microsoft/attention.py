@@ -15,19 +15,19 @@ from onnxflops._ops.matmul import bias
 from onnxflops._ops.normalization import RMS_NORM
 from onnxflops._ops.registry import rule
 
-rule("LinearAttention", family="attention", domain=MICROSOFT, operands=(0, 1, 2))(linear_attention)
+def _linear_outputs(node: Node) -> OutputTypes:
+    query, _, value = node.inputs[:3]
+    batch, tokens, hidden = query.shape
+    heads, state_heads = node.attribute("q_num_heads"), node.attribute("kv_num_heads")
+    value_width = value.shape[2] // state_heads
+    state = (*state_window(node), batch, state_heads, hidden // heads, value_width)
+    output = (batch, tokens, max(heads, state_heads) * value_width)
+    return [(output, query.dtype), (state, dtype_of(node, 3, query.dtype))]
 
 
-def _attend(node: Node, sizes: Sizes, *mask_inputs: int) -> Cost:
-    return attend(
-        node,
-        *mask_inputs,
-        batch=sizes.batch,
-        heads=sizes.heads,
-        queries=sizes.queries,
-        keys=sizes.keys,
-        widths=sizes.key_width + sizes.value_width,
-    )
+op("LinearAttention", **LINEAR_ATTENTION, domain=MICROSOFT, shape=_linear_outputs)(linear_attention)
+
+
 
 
 def _new_vectors(sizes: Sizes) -> int:
@@ -35,7 +35,26 @@ def _new_vectors(sizes: Sizes) -> int:
     return sizes.batch * (sizes.heads * sizes.queries + sizes.key_heads * sizes.new_keys)
 
 
-@rule("Attention", "QAttention", "DecoderMaskedSelfAttention", family="attention", domain=MICROSOFT, operands=(0, 1))
+def _projected_outputs(node: Node) -> OutputTypes:
+    sizes, dtype = projected_sizes(node), node.inputs[2 if node.op == "QAttention" else 0].dtype
+    return [(sizes.output(), dtype), ((2, *sizes.present(sizes.key_width)), dtype)]
+
+
+@gradient
+def _projected_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
+    """As MatMul and ai.onnx's Attention."""
+    sizes = projected_sizes(node)
+    if node.attribute("do_rotary"):
+        raise UncountableError(f"the backward pass of the rotation inside {node.op} has no rule")
+    tokens = sizes.batch * sizes.queries
+    cost = products(tokens * node.inputs[1].size, len(wanted & {0, 1})) + attend_backward(node, sizes, {0, 1, 2})
+    return cost + summed(node, 2, tokens * node.inputs[2].size) if 2 in wanted else cost
+
+
+_PROJECTED: dict[str, Any] = {"family": "attention", "domain": MICROSOFT, "operands": (0, 1), "bias": 2, "weights": (0, 1, 2), "traits": SEVERAL_PRODUCTS, "shape": _projected_outputs, "gradient": _projected_gradient}
+
+
+@op("Attention", "QAttention", "DecoderMaskedSelfAttention", **_PROJECTED)
 def projected_attention(node: Node) -> Cost:
     """As MatMul for the projection to queries, keys and values, then as ai.onnx's Attention and RotaryEmbedding. A
     shared cache buffer counts as full unless its filled length is known.
@@ -43,23 +62,41 @@ def projected_attention(node: Node) -> Cost:
     sizes = projected_sizes(node)
     depth, columns = node.inputs[1].shape
     projected = sizes.batch * sizes.queries * columns
-    cost = macs(projected=projected, depth=depth) + bias(node, 2, projected)
+    cost = macs(projected=projected, depth=depth) + bias(node, projected)
     if node.attribute("do_rotary"):
         rotated = node.attribute("rotary_embedding_dim") or sizes.key_width
         cost += ROTATION.on(heads=_new_vectors(sizes), rotated=rotated)
-    return cost + _attend(node, sizes, *([5] if node.op == "QAttention" else [3, 5]))
+    return cost + attend(node, sizes, *([5] if node.op == "QAttention" else [3, 5]))
 
 
-@rule("MultiHeadAttention", "DecoderMaskedMultiHeadAttention", family="attention", domain=MICROSOFT, operands=(0, 1, 2))
+def _multi_head_outputs(node: Node) -> OutputTypes:
+    sizes = multi_head_sizes(node)
+    shapes = (sizes.output(), sizes.present(sizes.key_width), sizes.present(sizes.value_width), sizes.scores())
+    return [(shape, node.inputs[0].dtype) for shape in shapes]
+
+
+_MULTI_HEAD = ATTENTION | {"domain": MICROSOFT, "shape": _multi_head_outputs, "gradient": attention_gradient(multi_head_sizes)}
+
+
+@op("MultiHeadAttention", **_MULTI_HEAD, bias=3, weights=(0, 1, 2, 3))
+@op("DecoderMaskedMultiHeadAttention", **_MULTI_HEAD, bias=10, weights=(0, 1, 2, 10))
 def multi_head_attention(node: Node) -> Cost:
     """As ai.onnx's Attention. A shared cache buffer counts as full unless its filled length is known."""
     sizes = multi_head_sizes(node)
-    bias_index, masks = (3, (4, 5)) if node.op == "MultiHeadAttention" else (10, (3, 4))
+    masks = (4, 5) if node.op == "MultiHeadAttention" else (3, 4)
     projected = _new_vectors(sizes) * sizes.key_width + sizes.batch * sizes.heads * sizes.new_keys * sizes.value_width
-    return _attend(node, sizes, *masks) + bias(node, bias_index, projected)
+    return attend(node, sizes, *masks) + bias(node, projected)
 
 
-@rule("GroupQueryAttention", family="attention", domain=MICROSOFT, operands=(0, 1, 2))
+def _grouped_query_outputs(node: Node) -> OutputTypes:
+    sizes, dtype = grouped_query_sizes(node), node.inputs[0].dtype
+    # A quantized cache has a type and a packed width of its own.
+    stored_width = node.inputs[3].shape[-1] if node.has_input(3) else sizes.key_width
+    present = (sizes.present(stored_width), dtype_of(node, 3, dtype))
+    return [(sizes.output(), dtype), present, present, (sizes.scores(), dtype)]
+
+
+@op("GroupQueryAttention", **ATTENTION, domain=MICROSOFT, weights=(0, 1, 2, 11, 14, 15), shape=_grouped_query_outputs, gradient=attention_gradient(grouped_query_sizes))
 def grouped_query_attention(node: Node) -> Cost:
     """As ai.onnx's Attention, RotaryEmbedding and RMSNormalization. The number of keys is the total sequence length
     where that input is known, and otherwise the cache's length plus the new tokens.
@@ -69,10 +106,10 @@ def grouped_query_attention(node: Node) -> Cost:
         cost += RMS_NORM.on(heads=_new_vectors(sizes), width=sizes.key_width)
     if node.attribute("do_rotary"):
         cost += ROTATION.on(heads=_new_vectors(sizes), rotated=2 * node.inputs[7].shape[-1])
-    return _attend(node, sizes, 10) + cost
+    return attend(node, sizes, 10) + cost
 
 
-@rule("RotaryEmbedding", "MRotaryEmbedding", family="elementwise", domain=MICROSOFT)
+@op("RotaryEmbedding", "MRotaryEmbedding", family="elementwise", domain=MICROSOFT, weights=(0,), shape=like_input, gradient=linear)
 def rotary_embedding(node: Node) -> Cost:
     """3 arithmetic per rotated element."""
     data, rotated = node.inputs[0], node.attribute("rotary_embedding_dim")

@@ -14,6 +14,9 @@ from onnxflops._ops.weights import EXPERT_WEIGHTS, unpacked_weight
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, Work
 
 
+_WEIGHTS = {"MoE": (2, 4, 6), "QMoE": (2, 5, 8)}
+
+
 def clamped_swiglu(node: Node, *, clamped: bool) -> Work:
     """min(gate, limit) * sigmoid(alpha * gate) * (clip(up, -limit, limit) + beta)"""
     shift = bool(node.attribute("activation_beta")) * ARITHMETIC
@@ -26,8 +29,8 @@ def _activation(node: Node) -> Work:
         return clamped_swiglu(node, clamped=isfinite(node.attribute("swiglu_limit", float("inf"))))
     if name == "geglu":
         return GELU + ARITHMETIC
-    gate = node.has_input(EXPERT_WEIGHTS[node.op][2]) * ARITHMETIC
-    return gate + (COMPARISON + ARITHMETIC if name == "relu2" else activation_named(name))
+    gate = node.has_input(_WEIGHTS[node.op][2]) * ARITHMETIC
+    return gate + (COMPARISON + ARITHMETIC if name == "relu2" else activation_named(name).forward)
 
 
 def _weights_per_expert(node: Node, index: int) -> int:
@@ -37,14 +40,29 @@ def _weights_per_expert(node: Node, index: int) -> int:
     return (unpacked[0] if unpacked else weight.size) // weight.shape[0]
 
 
-@rule("MoE", "QMoE", family="matmul", domain=MICROSOFT, operands=(0, 2))
+def _unpacked(node: Node, index: int) -> tuple[int, str] | None:
+    packed = node.inputs[index]
+    if index not in _WEIGHTS["QMoE"] or packed.dtype != "uint8":
+        return None
+    if "fp4" in node.attribute("quant_type", "int"):
+        return 2 * packed.size, "float4_e2m1fn"
+    layer = _WEIGHTS["QMoE"].index(index) + 1
+    bits = node.attribute(f"fc{layer}_expert_weight_bits") or node.attribute("expert_weight_bits", 4)
+    return packed.size * 8 // bits, f"int{bits}"
+
+
+_EXPERTS: dict[str, Any] = {"family": "matmul", "domain": MICROSOFT, "operands": (0, 2), "traits": SEVERAL_PRODUCTS, "shape": like_input}
+
+
+@op("MoE", **_EXPERTS)
+@op("QMoE", **_EXPERTS, weights=(0, 2, 4, 5, 7, 8, 10), unpacked=_unpacked)
 def mixture_of_experts(node: Node) -> Cost:
     """Per token, k × the weights of one expert MACs, k experts' activations and the weighted sum of their results;
     routing as Softmax and TopK.
     """
     *leading, hidden = node.inputs[0].shape
     tokens, k, experts = prod(leading), node.attribute("k", 1), node.inputs[1].shape[-1]
-    first, second, third = (_weights_per_expert(node, index) for index in EXPERT_WEIGHTS[node.op])
+    first, second, third = (_weights_per_expert(node, index) for index in _WEIGHTS[node.op])
     routing = experts * SOFTMAX + (experts - 1) * search_depth(k + 1) * COMPARISON
     costs = [
         macs(tokens=tokens, routed_experts=k, weights=first + second + third),

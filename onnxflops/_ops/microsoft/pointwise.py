@@ -1,4 +1,4 @@
-"""Activations, norms, pools and data movement.
+"""Fused and quantized activations and norms.
 
 The optimiser moves the bias of a matrix product into the op that follows it, where it is as free as it was.
 """
@@ -19,92 +19,136 @@ from onnxflops._ops.registry import declare_free, rule
 from onnxflops._ops.resampling import grid_sample
 from onnxflops._ops.work import ARITHMETIC, TRANSCENDENTAL, declare_pointwise
 
-declare_free(
-    *("ExpandDims", "GatherBlockQuantized", "GatherND", "QLinearConcat", "QLinearWhere", "RelativePositionBias"),
-    "Trilu",
-    reason=MOVES_DATA,
-    domain=MICROSOFT,
-)
-declare_free("DequantizeLinear", "QuantizeLinear", reason=CHANGES_TYPE, domain=MICROSOFT)
-declare_pointwise("QLinearAdd", "QLinearMul", work=ARITHMETIC, family="elementwise", domain=MICROSOFT)
-for _op, _work in {
-    "BiasSoftmax": SOFTMAX + ARITHMETIC,
-    "QLinearLeakyRelu": LEAKY_RELU,
-    "QLinearSigmoid": TRANSCENDENTAL,
-    "QLinearSoftmax": SOFTMAX,
-    "ScaledSiLU": SILU + ARITHMETIC,
+_ACTIVATION: dict[str, Any] = {"family": "activation", "domain": MICROSOFT, "shape": like_input, "traits": POINTWISE}
+_ELEMENTWISE = _ACTIVATION | {"family": "elementwise"}
+_NORM: dict[str, Any] = {"family": "normalization", "domain": MICROSOFT}
+
+
+def _broadcast_output(node: Node) -> OutputTypes:
+    return [(as_standard(node, "Add", node.inputs[0].shape, node.inputs[3].shape), node.inputs[0].dtype)]
+
+
+def _mean_output(node: Node) -> OutputTypes:
+    # Up to opset 17 the axes are an attribute, as they are here.
+    return [(as_standard(node, "ReduceMean", node.inputs[0].shape, opset=17), node.inputs[0].dtype)]
+
+
+def _gated_output(node: Node) -> OutputTypes:
+    if node.op == "SwiGLU" and node.has_input(1):
+        return like_input(node)
+    data = node.inputs[0]
+    return [((*data.shape[:-1], data.shape[-1] // 2), data.dtype)]
+
+
+_BINARY = _ELEMENTWISE | {"shape": _broadcast_output, "weights": (0, 3), "affine": ((0, 3), (3, 0)), "work": ARITHMETIC}
+declare_pointwise("QLinearAdd", **_BINARY | {"traits": SHIFTS | INTEGER_WEIGHTS}, gradient=each_input(NOTHING))
+declare_pointwise("QLinearMul", **_BINARY | {"traits": SCALES | INTEGER_WEIGHTS}, gradient=each_input(ARITHMETIC))
+for _op, (_work, _backward) in {
+    "BiasSoftmax": (SOFTMAX + ARITHMETIC, SOFTMAX_BACKWARD),
+    "QLinearLeakyRelu": (LEAKY_RELU, LEAKY_RELU),
+    "QLinearSigmoid": (TRANSCENDENTAL, SIGMOID_BACKWARD),
+    "QLinearSoftmax": (SOFTMAX, SOFTMAX_BACKWARD),
+    "ScaledSiLU": (SILU + ARITHMETIC, SILU_BACKWARD + ARITHMETIC),
 }.items():
-    declare_pointwise(_op, work=_work, family="activation", domain=MICROSOFT)
-rule("MaxpoolWithMask", "NhwcMaxPool", family="pooling", domain=MICROSOFT)(max_pool)
-rule("QLinearAveragePool", "QLinearGlobalAveragePool", family="pooling", domain=MICROSOFT)(average_pool)
-rule("QLinearReduceMean", family="reduction", domain=MICROSOFT)(mean)
-rule("CropAndResize", "GridSample", family="other", domain=MICROSOFT)(grid_sample)
+    declare_pointwise(_op, **_ACTIVATION, work=_work, weights=(0,), gradient=each_input(_backward, NOTHING))
+op("QLinearReduceMean", **MEAN, domain=MICROSOFT, shape=_mean_output)(mean)
 
 
-@rule("BiasGelu", "FastGelu", "Gelu", family="activation", domain=MICROSOFT)
+def _shared(work: Work, scale: int | None = None) -> Gradient:
+    """The op adds its inputs up first, so `work` is done once for all of them."""
+
+    def price(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
+        own = (work + (scale in wanted) * ARITHMETIC).on(elements=node.outputs[0].size)
+        return sum((summed(node, index) for index in sorted(wanted)), own)
+
+    return Gradient(price, f"{work} per element" + ("." if scale is None else ", and 1 for the scale."))
+
+
+@op("BiasGelu", "FastGelu", "Gelu", **_ACTIVATION, bias=1, gradient=_shared(GELU_BACKWARD))
 def gelu(node: Node) -> Cost:
     """5 per element, as ai.onnx's Gelu. A constant bias is free."""
     elements = node.outputs[0].size
-    return GELU.on(elements=elements) + bias(node, 1, elements)
+    return GELU.on(elements=elements) + bias(node, elements)
 
 
-@rule("BiasSplitGelu", family="activation", domain=MICROSOFT)
+@op("BiasSplitGelu", **_ACTIVATION | {"shape": _gated_output}, bias=1, gradient=_shared(GELU_BACKWARD + 2 * ARITHMETIC))
 def split_gelu(node: Node) -> Cost:
     """As GeGLU. A constant bias is free."""
-    return (GELU + ARITHMETIC).on(elements=node.outputs[0].size) + bias(node, 1, node.inputs[0].size)
+    return (GELU + ARITHMETIC).on(elements=node.outputs[0].size) + bias(node, node.inputs[0].size)
 
 
-@rule("QuickGelu", family="activation", domain=MICROSOFT)
+@op("QuickGelu", **_ACTIVATION, gradient=each_input(SILU_BACKWARD))
 def quick_gelu(node: Node) -> Cost:
     """As Swish."""
     return swish_work(node.attribute("alpha", 1.702)).on(elements=node.outputs[0].size)
 
 
-@rule("SwiGLU", family="activation", domain=MICROSOFT)
+@op("SwiGLU", **_ACTIVATION | {"shape": _gated_output}, gradient=_shared(SILU_BACKWARD + 2 * ARITHMETIC))
 def swiglu(node: Node) -> Cost:
     """As ai.onnx's SwiGLU, plus 3 comparisons per element for a limit and 1 arithmetic for beta."""
     return clamped_swiglu(node, clamped=node.attribute("limit", 0) > 0).on(elements=node.outputs[0].size)
 
 
-@rule("BiasAdd", family="elementwise", domain=MICROSOFT)
+@op("BiasAdd", **_ELEMENTWISE, bias=1, gradient=each_input(NOTHING))
 def bias_add(node: Node) -> Cost:
     """O additions for the residual. A constant bias is free."""
     elements = node.outputs[0].size
-    return ARITHMETIC.on(residuals=elements) + bias(node, 1, elements)
+    return ARITHMETIC.on(residuals=elements) + bias(node, elements)
 
 
-@rule("BiasDropout", family="elementwise", domain=MICROSOFT)
+def _with_mask(node: Node) -> OutputTypes:
+    return [*like_input(node), (node.inputs[0].shape, "bool")]
+
+
+@op("BiasDropout", **_ELEMENTWISE | {"shape": _with_mask}, bias=1, weights=(0, 1, 2))
 def bias_dropout(node: Node) -> Cost:
     """As Dropout, plus O additions for a residual. A constant bias is free."""
     elements = node.outputs[0].size
     residual = (node.has_input(2) * ARITHMETIC).on(residuals=elements)
-    return dropout_work(node, mode_index=4) + residual + bias(node, 1, elements)
+    return dropout_work(node, mode_index=4) + residual + bias(node, elements)
 
 
-@rule("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", family="normalization", domain=MICROSOFT)
+def _skip_outputs(node: Node) -> OutputTypes:
+    data, skip, scale = node.inputs[:3]
+    result = (as_standard(node, "Sum", data.shape, skip.shape, scale.shape), data.dtype)
+    statistic = ((*data.shape[:-1], 1), "float32")
+    return [result, statistic, statistic, result]
+
+
+@op("SkipLayerNormalization", **_NORM, bias=4, shape=_skip_outputs, gradient=_shared(LAYER_NORM_BACKWARD, scale=2))
+@op("SkipSimplifiedLayerNormalization", **_NORM, bias=3, shape=_skip_outputs, gradient=_shared(RMS_NORM_BACKWARD, scale=2))
 def skip_norm(node: Node) -> Cost:
     """1 addition per element, and 7 for a layer norm or 4 for an RMS norm. A constant bias is free."""
-    norm, bias_index = (RMS_NORM, 3) if "Simplified" in node.op else (LAYER_NORM, 4)
+    norm = RMS_NORM if "Simplified" in node.op else LAYER_NORM
     elements = node.outputs[0].size
-    return (ARITHMETIC + norm).on(elements=elements) + bias(node, bias_index, elements)
+    return (ARITHMETIC + norm).on(elements=elements) + bias(node, elements)
 
 
-@rule("EmbedLayerNormalization", "QEmbedLayerNormalization", family="normalization", domain=MICROSOFT)
+def _embedded_outputs(node: Node) -> OutputTypes:
+    tokens, _, words, positions = node.inputs[:4]
+    quantized = node.op.startswith("Q")
+    if tokens.shape[1] > positions.shape[0] and (quantized or not node.has_input(8)):
+        raise misfit(node, f"its table holds only {positions.shape[0]:,} positions")
+    result = ((*tokens.shape, words.shape[1]), "float32" if quantized else words.dtype)
+    return [result, (tokens.shape[:1], "int32"), result]
+
+
+@op("EmbedLayerNormalization", "QEmbedLayerNormalization", **_NORM, weights=range(2, 7), shape=_embedded_outputs, gradient=_shared(LAYER_NORM_BACKWARD, scale=5))
 def embed_layer_norm(node: Node) -> Cost:
     """Per output element, 1 addition for the position, 1 for a segment, and 7 for the layer norm."""
     return ((1 + node.has_input(4)) * ARITHMETIC + LAYER_NORM).on(elements=node.outputs[0].size)
 
 
-@rule("GroupNorm", "SkipGroupNorm", family="normalization", domain=MICROSOFT)
+@op("GroupNorm", "SkipGroupNorm", **_NORM, bias=4, shape=lambda node: [*like_input(node)] * 2)
 def group_norm(node: Node) -> Cost:
     """7 per element, plus 1 for a skip input and 2 for SiLU. A constant bias is free."""
     work = LAYER_NORM + node.has_input(3) * ARITHMETIC + bool(node.attribute("activation")) * SILU
     elements = node.outputs[0].size
-    return work.on(elements=elements) + bias(node, 4, elements)
+    return work.on(elements=elements) + bias(node, elements)
 
 
-@rule("GatedRMSNorm", family="normalization", domain=MICROSOFT)
+@op("GatedRMSNorm", **_NORM, shape=like_input)
 def gated_rms_norm(node: Node) -> Cost:
     """Per element, 4 for the norm, the gate's activation, and 1 multiplication."""
-    gate = activation_named(node.attribute("activation", "silu")) + ARITHMETIC
+    gate = activation_named(node.attribute("activation", "silu")).forward + ARITHMETIC
     return (RMS_NORM + gate).on(elements=node.outputs[0].size)

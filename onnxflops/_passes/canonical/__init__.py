@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from onnxflops._ir.graph import Graph, Node
 from onnxflops._passes.canonical.attention import fuse_attention
@@ -20,8 +20,11 @@ from onnxflops._passes.canonical.softmax import fuse_softmax
 from onnxflops._passes.canonical.space_to_batch import undo_space_to_batch
 from onnxflops._passes.canonical.unit_scale import drop_unit_scales
 
-# In order. Folding comes after the fusions, since it would take their constants for biases and scales.
-_REWRITES: tuple[Callable[[Editor], None], ...] = (
+_Rewrite = Callable[[Editor], None]
+Keep = Callable[[Node], bool]  # nodes for which it holds are neither fused nor folded
+
+# Each in order. Folding comes after the fusions, since it would take their constants for biases and scales.
+_FUSIONS = (
     fuse_layer_norm,
     fuse_rms_norm,
     fuse_l2_norm,
@@ -32,15 +35,27 @@ _REWRITES: tuple[Callable[[Editor], None], ...] = (
     fuse_hard_swish,
     fuse_prelu,
     fuse_attention,
-    drop_unit_scales,
-    fold_affine,
-    undo_space_to_batch,
 )
+_FOLDS = (drop_unit_scales, fold_affine, undo_space_to_batch)
 
 
-def canonicalize(graph: Graph, keep: Callable[[Node], bool]) -> None:
-    """Rewrite `graph` in place. Nodes for which `keep` holds are neither fused nor folded."""
-    editor = Editor(graph, keep)
-    for rewrite in _REWRITES:
+def fused(graph: Graph, keep: Keep) -> Graph:
+    """With one node for each function that was spelled out."""
+    return _rewritten(graph, keep, _FUSIONS)
+
+
+def folded(graph: Graph, keep: Keep) -> Graph:
+    """With the nodes marked free that fold into a neighbour. A scale that the graph trains does not."""
+    return _rewritten(graph, keep, _FOLDS)
+
+
+def canonical(graph: Graph, keep: Keep) -> Graph:
+    return _rewritten(graph, keep, _FUSIONS + _FOLDS)
+
+
+def _rewritten(graph: Graph, keep: Keep, rewrites: Sequence[_Rewrite]) -> Graph:
+    editor = Editor(graph.copy(), keep)
+    for rewrite in rewrites:
         rewrite(editor)
         editor.settle()
+    return editor.graph

@@ -23,22 +23,18 @@ def fuse_attention(editor: Editor) -> None:
         first.family = second.family = softmax.family = "attention"
         path = dict.fromkeys([*leading, softmax, *trailing])
         # A cast or a transpose at either end stays, so that the products keep their operands' types.
-        working = [node for node in path if node.op not in VIEWS]
+        working = [node for node in path if not has_trait(node, VIEWS)]
         nodes = list(path)[list(path).index(working[0]) : list(path).index(working[-1]) + 1]
         inner = {first.outputs[0], *(node.outputs[0] for node in path)}
         scores = next(tensor for tensor in nodes[0].inputs if tensor in inner)
-        # A constant mask is a causal one, for which the fused op has only a flag.
-        masks = [
-            t for node in leading for t in node.inputs if t not in inner and not t.constant and node.op not in VIEWS
-        ]
+        others = [t for node in leading if not has_trait(node, VIEWS) for t in node.inputs if t not in inner]
+        masks = [tensor for tensor in others if not tensor.constant or tensor.size > 1]
         editor.fuse(dict.fromkeys(nodes), "AttentionWeights", [scores, *masks], nodes[-1].outputs[0], INTERNAL)
 
 
 def _is_product(node: Node) -> bool:
-    rule = RULES.get((node.domain, node.op))
-    if rule is None or rule.family != "matmul" or len(rule.operands) < 2:
-        return False
-    return not any(node.inputs[index].constant for index in rule.operands if node.has_input(index))
+    operands = operands_of(node).values() if op_of(node).family == "matmul" else ()
+    return len(operands) > 1 and not any(tensor.constant for tensor in operands)
 
 
 def _back_to_product(editor: Editor, tensor: Tensor, steps: int) -> list[Node] | None:
@@ -55,7 +51,7 @@ def _back_to_product(editor: Editor, tensor: Tensor, steps: int) -> list[Node] |
 
 
 def _could_be_scores(node: Node) -> list[Tensor]:
-    if node.op in VIEWS or node.op == "Sub":
+    if has_trait(node, VIEWS) or node.op == "Sub":
         return node.inputs[:1]
     if node.op in ("Add", "Where"):
         return node.inputs[-2:]
@@ -85,6 +81,6 @@ def _on_to_product(editor: Editor, weights: Tensor) -> list[Node] | None:
 
 def _passes_weights_on(node: Node, weights: Tensor) -> bool:
     if node.op in ("Mul", "Where"):  # the mask, applied once more
-        masks = [origin(tensor, VIEWS | {"Expand"}) for tensor in node.inputs if tensor is not weights]
+        masks = [made_from(tensor, VIEWS | COPIES) for tensor in node.inputs if tensor is not weights]
         return node.outputs[0].size == weights.size and all(m.constant or not dtypes.is_float(m.dtype) for m in masks)
-    return node.op in VIEWS or node.op == "Dropout"
+    return has_trait(node, VIEWS | IN_PLACE)

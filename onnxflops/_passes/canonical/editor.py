@@ -16,6 +16,7 @@ class Editor:
         self._readers = readers_of(graph.nodes)
         self._escaping = {*graph.results(), *(result for _, result in graph.carried)}
         self._working = set(filter(_is_working, graph.nodes))
+        self.trained = {node.forward.inputs[i] for node in graph.nodes if node.forward for i in node.wanted}
         self._replaced: dict[Node, Node | None] = {}
 
     def working_nodes(self) -> list[Node]:
@@ -56,15 +57,15 @@ class Editor:
         if needed or any(map(self._keep, nodes)):
             return False
         # A cast or a reshape at the end may belong to the next layer.
-        named = next((node for node in reversed(list(nodes)) if node.op not in VIEWS), last)
-        fused = Node(named.name, op, domain, list(inputs), [result], layer=named.layer, runs=last.runs)
+        named = next((node for node in reversed(list(nodes)) if not has_trait(node, VIEWS)), last)
+        fused = Node(named.name, op, domain, list(inputs), [result], origin=named.origin, runs=last.runs)
+        fused.stands_for = tuple(traced for node in nodes for traced in node.stands_for)
         for node in nodes:
-            node.family = RULES[domain, op].family  # for those who still hold the graph as written
             self._working.discard(node)
             self._replaced[node] = None
             for tensor in dict.fromkeys(data_inputs(node)):
                 self._readers[tensor].remove(node)
-        for tensor in dict.fromkeys(inputs):
+        for tensor in dict.fromkeys(data_inputs(fused)):
             self._readers[tensor].append(fused)
         self._working.add(fused)
         self._replaced[last] = result.producer = fused
@@ -86,6 +87,7 @@ def _is_working(node: Node) -> bool:
     return (
         bool(node.outputs)
         and not node.why_uncounted
+        and node.forward is None
         and not all(tensor.constant for tensor in node.outputs)
         and all(tensor.dims is not None or tensor is ABSENT for tensor in (*node.inputs, *node.outputs))
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxflops._ir.graph import Array
 from onnxflops._passes.canonical.editor import Editor
-from onnxflops._passes.canonical.simulation import erf, fuse_activation
+from onnxflops._passes.canonical.simulation import fuse_activation
 
 
 def fuse_gelu(editor: Editor) -> None:

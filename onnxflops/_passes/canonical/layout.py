@@ -34,9 +34,9 @@ def is_channel(axis: Sequence[Factor]) -> bool:
 def after(node: Node, layout: Layout) -> Layout | None:
     """The layout of the node's output given that of its first input, or None unless it only moves data."""
     result = node.outputs[0].shape
-    if node.op in CASTS:
+    if has_trait(node, CASTS):
         return layout
-    if node.op in RESHAPES:
+    if has_trait(node, RESHAPES):
         return _reshaped(layout, result)
     if node.op == "Transpose":
         return [layout[axis] for axis in node.attribute("perm") or reversed(range(len(layout)))]

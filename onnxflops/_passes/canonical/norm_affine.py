@@ -8,19 +8,13 @@ from onnxflops._ir.graph import Node, Tensor
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._trace.dataflow import VIEWS, origin
 
-_NORMS = (
-    *("GroupNormalization", "InstanceNormalization", "LayerNormalization", "MeanVarianceNormalization"),
-    *("RMSNormalization", "SimplifiedLayerNormalization"),
-)
-
-
 def absorb_norm_affine(editor: Editor) -> None:
     for norm in editor.working_nodes():
-        if norm.op not in _NORMS:
+        if not has_trait(norm, HAS_AFFINE):
             continue
         left = ["Mul", "Add"]
         for tensor, node in editor.chain_after(norm.outputs[0]):
-            if node.op in VIEWS and tensor is node.inputs[0]:
+            if has_trait(node, VIEWS) and tensor is node.inputs[0]:
                 continue
             if node.op not in left or not _by_weight(node, tensor):
                 break
@@ -31,6 +25,6 @@ def absorb_norm_affine(editor: Editor) -> None:
 def _by_weight(node: Node, tensor: Tensor) -> bool:
     """By one constant for each feature; a position embedding has one for every element of a sample."""
     other = node.inputs[1] if node.inputs[0] is tensor else node.inputs[0]
-    is_vector = sum(size > 1 for size in other.shape) <= 1 or len(origin(other).dims or ()) == 1
+    is_vector = sum(size > 1 for size in other.shape) <= 1 or len(made_from(other).dims or ()) == 1
     per_feature = is_vector or other.size < prod(tensor.shape[1:])
     return other.constant and per_feature and node.outputs[0].size == tensor.size

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnxflops._passes.canonical.editor import Editor
-from onnxflops._passes.canonical.simulation import fuse_activation, sigmoid
+from onnxflops._passes.canonical.simulation import fuse_activation
 
 
 def fuse_silu(editor: Editor) -> None:

@@ -24,46 +24,6 @@ from onnxflops._trace.dataflow import CASTS, RESHAPES, data_inputs
 _MOST_NODES = 64  # of one spelling, with every cast, reshape and quantization step
 _MOST_STEPS_BACK = 12  # from a function's telltale op to its input
 
-erf = np.vectorize(math.erf, otypes=[float])
-
-
-def sigmoid(x: Array) -> Array:
-    return np.asarray(0.5 + 0.5 * np.tanh(x / 2))
-
-
-_POINTWISE: dict[str, Callable[..., Any]] = {
-    "Abs": np.abs,
-    "Add": np.add,
-    "Div": np.divide,
-    "Erf": erf,
-    "Erfc": lambda x: 1 - erf(x),
-    "Exp": np.exp,
-    "Log": np.log,
-    "Max": lambda *values: reduce(np.maximum, values),
-    "Min": lambda *values: reduce(np.minimum, values),
-    "Mul": np.multiply,
-    "Neg": np.negative,
-    "Pow": np.power,
-    "Reciprocal": np.reciprocal,
-    "Relu": lambda x: np.maximum(x, 0),
-    "Sigmoid": sigmoid,
-    "Sqrt": np.sqrt,
-    "Sub": np.subtract,
-    "Sum": lambda *values: sum(values),
-    "Tanh": np.tanh,
-}
-# The samples stand for a group of any length, so a sum is their mean times the real length.
-REDUCTIONS: dict[str, Callable[[Array, int], Any]] = {
-    "ReduceL2": lambda x, length: np.sqrt(np.mean(x * x) * length),
-    "ReduceMax": lambda x, length: np.max(x),
-    "ReduceMean": lambda x, length: np.mean(x),
-    "ReduceSum": lambda x, length: np.mean(x) * length,
-    "ReduceSumSquare": lambda x, length: np.mean(x * x) * length,
-    "GlobalAveragePool": lambda x, length: np.mean(x),
-}
-_FOLLOWED_BACK = {*_POINTWISE, *CASTS, "Clip"}
-
-
 class Simulation:
     def __init__(self, editor: Editor, start: Tensor, samples: Array) -> None:
         self.samples = samples
@@ -110,29 +70,26 @@ class Simulation:
 
     def _run(self, node: Node) -> Any:
         first = self._values.get(node.inputs[0])
-        if node.op in CASTS:
-            rounds = node.op.startswith("Cast") and not dtypes.is_float(node.outputs[0].dtype)
+        if has_trait(node, CASTS):
+            rounds = has_trait(node, CONVERTS) and not dtypes.is_float(node.outputs[0].dtype)
             return None if rounds else first
-        if node.op in RESHAPES:
+        if has_trait(node, RESHAPES):
             same = node.outputs[0].shape == node.inputs[0].shape
             return first if first is not None and (same or first.ndim == 0) else None
         if node.op == "Expand" and first is not None and not first.ndim and self._is_aligned(node.inputs[0].shape):
             return np.full(self.samples.shape, first)
-        if node.op in REDUCTIONS:
-            return self._reduce(node, first)
-        if node.op == "BatchNormalization":
+        record = op_of(node)
+        if record.statistic:
+            return self._reduce(node, first, record.statistic)
+        if record.statistics:
             return self._normalize(node, first)
-        if node.op == "HardSigmoid" and first is not None:
-            return np.clip(first * node.attribute("alpha", 0.2) + node.attribute("beta", 0.5), 0, 1)
-        if node.op == "Clip" and first is not None:
-            low, high = self._bound(node, 1, "min", -np.inf), self._bound(node, 2, "max", np.inf)
-            return None if low is None or high is None else np.clip(first, low, high)
-        if node.op not in _POINTWISE or node.domain or not dtypes.is_float(node.outputs[0].dtype):
+        if record.function is None or not dtypes.is_float(node.outputs[0].dtype):
             return None
-        operands = [self._operand(node, tensor) for tensor in node.inputs]
-        if any(operand is None for operand in operands) or not self._broadcasts_by_group(node, operands):
+        given = [tensor for tensor in node.inputs if tensor is not ABSENT]
+        operands = {tensor: self._operand(node, tensor) for tensor in given}
+        if any(operand is None for operand in operands.values()) or not self._broadcasts_by_group(node, operands):
             return None
-        return _POINTWISE[node.op](*operands)
+        return record.function(node, *map(operands.get, node.inputs))
 
     def _operand(self, node: Node, tensor: Tensor) -> Array | None:
         if not tensor.constant:
@@ -144,20 +101,18 @@ class Simulation:
         self._weights.setdefault(node, []).append((role, tensor))
         return self._stand_ins.get(role)
 
-    def _bound(self, node: Node, index: int, attribute: str, default: float) -> Any:
-        return self._operand(node, node.inputs[index]) if node.has_input(index) else node.attribute(attribute, default)
 
-    def _broadcasts_by_group(self, node: Node, operands: list[Any]) -> bool:
+    def _broadcasts_by_group(self, node: Node, operands: Mapping[Tensor, Any]) -> bool:
         """A statistic must meet the elements of its own group, and no other group's statistic."""
-        shapes = [t.shape for t, value in zip(node.inputs, operands, strict=True) if not t.constant and not value.ndim]
-        if any(np.ndim(operand) for operand in operands):
+        shapes = [t.shape for t, value in operands.items() if not t.constant and not value.ndim]
+        if any(np.ndim(operand) for operand in operands.values()):
             return all(self._is_aligned(shape) for shape in shapes)
         return all(math.prod(shape) == node.outputs[0].size for shape in shapes)
 
     def _is_aligned(self, shape: Shape) -> bool:
         return (1,) * (len(self._start.shape) - len(shape)) + shape == self._statistic_shape
 
-    def _reduce(self, node: Node, value: Array | None) -> Any:
+    def _reduce(self, node: Node, value: Array | None, statistic: Callable[[Array, int], Any]) -> Any:
         shape = node.inputs[0].shape
         if value is None or not value.ndim or shape != self._start.shape or not node.outputs[0].size:
             return None
@@ -169,7 +124,7 @@ class Simulation:
         if self._statistic_shape not in (None, kept) or math.prod(kept) != node.outputs[0].size:
             return None
         self._statistic_shape, self.group_length = kept, node.inputs[0].size // node.outputs[0].size
-        return REDUCTIONS[node.op](value, self.group_length)
+        return statistic(value, self.group_length)
 
     def _normalize(self, node: Node, value: Array | None) -> Any:
         """Keras 2 spells a layer norm as a batch norm whose channels are the groups, with computed statistics."""
@@ -211,8 +166,13 @@ def fuse_function(
                     continue
                 results = expected(simulation, list(weights.values()))
                 if any((np.abs(value - each) <= tolerance * (0.3 + np.abs(each))).all() for each in results):
-                    editor.fuse(nodes, op, [start, *weights], result)
+                    editor.fuse(nodes, op, [start, *_scale_and_shift(weights)], result)
                     break
+
+
+def _scale_and_shift(weights: Mapping[Tensor, str]) -> list[Tensor]:
+    by_role = {role: tensor for tensor, role in weights.items()}
+    return [by_role.get(role, ABSENT) for role in ("Mul", "Add")] if weights else []
 
 
 def _upstream(editor: Editor, node: Node) -> Iterator[Tensor]:
@@ -220,7 +180,7 @@ def _upstream(editor: Editor, node: Node) -> Iterator[Tensor]:
         tensor = next(tensor for tensor in node.inputs if not tensor.constant)
         yield tensor
         earlier = editor.producer(tensor)
-        if earlier is None or earlier.op not in _FOLLOWED_BACK or earlier.outputs[0].shape != tensor.shape:
+        if earlier is None or not (op_of(earlier).function or has_trait(earlier, CASTS)) or earlier.outputs[0].shape != tensor.shape:
             return
         node = earlier
 
@@ -239,4 +199,5 @@ def fuse_norm(editor: Editor, op: str, function: Callable[[Array, int], Array], 
     def expected(run: Simulation, roles: Collection[str]) -> list[Array]:
         return [run.scaled_and_shifted(function(samples, run.group_length), roles)] if affine or not roles else []
 
-    fuse_function(editor, op, REDUCTIONS, samples, expected, tolerance=1e-6)
+    reductions = [record.name for record in OPS.values() if record.statistic]
+    fuse_function(editor, op, reductions, samples, expected, tolerance=1e-6)

@@ -12,8 +12,10 @@ from onnxflops._trace.dataflow import VIEWS, origin
 
 def undo_space_to_batch(editor: Editor) -> None:
     for node in editor.working_nodes():
-        if node.op in ("Conv", "ConvInteger", "QLinearConv") and node.outputs[0].shape[0] > 1:
-            padded = origin(node.inputs[0], VIEWS | {"SpaceToDepth"}).producer
+        if has_trait(node, CONVOLVES) and not node.domain and node.outputs[0].shape[0] > 1:
+            padded = made_from(node.inputs[0]).producer
+            if padded is not None and padded.op == "SpaceToDepth":
+                padded = made_from(padded.inputs[0]).producer
             if padded is not None and padded.op == "Pad":
                 _crop_early(editor, node.outputs[0])
 
@@ -40,9 +42,7 @@ def _crop_early(editor: Editor, result: Tensor) -> None:
 
 
 def _is_pointwise(node: Node, tensor: Tensor) -> bool:
-    rule = RULES.get((node.domain, node.op))
-    pointwise = node.op == "BatchNormalization" or (rule is not None and rule.family in ("activation", "elementwise"))
-    return pointwise and node.outputs[0].shape == tensor.shape
+    return has_trait(node, POINTWISE) and node.outputs[0].shape == tensor.shape
 
 
 def _crops_interleaved_batch(crop: Node, layout: Layout) -> bool:

@@ -8,6 +8,6 @@ from onnxflops._passes.canonical.editor import Editor
 
 def drop_unit_scales(editor: Editor) -> None:
     for node in editor.working_nodes():
-        factors = {"Mul": node.inputs, "Div": node.inputs[1:]}.get(node.op, ())
+        factors = [node.inputs[index] for _, index in op_of(node).affine] if has_trait(node, SCALES) else []
         if any(factor.constant and factor.shape == () and known_value(factor) == 1 for factor in factors):
             editor.make_free(node, "a factor of 1")

@@ -1,37 +1,6 @@
-"""The attention family. The sizes read from each op's many layouts serve its cost rule too."""
+"""The sizes of each fused attention op, read from its many layouts. They serve both its shapes and its cost."""
 
 from __future__ import annotations
-
-from dataclasses import dataclass
-
-from onnxflops._graph.shape_checks import misfit
-from onnxflops._graph.shape_rules.borrow import dtype_of
-from onnxflops._graph.shape_rules.microsoft.spatial import state_window
-from onnxflops._graph.shape_rules.registry import OutputTypes, shape_rule
-from onnxflops._ir.graph import MICROSOFT, Node, Shape
-from onnxflops._ir.values import known_value
-
-
-@dataclass(frozen=True, slots=True)
-class Sizes:
-    batch: int
-    heads: int
-    key_heads: int
-    queries: int
-    new_keys: int
-    keys: int  # that each query meets, cached ones included
-    cache: int  # the length of the cache that the op returns
-    key_width: int
-    value_width: int
-
-    def output(self) -> Shape:
-        return (self.batch, self.queries, self.heads * self.value_width)
-
-    def present(self, width: int) -> Shape:
-        return (self.batch, self.key_heads, self.cache, width)
-
-    def scores(self) -> Shape:
-        return (self.batch, self.heads, self.queries, self.keys)
 
 
 def _given_length(node: Node, index: int) -> int | None:
@@ -106,36 +75,3 @@ def grouped_query_sizes(node: Node) -> Sizes:
         raise misfit(node, f"a total length of {total:,} does not go with {past:,} cached and {new:,} new tokens")
     keys, cache = max(min(total, past + new), new), past if windowed else max(past, total)
     return Sizes(batch, heads, key_heads, queries, new, keys, cache, width, width)
-
-
-@shape_rule("Attention", "QAttention", "DecoderMaskedSelfAttention", domain=MICROSOFT)
-def projected_attention(node: Node) -> OutputTypes:
-    sizes, dtype = projected_sizes(node), node.inputs[2 if node.op == "QAttention" else 0].dtype
-    return [(sizes.output(), dtype), ((2, *sizes.present(sizes.key_width)), dtype)]
-
-
-@shape_rule("MultiHeadAttention", "DecoderMaskedMultiHeadAttention", domain=MICROSOFT)
-def multi_head_attention(node: Node) -> OutputTypes:
-    sizes = multi_head_sizes(node)
-    shapes = (sizes.output(), sizes.present(sizes.key_width), sizes.present(sizes.value_width), sizes.scores())
-    return [(shape, node.inputs[0].dtype) for shape in shapes]
-
-
-@shape_rule("GroupQueryAttention", domain=MICROSOFT)
-def grouped_query_attention(node: Node) -> OutputTypes:
-    sizes, dtype = grouped_query_sizes(node), node.inputs[0].dtype
-    # A quantized cache has a type and a packed width of its own.
-    stored_width = node.inputs[3].shape[-1] if node.has_input(3) else sizes.key_width
-    present = (sizes.present(stored_width), dtype_of(node, 3, dtype))
-    return [(sizes.output(), dtype), present, present, (sizes.scores(), dtype)]
-
-
-@shape_rule("LinearAttention", domain=MICROSOFT)
-def linear_attention(node: Node) -> OutputTypes:
-    query, _, value = node.inputs[:3]
-    batch, tokens, hidden = query.shape
-    heads, state_heads = node.attribute("q_num_heads"), node.attribute("kv_num_heads")
-    value_width = value.shape[2] // state_heads
-    state = (*state_window(node), batch, state_heads, hidden // heads, value_width)
-    output = (batch, tokens, max(heads, state_heads) * value_width)
-    return [(output, query.dtype), (state, dtype_of(node, 3, query.dtype))]

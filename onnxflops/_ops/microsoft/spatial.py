@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-from onnxflops._graph.shape_rules.borrow import as_standard
-from onnxflops._graph.shape_rules.registry import OutputTypes, shape_rule
-from onnxflops._ir.graph import MICROSOFT, Node, Shape
-from onnxflops._ir.values import required_value
-
 
 def _channels_first(shape: Shape) -> Shape:
     return (shape[0], shape[-1], *shape[1:-1])
@@ -20,24 +15,32 @@ def _as_standard_layout(node: Node, op: str, *weights: Shape) -> Shape:
     return (batch, *image, channels)
 
 
-def conv_weight(node: Node) -> Shape:
+def _conv_weight(node: Node) -> Shape:
     """As [output channels, input channels per group, *kernel]; only NhwcConv stores them otherwise."""
     weight = node.inputs[1].shape
     return _channels_first(weight) if node.op == "NhwcConv" else weight
 
 
-@shape_rule("FusedConv", "NhwcConv", "NhwcFusedConv", domain=MICROSOFT)
-def conv(node: Node) -> OutputTypes:
-    return [(_as_standard_layout(node, "Conv", conv_weight(node)), node.inputs[0].dtype)]
+def _conv_output(node: Node) -> OutputTypes:
+    return [(_as_standard_layout(node, "Conv", _conv_weight(node)), node.inputs[0].dtype)]
 
 
-@shape_rule("QLinearConv", domain=MICROSOFT)
-def quantized_conv(node: Node) -> OutputTypes:
+_FUSED = CONVOLUTION | {"domain": MICROSOFT, "bias": 2, "traits": CONVOLVES, "shape": _conv_output, "gradient": activated_contraction}
+
+
+@op("FusedConv", **_FUSED)
+@op("NhwcConv", "NhwcFusedConv", **_FUSED | {"absorbs_scale": channels_last})
+def fused_conv(node: Node) -> Cost:
+    """As Conv, plus O additions for a residual input, plus its activation."""
+    residual = (node.has_input(3) * ARITHMETIC).on(residuals=node.outputs[0].size)
+    return convolve(node, _conv_weight(node)) + residual + fused_activation(node)
+
+
+def _quantized_output(node: Node) -> OutputTypes:
     return [(_as_standard_layout(node, "Conv", node.inputs[3].shape), node.inputs[7].dtype)]
 
 
-@shape_rule("CausalConvWithState", domain=MICROSOFT)
-def causal_conv(node: Node) -> OutputTypes:
+def _causal_outputs(node: Node) -> OutputTypes:
     data = node.inputs[0]
     output = (*data.shape[:-1], node.attribute("input_channels") or data.shape[-1])
     state: Shape | None = None
@@ -56,26 +59,32 @@ def state_window(node: Node) -> Shape:
     return (window,) if (window := node.attribute("state_window")) else ()
 
 
-_POOLS = {
-    "MaxpoolWithMask": "MaxPool",
-    "NhwcMaxPool": "MaxPool",
-    "QLinearAveragePool": "AveragePool",
-    "QLinearGlobalAveragePool": "GlobalAveragePool",
-}
+op("QLinearConv", **QUANTIZED_CONVOLUTION, domain=MICROSOFT, shape=_quantized_output)(conv)
+op("CausalConvWithState", **CAUSAL_CONVOLUTION, domain=MICROSOFT, shape=_causal_outputs)(activated_conv)
 
 
-@shape_rule(*_POOLS, domain=MICROSOFT)
-def pool(node: Node) -> OutputTypes:
-    return [(_as_standard_layout(node, _POOLS[node.op]), node.inputs[0].dtype)]
+def _pool(name: str, standard: str, price: Price, facts: Mapping[str, Any]) -> None:
+    def shape(node: Node) -> OutputTypes:
+        return [(_as_standard_layout(node, standard), node.inputs[0].dtype)]
+
+    op(name, **facts, domain=MICROSOFT, weights=(0,), shape=shape)(price)
 
 
-@shape_rule("GridSample", domain=MICROSOFT)
-def grid_sample(node: Node) -> OutputTypes:
+_pool("MaxpoolWithMask", "MaxPool", max_pool, MAX_POOL)
+_pool("NhwcMaxPool", "MaxPool", max_pool, MAX_POOL)
+_pool("QLinearAveragePool", "AveragePool", average_pool, AVERAGE_POOL)
+_pool("QLinearGlobalAveragePool", "GlobalAveragePool", average_pool, AVERAGE_POOL)
+
+
+def _sampled_output(node: Node) -> OutputTypes:
     data, grid = node.inputs
     return [(data.shape[:2] + grid.shape[1:-1], data.dtype)]
 
 
-@shape_rule("CropAndResize", domain=MICROSOFT)
-def crop_and_resize(node: Node) -> OutputTypes:
+def _cropped_output(node: Node) -> OutputTypes:
     data, boxes, _, size = node.inputs
     return [((boxes.shape[0], data.shape[1], *map(int, required_value(size))), data.dtype)]
+
+
+op("GridSample", **SAMPLING, domain=MICROSOFT, shape=_sampled_output)(grid_sample)
+op("CropAndResize", **SAMPLING, domain=MICROSOFT, shape=_cropped_output)(grid_sample)

@@ -1,1 +1,0 @@
-"""From an ONNX model to a flat list of nodes whose shapes are known."""

@@ -1,0 +1,28 @@
+"""Casts, quantizing and packing."""
+
+from __future__ import annotations
+
+
+def _unpacked_by_format(node: Node, index: int) -> tuple[int, str] | None:
+    if index or not (code := re.search(r"(fp|q)(\d)", node.attribute("format", ""))):
+        return None
+    return prod(node.attribute("shape")), "float4_e2m1fn" if code[1] == "fp" else f"int{code[2]}"
+
+
+def _unpacked_codes(node: Node, index: int) -> tuple[int, str] | None:
+    """Codes that only pad a row's last word are included."""
+    packed, group = node.inputs[0], node.attribute("group_size", 1)
+    bits = node.attribute("bits") or (node.attribute("radix") ** group - 1).bit_length()
+    groups = packed.size * dtypes.bits(packed.dtype) // bits
+    return None if index else (groups * group, f"int{-(-bits // group)}")
+
+
+# A kernel's result is cast to the inferred type, which is all that these need.
+declare_free("Cast", reason=CHANGES_TYPE, traits=CONVERTS, kernel=of_values(np.asarray))
+declare_free("CastLike", reason=CHANGES_TYPE, weights=(0,), traits=CONVERTS, lenders=(1,), kernel=reshaped)
+declare_free("QuantizeLinear", reason=CHANGES_TYPE, weights=(0,), traits=QUANTIZES)
+declare_free("DynamicQuantizeLinear", reason=CHANGES_TYPE, traits=QUANTIZES | COMPUTES_SCALE)
+declare_free("DequantizeLinear", reason=CHANGES_TYPE, weights=(0,), traits=DEQUANTIZES)
+declare_free("DequantizePacked", reason=CHANGES_TYPE, unpacked=_unpacked_by_format)
+declare_free("Unpack", reason=CHANGES_TYPE, weights=(0,), unpacked=_unpacked_codes)
+declare_free("BitCast", "Pack", reason=CHANGES_TYPE)

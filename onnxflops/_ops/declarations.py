@@ -1,0 +1,35 @@
+"""Records for ops whose price needs no function of its own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnxflops._ir.cost import Cost, free
+from onnxflops._ir.graph import Node
+from onnxflops._ops.gradients import PASSES
+from onnxflops._ops.record import POINTWISE, Family, declare
+from onnxflops._ops.work import Work
+
+MOVES_DATA = "moves data"
+CHANGES_TYPE = "changes the data type"
+
+
+def declare_free(*names: str, reason: str = MOVES_DATA, **facts: Any) -> None:
+    """Known to cost nothing, which is not the same as having no price."""
+    cost = free(reason)
+    declare(*names, family="free", price=lambda node: cost, formula=f"Free: {reason}.", **{"gradient": PASSES} | facts)
+
+
+def declare_pointwise(*names: str, work: Work, family: Family, traits: int = 0, **facts: Any) -> None:
+    """The ops do `work` once for each element of their first output."""
+
+    def price(node: Node) -> Cost:
+        return work.on(elements=node.outputs[0].size)
+
+    traits |= POINTWISE if family in ("activation", "elementwise") else 0
+    declare(*names, family=family, price=price, formula=f"{work} per output element.", traits=traits, **facts)
+
+
+def of_values(function: Callable[..., Any]) -> Kernel:
+    """The kernel of an op that has no attributes."""
+    return lambda node, *arrays: function(*arrays)

@@ -1,0 +1,34 @@
+"""A node's cost by its record, forward and backward."""
+
+from __future__ import annotations
+
+
+def price_of(node: Node) -> Cost:
+    """Of one run. Raises UncountableError."""
+    if (price := op_of(node).price) is None:
+        why = f" ({node.proto.doc_string})" if node.domain in SOURCE_DOMAINS and node.proto.doc_string else ""
+        raise UncountableError(f"there is no rule for {qualified_name(node.domain, node.op)}{why}")
+    return guarded(price, node)
+
+
+def gradient_price(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
+    """Of the backward pass of one run, for the inputs at these positions."""
+    rule = op_of(node).gradient
+    if not wanted or (rule is None and not forward.flops):
+        return FREE
+    if rule is None:
+        raise UncountableError(f"there is no rule for the backward pass of {node.op}")
+    return guarded(lambda _: rule.price(node, forward, wanted), node)
+
+
+_Result = TypeVar("_Result")
+
+
+def guarded(rule: Callable[[Node], _Result], node: Node) -> _Result:
+    """Apply a rule of ours. If it fails, the node is uncounted, and the reason says whose fault that is."""
+    try:
+        return rule(node)
+    except SLIPS as error:
+        if why := why_invalid(node):
+            raise UncountableError(f"it does not match the definition of {node.op}, since {why}") from None
+        raise UncountableError(our_fault(error)) from None

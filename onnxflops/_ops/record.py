@@ -1,0 +1,169 @@
+"""The one record of each op. Other code asks it, and never tests an op's name to learn what the op is."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Collection, Container, Mapping, Set
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+from onnxflops._ir.cost import Cost
+from onnxflops._ir.graph import ABSENT, Array, Node, Tensor
+from onnxflops._onnx.execute import Kernel
+from onnxflops._onnx.inference import OutputTypes
+
+Family = Literal[
+    "convolution", "matmul", "attention", "recurrent", "normalization", "activation",
+    "elementwise", "reduction", "pooling", "signal", "other", "free",
+]  # fmt: skip
+Price = Callable[[Node], Cost]
+EVERY_INPUT = range(sys.maxsize)
+
+# Traits are bits of a plain integer, which is ten times as quick to test as an enum.Flag.
+RESHAPES = 1 << 0  # its first output holds the elements of its first input, in the same order
+TRANSPOSES = 1 << 1  # the same elements, with the axes in another order
+CONVERTS = 1 << 2  # the same numbers in another type
+QUANTIZES = 1 << 3
+DEQUANTIZES = 1 << 4
+COPIES = 1 << 5  # its outputs hold parts or repeats of its first input, by a fixed pattern
+JOINS = 1 << 6  # its output holds all its inputs
+SELECTS = 1 << 7  # it reads only the part of its first input that it passes on
+IN_PLACE = 1 << 8  # a runtime need not move its data
+KEEPS_INDICES = 1 << 9  # an index that goes in is still one when it comes out
+SCALES = 1 << 10  # it multiplies by its other input; see `Op.affine`
+SHIFTS = 1 << 11
+POINTWISE = 1 << 12  # each output element follows from the input elements at its place
+CLAMPS = 1 << 13  # an activation that a quantized op applies as it writes its result
+SATURATES = 1 << 14  # it hides errors in its input, or magnifies them
+RANDOM = 1 << 15
+CONVOLVES = 1 << 16  # an ordinary convolution: one kernel's work for each output element
+SEVERAL_PRODUCTS = 1 << 17  # so its weights are not all used equally often
+INTEGER_SUMS = 1 << 18  # its int32 result is dequantized as it is written
+INTEGER_WEIGHTS = 1 << 19  # a constant of 8 bits or fewer that it reads is a weight
+LEARNS = 1 << 20  # it has weights of its own, like a contraction or a norm
+HAS_AFFINE = 1 << 21  # a norm whose cost includes a scale and a shift
+COMPUTES_SCALE = 1 << 22  # its second output is the scale with which it quantized its input
+PLUMBING = 1 << 23  # the tracer's own, and no row of a report
+
+CASTS = CONVERTS | QUANTIZES | DEQUANTIZES
+VIEWS = RESHAPES | TRANSPOSES | CASTS
+REARRANGES = VIEWS | COPIES | JOINS
+
+
+@dataclass(frozen=True)
+class Gradient:
+    # Takes the forward node, its cost, and the positions of the inputs that need a gradient.
+    price: Callable[[Node, Cost, Set[int]], Cost]
+    formula: str
+
+
+@dataclass(frozen=True)
+class Op:
+    domain: str
+    name: str
+    family: Family = "other"
+    price: Price | None = None  # None is unknown, which is not the same as free
+    formula: str = ""
+    gradient: Gradient | None = None
+    traits: int = 0
+
+    # Shapes
+    shape: Callable[[Node], OutputTypes | None] | None = None  # a result of None leaves it to ONNX's inference
+    shaping: Collection[int] = ()  # the inputs whose values decide the shape
+    least_opset: int = 0  # of ONNX's inference, where that of earlier ones is wrong
+    check: Callable[[Node], str] | None = None  # why sizes that the inference let pass do not fit
+    lenders: Container[int] = ()  # the inputs of which only the shape or the type is read
+    table_size: Callable[[Node, Tensor], int | None] | None = None  # the bound on an input that is an index
+
+    # Weights
+    operands: Container[int] = ()  # of a contraction: the inputs that it multiplies
+    bias: int | None = None
+    weights: Container[int] = EVERY_INPUT  # may hold parameters; the rest are scales, axes, masks, states and the like
+    statistics: Container[int] = ()  # the moving means and variances among them
+    zero_points: Mapping[int, int] = field(default_factory=dict)  # by operand
+    unpacked: Callable[[Node, int], tuple[int, str] | None] | None = None  # the true size and type of a packed input
+    nonzero: Callable[[Node, Array], Array] | None = None  # which of its packed weights are not zero
+
+    # The canonical form
+    absorbs_scale: Callable[[Node], Container[int]] | None = None  # the result's axes along which a scale folds in
+    affine: Collection[tuple[int, int]] = ()  # each input that can be scaled or shifted, with the one that does it
+    function: Kernel | None = None  # on sample numbers, to recognise what a subgraph computes
+    statistic: Callable[[Array, int], Any] | None = None  # the same for a reduction: of samples, and the real length
+    kernel: Kernel | None = None  # for the ops of shape computations: far quicker to start than an evaluator
+
+    @property
+    def qualified_name(self) -> str:
+        return qualified_name(self.domain, self.name)
+
+    @property
+    def contracts(self) -> bool:
+        return self.family in ("convolution", "matmul", "attention", "recurrent")
+
+
+OPS: dict[tuple[str, str], Op] = {}
+_UNKNOWN = Op("", "")
+_Rule = TypeVar("_Rule", bound=Price)
+
+
+def op_named(domain: str, name: str) -> Op:
+    """The record, or for an unknown op one that says nothing."""
+    return OPS.get((domain, name), _UNKNOWN)
+
+
+def op_of(node: Node) -> Op:
+    return OPS.get((node.domain, node.op), _UNKNOWN)
+
+
+def has_trait(node: Node, traits: int) -> bool:
+    """Whether it has any of them."""
+    return bool(OPS.get((node.domain, node.op), _UNKNOWN).traits & traits)
+
+
+def declare(*names: str, domain: str = "", **facts: Any) -> None:
+    for name in names:
+        if (domain, name) in OPS:
+            raise ValueError(f"{qualified_name(domain, name)} already has a record")
+        OPS[domain, name] = Op(domain, name, **facts)
+
+
+def op(*names: str, family: Family, **facts: Any) -> Callable[[_Rule], _Rule]:
+    """Declare ops with this function as their price. The first paragraph of its docstring is the published formula."""
+
+    def register(price: _Rule) -> _Rule:
+        declare(*names, family=family, price=price, formula=_summary(price), **facts)
+        return price
+
+    return register
+
+
+def gradient(price: Callable[[Node, Cost, Set[int]], Cost]) -> Gradient:
+    """The function's docstring is the published formula."""
+    return Gradient(price, _summary(price))
+
+
+def _summary(function: Callable[..., Cost]) -> str:
+    return " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
+
+
+def qualified_name(domain: str, name: str) -> str:
+    return f"{domain}::{name}" if domain else name
+
+
+def data_inputs(node: Node) -> list[Tensor]:
+    """The inputs whose elements the node reads, and not just their shape or type."""
+    if lenders := op_of(node).lenders:
+        return [tensor for index, tensor in enumerate(node.inputs) if tensor is not ABSENT and index not in lenders]
+    return [tensor for tensor in node.inputs if tensor is not ABSENT]
+
+
+def operands_of(node: Node) -> dict[int, Tensor]:
+    """What a contraction multiplies, by input position."""
+    operands = op_of(node).operands
+    return {index: tensor for index, tensor in enumerate(node.inputs) if index in operands and tensor is not ABSENT}
+
+
+def unpacked_weight(node: Node, index: int) -> tuple[int, str] | None:
+    """The true element count and data type of an input that packs several weights into a byte, or None."""
+    unpacked = op_of(node).unpacked
+    return unpacked(node, index) if unpacked and node.has_input(index) and node.inputs[index].dims is not None else None
