@@ -15,7 +15,6 @@ from onnxflops._count.method import ProfileSettings
 from onnxflops._ir.errors import ModelError
 from onnxflops._ir.graph import Array, Graph
 from onnxflops._ir.limits import Deadline
-from onnxflops._ir.values import evaluating
 from onnxflops._onnx.load import load
 from onnxflops._report.results import Profile, Report, Validation
 from onnxflops._trace.prepared import PreparedModel
@@ -41,8 +40,8 @@ def prepare(model: Any, options: Options, report_stage: ReportStage) -> tuple[Pr
 
 
 def count_prepared(prepared: PreparedModel, validation: Validation, options: Options) -> Report:
-    with evaluating(Deadline(options.timeout)):
-        return count_graph(prepared, prepared.trace(), validation, options.method)
+    prepared = replace(prepared, deadline=Deadline(options.timeout))
+    return count_graph(prepared, prepared.trace(), validation, options.method)
 
 
 def convert(model: Any, options: Options, report_stage: ReportStage) -> tuple[bytes, Validation, tuple[str, ...]]:
@@ -106,7 +105,9 @@ def _litert_seconds(
 def _traced(model: Any, options: Options, report_stage: ReportStage) -> Iterator[tuple[Opened, Graph]]:
     request = replace(options.request, report_stage=report_stage)
     report_stage("loading")
-    with evaluating(Deadline(options.timeout)), open_model(model, request, options.example_inputs) as opened:
+    deadline = Deadline(options.timeout)
+    with open_model(model, request, options.example_inputs) as opened:
+        opened = replace(opened, prepared=replace(opened.prepared, deadline=deadline))
         report_stage("resolving shapes and loops")
         yield opened, opened.prepared.trace()
 

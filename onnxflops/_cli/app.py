@@ -215,13 +215,12 @@ def ops(
       onnxflops ops ConvTranspose
     """
     from onnxflops._ops import catalog
-    from onnxflops._ops.registry import qualified_name
     from onnxflops._render.terminal import draw
 
     if format == "markdown":
         console.deliver(catalog.markdown(), None)
         return
-    rules = [Fact(qualified_name(rule.domain, rule.op), [rule.description]) for rule in catalog.entries(op)]
+    rules = [Fact(rule.qualified_name, [rule.formula]) for rule in catalog.entries(op)]
     console.deliver(draw([Facts(rules)], console.fitted(View(), None)), None)
 
 

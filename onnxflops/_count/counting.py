@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from onnxflops._count.method import Method
-from onnxflops._count.pricing import FROM_CONSTANTS, Priced, custom_rule_for, price_nodes, price_with, registered_price
-from onnxflops._count.storage import operands_of
+from onnxflops._count.pricing import FROM_CONSTANTS, Priced, custom_rule_for, price_graph
 from onnxflops._count.tally import Tally, node_rows
-from onnxflops._ir import values
-from onnxflops._ir.cost import Cost
-from onnxflops._ir.graph import Graph, Node, Tensor
-from onnxflops._ops.registry import Price
+from onnxflops._ir.graph import INTERNAL, Graph, Node, UncountableError
+from onnxflops._ir.values import first_measured
+from onnxflops._ops.pricing import price_of
+from onnxflops._ops.record import SCALES, has_trait, op_of
 from onnxflops._passes.backward import tensors_with_gradients, with_backward
-from onnxflops._passes.canonical import canonicalize
+from onnxflops._passes.canonical import Keep, canonical, folded, fused
+from onnxflops._passes.first_steps import with_initial_states
 from onnxflops._report.results import (
     DEFAULT_RULE,
     SCHEMA_VERSION,
@@ -27,7 +27,7 @@ from onnxflops._report.results import (
     Uncounted,
     Validation,
 )
-from onnxflops._trace.prepared import PreparedModel
+from onnxflops._trace.prepared import PreparedModel, Weight
 from onnxflops._trace.resizing import grown_batch_notes
 
 
@@ -67,7 +67,12 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
         nodes=node_rows(priced, flops_per_mac),
         params_from="framework" if prepared.weights_from_framework else "weight_tensors",
         layer_separator=prepared.layer_separator,
-        notes=(*notes, *tally.notes, *_notes(prepared, graph, measured, ours), *(_training_notes(prepared, ours) if method.training else ())),
+        notes=(
+            *notes,
+            *tally.notes,
+            *_notes(prepared, graph, measured, ours),
+            *(_training_notes(prepared, ours) if method.training else ()),
+        ),
         rule=rule,
         training=method.training,
         reconciliation=() if priced is ours else _reconcile(ours, priced, flops_per_mac),
@@ -81,7 +86,9 @@ def _has_custom_rule(method: Method, node: Node) -> bool:
 def _training_step(written: Graph, weights: Sequence[Weight], keep: Keep) -> Graph:
     """Functions are recognised first, so that their backward cost does not depend on the spelling."""
     # A fusion would take a trainable scalar for a constant of the function.
-    learned = {t.name for t in tensors_with_gradients(written, weights) if t.constant and t.dims is not None and t.size == 1}
+    learned = {
+        t.name for t in tensors_with_gradients(written, weights) if t.constant and t.dims is not None and t.size == 1
+    }
 
     def stays(node: Node) -> bool:
         return keep(node) or (has_trait(node, SCALES) and any(tensor.name in learned for tensor in node.inputs))

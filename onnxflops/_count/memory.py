@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from onnxflops._count.storage import Storage, works_in_place
 from onnxflops._ir import dtypes
 from onnxflops._ir.graph import Graph, Node
-from onnxflops._ops.weights import not_parameters
-from onnxflops._trace.dataflow import data_inputs
+from onnxflops._ops.record import SELECTS, data_inputs, has_trait, op_of
 from onnxflops._trace.footprint import live_bytes
+
 
 @dataclass(frozen=True, slots=True)
 class Traffic:

@@ -10,13 +10,25 @@ from math import prod
 import onnx
 
 from onnxflops._ir import dtypes
-from onnxflops._ir.graph import ABSENT, Node, Tensor
+from onnxflops._ir.graph import ABSENT, Node, Origin, Tensor
 from onnxflops._onnx.program import Body, Step, Stored
-from onnxflops._ops import RULES
-from onnxflops._ops.registry import CONTRACTING_FAMILIES
-from onnxflops._ops.weights import not_parameters, unpacked_weight
-from onnxflops._trace.dataflow import REARRANGES, VIEWS
+from onnxflops._ops.record import (
+    COMPUTES_SCALE,
+    CONVERTS,
+    DEQUANTIZES,
+    INTEGER_WEIGHTS,
+    JOINS,
+    LEARNS,
+    REARRANGES,
+    SHUFFLES,
+    VIEWS,
+    Op,
+    op_named,
+    op_of,
+    unpacked_weight,
+)
 from onnxflops._trace.prepared import Weight
+
 
 @dataclass(eq=False)
 class _Constant:
@@ -54,7 +66,7 @@ class _Search:
         self.constants: dict[tuple[Body, str], _Constant] = {}
 
     def visit(
-        self, body: Body, outer: _Scope, bound: Mapping[str, Sequence[_Constant]], layer: str | None
+        self, body: Body, outer: _Scope, bound: Mapping[str, Sequence[_Constant]], origin: Origin | None
     ) -> list[Sequence[_Constant]]:
         """Returns, for each of the body's outputs, the constants that it only passes on."""
         scope: _Scope = ChainMap({name: bound.get(name, ()) for name in body.inputs}, outer)
@@ -67,20 +79,22 @@ class _Search:
             if step.function is not None:
                 arguments = dict(zip(step.function.inputs, sources, strict=False))
                 scope.update(
-                    zip(step.outputs, self.visit(step.function, {}, arguments, layer or step.origin.layer), strict=False)
+                    zip(step.outputs, self.visit(step.function, {}, arguments, origin or step.origin), strict=False)
                 )
             elif step.op == "If":
-                branches = [self.visit(branch, scope, {}, layer) for branch in step.bodies.values()]
+                branches = [self.visit(branch, scope, {}, origin) for branch in step.bodies.values()]
                 for name, *results in zip(step.outputs, *branches, strict=False):
                     scope[name] = [constant for result in results for constant in result]
             elif step.bodies:
                 for inner in step.bodies.values():
-                    self.visit(inner, scope, _passed_unchanged(step, inner, sources), layer)
+                    self.visit(inner, scope, _passed_unchanged(step, inner, sources), origin)
             elif _record(step).traits & COMPUTES_SCALE:
                 scales.update(step.outputs[1:2])
             elif any(sources) and (step.op != "Mul" or scales.isdisjoint(step.inputs)):
-                _use(step, sources, scope, layer or step.origin.layer, adds_to_product=not products.isdisjoint(step.inputs))
-            if _is_weighted(step) or (_record(step).traits & VIEWS and not products.isdisjoint(step.inputs[:1])):
+                _use(step, sources, scope, origin or step.origin, adds_to_product=not products.isdisjoint(step.inputs))
+            if _is_weighted(step) or (
+                _record(step).traits & (VIEWS | SHUFFLES) and not products.isdisjoint(step.inputs[:1])
+            ):
                 products.update(step.outputs)
         return [scope.get(name, ()) for name in body.outputs]
 
@@ -116,7 +130,9 @@ def _passed_unchanged(step: Step, body: Body, sources: Sequence[Sequence[_Consta
     return bound
 
 
-def _use(step: Step, sources: Sequence[Sequence[_Constant]], scope: _Scope, layer: str, adds_to_product: bool) -> None:
+def _use(
+    step: Step, sources: Sequence[Sequence[_Constant]], scope: _Scope, origin: Origin, adds_to_product: bool
+) -> None:
     record = _record(step)
     data = sources if record.traits & JOINS else sources[:1]
     if record.traits & REARRANGES and all(data):
@@ -133,12 +149,14 @@ def _use(step: Step, sources: Sequence[Sequence[_Constant]], scope: _Scope, laye
     for index, source in enumerate(sources):
         for constant in source:
             if constant.weight is None and index in record.weights and _is_weight(constant, step, adds_to_product):
-                constant.weight = _weight(constant.tensor, node, index, layer)
+                constant.weight = _weight(constant.tensor, node, index, origin)
 
 
 def _casts_bytes_to_float(step: Step, tensor: Tensor) -> bool:
     targets = [dtypes.name_of(attribute.i) for attribute in step.proto.attribute if attribute.name == "to"]
-    return bool(_record(step).traits & CONVERTS) and dtypes.bits(tensor.dtype) <= 8 and any(map(dtypes.is_float, targets))
+    return (
+        bool(_record(step).traits & CONVERTS) and dtypes.bits(tensor.dtype) <= 8 and any(map(dtypes.is_float, targets))
+    )
 
 
 def _is_weight(constant: _Constant, step: Step, adds_to_product: bool) -> bool:
@@ -153,9 +171,11 @@ def _is_weight(constant: _Constant, step: Step, adds_to_product: bool) -> bool:
     return dtypes.is_float(tensor.dtype) or ("int" in tensor.dtype and quantized and narrow)
 
 
-def _weight(tensor: Tensor, node: Node, index: int, layer: str) -> Weight:
+def _weight(tensor: Tensor, node: Node, index: int, origin: Origin) -> Weight:
     assert tensor.stored is not None
     elements, dtype = unpacked_weight(node, index) or (tensor.size, tensor.dtype)
     stored_bytes = dtypes.bytes_of(prod(tensor.stored.dims), tensor.dtype)
     is_statistic = index in op_of(node).statistics
-    return Weight(tensor.name, layer, elements, dtype, stored_bytes, None, is_statistic, (tensor.name,))
+    return Weight(
+        tensor.name, origin.layer, elements, dtype, stored_bytes, None, is_statistic, (tensor.name,), origin.path
+    )

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, replace
 
 from onnxflops._ir.cost import FREE, Cost, free, repeated
 from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import INTERNAL, SOURCE_DOMAINS, Node, UncountableError
-from onnxflops._ops import RULES
-from onnxflops._ops.registry import Price, qualified_name
+from onnxflops._ir.graph import INTERNAL, Graph, Node, UncountableError
+from onnxflops._ops.pricing import gradient_price
+from onnxflops._ops.record import PLUMBING, Price, has_trait, op_of, qualified_name
 
 CustomRules = Mapping[str, Price]
 Backward = Callable[[Node, Cost, Set[int]], Cost]
@@ -25,7 +25,6 @@ class Priced:
 
     def flops(self, per_mac: int) -> int:
         return int(self.cost.flops + (per_mac - 2) * self.cost.macs)
-
 
 
 def price_graph(graph: Graph, price: Price, custom: CustomRules, backward: Backward = gradient_price) -> list[Priced]:
@@ -81,5 +80,3 @@ def _forward(node: Node, price: Price, custom: CustomRules, trained: bool) -> Co
     if not isinstance(cost, Cost):
         raise ModelError(f"The rule for {node.op} returned {type(cost).__name__}. Return an onnxflops.Cost.")
     return cost if cost.formula or not cost.flops else replace(cost, formula="the caller's rule")
-
-

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxflops._count.storage import operands_of
 from onnxflops._ir.errors import ModelError
 from onnxflops._ir.graph import Array, Node, Tensor, UncountableError
 from onnxflops._ir.values import transient_value
-from onnxflops._ops.weights import unpacked_weight
+from onnxflops._ops.record import SEVERAL_PRODUCTS, op_of, operands_of, unpacked_weight
+
 
 def nonzero_macs(node: Node, macs: int) -> int | None:
     """Each weight of a contraction is used equally often, so the MACs shrink as the weights do. None if unknown."""
@@ -43,5 +43,3 @@ def _nonzero(node: Node, index: int, tensor: Tensor) -> Array:
     elif record.family == "recurrent":
         zero = zero.reshape(len(values), 1, -1)
     return np.asarray(values != zero)
-
-

@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 from onnxflops._ir import dtypes
-from onnxflops._ir.graph import Graph, Node, Tensor
-from onnxflops._ops import RULES
-from onnxflops._ops.weights import unpacked_weight
-from onnxflops._trace.dataflow import REARRANGES, VIEWS, origin
+from onnxflops._ir.graph import Graph, Node, Tensor, Value
+from onnxflops._ops.record import (
+    CLAMPS,
+    COMPUTES_SCALE,
+    CONVERTS,
+    IN_PLACE,
+    INTEGER_SUMS,
+    QUANTIZES,
+    REARRANGES,
+    VIEWS,
+    has_trait,
+    op_of,
+    operands_of,
+    unpacked_weight,
+)
+from onnxflops._trace.dataflow import made_from
+
 
 def works_in_place(node: Node) -> bool:
     """Views, casts and what folds into a neighbour: a runtime need not move their data."""
     return has_trait(node, VIEWS | IN_PLACE) or bool(node.why_free)
-
-
-
-
 
 
 class Storage:

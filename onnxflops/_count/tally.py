@@ -54,6 +54,8 @@ class Tally:
         self._skip_zeros = skip_zeros
         self._layers: defaultdict[str, _Sums] = defaultdict(_Sums)
         self._total = _Sums()
+        self._paths = {weight.layer: weight.path for weight in prepared.weights}
+        self._paths |= {node.layer: node.origin.path for node in (*graph.nodes, *(item.node for item in priced))}
         storage = Storage(graph)
         for item in priced:
             # A layer stands where it first works, not where an exporter prepares its weights.
@@ -90,9 +92,10 @@ class Tally:
 
     def layers(self) -> tuple[LayerCount, ...]:
         return tuple(
-            LayerCount(name, s.macs, s.flops, s.params, s.memory(), s.macs_by_dtype(), self._nonzero(s), path)
+            LayerCount(
+                name, s.macs, s.flops, s.params, s.memory(), s.macs_by_dtype(), self._nonzero(s), self._paths[name]
+            )
             for name, s in self._layers.items()
-            for path in [tuple(name.split(self._prepared.layer_separator))]
         )
 
     def totals(self) -> Totals:

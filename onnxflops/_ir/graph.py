@@ -133,7 +133,6 @@ class Node:
         return default
 
 
-
 @dataclass(eq=False)
 class Graph:
     """The live nodes in execution order. Functions are inlined, and so are taken branches and loop bodies."""
@@ -157,7 +156,9 @@ class Graph:
         def own(old: Tensor) -> Tensor:
             if (new := tensors.get(old)) is None:
                 items = old.items and list(map(own, old.items))
-                new = Tensor(old.name, old.dims, old.dtype, old.constant, None, old.stored, items, old.why_unknown, old.value)
+                new = Tensor(
+                    old.name, old.dims, old.dtype, old.constant, None, old.stored, items, old.why_unknown, old.value
+                )
                 tensors[old] = new
             return new
 

@@ -60,7 +60,9 @@ def literal(name: str, array: Array, *, constant: bool = True) -> Tensor:
     return Tensor(name, array.shape, dtypes.name_of_numpy(array.dtype), constant, value=value)
 
 
-def derive(outputs: Sequence[Tensor], inputs: Sequence[Tensor], compute: Callable[[list[Any]], Sequence[Array]]) -> None:
+def derive(
+    outputs: Sequence[Tensor], inputs: Sequence[Tensor], compute: Callable[[list[Any]], Sequence[Array]]
+) -> None:
     """Say how `outputs` follow from `inputs`; they are as constant, static and measurable as all of those are."""
     recipe = Recipe(inputs, outputs, compute)
     constant = static = measurable = True

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from math import prod
-from onnxflops._ir.graph import Shape
-
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
 import onnx
 
 from onnxflops._ir import dtypes
-from onnxflops._ir.graph import ABSENT, Array, Node, UncountableError
+from onnxflops._ir.graph import ABSENT, Array, Node, Shape, UncountableError
 from onnxflops._onnx import runtime
 from onnxflops._onnx.load import OnnxModel
 

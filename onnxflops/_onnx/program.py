@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import onnx
 
 from onnxflops._ir.errors import ModelError
+from onnxflops._ir.graph import Origin
 from onnxflops._ir.limits import MOST_NESTING, MOST_NODES
 from onnxflops._onnx.load import OnnxModel, check_location
 from onnxflops._onnx.origins import origin_of
-from onnxflops._ir.graph import Origin
 
 Stored = onnx.TensorProto | onnx.SparseTensorProto
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from onnxflops._ir.graph import Array
 
 import onnx
 
 from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import ABSENT, Node, Shape
-from onnxflops._onnx.execute import dry_run
+from onnxflops._ir.graph import ABSENT, Array, Node, Shape
 from onnxflops._ir.values import known_value
+from onnxflops._onnx.execute import dry_run
 
 _MOST_SHAPING_ELEMENTS = 1024
 
@@ -42,13 +41,13 @@ def why_invalid(node: Node) -> str:
         schema = onnx.defs.get_schema(node.op, node.opset, node.domain)
         given = {attribute.name: attribute.type for attribute in node.proto.attribute}
         for name, declared in schema.attributes.items():
-            if given.get(name, None if declared.required else declared.type.value) != declared.type.value:
+            if given.get(name, None if declared.required else int(declared.type)) != int(declared.type):
                 return f"its attribute '{name}' is missing or of the wrong type"
         for index, formal in enumerate(schema.inputs):
             if formal.option == schema.FormalParameterOption.Single and not node.has_input(index):
                 return f"it lacks the input '{formal.name}'"
-        if len(node.inputs) < schema.min_input or (schema.min_output and not node.has_output(0)):
-            return "it lacks an input or an output"
+        if not schema.min_input <= len(node.inputs) <= schema.max_input or len(node.outputs) < schema.min_output:
+            return "it has too few or too many inputs or outputs"
     if any(attribute.type == attribute.GRAPH for attribute in node.proto.attribute):
         return ""
     outcome = dry_run(node, small_values(node))

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from onnxflops._ir.cost import Cost
-from onnxflops._ir.graph import Node, UncountableError
+from onnxflops._ir.graph import Array, Node, UncountableError
 from onnxflops._ir.values import known_value
-from onnxflops._ops.registry import rule
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work, declare_pointwise
+from onnxflops._ops.declarations import declare_pointwise, of_values
+from onnxflops._ops.gradients import contraction, each_input
+from onnxflops._ops.record import CLAMPS, KEEPS_INDICES, LEARNS, POINTWISE, SATURATES, gradient, op
+from onnxflops._ops.shapes import like_input
+from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work
 
 CLIP = 2 * COMPARISON
 SILU = TRANSCENDENTAL + ARITHMETIC
@@ -127,7 +133,14 @@ def _clipped(node: Node, x: Array, low: Array | None = None, high: Array | None 
     return np.asarray(np.clip(x, lowest if low is None else low, highest if high is None else high))
 
 
-@op("Clip", family="activation", weights=(0,), traits=POINTWISE | CLAMPS | KEEPS_INDICES, gradient=_between_bounds, function=_clipped)
+@op(
+    "Clip",
+    family="activation",
+    weights=(0,),
+    traits=POINTWISE | CLAMPS | KEEPS_INDICES,
+    gradient=_between_bounds,
+    function=_clipped,
+)
 def clip(node: Node) -> Cost:
     """1 comparison per element for each finite bound."""
     bounds = _is_bounded(node, 1, "min") + _is_bounded(node, 2, "max")

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from onnxflops._ir.cost import Cost, macs
-from onnxflops._ir.graph import Node
-from onnxflops._ops.activation import SOFTMAX
-from onnxflops._ops.registry import rule
-from onnxflops._ops.work import ARITHMETIC, TRANSCENDENTAL
+from collections.abc import Callable, Set
+from dataclasses import dataclass
+from math import prod
+
+from onnxflops._ir.cost import Cost, macs, repeated
+from onnxflops._ir.graph import INTERNAL, Node, Shape, UncountableError
+from onnxflops._ops.activation import SIGMOID_BACKWARD, SOFTMAX, SOFTMAX_BACKWARD
+from onnxflops._ops.gradients import each_input, linear, products
+from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, Gradient, gradient, op
+from onnxflops._ops.work import ARITHMETIC, NOTHING, TRANSCENDENTAL
 
 ROTATION = 3 * ARITHMETIC  # x * cos ± y * sin
 
@@ -76,10 +81,10 @@ def _sizes(node: Node) -> Sizes:
     return Sizes(query[0], heads, key_heads, query[-2], key[-2], keys, keys, key_width, value_width)
 
 
-ATTENTION: dict[str, Any] = {"family": "attention", "operands": (0, 1, 2)}
+ATTENTION: Facts = {"family": "attention", "operands": (0, 1, 2)}
 
 
-@op("Attention", **ATTENTION, weights=(0, 1, 2), traits=SEVERAL_PRODUCTS, gradient=attention_gradient(_sizes))
+@op("Attention", like=ATTENTION, weights=(0, 1, 2), traits=SEVERAL_PRODUCTS, gradient=attention_gradient(_sizes))
 def attention(node: Node) -> Cost:
     """Per score (batch × query heads × queries × keys, cached ones included): (key width + value width) MACs, 5 for
     the softmax, 1 for each mask or bias that is not constant, and 2 for a soft cap.
@@ -87,7 +92,13 @@ def attention(node: Node) -> Cost:
     return attend(node, _sizes(node), 3)
 
 
-@op("AttentionWeights", domain=INTERNAL, family="attention", weights=(0,), gradient=each_input(SOFTMAX_BACKWARD, NOTHING))
+@op(
+    "AttentionWeights",
+    domain=INTERNAL,
+    family="attention",
+    weights=(0,),
+    gradient=each_input(SOFTMAX_BACKWARD, NOTHING),
+)
 def attention_weights(node: Node) -> Cost:
     """Between the products of a spelled-out attention: 5 per score, and 1 for each mask that is not constant."""
     masks = sum(not mask.constant for mask in node.inputs[1:])
@@ -110,10 +121,10 @@ def _twice(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     return repeated(forward, gradients=2)
 
 
-LINEAR_ATTENTION = ATTENTION | {"weights": (0, 1, 2, 4, 5), "gradient": _twice}
+LINEAR_ATTENTION: Facts = ATTENTION | {"weights": (0, 1, 2, 4, 5), "gradient": _twice}
 
 
-@op("LinearAttention", **LINEAR_ATTENTION)
+@op("LinearAttention", like=LINEAR_ATTENTION)
 def linear_attention(node: Node) -> Cost:
     """Per token, key width × value width MACs for each head's update, read-out and, in a delta rule, look-up. A gate
     adds a multiplication per state element and its exponentials; a delta rule adds 2 arithmetic per value.

@@ -7,8 +7,7 @@ from difflib import get_close_matches
 from typing import get_args
 
 from onnxflops._ir.errors import ModelError
-from onnxflops._ops import RULES
-from onnxflops._ops.registry import Family, Rule, qualified_name
+from onnxflops._ops.record import OPS, Family, Op
 
 _INTRODUCTION = """\
 # Ops
@@ -43,7 +42,9 @@ def markdown() -> str:
     """One table per domain, with one row for all the ops of a family that share a formula."""
     domains: dict[str, dict[tuple[Family, str, str], list[str]]] = defaultdict(lambda: defaultdict(list))
     for rule in entries():
-        domains[rule.domain][rule.family, rule.formula, rule.gradient.formula if rule.gradient else "No rule."].append(rule.name)
+        domains[rule.domain][rule.family, rule.formula, rule.gradient.formula if rule.gradient else "No rule."].append(
+            rule.name
+        )
     lines = [_INTRODUCTION]
     for domain, rows in domains.items():
         lines += [f"## {domain or 'ai.onnx'}", "", "| Family | Ops | Cost | Backward |", "| --- | --- | --- | --- |"]

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from math import comb
+from math import comb, prod
 
-from onnxflops._graph.shape_rules.classical import class_count, rows
 from onnxflops._ir.cost import Cost, macs
 from onnxflops._ir.graph import ONNX_ML, Node
+from onnxflops._onnx.inference import OutputTypes
+from onnxflops._onnx.validity import misfit
 from onnxflops._ops.activation import SOFTMAX
-from onnxflops._ops.movement import MOVES_DATA
-from onnxflops._ops.registry import declare_free, rule
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work, declare_pointwise, power
+from onnxflops._ops.declarations import declare_free, declare_pointwise
+from onnxflops._ops.record import declare, op
+from onnxflops._ops.shapes import like_input
+from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work, power
 
 
 def rows(node: Node) -> int:

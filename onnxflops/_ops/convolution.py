@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Set
+from dataclasses import replace
 from math import prod
 
-from onnxflops._ir.cost import Cost, macs
+from onnxflops._ir.cost import Cost, macs, repeated
 from onnxflops._ir.graph import Node, Shape
-from onnxflops._ops.activation import fused_activation
+from onnxflops._ops.activation import activated_contraction, fused_activation
+from onnxflops._ops.gradients import bias_gradients, contraction, products
 from onnxflops._ops.matmul import bias
-from onnxflops._ops.registry import rule
-from onnxflops._ops.resampling import weighted_sum
-from onnxflops._ops.work import ARITHMETIC
+from onnxflops._ops.record import CONVOLVES, INTEGER_SUMS, Facts, gradient, op, operands_of
+from onnxflops._ops.work import ARITHMETIC, weighted_sum
 
 
 def convolve(node: Node, weight: Shape) -> Cost:
@@ -43,25 +45,44 @@ def _fits_weights(node: Node) -> str:
     return "" if fits else "the input is smaller than the kernel"
 
 
-CONVOLUTION: dict[str, Any] = {"family": "convolution", "operands": (0, 1), "absorbs_scale": channels_first, "gradient": contraction}
-QUANTIZED_CONVOLUTION = CONVOLUTION | {"operands": (0, 3), "bias": 8, "weights": (0, 3, 8), "zero_points": {0: 2, 3: 5}, "traits": CONVOLVES}
-CAUSAL_CONVOLUTION = CONVOLUTION | {"bias": 2, "weights": (0, 1, 2), "traits": CONVOLVES, "gradient": activated_contraction}
+CONVOLUTION: Facts = {
+    "family": "convolution",
+    "operands": (0, 1),
+    "absorbs_scale": channels_first,
+    "gradient": contraction,
+}
+QUANTIZED_CONVOLUTION: Facts = CONVOLUTION | {
+    "operands": (0, 3),
+    "bias": 8,
+    "weights": (0, 3, 8),
+    "zero_points": {0: 2, 3: 5},
+    "traits": CONVOLVES,
+}
+CAUSAL_CONVOLUTION: Facts = CONVOLUTION | {
+    "bias": 2,
+    "weights": (0, 1, 2),
+    "traits": CONVOLVES,
+    "gradient": activated_contraction,
+}
 
 
-@op("Conv", **CONVOLUTION, bias=2, traits=CONVOLVES, check=_fits_weights)
-@op("ConvInteger", **CONVOLUTION, weights=(0, 1), zero_points={0: 2, 1: 3}, traits=CONVOLVES | INTEGER_SUMS, check=_fits_weights)
-@op("QLinearConv", **QUANTIZED_CONVOLUTION, check=_fits_weights)
+@op("Conv", like=CONVOLUTION, bias=2, traits=CONVOLVES, check=_fits_weights)
+@op(
+    "ConvInteger",
+    like=CONVOLUTION,
+    weights=(0, 1),
+    zero_points={0: 2, 1: 3},
+    traits=CONVOLVES | INTEGER_SUMS,
+    check=_fits_weights,
+)
+@op("QLinearConv", like=QUANTIZED_CONVOLUTION, check=_fits_weights)
 def conv(node: Node) -> Cost:
     """O × kernel volume × input channels per group MACs."""
     _, weight = operands_of(node).values()
     return convolve(node, weight.shape)
 
 
-
-
-
-
-@op("ConvTranspose", **CONVOLUTION, bias=2, check=_fits_weights)
+@op("ConvTranspose", like=CONVOLUTION, bias=2, check=_fits_weights)
 def conv_transpose(node: Node) -> Cost:
     """I × kernel volume × output channels per group MACs."""
     data, weight = node.inputs[:2]
@@ -69,7 +90,7 @@ def conv_transpose(node: Node) -> Cost:
     return cost + bias(node, node.outputs[0].size)
 
 
-@op("CausalConvWithState", **CAUSAL_CONVOLUTION)
+@op("CausalConvWithState", like=CAUSAL_CONVOLUTION)
 def activated_conv(node: Node) -> Cost:
     """As Conv, plus its activation."""
     return convolve(node, node.inputs[1].shape) + fused_activation(node)
@@ -82,7 +103,7 @@ def _deformable_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     return products(forward.macs, (1 in wanted) + bool(wanted - {1, 3})) + sampling + bias_gradients(node, wanted)
 
 
-@op("DeformConv", **CONVOLUTION | {"gradient": _deformable_gradient}, bias=3, weights=(0, 1, 3))
+@op("DeformConv", like=CONVOLUTION, gradient=_deformable_gradient, bias=3, weights=(0, 1, 3))
 def deformable_conv(node: Node) -> Cost:
     """As Conv, plus a linear interpolation, and a multiplication if there is a mask, for each value that it samples."""
     batch, _, *positions = node.outputs[0].shape

@@ -2,32 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from onnxflops._ir.cost import Cost, free
 from onnxflops._ir.graph import Node
+from onnxflops._onnx.execute import Kernel
 from onnxflops._ops.gradients import PASSES
-from onnxflops._ops.record import POINTWISE, Family, declare
+from onnxflops._ops.record import POINTWISE, Facts, Gradient, declare
 from onnxflops._ops.work import Work
 
 MOVES_DATA = "moves data"
 CHANGES_TYPE = "changes the data type"
 
 
-def declare_free(*names: str, reason: str = MOVES_DATA, **facts: Any) -> None:
+def declare_free(*names: str, reason: str = MOVES_DATA, gradient: Gradient = PASSES, **facts: Any) -> None:
     """Known to cost nothing, which is not the same as having no price."""
     cost = free(reason)
-    declare(*names, family="free", price=lambda node: cost, formula=f"Free: {reason}.", **{"gradient": PASSES} | facts)
+    declare(*names, family="free", price=lambda node: cost, formula=f"Free: {reason}.", gradient=gradient, **facts)
 
 
-def declare_pointwise(*names: str, work: Work, family: Family, traits: int = 0, **facts: Any) -> None:
+def declare_pointwise(*names: str, work: Work, like: Facts | None = None, **facts: Any) -> None:
     """The ops do `work` once for each element of their first output."""
 
     def price(node: Node) -> Cost:
         return work.on(elements=node.outputs[0].size)
 
-    traits |= POINTWISE if family in ("activation", "elementwise") else 0
-    declare(*names, family=family, price=price, formula=f"{work} per output element.", traits=traits, **facts)
+    facts = (like or {}) | facts
+    if facts["family"] in ("activation", "elementwise"):
+        facts["traits"] = facts.get("traits", 0) | POINTWISE
+    declare(*names, price=price, formula=f"{work} per output element.", **facts)
 
 
 def of_values(function: Callable[..., Any]) -> Kernel:

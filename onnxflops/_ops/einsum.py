@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Set
 from math import prod
 
-from onnxflops._ir.cost import FREE, Cost, free, macs
+from onnxflops._ir.cost import FREE, Cost, free, macs, repeated
 from onnxflops._ir.graph import Node, UncountableError
-from onnxflops._ops.movement import MOVES_DATA
-from onnxflops._ops.registry import rule
+from onnxflops._ops.declarations import MOVES_DATA
+from onnxflops._ops.record import EVERY_INPUT, gradient, op
 from onnxflops._ops.work import ARITHMETIC
-
-Sizes = Mapping[str, int]
 
 
 def parse(node: Node) -> tuple[list[list[str]], list[str]]:
@@ -53,7 +51,10 @@ def _pairs(node: Node) -> Iterator[Cost]:
 @gradient
 def _chain_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     """Each product of the chain again, for each of its two sides."""
-    costs = (repeated(cost, gradients=(min(wanted) < right) + (right in wanted)) for right, cost in enumerate(_pairs(node), 1))
+    costs = (
+        repeated(cost, gradients=(min(wanted) < right) + (right in wanted))
+        for right, cost in enumerate(_pairs(node), 1)
+    )
     return sum(costs, FREE)
 
 
@@ -76,5 +77,5 @@ def einsum(node: Node) -> Cost:
     return ARITHMETIC.on(additions=additions) if additions > 0 else free(MOVES_DATA)
 
 
-def _volume(sizes: Sizes, labels: Iterable[str]) -> int:
+def _volume(sizes: Mapping[str, int], labels: Iterable[str]) -> int:
     return prod(sizes[label] for label in labels)

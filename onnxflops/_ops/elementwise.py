@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Set
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
 from onnxflops._ir.cost import Cost, free
-from onnxflops._ir.graph import Node
+from onnxflops._ir.graph import INTERNAL, Array, Node
 from onnxflops._ir.values import known_value, required_value
-from onnxflops._ops.registry import rule
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL, declare_pointwise, power
+from onnxflops._onnx.execute import Kernel
+from onnxflops._ops.declarations import declare_pointwise, of_values
+from onnxflops._ops.gradients import STOPS, each_input, linear
+from onnxflops._ops.record import IN_PLACE, KEEPS_INDICES, POINTWISE, RANDOM, SCALES, SHIFTS, gradient, op
+from onnxflops._ops.shapes import like_input
+from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work, power
 
 erf = np.vectorize(math.erf, otypes=[float])
 _COMMUTES = ((0, 1), (1, 0))
@@ -32,7 +43,9 @@ _declare("Add", ARITHMETIC, NOTHING, traits=SHIFTS, affine=_COMMUTES, **_in_nump
 _declare("Sub", ARITHMETIC, NOTHING, traits=SHIFTS, affine=_COMMUTES, **_in_numpy(np.subtract))
 _declare("Mul", ARITHMETIC, ARITHMETIC, traits=SCALES, affine=_COMMUTES, **_in_numpy(np.multiply))
 # dy / b, and -dy * y / b
-_declare("Div", ARITHMETIC, ARITHMETIC, 2 * ARITHMETIC, traits=SCALES, affine=[(0, 1)], function=_divide, kernel=_divide)
+_declare(
+    "Div", ARITHMETIC, ARITHMETIC, 2 * ARITHMETIC, traits=SCALES, affine=[(0, 1)], function=_divide, kernel=_divide
+)
 _declare("Mod", ARITHMETIC, NOTHING, 2 * ARITHMETIC, weights=(0,), traits=KEEPS_INDICES)
 _declare("Neg", ARITHMETIC, ARITHMETIC, function=of_values(np.negative))
 _declare("Reciprocal", ARITHMETIC, 3 * ARITHMETIC, function=of_values(np.reciprocal))  # -dy * y²
@@ -80,7 +93,14 @@ def _extreme(node: Node, *arrays: Array) -> Array:
     return np.asarray(reduce(np.maximum if node.op == "Max" else np.minimum, arrays))
 
 
-@op("Max", "Min", family="elementwise", traits=POINTWISE | KEEPS_INDICES, gradient=each_input(COMPARISON), function=_extreme)
+@op(
+    "Max",
+    "Min",
+    family="elementwise",
+    traits=POINTWISE | KEEPS_INDICES,
+    gradient=each_input(COMPARISON),
+    function=_extreme,
+)
 def extreme_of_inputs(node: Node) -> Cost:
     """(inputs − 1) comparisons per output element."""
     return ((len(node.inputs) - 1) * COMPARISON).on(elements=node.outputs[0].size)
@@ -95,7 +115,9 @@ def _power(node: Node, less: int = 0) -> Work:
 @gradient
 def _power_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     """Per element, the next lower power and 2 arithmetic; for the exponent, a logarithm and 2 arithmetic."""
-    return each_input(_power(node, less=1) + 2 * ARITHMETIC, TRANSCENDENTAL + 2 * ARITHMETIC).price(node, forward, wanted)
+    return each_input(_power(node, less=1) + 2 * ARITHMETIC, TRANSCENDENTAL + 2 * ARITHMETIC).price(
+        node, forward, wanted
+    )
 
 
 @op("Pow", family="elementwise", weights=(0,), traits=POINTWISE, gradient=_power_gradient, function=of_values(np.power))

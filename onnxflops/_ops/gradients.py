@@ -24,7 +24,9 @@ def each_input(*works: Work) -> Gradient:
 
     def price(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
         elements = node.outputs[0].size
-        return sum((works[min(i, len(works) - 1)].on(elements=elements) + summed(node, i) for i in sorted(wanted)), FREE)
+        return sum(
+            (works[min(i, len(works) - 1)].on(elements=elements) + summed(node, i) for i in sorted(wanted)), FREE
+        )
 
     if len(works) > 1:
         return Gradient(price, f"Per element, input by input: {'; '.join(str(work) or '0' for work in works)}.")

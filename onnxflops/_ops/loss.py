@@ -5,8 +5,9 @@ from __future__ import annotations
 from onnxflops._ir.cost import Cost
 from onnxflops._ir.graph import Node
 from onnxflops._ops.activation import SOFTMAX
-from onnxflops._ops.registry import rule
-from onnxflops._ops.work import ARITHMETIC
+from onnxflops._ops.gradients import linear, reduced
+from onnxflops._ops.record import op
+from onnxflops._ops.work import ARITHMETIC, TRANSCENDENTAL
 
 
 @op("NegativeLogLikelihoodLoss", family="reduction", weights=(0,), gradient=linear)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from math import prod
 
 from onnxflops._ir.cost import FREE, Cost, macs
 from onnxflops._ir.graph import Node
-from onnxflops._ops.registry import rule
+from onnxflops._ops.gradients import contraction
+from onnxflops._ops.record import INTEGER_SUMS, Facts, op, op_of, operands_of
 from onnxflops._ops.work import ARITHMETIC
 
 
 def bias(node: Node, outputs: int) -> Cost:
-    """Adding the op's bias input to a contraction's result: free if it is a constant scalar or one constant per channel."""
+    """Adding the op's bias to a contraction's result: free if it is a constant scalar or one constant per channel."""
     if (index := op_of(node).bias) is None or not node.has_input(index):
         return FREE
     added = node.inputs[index]
@@ -34,12 +36,17 @@ def weight_axis(node: Node) -> Container[int]:
     return (rank - 2 if left.constant and len(right.shape) > 1 else rank - 1,)
 
 
-PRODUCT: dict[str, Any] = {"family": "matmul", "operands": (0, 1), "absorbs_scale": weight_axis, "gradient": contraction}
+PRODUCT: Facts = {
+    "family": "matmul",
+    "operands": (0, 1),
+    "absorbs_scale": weight_axis,
+    "gradient": contraction,
+}
 
 
-@op("MatMul", **PRODUCT)
-@op("MatMulInteger", **PRODUCT, weights=(0, 1), zero_points={0: 2, 1: 3}, traits=INTEGER_SUMS)
-@op("QLinearMatMul", **PRODUCT | {"operands": (0, 3)}, weights=(0, 3), zero_points={0: 2, 3: 5})
+@op("MatMul", like=PRODUCT)
+@op("MatMulInteger", like=PRODUCT, weights=(0, 1), zero_points={0: 2, 1: 3}, traits=INTEGER_SUMS)
+@op("QLinearMatMul", like=PRODUCT, operands=(0, 3), weights=(0, 3), zero_points={0: 2, 3: 5})
 def matmul(node: Node) -> Cost:
     """O × contracted length MACs."""
     return product(node)
@@ -51,7 +58,7 @@ def _fits_weights(node: Node) -> str:
     return "" if fits else f"the weights are fixed to {depth:,} input features"
 
 
-@op("Gemm", **PRODUCT, bias=2, check=_fits_weights)
+@op("Gemm", like=PRODUCT, bias=2, check=_fits_weights)
 def gemm(node: Node) -> Cost:
     """O × contracted length MACs. C is free if it is constant and per channel, and otherwise O additions."""
     beta = node.attribute("beta", 1)
@@ -61,7 +68,7 @@ def gemm(node: Node) -> Cost:
     return cost
 
 
-@op("GroupedMatMul", **PRODUCT, bias=3, weights=(0, 1, 3))
+@op("GroupedMatMul", like=PRODUCT, bias=3, weights=(0, 1, 3))
 def grouped_matmul(node: Node) -> Cost:
     """O × contracted length MACs: the selected groups alone."""
     # A constant bias is one per group and channel, so it folds.

@@ -2,6 +2,32 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
+
+from onnxflops._ir.cost import Cost, free
+from onnxflops._ir.graph import Array, Node, Tensor
+from onnxflops._ir.values import known_value, required_value
+from onnxflops._onnx.inference import OutputTypes
+from onnxflops._onnx.validity import invalid, spell
+from onnxflops._ops.declarations import MOVES_DATA, declare_free, of_values
+from onnxflops._ops.gradients import PASSES, STOPS, each_input
+from onnxflops._ops.record import (
+    COPIES,
+    INTEGER_WEIGHTS,
+    JOINS,
+    KEEPS_INDICES,
+    RESHAPES,
+    SELECTS,
+    SHUFFLES,
+    TRANSPOSES,
+    Facts,
+    op,
+)
+from onnxflops._ops.shapes import like_input
+from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING
+
 _DATA = (0,)  # only the first input can be a weight; the others are shapes, axes or indices
 
 
@@ -13,6 +39,8 @@ def _reshape_by_attribute(node: Node) -> OutputTypes | None:
     """As it was before opset 5."""
     if node.opset >= 5:
         return None
+    if not node.attribute("shape"):
+        raise invalid(node, "it has no shape")
     data = node.inputs[0]
     sizes = [size or data.shape[axis] for axis, size in enumerate(node.attribute("shape"))]
     return [(tuple(data.size // -math.prod(sizes) if size == -1 else size for size in sizes), data.dtype)]
@@ -23,7 +51,15 @@ def _same_size(node: Node) -> str:
     return "" if data.size == result.size else f"the graph reshapes to the fixed {spell(result.shape)}"
 
 
-declare_free("Reshape", weights=_DATA, traits=RESHAPES, shape=_reshape_by_attribute, shaping=(1,), check=_same_size, kernel=reshaped)
+declare_free(
+    "Reshape",
+    weights=_DATA,
+    traits=RESHAPES,
+    shape=_reshape_by_attribute,
+    shaping=(1,),
+    check=_same_size,
+    kernel=reshaped,
+)
 declare_free("Squeeze", "Unsqueeze", weights=_DATA, traits=RESHAPES, shaping=(1,), kernel=reshaped)
 declare_free("Flatten", traits=RESHAPES)
 declare_free("Identity", traits=RESHAPES, gradient=STOPS)  # the tracer keeps only one that stops a gradient
@@ -60,7 +96,7 @@ def _padded(node: Node) -> OutputTypes:
     return [(tuple(shape), node.inputs[0].dtype)]
 
 
-_REPEATS = {"weights": _DATA, "traits": COPIES, "shaping": (1,), "gradient": each_input(NOTHING)}
+_REPEATS: Facts = {"weights": _DATA, "traits": COPIES, "shaping": (1,), "gradient": each_input(NOTHING)}
 declare_free("Expand", kernel=_expand, **_REPEATS)
 declare_free("Tile", **_REPEATS)
 declare_free("Slice", weights=_DATA, traits=COPIES | SELECTS, shaping=range(1, 5), kernel=_slice)
@@ -69,7 +105,7 @@ declare_free("Concat", traits=JOINS, kernel=_concatenate)
 declare_free("Pad", weights=_DATA, traits=KEEPS_INDICES, shape=_padded)
 declare_free("Where", weights=(1, 2), traits=KEEPS_INDICES, kernel=of_values(np.where))
 declare_free("CenterCropPad", "Compress", "MaxUnpool", "ReverseSequence", "Trilu", weights=_DATA)
-declare_free("DepthToSpace", "SpaceToDepth")
+declare_free("DepthToSpace", "SpaceToDepth", traits=SHUFFLES)
 declare_free("MemcpyFromHost", "MemcpyToHost", shape=like_input)
 
 

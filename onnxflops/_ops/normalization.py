@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+
+from onnx import TensorProto
+
+from onnxflops._ir import dtypes
 from onnxflops._ir.cost import Cost
 from onnxflops._ir.graph import Node
-from onnxflops._ops.registry import rule
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL, declare_pointwise
+from onnxflops._onnx.inference import OutputTypes
+from onnxflops._ops.declarations import declare_pointwise
+from onnxflops._ops.gradients import each_input
+from onnxflops._ops.record import HAS_AFFINE, POINTWISE, Facts, Gradient, gradient, op
+from onnxflops._ops.shapes import as_standard, like_input
+from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work
 
 LAYER_NORM = 7 * ARITHMETIC  # mean, subtract, square, mean, divide, scale, shift
 RMS_NORM = 4 * ARITHMETIC  # square, mean, divide, scale
@@ -29,14 +38,18 @@ def _with_statistics(node: Node) -> OutputTypes:
     return [(shape, scale.dtype), statistic, statistic]
 
 
-_LAYER_NORM: dict[str, Any] = {"work": LAYER_NORM, "family": "normalization", "traits": HAS_AFFINE, "gradient": norm_gradient(LAYER_NORM_BACKWARD)}
-_RMS_NORM = _LAYER_NORM | {"work": RMS_NORM, "gradient": norm_gradient(RMS_NORM_BACKWARD)}
-declare_pointwise("InstanceNormalization", "GroupNormalization", **_LAYER_NORM)
-declare_pointwise("RMSNormalization", **_RMS_NORM)
+_LAYER_NORM: Facts = {
+    "family": "normalization",
+    "traits": HAS_AFFINE,
+    "gradient": norm_gradient(LAYER_NORM_BACKWARD),
+}
+_RMS_NORM: Facts = _LAYER_NORM | {"gradient": norm_gradient(RMS_NORM_BACKWARD)}
+declare_pointwise("InstanceNormalization", "GroupNormalization", work=LAYER_NORM, like=_LAYER_NORM)
+declare_pointwise("RMSNormalization", work=RMS_NORM, like=_RMS_NORM)
 # onnxruntime runs these at opsets at which ONNX does not define them.
-declare_pointwise("LayerNormalization", **_LAYER_NORM, shape=_with_statistics)
-declare_pointwise("MeanVarianceNormalization", **_LAYER_NORM, shape=like_input)
-declare_pointwise("SimplifiedLayerNormalization", **_RMS_NORM, shape=_with_statistics)
+declare_pointwise("LayerNormalization", work=LAYER_NORM, like=_LAYER_NORM, shape=_with_statistics)
+declare_pointwise("MeanVarianceNormalization", work=LAYER_NORM, like=_LAYER_NORM, shape=like_input)
+declare_pointwise("SimplifiedLayerNormalization", work=RMS_NORM, like=_RMS_NORM, shape=_with_statistics)
 
 
 def takes_statistics(node: Node) -> bool:

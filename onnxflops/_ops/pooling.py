@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from math import prod
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from onnxflops._ir.cost import Cost
 from onnxflops._ir.graph import Node
 from onnxflops._ir.values import required_value
-from onnxflops._ops.registry import rule
+from onnxflops._ops.gradients import reduced
+from onnxflops._ops.record import Facts, gradient, op
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL, power
 
 
@@ -27,32 +29,37 @@ def _fits_window(node: Node) -> str:
 def _average_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     """O divisions, and (window × O − I) additions where windows overlap."""
     outputs = node.outputs[0].size
-    return ARITHMETIC.on(outputs=outputs) + ARITHMETIC.on(overlaps=max(_window(node) * outputs - node.inputs[0].size, 0))
+    return ARITHMETIC.on(outputs=outputs) + ARITHMETIC.on(
+        overlaps=max(_window(node) * outputs - node.inputs[0].size, 0)
+    )
 
 
-MAX_POOL: dict[str, Any] = {"family": "pooling", "gradient": reduced(finish=ARITHMETIC)}  # added at the maximum's place
-AVERAGE_POOL: dict[str, Any] = {"family": "pooling", "gradient": _average_gradient}
-_LP_POOL: dict[str, Any] = {"family": "pooling", "gradient": reduced(each=TRANSCENDENTAL + ARITHMETIC, finish=TRANSCENDENTAL + ARITHMETIC)}
+MAX_POOL: Facts = {"family": "pooling", "gradient": reduced(finish=ARITHMETIC)}  # added at the maximum's place
+AVERAGE_POOL: Facts = {"family": "pooling", "gradient": _average_gradient}
+_LP_POOL: Facts = {
+    "family": "pooling",
+    "gradient": reduced(each=TRANSCENDENTAL + ARITHMETIC, finish=TRANSCENDENTAL + ARITHMETIC),
+}
 # Under ceil_mode, inference before opset 22 keeps a last window that starts in the padding, which no runtime computes.
-_WINDOWED: dict[str, Any] = {"check": _fits_window, "least_opset": 22}
+_WINDOWED: Facts = {"check": _fits_window, "least_opset": 22}
 
 
-@op("MaxPool", **MAX_POOL, **_WINDOWED)
-@op("GlobalMaxPool", **MAX_POOL)
+@op("MaxPool", like=MAX_POOL, **_WINDOWED)
+@op("GlobalMaxPool", like=MAX_POOL)
 def max_pool(node: Node) -> Cost:
     """(window − 1) × O comparisons."""
     return (max(_window(node) - 1, 0) * COMPARISON).on(outputs=node.outputs[0].size)
 
 
-@op("AveragePool", **AVERAGE_POOL, **_WINDOWED)
-@op("GlobalAveragePool", **AVERAGE_POOL, statistic=lambda x, length: np.mean(x))
+@op("AveragePool", like=AVERAGE_POOL, **_WINDOWED)
+@op("GlobalAveragePool", like=AVERAGE_POOL, statistic=lambda x, length: np.mean(x))
 def average_pool(node: Node) -> Cost:
     """window × O arithmetic."""
     return (_window(node) * ARITHMETIC).on(outputs=node.outputs[0].size)
 
 
-@op("LpPool", **_LP_POOL, **_WINDOWED)
-@op("GlobalLpPool", **_LP_POOL)
+@op("LpPool", like=_LP_POOL, **_WINDOWED)
+@op("GlobalLpPool", like=_LP_POOL)
 def lp_pool(node: Node) -> Cost:
     """For each output: the magnitude of each element of the window to the power p, their sum, and a root."""
     window, p = _window(node), float(node.attribute("p", 2))
@@ -61,7 +68,7 @@ def lp_pool(node: Node) -> Cost:
     return work.on(outputs=node.outputs[0].size)
 
 
-@op("MaxRoiPool", **MAX_POOL, weights=(0,))
+@op("MaxRoiPool", like=MAX_POOL, weights=(0,))
 def max_roi_pool(node: Node) -> Cost:
     """(elements of the bin − 1) comparisons for each output, which depends on the boxes."""
     _, channels, *image = node.inputs[0].shape

@@ -2,6 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Set
+from typing import TypeVar
+
+from onnxflops._ir.cost import FREE, Cost
+from onnxflops._ir.errors import SLIPS, our_fault
+from onnxflops._ir.graph import SOURCE_DOMAINS, Node, UncountableError
+from onnxflops._onnx.validity import why_invalid
+from onnxflops._ops.record import op_of, qualified_name
+
 
 def price_of(node: Node) -> Cost:
     """Of one run. Raises UncountableError."""

@@ -17,6 +17,7 @@ Family = Literal[
     "convolution", "matmul", "attention", "recurrent", "normalization", "activation",
     "elementwise", "reduction", "pooling", "signal", "other", "free",
 ]  # fmt: skip
+Facts = dict[str, Any]  # fields of a record that several ops share
 Price = Callable[[Node], Cost]
 EVERY_INPUT = range(sys.maxsize)
 
@@ -44,7 +45,8 @@ INTEGER_WEIGHTS = 1 << 19  # a constant of 8 bits or fewer that it reads is a we
 LEARNS = 1 << 20  # it has weights of its own, like a contraction or a norm
 HAS_AFFINE = 1 << 21  # a norm whose cost includes a scale and a shift
 COMPUTES_SCALE = 1 << 22  # its second output is the scale with which it quantized its input
-PLUMBING = 1 << 23  # the tracer's own, and no row of a report
+SHUFFLES = 1 << 23  # it moves blocks between the channels and the image
+PLUMBING = 1 << 24  # the tracer's own, and no row of a report
 
 CASTS = CONVERTS | QUANTIZES | DEQUANTIZES
 VIEWS = RESHAPES | TRANSPOSES | CASTS
@@ -60,8 +62,8 @@ class Gradient:
 
 @dataclass(frozen=True)
 class Op:
-    domain: str
     name: str
+    domain: str = ""
     family: Family = "other"
     price: Price | None = None  # None is unknown, which is not the same as free
     formula: str = ""
@@ -102,7 +104,7 @@ class Op:
 
 
 OPS: dict[tuple[str, str], Op] = {}
-_UNKNOWN = Op("", "")
+_UNKNOWN = Op("")
 _Rule = TypeVar("_Rule", bound=Price)
 
 
@@ -120,18 +122,19 @@ def has_trait(node: Node, traits: int) -> bool:
     return bool(OPS.get((node.domain, node.op), _UNKNOWN).traits & traits)
 
 
-def declare(*names: str, domain: str = "", **facts: Any) -> None:
+def declare(*names: str, like: Facts | None = None, **facts: Any) -> None:
+    """`facts` are the fields of `Op`, and override those of `like`."""
     for name in names:
-        if (domain, name) in OPS:
-            raise ValueError(f"{qualified_name(domain, name)} already has a record")
-        OPS[domain, name] = Op(domain, name, **facts)
+        record = Op(name, **(like or {}) | facts)
+        if OPS.setdefault((record.domain, name), record) is not record:
+            raise ValueError(f"{record.qualified_name} already has a record")
 
 
-def op(*names: str, family: Family, **facts: Any) -> Callable[[_Rule], _Rule]:
+def op(*names: str, **facts: Any) -> Callable[[_Rule], _Rule]:
     """Declare ops with this function as their price. The first paragraph of its docstring is the published formula."""
 
     def register(price: _Rule) -> _Rule:
-        declare(*names, family=family, price=price, formula=_summary(price), **facts)
+        declare(*names, price=price, formula=_summary(price), **facts)
         return price
 
     return register

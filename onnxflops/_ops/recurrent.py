@@ -2,6 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence, Set
+from typing import NamedTuple
+
+from onnxflops._ir.cost import Cost, macs
+from onnxflops._ir.graph import Node
+from onnxflops._onnx.validity import spell
+from onnxflops._ops.activation import CLIP, Activation, activation_named
+from onnxflops._ops.gradients import products
+from onnxflops._ops.record import Facts, Gradient, op
+from onnxflops._ops.work import ARITHMETIC, NOTHING, Work
+
 
 class _Layer(NamedTuple):
     tokens: int
@@ -42,7 +53,11 @@ def _backward(gates: int, defaults: Sequence[str], cell: Callable[..., Work], fo
             + work.on(tokens=tokens, units=units)
         )
 
-    return Gradient(price, f"Each product again for each operand, the state at every step. Per token, direction and unit: {formula}, and 1 arithmetic per gate for the bias.")
+    return Gradient(
+        price,
+        f"Each product again for each operand, the state at every step. "
+        f"Per token, direction and unit: {formula}, and 1 arithmetic per gate for the bias.",
+    )
 
 
 def _fits_weights(node: Node) -> str:
@@ -54,30 +69,39 @@ def _fits_weights(node: Node) -> str:
     return "" if fits else f"the initial state {spell(node.inputs[5].shape)} has another batch size"
 
 
-_RECURRENT: dict[str, Any] = {"family": "recurrent", "operands": (0, 1, 2), "weights": (0, 1, 2, 3), "check": _fits_weights}
+_RECURRENT: Facts = {
+    "family": "recurrent",
+    "operands": (0, 1, 2),
+    "weights": (0, 1, 2, 3),
+    "check": _fits_weights,
+}
 _RNN, _GRU, _LSTM = ["Tanh"], ["Sigmoid", "Tanh"], ["Sigmoid", "Tanh", "Tanh"]
 _RNN_GRADIENT = _backward(1, _RNN, lambda f: f + ARITHMETIC, "1 arithmetic and the activation's backward")
 # The sum of the state's two gradients; 3 for the update gate and the candidate, 2 for the reset, 2 for the old state.
-_GRU_GRADIENT = _backward(3, _GRU, lambda f, g: 2 * f + g + 8 * ARITHMETIC, "8 arithmetic and the backward of 3 activations")
+_GRU_GRADIENT = _backward(
+    3, _GRU, lambda f, g: 2 * f + g + 8 * ARITHMETIC, "8 arithmetic and the backward of 3 activations"
+)
 # Both gradients of three products, and a sum for each of the two states.
-_LSTM_GRADIENT = _backward(4, _LSTM, lambda f, g, h: 3 * f + g + h + 8 * ARITHMETIC, "8 arithmetic and the backward of 5 activations")
-LSTM = _RECURRENT | {"weights": (0, 1, 2, 3, 7), "gradient": _LSTM_GRADIENT}
+_LSTM_GRADIENT = _backward(
+    4, _LSTM, lambda f, g, h: 3 * f + g + h + 8 * ARITHMETIC, "8 arithmetic and the backward of 5 activations"
+)
+LSTM: Facts = _RECURRENT | {"weights": (0, 1, 2, 3, 7), "gradient": _LSTM_GRADIENT}
 
 
-@op("RNN", **_RECURRENT, gradient=_RNN_GRADIENT)
+@op("RNN", like=_RECURRENT, gradient=_RNN_GRADIENT)
 def rnn(node: Node) -> Cost:
     """Per token, direction and unit: (features + units) MACs, an addition and the activation."""
     return _forward(node, 1, _RNN, lambda activation: activation)
 
 
-@op("GRU", **_RECURRENT, gradient=_GRU_GRADIENT)
+@op("GRU", like=_RECURRENT, gradient=_GRU_GRADIENT)
 def gru(node: Node) -> Cost:
     """Per token, direction and unit: 3 × (features + units) MACs, 8 arithmetic and 3 activations."""
     # reset * state, then (1 - update) * candidate + update * state
     return _forward(node, 3, _GRU, lambda gate, candidate: 2 * gate + candidate + 5 * ARITHMETIC)
 
 
-@op("LSTM", **LSTM)
+@op("LSTM", like=LSTM)
 def lstm(node: Node) -> Cost:
     """Per token, direction and unit: 4 × (features + units) MACs, 8 arithmetic and 5 activations. Peepholes
     add 6 arithmetic.

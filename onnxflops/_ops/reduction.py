@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from math import prod
+from typing import Any
+
+import numpy as np
 
 from onnxflops._ir.cost import Cost, free
 from onnxflops._ir.graph import Node
 from onnxflops._ir.values import required_value
-from onnxflops._ops.registry import Rule, add, rule
+from onnxflops._ops.gradients import PASSES, STOPS, each_input, linear, reduced
+from onnxflops._ops.record import Facts, declare, op
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work
 
 
-def declare_reduction(*ops: str, each: Work = NOTHING, combine: Work = ARITHMETIC, finish: Work = NOTHING, **facts: Any) -> None:
+def declare_reduction(
+    *ops: str, each: Work = NOTHING, combine: Work = ARITHMETIC, finish: Work = NOTHING, **facts: Any
+) -> None:
     """The ops do `each` to every input, `combine` the results in pairs, and `finish` every output."""
 
     def price(node: Node) -> Cost:
@@ -31,15 +37,31 @@ declare_reduction("ReduceMax", combine=COMPARISON, gradient=_PER_OUTPUT, statist
 declare_reduction("ReduceMin", combine=COMPARISON, gradient=_PER_OUTPUT)
 declare_reduction("ArgMax", "ArgMin", combine=COMPARISON, gradient=STOPS)
 declare_reduction("ReduceL1", each=COMPARISON, gradient=reduced(each=COMPARISON))
-declare_reduction("ReduceL2", each=ARITHMETIC, finish=TRANSCENDENTAL, gradient=reduced(each=ARITHMETIC, finish=ARITHMETIC), statistic=lambda x, length: np.sqrt(np.mean(x * x) * length))
-declare_reduction("ReduceSumSquare", each=ARITHMETIC, gradient=reduced(each=ARITHMETIC, finish=ARITHMETIC), statistic=lambda x, length: np.mean(x * x) * length)
+declare_reduction(
+    "ReduceL2",
+    each=ARITHMETIC,
+    finish=TRANSCENDENTAL,
+    gradient=reduced(each=ARITHMETIC, finish=ARITHMETIC),
+    statistic=lambda x, length: np.sqrt(np.mean(x * x) * length),
+)
+declare_reduction(
+    "ReduceSumSquare",
+    each=ARITHMETIC,
+    gradient=reduced(each=ARITHMETIC, finish=ARITHMETIC),
+    statistic=lambda x, length: np.mean(x * x) * length,
+)
 declare_reduction("ReduceLogSum", finish=TRANSCENDENTAL, gradient=_PER_OUTPUT)
-declare_reduction("ReduceLogSumExp", each=TRANSCENDENTAL, finish=TRANSCENDENTAL, gradient=reduced(each=TRANSCENDENTAL + 2 * ARITHMETIC))
+declare_reduction(
+    "ReduceLogSumExp",
+    each=TRANSCENDENTAL,
+    finish=TRANSCENDENTAL,
+    gradient=reduced(each=TRANSCENDENTAL + 2 * ARITHMETIC),
+)
 
-MEAN: dict[str, Any] = {"family": "reduction", "weights": (0,), "gradient": _PER_OUTPUT}
+MEAN: Facts = {"family": "reduction", "weights": (0,), "gradient": _PER_OUTPUT}
 
 
-@op("ReduceMean", **MEAN, shaping=(1,), statistic=lambda x, length: np.mean(x))
+@op("ReduceMean", like=MEAN, shaping=(1,), statistic=lambda x, length: np.mean(x))
 def mean(node: Node) -> Cost:
     """I arithmetic."""
     if node.attribute("noop_with_empty_axes") and not (node.has_input(1) and node.inputs[1].size):

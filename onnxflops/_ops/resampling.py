@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from math import prod
 
 import numpy as np
 
-from onnxflops._ir.cost import Cost, free, macs
+from onnxflops._ir.cost import Cost, free, macs, repeated
 from onnxflops._ir.graph import Node
 from onnxflops._ir.values import required_value
-from onnxflops._ops.movement import MOVES_DATA
-from onnxflops._ops.registry import rule
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, Work
-
-
+from onnxflops._onnx.inference import OutputTypes
+from onnxflops._ops.declarations import MOVES_DATA
+from onnxflops._ops.gradients import linear
+from onnxflops._ops.record import Facts, gradient, op
+from onnxflops._ops.work import ARITHMETIC, COMPARISON, weighted_sum
 
 
 def interpolation(node: Node, taps: int) -> Cost:
@@ -60,10 +61,10 @@ def _sampling_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     return repeated(forward, gradients=(0 in wanted) + (1 in wanted) * (len(node.inputs[0].shape) - 2))
 
 
-SAMPLING: dict[str, Any] = {"family": "other", "weights": (0,), "gradient": _sampling_gradient}
+SAMPLING: Facts = {"family": "other", "weights": (0,), "gradient": _sampling_gradient}
 
 
-@op("GridSample", **SAMPLING)
+@op("GridSample", like=SAMPLING)
 def grid_sample(node: Node) -> Cost:
     """As Resize, along every spatial axis."""
     return interpolation(node, taps_per_axis(node.attribute("mode", "linear")) ** (len(node.inputs[0].shape) - 2))

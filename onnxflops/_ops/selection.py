@@ -6,7 +6,8 @@ from math import prod
 
 from onnxflops._ir.cost import Cost
 from onnxflops._ir.graph import Node
-from onnxflops._ops.registry import rule
+from onnxflops._ops.gradients import PASSES
+from onnxflops._ops.record import RANDOM, op
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL
 
 # Four corners of the intersection, two clamps and the threshold; two sides, their product, the union and the ratio.

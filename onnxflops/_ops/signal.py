@@ -7,7 +7,8 @@ from math import log2, prod
 from onnxflops._ir.cost import Cost
 from onnxflops._ir.graph import Node
 from onnxflops._ir.values import required_value
-from onnxflops._ops.registry import rule
+from onnxflops._ops.gradients import linear
+from onnxflops._ops.record import op
 from onnxflops._ops.work import ARITHMETIC, Work
 
 

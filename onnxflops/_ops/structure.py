@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
 from onnx.numpy_helper import to_array
+
+from onnxflops._ir.graph import INTERNAL, Array, Node, UncountableError
+from onnxflops._ir.values import required_value
+from onnxflops._onnx.inference import OutputTypes
+from onnxflops._ops.declarations import declare_free
+from onnxflops._ops.gradients import PASSES
+from onnxflops._ops.record import EVERY_INPUT, IN_PLACE, KEEPS_INDICES, PLUMBING, RANDOM, SELECTS, declare
 
 _FROM_SIZES = "follows from constants and sizes"
 _HOLDS_A_BODY = "the body is counted in its place"
@@ -32,7 +42,9 @@ declare_free("BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix",
 declare_free("Constant", "OptionalHasElement", "SequenceLength", reason=_FROM_SIZES)
 declare_free(
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
-    reason="draws random numbers", weights=(), traits=RANDOM,
+    reason="draws random numbers",
+    weights=(),
+    traits=RANDOM,
 )
 declare_free(
     *("ImageDecoder", "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer"),

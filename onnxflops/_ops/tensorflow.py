@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from math import prod
 
 from onnxflops._ir.cost import Cost, macs
 from onnxflops._ir.graph import TENSORFLOW, Node
 from onnxflops._ir.values import required_value
-from onnxflops._ops.activation import LEAKY_RELU, SOFTMAX
-from onnxflops._ops.movement import MOVES_DATA
-from onnxflops._ops.normalization import LAYER_NORM
-from onnxflops._ops.registry import declare_free, rule
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL, declare_pointwise
+from onnxflops._ops.activation import (
+    ELU_BACKWARD,
+    LEAKY_RELU,
+    SIGMOID_BACKWARD,
+    SOFTMAX,
+    SOFTPLUS_BACKWARD,
+    SOFTSIGN_BACKWARD,
+)
+from onnxflops._ops.convolution import CONVOLUTION, channels_last
+from onnxflops._ops.declarations import MOVES_DATA, declare_free, declare_pointwise
+from onnxflops._ops.gradients import reduced
+from onnxflops._ops.normalization import LAYER_NORM, LAYER_NORM_BACKWARD, norm_gradient
+from onnxflops._ops.record import gradient, op
+from onnxflops._ops.work import ARITHMETIC, COMPARISON
 
 _ACTIVATION_GRADIENTS = {
     "EluGrad": ELU_BACKWARD,
@@ -59,7 +69,9 @@ def convolution_gradient(node: Node) -> Cost:
 for _of, _operands in (("Input", (2, 1)), ("Filter", (0, 2))):
     _ops = [f"Conv{rank}DBackprop{_of}{version}" for rank in (2, 3) for version in ("", "V2")]
     _ops.append(f"DepthwiseConv2dNativeBackprop{_of}")
-    op(*_ops, **CONVOLUTION | {"operands": _operands, "absorbs_scale": channels_last}, domain=TENSORFLOW)(convolution_gradient)
+    op(*_ops, like=CONVOLUTION, operands=_operands, absorbs_scale=channels_last, domain=TENSORFLOW)(
+        convolution_gradient
+    )
 
 
 def _dilate(node: Node, outputs: int) -> Cost:
@@ -123,7 +135,14 @@ def _batch_norm_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     return norm_gradient(of_data).price(node, forward, wanted)
 
 
-@op("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", family="normalization", domain=TENSORFLOW, gradient=_batch_norm_gradient)
+@op(
+    "FusedBatchNorm",
+    "FusedBatchNormV2",
+    "FusedBatchNormV3",
+    family="normalization",
+    domain=TENSORFLOW,
+    gradient=_batch_norm_gradient,
+)
 def batch_norm(node: Node) -> Cost:
     """2 arithmetic per element; 7 in training mode, as a layer norm."""
     return (LAYER_NORM if node.attribute("is_training", 1) else 2 * ARITHMETIC).on(elements=node.inputs[0].size)

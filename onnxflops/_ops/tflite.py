@@ -6,9 +6,12 @@ from math import prod
 
 from onnxflops._ir.cost import Cost, macs
 from onnxflops._ir.graph import TFLITE, Node
-from onnxflops._ops.registry import declare_free, rule
+from onnxflops._ops.convolution import CONVOLUTION, channels_last
+from onnxflops._ops.declarations import declare_free, declare_pointwise
+from onnxflops._ops.pooling import MAX_POOL
+from onnxflops._ops.record import op
 from onnxflops._ops.selection import OVERLAP, search_depth
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL, declare_pointwise
+from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL
 
 # Four divisions by the scales; the centre (4), the half sizes (4, after two exponentials) and the corners (4).
 _DECODE_BOX = 16 * ARITHMETIC + 2 * TRANSCENDENTAL
@@ -60,7 +63,7 @@ def soft_non_max_suppression(node: Node) -> Cost:
     return _suppression(1, boxes, kept) + decay
 
 
-@op("MaxPoolingWithArgmax2D", **MAX_POOL, domain=TFLITE)
+@op("MaxPoolingWithArgmax2D", like=MAX_POOL, domain=TFLITE)
 def max_pool_with_positions(node: Node) -> Cost:
     """(window − 1) × O comparisons."""
     return ((prod(node.attribute("kernel_shape")) - 1) * COMPARISON).on(outputs=node.outputs[0].size)
@@ -78,7 +81,7 @@ def weighted_embedding_sum(node: Node) -> Cost:
     return (2 * ARITHMETIC).on(rows=node.inputs[0].size, width=prod(node.inputs[4].shape[1:]))
 
 
-@op("STABLEHLO_CONVOLUTION", **CONVOLUTION | {"absorbs_scale": channels_last}, domain=TFLITE)
+@op("STABLEHLO_CONVOLUTION", like=CONVOLUTION, absorbs_scale=channels_last, domain=TFLITE)
 def stablehlo_convolution(node: Node) -> Cost:
     """O × kernel volume × input channels per group MACs; with a dilated input, as a transposed convolution."""
     data, kernel = node.inputs[:2]

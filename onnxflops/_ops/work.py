@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from onnxflops._ir.cost import Cost, pointwise
-from onnxflops._ir.graph import Node
-from onnxflops._ops.registry import Family, Rule, add
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +38,6 @@ NOTHING = Work()
 ARITHMETIC = Work(arithmetic=1)
 COMPARISON = Work(comparisons=1)
 TRANSCENDENTAL = Work(transcendentals=1)
-
-
 
 
 def power(exponent: float) -> Work:

@@ -2,6 +2,16 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from onnxflops._ir import dtypes
+from onnxflops._ir.graph import INTERNAL, Graph, Node, Tensor
+from onnxflops._ops.gradients import STOPS
+from onnxflops._ops.record import INTEGER_SUMS, SELECTS, data_inputs, has_trait, op_of
+from onnxflops._trace.prepared import Weight
+
 
 def with_backward(graph: Graph, weights: Sequence[Weight]) -> Graph:
     """The forward nodes, and then in reverse order one node for each that passes a gradient on."""
@@ -18,7 +28,17 @@ def with_backward(graph: Graph, weights: Sequence[Weight]) -> Graph:
         for tensor in outputs:
             if len(parts[tensor]) > 1 and not tensor.constant:
                 total = [_gradient_of(tensor)]
-                backward.append(Node(f"{node.name}/backward", "GradientSum", INTERNAL, parts[tensor], total, origin=origin, runs=node.runs))
+                backward.append(
+                    Node(
+                        f"{node.name}/backward",
+                        "GradientSum",
+                        INTERNAL,
+                        parts[tensor],
+                        total,
+                        origin=origin,
+                        runs=node.runs,
+                    )
+                )
                 parts[tensor] = total
         record = op_of(node)
         wanted = [index for index, tensor in enumerate(node.inputs) if tensor in needed and index not in record.lenders]
@@ -27,7 +47,19 @@ def with_backward(graph: Graph, weights: Sequence[Weight]) -> Graph:
         for index, result in zip(wanted, results, strict=True):
             parts[node.inputs[index]].append(result)
         sources = [part for tensor in outputs for part in parts[tensor]]
-        backward.append(Node(f"{node.name}/backward", f"{node.op}Grad", INTERNAL, sources, results, origin=origin, runs=node.runs, forward=node, wanted=frozenset(wanted)))
+        backward.append(
+            Node(
+                f"{node.name}/backward",
+                f"{node.op}Grad",
+                INTERNAL,
+                sources,
+                results,
+                origin=origin,
+                runs=node.runs,
+                forward=node,
+                wanted=frozenset(wanted),
+            )
+        )
     for node in backward:
         for tensor in node.outputs:
             tensor.producer = node
@@ -80,7 +112,12 @@ def _trainable_tensors(graph: Graph, weights: Sequence[Weight]) -> set[Tensor]:
         tensor
         for node, index, tensor in stored
         if tensor.name in names
-        or (tensor.name not in known and node.layer in lost and index in op_of(node).weights and _looks_like_weights(tensor))
+        or (
+            tensor.name not in known
+            and node.layer in lost
+            and index in op_of(node).weights
+            and _looks_like_weights(tensor)
+        )
     }
 
 

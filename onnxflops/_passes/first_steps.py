@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from onnxflops._ir.graph import INTERNAL, Graph, Node, Tensor
+from onnxflops._ops.record import REARRANGES, op_of
+from onnxflops._trace.dataflow import downstream, made_from
+
 
 def with_initial_states(graph: Graph) -> Graph:
     """The constant from which a recurrence starts becomes a state, as the tracer makes it one on entering a loop."""

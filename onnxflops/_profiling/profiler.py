@@ -16,12 +16,14 @@ from onnxflops._ir.graph import Array, Graph
 from onnxflops._onnx import runtime
 from onnxflops._onnx.load import OnnxModel
 from onnxflops._onnx.program import compile_model
+from onnxflops._ops.record import VIEWS, has_trait
+from onnxflops._passes.canonical import canonical
+from onnxflops._passes.first_steps import with_initial_states
 from onnxflops._profiling import machine
 from onnxflops._profiling.attribution import attribute, kernels_in
 from onnxflops._profiling.timing import quartiles, time_kernels, time_model
 from onnxflops._report.results import LayerTime, Profile, Report, Timing
 from onnxflops._trace import samples
-from onnxflops._trace.dataflow import VIEWS
 from onnxflops._trace.footprint import why_too_large
 from onnxflops._trace.prepared import PreparedModel
 
@@ -56,12 +58,10 @@ def timing_of(name: str, seconds: Sequence[float], flops: int) -> Timing:
 
 
 def profile(
-    prepared: PreparedModel, canonical: Graph, report: Report, feeds: Mapping[str, Array], settings: ProfileSettings
+    prepared: PreparedModel, written: Graph, report: Report, feeds: Mapping[str, Array], settings: ProfileSettings
 ) -> Profile:
-    """`canonical` is the graph that `report` counts."""
     if prepared.weightless_inputs:
         raise ModelError("The model has no weights, so it cannot run. `onnxflops count` needs none.")
-    written = prepared.trace()
     try:
         seconds = time_model(prepared.model, feeds, settings.threads, settings.runs)
         executions = sum(node.runs for node in written.nodes)
@@ -75,7 +75,8 @@ def profile(
     for row in report.nodes:
         flops[row.name] += row.flops
     moved: Counter[str] = Counter()
-    for node, traffic in traffic_of(canonical, Storage(canonical)).items():
+    counted = canonical(with_initial_states(written), keep=lambda node: False)
+    for node, traffic in traffic_of(counted, Storage(counted)).items():
         moved[node.name] += traffic.read + traffic.written
     shown = {layer.name for layer in report.layers if layer.flops or layer.params}
     groups: dict[str, _Group] = {}
@@ -89,7 +90,9 @@ def profile(
         main = max(nodes, key=lambda node: flops[node.name])
         group = groups.setdefault(main.layer, _Group())
         group.seconds.append(kernels.seconds[kernel])
-        group.layers |= dict.fromkeys(node.layer for node in nodes if node.layer in shown and not has_trait(node, VIEWS))
+        group.layers |= dict.fromkeys(
+            node.layer for node in nodes if node.layer in shown and not has_trait(node, VIEWS)
+        )
         group.flops += sum(flops[name] for name in {node.name for node in nodes})
         group.moved += moved[main.name]  # what is fused into it stays in registers
     peak = settings.peak_flops or machine.peak_flops_per_second(settings.threads)

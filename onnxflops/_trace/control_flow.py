@@ -12,13 +12,13 @@ from itertools import count
 
 import numpy as np
 
-from onnxflops._graph.shape_checks import misfit
 from onnxflops._ir import dtypes
 from onnxflops._ir.errors import ModelError
 from onnxflops._ir.graph import ABSENT, INTERNAL, Array, Node, Shape, Tensor, UncountableError
 from onnxflops._ir.values import derive, known_value, literal, required_value
 from onnxflops._onnx.inference import NOT_A_TENSOR, fixed_shape
 from onnxflops._onnx.program import Body, Step
+from onnxflops._onnx.validity import invalid, misfit
 from onnxflops._trace.structure_ops import join
 from onnxflops._trace.tracer import Handler, Recording, Site, Tracer
 
@@ -63,7 +63,10 @@ class _Loop:
         return self.site.step.bodies["body"]
 
     def trace(self) -> Sequence[Tensor]:
-        takes, gives = 2 * self.conditional + len(self.states) + len(self.scanned), len(self.body.outputs) - self.conditional
+        takes, gives = (
+            2 * self.conditional + len(self.states) + len(self.scanned),
+            len(self.body.outputs) - self.conditional,
+        )
         if len(self.body.inputs) != takes or gives < max(len(self.states), len(self.site.step.outputs)):
             raise invalid(self.site.node(), "its body has too few or too many inputs or outputs")
         if self.bound == 0 or not self._goes_on(self.condition):
@@ -147,9 +150,11 @@ class _Loop:
         for _ in self._trips():
             with self.tracer.aside() as recording:
                 condition, results = self._trip(trips, states, steps)
+                goes_on = self._goes_on(condition)
+                _after(self.tracer, self.site, [condition], [])
             trips += 1
             states = [old if new is ABSENT else new for old, new in zip(states, results, strict=False)]
-            if not self._goes_on(condition):
+            if not goes_on:
                 break
             for node in recording.nodes:  # let go of earlier trips, so that memory stays flat
                 for tensor in node.outputs:

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from onnxflops._ir.graph import ABSENT, Graph, Node, Tensor, flatten
+from onnxflops._ops.record import CASTS, VIEWS, data_inputs, has_trait
+
 
 def readers_of(nodes: Iterable[Node]) -> defaultdict[Tensor, list[Node]]:
     readers: defaultdict[Tensor, list[Node]] = defaultdict(list)

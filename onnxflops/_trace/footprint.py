@@ -8,7 +8,7 @@ from itertools import accumulate
 from onnxflops._ir import dtypes
 from onnxflops._ir.graph import Graph, Tensor
 from onnxflops._ir.limits import MOST_LIVE_BYTES, MOST_TENSOR_ELEMENTS
-from onnxflops._trace.dataflow import data_inputs
+from onnxflops._ops.record import data_inputs
 
 
 def live_bytes(graph: Graph, bytes_of: Callable[[Tensor], int], buffer_of: Callable[[Tensor], Tensor]) -> list[int]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from onnxflops._ir import values
 from onnxflops._ir.graph import Graph
+from onnxflops._ir.limits import Deadline
 from onnxflops._onnx.load import OnnxModel
 from onnxflops._onnx.program import Body
 from onnxflops._report.results import ModelInfo
@@ -27,7 +27,7 @@ class Weight:
     trainable: bool | None = None  # None where the format does not say
     is_statistic: bool = False  # a batch norm's moving mean or variance
     tensors: tuple[str, ...] = ()  # its names in the ONNX graph, where they are known
-    path: tuple[str, ...] = ()  # `layer`, part by part, where a converter gives it
+    path: tuple[str, ...] = ()  # `layer`, level by level
 
 
 @dataclass(frozen=True)
@@ -43,17 +43,19 @@ class PreparedModel:
     weightless_inputs: tuple[str, ...] = ()
     layer_separator: str = "/"
     notes: tuple[str, ...] = ()
+    deadline: Deadline = field(default_factory=Deadline)  # for loops and for measuring
 
-    def trace(self, deadline: Deadline) -> Graph:
+    def trace(self) -> Graph:
         """A fresh graph of the model as written."""
-        graph = self._trace_at(self.inputs, deadline)
+        graph = self._trace_at(self.inputs)
         if any(item.resized for item in self.inputs):
             if self.info.format == "onnx":
-                check_against_old_size(graph, self.inputs, shapes_in_file(self.main, self.inputs), partial(self._trace_at, deadline=deadline))
+                check_against_old_size(graph, self.inputs, shapes_in_file(self.main, self.inputs), self._trace_at)
             elif self.info.format == "tflite":  # the other converters compare the two sizes, or trace afresh
                 check_flattening(graph)
         return graph
 
-    def _trace_at(self, inputs: Sequence[Input], deadline: Deadline) -> Graph:
-        return trace(self.model, self.main, inputs, dims=self.dims, deadline=deadline, weightless=self.weightless_inputs)
-
+    def _trace_at(self, inputs: Sequence[Input]) -> Graph:
+        return trace(
+            self.model, self.main, inputs, dims=self.dims, deadline=self.deadline, weightless=self.weightless_inputs
+        )

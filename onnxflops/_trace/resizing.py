@@ -9,12 +9,14 @@ from itertools import accumulate, takewhile
 from math import prod
 from operator import mul
 
-from onnxflops._graph.shape_checks import misfit
 from onnxflops._ir.errors import ModelError
 from onnxflops._ir.graph import Graph, Node, Shape, Tensor
 from onnxflops._ir.values import known_value
-from onnxflops._trace.dataflow import data_inputs, downstream, origin
+from onnxflops._onnx.validity import misfit
+from onnxflops._ops.record import data_inputs, op_of
+from onnxflops._trace.dataflow import downstream, made_from
 from onnxflops._trace.inputs import Input
+
 
 def check_against_old_size(
     graph: Graph, inputs: Sequence[Input], old_shapes: Mapping[str, Shape], trace: Callable[[Sequence[Input]], Graph]

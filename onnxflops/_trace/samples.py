@@ -10,9 +10,10 @@ import numpy as np
 
 from onnxflops._ir import dtypes
 from onnxflops._ir.graph import Array, Graph, Node, Tensor, UncountableError
-from onnxflops._ir.values import known_value
-from onnxflops._trace.dataflow import VIEWS, readers_of
+from onnxflops._ops.record import KEEPS_INDICES, REARRANGES, SHIFTS, has_trait, op_of
+from onnxflops._trace.dataflow import readers_of
 from onnxflops._trace.inputs import Input
+
 
 def draw(item: Input, variant: int, bound: int | None, others: Sequence[Input]) -> Array:
     """The user's value or data if there is any. Variants differ in distribution, so that pooled outputs differ too."""
@@ -66,7 +67,9 @@ def _index_bound(source: Tensor, readers: Mapping[Tensor, list[Node]]) -> int | 
         for node in readers[tensor]:
             if (bound := _table_size(node, tensor)) is not None:
                 bounds.append(bound)
-            elif has_trait(node, REARRANGES | KEEPS_INDICES) or (has_trait(node, SHIFTS) and not dtypes.is_float(tensor.dtype)):
+            elif has_trait(node, REARRANGES | KEEPS_INDICES) or (
+                has_trait(node, SHIFTS) and not dtypes.is_float(tensor.dtype)
+            ):
                 fresh = [output for output in node.outputs if output not in seen]
                 seen.update(fresh)
                 pending += fresh

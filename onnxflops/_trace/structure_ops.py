@@ -7,13 +7,12 @@ from itertools import accumulate
 
 import numpy as np
 
-from onnxflops._graph.shape_checks import misfit
 from onnxflops._ir.graph import ABSENT, Array, Tensor, UncountableError
 from onnxflops._ir.limits import MOST_NODES
 from onnxflops._ir.values import derive, literal, required_value
 from onnxflops._onnx.inference import NOT_A_TENSOR
+from onnxflops._onnx.validity import invalid, misfit
 from onnxflops._trace.tracer import Handler, Site, Tracer
-
 
 _STOP_GRADIENTS = ("aten.detach", "aten.detach_", "aten.detach_copy", "StopGradient")
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from onnxflops._ir import dtypes, values
-from onnxflops._ir.errors import ModelError
 from onnxflops._ir.graph import Array, Graph, Tensor
+from onnxflops._ir.limits import Deadline
 from onnxflops._onnx.inference import fixed_shape
 from onnxflops._onnx.load import OnnxModel
 from onnxflops._onnx.program import Body

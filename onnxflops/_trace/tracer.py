@@ -6,19 +6,23 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import numpy as np
 import onnx
 
-from onnxflops._graph.shape_checks import check_sizes
 from onnxflops._ir import dtypes, values
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import ABSENT, Node, Tensor, UncountableError
-from onnxflops._ir.limits import MOST_NODES
-from onnxflops._onnx.execute import RANDOM_OPS
-from onnxflops._onnx.inference import NOT_A_TENSOR, Inference, fixed_shape
+from onnxflops._ir.errors import SLIPS, ModelError, our_fault
+from onnxflops._ir.graph import ABSENT, Array, Node, Origin, Tensor, UncountableError, Value
+from onnxflops._ir.limits import MOST_NODES, Deadline
+from onnxflops._onnx.execute import execute
+from onnxflops._onnx.inference import NOT_A_TENSOR, fixed_shape
 from onnxflops._onnx.load import OnnxModel
 from onnxflops._onnx.program import Body, Step, Stored
+from onnxflops._onnx.validity import invalid, why_invalid
+from onnxflops._ops.record import RANDOM, has_trait, op_of
+from onnxflops._ops.shapes import Inference, check_sizes
 
 Scope = MutableMapping[str, Tensor]
 
@@ -62,7 +66,9 @@ Handler = Callable[["Tracer", Site], Sequence[Tensor]]
 
 
 class Tracer:
-    def __init__(self, model: OnnxModel, handlers: Mapping[str, Handler], dims: Mapping[str, int] | None, deadline: Deadline) -> None:
+    def __init__(
+        self, model: OnnxModel, handlers: Mapping[str, Handler], dims: Mapping[str, int] | None, deadline: Deadline
+    ) -> None:
         """`dims` binds the symbols in the file's stored shapes; None says that those shapes are stale."""
         self.recording = Recording()
         self.deadline = deadline
@@ -203,7 +209,11 @@ def _execute(node: Node, deadline: Deadline, arrays: list[Any]) -> list[Array]:
 def _values_read(node: Node) -> list[Tensor]:
     """The node's inputs, with a constant in place of one that lends only its shape or type."""
     lenders = op_of(node).lenders
-    return [_stand_in(t, index) if index in lenders else t for index, t in enumerate(node.inputs)] if lenders else node.inputs
+    return (
+        [_stand_in(t, index) if index in lenders else t for index, t in enumerate(node.inputs)]
+        if lenders
+        else node.inputs
+    )
 
 
 def _stand_in(lender: Tensor, index: int) -> Tensor:

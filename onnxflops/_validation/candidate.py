@@ -35,7 +35,9 @@ def validate_candidate(prepared: PreparedModel, graph: Graph, original: Runner, 
         sources = _pair({name: shape for name, (shape, _) in declared.items()}, _ranked_inputs(prepared), "input")
         orders = {name: _axis_order(name, declared[name][0], ours[source]) for name, source in sources.items()}
         inputs = tuple(_adapted(ours[sources[name]], name, orders[name], declared[name][1]) for name in declared)
-        theirs = PreparedModel(prepared.info, candidate, main, inputs, weights_of(main), False, dims={})
+        theirs = PreparedModel(
+            prepared.info, candidate, main, inputs, weights_of(main), False, dims={}, deadline=prepared.deadline
+        )
         their_graph = theirs.trace()
         probes = _probes(outputs_of(graph), their_graph.outputs, original)
         runner = OnnxRunner(candidate)

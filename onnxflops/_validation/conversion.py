@@ -8,13 +8,11 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from onnxflops._ir import values
 from onnxflops._ir.errors import ModelError
 from onnxflops._ir.graph import SOURCE_DOMAINS, Array, Graph
 from onnxflops._onnx.load import OnnxModel
 from onnxflops._onnx.program import compile_model
-from onnxflops._ops import RULES
-from onnxflops._ops.registry import CONTRACTING_FAMILIES
+from onnxflops._ops.record import QUANTIZES, has_trait, op_of
 from onnxflops._report.results import Validation
 from onnxflops._trace import samples
 from onnxflops._trace.dataflow import downstream
@@ -49,8 +47,7 @@ def validate_conversion(prepared: PreparedModel, graph: Graph, original: Runner)
 def _contracts_after_opaque(graph: Graph) -> bool:
     """If not, as with a detector's post-processing, the part that onnxruntime can run holds all the MACs."""
     beyond = downstream(graph, lambda node: node.domain in SOURCE_DOMAINS)
-    rules = (RULES.get((node.domain, node.op)) for node in graph.nodes if not beyond.isdisjoint(node.outputs))
-    return any(rule is not None and rule.family in CONTRACTING_FAMILIES for rule in rules)
+    return any(op_of(node).contracts for node in graph.nodes if not beyond.isdisjoint(node.outputs))
 
 
 def _cut_at(model: OnnxModel, tensors: Sequence[str]) -> OnnxModel:
@@ -87,7 +84,7 @@ def compare_runs(
     traced = {t.name: t.dims for node in graph.nodes for t in node.outputs} | {
         n: t.dims for n, t in graph.outputs.items()
     }
-    for probe in probes if not values.current().measured else ():
+    for probe in probes if not graph.measured_at else ():
         if traced.get(probe.name) not in (None, ran := np.shape(expected[0][probe.name])):
             return Validation(
                 "failed",
@@ -100,7 +97,7 @@ def precision_bound(prepared: PreparedModel, graph: Graph) -> float:
     """Float inputs do not mean float weights, and float16 weights do not mean float16 arithmetic."""
     weights = [weight.dtype for weight in prepared.weights if weight.dtype in ("int4", "uint4", "int8", "uint8")]
     results = [(node, node.outputs[0]) for node in graph.nodes if node.outputs and not node.outputs[0].constant]
-    computed = [result.dtype for node, result in results if "float" in result.dtype or "Quantize" in node.op]
+    computed = [result.dtype for node, result in results if "float" in result.dtype or has_trait(node, QUANTIZES)]
     return metrics.bound_for([*weights, *computed])
 
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 
 from onnxflops._ir.graph import SOURCE_DOMAINS, Graph, Tensor
-from onnxflops._onnx.execute import RANDOM_OPS
+from onnxflops._ops.record import CASTS, RANDOM, RESHAPES, SATURATES, has_trait
 from onnxflops._report.results import STATE_PREFIX
-from onnxflops._trace.dataflow import CASTS, RESHAPES, downstream, origin
+from onnxflops._trace.dataflow import downstream, made_from
 from onnxflops._validation.judge import Probe
 
 _INNER_PROBES = 8
-_SATURATING = ("Softmax", "Sigmoid")
 
 
 def outputs_of(graph: Graph) -> dict[str, Tensor]:
@@ -39,7 +38,7 @@ def conversion_probes(graph: Graph, inner_tensors: Sequence[str]) -> list[Probe]
 def logits_of(output: Tensor, among: Collection[str] | None = None) -> Tensor | None:
     """The real-valued input of the softmax or sigmoid that makes `output`."""
     node = made_from(output).producer
-    if node is None or node.op not in _SATURATING:
+    if node is None or not has_trait(node, SATURATES):
         return None
     candidates = _same_elements(node.inputs[0])
     return next((t for t in candidates if "float" in t.dtype and (among is None or t.name in among)), None)

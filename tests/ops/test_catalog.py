@@ -1,19 +1,20 @@
 """The table of rules as a whole."""
 
 from pathlib import Path
+from typing import get_args
 
 import onnx
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from onnxflops import ModelError
-from onnxflops._graph.shape_rules import SHAPE_RULES
 from onnxflops._ir.graph import MICROSOFT, ONNX_ML
-from onnxflops._ops import RULES, catalog, weights
+from onnxflops._ops import catalog
+from onnxflops._ops.record import OPS, Family, declare
 
 ONNX_OPS = {(schema.domain, schema.name) for schema in onnx.defs.get_all_schemas_with_history()}
 RUNTIME_OPS = {(schema.domain, schema.name) for schema in get_all_operator_schema()}
-ONNX_RULES = {key for key in RULES if key[0] in ("", ONNX_ML, MICROSOFT)}
+ONNX_RULES = {key for key, record in OPS.items() if record.price and key[0] in ("", ONNX_ML, MICROSOFT)}
 
 
 def test_every_standard_op_has_a_rule():
@@ -25,23 +26,30 @@ def test_only_trees_lack_a_rule_among_the_classical_ops():
     assert missing == {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
 
 
-def test_no_table_names_an_op_that_does_not_exist():
-    assert (ONNX_RULES | set(weights._PARAMETERS)) - ONNX_OPS - RUNTIME_OPS == {("", "Erfc")}  # from tf2onnx
+def test_no_record_names_an_op_that_does_not_exist():
+    recorded = {key for key in OPS if key[0] in ("", ONNX_ML, MICROSOFT)}
+    assert recorded - ONNX_OPS - RUNTIME_OPS == {("", "Erfc")}  # from tf2onnx
 
 
 def test_every_priced_op_that_onnx_does_not_know_has_a_shape_rule():
-    assert ONNX_RULES - ONNX_OPS - set(SHAPE_RULES) == set()
+    assert [key for key in ONNX_RULES - ONNX_OPS if OPS[key].shape is None] == []
 
 
 def test_every_rule_states_its_formula():
-    assert [rule.op for rule in catalog.entries(None) if not rule.description] == []
+    assert [rule.name for rule in catalog.entries(None) if not rule.formula] == []
+    assert {record.family for record in OPS.values()} == set(get_args(Family))
+
+
+def test_an_op_has_one_record():
+    with pytest.raises(ValueError, match="already has a record"):
+        declare("Conv")
 
 
 @pytest.mark.parametrize(
     "name, domains", [("gelu", ["", MICROSOFT]), ("com.microsoft::GELU", [MICROSOFT]), ("LinearRegressor", [ONNX_ML])]
 )
 def test_lookup(name, domains):
-    assert [rule.domain for rule in catalog.entries(name) if (rule.domain, rule.op) in ONNX_RULES] == domains
+    assert [rule.domain for rule in catalog.entries(name) if (rule.domain, rule.name) in ONNX_RULES] == domains
 
 
 def test_an_unknown_op_gets_close_matches():

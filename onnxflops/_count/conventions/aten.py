@@ -6,7 +6,6 @@ from onnxflops._count.conventions.source_ops import SourceOp
 from onnxflops._count.conventions.tool import has_rule, products
 from onnxflops._ir.cost import FREE, Cost
 from onnxflops._ir.graph import Node
-from onnxflops._ops import RULES
 
 CONVOLUTIONS = frozenset(
     {"_convolution", "convolution", *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3))}
@@ -24,5 +23,3 @@ def products_in(node: Node) -> Cost:
     """One of PyTorch's ops without a rule is free unless a tool might count it. A custom op may have a formula."""
     is_plain = node.op.startswith(("aten.", "prims.")) and not any(part in node.op for part in _CONTRACTIONS)
     return FREE if is_plain and not has_rule(node) else products(node)
-
-

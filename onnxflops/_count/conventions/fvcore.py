@@ -6,11 +6,12 @@ from collections.abc import Callable
 
 from onnxflops._count.conventions import aten
 from onnxflops._count.conventions.source_ops import SourceOp
-from onnxflops._count.conventions.tool import ToolCost, Tool, missed, products
+from onnxflops._count.conventions.tool import Convention, ToolCost, missed, products
 from onnxflops._ir.cost import FREE, Cost
 from onnxflops._ir.graph import Node
+from onnxflops._ops.record import VIEWS, op_of
 from onnxflops._ops.work import ARITHMETIC
-from onnxflops._trace.dataflow import VIEWS, origin
+from onnxflops._trace.dataflow import made_from
 
 _SEEN = aten.CONVOLUTIONS | {"addmm", "bmm", "einsum", "linear", "matmul", "mm"}
 
@@ -105,4 +106,13 @@ def _price_equivalent(node: Node) -> ToolCost:
     return _contraction(node, cost) if op_of(node).family in ("convolution", "matmul") else missed(cost, node.op)
 
 
-CONVENTION = Convention("fvcore", "1 FLOP per MAC, plus norms, upsampling and adaptive pools", "fvcore", "pytorch", _price, _price_equivalent, sees_loops=True, flops_per_mac=1)
+CONVENTION = Convention(
+    "fvcore",
+    "1 FLOP per MAC, plus norms, upsampling and adaptive pools",
+    "fvcore",
+    "pytorch",
+    _price,
+    _price_equivalent,
+    sees_loops=True,
+    flops_per_mac=1,
+)

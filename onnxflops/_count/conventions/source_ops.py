@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 from onnxflops._ir.graph import Graph, Node, Tensor
-from onnxflops._ops import RULES
-
+from onnxflops._ops.record import op_of
 
 
 @dataclass(eq=False)
@@ -42,10 +40,6 @@ class SourceOp:
 
 def is_constant(node: Node) -> bool:
     return all(tensor.constant for tensor in node.outputs)
-
-
-
-
 
 
 def trips_of(graph: Graph) -> dict[Node, int]:

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from math import prod
 
 from onnxflops._count.conventions.source_ops import SourceOp
-from onnxflops._count.conventions.tool import ToolCost, Tool, has_rule, missed, products
-from onnxflops._count.pricing import registered_price
+from onnxflops._count.conventions.tool import Convention, ToolCost, has_rule, missed, products
 from onnxflops._ir.cost import FREE, Cost
 from onnxflops._ir.graph import TENSORFLOW, Node
 from onnxflops._ops.activation import SOFTMAX
+from onnxflops._ops.pricing import price_of
+from onnxflops._ops.record import op_of
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL, Work
 
 Statistic = Callable[[Node, SourceOp], ToolCost]
@@ -152,4 +153,12 @@ def _price_equivalent(node: Node) -> ToolCost:
     return ToolCost(cost + ARITHMETIC.on(bias_additions=node.outputs[0].size) if has_bias else cost)
 
 
-CONVENTION = Convention("tf-profiler", "the flops statistics that TensorFlow registers", "tf.profiler", "tensorflow", _price, _price_equivalent, sees_loops=False)
+CONVENTION = Convention(
+    "tf-profiler",
+    "the flops statistics that TensorFlow registers",
+    "tf.profiler",
+    "tensorflow",
+    _price,
+    _price_equivalent,
+    sees_loops=False,
+)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from onnxflops._count.conventions.source_ops import SourceOp
-from onnxflops._count.conventions.tool import ToolCost, Tool, has_rule, products
+from onnxflops._count.conventions.tool import Convention, ToolCost, has_rule, products
 from onnxflops._ir.graph import Node
+from onnxflops._ops.record import CONVOLVES, has_trait
 
 _OPERATORS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 _CONTROL_FLOW = ("CALL", "CALL_ONCE", "IF", "WHILE")
+
+
 def _convolution(node: Node) -> ToolCost:
     cost = products(node)
     batch = node.outputs[0].shape[0] if cost.macs else 0
@@ -30,4 +33,12 @@ def _price_equivalent(node: Node) -> ToolCost:
     return ToolCost()
 
 
-CONVENTION = Convention("tflite-flops", "2 × the MACs of ordinary and depthwise convolutions", "tflite-flops", "tflite", _price, _price_equivalent, sees_loops=False)
+CONVENTION = Convention(
+    "tflite-flops",
+    "2 × the MACs of ordinary and depthwise convolutions",
+    "tflite-flops",
+    "tflite",
+    _price,
+    _price_equivalent,
+    sees_loops=False,
+)

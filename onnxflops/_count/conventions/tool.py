@@ -3,25 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass
 
-from onnxflops._count.conventions.convention import Convention, Pricing
-from onnxflops._count.conventions.source_ops import (
-    Framework,
-    SourceOp,
-    framework_of,
-    identity,
-    is_constant,
-    source_ops,
-    trips_of,
-)
-from onnxflops._count.pricing import registered_price
+from onnxflops._count.conventions.source_ops import SourceOp, identity, is_constant, source_ops, trips_of
 from onnxflops._ir.cost import FREE, Cost, free
 from onnxflops._ir.graph import INTERNAL, Graph, Node, UncountableError
-from onnxflops._ops import RULES
-
+from onnxflops._ops.pricing import gradient_price, guarded, price_of
+from onnxflops._ops.record import op_of
 
 _FRAMEWORKS = {"tensorflow": "TensorFlow", "tflite": "TFLite", "pytorch": "PyTorch"}
 
@@ -53,7 +43,9 @@ class Convention:
 
     def own_flops(self, charged: ToolCost) -> int:
         """What the tool itself says."""
-        return charged.cost.flops - 2 * charged.cost.macs + self.flops_per_mac * (charged.cost.macs - charged.missed_macs)
+        return (
+            charged.cost.flops - 2 * charged.cost.macs + self.flops_per_mac * (charged.cost.macs - charged.missed_macs)
+        )
 
 
 def tool_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
@@ -120,8 +112,8 @@ class ToolPricer:
         title = self._tool.title
         if not self._is_native:
             yield (
-                f"{title} reads {_FRAMEWORKS[self._tool.framework]} models and this is not one, so each ONNX op is priced as its "
-                "nearest equivalent there."
+                f"{title} reads {_FRAMEWORKS[self._tool.framework]} models and this is not one, so each ONNX op "
+                "is priced as its nearest equivalent there."
             )
         for what, flops in self._missed.most_common():
             yield f"The total includes {flops:,} FLOPs that {title} misses: {what}."

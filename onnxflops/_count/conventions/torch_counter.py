@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from onnxflops._count.conventions import aten
 from onnxflops._count.conventions.source_ops import SourceOp
-from onnxflops._count.conventions.tool import ToolCost, Tool, missed, products
+from onnxflops._count.conventions.tool import Convention, ToolCost, missed, products
 from onnxflops._ir.graph import Node
+from onnxflops._ops.record import op_of
 
 _SEEN = aten.CONVOLUTIONS | {
     *("_scaled_mm", "addmm", "addmm_", "baddbmm", "baddbmm_", "bmm", "mm"),
@@ -33,4 +34,12 @@ def _price_equivalent(node: Node) -> ToolCost:
     return missed(cost, _FUSED_LSTM) if "LSTM" in node.op else ToolCost(cost)
 
 
-CONVENTION = Convention("torch", "2 × MACs and nothing else, by FlopCounterMode's formulas", "FlopCounterMode", "pytorch", _price, _price_equivalent, sees_loops=True)
+CONVENTION = Convention(
+    "torch",
+    "2 × MACs and nothing else, by FlopCounterMode's formulas",
+    "FlopCounterMode",
+    "pytorch",
+    _price,
+    _price_equivalent,
+    sees_loops=True,
+)

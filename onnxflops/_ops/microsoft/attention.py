@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
-from onnxflops._graph.shape_rules.microsoft.attention import (
-    Sizes,
-    grouped_query_sizes,
-    multi_head_sizes,
-    projected_sizes,
-)
+from collections.abc import Set
+
 from onnxflops._ir.cost import FREE, Cost, macs
-from onnxflops._ir.graph import MICROSOFT, Node
-from onnxflops._ops.attention import ROTATION, attend, linear_attention
+from onnxflops._ir.graph import MICROSOFT, Node, UncountableError
+from onnxflops._onnx.inference import OutputTypes
+from onnxflops._ops.attention import (
+    ATTENTION,
+    LINEAR_ATTENTION,
+    ROTATION,
+    Sizes,
+    attend,
+    attend_backward,
+    attention_gradient,
+    linear_attention,
+)
+from onnxflops._ops.gradients import linear, products, summed
 from onnxflops._ops.matmul import bias
+from onnxflops._ops.microsoft.attention_sizes import grouped_query_sizes, multi_head_sizes, projected_sizes
+from onnxflops._ops.microsoft.spatial import state_window
 from onnxflops._ops.normalization import RMS_NORM
-from onnxflops._ops.registry import rule
+from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, gradient, op
+from onnxflops._ops.shapes import dtype_of, like_input
+
 
 def _linear_outputs(node: Node) -> OutputTypes:
     query, _, value = node.inputs[:3]
@@ -25,9 +36,7 @@ def _linear_outputs(node: Node) -> OutputTypes:
     return [(output, query.dtype), (state, dtype_of(node, 3, query.dtype))]
 
 
-op("LinearAttention", **LINEAR_ATTENTION, domain=MICROSOFT, shape=_linear_outputs)(linear_attention)
-
-
+op("LinearAttention", like=LINEAR_ATTENTION, domain=MICROSOFT, shape=_linear_outputs)(linear_attention)
 
 
 def _new_vectors(sizes: Sizes) -> int:
@@ -51,10 +60,19 @@ def _projected_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     return cost + summed(node, 2, tokens * node.inputs[2].size) if 2 in wanted else cost
 
 
-_PROJECTED: dict[str, Any] = {"family": "attention", "domain": MICROSOFT, "operands": (0, 1), "bias": 2, "weights": (0, 1, 2), "traits": SEVERAL_PRODUCTS, "shape": _projected_outputs, "gradient": _projected_gradient}
+_PROJECTED: Facts = {
+    "family": "attention",
+    "domain": MICROSOFT,
+    "operands": (0, 1),
+    "bias": 2,
+    "weights": (0, 1, 2),
+    "traits": SEVERAL_PRODUCTS,
+    "shape": _projected_outputs,
+    "gradient": _projected_gradient,
+}
 
 
-@op("Attention", "QAttention", "DecoderMaskedSelfAttention", **_PROJECTED)
+@op("Attention", "QAttention", "DecoderMaskedSelfAttention", like=_PROJECTED)
 def projected_attention(node: Node) -> Cost:
     """As MatMul for the projection to queries, keys and values, then as ai.onnx's Attention and RotaryEmbedding. A
     shared cache buffer counts as full unless its filled length is known.
@@ -75,11 +93,15 @@ def _multi_head_outputs(node: Node) -> OutputTypes:
     return [(shape, node.inputs[0].dtype) for shape in shapes]
 
 
-_MULTI_HEAD = ATTENTION | {"domain": MICROSOFT, "shape": _multi_head_outputs, "gradient": attention_gradient(multi_head_sizes)}
+_MULTI_HEAD: Facts = ATTENTION | {
+    "domain": MICROSOFT,
+    "shape": _multi_head_outputs,
+    "gradient": attention_gradient(multi_head_sizes),
+}
 
 
-@op("MultiHeadAttention", **_MULTI_HEAD, bias=3, weights=(0, 1, 2, 3))
-@op("DecoderMaskedMultiHeadAttention", **_MULTI_HEAD, bias=10, weights=(0, 1, 2, 10))
+@op("MultiHeadAttention", like=_MULTI_HEAD, bias=3, weights=(0, 1, 2, 3))
+@op("DecoderMaskedMultiHeadAttention", like=_MULTI_HEAD, bias=10, weights=(0, 1, 2, 10))
 def multi_head_attention(node: Node) -> Cost:
     """As ai.onnx's Attention. A shared cache buffer counts as full unless its filled length is known."""
     sizes = multi_head_sizes(node)
@@ -96,7 +118,14 @@ def _grouped_query_outputs(node: Node) -> OutputTypes:
     return [(sizes.output(), dtype), present, present, (sizes.scores(), dtype)]
 
 
-@op("GroupQueryAttention", **ATTENTION, domain=MICROSOFT, weights=(0, 1, 2, 11, 14, 15), shape=_grouped_query_outputs, gradient=attention_gradient(grouped_query_sizes))
+@op(
+    "GroupQueryAttention",
+    like=ATTENTION,
+    domain=MICROSOFT,
+    weights=(0, 1, 2, 11, 14, 15),
+    shape=_grouped_query_outputs,
+    gradient=attention_gradient(grouped_query_sizes),
+)
 def grouped_query_attention(node: Node) -> Cost:
     """As ai.onnx's Attention, RotaryEmbedding and RMSNormalization. The number of keys is the total sequence length
     where that input is known, and otherwise the cache's length plus the new tokens.
@@ -109,7 +138,15 @@ def grouped_query_attention(node: Node) -> Cost:
     return attend(node, sizes, 10) + cost
 
 
-@op("RotaryEmbedding", "MRotaryEmbedding", family="elementwise", domain=MICROSOFT, weights=(0,), shape=like_input, gradient=linear)
+@op(
+    "RotaryEmbedding",
+    "MRotaryEmbedding",
+    family="elementwise",
+    domain=MICROSOFT,
+    weights=(0,),
+    shape=like_input,
+    gradient=linear,
+)
 def rotary_embedding(node: Node) -> Cost:
     """3 arithmetic per rotated element."""
     data, rotated = node.inputs[0], node.attribute("rotary_embedding_dim")

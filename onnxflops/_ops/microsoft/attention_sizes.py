@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from onnxflops._ir.graph import Node
+from onnxflops._ir.values import known_value
+from onnxflops._onnx.validity import misfit
+from onnxflops._ops.attention import Sizes
+
 
 def _given_length(node: Node, index: int) -> int | None:
     value = known_value(node.inputs[index]) if node.has_input(index) else None

@@ -7,12 +7,10 @@ from math import isfinite, prod
 from onnxflops._ir.cost import FREE, Cost, macs
 from onnxflops._ir.graph import MICROSOFT, Node
 from onnxflops._ops.activation import GELU, SOFTMAX, activation_named, swish_work
-from onnxflops._ops.registry import rule
-from onnxflops._ops.resampling import weighted_sum
+from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, op, unpacked_weight
 from onnxflops._ops.selection import search_depth
-from onnxflops._ops.weights import EXPERT_WEIGHTS, unpacked_weight
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, Work
-
+from onnxflops._ops.shapes import like_input
+from onnxflops._ops.work import ARITHMETIC, COMPARISON, Work, weighted_sum
 
 _WEIGHTS = {"MoE": (2, 4, 6), "QMoE": (2, 5, 8)}
 
@@ -51,11 +49,17 @@ def _unpacked(node: Node, index: int) -> tuple[int, str] | None:
     return packed.size * 8 // bits, f"int{bits}"
 
 
-_EXPERTS: dict[str, Any] = {"family": "matmul", "domain": MICROSOFT, "operands": (0, 2), "traits": SEVERAL_PRODUCTS, "shape": like_input}
+_EXPERTS: Facts = {
+    "family": "matmul",
+    "domain": MICROSOFT,
+    "operands": (0, 2),
+    "traits": SEVERAL_PRODUCTS,
+    "shape": like_input,
+}
 
 
-@op("MoE", **_EXPERTS)
-@op("QMoE", **_EXPERTS, weights=(0, 2, 4, 5, 7, 8, 10), unpacked=_unpacked)
+@op("MoE", like=_EXPERTS)
+@op("QMoE", like=_EXPERTS, weights=(0, 2, 4, 5, 7, 8, 10), unpacked=_unpacked)
 def mixture_of_experts(node: Node) -> Cost:
     """Per token, k × the weights of one expert MACs, k experts' activations and the weighted sum of their results;
     routing as Softmax and TopK.

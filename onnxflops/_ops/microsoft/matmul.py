@@ -2,8 +2,27 @@
 
 from __future__ import annotations
 
-_PRODUCT = PRODUCT | {"domain": MICROSOFT}
-_ACTIVATED = _PRODUCT | {"gradient": activated_contraction}
+from collections.abc import Callable, Set
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxflops._ir import dtypes
+from onnxflops._ir.cost import Cost, macs
+from onnxflops._ir.graph import MICROSOFT, Array, Node, Shape
+from onnxflops._ir.values import transient_value
+from onnxflops._onnx.inference import OutputTypes
+from onnxflops._ops.activation import GELU, GELU_BACKWARD, activated_contraction, fused_activation
+from onnxflops._ops.gradients import contraction
+from onnxflops._ops.matmul import PRODUCT, gemm, matmul, product
+from onnxflops._ops.record import Facts, gradient, op
+from onnxflops._ops.recurrent import LSTM, lstm
+from onnxflops._ops.shapes import as_standard, dtype_of
+from onnxflops._ops.work import ARITHMETIC, NOTHING, TRANSCENDENTAL
+
+_PRODUCT: Facts = PRODUCT | {"domain": MICROSOFT}
+_ACTIVATED: Facts = _PRODUCT | {"gradient": activated_contraction}
 
 
 def _transposed(node: Node, index: int) -> Shape:
@@ -21,7 +40,7 @@ def _fused_output(node: Node) -> OutputTypes:
     return [(shape, node.inputs[0].dtype)]
 
 
-@op("FusedMatMul", "FusedMatMulActivation", "TransposeMatMul", **_ACTIVATED, shape=_fused_output)
+@op("FusedMatMul", "FusedMatMulActivation", "TransposeMatMul", like=_ACTIVATED, shape=_fused_output)
 def fused_matmul(node: Node) -> Cost:
     """O × contracted length MACs, plus its activation. The scale is free."""
     return macs(outputs=node.outputs[0].size, depth=_transposed(node, 0)[-1]) + fused_activation(node)
@@ -33,7 +52,15 @@ def _gelu_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     return contraction.price(node, forward, wanted) + GELU_BACKWARD.on(activations=node.outputs[0].size)
 
 
-@op("GemmFastGelu", family="matmul", domain=MICROSOFT, operands=(0, 1), bias=2, shape=_fused_output, gradient=_gelu_gradient)
+@op(
+    "GemmFastGelu",
+    family="matmul",
+    domain=MICROSOFT,
+    operands=(0, 1),
+    bias=2,
+    shape=_fused_output,
+    gradient=_gelu_gradient,
+)
 def matmul_gelu(node: Node) -> Cost:
     """As MatMul and Gelu."""
     return product(node) + GELU.on(activations=node.outputs[0].size)
@@ -45,7 +72,7 @@ def _gemm_output(node: Node) -> OutputTypes:
     return [(as_standard(node, "Gemm", left.shape, right.shape), dtype)]
 
 
-@op("FusedGemm", "GemmFloat8", **_ACTIVATED, bias=2, weights=(0, 1, 2), shape=_gemm_output)
+@op("FusedGemm", "GemmFloat8", like=_ACTIVATED, bias=2, weights=(0, 1, 2), shape=_gemm_output)
 def fused_gemm(node: Node) -> Cost:
     """As Gemm, plus its activation."""
     return gemm(node) + fused_activation(node)
@@ -55,7 +82,15 @@ def _quantized_gemm_output(node: Node) -> OutputTypes:
     return [(as_standard(node, "Gemm", node.inputs[0].shape, node.inputs[3].shape), dtype_of(node, 8, "float32"))]
 
 
-@op("QGemm", **_PRODUCT | {"operands": (0, 3)}, bias=6, weights=(0, 3, 6), zero_points={0: 2, 3: 5}, shape=_quantized_gemm_output)
+@op(
+    "QGemm",
+    like=_PRODUCT,
+    operands=(0, 3),
+    bias=6,
+    weights=(0, 3, 6),
+    zero_points={0: 2, 3: 5},
+    shape=_quantized_gemm_output,
+)
 def quantized_gemm(node: Node) -> Cost:
     """As Gemm."""
     return product(node, transposed=bool(node.attribute("transA")))
@@ -108,7 +143,7 @@ def _nonzero_packed(node: Node, packed: Array) -> Array:
 
 
 def _quantized(name: str, shape: Callable[[Node], OutputTypes], bias: int | None = None, **facts: Any) -> None:
-    op(name, **_PRODUCT, shape=shape, bias=bias, weights=(0, 1, bias), **facts)(matmul)
+    op(name, like=_PRODUCT, shape=shape, bias=bias, weights=(0, 1, bias), **facts)(matmul)
 
 
 _quantized("DynamicQuantizeMatMul", _dequantized_output, bias=4, zero_points={1: 3})
@@ -140,4 +175,4 @@ def _lstm_outputs(node: Node) -> OutputTypes:
     return [(shape, node.inputs[0].dtype) for shape in (sequence, sequence[1:], sequence[1:])]
 
 
-op("DynamicQuantizeLSTM", **LSTM | {"check": None}, domain=MICROSOFT, zero_points={1: 9, 2: 11}, shape=_lstm_outputs)(lstm)
+op("DynamicQuantizeLSTM", like=LSTM, check=None, domain=MICROSOFT, zero_points={1: 9, 2: 11}, shape=_lstm_outputs)(lstm)

@@ -5,23 +5,38 @@ The optimiser moves the bias of a matrix product into the op that follows it, wh
 
 from __future__ import annotations
 
+from collections.abc import Set
+
 from onnxflops._ir.cost import Cost
 from onnxflops._ir.graph import MICROSOFT, Node
-from onnxflops._ops.activation import GELU, LEAKY_RELU, SILU, SOFTMAX, activation_named, swish_work
+from onnxflops._onnx.inference import OutputTypes
+from onnxflops._onnx.validity import misfit
+from onnxflops._ops.activation import (
+    GELU,
+    GELU_BACKWARD,
+    LEAKY_RELU,
+    SIGMOID_BACKWARD,
+    SILU,
+    SILU_BACKWARD,
+    SOFTMAX,
+    SOFTMAX_BACKWARD,
+    activation_named,
+    swish_work,
+)
+from onnxflops._ops.declarations import declare_pointwise
 from onnxflops._ops.elementwise import dropout_work
+from onnxflops._ops.gradients import each_input, summed
 from onnxflops._ops.matmul import bias
 from onnxflops._ops.microsoft.experts import clamped_swiglu
-from onnxflops._ops.movement import CHANGES_TYPE, MOVES_DATA
-from onnxflops._ops.normalization import LAYER_NORM, RMS_NORM
-from onnxflops._ops.pooling import average_pool, max_pool
-from onnxflops._ops.reduction import mean
-from onnxflops._ops.registry import declare_free, rule
-from onnxflops._ops.resampling import grid_sample
-from onnxflops._ops.work import ARITHMETIC, TRANSCENDENTAL, declare_pointwise
+from onnxflops._ops.normalization import LAYER_NORM, LAYER_NORM_BACKWARD, RMS_NORM, RMS_NORM_BACKWARD
+from onnxflops._ops.record import INTEGER_WEIGHTS, POINTWISE, SCALES, SHIFTS, Facts, Gradient, op
+from onnxflops._ops.reduction import MEAN, mean
+from onnxflops._ops.shapes import as_standard, like_input
+from onnxflops._ops.work import ARITHMETIC, NOTHING, TRANSCENDENTAL, Work
 
-_ACTIVATION: dict[str, Any] = {"family": "activation", "domain": MICROSOFT, "shape": like_input, "traits": POINTWISE}
-_ELEMENTWISE = _ACTIVATION | {"family": "elementwise"}
-_NORM: dict[str, Any] = {"family": "normalization", "domain": MICROSOFT}
+_ACTIVATION: Facts = {"family": "activation", "domain": MICROSOFT, "shape": like_input, "traits": POINTWISE}
+_ELEMENTWISE: Facts = _ACTIVATION | {"family": "elementwise"}
+_NORM: Facts = {"family": "normalization", "domain": MICROSOFT}
 
 
 def _broadcast_output(node: Node) -> OutputTypes:
@@ -40,9 +55,17 @@ def _gated_output(node: Node) -> OutputTypes:
     return [((*data.shape[:-1], data.shape[-1] // 2), data.dtype)]
 
 
-_BINARY = _ELEMENTWISE | {"shape": _broadcast_output, "weights": (0, 3), "affine": ((0, 3), (3, 0)), "work": ARITHMETIC}
-declare_pointwise("QLinearAdd", **_BINARY | {"traits": SHIFTS | INTEGER_WEIGHTS}, gradient=each_input(NOTHING))
-declare_pointwise("QLinearMul", **_BINARY | {"traits": SCALES | INTEGER_WEIGHTS}, gradient=each_input(ARITHMETIC))
+_BINARY: Facts = _ELEMENTWISE | {
+    "shape": _broadcast_output,
+    "weights": (0, 3),
+    "affine": ((0, 3), (3, 0)),
+}
+declare_pointwise(
+    "QLinearAdd", work=ARITHMETIC, like=_BINARY, traits=SHIFTS | INTEGER_WEIGHTS, gradient=each_input(NOTHING)
+)
+declare_pointwise(
+    "QLinearMul", work=ARITHMETIC, like=_BINARY, traits=SCALES | INTEGER_WEIGHTS, gradient=each_input(ARITHMETIC)
+)
 for _op, (_work, _backward) in {
     "BiasSoftmax": (SOFTMAX + ARITHMETIC, SOFTMAX_BACKWARD),
     "QLinearLeakyRelu": (LEAKY_RELU, LEAKY_RELU),
@@ -50,8 +73,8 @@ for _op, (_work, _backward) in {
     "QLinearSoftmax": (SOFTMAX, SOFTMAX_BACKWARD),
     "ScaledSiLU": (SILU + ARITHMETIC, SILU_BACKWARD + ARITHMETIC),
 }.items():
-    declare_pointwise(_op, **_ACTIVATION, work=_work, weights=(0,), gradient=each_input(_backward, NOTHING))
-op("QLinearReduceMean", **MEAN, domain=MICROSOFT, shape=_mean_output)(mean)
+    declare_pointwise(_op, like=_ACTIVATION, work=_work, weights=(0,), gradient=each_input(_backward, NOTHING))
+op("QLinearReduceMean", like=MEAN, domain=MICROSOFT, shape=_mean_output)(mean)
 
 
 def _shared(work: Work, scale: int | None = None) -> Gradient:
@@ -64,32 +87,32 @@ def _shared(work: Work, scale: int | None = None) -> Gradient:
     return Gradient(price, f"{work} per element" + ("." if scale is None else ", and 1 for the scale."))
 
 
-@op("BiasGelu", "FastGelu", "Gelu", **_ACTIVATION, bias=1, gradient=_shared(GELU_BACKWARD))
+@op("BiasGelu", "FastGelu", "Gelu", like=_ACTIVATION, bias=1, gradient=_shared(GELU_BACKWARD))
 def gelu(node: Node) -> Cost:
     """5 per element, as ai.onnx's Gelu. A constant bias is free."""
     elements = node.outputs[0].size
     return GELU.on(elements=elements) + bias(node, elements)
 
 
-@op("BiasSplitGelu", **_ACTIVATION | {"shape": _gated_output}, bias=1, gradient=_shared(GELU_BACKWARD + 2 * ARITHMETIC))
+@op("BiasSplitGelu", like=_ACTIVATION, shape=_gated_output, bias=1, gradient=_shared(GELU_BACKWARD + 2 * ARITHMETIC))
 def split_gelu(node: Node) -> Cost:
     """As GeGLU. A constant bias is free."""
     return (GELU + ARITHMETIC).on(elements=node.outputs[0].size) + bias(node, node.inputs[0].size)
 
 
-@op("QuickGelu", **_ACTIVATION, gradient=each_input(SILU_BACKWARD))
+@op("QuickGelu", like=_ACTIVATION, gradient=each_input(SILU_BACKWARD))
 def quick_gelu(node: Node) -> Cost:
     """As Swish."""
     return swish_work(node.attribute("alpha", 1.702)).on(elements=node.outputs[0].size)
 
 
-@op("SwiGLU", **_ACTIVATION | {"shape": _gated_output}, gradient=_shared(SILU_BACKWARD + 2 * ARITHMETIC))
+@op("SwiGLU", like=_ACTIVATION, shape=_gated_output, gradient=_shared(SILU_BACKWARD + 2 * ARITHMETIC))
 def swiglu(node: Node) -> Cost:
     """As ai.onnx's SwiGLU, plus 3 comparisons per element for a limit and 1 arithmetic for beta."""
     return clamped_swiglu(node, clamped=node.attribute("limit", 0) > 0).on(elements=node.outputs[0].size)
 
 
-@op("BiasAdd", **_ELEMENTWISE, bias=1, gradient=each_input(NOTHING))
+@op("BiasAdd", like=_ELEMENTWISE, bias=1, gradient=each_input(NOTHING))
 def bias_add(node: Node) -> Cost:
     """O additions for the residual. A constant bias is free."""
     elements = node.outputs[0].size
@@ -100,7 +123,7 @@ def _with_mask(node: Node) -> OutputTypes:
     return [*like_input(node), (node.inputs[0].shape, "bool")]
 
 
-@op("BiasDropout", **_ELEMENTWISE | {"shape": _with_mask}, bias=1, weights=(0, 1, 2))
+@op("BiasDropout", like=_ELEMENTWISE, shape=_with_mask, bias=1, weights=(0, 1, 2))
 def bias_dropout(node: Node) -> Cost:
     """As Dropout, plus O additions for a residual. A constant bias is free."""
     elements = node.outputs[0].size
@@ -115,8 +138,14 @@ def _skip_outputs(node: Node) -> OutputTypes:
     return [result, statistic, statistic, result]
 
 
-@op("SkipLayerNormalization", **_NORM, bias=4, shape=_skip_outputs, gradient=_shared(LAYER_NORM_BACKWARD, scale=2))
-@op("SkipSimplifiedLayerNormalization", **_NORM, bias=3, shape=_skip_outputs, gradient=_shared(RMS_NORM_BACKWARD, scale=2))
+@op("SkipLayerNormalization", like=_NORM, bias=4, shape=_skip_outputs, gradient=_shared(LAYER_NORM_BACKWARD, scale=2))
+@op(
+    "SkipSimplifiedLayerNormalization",
+    like=_NORM,
+    bias=3,
+    shape=_skip_outputs,
+    gradient=_shared(RMS_NORM_BACKWARD, scale=2),
+)
 def skip_norm(node: Node) -> Cost:
     """1 addition per element, and 7 for a layer norm or 4 for an RMS norm. A constant bias is free."""
     norm = RMS_NORM if "Simplified" in node.op else LAYER_NORM
@@ -133,13 +162,20 @@ def _embedded_outputs(node: Node) -> OutputTypes:
     return [result, (tokens.shape[:1], "int32"), result]
 
 
-@op("EmbedLayerNormalization", "QEmbedLayerNormalization", **_NORM, weights=range(2, 7), shape=_embedded_outputs, gradient=_shared(LAYER_NORM_BACKWARD, scale=5))
+@op(
+    "EmbedLayerNormalization",
+    "QEmbedLayerNormalization",
+    like=_NORM,
+    weights=range(2, 7),
+    shape=_embedded_outputs,
+    gradient=_shared(LAYER_NORM_BACKWARD, scale=5),
+)
 def embed_layer_norm(node: Node) -> Cost:
     """Per output element, 1 addition for the position, 1 for a segment, and 7 for the layer norm."""
     return ((1 + node.has_input(4)) * ARITHMETIC + LAYER_NORM).on(elements=node.outputs[0].size)
 
 
-@op("GroupNorm", "SkipGroupNorm", **_NORM, bias=4, shape=lambda node: [*like_input(node)] * 2)
+@op("GroupNorm", "SkipGroupNorm", like=_NORM, bias=4, shape=lambda node: [*like_input(node)] * 2)
 def group_norm(node: Node) -> Cost:
     """7 per element, plus 1 for a skip input and 2 for SiLU. A constant bias is free."""
     work = LAYER_NORM + node.has_input(3) * ARITHMETIC + bool(node.attribute("activation")) * SILU
@@ -147,7 +183,7 @@ def group_norm(node: Node) -> Cost:
     return work.on(elements=elements) + bias(node, elements)
 
 
-@op("GatedRMSNorm", **_NORM, shape=like_input)
+@op("GatedRMSNorm", like=_NORM, shape=like_input)
 def gated_rms_norm(node: Node) -> Cost:
     """Per element, 4 for the norm, the gate's activation, and 1 multiplication."""
     gate = activation_named(node.attribute("activation", "silu")).forward + ARITHMETIC

@@ -2,6 +2,26 @@
 
 from __future__ import annotations
 
+from onnxflops._ir.cost import Cost
+from onnxflops._ir.graph import MICROSOFT, Node, Shape
+from onnxflops._ir.values import required_value
+from onnxflops._onnx.inference import OutputTypes
+from onnxflops._ops.activation import activated_contraction, fused_activation
+from onnxflops._ops.convolution import (
+    CAUSAL_CONVOLUTION,
+    CONVOLUTION,
+    QUANTIZED_CONVOLUTION,
+    activated_conv,
+    channels_last,
+    conv,
+    convolve,
+)
+from onnxflops._ops.pooling import AVERAGE_POOL, MAX_POOL, average_pool, max_pool
+from onnxflops._ops.record import CONVOLVES, Facts, Price, op
+from onnxflops._ops.resampling import SAMPLING, grid_sample
+from onnxflops._ops.shapes import as_standard
+from onnxflops._ops.work import ARITHMETIC
+
 
 def _channels_first(shape: Shape) -> Shape:
     return (shape[0], shape[-1], *shape[1:-1])
@@ -25,11 +45,17 @@ def _conv_output(node: Node) -> OutputTypes:
     return [(_as_standard_layout(node, "Conv", _conv_weight(node)), node.inputs[0].dtype)]
 
 
-_FUSED = CONVOLUTION | {"domain": MICROSOFT, "bias": 2, "traits": CONVOLVES, "shape": _conv_output, "gradient": activated_contraction}
+_FUSED: Facts = CONVOLUTION | {
+    "domain": MICROSOFT,
+    "bias": 2,
+    "traits": CONVOLVES,
+    "shape": _conv_output,
+    "gradient": activated_contraction,
+}
 
 
-@op("FusedConv", **_FUSED)
-@op("NhwcConv", "NhwcFusedConv", **_FUSED | {"absorbs_scale": channels_last})
+@op("FusedConv", like=_FUSED)
+@op("NhwcConv", "NhwcFusedConv", like=_FUSED, absorbs_scale=channels_last)
 def fused_conv(node: Node) -> Cost:
     """As Conv, plus O additions for a residual input, plus its activation."""
     residual = (node.has_input(3) * ARITHMETIC).on(residuals=node.outputs[0].size)
@@ -59,15 +85,15 @@ def state_window(node: Node) -> Shape:
     return (window,) if (window := node.attribute("state_window")) else ()
 
 
-op("QLinearConv", **QUANTIZED_CONVOLUTION, domain=MICROSOFT, shape=_quantized_output)(conv)
-op("CausalConvWithState", **CAUSAL_CONVOLUTION, domain=MICROSOFT, shape=_causal_outputs)(activated_conv)
+op("QLinearConv", like=QUANTIZED_CONVOLUTION, domain=MICROSOFT, shape=_quantized_output)(conv)
+op("CausalConvWithState", like=CAUSAL_CONVOLUTION, domain=MICROSOFT, shape=_causal_outputs)(activated_conv)
 
 
-def _pool(name: str, standard: str, price: Price, facts: Mapping[str, Any]) -> None:
+def _pool(name: str, standard: str, price: Price, like: Facts) -> None:
     def shape(node: Node) -> OutputTypes:
         return [(_as_standard_layout(node, standard), node.inputs[0].dtype)]
 
-    op(name, **facts, domain=MICROSOFT, weights=(0,), shape=shape)(price)
+    op(name, like=like, domain=MICROSOFT, weights=(0,), shape=shape)(price)
 
 
 _pool("MaxpoolWithMask", "MaxPool", max_pool, MAX_POOL)
@@ -86,5 +112,5 @@ def _cropped_output(node: Node) -> OutputTypes:
     return [((boxes.shape[0], data.shape[1], *map(int, required_value(size))), data.dtype)]
 
 
-op("GridSample", **SAMPLING, domain=MICROSOFT, shape=_sampled_output)(grid_sample)
-op("CropAndResize", **SAMPLING, domain=MICROSOFT, shape=_cropped_output)(grid_sample)
+op("GridSample", like=SAMPLING, domain=MICROSOFT, shape=_sampled_output)(grid_sample)
+op("CropAndResize", like=SAMPLING, domain=MICROSOFT, shape=_cropped_output)(grid_sample)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from onnxflops._ir import dtypes
 from onnxflops._ir.graph import INTERNAL, Node, Tensor
-from onnxflops._ops import RULES
+from onnxflops._ops.record import COPIES, IN_PLACE, VIEWS, has_trait, op_of, operands_of
 from onnxflops._passes.canonical.editor import Editor
-from onnxflops._trace.dataflow import VIEWS, origin
+from onnxflops._trace.dataflow import made_from
 
 _MOST_STEPS = 16  # between a product and the softmax
 

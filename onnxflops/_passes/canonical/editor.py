@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from onnxflops._ir.graph import ABSENT, Graph, Node, Tensor
-from onnxflops._ops import RULES
-from onnxflops._trace.dataflow import VIEWS, data_inputs, readers_of
+from onnxflops._ops.record import VIEWS, data_inputs, has_trait
+from onnxflops._trace.dataflow import readers_of
 
 
 class Editor:

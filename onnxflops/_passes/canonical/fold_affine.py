@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from onnxflops._ir.graph import SOURCE_DOMAINS, Node, Tensor
-from onnxflops._ops import RULES, einsum
+from onnxflops._ir.graph import Node, Tensor, UncountableError
+from onnxflops._ops.pricing import price_of
+from onnxflops._ops.record import COMPUTES_SCALE, SCALES, VIEWS, has_trait, op_of, operands_of
 from onnxflops._passes.canonical import layout as layouts
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._passes.canonical.layout import Layout, Role
-from onnxflops._trace.dataflow import VIEWS
 
 
 def fold_affine(editor: Editor) -> None:

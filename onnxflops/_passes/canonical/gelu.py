@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxflops._ir.graph import Array
+from onnxflops._ops.elementwise import erf
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._passes.canonical.simulation import fuse_activation
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from onnxflops._ir.graph import Node, Shape
-from onnxflops._trace.dataflow import CASTS, RESHAPES
+from onnxflops._ops.record import CASTS, RESHAPES, has_trait
 
 Role = Literal["batch", "channel", "position"]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnxflops._ops.activation import sigmoid
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._passes.canonical.simulation import fuse_activation
 

@@ -8,21 +8,21 @@ Only scalar constants are read. A larger one is a weight: it gets stand-in value
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import reduce
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from onnxflops._ir import dtypes
-from onnxflops._ir.graph import Array, Node, Shape, Tensor
+from onnxflops._ir.graph import ABSENT, Array, Node, Shape, Tensor
 from onnxflops._ir.values import known_value
+from onnxflops._ops.record import CASTS, CONVERTS, OPS, RESHAPES, data_inputs, has_trait, op_of
 from onnxflops._passes.canonical.editor import Editor
-from onnxflops._trace.dataflow import CASTS, RESHAPES, data_inputs
 
 _MOST_NODES = 64  # of one spelling, with every cast, reshape and quantization step
 _MOST_STEPS_BACK = 12  # from a function's telltale op to its input
+
 
 class Simulation:
     def __init__(self, editor: Editor, start: Tensor, samples: Array) -> None:
@@ -100,7 +100,6 @@ class Simulation:
         role = "Add" if node.op == "Sub" and tensor is node.inputs[0] else node.op
         self._weights.setdefault(node, []).append((role, tensor))
         return self._stand_ins.get(role)
-
 
     def _broadcasts_by_group(self, node: Node, operands: Mapping[Tensor, Any]) -> bool:
         """A statistic must meet the elements of its own group, and no other group's statistic."""
@@ -180,7 +179,11 @@ def _upstream(editor: Editor, node: Node) -> Iterator[Tensor]:
         tensor = next(tensor for tensor in node.inputs if not tensor.constant)
         yield tensor
         earlier = editor.producer(tensor)
-        if earlier is None or not (op_of(earlier).function or has_trait(earlier, CASTS)) or earlier.outputs[0].shape != tensor.shape:
+        if (
+            earlier is None
+            or not (op_of(earlier).function or has_trait(earlier, CASTS))
+            or earlier.outputs[0].shape != tensor.shape
+        ):
             return
         node = earlier
 

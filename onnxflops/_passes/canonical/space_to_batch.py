@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from onnxflops._ir.graph import Node, Shape, Tensor
-from onnxflops._ops import RULES
+from onnxflops._ops.record import CONVOLVES, POINTWISE, SHUFFLES, VIEWS, has_trait
 from onnxflops._passes.canonical import layout as layouts
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._passes.canonical.layout import Layout, Role
-from onnxflops._trace.dataflow import VIEWS, origin
+from onnxflops._trace.dataflow import made_from
 
 
 def undo_space_to_batch(editor: Editor) -> None:
     for node in editor.working_nodes():
         if has_trait(node, CONVOLVES) and not node.domain and node.outputs[0].shape[0] > 1:
-            padded = made_from(node.inputs[0]).producer
-            if padded is not None and padded.op == "SpaceToDepth":
-                padded = made_from(padded.inputs[0]).producer
+            padded = made_from(node.inputs[0], VIEWS | SHUFFLES).producer
             if padded is not None and padded.op == "Pad":
                 _crop_early(editor, node.outputs[0])
 

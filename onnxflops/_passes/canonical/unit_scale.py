@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from onnxflops._ir.values import known_value
+from onnxflops._ops.record import SCALES, has_trait, op_of
 from onnxflops._passes.canonical.editor import Editor
 
 
