@@ -81,10 +81,23 @@ def _sizes(node: Node) -> Sizes:
     return Sizes(query[0], heads, key_heads, query[-2], key[-2], keys, keys, key_width, value_width)
 
 
+def _ranks_agree(node: Node) -> str:
+    ranks = {len(tensor.shape) for tensor in node.inputs[:3]}
+    caches = {len(node.inputs[index].shape) for index in (4, 5) if node.has_input(index)}
+    return "" if ranks in ({3}, {4}) and caches <= {4} else "its inputs do not have the ranks that attention needs"
+
+
 ATTENTION: Facts = {"family": "attention", "operands": (0, 1, 2)}
 
 
-@op("Attention", like=ATTENTION, weights=(0, 1, 2), traits=SEVERAL_PRODUCTS, gradient=attention_gradient(_sizes))
+@op(
+    "Attention",
+    like=ATTENTION,
+    weights=(0, 1, 2),
+    traits=SEVERAL_PRODUCTS,
+    check=_ranks_agree,
+    gradient=attention_gradient(_sizes),
+)
 def attention(node: Node) -> Cost:
     """Per score (batch × query heads × queries × keys, cached ones included): (key width + value width) MACs, 5 for
     the softmax, 1 for each mask or bias that is not constant, and 2 for a soft cap.
