@@ -11,6 +11,7 @@ from graphs import ints, model, scalar
 ELEMENTS = 8 * 8 * 8
 NUMBERS = {"zero": 0, "half": 0.5, "one": 1, "two": 2, "three": 3, "six": 6, "eight": 8, "seven": 7, "eps": 1e-5}
 NUMBERS |= {"root2": math.sqrt(2), "cubic": 0.044715, "root2pi": math.sqrt(2 / math.pi), "sixth": 1 / 6, "quick": 1.702}
+NUMBERS |= {"twice_root2pi": 2 * math.sqrt(2 / math.pi), "twenty": 20, "low": -20, "huge": 1e30, "thousand": 1000}
 CONSTANTS = {name: scalar(value) for name, value in NUMBERS.items()}
 CONSTANTS |= {"last": ints(-1), "middle": ints(1), "gamma": (8,), "beta": (8,), "positions": (1, 8, 8)}
 
@@ -64,6 +65,17 @@ SPELLINGS = {
     ),
     "elu with unit scales": ("a = Mul(x, one)  e = Elu(a)  y = Mul(one, e)", "Elu", 4),
     "silu": ("b = Mul(one, x)  s = Sigmoid(b)  y = Mul(x, s)", "Swish", 2),
+    "silu by division": ("n = Neg(x)  e = Exp(n)  d = Add(one, e)  y = Div(x, d)", "Swish", 2),
+    "silu that overflows": ("e = Exp(x)  d = Add(one, e)  s = Div(e, d)  y = Mul(x, s)", "Swish", 2),
+    "silu by tanh": ("h = Mul(x, half)  t = Tanh(h)  m = Mul(h, t)  y = Add(h, m)", "Swish", 2),
+    "quick gelu": ("b = Mul(quick, x)  s = Sigmoid(b)  y = Mul(x, s)", "Swish", 3),
+    "quick gelu by division": ("b = Mul(quick, x)  n = Neg(b)  e = Exp(n)  d = Add(one, e)  y = Div(x, d)", "Swish", 3),
+    "quick gelu fused": ("y = com.microsoft.QuickGelu(x)", "QuickGelu", 3),
+    "gelu by a sigmoid": (
+        "p = Pow(x, three)  a = Mul(p, cubic)  b = Add(x, a)  c = Mul(twice_root2pi, b)  s = Sigmoid(c)  y = Mul(x, s)",
+        "Gelu",
+        5,
+    ),
     "hard swish": ("a = Add(x, three)  c = Clip(a, zero, six)  m = Mul(x, c)  y = Mul(m, sixth)", "HardSwish", 5),
     "hard swish by its sigmoid": ("s = HardSigmoid<alpha=0.1666667>(x)  y = Mul(s, x)", "HardSwish", 5),
 }
@@ -76,7 +88,17 @@ NEAR_MISSES = {
     "softmax of other rows": "e = Exp(x)  t = ReduceSum(e, last)  s = Transpose<perm=[0,2,1]>(t)  y = Div(e, s)",
     "erf of another scale": "a = Div(x, two)  b = Erf(a)  c = Add(b, one)  d = Mul(x, c)  y = Mul(d, half)",
     "gelu's gate on another tensor": "a = Div(x, root2)  b = Erf(a)  c = Add(b, one)  d = Mul(z, c)  y = Mul(d, half)",
-    "quick gelu": "b = Mul(quick, x)  s = Sigmoid(b)  y = Mul(x, s)",
+    "silu of a clipped factor": "c = Clip(x, low, twenty)  s = Sigmoid(x)  y = Mul(c, s)",
+    "silu of a factor with a far bound": "c = Min(x, huge)  s = Sigmoid(x)  y = Mul(c, s)",
+    "silu of a clipped gate": "c = Min(x, thousand)  s = Sigmoid(c)  y = Mul(x, s)",
+    "silu of a softly capped factor": """d = Div(x, thousand)  t = Tanh(d)  c = Mul(t, thousand)  s = Sigmoid(x)
+        y = Mul(c, s)""",
+    "gelu of a clipped gate": """k = Clip(x, low, twenty)  a = Div(k, root2)  b = Erf(a)  c = Add(b, one)  d = Mul(x, c)
+        y = Mul(d, half)""",
+    "hard swish with a third kink": """a = Add(x, three)  c = Clip(a, zero, six)  k = Min(x, huge)  m = Mul(k, c)
+        y = Mul(m, sixth)""",
+    "softmax with a clipped sum": "e = Exp(x)  c = Min(e, huge)  s = ReduceSum(c, last)  y = Div(e, s)",
+    "layer norm of a clipped numerator": f"{CENTRE} {DEVIATION}  c = Min(d, huge)  y = Div(c, s)",
     "hard swish of another shift": "a = Add(x, two)  c = Clip(a, zero, six)  m = Mul(x, c)  y = Mul(m, sixth)",
 }
 
@@ -95,6 +117,12 @@ def test_a_spelling_costs_what_the_fused_op_does(name):
 def test_something_else_does_not_match(name):
     ops = {node.op for node in count(NEAR_MISSES[name]).nodes}
     assert not ops & {"Gelu", "HardSwish", "LayerNormalization", "Softmax", "Swish"}
+
+
+def test_layers_that_differ_in_one_constant_or_attribute_are_judged_apart():
+    report = count("""a = HardSigmoid<alpha=0.1666667>(x)  b = Mul(a, x)  c = HardSigmoid<alpha=0.3>(b)  d = Mul(c, b)
+        e = Mul(d, one)  f = Sigmoid(e)  g = Mul(d, f)  h = Mul(g, two)  i = Sigmoid(h)  y = Mul(g, i)""")
+    assert [node.flops // ELEMENTS for node in report.nodes] == [5, 4, 1, 2, 3]
 
 
 def test_a_position_embedding_is_not_a_norms_shift():

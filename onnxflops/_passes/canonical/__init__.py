@@ -5,18 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from onnxflops._ir.graph import Graph, Node
+from onnxflops._passes.canonical.activations import fuse_activations
 from onnxflops._passes.canonical.attention import fuse_attention
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._passes.canonical.fold_affine import fold_affine
-from onnxflops._passes.canonical.gelu import fuse_gelu
-from onnxflops._passes.canonical.hard_swish import fuse_hard_swish
-from onnxflops._passes.canonical.l2_norm import fuse_l2_norm
-from onnxflops._passes.canonical.layer_norm import fuse_layer_norm
 from onnxflops._passes.canonical.norm_affine import absorb_norm_affine
-from onnxflops._passes.canonical.prelu import fuse_prelu
-from onnxflops._passes.canonical.rms_norm import fuse_rms_norm
-from onnxflops._passes.canonical.silu import fuse_silu
-from onnxflops._passes.canonical.softmax import fuse_softmax
+from onnxflops._passes.canonical.norms import fuse_l2_norm, fuse_layer_norm, fuse_rms_norm, fuse_softmax
 from onnxflops._passes.canonical.space_to_batch import undo_space_to_batch
 from onnxflops._passes.canonical.unit_scale import drop_unit_scales
 
@@ -30,10 +24,7 @@ _FUSIONS = (
     fuse_l2_norm,
     absorb_norm_affine,
     fuse_softmax,
-    fuse_gelu,
-    fuse_silu,
-    fuse_hard_swish,
-    fuse_prelu,
+    fuse_activations,
     fuse_attention,
 )
 _FOLDS = (drop_unit_scales, fold_affine, undo_space_to_batch)

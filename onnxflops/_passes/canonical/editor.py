@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 
+from onnx.helper import make_attribute
+
 from onnxflops._ir.graph import ABSENT, Graph, Node, Tensor
 from onnxflops._ops.record import VIEWS, data_inputs, has_trait
 from onnxflops._trace.dataflow import readers_of
@@ -47,9 +49,17 @@ class Editor:
             node.why_free = node.why_free or reason
 
     def fuse(
-        self, nodes: Collection[Node], op: str, inputs: Sequence[Tensor], result: Tensor, domain: str = ""
+        self,
+        nodes: Collection[Node],
+        op: str,
+        inputs: Sequence[Tensor],
+        result: Tensor,
+        domain: str = "",
+        **attributes: float,
     ) -> bool:
         """Put one node in place of `nodes`, which compute `result`, unless something else needs their inner results."""
+        if not self._working.issuperset(nodes):  # some are part of another fusion by now
+            return False
         last = result.producer
         assert last is not None
         inner = [tensor for node in nodes for tensor in node.outputs if tensor is not result and tensor is not ABSENT]
@@ -59,6 +69,7 @@ class Editor:
         # A cast or a reshape at the end may belong to the next layer.
         named = next((node for node in reversed(list(nodes)) if not has_trait(node, VIEWS)), last)
         fused = Node(named.name, op, domain, list(inputs), [result], origin=named.origin, runs=last.runs)
+        fused.proto.attribute.extend(make_attribute(*item) for item in attributes.items())
         fused.stands_for = tuple(traced for node in nodes for traced in node.stands_for)
         for node in nodes:
             self._working.discard(node)

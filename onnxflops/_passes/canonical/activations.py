@@ -1,0 +1,113 @@
+"""Functions of single elements. Every run of pointwise ops is tried, whichever ops it holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxflops._ir.graph import Array, Tensor
+from onnxflops._ops.activation import sigmoid
+from onnxflops._ops.elementwise import erf
+from onnxflops._ops.record import SCALES, SHIFTS, VIEWS, has_trait, op_of
+from onnxflops._passes.canonical.editor import Editor
+from onnxflops._passes.canonical.simulation import Simulation, Term, Terms, agree
+
+# The far ones show a smooth departure, such as a soft cap.
+_FAR = np.array([30, 1e2, 1e3, 1e5, 1e9])
+_X = np.concatenate([np.linspace(-5, 5, 41), [-12, 7, 12], _FAR, -_FAR])
+_AT_A_QUARTER = 21
+_ROUNDED = 1.5e-3  # wide enough for constants that were rounded to float16
+_EXACT = 1e-6
+
+
+class Function(NamedTuple):
+    op: str
+    values: Array
+    tolerance: float = _ROUNDED
+    comparisons: int = 0  # the most that a spelling needs for one element
+    roles: frozenset[str] = frozenset()
+    alpha: float | None = None
+    after_contraction: bool = False
+
+
+def _hard_sigmoid(x: Array) -> Array:
+    return np.asarray(np.clip(x / 6 + 0.5, 0, 1))
+
+
+# One that holds another comes before it.
+_FIXED = (
+    Function("Gelu", 0.5 * _X * (1 + erf(_X / np.sqrt(2)))),
+    Function("Gelu", 0.5 * _X * (1 + np.tanh(np.sqrt(2 / np.pi) * (_X + 0.044715 * _X**3)))),
+    Function("HardSwish", _X * _hard_sigmoid(_X), comparisons=2),
+    Function("HardSigmoid", _hard_sigmoid(_X), comparisons=2),
+    # TFLite moves the shift by 3 into the bias.
+    Function("HardSigmoid", _hard_sigmoid(_X - 3), comparisons=2, after_contraction=True),
+    Function("Swish", _X * sigmoid(_X), _EXACT),
+)
+
+
+def fuse_activations(editor: Editor) -> None:
+    terms = Terms(_X)
+    function_of = cache(lambda term: _function_of(term, terms))
+    found = []
+    for start in _starts(editor):
+        run = Simulation(editor, start, terms)
+        for result, term in run.results():
+            if (match := function_of(term)) is None:
+                continue
+            rank, function = match
+            if function.after_contraction and not _follows_contraction(editor, start):
+                continue
+            if spelling := run.spelling(result, function.comparisons):
+                found.append((rank, len(spelling.nodes), function, spelling))
+    # The shortest first, which leaves the casts at either end where they are.
+    for _, _, function, (nodes, inputs, result) in sorted(found, key=lambda item: item[:2]):
+        attributes = {} if function.alpha is None else {"alpha": function.alpha}
+        editor.fuse(nodes, function.op, inputs, result, "", **attributes)
+
+
+def _starts(editor: Editor) -> dict[Tensor, None]:
+    pointwise = (node for node in editor.working_nodes() if op_of(node).function)
+    read = [tensor for node in pointwise for tensor in node.inputs if not tensor.constant]
+    # Each reader may have a cast of its own.
+    return dict.fromkeys(source for tensor in read for source in _through_casts(editor, tensor))
+
+
+def _through_casts(editor: Editor, tensor: Tensor) -> Iterator[Tensor]:
+    yield tensor
+    while (node := editor.producer(tensor)) and has_trait(node, VIEWS) and node.inputs[0].shape == tensor.shape:
+        tensor = node.inputs[0]
+        yield tensor
+
+
+def _function_of(term: Term, terms: Terms) -> tuple[int, Function] | None:
+    overflowed = np.isnan(term.value) & (np.abs(_X) >= _FAR[0])  # as exp(x) / (1 + exp(x)) does
+    for rank, function in enumerate(_candidates(term, terms)):
+        if function.roles == term.roles and (agree(term.value, function.values, function.tolerance) | overflowed).all():
+            return rank, function
+    return None
+
+
+def _candidates(term: Term, terms: Terms) -> Iterator[Function]:
+    yield from _FIXED
+    for sign in (1, -1):  # the stored weight may be the slope or its negative
+        values = np.maximum(_X, 0) + sign * terms.weight("Mul").value * np.minimum(_X, 0)
+        yield Function("PRelu", values, _EXACT, comparisons=2, roles=frozenset(["Mul"]))
+    if 0.5 < (gate := term.value[_AT_A_QUARTER] * 4) < 1:  # x * sigmoid(alpha * x), solved for alpha
+        alpha = 4 * float(np.log(gate / (1 - gate)))
+        yield Function("Swish", _X * sigmoid(alpha * _X), _EXACT, alpha=alpha)
+
+
+def _follows_contraction(editor: Editor, tensor: Tensor) -> bool:
+    """With nothing between them that an exporter does not fold."""
+    while (node := editor.producer(tensor)) is not None:
+        if op_of(node).absorbs_scale:
+            return True
+        varying = [item for item in node.inputs if not item.constant]
+        if len(varying) > 1 or not (has_trait(node, VIEWS | SCALES | SHIFTS) or op_of(node).statistics):
+            return False
+        tensor = varying[0]
+    return False
