@@ -21,6 +21,11 @@ def is_path(model: Any) -> bool:
     return isinstance(model, str | os.PathLike)
 
 
+def is_onnx(model: Any) -> bool:
+    """By the class's name, so that a parent need not import onnx."""
+    return model.kind == "onnx" if isinstance(model, Detected) else type(model).__name__ == "ModelProto"
+
+
 def identified(model: Any) -> Any:
     """A path as a `Detected`, which is passed along from here on. Anything else stays as it is."""
     try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 
 import onnx
 
-from onnxflops._api.model_files import identified, info_of
+from onnxflops._api.model_files import identified, info_of, is_onnx
 from onnxflops._count.parameters import tied_weight_notes, weights_of
 from onnxflops._ir.errors import ModelError
 from onnxflops._ir.graph import Array
@@ -24,6 +24,7 @@ from onnxflops._trace.prepared import PreparedModel, Weight
 from onnxflops._validation.runners import Runner
 from onnxflops_converters.common.conversion import Conversion, Original, Request
 from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.guest import as_guest
 from onnxflops_converters.common.inputs import DeclaredInput, pin_inputs
 from onnxflops_converters.dispatch import convert_file, convert_object
 from onnxflops_converters.files.detect import Detected, detect
@@ -47,7 +48,8 @@ def open_model(model: Any, request: Request, example_inputs: Any = None) -> Iter
     """The result holds only inside the block, since it may lie in unpacked files."""
     info = info_of(model := identified(model))
     if not isinstance(model, Detected):
-        yield _open_object(model, request, example_inputs, info)
+        with nullcontext() if is_onnx(model) else as_guest():
+            yield _open_object(model, request, example_inputs, info)
         return
     if example_inputs is not None and not request.inputs.shared:
         raise ModelError("example_inputs is for a model in memory. For a file, give input_shapes or input_data.")

@@ -14,7 +14,7 @@ import numpy as np
 from onnxflops._api.syntax import parse_shape
 from onnxflops._count.method import Method
 from onnxflops._ir.errors import ModelError
-from onnxflops._ir.limits import DEFAULT_TIMEOUT
+from onnxflops._ir.limits import DEFAULT_TIMEOUT, Deadline
 from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.common.inputs import GivenShape, InputRequest
 
@@ -48,6 +48,7 @@ class Options:
     request: Request
     example_inputs: Any = None
     timeout: float | None = DEFAULT_TIMEOUT
+    deadline: Deadline | None = None  # the timeout, where it is running already
     validate: bool = True
     cache: bool = True
     method: Method = field(default_factory=Method)

@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from onnxflops._api.bounded import run_bounded
 from onnxflops._api.caching import slot_for
-from onnxflops._api.model_files import identified
+from onnxflops._api.model_files import identified, is_onnx
 from onnxflops._api.options import Options
 from onnxflops._api.pool import WorkerPool
 from onnxflops._count.method import Method
 from onnxflops._ir.errors import ModelError
+from onnxflops._ir.limits import Deadline
 from onnxflops._report.results import Report
 from onnxflops_converters.common.conversion import ignore_stage
 from onnxflops_converters.common.errors import ConversionError
@@ -44,6 +46,10 @@ class Launcher:
     def run(self, task: str, model: Any, options: Options, **arguments: Any) -> Any:
         """Run the function of tasks.py with this name. By name, so that a parent need not import the backend."""
         model = identified(model)
+        if is_onnx(model) and not self._needs_worker(model):
+            deadline = Deadline(options.timeout)
+            call = partial(_call, task, model, replace(options, deadline=deadline), arguments)
+            return run_bounded(call, deadline, self.report_stage)
         call = partial(_call, task, model, options, arguments)
         if not self._needs_worker(model):
             return call(self.report_stage)

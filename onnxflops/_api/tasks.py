@@ -105,8 +105,8 @@ def _litert_seconds(
 def _traced(model: Any, options: Options, report_stage: ReportStage) -> Iterator[tuple[Opened, Graph]]:
     request = replace(options.request, report_stage=report_stage)
     report_stage("loading")
-    deadline = Deadline(options.timeout)
     with open_model(model, request, options.example_inputs) as opened:
+        deadline = options.deadline or Deadline(options.timeout)
         opened = replace(opened, prepared=replace(opened.prepared, deadline=deadline))
         report_stage("resolving shapes and loops")
         yield opened, opened.prepared.trace()

@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from onnxflops._api.bounded import has_abandoned_work
 from onnxflops._api.running import Launcher
 from onnxflops._api.syntax import parse_size
 from onnxflops._cli import console
@@ -218,6 +220,7 @@ def ops(
     from onnxflops._render.terminal import draw
 
     if format == "markdown":
+        console.encode_for(format)
         console.deliver(catalog.markdown(), None)
         return
     rules = [Fact(rule.qualified_name, [rule.formula]) for rule in catalog.entries(op)]
@@ -225,6 +228,18 @@ def ops(
 
 
 def run() -> None:
+    try:
+        _run()
+    except SystemExit as ending:
+        if has_abandoned_work():  # Python would wait for it
+            sys.stderr.flush()
+            os._exit(ending.code if isinstance(ending.code, int) else UNUSABLE)
+        raise
+
+
+def _run() -> None:
+    if not os.environ.get("ONNXFLOPS_DEBUG"):
+        warnings.simplefilter("ignore")  # those of the libraries are not for the command's user
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors=console.IN_ASCII)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import io
 import os
 import shutil
 import sys
@@ -64,7 +65,14 @@ def progress_bar() -> Iterator[Callable[[int, int], None]]:
         yield lambda done, in_all: progress.update(task, completed=done, total=in_all)
 
 
+def encode_for(format: str) -> None:
+    """A redirected document is UTF-8, as with -o. The table, and whatever a terminal shows, follow the console."""
+    if format != "table" and isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+
+
 def show(result: Report | Comparison, writing: Writing, view: View) -> None:
+    encode_for(writing.chosen_format)
     deliver(render(result, writing.chosen_format, fitted(view, writing.output)), writing.output)
 
 

@@ -60,7 +60,7 @@ class Storage:
         return 0 if tensor.dims is None else dtypes.bytes_of(tensor.size, self.dtype(tensor))
 
     def product_dtype(self, node: Node) -> str:
-        """The narrowest type in which an operand of the contraction is stored; signed and unsigned are one."""
+        """The narrowest type of an operand, as quantized or else as multiplied; signed and unsigned are one."""
         operands = operands_of(node) or dict(enumerate(node.inputs[:2]))
         names = [
             unpacked[1] if (unpacked := unpacked_weight(node, index)) else self._operand_dtype(tensor)
@@ -70,6 +70,7 @@ class Storage:
 
     def _operand_dtype(self, tensor: Tensor) -> str:
         stored, source = self.dtype(tensor), made_from(tensor, VIEWS & ~CONVERTS)
-        # Integers that were cast to float, such as a mask or an image, are multiplied as floats.
-        was_cast = source.producer is not None and has_trait(source.producer, CONVERTS) and not dtypes.is_float(stored)
+        # What was cast, such as a mask, an image or a weight stored in float16, is multiplied in its new type.
+        maker = made_from(tensor, REARRANGES & ~CONVERTS).producer
+        was_cast = maker is not None and has_trait(maker, CONVERTS)
         return source.dtype if was_cast else min(stored, source.dtype, key=dtypes.bits)

@@ -26,6 +26,10 @@ class Deadline:
     def remaining(self) -> float:
         return self._end - time.monotonic()
 
+    def expire(self) -> None:
+        """Ends, at its next check, work that nobody waits for any more."""
+        self._end = -math.inf
+
     def check(self, activity: str) -> None:
         if self.remaining < 0:
             raise ModelError(f"Timed out after {self.seconds:g} s {activity}. Raise --timeout if it needs longer.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from math import prod
@@ -37,8 +36,7 @@ def execute(node: Node, values: Sequence[Array | None], kernel: Kernel | None) -
     errors = []
     for engine in engines:
         try:
-            with warnings.catch_warnings(), np.errstate(all="ignore"):
-                warnings.simplefilter("ignore")
+            with np.errstate(all="ignore"):
                 return [np.asarray(result) for result in engine(node, values)]
         except Exception as error:  # the engines raise anything, and onnxruntime's errors share no base class
             errors.append(runtime.summary_of(error))

@@ -43,7 +43,7 @@ class PreparedModel:
     weightless_inputs: tuple[str, ...] = ()
     layer_separator: str = "/"
     notes: tuple[str, ...] = ()
-    deadline: Deadline = field(default_factory=Deadline)  # for loops and for measuring
+    deadline: Deadline = field(default_factory=Deadline)
 
     def trace(self) -> Graph:
         """A fresh graph of the model as written."""

@@ -129,6 +129,7 @@ class Tracer:
 
     def _trace(self, site: Site) -> Sequence[Tensor]:
         step = site.step
+        self.deadline.check("while resolving shapes and loops")
         if step.function is not None:
             return self.run(step.function, site.inputs, caller=site)
         handler = None if step.domain else self._handlers.get(step.op)

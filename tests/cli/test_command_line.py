@@ -94,6 +94,20 @@ def test_an_ascii_terminal_and_a_closed_pipe(cli, tmp_path):
         assert run.stderr.read() == b""
 
 
+@pytest.mark.parametrize(
+    ("format", "encoding"), [("html", "cp1252"), ("markdown", "ascii"), ("csv", "cp1252"), ("json", "utf-16")]
+)
+def test_a_redirected_document_is_utf_8_whatever_the_console(cli, tmp_path, format, encoding):
+    proto = model("(float[1,8] x) => (float[] y) { y = MatMul(x, w) }", w=(8, 4))
+    proto.graph.node[0].name = "é层"
+    onnx.save(proto, tmp_path / "é层.onnx")
+    arguments = ["count", tmp_path / "é层.onnx", "--format", format]
+    cli(*arguments, "-o", tmp_path / "written")
+    redirected = cli(*arguments, env={"PYTHONIOENCODING": encoding}, encoding="utf-8").stdout
+    assert redirected == (tmp_path / "written").read_text(encoding="utf-8")
+    assert "é层" in (json.loads(redirected)["layers"][0]["name"] if format == "json" else redirected)
+
+
 def test_the_flags_reach_the_count(cli, tmp_path):
     text = """(float[batch,t,8] x, bool twice) => (float[] y) { [fc] h = MatMul(x, w)
         y = If(twice) <then_branch = a () => (float[] p) { p = MatMul(h, w) },

@@ -30,7 +30,7 @@ def test_a_lookup_reads_only_its_rows():
 
 PRECISIONS = {
     "float32": ("y = MatMul(x, w)", {"w": (32, 4)}, 4),
-    "float16": ("f = Cast<to=1>(w)  y = MatMul(x, f)", {"w": np.ones((32, 4), np.float16)}, 2),
+    "float16": ("h = Cast<to=10>(x)  p = MatMul(h, w)  y = Cast<to=1>(p)", {"w": np.ones((32, 4), np.float16)}, 2),
     "int8": ("f = DequantizeLinear(w, s)  y = MatMul(x, f)", {"w": np.ones((32, 4), np.uint8), "s": scalar(1)}, 1),
     "int4": (
         "y = com.microsoft.MatMulNBits<K=32, N=4, bits=4, block_size=32>(x, w, s)",
@@ -46,6 +46,14 @@ def test_macs_are_tagged_with_the_weights_stored_type(dtype):
     totals = onnxflops.count(model(f"(float[1,32] x) => (float[] y) {{ {nodes} }}", **weights)).totals
     assert [(item.dtype, item.macs) for item in totals.macs_by_dtype] == [(dtype, 32 * 4)]
     assert totals.memory.weight_bytes == 32 * 4 * width
+
+
+@pytest.mark.parametrize("then", ["Identity", "Transpose"])
+def test_weights_that_are_only_stored_in_float16_are_multiplied_in_float32(then):
+    text = f"(float[1,8] x) => (float[] y) {{ f = Cast<to=1>(w)  g = {then}(f)  y = MatMul(x, g) }}"
+    totals = onnxflops.count(model(text, w=np.ones((8, 8), np.float16))).totals
+    assert [(item.dtype, item.macs) for item in totals.macs_by_dtype] == [("float32", 8 * 8)]
+    assert totals.memory.weight_bytes == 8 * 8 * 2
 
 
 def test_an_int8_tflite_model_holds_int8_activations(small_cnn):

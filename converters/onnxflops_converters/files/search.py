@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import lzma
+import tarfile
+import zipfile
+import zlib
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.files.detect import detect
-from onnxflops_converters.files.kinds import KINDS, SAVED_MODEL_FILES
+from onnxflops_converters.files.kinds import KINDS, SAVED_MODEL_FILES, is_checkpoint_file
+from onnxflops_converters.pytorch.files import kind_of_file
 
 _CHECKPOINT_SUFFIXES = (".index", ".meta")
+_MOST_MEMBERS_READ = 100  # a tar has no index, and may be a whole data set
 
 
 def find_models(folder: Path, visited: set[Path] | None = None) -> Iterator[Path]:
@@ -30,15 +37,42 @@ def find_models(folder: Path, visited: set[Path] | None = None) -> Iterator[Path
     for entry in entries:
         if entry.is_dir():
             yield from find_models(entry, visited)
-        elif entry not in graphs and not (is_training_run and entry.name == "graph.pbtxt") and _is_model_file(entry):
+        elif not (is_training_run and entry.name == "graph.pbtxt") and _is_model_file(entry):
             yield entry
 
 
 def _is_model_file(file: Path) -> bool:
     if any(file.suffix.lower() in kind.suffixes for kind in KINDS.values()):
         return not file.name.endswith(".weights.h5")
-    # Not by content alone for PyTorch and archives: every pickle, .npz and office file would be listed.
-    return _kind(file) in ("graphdef", "keras", "onnx", "tflite")
+    # Every pickle looks like PyTorch's, and every .npz or office file is an archive: these need a closer look.
+    match kind := _kind(file):
+        case "pytorch":
+            return _holds_a_module(file)
+        case "archive":
+            return _lists_a_model(file)
+        case "checkpoint":  # a training run's own files are listed as their folder
+            return not (is_checkpoint_file(file.name) or file.name.startswith("checkpoint"))
+    return kind not in (None, "report")
+
+
+def _holds_a_module(file: Path) -> bool:
+    try:
+        kind_of_file(file, trust_code=True)  # loads nothing
+    except ConversionError:
+        return False
+    return True
+
+
+def _lists_a_model(archive: Path) -> bool:
+    suffixes = (".meta", *(suffix for name, kind in KINDS.items() if name != "archive" for suffix in kind.suffixes))
+    try:
+        if zipfile.is_zipfile(archive):
+            with zipfile.ZipFile(archive) as zipped:
+                return any(name.lower().endswith(suffixes) for name in zipped.namelist())
+        with tarfile.open(archive) as tarred:
+            return any(member.name.lower().endswith(suffixes) for member in islice(tarred, _MOST_MEMBERS_READ))
+    except (tarfile.TarError, EOFError, OSError, lzma.LZMAError, zlib.error):
+        return False
 
 
 def _kind(path: Path) -> str | None:

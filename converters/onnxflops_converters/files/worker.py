@@ -22,9 +22,18 @@ from onnxflops_converters.common.errors import ConversionError
 Result = TypeVar("Result")
 ReportStage = Callable[[str], None]
 
-_SETTINGS = {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": "-1", "KERAS_BACKEND": "tensorflow"}
+_SETTINGS = {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "CUDA_VISIBLE_DEVICES": "-1",
+    "KERAS_BACKEND": "tensorflow",
+    "PYTHONWARNINGS": "ignore",
+}
 _MOST_TASKS = 250  # for one child: TensorFlow keeps about a megabyte of each model for good
-_START = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {} import serve; serve()"
+# On Windows, importing NumPy hangs while a thread reads descriptor 0 (numpy issue 24290): hence the duplicate.
+_START = (
+    "import os, pickle, sys; requests = os.fdopen(os.dup(0), 'rb'); sys.path[:] = pickle.load(requests); "
+    "from {} import serve; serve(requests)"
+)
 
 
 class Worker:
@@ -147,11 +156,11 @@ class _Child:
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
-def serve() -> None:
+def serve(requests: IO[bytes]) -> None:
     """The child's side. The pipes move to other descriptors, so that no library's print can disturb them."""
-    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    sys.stdin, pipe = open(os.devnull), sys.stdin  # noqa: F841, PTH123, SIM115 - a dropped `pipe` would be closed
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     tasks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_receive, args=(requests, tasks), daemon=True).start()
     while True:

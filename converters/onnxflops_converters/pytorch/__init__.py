@@ -8,25 +8,21 @@ from typing import Any
 from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.pytorch.files import kind_of_file
-from onnxflops_converters.pytorch.quiet import quietly
 
 
 def convert_file(path: Path, request: Request) -> Conversion:
     kind = kind_of_file(path, request.trust_code)
     _prepare(request, "loading with PyTorch")
-    with quietly():
-        from onnxflops_converters.pytorch.loading import load
+    from onnxflops_converters.pytorch.loading import load
 
-        model = load(path, kind, request.trust_code)
-    return convert_model(model, request)
+    return convert_model(load(path, kind, request.trust_code), request)
 
 
 def convert_model(model: Any, request: Request, example_inputs: Any = None) -> Conversion:
     _prepare(request, "converting from PyTorch")
-    with quietly():
-        from onnxflops_converters.pytorch.assembly import convert
+    from onnxflops_converters.pytorch.assembly import convert
 
-        return convert(model, request.inputs, example_inputs)
+    return convert(model, request.inputs, example_inputs)
 
 
 def _prepare(request: Request, stage: str) -> None:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import copy
-import random
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 
 from onnxflops_converters.pytorch.tensors import storage_key
@@ -19,15 +17,12 @@ _CONTAINERS = (list, dict, set, OrderedDict, defaultdict, deque)
 
 @contextmanager
 def inference() -> Iterator[None]:
-    """No gradients, and the random generators are put back."""
+    """No gradients, and every op on its own."""
     with ExitStack() as undo:
-        undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state())
         # The fast path is one op for a whole transformer layer, and leaves padded positions out.
         undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
         torch.backends.mha.set_fastpath_enabled(False)
-        devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-        with torch.random.fork_rng(devices, device_type="cuda"), torch.no_grad():
+        with torch.no_grad():
             yield
 
 

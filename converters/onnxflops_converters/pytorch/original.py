@@ -13,7 +13,6 @@ from onnxflops_converters.pytorch.faults import stop_if_our_bug
 from onnxflops_converters.pytorch.isolation import inference
 from onnxflops_converters.pytorch.lowering import Lowered
 from onnxflops_converters.pytorch.program import Tensors, traced_source
-from onnxflops_converters.pytorch.quiet import quietly
 from onnxflops_converters.pytorch.replay import Replay
 from onnxflops_converters.pytorch.tensors import from_numpy, to_numpy
 from onnxflops_converters.pytorch.tracing import Traced
@@ -36,7 +35,7 @@ class TorchOriginal:
     def run(self, feeds: Mapping[str, NDArray[Any]], tensors: Sequence[str]) -> list[NDArray[Any]]:
         inner = {name: self._inner[name] for name in tensors if name not in self._outputs}
         try:
-            with quietly(), inference():
+            with inference():
                 returned = self._run_model(self._inputs(feeds))
                 kept = self._run_trace(self._inputs(feeds), set(inner.values())) if inner else {}
         except Exception as error:

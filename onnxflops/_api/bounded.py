@@ -1,0 +1,41 @@
+"""Bound work in this process by the timeout. A worker could be killed, but its start would double a usual count."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
+
+from onnxflops._ir.limits import Deadline
+from onnxflops_converters.files.worker import ReportStage
+
+Result = TypeVar("Result")
+_THREAD_NAME = "onnxflops-bounded"
+_GRACE_SECONDS = 0.25  # for the work's own check of the deadline, whose message names the node
+
+
+def run_bounded(task: Callable[[ReportStage], Result], deadline: Deadline, report_stage: ReportStage) -> Result:
+    """The task gets a thread, since nothing interrupts a kernel of onnxruntime. Given up, it ends at its next check."""
+    stage = "starting"
+
+    def enter(next_stage: str) -> None:
+        nonlocal stage
+        deadline.check(f"while {stage}")
+        report_stage(stage := next_stage)
+
+    executor = ThreadPoolExecutor(1, _THREAD_NAME)
+    future = executor.submit(contextvars.copy_context().run, task, enter)
+    try:
+        while not wait([future], _GRACE_SECONDS).done:  # in steps, since Ctrl-C does not end a wait on Windows
+            if deadline.remaining < -_GRACE_SECONDS:
+                deadline.check(f"while {stage}")
+        return future.result()
+    finally:
+        deadline.expire()
+        executor.shutdown(wait=future.done())
+
+
+def has_abandoned_work() -> bool:
+    return any(thread.name.startswith(_THREAD_NAME) for thread in threading.enumerate())
