@@ -32,9 +32,10 @@ def convert_file(path: Path, request: Request) -> Conversion:
     has_values = any(file.name.startswith(f"{prefix.name}.data-") for file in prefix.parent.iterdir())
     has_values |= prefix != meta_file and prefix.is_file()  # before TensorFlow 0.12, one file without a suffix
     if has_values:
-        values = meta_graph.restore(meta, ops, prefix, used)
+        source, caveat = meta_graph.restored(source, meta.saver_def, ops, prefix, used)
     else:
-        values = {node: weights.stand_in(node, meta_graph.zeros(ops[node])) for node in used}
+        source, caveat = meta_graph.with_stand_ins(source, used), meta_graph.STAND_IN_CAVEAT
+    values = source.variables
     trainable = [node for node in meta_graph.trainable_nodes(meta) if node in ops]
     parameters = [
         weights.describe(
@@ -43,8 +44,8 @@ def convert_file(path: Path, request: Request) -> Conversion:
         for node in trainable or used
     ]
     request.report_stage("converting")
-    conversion = convert(replace(source, variables=values), "checkpoint", parameters)
-    return replace(conversion, validation_caveat="" if has_values or not used else meta_graph.STAND_IN_CAVEAT)
+    conversion = convert(source, "checkpoint", parameters)
+    return replace(conversion, validation_caveat=caveat if used else "")
 
 
 def _meta_file(path: Path) -> Path:

@@ -29,7 +29,7 @@ def convert_file(path: Path, request: Request) -> Conversion:
     if not nodes:
         is_traced = any(name.endswith("/resource") for name in source.ops)
         return convert(replace(source, traced=is_traced), "graphdef")
-    values = {node: weights.stand_in(node, meta_graph.zeros(source.ops[node])) for node in nodes}
-    parameters = [weights.describe(node, array, node, None) for node, array in values.items()]
-    conversion = convert(replace(source, variables=values), "graphdef", parameters)
+    source = meta_graph.with_stand_ins(source, nodes)
+    parameters = [weights.describe(node, array, node, None) for node, array in source.variables.items()]
+    conversion = convert(source, "graphdef", parameters)
     return replace(conversion, validation_caveat=meta_graph.STAND_IN_CAVEAT)

@@ -49,7 +49,8 @@ def convert_file(folder: Path, request: Request) -> Conversion:
         trainable = set(meta_graph.trainable_nodes(meta))
         nodes = meta_graph.variable_nodes(source.inlined)
         described = {node: (node, node in trainable if trainable else None) for node in nodes}
-    values = _restore(meta, ops, file.parent, [*described])
+    source, caveat = _restored(source, meta, ops, file.parent, [*described])
+    values = source.variables
     parameters = [
         weights.describe(label, values[node], node, trainable)
         for node, (label, trainable) in described.items()
@@ -57,8 +58,8 @@ def convert_file(folder: Path, request: Request) -> Conversion:
     ]
     parameters += _baked_in_variables(meta, source)
     request.report_stage("converting")
-    source = replace(source, variables=values, traced=is_tf2, notes=(*notes, *source.notes))
-    return convert(source, "saved_model", parameters)
+    source = replace(source, traced=is_tf2, notes=(*notes, *source.notes))
+    return replace(convert(source, "saved_model", parameters), validation_caveat=caveat)
 
 
 def _graph_file(folder: Path) -> Path:
@@ -122,11 +123,13 @@ def _is_not_a_metric(variable: Any) -> bool:
     return not variable.name.endswith("count") or bool(tf.as_dtype(variable.dtype).is_integer)
 
 
-def _restore(meta: Any, ops: Mapping[str, TfOp], folder: Path, nodes: list[str]) -> dict[str, Any]:
+def _restored(
+    source: SourceGraph, meta: Any, ops: Mapping[str, TfOp], folder: Path, nodes: list[str]
+) -> tuple[SourceGraph, str]:
     if not nodes:
-        return {}
+        return source, ""
     if not (folder / "variables" / "variables.index").is_file():
         raise ConversionError(
             f"The SavedModel in {folder} lacks its variables (variables/variables.index). Copy the whole folder."
         )
-    return meta_graph.restore(meta, ops, folder / "variables" / "variables", nodes)
+    return meta_graph.restored(source, meta.saver_def, ops, folder / "variables" / "variables", nodes)

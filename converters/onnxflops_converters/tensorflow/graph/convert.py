@@ -14,9 +14,9 @@ from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import PinnedInput
 from onnxflops_converters.common.onnx_graphs import all_graphs, all_nodes, live_nodes
 from onnxflops_converters.common.weights import weights_among
-from onnxflops_converters.tensorflow.graph import layers, trial_runs, weights
+from onnxflops_converters.tensorflow.graph import harmless, layers, trial_runs, weights
 from onnxflops_converters.tensorflow.graph.builder import Item, Shape, TfBuilder, TfValue, Variable, value_info
-from onnxflops_converters.tensorflow.graph.ops import VARIABLE_TYPES, FunctionBody, TfOp, node_of
+from onnxflops_converters.tensorflow.graph.ops import VARIABLE_TYPES, FunctionBody, TfOp, ancestors, node_of
 from onnxflops_converters.tensorflow.graph.session import RunOutputs, TensorFlowOriginal
 from onnxflops_converters.tensorflow.graph.source import Feed, SourceGraph
 from onnxflops_converters.tensorflow.graph.translate import Translator
@@ -32,13 +32,16 @@ def convert(
     translation = _Translation(source)
     if any(feed.input.resized for feed in source.feeds):
         _check_batch_is_kept(translation, source)
-    notes = source.notes
+    withheld = _withheld_types(source)
+    notes = (*source.notes, *harmless.notes([*source.withheld, *withheld]))
     if (unsized := translation.unsized_tensors()) and (shapes := trial_runs.steady_shapes(source, unsized)):
         translation = _Translation(source, shapes)
         notes += ("Shapes behind an op with no ONNX form come from two runs in TensorFlow, which agree on them.",)
     model = translation.model()
     is_random = any(node.op_type in _RANDOM_TYPES for node in all_nodes(model.graph.node))
-    original = TensorFlowOriginal(source, translation.inner_tensors(), translation.outputs, run_outputs)
+    original = TensorFlowOriginal(
+        source, translation.inner_tensors(), translation.outputs, None if withheld else run_outputs
+    )
     listed = tuple(translation.located(parameters or translation.constant_weights()))
     return Conversion(
         model,
@@ -50,6 +53,13 @@ def convert(
         why_no_original="the model draws random numbers, which differ between runtimes" if is_random else "",
         notes=notes,
     )
+
+
+def _withheld_types(source: SourceGraph) -> list[str]:
+    if source.trusted:
+        return []
+    ops = ancestors(source.ops, map(node_of, source.outputs.values())).values()
+    return list(harmless.withheld_types(ops, source.library.needed_by(ops)))
 
 
 class _Translation:

@@ -86,6 +86,7 @@ def prepare(
         tuple(feeds),
         {name: fed.get(tensor, tensor) for name, tensor in outputs.items()},
         notes=(*pinned.notes, *notes),
+        trusted=request.trust_code,
     )
 
 

@@ -55,7 +55,7 @@ def _check_size(graph_def: Any) -> None:
         for node in nodes:
             if node.op == "Const" and not (tensor := node.attr["value"].tensor).tensor_content:
                 check_weight(node.name, (dim.size for dim in tensor.tensor_shape.dim))
-            for name in functions.keys() & _names_called(node) if functions else ():
+            for name in functions.keys() & _names_called(node.op, node.attr) if functions else ():
                 if name not in sizes:
                     sizes[name] = size_of(functions[name], depth + 1)
                 size += sizes[name]
@@ -65,8 +65,8 @@ def _check_size(graph_def: Any) -> None:
         raise ConversionError(f"The graph has more than {MOST_NODES:,} nodes, the limit. Count its parts separately.")
 
 
-def _names_called(node: Any) -> list[str]:
-    return [node.op, *(name for value in node.attr.values() for name in _functions_in(value))]
+def _names_called(op_type: str, attr: Any) -> list[str]:
+    return [op_type, *(name for value in attr.values() for name in _functions_in(value))]
 
 
 def _read_op(node: Any, prefix: str, resolve: Callable[[str], str], caller: TfOp) -> TfOp:
@@ -117,16 +117,14 @@ class Library:
             else:
                 yield op
 
-    def needed_by(self, nodes: Iterable[Any]) -> list[Any]:
-        """The FunctionDefs that these NodeDefs can reach."""
+    def needed_by(self, ops: Iterable[TfOp]) -> list[Any]:
+        """The FunctionDefs that these ops can reach."""
         found: dict[str, Any] = {}
-        pending = list(nodes)
+        pending = [name for op in ops for name in _names_called(op.type, op.attr)]
         while pending:
-            node = pending.pop()
-            for name in _names_called(node):
-                if name in self._functions and name not in found:
-                    found[name] = self._functions[name]
-                    pending += found[name].node_def
+            if (name := pending.pop()) in self._functions and name not in found:
+                found[name] = self._functions[name]
+                pending += (inner for node in found[name].node_def for inner in _names_called(node.op, node.attr))
         return list(found.values())
 
     def _instantiate(self, name: str, caller: TfOp, prefix: str) -> tuple[FunctionBody, list[str]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from tensorflow.core.framework import variable_pb2
 
 from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.tensorflow.graph.functions import Library
+from onnxflops_converters.tensorflow.graph import harmless, weights
 from onnxflops_converters.tensorflow.graph.ops import (
     VARIABLE_TYPES,
     TfOp,
@@ -22,6 +23,7 @@ from onnxflops_converters.tensorflow.graph.ops import (
     tensor_name,
 )
 from onnxflops_converters.tensorflow.graph.session import RefusedError, open_session, read_variable, refusals
+from onnxflops_converters.tensorflow.graph.source import SourceGraph
 
 STAND_IN_CAVEAT = "the file holds no values for its variables, so both sides ran with random ones"
 
@@ -38,26 +40,40 @@ def trainable_nodes(meta_graph: Any) -> list[str]:
     return [node_of(tensor_name(variable_pb2.VariableDef.FromString(entry).variable_name)) for entry in entries]
 
 
-def restore(meta_graph: Any, ops: Mapping[str, TfOp], prefix: Path, nodes: Sequence[str]) -> dict[str, NDArray[Any]]:
-    """Read variables with the graph's own saver, which alone knows their keys in the files."""
-    saver, graph_def = meta_graph.saver_def, meta_graph.graph_def
+def restored(
+    source: SourceGraph, saver: Any, ops: Mapping[str, TfOp], prefix: Path, nodes: Sequence[str]
+) -> tuple[SourceGraph, str]:
+    """The source with these variables' values, and the caveat if they are stand-ins.
+
+    They are read with the graph's own saver, which alone knows their keys in the files.
+    """
     try:
         if not saver.restore_op_name:
             with refusals():
-                reader = tf.train.load_checkpoint(str(prefix))
-                return {node: np.asarray(reader.get_tensor(node)) for node in nodes}
+                reader = tf.compat.v1.train.NewCheckpointReader(str(prefix))
+                return replace(source, variables={node: np.asarray(reader.get_tensor(node)) for node in nodes}), ""
         restorer, filename = node_of(tensor_name(saver.restore_op_name)), tensor_name(saver.filename_tensor_name)
         if not {restorer, node_of(filename)} <= ops.keys():
             raise RefusedError("The graph lacks the ops of its saver.")
-        needed = ancestors(ops, [restorer, node_of(filename), *nodes])
-        with open_session(needed.values(), Library(graph_def.library), graph_def.versions) as session, refusals():
+        needed = ancestors(ops, [restorer, node_of(filename), *nodes]).values()
+        if not source.trusted:
+            withheld = harmless.withheld_types(needed, source.library.needed_by(needed), restoring=True)
+            source = replace(source, withheld=tuple(withheld))
+        with open_session(needed, source, own_files=prefix) as session, refusals():
             reads = {node: read_variable(session.graph.get_tensor_by_name(f"{node}:0")) for node in nodes}
             session.run(restorer, {filename: str(prefix)})
-            return {node: np.array(value) for node, value in _saved(session, reads, ops)}
+            return replace(source, variables={node: np.array(value) for node, value in _saved(session, reads, ops)}), ""
+    except harmless.WithheldError as error:
+        caveat = f"both sides ran with random weights, since the saver did not run: {error}"
+        return with_stand_ins(source, nodes), caveat
     except RefusedError as error:
         raise ConversionError(
             f"The variables in {prefix}.* cannot be read: {error} Copy or download the files again."
         ) from None
+
+
+def with_stand_ins(source: SourceGraph, nodes: Iterable[str]) -> SourceGraph:
+    return replace(source, variables={node: weights.stand_in(node, zeros(source.ops[node])) for node in nodes})
 
 
 def _saved(session: Any, reads: Mapping[str, Any], ops: Mapping[str, TfOp]) -> Iterable[tuple[str, Any]]:

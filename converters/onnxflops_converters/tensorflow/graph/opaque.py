@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 from onnxflops_converters.common.conversion import KERAS_DOMAIN, TENSORFLOW_DOMAIN
+from onnxflops_converters.tensorflow.graph import harmless
 from onnxflops_converters.tensorflow.graph.builder import Item, TensorList, TfBuilder, TfValue, Variable, value_info
 from onnxflops_converters.tensorflow.graph.ops import (
     MISSING_CLASS_ATTRIBUTE,
@@ -29,8 +30,10 @@ def emit(
     operands = [_as_tensor(item) for item in inputs]
     if double is None:
         tensors = [_recorded_output(builder, op, operands, port) for port in range(max(ports, default=0) + 1)]
-    else:
+    elif harmless.is_harmless(op.type, op.attr):
         tensors = double.outputs
+    else:  # TensorFlow would run it, to infer a shape that depends on its result
+        tensors = [builder.double(tensor.dtype.base_dtype, tensor.shape) for tensor in double.outputs]
     outputs = [TfValue(builder.names.unique(op.name), tensor) for tensor in tensors]
     if MISSING_CLASS_ATTRIBUTE in op.attr:
         op_type, domain = op.attr[MISSING_CLASS_ATTRIBUTE].s.decode(), KERAS_DOMAIN

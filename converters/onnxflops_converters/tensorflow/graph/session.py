@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from onnxflops_converters.common.errors import ConversionError, first_line
-from onnxflops_converters.tensorflow.graph.functions import Library
+from onnxflops_converters.tensorflow.graph import harmless
 from onnxflops_converters.tensorflow.graph.ops import TfOp, ancestors, node_of
 from onnxflops_converters.tensorflow.graph.quiet import quiet
 from onnxflops_converters.tensorflow.graph.source import SourceGraph
@@ -43,15 +44,22 @@ def placeholder(name: str, dtype: Any, shape: Sequence[int | None] | None) -> Tf
     return TfOp(name, "Placeholder", [], attr=attr)
 
 
-def open_session(ops: Iterable[TfOp], library: Library, versions: Any) -> Any:
-    """A session on the CPU that runs these ops as they are written."""
-    graph_def = tf.compat.v1.GraphDef(versions=versions)
+def open_session(
+    ops: Collection[TfOp], source: SourceGraph, fetched: Iterable[str] = (), own_files: Path | None = None
+) -> Any:
+    """A session on the CPU that runs these ops as they are written, as far as the source is trusted.
+
+    No other code hands a file's graph to TensorFlow: importing one already evaluates the parts that decide shapes.
+    """
+    graph_def = tf.compat.v1.GraphDef(versions=source.versions)
     for op in ops:
         node = graph_def.node.add(name=op.name, op=op.type, input=[*op.inputs, *(f"^{name}" for name in op.after)])
         for key, value in op.attr.items():
             if key not in _STALE_ATTRIBUTES:
                 node.attr[key].CopyFrom(value)
-    graph_def.library.function.extend(library.needed_by(graph_def.node))
+    graph_def.library.function.extend(source.library.needed_by(ops))
+    if not source.trusted:
+        harmless.disarm(graph_def, fetched, own_files)
     with refusals(), tf.Graph().as_default() as graph:
         tf.graph_util.import_graph_def(graph_def, name="")
     config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
@@ -78,7 +86,7 @@ class SessionCallable:
         }
         variables = {name: _own_variable(ops[name], array) for name, array in source.variables.items() if name in ops}
         needed = ancestors({**ops, **fed, **variables}, [*map(node_of, tensors), *fed])
-        self._session = open_session(needed.values(), source.library, source.versions)
+        self._session = open_session(needed.values(), source, tensors)
         self._stored, self._resets = {}, []
         with self._session.graph.as_default() as graph:
             for name in variables.keys() & needed.keys():
@@ -136,6 +144,8 @@ class TensorFlowOriginal:
                             source, source.inlined, [self._tensors[name] for name in rest]
                         )
                     results.update(zip(rest, self._runners[rest](feeds), strict=True))
+        except harmless.WithheldError as error:
+            raise ConversionError(str(error)) from None
         except RefusedError as error:
             raise ConversionError(f"TensorFlow cannot run the model: {error}") from None
         arrays = [np.asarray(results[name]) for name in tensors]

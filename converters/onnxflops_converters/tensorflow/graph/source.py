@@ -31,6 +31,8 @@ class SourceGraph:
     variables: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # by node
     traced: bool = False  # made by tf.function
     notes: tuple[str, ...] = ()
+    trusted: bool = False  # any of its ops may run
+    withheld: tuple[str, ...] = ()  # what was not run while the model was loaded
 
     @cached_property
     def inlined(self) -> dict[str, TfOp]:

@@ -81,6 +81,7 @@ def prepare(function: Any, pinned: Pinned, output_names: Sequence[str], request:
         {node: np.asarray(variable.numpy()) for node, variable in variables_by_node(function).items()},
         traced=True,
         notes=pinned.notes,
+        trusted=True,
     )
 
 

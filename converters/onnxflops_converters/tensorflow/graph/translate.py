@@ -18,6 +18,7 @@ from onnxflops_converters.tensorflow.graph import (
     control_flow,
     dropout,
     handlers,
+    harmless,
     joined_lists,
     lists,
     opaque,
@@ -29,7 +30,9 @@ from onnxflops_converters.tensorflow.graph.ops import MISSING_CLASS_ATTRIBUTE, F
 from onnxflops_converters.tensorflow.graph.tf2onnx_ops import Speller
 
 _PASS_THROUGH = frozenset({"Identity", "IdentityN", "PreventGradient", "Snapshot", "RefIdentity"})
-_CHECKS = frozenset({"CheckNumerics", "CheckNumericsV2", "EnsureShape", "Print", "PlaceholderWithDefault"})
+_CHECKS = (
+    frozenset({"CheckNumerics", "CheckNumericsV2", "EnsureShape", "PlaceholderWithDefault"}) | harmless.LOGGING_TYPES
+)
 _NO_RESULT = frozenset({"NoOp", "Assert", "PrintV2"})
 _FUSED_BATCH_NORMS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
 _STRUCTURAL = lists.HANDLERS | variables.HANDLERS
@@ -131,6 +134,8 @@ class Translator:
             raise _misfit(op, inputs, error) from None
         if ports[-1] >= len(double.outputs):
             raise ConversionError(f"The graph has a dangling input: node '{op.name}' has no output {ports[-1]}.")
+        if not harmless.is_harmless(op.type, attr):
+            return opaque.emit(builder, op, inputs, ports, double)
         if op.type in _FUSED_BATCH_NORMS and ports[-1] > 0:
             return self._batch_norm_with_statistics(op, double, inputs, ports)
         known = _evaluate(double, inputs) if not signature.is_stateful else None

@@ -9,12 +9,13 @@ import numpy as np
 from tensorflow.python.framework import op_def_registry
 
 from onnxflops_converters.common.samples import sample_input
+from onnxflops_converters.tensorflow.graph import harmless
 from onnxflops_converters.tensorflow.graph.ops import VARIABLE_TYPES, TfOp, in_running_order, node_of
 from onnxflops_converters.tensorflow.graph.quiet import quiet
 from onnxflops_converters.tensorflow.graph.session import RefusedError, SessionCallable
 from onnxflops_converters.tensorflow.graph.source import SourceGraph
 
-_HARMLESS_STATE = frozenset({"Assert", "ReadVariableOp", "ResourceGather"})
+_STORED_STATE = frozenset({"Assert", "ReadVariableOp", "ResourceGather", "SummaryWriter"})
 
 
 def steady_shapes(source: SourceGraph, tensors: Iterable[str]) -> dict[str, tuple[int, ...]]:
@@ -31,7 +32,7 @@ def steady_shapes(source: SourceGraph, tensors: Iterable[str]) -> dict[str, tupl
         return {}
     try:
         with quiet():
-            run = SessionCallable(source, ops, wanted)
+            run = SessionCallable(replace(source, trusted=False), ops, wanted)
             blank, full = (
                 [
                     np.shape(x)
@@ -39,22 +40,21 @@ def steady_shapes(source: SourceGraph, tensors: Iterable[str]) -> dict[str, tupl
                 ]
                 for is_blank in (True, False)
             )
-    except RefusedError:  # the shapes stay open, and the report names what that costs
+    except (RefusedError, harmless.WithheldError):  # the shapes stay open, and the report names what that costs
         return {}
     return {tensor: shape for tensor, shape, other in zip(wanted, blank, full, strict=True) if shape == other}
 
 
 def _may_run(op: TfOp) -> bool:
-    """Not an op that touches files or runs Python, nor one whose state the model's file lacks."""
+    """Whether the session can give the op's results: not if it is withheld, or if the model's file lacks its state."""
     if op.bodies:
         return all(_may_run(inner) for body in op.bodies for inner in body.ops)
     signature = op_def_registry.get(op.type)
-    if signature is None or "PyFunc" in op.type or op.type in ("Placeholder", *VARIABLE_TYPES):
+    if signature is None or op.type in ("Placeholder", *VARIABLE_TYPES):
         return False
-    if any(attribute.type in ("func", "list(func)") for attribute in signature.attr):
-        return False
-    touches_files = "File" in op.type or op.type == "ImmutableConst"
-    return not touches_files and (not signature.is_stateful or op.type in _HARMLESS_STATE)
+    if not harmless.is_harmless(op.type, op.attr):
+        return not signature.output_arg or op.type in harmless.LOGGING_TYPES  # the session does without it
+    return not signature.is_stateful or op.type in _STORED_STATE
 
 
 def _without_table(op: TfOp) -> Iterator[TfOp]:

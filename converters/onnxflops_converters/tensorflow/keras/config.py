@@ -14,16 +14,12 @@ import tensorflow as tf
 
 from onnxflops_converters.common.errors import ConversionError, first_line, stop_if_ours
 from onnxflops_converters.common.limits import check_weight
-from onnxflops_converters.tensorflow.keras import frameworks, legacy, missing, recorded_shapes
+from onnxflops_converters.tensorflow.keras import frameworks, legacy, missing, recorded_shapes, untrusted
 from onnxflops_converters.tensorflow.keras.archive import Archive
 from onnxflops_converters.tensorflow.keras.missing import MissingLayer
 from onnxflops_converters.tensorflow.keras.recorded_shapes import nested
 
 _MODELS = frozenset({"Sequential", "Functional", "Model"})
-_RUNS_CODE = frozenset({"__lambda__", "TFSMLayer", "TorchModuleWrapper"})
-_OP_WITH_EFFECTS = re.compile(
-    r"(^|\.)(io|raw_ops|data|train|summary|saved_model|py_func\w*|numpy_function|print|load_\w+)(\.|$)"
-)
 _OWN_MODULE = re.compile(r"(tf_keras|keras|tensorflow\.(python\.)?keras)(\.|$)|builtins$")
 _ONLY_FOR_TRAINING = ("_regularizer", "_constraint")
 _WRAPPED = ("layer", "backward_layer", "cell")
@@ -53,6 +49,7 @@ def _bounded_weights(keras: Any) -> Iterator[None]:
 class Rebuilder:
     def __init__(self, keras: Any, stored: Archive, trust_code: bool) -> None:
         self.missing_layers: list[MissingLayer] = []
+        self.withheld: list[str] = []  # what the layers that were not trusted would have run
         self._keras = keras
         self._is_keras_1 = stored.major_version < 2
         self._is_h5 = stored.is_h5
@@ -63,7 +60,7 @@ class Rebuilder:
     def build(self, config: dict[str, Any]) -> Any:
         config = copy.deepcopy(config)
         if not self._trust_code:
-            self._refuse_code(config)
+            untrusted.refuse_code(config, frameworks.is_keras_3(self._keras) and not self._is_h5)
         if not _is_model(config):
             raise ConversionError(
                 f"The model is of the class {config['class_name']}, whose code is not in the file. "
@@ -74,6 +71,8 @@ class Rebuilder:
             for part in nested(config):
                 if isinstance(part, dict) and "class_name" in part:
                     part.pop("compile_config", None)
+            if not self._trust_code and (left := untrusted.withheld(config)):  # where no layer could stand in
+                raise untrusted.refusal(config["config"].get("name", ""), left[0])
             with _bounded_weights(self._keras):
                 return self._deserialize(config)
         except ConversionError:
@@ -93,21 +92,6 @@ class Rebuilder:
             f"Keras cannot build the model from the file: {first_line(error)}{lacking} "
             "Give the code that builds it as FILE.py:NAME."
         )
-
-    def _refuse_code(self, config: dict[str, Any]) -> None:
-        for part in nested(config):
-            if not isinstance(part, dict) or not isinstance(name := part.get("class_name"), str):
-                continue
-            settings = part["config"] if isinstance(part.get("config"), dict) else {}
-            function = settings.get("function")
-            # Keras 2 looks a Lambda's function up in any module; Keras 3 only among its own.
-            is_named = frameworks.is_keras_3(self._keras) and isinstance(function, dict) and not self._is_h5
-            has_effects = name == "TFOpLambda" and _OP_WITH_EFFECTS.search(str(function))
-            if name in _RUNS_CODE or has_effects or (name == "Lambda" and not is_named) or _has_bytecode(settings):
-                raise ConversionError(
-                    f"Layer '{settings.get('name', name)}' ({name}) would run code stored in the file. "
-                    "If you trust the file, pass --trust-code."
-                )
 
     def _deserialize(self, config: dict[str, Any]) -> Any:
         keras, config = self._keras, copy.deepcopy(config)
@@ -177,7 +161,8 @@ class Rebuilder:
                 settings[key] = "zeros" if self._has_weights else "random_uniform"
             elif key.endswith("activation") and value is not None:
                 settings[key] = self._activation(value)
-        if not self._trust_code and self._names_foreign_module(layer):
+        if not self._trust_code and ((withheld := untrusted.withheld(layer)) or self._names_foreign_module(layer)):
+            self.withheld += withheld
             return False
         bare = {key: value for key, value in layer.items() if key not in ("build_config", "inbound_nodes")}
         while True:
@@ -249,10 +234,6 @@ def _is_entry(part: Any) -> bool:
 def _is_model(layer: dict[str, Any]) -> bool:
     """A subclass that only wires layers together, as keras_cv's and keras_hub's do, may store the wiring."""
     return layer["class_name"] in _MODELS or {"layers", "input_layers"} <= set(layer["config"])
-
-
-def _has_bytecode(settings: dict[str, Any]) -> bool:
-    return any(key.endswith("_type") and value == "lambda" for key, value in settings.items())
 
 
 def _is_off(key: str, value: Any) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 
 from onnxflops_converters.common.conversion import Conversion, Request, Weight
 from onnxflops_converters.common.errors import first_line, stop_if_ours
-from onnxflops_converters.tensorflow.graph import weights
+from onnxflops_converters.tensorflow.graph import harmless, weights
 from onnxflops_converters.tensorflow.graph.quiet import quiet
 from onnxflops_converters.tensorflow.keras import archive, frameworks, guesses
 from onnxflops_converters.tensorflow.keras.archive import Archive
@@ -37,13 +37,15 @@ def convert_file(path: Path, request: Request) -> Conversion:
     if problem and model.built:
         for index, variable in enumerate(model.weights):
             variable.assign(weights.stand_in(f"{index}/{variable.name}", np.asarray(variable.numpy())))
-    conversion = convert_model(model, request, before_tracing=partial(guesses.settle, model, stored, missing))
+    conversion = convert_model(
+        model, request, before_tracing=partial(guesses.settle, model, stored, missing), trusted=request.trust_code
+    )
     return replace(
         conversion,
         weights=(*conversion.weights, *(weight for layer in missing for weight in _stored_weights(stored, layer))),
         validation_caveat=problem
         and f"the file's weights would not load ({problem}), so both sides ran with random ones",
-        notes=(*conversion.notes, *guesses.notes(missing)),
+        notes=(*conversion.notes, *guesses.notes(missing), *harmless.notes(rebuilder.withheld)),
     )
 
 

@@ -32,12 +32,13 @@ def convert_model(
     request: Request,
     example_inputs: Any = None,
     before_tracing: Callable[[Callable[[], bool]], None] | None = None,
+    trusted: bool = True,
 ) -> Conversion:
     """`before_tracing` gets a function that tries whether the model takes its inputs."""
     request.report_stage("converting")
     built: Callable[[], AbstractContextManager[None]] = nullcontext if model.built else TemporaryBuild(model).built
     with built():
-        return _convert(model, request, example_inputs, before_tracing, built)
+        return _convert(model, request, example_inputs, before_tracing, built, trusted)
 
 
 def _convert(
@@ -46,6 +47,7 @@ def _convert(
     example_inputs: Any,
     before_tracing: Callable[[Callable[[], bool]], None] | None,
     built: Callable[[], AbstractContextManager[None]],
+    trusted: bool,
 ) -> Conversion:
     keras = frameworks.of_model(model)
     arguments, declared = _arguments(model, request, example_inputs)
@@ -82,7 +84,7 @@ def _convert(
         stop_if_ours(error)
         shapes = "; ".join(format_shape(item.shape) for item in pinned.inputs)
         raise ConversionError(_cannot_take(shapes, any(item.resized for item in pinned.inputs), calls, error)) from None
-    source = tracing.prepare(traced, pinned, names, request)
+    source = replace(tracing.prepare(traced, pinned, names, request), trusted=trusted)
     nodes = {id(variable.handle): node for node, variable in tracing.variables_by_node(traced).items()}
 
     def run_outputs(feeds: Feeds) -> list[Any]:
