@@ -55,10 +55,11 @@ def _warnings_dropped() -> Iterator[None]:
     try:
         yield
     finally:
-        for held in (filters, warnings.filters):  # two lists, if another thread is inside `catch_warnings`
+        current: Any = warnings.filters  # another list, if a thread has entered `catch_warnings` since
+        for held in (filters, current):
             for entry in list(held):
                 # A library that the count imports may add a filter for a category of its own, as SymPy does.
-                module = entry[2].__module__
+                module = getattr(entry[2], "__module__", "")
                 if entry[2] is _GuestWarning or (module in sys.modules and module not in imported):
                     with suppress(ValueError):
                         held.remove(entry)

@@ -14,13 +14,11 @@ from onnxflops_converters.tensorflow.graph import endpoints, meta_graph, weights
 from onnxflops_converters.tensorflow.graph.convert import convert
 from onnxflops_converters.tensorflow.graph.functions import read_ops
 from onnxflops_converters.tensorflow.graph.protos import read_message
-from onnxflops_converters.tensorflow.graph.quiet import quiet
 
 _PART = re.compile(r"(?i)\.(meta|index|data-\d+-of-\d+)$")
 _LATEST = re.compile(r'^model_checkpoint_path: *"(?:.*[/\\])?(.+)"', re.MULTILINE)
 
 
-@quiet()
 def convert_file(path: Path, request: Request) -> Conversion:
     request.report_stage("loading")
     meta_file = _meta_file(path)

@@ -13,10 +13,8 @@ from onnxflops_converters.tensorflow.graph import endpoints, meta_graph, weights
 from onnxflops_converters.tensorflow.graph.convert import convert
 from onnxflops_converters.tensorflow.graph.functions import read_ops
 from onnxflops_converters.tensorflow.graph.protos import read_message
-from onnxflops_converters.tensorflow.graph.quiet import quiet
 
 
-@quiet()
 def convert_file(path: Path, request: Request) -> Conversion:
     request.report_stage("loading")
     graph_def = read_message(path, graph_pb2.GraphDef(), "TensorFlow graph")

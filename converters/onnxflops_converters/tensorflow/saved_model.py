@@ -20,13 +20,11 @@ from onnxflops_converters.tensorflow.graph.convert import convert
 from onnxflops_converters.tensorflow.graph.functions import read_ops
 from onnxflops_converters.tensorflow.graph.ops import TfOp, node_of, tensor_name
 from onnxflops_converters.tensorflow.graph.protos import read_message
-from onnxflops_converters.tensorflow.graph.quiet import quiet
 from onnxflops_converters.tensorflow.graph.source import SourceGraph
 
 _INTERNAL_SIGNATURES = frozenset({"__saved_model_init_op", "__saved_model_train_op"})
 
 
-@quiet()
 def convert_file(folder: Path, request: Request) -> Conversion:
     request.report_stage("loading")
     file = folder if folder.is_file() else _graph_file(folder)

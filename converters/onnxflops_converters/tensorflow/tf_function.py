@@ -13,11 +13,9 @@ from onnxflops_converters.common.errors import ConversionError, stop_if_ours
 from onnxflops_converters.common.inputs import DeclaredInput, pin_inputs
 from onnxflops_converters.tensorflow.graph import tracing, weights
 from onnxflops_converters.tensorflow.graph.convert import convert
-from onnxflops_converters.tensorflow.graph.quiet import quiet
 from onnxflops_converters.tensorflow.graph.session import Feeds, reason, refusals
 
 
-@quiet()
 def convert_model(function: Any, request: Request, example_inputs: Any = None) -> Conversion:
     request.report_stage("converting")
     signature = _signature(function)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import struct
 import time
-import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -85,12 +84,11 @@ class LiteRT:
         # Only the default delegate has kernels for MediaPipe's operators.
         has_custom = any(operator.is_custom for subgraph in self.model.subgraphs for operator in subgraph.operators)
         kernels = OpResolverType.AUTO if has_custom else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        with warnings.catch_warnings(action="ignore"):
-            return Interpreter(
-                model_content=_without_cell_clip(self.path.read_bytes(), self.unclipped_lstms),
-                experimental_op_resolver_type=kernels,
-                experimental_preserve_all_tensors=keep_all,
-            )
+        return Interpreter(
+            model_content=_without_cell_clip(self.path.read_bytes(), self.unclipped_lstms),
+            experimental_op_resolver_type=kernels,
+            experimental_preserve_all_tensors=keep_all,
+        )
 
     def _read(self, interpreter: Any, name: str) -> Array:
         tensor = self.outputs.get(name) or self.inner[name]

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from onnxflops_converters.common.errors import ConversionError, first_line
 from onnxflops_converters.tensorflow.graph import harmless
 from onnxflops_converters.tensorflow.graph.ops import TfOp, ancestors, node_of
-from onnxflops_converters.tensorflow.graph.quiet import quiet
 from onnxflops_converters.tensorflow.graph.source import SourceGraph
 
 Feeds = Mapping[str, NDArray[Any]]
@@ -132,18 +131,17 @@ class TensorFlowOriginal:
     def run(self, feeds: Feeds, tensors: Sequence[str]) -> list[NDArray[Any]]:
         source = self._source
         try:
-            with quiet():
-                if self._run_outputs is None and not source.inlined.keys() <= source.ops.keys():
-                    self._run_outputs = SessionCallable(source, source.ops, list(source.outputs.values()))
-                results = {}
-                if self._run_outputs is not None and not set(tensors).isdisjoint(self._outputs):
-                    results = dict(zip(self._outputs, self._run_outputs(feeds), strict=True))
-                if rest := tuple(name for name in tensors if name not in results):
-                    if rest not in self._runners:
-                        self._runners[rest] = SessionCallable(
-                            source, source.inlined, [self._tensors[name] for name in rest]
-                        )
-                    results.update(zip(rest, self._runners[rest](feeds), strict=True))
+            if self._run_outputs is None and not source.inlined.keys() <= source.ops.keys():
+                self._run_outputs = SessionCallable(source, source.ops, list(source.outputs.values()))
+            results = {}
+            if self._run_outputs is not None and not set(tensors).isdisjoint(self._outputs):
+                results = dict(zip(self._outputs, self._run_outputs(feeds), strict=True))
+            if rest := tuple(name for name in tensors if name not in results):
+                if rest not in self._runners:
+                    self._runners[rest] = SessionCallable(
+                        source, source.inlined, [self._tensors[name] for name in rest]
+                    )
+                results.update(zip(rest, self._runners[rest](feeds), strict=True))
         except harmless.WithheldError as error:
             raise ConversionError(str(error)) from None
         except RefusedError as error:

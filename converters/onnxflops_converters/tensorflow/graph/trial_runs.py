@@ -11,7 +11,6 @@ from tensorflow.python.framework import op_def_registry
 from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.tensorflow.graph import harmless
 from onnxflops_converters.tensorflow.graph.ops import VARIABLE_TYPES, TfOp, in_running_order, node_of
-from onnxflops_converters.tensorflow.graph.quiet import quiet
 from onnxflops_converters.tensorflow.graph.session import RefusedError, SessionCallable
 from onnxflops_converters.tensorflow.graph.source import SourceGraph
 
@@ -31,15 +30,14 @@ def steady_shapes(source: SourceGraph, tensors: Iterable[str]) -> dict[str, tupl
     if not wanted or any("NextIteration" in ops[name].type for name in blocked):
         return {}
     try:
-        with quiet():
-            run = SessionCallable(replace(source, trusted=False), ops, wanted)
-            blank, full = (
-                [
-                    np.shape(x)
-                    for x in run({feed.input.name: sample_input(feed.input, blank=is_blank) for feed in source.feeds})
-                ]
-                for is_blank in (True, False)
-            )
+        run = SessionCallable(replace(source, trusted=False), ops, wanted)
+        blank, full = (
+            [
+                np.shape(x)
+                for x in run({feed.input.name: sample_input(feed.input, blank=is_blank) for feed in source.feeds})
+            ]
+            for is_blank in (True, False)
+        )
     except (RefusedError, harmless.WithheldError):  # the shapes stay open, and the report names what that costs
         return {}
     return {tensor: shape for tensor, shape, other in zip(wanted, blank, full, strict=True) if shape == other}

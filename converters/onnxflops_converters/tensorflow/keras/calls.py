@@ -16,8 +16,6 @@ import tensorflow as tf
 from onnxflops_converters.tensorflow.graph.ops import LAYER_ATTRIBUTE, LAYER_CLASS_ATTRIBUTE
 from onnxflops_converters.tensorflow.keras import frameworks
 
-_PATCHING = threading.RLock()
-
 
 class Calls:
     def __init__(self, keras: Any, model: Any) -> None:
@@ -29,7 +27,10 @@ class Calls:
 
     @contextmanager
     def watched(self) -> Iterator[None]:
-        """Mark each op with its layer, and let layers take other sizes than they were built for."""
+        """Mark each op with its layer, and let layers take other sizes than they were built for.
+
+        The patches are global: in a caller's process, `as_guest` holds the lock for them.
+        """
         keras = self._keras
         classes = [keras.layers.Layer, *([keras.Operation] if frameworks.is_keras_3(keras) else [])]
         checks = frameworks.internal(keras, "layers.input_spec", "engine.input_spec")
@@ -42,7 +43,7 @@ class Calls:
                 **kwargs,
             )
 
-        with _PATCHING, ExitStack() as patches:
+        with ExitStack() as patches:
             patches.enter_context(_replaced(checks, "assert_input_compatibility", check_without_shape))
             for cls in classes:
                 patches.enter_context(_replaced(cls, "__call__", self._marking(cls.__call__, thread)))

@@ -16,7 +16,6 @@ import numpy as np
 from onnxflops_converters.common.conversion import Conversion, Request, Weight
 from onnxflops_converters.common.errors import first_line, stop_if_ours
 from onnxflops_converters.tensorflow.graph import harmless, weights
-from onnxflops_converters.tensorflow.graph.quiet import quiet
 from onnxflops_converters.tensorflow.keras import archive, frameworks, guesses
 from onnxflops_converters.tensorflow.keras.archive import Archive
 from onnxflops_converters.tensorflow.keras.config import Rebuilder
@@ -24,7 +23,6 @@ from onnxflops_converters.tensorflow.keras.missing import MissingLayer
 from onnxflops_converters.tensorflow.keras.models import convert_model
 
 
-@quiet()
 def convert_file(path: Path, request: Request) -> Conversion:
     request.report_stage("loading")
     with tempfile.TemporaryDirectory() as scratch:

@@ -16,7 +16,6 @@ from onnxflops_converters.common.errors import ConversionError, first_line, stop
 from onnxflops_converters.common.inputs import DeclaredInput, format_shape, pin_inputs
 from onnxflops_converters.tensorflow.graph import tracing, weights
 from onnxflops_converters.tensorflow.graph.convert import convert
-from onnxflops_converters.tensorflow.graph.quiet import quiet
 from onnxflops_converters.tensorflow.graph.session import Feeds, refusals
 from onnxflops_converters.tensorflow.keras import frameworks
 from onnxflops_converters.tensorflow.keras.calls import Calls
@@ -26,7 +25,6 @@ _COLOURS = re.compile(r"\x1b\[\d+m")
 _PREAMBLE = re.compile(r"in user code:|\s+File \".*\n.*|Exception encountered when calling.*")
 
 
-@quiet()
 def convert_model(
     model: Any,
     request: Request,
