@@ -11,9 +11,9 @@ from itertools import islice
 from pathlib import Path
 
 from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.torch_files import kind_of_file
 from onnxflops_converters.files.detect import detect
 from onnxflops_converters.files.kinds import KINDS, SAVED_MODEL_FILES, is_checkpoint_file
-from onnxflops_converters.pytorch.files import kind_of_file
 
 _CHECKPOINT_SUFFIXES = (".index", ".meta")
 _MOST_MEMBERS_READ = 100  # a tar has no index, and may be a whole data set

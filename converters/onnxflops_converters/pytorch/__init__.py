@@ -7,7 +7,7 @@ from typing import Any
 
 from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.pytorch.files import kind_of_file
+from onnxflops_converters.common.torch_files import kind_of_file
 
 
 def convert_file(path: Path, request: Request) -> Conversion:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from onnxflops_converters.common.errors import ConversionError, first_line
-from onnxflops_converters.pytorch.files import OTHER_WAYS, FileKind, needs_trust
+from onnxflops_converters.common.torch_files import OTHER_WAYS, FileKind, needs_trust
 from onnxflops_converters.pytorch.pt2_archive import read_archive
 from onnxflops_converters.pytorch.pt2_graph import NotPlainError
 
