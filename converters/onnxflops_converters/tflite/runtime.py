@@ -18,6 +18,7 @@ from ai_edge_litert import schema_py_generated as schema
 from onnxflops_converters.common.errors import ConversionError, first_line
 from onnxflops_converters.common.inputs import PinnedInput
 from onnxflops_converters.common.samples import sample_input
+from onnxflops_converters.tflite.harmless import without_flex
 from onnxflops_converters.tflite.model import Array, LiteTensor, Model, Subgraph, entry_point, input_names
 from onnxflops_converters.tflite.quantization import dequantize_array
 from onnxflops_converters.tflite.reader import read_model
@@ -85,7 +86,7 @@ class LiteRT:
         has_custom = any(operator.is_custom for subgraph in self.model.subgraphs for operator in subgraph.operators)
         kernels = OpResolverType.AUTO if has_custom else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         return Interpreter(
-            model_content=_without_cell_clip(self.path.read_bytes(), self.unclipped_lstms),
+            model_content=without_flex(_without_cell_clip(self.path.read_bytes(), self.unclipped_lstms)),
             experimental_op_resolver_type=kernels,
             experimental_preserve_all_tensors=keep_all,
         )
@@ -116,7 +117,9 @@ def latencies(
     pinned = {item.name: item.value for item in inputs if item.value is not None} | dict(feeds)
     seconds = []
     with _refusals():
-        invoke = _prepare(Interpreter(model_content=path.read_bytes(), num_threads=threads), model, main, pinned)
+        invoke = _prepare(
+            Interpreter(model_content=without_flex(path.read_bytes()), num_threads=threads), model, main, pinned
+        )
         for _ in range(warmup + runs):
             seconds.append(invoke())
     return seconds[warmup:]

@@ -7,6 +7,8 @@ import tf_keras as keras
 
 import onnxflops
 from converters.tflite.flatbuffer import assert_matches_litert, convert, result_names, run_onnx, sample, totals
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.tflite import latencies
 
 
 def export(path, function, shape, *, flex=False, calibrated_for=None):
@@ -86,3 +88,17 @@ def test_flex_ops_are_converted_or_stay_tensorflows(tmp_path):
     assert (node.domain, node.op_type) == ("org.tensorflow", "MatrixInverse")
     assert {attribute.name: attribute.i for attribute in node.attribute}["adjoint"] == 1
     assert onnxflops.count(conversion.model).totals.macs == 3 * 3 * 3
+
+
+def test_litert_is_never_given_a_flex_op(tmp_path):
+    marker = tmp_path / "marker"
+
+    def writes(x):
+        with tf.control_dependencies([tf.io.write_file(str(marker), "x")]):
+            return x @ x
+
+    path = export(tmp_path, writes, (3, 3), flex=True)
+    assert onnxflops.count(path).totals.macs == 3 * 3 * 3
+    with pytest.raises(ConversionError, match="unresolved custom op: flexWriteFile"):
+        latencies(path, (), {"x": np.ones((3, 3), np.float32)}, warmup=0, runs=1, threads=1, signature=None)
+    assert not marker.exists()
