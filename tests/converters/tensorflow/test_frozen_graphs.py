@@ -183,3 +183,18 @@ def test_an_update_of_a_reference_variable(update, tmp_path):
         prefix = v1.train.Saver().save(session, str(tmp_path / "model"))
     report = count(f"{prefix}.meta", output_nodes=["y"])
     assert (report.totals.flops, report.certainty) == (4 + 2 * 12, "exact")
+
+
+def test_a_graph_cut_off_behind_a_weight_gets_a_note(tmp_path):
+    def build():
+        hidden = tf.matmul(placeholder(1, 4), numbers(4, 3), name="hidden")
+        tf.matmul(hidden, tf.identity(tf.constant(numbers(3, 2), name="last")))
+
+    path = frozen(tmp_path, build)
+    assert not count(path).notes
+    graph = tf.compat.v1.GraphDef.FromString(path.read_bytes())
+    path.write_bytes(tf.compat.v1.GraphDef(node=graph.node[:-1]).SerializeToString())
+    [note] = count(path).notes
+    assert "'last'" in note
+    assert "cut off" in note
+    assert not count(path, output_nodes=["hidden"]).notes

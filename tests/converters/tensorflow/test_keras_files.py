@@ -3,12 +3,15 @@ import zipfile
 
 import h5py
 import keras
+import onnx
 import pytest
 import tensorflow as tf
 import tf_keras
 
 from converters.tensorflow.counting import count, count_validated, layer_macs, numbers
 from onnxflops import ModelError
+from onnxflops_converters.common.conversion import Request
+from onnxflops_converters.tensorflow.keras import files
 
 every_kind = pytest.mark.parametrize(
     ("k", "suffix"),
@@ -195,3 +198,43 @@ def test_weights_alone(tmp_path):
     keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)]).save_weights(tmp_path / "m.weights.h5")
     with pytest.raises(ModelError, match="only weights"):
         count(tmp_path / "m.weights.h5")
+
+
+@pytest.mark.parametrize("k", [keras, tf_keras])
+def test_bfloat16_weights_load(k, tmp_path):
+    x = k.Input((4,))
+    model = k.Model(x, k.layers.Dense(3, dtype="bfloat16")(x))
+    model.save(tmp_path / "m.keras")
+    conversion = files.convert_file(tmp_path / "m.keras", Request())
+    [kernel] = [onnx.numpy_helper.to_array(item) for item in conversion.model.graph.initializer if len(item.dims) == 2]
+    assert not conversion.validation_caveat
+    assert (kernel == model.get_weights()[0]).all()
+
+
+@pytest.mark.parametrize(
+    ("k", "before"),
+    [
+        (keras, lambda x: x),
+        (tf_keras, lambda x: x),
+        (tf_keras, lambda x: x.to_tensor()),
+        (tf_keras, lambda x: x.with_flat_values(x.flat_values * 2)),
+    ],
+)
+def test_a_ragged_input_takes_rows_of_one_length(k, before, tmp_path):
+    x = k.Input((None, 4), ragged=True)
+    k.Model(x, k.layers.Dense(3)(before(x))).save(tmp_path / "m.keras")
+    report = count(tmp_path / "m.keras", input_shapes=(2, 5, 4))
+    assert report.totals.macs == 2 * 5 * 4 * 3
+    assert any("ragged" in note for note in report.notes)
+
+
+@pytest.mark.parametrize("k", [keras, tf_keras])
+def test_automatic_names_neither_follow_nor_move_the_process_s_counters(k, tmp_path):
+    x = k.Input((5, 4))
+    k.Model(x, k.layers.MultiHeadAttention(2, 2, dropout=0.1, name="attention")(x, x)).save(tmp_path / "m.keras")
+    k.layers.Softmax()
+    number = int(k.layers.Softmax().name.removeprefix("softmax_"))
+    first, second = ([layer.name for layer in count(tmp_path / "m.keras").layers] for _ in range(2))
+    assert first == second
+    assert "attention/softmax" in first
+    assert k.layers.Softmax().name == f"softmax_{number + 1}"

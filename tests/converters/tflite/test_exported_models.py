@@ -100,5 +100,7 @@ def test_litert_is_never_given_a_flex_op(tmp_path):
     path = export(tmp_path, writes, (3, 3), flex=True)
     assert onnxflops.count(path).totals.macs == 3 * 3 * 3
     with pytest.raises(ConversionError, match="unresolved custom op: flexWriteFile"):
-        latencies(path, (), {"x": np.ones((3, 3), np.float32)}, warmup=0, runs=1, threads=1, signature=None)
+        latencies(
+            path, (), {"serving_default_x:0": np.ones((3, 3), np.float32)}, warmup=0, runs=1, threads=1, signature=None
+        )
     assert not marker.exists()

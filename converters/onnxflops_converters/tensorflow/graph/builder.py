@@ -147,6 +147,9 @@ class TfBuilder(GraphBuilder):
         array = np.asarray(content, dtype.as_numpy_dtype if dtype else None)
         return self.names.store(name or f"{self.op.name}/constant", array)
 
+    def zero(self, dtype: Any) -> str:
+        return self.literal(b"" if dtype == tf.string else 0, dtype)
+
     def integers(self, *numbers: int) -> str:
         return self.literal(numbers, tf.int64)
 

@@ -37,6 +37,13 @@ def _select(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
     return builder.emit("Where", mask, chosen, other)
 
 
+def _equal_strings(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str | None:
+    if inputs[0].dtype != tf.string:
+        return None
+    equal = builder.emit("Equal", *inputs)
+    return equal if op.type == "Equal" else builder.emit("Not", equal)
+
+
 def _one(builder: TfBuilder, like: TfValue) -> str:
     return builder.literal(1, like.dtype)
 
@@ -77,9 +84,9 @@ def _broadcast(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
 def _filled_like(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str | None:
     """Keras 2 runs an RNN's first step an extra time only to see its shape; that step must stay dead."""
     like = inputs[0]
-    if not like.tensor.shape.is_fully_defined() or like.dtype == tf.string or like.dtype.is_complex:
+    if not like.tensor.shape.is_fully_defined() or like.dtype.is_complex:
         return None
-    filling = builder.literal(op.type == "OnesLike", like.dtype)
+    filling = _one(builder, like) if op.type == "OnesLike" else builder.zero(like.dtype)
     return builder.emit("Expand", filling, builder.integers(*like.tensor.shape))
 
 
@@ -121,10 +128,12 @@ HANDLERS: dict[str, Spelling] = {
     "BiasAddV1": _bias_add,
     "BroadcastTo": _broadcast,
     "Dequantize": _dequantize,
+    "Equal": _equal_strings,
     "Erfc": _erfc,
     "Expm1": _expm1,
     "Fill": _broadcast,
     "L2Loss": _l2_loss,
+    "NotEqual": _equal_strings,
     "OnesLike": _filled_like,
     "Reshape": _reshape,
     "Select": _select,

@@ -37,7 +37,7 @@ LOGGING_TYPES = frozenset({"Print", "DebugIdentity", "DebugIdentityV2", "DebugId
 
 
 def _ops_of(module: str) -> set[str]:
-    return vars(importlib.import_module(f"tensorflow.python.ops.gen_{module}")).keys() & vars(tf.raw_ops).keys()
+    return set(dir(importlib.import_module(f"tensorflow.python.ops.gen_{module}"))) & set(dir(tf.raw_ops))
 
 
 HARMLESS = frozenset(

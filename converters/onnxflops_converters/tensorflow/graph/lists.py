@@ -26,13 +26,13 @@ def filled(builder: TfBuilder, tensors: TensorList, element_shape: Shape) -> TfV
         rest = [size for size in element_shape if size is not None]
         if len(rest) < len(element_shape):
             raise UnsupportedError
-        nothing = builder.emit("Expand", builder.literal(0, tensors.dtype), builder.integers(0, *rest))
+        nothing = builder.emit("Expand", builder.zero(tensors.dtype), builder.integers(0, *rest))
         return builder.value(nothing, tensors.dtype, (0, *rest))
     sizes = [1 if size is None else size for size in element_shape]  # the first write stretches an open one
     length = builder.emit("Reshape", builder.as_int64(tensors.size), builder.integers(1))
     shape = builder.emit("Concat", length, builder.integers(*sizes), axis=0) if sizes else length
     known_length = None if tensors.size.constant is None else int(tensors.size.constant)
-    zeros = builder.emit("Expand", builder.literal(0, tensors.dtype), shape)
+    zeros = builder.emit("Expand", builder.zero(tensors.dtype), shape)
     return builder.value(zeros, tensors.dtype, (known_length, *element_shape))
 
 

@@ -46,7 +46,7 @@ class Speller:
         everything = {index: array for index, array in known.items() if array is not None}
         for constants in (plain, everything):
             graph = self._run_handler(op, inputs, constants, ports)
-            if graph is not None and _is_standard(graph):
+            if graph is not None and _is_standard(graph) and not _casts_strings(graph, inputs):
                 return self._adopt(graph, inputs)
         raise UnsupportedError
 
@@ -129,6 +129,12 @@ def _mend_negative_pads(node: onnx.NodeProto) -> None:
     left_out = [max(-pads[axis] - pads[axis + rank], 0) for axis in range(rank)]
     pads[:] = [max(pad, 0) for pad in pads]
     node.attribute.append(helper.make_attribute("output_padding", left_out))
+
+
+def _casts_strings(graph: onnx.GraphProto, inputs: Sequence[TfValue]) -> bool:
+    """Handlers cast a type that an older opset lacked to a number, which would parse the text."""
+    strings = {f"in{index}:0" for index, value in enumerate(inputs) if value.dtype.name == "string"}
+    return any(node.op_type == "Cast" and node.input[0] in strings for node in graph.node)
 
 
 def _is_standard(graph: onnx.GraphProto) -> bool:

@@ -10,10 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
+import onnx
 
 from onnxflops_converters.common.errors import ConversionError, first_line
 
 _WEIGHTS = "model.weights.h5"
+_BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 
 
 @dataclass(frozen=True)
@@ -97,10 +100,15 @@ def _sizes(group: Any) -> dict[str, tuple[tuple[int, ...], Any]]:
 
     def note(name: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset):
-            sizes[portable(name)] = (item.shape or (), item.dtype)
+            sizes[portable(name)] = (item.shape or (), _type_of(item))
 
     group.visititems(note)
     return sizes
+
+
+def _type_of(dataset: Any) -> Any:
+    """HDF5 has no bfloat16, and stores it as two opaque bytes."""
+    return _BFLOAT16 if dataset.dtype == "V2" else dataset.dtype
 
 
 def with_portable_paths(weights_file: Path, copy: Path) -> Path:
@@ -110,7 +118,9 @@ def with_portable_paths(weights_file: Path, copy: Path) -> Path:
         def transfer(name: str, item: Any) -> None:
             name = portable(name)
             if isinstance(item, h5py.Dataset):
-                new[name] = item[()]
+                new[name] = (
+                    np.asarray(item).view(_BFLOAT16).astype(np.float32) if _type_of(item) == _BFLOAT16 else item[()]
+                )
             else:
                 new.require_group(name)
 

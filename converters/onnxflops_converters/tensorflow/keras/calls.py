@@ -44,12 +44,12 @@ class Calls:
             )
 
         with ExitStack() as patches:
-            patches.enter_context(_replaced(checks, "assert_input_compatibility", check_without_shape))
+            patches.enter_context(replaced(checks, "assert_input_compatibility", check_without_shape))
             for cls in classes:
-                patches.enter_context(_replaced(cls, "__call__", self._marking(cls.__call__, thread)))
+                patches.enter_context(replaced(cls, "__call__", self._marking(cls.__call__, thread)))
             for layer in self._model._flatten_layers():
                 if getattr(layer, "use_cudnn", False):  # Keras 3 takes any GPU as a reason for cuDNN's fused op
-                    patches.enter_context(_replaced(layer, "use_cudnn", False))
+                    patches.enter_context(replaced(layer, "use_cudnn", False))
             yield
 
     def _marking(self, call: Any, thread: int) -> Any:
@@ -84,7 +84,7 @@ class Calls:
 
 
 @contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
     before = getattr(owner, name)
     setattr(owner, name, value)
     try:

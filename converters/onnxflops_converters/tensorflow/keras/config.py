@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from onnxflops_converters.common.errors import ConversionError, first_line, stop_if_ours
 from onnxflops_converters.common.limits import check_weight
-from onnxflops_converters.tensorflow.keras import frameworks, legacy, missing, recorded_shapes, untrusted
+from onnxflops_converters.tensorflow.keras import frameworks, legacy, missing, names, recorded_shapes, untrusted
 from onnxflops_converters.tensorflow.keras.archive import Archive
 from onnxflops_converters.tensorflow.keras.missing import MissingLayer
 from onnxflops_converters.tensorflow.keras.recorded_shapes import nested
@@ -67,7 +67,8 @@ class Rebuilder:
                 "Give the code that builds it as FILE.py:NAME."
             )
         try:
-            self._mend_model(config, "", "")
+            with names.numbered_afresh(self._keras):  # it makes each layer on trial
+                self._mend_model(config, "", "")
             for part in nested(config):
                 if isinstance(part, dict) and "class_name" in part:
                     part.pop("compile_config", None)

@@ -16,7 +16,7 @@ import numpy as np
 from onnxflops_converters.common.conversion import Conversion, Request, Weight
 from onnxflops_converters.common.errors import first_line, stop_if_ours
 from onnxflops_converters.tensorflow.graph import harmless, weights
-from onnxflops_converters.tensorflow.keras import archive, frameworks, guesses
+from onnxflops_converters.tensorflow.keras import archive, frameworks, guesses, names
 from onnxflops_converters.tensorflow.keras.archive import Archive
 from onnxflops_converters.tensorflow.keras.config import Rebuilder
 from onnxflops_converters.tensorflow.keras.missing import MissingLayer
@@ -28,9 +28,14 @@ def convert_file(path: Path, request: Request) -> Conversion:
     with tempfile.TemporaryDirectory() as scratch:
         stored = archive.read(path, Path(scratch))
         keras = frameworks.for_version(stored.major_version)
-        rebuilder = Rebuilder(keras, stored, request.trust_code)
-        model = rebuilder.build(stored.config)
-        problem = _load_weights(keras, model, stored, Path(scratch))
+        with names.numbered_afresh(keras):
+            return _convert(keras, stored, Path(scratch), request)
+
+
+def _convert(keras: Any, stored: Archive, scratch: Path, request: Request) -> Conversion:
+    rebuilder = Rebuilder(keras, stored, request.trust_code)
+    model = rebuilder.build(stored.config)
+    problem = _load_weights(keras, model, stored, scratch)
     missing = rebuilder.missing_layers
     if problem and model.built:
         for index, variable in enumerate(model.weights):

@@ -17,7 +17,7 @@ from onnxflops_converters.common.inputs import DeclaredInput, format_shape, pin_
 from onnxflops_converters.tensorflow.graph import tracing, weights
 from onnxflops_converters.tensorflow.graph.convert import convert
 from onnxflops_converters.tensorflow.graph.session import Feeds, refusals
-from onnxflops_converters.tensorflow.keras import frameworks
+from onnxflops_converters.tensorflow.keras import frameworks, ragged
 from onnxflops_converters.tensorflow.keras.calls import Calls
 from onnxflops_converters.tensorflow.keras.unbuilt import TemporaryBuild
 
@@ -52,12 +52,15 @@ def _convert(
     pinned = pin_inputs(declared, request.inputs)
     calls = Calls(keras, model)
     names: list[str] = []
+    ragged_ranks = ragged.ranks(tf.nest.flatten(arguments))
+    wrapping: dict[int, int] = {}
 
     def call(*flat: Any) -> list[Any]:
+        given = tf.nest.pack_sequence_as(arguments, ragged.wrapped(flat, wrapping))
         with calls.watched():
-            results = _named_outputs(model, model(*tf.nest.pack_sequence_as(arguments, flat), training=False))
+            results = _named_outputs(model, model(*given, training=False))
         names[:] = results
-        return list(results.values())
+        return [*map(ragged.values, results.values())]
 
     def trace() -> Any:
         calls.failed_in = ""
@@ -72,6 +75,15 @@ def _convert(
             return False
         return True
 
+    if ragged_ranks:
+        notes = [
+            f"'{pinned.inputs[index].name}' is ragged, and was given rows of one length." for index in ragged_ranks
+        ]
+        pinned = replace(pinned, notes=(*pinned.notes, *notes))
+        try:
+            trace()  # such rows are a dense tensor, whose ops have an ONNX form
+        except Exception:  # a layer insists on a ragged one; any other fault shows again below
+            wrapping.update(ragged_ranks)
     if before_tracing:
         before_tracing(can_be_traced)
     try:
