@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from onnxflops._api.opening import Opened, open_model
+from onnxflops._api.opening import Opened
 from onnxflops._api.options import Options
+from onnxflops._api.sizing import traced_model
 from onnxflops._count.counting import count_graph
 from onnxflops._count.method import ProfileSettings
 from onnxflops._ir.errors import ModelError
@@ -26,7 +26,7 @@ from onnxflops_converters.files.worker import ReportStage
 
 
 def count(model: Any, options: Options, report_stage: ReportStage) -> Report:
-    with _traced(model, options, report_stage) as (opened, graph):
+    with traced_model(model, options, report_stage) as (opened, graph):
         validation = _validate(opened, graph, options, report_stage)
         report_stage("counting")
         return count_graph(opened.prepared, graph, validation, options.method)
@@ -34,7 +34,7 @@ def count(model: Any, options: Options, report_stage: ReportStage) -> Report:
 
 def prepare(model: Any, options: Options, report_stage: ReportStage) -> tuple[PreparedModel, Validation]:
     """All but the count, for a caller whose rules cannot be sent to a worker."""
-    with _traced(model, options, report_stage) as (opened, graph):
+    with traced_model(model, options, report_stage) as (opened, graph):
         prepared = replace(opened.prepared, model=opened.prepared.model.in_memory())
         return prepared, _validate(opened, graph, options, report_stage)
 
@@ -46,7 +46,7 @@ def count_prepared(prepared: PreparedModel, validation: Validation, options: Opt
 
 def convert(model: Any, options: Options, report_stage: ReportStage) -> tuple[bytes, Validation, tuple[str, ...]]:
     """The serialized ONNX model, its validation and the notes on it."""
-    with _traced(model, options, report_stage) as (opened, graph):
+    with traced_model(model, options, report_stage) as (opened, graph):
         if opened.prepared.info.format == "onnx":
             raise ModelError(f"{opened.prepared.info.name} is an ONNX model already. Count it as it is.")
         validation = _validate(opened, graph, options, report_stage)
@@ -59,7 +59,7 @@ def validate(model: Any, options: Options, report_stage: ReportStage, *, candida
 
     if candidate is not None and detect(str(candidate)).kind != "onnx":
         raise ModelError(f"{candidate} is not an ONNX model. The original comes first, then the ONNX file.")
-    with _traced(model, options, report_stage) as (opened, graph):
+    with traced_model(model, options, report_stage) as (opened, graph):
         prepared = opened.prepared
         original = OnnxRunner(prepared.model) if prepared.info.format == "onnx" else opened.original
         if candidate is None or original is None:
@@ -73,7 +73,7 @@ def validate(model: Any, options: Options, report_stage: ReportStage, *, candida
 def profile(model: Any, options: Options, report_stage: ReportStage, *, settings: ProfileSettings) -> Report:
     from onnxflops._profiling import profiler
 
-    with _traced(model, options, report_stage) as (opened, graph):
+    with traced_model(model, options, report_stage) as (opened, graph):
         prepared = profiler.without_functions(opened.prepared)
         graph = graph if prepared is opened.prepared else prepared.trace()
         feeds = profiler.feeds_of(prepared, graph)
@@ -99,17 +99,6 @@ def _litert_seconds(
     inputs = [PinnedInput(**vars(item)) for item in prepared.inputs]
     runs = like.timings[0].runs
     return tflite.latencies(file, inputs, feeds, warmup=WARM_UP, runs=runs, threads=like.threads, signature=signature)
-
-
-@contextmanager
-def _traced(model: Any, options: Options, report_stage: ReportStage) -> Iterator[tuple[Opened, Graph]]:
-    request = replace(options.request, report_stage=report_stage)
-    report_stage("loading")
-    with open_model(model, request, options.example_inputs) as opened:
-        deadline = options.deadline or Deadline(options.timeout)
-        opened = replace(opened, prepared=replace(opened.prepared, deadline=deadline))
-        report_stage("resolving shapes and loops")
-        yield opened, opened.prepared.trace()
 
 
 def _validate(opened: Opened, graph: Graph, options: Options, report_stage: ReportStage) -> Validation:

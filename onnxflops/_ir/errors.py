@@ -7,6 +7,10 @@ class ModelError(Exception):
     """The model or the options cannot be used. The message names the cause and the way out."""
 
 
+class SizeError(ModelError):
+    """The graph cannot take the sizes of its inputs, and might take others."""
+
+
 def describe_bug(error: Exception) -> str:
     text = " ".join(str(error).split())[:300]
     return (

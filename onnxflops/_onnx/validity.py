@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import onnx
 
-from onnxflops._ir.errors import ModelError
+from onnxflops._ir.errors import ModelError, SizeError
 from onnxflops._ir.graph import ABSENT, Array, Node, Shape
 from onnxflops._ir.values import known_value
 from onnxflops._onnx.execute import dry_run
@@ -17,7 +17,7 @@ _MOST_SHAPING_ELEMENTS = 1024
 def misfit(node: Node, why: str) -> ModelError:
     where = f"node '{node.name}' ({node.op})" + ("" if node.layer in node.name else f" of layer '{node.layer}'")
     shapes = "; ".join(spell(tensor.dims) for tensor in node.inputs[:4] if tensor is not ABSENT)
-    return ModelError(
+    return SizeError(
         f"The graph cannot take these input sizes: at {where}, {why.rstrip('.')} (its inputs are {shapes}). "
         "Use the size that the model was built for, or export it again at the size you want."
     )

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import onnx
 
@@ -21,20 +21,29 @@ class Input:
     value: Array | None = None  # the count may rely on it
     data: Array | None = None  # a real sample, for validation and measuring
     resized: bool = False  # the shape differs from one fixed in the file
+    declared: tuple[int | None, ...] = ()  # the sizes that the file fixes, and None for those that it leaves open
+
+    @property
+    def own_shape(self) -> Shape:
+        """With the sizes that the file fixes."""
+        sizes = zip(self.declared or self.shape, self.shape, strict=True)
+        return tuple(given if fixed is None else fixed for fixed, given in sizes)
+
+    @property
+    def open_axes(self) -> list[int]:
+        """Without the batch."""
+        return [axis for axis, fixed in enumerate(self.declared) if fixed is None and (axis or len(self.shape) == 1)]
+
+    def at(self, shape: Shape) -> Input:
+        return self if shape == self.shape else replace(self, shape=shape, value=None, data=None)
+
+    def with_open_sizes(self, change: Callable[[int], int]) -> Input:
+        return self.at(tuple(change(size) if axis in self.open_axes else size for axis, size in enumerate(self.shape)))
 
 
 def declared_inputs(main: Body) -> list[tuple[str, tuple[int | str | None, ...] | None, str | None]]:
     """Each input's name, shape and type."""
     return [(name, *_declared(name, main.declared[name])) for name in main.inputs]
-
-
-def shapes_in_file(main: Body, inputs: Sequence[Input]) -> dict[str, Shape]:
-    """The sizes that the file fixes, and those of `inputs` where it fixes none."""
-    shapes = {}
-    for item in inputs:
-        sizes = zip(_declared(item.name, main.declared[item.name])[0] or item.shape, item.shape, strict=True)
-        shapes[item.name] = tuple(fixed if isinstance(fixed, int) else given for fixed, given in sizes)
-    return shapes
 
 
 def _declared(name: str, declared: onnx.TypeProto) -> tuple[tuple[int | str | None, ...] | None, str | None]:

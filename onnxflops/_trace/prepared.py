@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from onnxflops._ir.graph import Graph
@@ -10,8 +10,7 @@ from onnxflops._ir.limits import Deadline
 from onnxflops._onnx.load import OnnxModel
 from onnxflops._onnx.program import Body
 from onnxflops._report.results import ModelInfo
-from onnxflops._trace.inputs import Input, shapes_in_file
-from onnxflops._trace.resizing import check_against_old_size, check_flattening
+from onnxflops._trace.inputs import Input
 from onnxflops._trace.trace import trace
 
 
@@ -47,15 +46,11 @@ class PreparedModel:
 
     def trace(self) -> Graph:
         """A fresh graph of the model as written."""
-        graph = self._trace_at(self.inputs)
-        if any(item.resized for item in self.inputs):
-            if self.info.format == "onnx":
-                check_against_old_size(graph, self.inputs, shapes_in_file(self.main, self.inputs), self._trace_at)
-            elif self.info.format == "tflite":  # the other converters compare the two sizes, or trace afresh
-                check_flattening(graph)
-        return graph
-
-    def _trace_at(self, inputs: Sequence[Input]) -> Graph:
         return trace(
-            self.model, self.main, inputs, dims=self.dims, deadline=self.deadline, weightless=self.weightless_inputs
+            self.model,
+            self.main,
+            self.inputs,
+            dims=self.dims,
+            deadline=self.deadline,
+            weightless=self.weightless_inputs,
         )

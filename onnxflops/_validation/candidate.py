@@ -107,7 +107,7 @@ def _adapted(source: Input, name: str, order: tuple[int, ...], dtype: str | None
     dtype = dtype or source.dtype
     value, data = (None if array is None else _convert(array, order, dtype) for array in (source.value, source.data))
     shape = tuple(source.shape[axis] for axis in order)
-    return replace(source, name=name, shape=shape, dtype=dtype, value=value, data=data, resized=False)
+    return replace(source, name=name, shape=shape, dtype=dtype, value=value, data=data, resized=False, declared=())
 
 
 def _convert(array: Array, order: tuple[int, ...], dtype: str) -> Array:

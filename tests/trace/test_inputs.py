@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -164,7 +166,90 @@ def test_a_merged_decoder_takes_the_branch_that_its_cache_calls_for(past, flops)
     assert (report.totals.flops, report.certainty) == (flops, "exact")
 
 
-@pytest.mark.parametrize(("side", "notes"), [(2, 0), (4, 1)])
-def test_an_open_size_that_a_fixed_flatten_turns_into_a_batch_is_pointed_out(side, notes):
-    report = onnxflops.count(fixed_model("1,4,h,w", "y = Reshape(x, to)", (-1, 16)), input_shapes=(1, 4, side, side))
-    assert ["turns a batch of 1 into 4" in note for note in report.notes] == [True] * notes
+def open_classifier(nodes, features):
+    text = f"(float[N,2,h,w] x) => (float[] y) {{ c = Conv(x, k)  {nodes}  y = MatMul(flat, dense) }}"
+    return model(text, k=(4, 2, 1, 1), to=ints(-1, features), dense=(features, 3))
+
+
+@pytest.mark.parametrize("side", [8, 12, 64])  # the features happen to be one channel at 8, and one row at 64
+def test_an_open_image_size_does_not_become_a_batch(side):
+    proto = open_classifier("[flatten] flat = Reshape(c, to)", 4 * 4 * 4)
+    assert onnxflops.count(proto, input_shapes=(2, 2, 4, 4)).totals.macs == 2 * (16 * 4 * 2 + 64 * 3)
+    with pytest.raises(ModelError, match=r"node 'flatten'.* a batch of 1 into.* --input-shape x=1,2,4,4$"):
+        onnxflops.count(proto, input_shapes=(1, 2, side, side))
+
+
+def test_an_open_image_size_does_not_make_a_last_pool_slide():
+    proto = open_classifier("[pool] p = AveragePool<kernel_shape=[4,4]>(c)  flat = Reshape(p, to)", 4)
+    assert onnxflops.count(proto, input_shapes=(1, 2, 4, 4)).totals.macs == 16 * 4 * 2 + 4 * 3
+    with pytest.raises(ModelError, match="node 'pool'"):
+        onnxflops.count(proto, input_shapes=(1, 2, 6, 6))
+
+
+def test_frames_of_a_sequence_may_become_rows():
+    text = "(float[1,t,2] x) => (float[] y) { flat = Reshape(x, to)  y = MatMul(flat, dense) }"
+    report = onnxflops.count(model(text, to=ints(-1, 6), dense=(6, 3)), input_shapes=(1, 12, 2))
+    assert report.totals.macs == 4 * 6 * 3
+    assert "turns a batch of 1 into 4" in report.notes[0]
+
+
+def test_windows_may_become_a_batch():
+    text = """(float[1,h,4,2] x) => (float[] y) {
+        cut = Reshape(x, grid)  turned = Transpose<perm=[0,1,3,2,4,5]>(cut)
+        windows = Reshape(turned, to)  y = MatMul(windows, dense) }"""
+    for declared in (text, text.replace("1,h,", "1,4,")):
+        proto = model(declared, grid=ints(1, -1, 2, 2, 2, 2), to=ints(-1, 4, 2), dense=(2, 3))
+        assert onnxflops.count(proto, input_shapes=(1, 8, 4, 2)).totals.macs == 8 * 4 * 2 * 3
+
+
+@pytest.mark.parametrize(("declared", "to"), [("1,2,h,w", 16), ("1,2,12,12", 3)], ids=["open", "adaptive pool"])
+def test_a_resize_that_may_be_meant_to_be_fixed_gets_a_note(declared, to):
+    proto = fixed_model(declared, 'c = Conv(x, k)  [up] r = Resize(c, "", "", to)  y = Conv(r, k)', (1, 2, to, to))
+    report = onnxflops.count(proto, input_shapes=(1, 2, 20, 20))
+    assert report.totals.macs == (20 * 20 + to * to) * 4
+    assert f"Node 'up' resizes to [1,2,{to},{to}] whatever" in report.notes[-1]
+
+
+@pytest.mark.parametrize("declared", ["1,2,4,4", "1,2,h,w"])
+def test_a_transposed_convolution_with_a_stored_output_size(declared):
+    text = f"(float[{declared}] x) => (float[] y) {{ [up] y = ConvTranspose<strides=[2,2], output_shape=[8,8]>(x, k) }}"
+    proto = model(text, k=(2, 2, 3, 3))
+    assert onnxflops.count(proto, input_shapes=(1, 2, 4, 4)).totals.macs == 32 * 9 * 2
+    with pytest.raises(ModelError, match="node 'up'"):
+        onnxflops.count(proto, input_shapes=(1, 2, 8, 8))
+
+
+def test_an_open_size_that_fails_gets_a_near_one_that_works():
+    text = """(float[1,2,h,w] x) => (float[] y) {
+        down = MaxPool<kernel_shape=[8,8], strides=[8,8]>(x)  up = ConvTranspose<strides=[8,8]>(down, k)
+        y = Add(up, x) }"""
+    with pytest.raises(ModelError, match=r"works: --input-shape x=1,2,24,48$"):
+        onnxflops.count(model(text, k=(2, 2, 8, 8)), input_shapes=(1, 2, 27, 51))
+
+
+CACHED = """(float[batch,new,4] x, float[batch,old,4] k_0) => (float[] y) {
+    key = MatMul(x, w)  keys = Concat<axis=1>(k_0, key)  y = Relu(keys) }"""
+
+
+@pytest.mark.parametrize("dims", [{"new": 0, "old": 3}, {"new": 0, "old": 0}, {"batch": 0, "new": 2, "old": 3}])
+def test_a_size_of_zero_is_refused(dims):
+    with pytest.raises(ModelError, match=r"'x' would be empty.* in place of the 0"):
+        onnxflops.count(model(CACHED, w=(4, 4)), dims=dims)
+
+
+def test_a_cache_of_any_name_may_be_empty():
+    assert onnxflops.count(model(CACHED, w=(4, 4)), dims={"new": 2, "old": 0}).totals.macs == 2 * 4 * 4
+
+
+@pytest.mark.parametrize("name", ["p2o.DynamicDimension.0", "unk__123", "batch-size", "batch size", "?"])
+def test_an_oddly_named_first_axis_is_the_batch(name):
+    assert onnxflops.count(image_model(f'"{name}",8,8,3'), batch=3).totals.macs == 3 * 8 * 8 * 4 * 3
+
+
+def test_a_made_up_value_that_picks_a_branch_is_named():
+    text = """(float[1,8] x, int64 sr) => (float[] y) { wide = Equal(sr, rate)
+        y = If(wide) <then_branch = high () => (float[] a) { a = MatMul(x, w) },
+                      else_branch = low () => (float[] b) { b = Relu(x) }> }"""
+    proto = model(text, rate=np.array(16000), w=(8, 8))
+    assert re.search(r"input 'sr'.* value [01] .* --input-value sr=", onnxflops.count(proto).notes[0])
+    assert onnxflops.count(proto, input_values={"sr": 16000}).notes == ()

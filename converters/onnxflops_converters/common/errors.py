@@ -2,10 +2,18 @@
 
 import os
 import traceback
+from collections.abc import Sequence
+from typing import Any
 
 
 class ConversionError(Exception):
     """The model or the options cannot be used. The message names the cause and the way out."""
+
+
+class InputSizeError(ConversionError):
+    """The graph cannot take the sizes of its inputs, and might take others."""
+
+    inputs: Sequence[Any] = ()  # as they were pinned
 
 
 class UnsupportedError(Exception):

@@ -40,7 +40,7 @@ def convert_file(folder: Path, request: Request) -> Conversion:
     ends = (meta.signature_def[name].inputs, meta.signature_def[name].outputs) if name else ({}, {})
     source = endpoints.prepare(meta.graph_def, ops, request, *map(_tensors, ends))
     if is_tf2:
-        declared = [DeclaredInput(feed.input.name, feed.declared_shape, None) for feed in source.feeds]
+        declared = [DeclaredInput(feed.input.name, feed.input.declared, None) for feed in source.feeds]
         tracing.refuse_resizing(declared, [feed.input for feed in source.feeds], f"the signature '{name}'")
         described = dict(_bound_variables(meta, source))
     else:

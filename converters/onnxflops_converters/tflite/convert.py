@@ -10,7 +10,7 @@ import onnx
 
 from onnxflops_converters.common.builder import tag
 from onnxflops_converters.common.conversion import STATE_PREFIX, Conversion, Request
-from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.errors import ConversionError, InputSizeError
 from onnxflops_converters.common.inputs import DeclaredInput, PinnedInput, pin_inputs
 from onnxflops_converters.common.origin import Origin
 from onnxflops_converters.common.weights import weights_among
@@ -50,6 +50,9 @@ def convert_file(path: Path, request: Request) -> Conversion:
     request.report_stage("Converting to ONNX")
     try:
         converted, outputs, inner = _translate(translation, pinned.inputs)
+    except InputSizeError as error:
+        error.inputs = pinned.inputs
+        raise
     except tensor_data.DamagedError as error:
         raise damaged(path, str(error)) from None
     original = LiteRT(path, model, main, pinned.inputs, outputs, inner, translation.unclipped_lstms)

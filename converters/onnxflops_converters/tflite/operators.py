@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from onnxflops_converters.common.errors import ConversionError, UnsupportedError, our_fault
+from onnxflops_converters.common.errors import ConversionError, InputSizeError, UnsupportedError, our_fault
 from onnxflops_converters.common.inputs import format_shape
 from onnxflops_converters.common.origin import Origin
 from onnxflops_converters.tflite import opaque, operands
@@ -118,7 +118,7 @@ def _size_error(op: OpContext, given: Sequence[Value], error: MismatchError) -> 
     shapes = " and ".join(format_shape(value.dims) for value in given if value.compute is None)
     stored = " ".join(f"--input-shape {format_shape(tensor.shape)}" for tensor in op.translation.main.inputs)
     way_out = f"Count it at its own size ({stored}), or export" if op.translation.resized else "Try another, or export"
-    return ConversionError(
+    return InputSizeError(
         f"The model cannot take this input size. In layer '{op.emit.layer}', {op.type} (operator "
         f"{op.operator.index}) gets {shapes or 'constants'}, but {error}. {way_out} it again at the new size."
     )

@@ -119,7 +119,7 @@ def test_a_new_size(tmp_path):
     path = frozen(tmp_path, build)
     assert count_validated(path, input_shapes=(1, 8, 8, 1), output_nodes=["conv"]).totals.macs == 64 * 2 * 9
     for size in (5, 8):  # the second would pass for a batch of four
-        with pytest.raises(ModelError, match="fixed at node 'flatten'"):
+        with pytest.raises(ModelError, match="at node 'flatten'"):
             count(path, input_shapes=(1, size, size, 1))
 
 

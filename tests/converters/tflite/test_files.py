@@ -41,9 +41,6 @@ def test_open_sizes_must_be_given(tmp_path):
 POOL = options("Pool2D", padding=1, strideH=1, strideW=1, filterHeight=4, filterWidth=4)
 HOLDS_THE_SIZE = {
     "reshapes to 1,64": ("RESHAPE", [C([1, 64])], (1, 64), None),
-    "reshapes to -1,64": ("RESHAPE", [C([-1, 64])], (1, 64), None),
-    "weights are for 64 features": ("FULLY_CONNECTED", [W(5, 64), None], (1, 5), options("FullyConnected")),
-    "pools the whole of 4,4": ("AVERAGE_POOL_2D", [], (1, 1, 1, 4), POOL),
     "do not fit": ("ADD", [W(4, 4, 4)], (1, 4, 4, 4), options("Add")),
     "padding is fixed": ("SPACE_TO_BATCH_ND", [C([3, 3]), C([[1, 1], [1, 1]])], (9, 2, 2, 4), None),
 }
@@ -55,6 +52,25 @@ def test_a_graph_that_holds_the_old_size_says_where(cause, tail, tmp_path):
     assert_matches_litert(convert(path))
     with pytest.raises(ConversionError, match=rf"layer 'tail', {tail[0]} .*1,8,8,4.*{cause}.*--input-shape 1,8,8,3"):
         convert(path, (1, 16, 16, 3))
+
+
+SILENTLY_HOLDS_THE_SIZE = {
+    "reshape": ("RESHAPE", [C([-1, 64])], (1, 64), None),
+    "dense": ("FULLY_CONNECTED", [W(5, 64), None], (1, 5), options("FullyConnected")),
+    "pool": ("AVERAGE_POOL_2D", [], (1, 1, 1, 4), POOL),
+    "resize": ("RESIZE_BILINEAR", [C([6, 6])], (1, 6, 6, 4), options("ResizeBilinear")),
+}
+
+
+@pytest.mark.parametrize("tail", SILENTLY_HOLDS_THE_SIZE.values(), ids=SILENTLY_HOLDS_THE_SIZE)
+def test_a_graph_that_would_run_but_holds_the_old_size_is_refused(tail, tmp_path):
+    with pytest.raises(onnxflops.ModelError, match=rf"{tail[0]}.* of layer 'tail'.* fixed"):
+        onnxflops.count(write(tmp_path, network(tail)), input_shapes=(1, 16, 16, 3))
+
+
+def test_a_dense_layer_does_not_take_more_features_for_more_rows(tmp_path):
+    with pytest.raises(onnxflops.ModelError, match=r"FULLY_CONNECTED.* fixed \[-1, 4\]"):
+        onnxflops.count(write(tmp_path, [dense(X(1, 4), 4)]), input_shapes=(1, 8))
 
 
 def test_more_channels_do_not_become_groups(tmp_path):
@@ -103,14 +119,6 @@ def test_latencies_run_the_signature_on_the_feeds_at_their_size(subgraph, tmp_pa
     assert len(latencies(5)) == 3
     with pytest.raises(ConversionError, match="out of bounds"):
         latencies(6)
-
-
-def test_a_resize_to_a_constant_size_is_kept_with_a_note(tmp_path):
-    ops = network(("RESIZE_BILINEAR", [C([6, 6])], (1, 6, 6, 4), options("ResizeBilinear")))
-    path = write(tmp_path, [*ops, convolution(ops[-1].outputs[0], X(1, 6, 6, 4), channels=4)])
-    report = onnxflops.count(path, input_shapes={"image": (1, 16, 16, 3)})
-    assert report.totals.macs == 8 * 8 * 4 * 27 + 6 * 6 * 4 * 36
-    assert "Layer 'tail' resizes to 6,6 whatever the input's size." in report.notes
 
 
 def test_a_cut_leaves_out_later_work_and_weights(tmp_path):

@@ -22,11 +22,16 @@ _CACHE_AND_NEW_TOKENS = ("total_sequence_length", "past_sequence_length + 1")
 
 def could_be_batch(dim: Dim) -> bool:
     """Whether an unknown leading dimension may be taken for the batch."""
-    return dim is None or (isinstance(dim, str) and dim.isidentifier() and not _NOT_A_BATCH.search(dim))
+    return dim is None or (_is_name(dim) and not _NOT_A_BATCH.search(str(dim)))
 
 
 def is_named_batch(dim: Dim) -> bool:
-    return isinstance(dim, str) and dim.isidentifier() and "batch" in dim.lower()
+    return _is_name(dim) and "batch" in str(dim).lower()
+
+
+def _is_name(dim: Dim) -> bool:
+    """Not an expression. Exporters write names such as `p2o.DynamicDimension.0` and `batch-size`."""
+    return isinstance(dim, str) and not re.search(r"[+*(]|//|\s[-/]|-\d", dim)
 
 
 def evaluate(symbol: str, bound: Mapping[str, int]) -> int | None:
@@ -47,7 +52,7 @@ def names_to_bind(symbols: Iterable[str]) -> list[str]:
     """The few names that decide all of `symbols`, in order of appearance."""
     names: dict[str, None] = {}
     for symbol in symbols:
-        tree = _parse(symbol)
+        tree = None if is_named_batch(symbol) else _parse(symbol)
         parts = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)] if tree else [symbol]
         names.update(dict.fromkeys(parts))
     if {"past_sequence_length", "sequence_length"} <= names.keys():

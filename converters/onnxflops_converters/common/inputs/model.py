@@ -55,6 +55,7 @@ class PinnedInput:
     value: NDArray[Any] | None = None  # the count may rely on it; has `shape`
     data: NDArray[Any] | None = None  # a real sample, for validation and measuring
     resized: bool = False  # the shape differs from one fixed in the file
+    declared: tuple[int | None, ...] = ()  # the sizes that the file fixes, and None for those that it leaves open
 
 
 @dataclass(frozen=True)

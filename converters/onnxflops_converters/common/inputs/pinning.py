@@ -52,7 +52,18 @@ def pin_inputs(declared: Sequence[DeclaredInput], request: InputRequest, *, orde
         _pin(item, full[item.name], given.get(item.name), values.get(item.name), data.get(item.name))
         for item in declared
     )
+    _refuse_all_empty(inputs)
     return Pinned(inputs, dims, tuple(notes))
+
+
+def _refuse_all_empty(inputs: Sequence[PinnedInput]) -> None:
+    """Beside other data an empty input may be a cache, which only the graph can tell."""
+    emptied = [item for item in inputs if 0 in item.shape and 0 not in item.declared]
+    if emptied and all(0 in item.shape for item in inputs if item.shape):
+        raise ConversionError(
+            f"Input '{emptied[0].name}' would be empty ({format_shape(emptied[0].shape)}), which leaves nothing to "
+            "count. Give a size from 1 up in place of the 0."
+        )
 
 
 def _cache_switch(declared: Sequence[DeclaredInput], dims: Mapping[str, int], notes: list[str]) -> dict[str, bool]:
@@ -76,7 +87,8 @@ def _pin(
             f"The data for '{item.name}' has the shape {format_shape(data.shape)}, but the input is "
             f"{format_shape(shape)}. Make the two agree, or leave --input-shape out."
         )
-    pinned = PinnedInput(item.name, shape, dtype, resized=not fits(item.shape, shape))
+    fixed = tuple(dim if isinstance(dim, int) else None for dim in item.shape or [None] * len(shape))
+    pinned = PinnedInput(item.name, shape, dtype, resized=not fits(item.shape, shape), declared=fixed)
     return replace(pinned, value=_as_input(pinned, value), data=_as_input(pinned, data))
 
 

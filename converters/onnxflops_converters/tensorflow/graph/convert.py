@@ -10,12 +10,12 @@ import tensorflow as tf
 
 from onnxflops_converters.common.builder import GraphBuilder, tag
 from onnxflops_converters.common.conversion import STATE_PREFIX, Conversion, Weight
-from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.errors import ConversionError, InputSizeError
 from onnxflops_converters.common.inputs import PinnedInput
 from onnxflops_converters.common.onnx_graphs import all_graphs, all_nodes, live_nodes
 from onnxflops_converters.common.weights import weights_among
 from onnxflops_converters.tensorflow.graph import harmless, layers, trial_runs, weights
-from onnxflops_converters.tensorflow.graph.builder import Item, Shape, TfBuilder, TfValue, Variable, value_info
+from onnxflops_converters.tensorflow.graph.builder import Item, TfBuilder, TfValue, Variable, value_info
 from onnxflops_converters.tensorflow.graph.ops import VARIABLE_TYPES, FunctionBody, TfOp, ancestors, node_of
 from onnxflops_converters.tensorflow.graph.session import RunOutputs, TensorFlowOriginal
 from onnxflops_converters.tensorflow.graph.source import Feed, SourceGraph
@@ -29,9 +29,11 @@ def convert(
     source: SourceGraph, format_name: str, parameters: Sequence[Weight] = (), run_outputs: RunOutputs | None = None
 ) -> Conversion:
     """Without the framework's own `parameters`, those are the graph's weight constants."""
-    translation = _Translation(source)
-    if any(feed.input.resized for feed in source.feeds):
-        _check_batch_is_kept(translation, source)
+    try:
+        translation = _Translation(source)
+    except InputSizeError as error:
+        error.inputs = [feed.input for feed in source.feeds]
+        raise
     withheld = _withheld_types(source)
     notes = (*source.notes, *harmless.notes([*source.withheld, *withheld]))
     if (unsized := translation.unsized_tensors()) and (shapes := trial_runs.steady_shapes(source, unsized)):
@@ -218,42 +220,3 @@ class _Translation:
 def _check_frozen(ops: Sequence[TfOp]) -> None:
     if variable := next((op for op in ops if op.type in VARIABLE_TYPES), None):
         raise ConversionError(f"The variable '{variable.name}' has no value. Export the model with its weights.")
-
-
-def _check_batch_is_kept(resized: _Translation, source: SourceGraph) -> None:
-    """A reshape to [-1, n] would quietly turn a larger picture into a larger batch."""
-    feeds = []
-    for feed in source.feeds:
-        sizes = zip(feed.declared_shape or feed.input.shape, feed.input.shape, strict=True)
-        shape = tuple(new if old is None else old for old, new in sizes)
-        feeds.append(replace(feed, input=replace(feed.input, shape=shape)))
-    if all(feed.input.shape == other.input.shape for feed, other in zip(feeds, source.feeds, strict=True)):
-        return
-    before = _Translation(replace(source, feeds=tuple(feeds)))
-
-    def keeps_batch(translation: _Translation, op: TfOp) -> bool:
-        ends = (translation.items.get(op.inputs[0]), translation.items.get(f"{op.name}:0"))
-        return len({(item.shape or ())[:1] for item in ends if isinstance(item, TfValue)}) == 1
-
-    def restores_batch(translation: _Translation, op: TfOp, inputs: Sequence[Feed]) -> bool:
-        """As after a dense layer that took the rows of all samples at once."""
-        result = translation.items.get(f"{op.name}:0")
-        shape = (result.shape or ()) if isinstance(result, TfValue) else ()
-        return len(shape) > 2 and any(shape[:1] == feed.input.shape[:1] for feed in inputs)
-
-    for op in resized.main.ops:
-        if op.type == "Reshape" and (
-            (keeps_batch(before, op) and not keeps_batch(resized, op))
-            or (restores_batch(before, op, feeds) and not restores_batch(resized, op, [*feeds, *source.feeds]))
-        ):
-            data, result = resized.items[op.inputs[0]], resized.items[f"{op.name}:0"]
-            # Merging the leading axes, as for a product over the last one, suits any size.
-            if isinstance(data, TfValue) and isinstance(result, TfValue) and not _ends_with(data.shape, result.shape):
-                raise ConversionError(
-                    f"The graph cannot take this input shape: it is fixed at node '{op.name}' (Reshape), which would "
-                    f"turn {data.shape} into {result.shape}. Give --input-shape the size that the model was made for."
-                )
-
-
-def _ends_with(before: Shape, after: Shape) -> bool:
-    return not before or not after or before[len(before) - len(after) + 1 :] == after[1:]

@@ -74,10 +74,7 @@ def prepare(
     inputs = replace(request.inputs, values={**automatic, **request.inputs.values})
     pinned = pin_inputs(declared, inputs, ordered=False)
     notes = [f"'{name}' was set to {str(value).lower()} for inference." for name, value in automatic.items()]
-    feeds = [
-        Feed(tensor.replace(":", "/_fed_"), item, _declared_shape(graph_def, ops, tensor))
-        for tensor, item in zip(tensors, pinned.inputs, strict=True)
-    ]
+    feeds = [Feed(tensor.replace(":", "/_fed_"), item) for tensor, item in zip(tensors, pinned.inputs, strict=True)]
     fed = {tensor: f"{feed.node}:0" for tensor, feed in zip(tensors, feeds, strict=True)}
     return SourceGraph(
         _rewired(ops, fed, feeds),

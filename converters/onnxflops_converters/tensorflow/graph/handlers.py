@@ -95,7 +95,9 @@ def _reshape(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str | No
     if not shape.is_fully_defined() or not shape.num_elements():
         return None
     parts = [2] if inputs[0].dtype.is_complex else []
-    return builder.emit("Reshape", inputs[0], builder.integers(*shape, *parts))
+    # A -1 stays, since it shows the backend which sizes the graph holds.
+    sizes = shape if inputs[1].constant is None else inputs[1].constant.reshape(-1).tolist()
+    return builder.emit("Reshape", inputs[0], builder.integers(*sizes, *parts))
 
 
 def _dequantize(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:

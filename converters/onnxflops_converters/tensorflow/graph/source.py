@@ -18,7 +18,6 @@ from onnxflops_converters.tensorflow.graph.ops import TfOp, ancestors, node_of
 class Feed:
     node: str  # a placeholder
     input: PinnedInput
-    declared_shape: tuple[int | None, ...] | None = None
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import op_def_registry
 
-from onnxflops_converters.common.errors import ConversionError, UnsupportedError, first_line, our_fault
+from onnxflops_converters.common.errors import ConversionError, InputSizeError, UnsupportedError, first_line, our_fault
 from onnxflops_converters.tensorflow.graph import (
     control_flow,
     dropout,
@@ -35,6 +35,11 @@ _CHECKS = (
 )
 _NO_RESULT = frozenset({"NoOp", "Assert", "PrintV2"})
 _FUSED_BATCH_NORMS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
+_FORWARD_CONVOLUTIONS = {
+    "Conv2DBackpropInput": "Conv2D",
+    "Conv3DBackpropInputV2": "Conv3D",
+    "DepthwiseConv2dNativeBackpropInput": "DepthwiseConv2dNative",
+}
 _STRUCTURAL = lists.HANDLERS | variables.HANDLERS
 _SPELLINGS = handlers.HANDLERS | spectral.HANDLERS
 
@@ -128,6 +133,8 @@ class Translator:
         tensors = [value.tensor for value in inputs]
         try:
             double = builder.infer(op.type, tensors, attr)
+            if op.type in _FORWARD_CONVOLUTIONS:
+                self._check_output_size(double, inputs, attr)
         except (ValueError, TypeError, tf.errors.OpError) as error:
             if signature.HasField("deprecation") or any(value.HasField("func") for value in attr.values()):
                 return opaque.emit(builder, op, inputs, ports)
@@ -157,6 +164,15 @@ class Translator:
             for port, name in zip(ports, names, strict=True)
         }
         return {port: dropout.with_bounds(double, inputs, value) for port, value in values.items()}
+
+    def _check_output_size(self, op: Any, inputs: list[TfValue], attr: Mapping[str, Any]) -> None:
+        """TensorFlow checks only as it runs that the forward convolution turns that size into the input's."""
+        if op.outputs[0].shape.rank is None:
+            return
+        shared = {name: value for name, value in attr.items() if name != "Tshape"}
+        forward = self.builder.infer(_FORWARD_CONVOLUTIONS[op.type], [op.outputs[0], inputs[1].tensor], shared)
+        if not forward.outputs[0].shape.is_compatible_with(inputs[2].tensor.shape):
+            raise ValueError(f"Its output is stored as {op.outputs[0].shape}")
 
     def _batch_norm_with_statistics(
         self, op: TfOp, double: Any, inputs: list[TfValue], ports: list[int]
@@ -205,7 +221,7 @@ def _evaluate(op: Any, inputs: Sequence[TfValue]) -> list[Any] | None:
 def _misfit(op: TfOp, inputs: Sequence[TfValue], error: Exception) -> ConversionError:
     reason = re.split(r" for '?\{\{node", first_line(error))[0]
     shapes = ", ".join(str(value.tensor.shape) for value in inputs)
-    return ConversionError(
+    return InputSizeError(
         f"The graph cannot take this input shape: it is fixed at node '{op.name}' ({op.type}), which gets {shapes}. "
         f"{reason.rstrip('.')}. Give --input-shape the size that the model was made for."
     )

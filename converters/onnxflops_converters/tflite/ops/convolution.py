@@ -134,18 +134,12 @@ def pooling(op: OpContext) -> Value:
     window = _window(op, [op.option("filterHeight"), op.option("filterWidth")])
     if op.type == "L2_POOL_2D":
         return fused(op, op.emit("Sqrt", pool(op, "AveragePool", op.emit("Mul", op[0], op[0]), window)))
-    was_global = tuple(window.kernel) == op.tensor(0).shape[1:3] and op.operator.outputs[0].shape[1:3] == (1, 1)
-    if op.translation.resized and was_global and op[0].shape[1:3] != tuple(window.kernel):
-        raise MismatchError(f"it pools the whole of {format_shape(window.kernel)}")  # and would silently slide
     return fused(op, pool(op, "MaxPool" if op.type == "MAX_POOL_2D" else "AveragePool", op[0], window))
 
 
 @translates("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 def resize(op: OpContext) -> Value:
     emit = op.emit
-    if op.translation.resized and op.tensor(1).is_constant and op[0].shape[1:3] != op.tensor(0).shape[1:3]:
-        size = format_shape(op[1].ints())
-        op.translation.notes.append(f"Layer '{emit.layer}' resizes to {size} whatever the input's size.")
     data = emit.channels_first(op[0])
     coordinates = "half_pixel" if op.option("halfPixelCenters") else "asymmetric"
     coordinates = "align_corners" if op.option("alignCorners") else coordinates

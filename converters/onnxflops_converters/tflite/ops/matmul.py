@@ -8,7 +8,6 @@ from string import ascii_letters
 from onnxflops_converters.tflite.emitter import Emitter, MismatchError, Value
 from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.ops.activations import fused
-from onnxflops_converters.tflite.ops.shapes import check_batch_is_kept
 from onnxflops_converters.tflite.scope import OpContext, require
 
 
@@ -34,7 +33,6 @@ def fully_connected(op: OpContext) -> list[Value]:
     else:
         rows = data if data.dims is not None and data.dims[1:] == (depth,) else emit("Reshape", data, [-1, depth])
         result = emit("Gemm", rows, weights, bias, transB=1)
-        check_batch_is_kept(op, result, f"its weights are for {depth} features")
     # With shuffled weights there is a second output, which is scratch space.
     return [fused(op, result), *[data for _ in op.operator.outputs[1:]]]
 

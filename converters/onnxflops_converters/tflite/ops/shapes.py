@@ -14,15 +14,6 @@ from onnxflops_converters.tflite.ops.activations import fused
 from onnxflops_converters.tflite.scope import OpContext, require
 
 
-def check_batch_is_kept(op: OpContext, result: Value, what_is_fixed: str) -> None:
-    """Flattening to (-1, n) takes any multiple of n, and would silently turn a larger image into a batch."""
-    before, after = op.tensor(0).shape, op.operator.outputs[0].shape
-    if op.translation.resized and len(before) > 1 and len(after) > 1 and before[0] == after[0]:
-        batches = {*op.stored(0).shape[:1], *result.shape[:1]}
-        if None not in batches and len(batches) > 1:
-            raise MismatchError(what_is_fixed)
-
-
 @translates("RESHAPE", "STABLEHLO_RESHAPE")
 def reshape(op: OpContext) -> Value:
     data = op[0]
@@ -34,15 +25,11 @@ def reshape(op: OpContext) -> Value:
     if target.compute is None:
         return op.emit("Reshape", data, target, allowzero=1)
     sizes = target.ints()
-    fixed = f"it reshapes to {format_shape(sizes)}"
     if data.is_sized and 0 not in sizes:
         elements, given = prod(data.sizes()), abs(prod(sizes))
         if elements % given if -1 in sizes else elements != given:
-            raise MismatchError(fixed)
-    result = op.emit("Reshape", data, target, allowzero=1 if 0 in sizes else None)
-    if not op.has(1) or op.tensor(1).is_constant:
-        check_batch_is_kept(op, result, fixed)
-    return result
+            raise MismatchError(f"it reshapes to {format_shape(sizes)}")
+    return op.emit("Reshape", data, target, allowzero=1 if 0 in sizes else None)
 
 
 @translates("SQUEEZE")

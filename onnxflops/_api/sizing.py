@@ -1,0 +1,122 @@
+"""Trace a model at the sizes given, make sure that it takes them, and else find near ones that it does take."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from onnxflops._api.opening import Opened, open_model
+from onnxflops._api.options import Options
+from onnxflops._ir.errors import ModelError, SizeError
+from onnxflops._ir.graph import Graph
+from onnxflops._ir.limits import Deadline
+from onnxflops._trace.empty_inputs import check_empty_inputs
+from onnxflops._trace.inputs import Input
+from onnxflops._trace.resizing import check_held_sizes
+from onnxflops_converters.common.conversion import STATE_PREFIX, Request, ignore_stage
+from onnxflops_converters.common.errors import ConversionError, InputSizeError
+from onnxflops_converters.common.inputs import GivenShape, InputRequest, format_shape
+from onnxflops_converters.files.worker import ReportStage
+
+_STORED_GRAPHS = ("onnx", "tflite", "graphdef", "checkpoint", "saved_model")  # other models are code, traced afresh
+_SEARCH_SECONDS = 4.0
+_STRIDES = (2, 4, 8, 16, 32, 64, 128)
+_FARTHEST_STEP = 256
+Reopen = Callable[[Sequence[Input]], AbstractContextManager[Opened]]
+
+
+@contextmanager
+def traced_model(model: Any, options: Options, report_stage: ReportStage) -> Iterator[tuple[Opened, Graph]]:
+    request = replace(options.request, report_stage=report_stage)
+    report_stage("loading")
+    reopen: Reopen = partial(_open_at, model, request)
+    with ExitStack() as stack:
+        try:
+            opened = stack.enter_context(open_model(model, request, options.example_inputs))
+        except InputSizeError as error:
+            inputs = [Input(**vars(item)) for item in error.inputs]
+            raise ModelError(f"{error}{_suggestion(inputs, reopen, Deadline(options.timeout))}") from None
+        if opened.prepared.info.format == "onnx":
+            reopen = partial(_with_inputs, opened)
+        deadline = options.deadline or Deadline(options.timeout)
+        report_stage("resolving shapes and loops")
+        try:
+            traced = _checked(opened, reopen, deadline)
+        except SizeError as error:
+            if opened.prepared.info.format not in _STORED_GRAPHS:
+                raise
+            raise ModelError(f"{error}{_suggestion(opened.prepared.inputs, reopen, deadline)}") from None
+        yield traced
+
+
+def _checked(opened: Opened, reopen: Reopen, deadline: Deadline) -> tuple[Opened, Graph]:
+    prepared = replace(opened.prepared, deadline=deadline)
+
+    def retrace(inputs: Sequence[Input]) -> Graph | None:
+        try:
+            if prepared.info.format not in _STORED_GRAPHS:
+                return None
+            with reopen(inputs) as other:
+                return replace(other.prepared, deadline=deadline).trace()
+        except (ModelError, ConversionError):
+            deadline.check("comparing two input sizes")
+            return None
+
+    graph = prepared.trace()
+    check_empty_inputs(graph, prepared.inputs)
+    notes = check_held_sizes(graph, prepared.inputs, retrace)
+    return replace(opened, prepared=replace(prepared, notes=(*prepared.notes, *notes))), graph
+
+
+def _with_inputs(opened: Opened, inputs: Sequence[Input]) -> AbstractContextManager[Opened]:
+    return nullcontext(replace(opened, prepared=replace(opened.prepared, inputs=tuple(inputs), dims=None)))
+
+
+def _open_at(model: Any, request: Request, inputs: Sequence[Input]) -> AbstractContextManager[Opened]:
+    """A conversion holds at its own sizes alone, so the model is converted again."""
+    own = [item for item in inputs if not item.name.startswith(STATE_PREFIX) or item.declared]
+    sizes = InputRequest(
+        shapes=tuple(GivenShape(item.name, item.shape) for item in own),
+        values={item.name: item.value for item in own if item.value is not None},
+        shared=request.inputs.shared,
+    )
+    return open_model(model, replace(request, inputs=sizes, report_stage=ignore_stage))
+
+
+def _suggestion(inputs: Sequence[Input], reopen: Reopen, deadline: Deadline) -> str:
+    search = Deadline(min(_SEARCH_SECONDS, deadline.remaining / 2))
+    for candidate in () if any(item.resized for item in inputs) else _near(inputs):
+        if search.remaining < 0:
+            break
+        try:
+            with reopen(candidate) as opened:
+                _checked(opened, reopen, search)
+        except (ModelError, ConversionError):
+            continue
+        shapes = [f"{item.name}={format_shape(item.shape)}" for item in candidate if item.open_axes]
+        return f" A near size that works: {' '.join(f'--input-shape {shape}' for shape in shapes)}"
+    return ""
+
+
+def _near(inputs: Sequence[Input]) -> Iterator[list[Input]]:
+    """Multiples of the usual strides, half and double, and then every size in turn."""
+
+    def rounded(size: int, stride: int, up: bool) -> int:
+        return (size + up * (stride - 1)) // stride * stride
+
+    def scaled(size: int, factor: float = 1, step: int = 0) -> int:
+        return int(size * factor) + step
+
+    changes = [partial(rounded, stride=stride, up=up) for stride in _STRIDES for up in (False, True)]
+    changes += [partial(scaled, factor=factor) for factor in (0.5, 2)]
+    changes += [partial(scaled, step=sign * step) for step in range(1, _FARTHEST_STEP) for sign in (-1, 1)]
+    tried = {tuple(item.shape for item in inputs)}
+    for change in changes:
+        candidate = [item.with_open_sizes(change) for item in inputs]
+        shapes = tuple(item.shape for item in candidate)
+        if shapes not in tried and all(item.shape[axis] > 0 for item in candidate for axis in item.open_axes):
+            tried.add(shapes)
+            yield candidate
