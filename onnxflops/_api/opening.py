@@ -18,6 +18,7 @@ from onnxflops._ir.errors import ModelError
 from onnxflops._ir.graph import Array
 from onnxflops._onnx.load import OnnxModel, load
 from onnxflops._onnx.program import compile_model
+from onnxflops._onnx.unblocking import unblocked
 from onnxflops._report.results import ModelInfo
 from onnxflops._trace.inputs import Input, declared_inputs
 from onnxflops._trace.prepared import PreparedModel, Weight
@@ -107,7 +108,8 @@ def _open_object(model: Any, request: Request, example_inputs: Any, info: ModelI
 def _onnx_prepared(model: OnnxModel, request: Request, info: ModelInfo) -> PreparedModel:
     if request.signature and not request.inputs.shared:
         raise ModelError("An ONNX model has no signatures. Leave --signature out.")
-    main = compile_model(model, request.output_nodes)
+    written, layout_notes = unblocked(model)
+    main = compile_model(written, request.output_nodes)
     pinned = pin_inputs([DeclaredInput(*declared) for declared in declared_inputs(main)], request.inputs)
     resized = any(item.resized for item in pinned.inputs)
     return PreparedModel(
@@ -118,7 +120,7 @@ def _onnx_prepared(model: OnnxModel, request: Request, info: ModelInfo) -> Prepa
         weights_of(main),
         weights_from_framework=False,
         dims=None if resized else pinned.dims,
-        notes=(*pinned.notes, *tied_weight_notes(main), *[_PADDING_NOTE] * resized),
+        notes=(*pinned.notes, *layout_notes, *tied_weight_notes(main), *[_PADDING_NOTE] * resized),
     )
 
 

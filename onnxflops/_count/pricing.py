@@ -73,6 +73,11 @@ def _forward(node: Node, price: Price, custom: CustomRules, trained: bool) -> Co
     if node.why_uncounted:
         raise UncountableError(node.why_uncounted)
     if not trained and node.outputs and all(tensor.constant for tensor in node.outputs):
+        if op_of(node).price is None and not (node.inputs and custom_rule_for(node, custom)):
+            raise UncountableError(
+                f"there is no rule for {qualified_name(node.domain, node.op)}. It reads no input, so work on its "
+                "result and on weights alone is left out, which is too little if it draws random numbers"
+            )
         return FROM_CONSTANTS
     if node.why_free:
         return free(node.why_free)

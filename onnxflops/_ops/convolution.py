@@ -8,6 +8,7 @@ from math import prod
 
 from onnxflops._ir.cost import Cost, macs, repeated
 from onnxflops._ir.graph import Node, Shape
+from onnxflops._onnx.inference import OutputTypes
 from onnxflops._ops.activation import activated_contraction, fused_activation
 from onnxflops._ops.gradients import bias_gradients, contraction, products
 from onnxflops._ops.matmul import bias
@@ -82,7 +83,29 @@ def conv(node: Node) -> Cost:
     return convolve(node, weight.shape)
 
 
-@op("ConvTranspose", like=CONVOLUTION, bias=2, check=_fits_weights)
+def _spread_output(node: Node) -> OutputTypes | None:
+    """Under SAME, ONNX's inference adds the output padding on top of input × stride."""
+    data, weight = (tensor.shape for tensor in node.inputs[:2])
+    rank = len(data) - 2
+    if rank < 1 or len(weight) != len(data):
+        return None
+    if given := node.attribute("output_shape"):
+        image = given[-rank:]  # runtimes also take it with the batch and the channels
+    elif node.attribute("auto_pad", "").startswith("SAME"):
+        strides, dilations = (node.attribute(name) or [1] * rank for name in ("strides", "dilations"))
+        axes = zip(
+            data[2:], weight[2:], strides, dilations, node.attribute("output_padding") or [0] * rank, strict=True
+        )
+        image = [
+            min(size * stride, (size - 1) * stride + (kernel - 1) * dilation + 1 + extra)
+            for size, kernel, stride, dilation, extra in axes
+        ]
+    else:
+        return None
+    return [((data[0], weight[1] * node.attribute("group", 1), *image), node.inputs[0].dtype)]
+
+
+@op("ConvTranspose", like=CONVOLUTION, bias=2, shape=_spread_output, check=_fits_weights)
 def conv_transpose(node: Node) -> Cost:
     """I × kernel volume × output channels per group MACs."""
     data, weight = node.inputs[:2]

@@ -8,6 +8,8 @@ from math import prod
 
 from onnxflops._ir.cost import FREE, Cost, free, macs, repeated
 from onnxflops._ir.graph import Node, UncountableError
+from onnxflops._onnx.inference import OutputTypes
+from onnxflops._onnx.validity import misfit
 from onnxflops._ops.declarations import MOVES_DATA
 from onnxflops._ops.record import EVERY_INPUT, gradient, op
 from onnxflops._ops.work import ARITHMETIC
@@ -34,6 +36,19 @@ def parse(node: Node) -> tuple[list[list[str]], list[str]]:
 def _expand(term: str, hidden: int) -> list[str]:
     before, ellipsis, after = term.partition("...")
     return [*before, *(f"…{axis}" for axis in reversed(range(hidden if ellipsis else 0))), *after]
+
+
+def _broadcast_output(node: Node) -> OutputTypes:
+    """ONNX's inference takes each size from the first operand that has the label, even where that is 1."""
+    operands, output = parse(node)
+    sizes: dict[str, int] = {}
+    for labels, tensor in zip(operands, node.inputs, strict=True):
+        for label, size in zip(labels, tensor.shape, strict=True):
+            if sizes.get(label, 1) == 1:
+                sizes[label] = size
+            elif size not in (1, sizes[label]):
+                raise misfit(node, f"the axis '{label}' has the sizes {sizes[label]:,} and {size:,}")
+    return [(tuple(sizes[label] for label in output), node.inputs[0].dtype)]
 
 
 def _pairs(node: Node) -> Iterator[Cost]:
@@ -64,7 +79,14 @@ def _weight_axes(node: Node) -> Container[int]:
     return [axis for axis, label in enumerate(result) if label not in of_data]
 
 
-@op("Einsum", family="matmul", operands=EVERY_INPUT, absorbs_scale=_weight_axes, gradient=_chain_gradient)
+@op(
+    "Einsum",
+    family="matmul",
+    operands=EVERY_INPUT,
+    absorbs_scale=_weight_axes,
+    shape=_broadcast_output,
+    gradient=_chain_gradient,
+)
 def einsum(node: Node) -> Cost:
     """O × contracted length MACs, or O multiplications if no axis is contracted. One operand is a sum or moves data.
     Three or more are multiplied in pairs from left to right, and an axis is summed as soon as no later one has it.

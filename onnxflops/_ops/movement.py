@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from onnxflops._ir.cost import Cost, free
-from onnxflops._ir.graph import Array, Node, Tensor
+from onnxflops._ir.graph import ABSENT, Array, Node, Shape, Tensor
 from onnxflops._ir.values import known_value, required_value
 from onnxflops._onnx.inference import OutputTypes
 from onnxflops._onnx.validity import invalid, spell
@@ -29,6 +30,7 @@ from onnxflops._ops.shapes import like_input
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING
 
 _DATA = (0,)  # only the first input can be a weight; the others are shapes, axes or indices
+_NO_END = (2**31 - 1, 2**63 - 1)
 
 
 def reshaped(node: Node, data: Array, *_: Array | None) -> Array:
@@ -60,8 +62,9 @@ declare_free(
     check=_same_size,
     kernel=reshaped,
 )
-declare_free("Squeeze", "Unsqueeze", weights=_DATA, traits=RESHAPES, shaping=(1,), kernel=reshaped)
-declare_free("Flatten", traits=RESHAPES)
+# Before opset 11, ONNX's inference passes over a negative axis, which runtimes take.
+declare_free("Squeeze", "Unsqueeze", weights=_DATA, traits=RESHAPES, shaping=(1,), least_opset=11, kernel=reshaped)
+declare_free("Flatten", traits=RESHAPES, least_opset=11)
 declare_free("Identity", traits=RESHAPES, gradient=STOPS)  # the tracer keeps only one that stops a gradient
 declare_free("Transpose", traits=TRANSPOSES)
 
@@ -70,15 +73,31 @@ def _expand(node: Node, data: Array, shape: Array) -> Array:
     return np.broadcast_to(data, node.outputs[0].shape)
 
 
-def _slice(node: Node, data: Array, *given: Array | None) -> Array:
+def _slices(node: Node, shape: Shape, given: Sequence[Array | None]) -> tuple[slice, ...]:
     listed = [None if item is None else item.tolist() for item in given]
     starts, ends, axes, steps = (*(listed or map(node.attribute, ("starts", "ends", "axes"))), None, None)[:4]
-    index = [slice(None)] * data.ndim
+    index = [slice(None)] * len(shape)
     for position, (start, end) in enumerate(zip(starts or (), ends or (), strict=True)):
         axis = axes[position] if axes else position
+        step = steps[position] if steps else 1
         # ONNX clamps a start before the first element to that element; Python would select nothing.
-        index[axis] = slice(max(start, -data.shape[axis]), end, steps[position] if steps else 1)
-    return data[tuple(index)]
+        index[axis] = slice(max(start, -shape[axis]), None if end in _NO_END else end, step)
+    return tuple(index)
+
+
+def _slice(node: Node, data: Array, *given: Array | None) -> Array:
+    return data[_slices(node, data.shape, given)]
+
+
+def _sliced_without_end(node: Node) -> OutputTypes | None:
+    """Going backwards, onnxruntime takes the largest integer for "no end", where ONNX's inference selects nothing."""
+    steps = known_value(node.inputs[4]) if node.has_input(4) else None
+    if steps is None or not (steps < 0).any() or not steps.all():
+        return None
+    data, *bounds = node.inputs
+    given = [None if bound is ABSENT else required_value(bound) for bound in bounds]
+    lengths = (len(range(size)[part]) for size, part in zip(data.shape, _slices(node, data.shape, given), strict=True))
+    return [(tuple(lengths), data.dtype)]
 
 
 def _concatenate(node: Node, *arrays: Array) -> Array:
@@ -99,7 +118,9 @@ def _padded(node: Node) -> OutputTypes:
 _REPEATS: Facts = {"weights": _DATA, "traits": COPIES, "shaping": (1,), "gradient": each_input(NOTHING)}
 declare_free("Expand", kernel=_expand, **_REPEATS)
 declare_free("Tile", **_REPEATS)
-declare_free("Slice", weights=_DATA, traits=COPIES | SELECTS, shaping=range(1, 5), kernel=_slice)
+declare_free(
+    "Slice", weights=_DATA, traits=COPIES | SELECTS, shape=_sliced_without_end, shaping=range(1, 5), kernel=_slice
+)
 declare_free("Split", weights=_DATA, traits=COPIES, shaping=(1,))
 declare_free("Concat", traits=JOINS, kernel=_concatenate)
 declare_free("Pad", weights=_DATA, traits=KEEPS_INDICES, shape=_padded)

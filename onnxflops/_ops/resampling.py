@@ -28,7 +28,10 @@ def taps_per_axis(mode: str) -> int:
 def _scaled(node: Node) -> OutputTypes | None:
     """Runtimes multiply in float32, in which 10 × 0.7 is 7. In double precision it falls just short."""
     index = 1 if node.op == "Upsample" or node.opset < 11 else 2
-    if (scales := node.attribute("scales")) is None:
+    scales = node.attribute("scales")
+    if node.attribute("height_scale") is not None:  # before opset 7
+        scales = (1, 1, node.attribute("height_scale"), node.attribute("width_scale"))
+    if scales is None:
         if not node.has_input(index) or not node.inputs[index].size:
             return None
         scales = required_value(node.inputs[index]).reshape(-1)

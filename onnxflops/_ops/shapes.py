@@ -84,6 +84,13 @@ def like_input(node: Node) -> OutputTypes:
     return [(node.inputs[0].shape, node.inputs[0].dtype)]
 
 
+def broadcast_inputs(node: Node) -> OutputTypes | None:
+    """For an op whose definition broadcasts one way, and which runtimes broadcast both ways from opset 7."""
+    if node.opset < 7:
+        return None
+    return [(as_standard(node, "Sum", *(tensor.shape for tensor in node.inputs)), node.inputs[0].dtype)]
+
+
 def dtype_of(node: Node, index: int, default: str) -> str:
     return node.inputs[index].dtype if node.has_input(index) else default
 

@@ -40,6 +40,7 @@ def _shape(tracer: Tracer, site: Site) -> list[Tensor]:
     data, name = node.inputs[0], node.outputs[0].name
     if data.dims is None:  # still free, unlike a node that is uncounted
         node.outputs[0].dtype, node.outputs[0].why_unknown = "int64", data.why_unknown
+        node.outputs[0].constant = True
     else:
         sizes = data.size if node.op == "Size" else data.shape[node.attribute("start", 0) : node.attribute("end")]
         try:

@@ -21,7 +21,7 @@ from onnxflops._onnx.inference import NOT_A_TENSOR, fixed_shape
 from onnxflops._onnx.load import OnnxModel
 from onnxflops._onnx.program import Body, Step, Stored
 from onnxflops._onnx.validity import invalid, why_invalid
-from onnxflops._ops.record import RANDOM, has_trait, op_of
+from onnxflops._ops.record import RANDOM, data_inputs, has_trait, op_of
 from onnxflops._ops.shapes import Inference, check_sizes
 
 Scope = MutableMapping[str, Tensor]
@@ -176,10 +176,12 @@ class Tracer:
 
     def _finish_unresolved(self, node: Node, body: Body | None, why: str) -> Sequence[Tensor]:
         """Take the outputs' shapes from the file, where it has them."""
+        # Even if the op is unknown: were the work after it charged, a lower bound could exceed the truth.
+        constant = not has_trait(node, RANDOM) and all(tensor.constant for tensor in data_inputs(node))
         for tensor in node.outputs:
             if tensor is ABSENT or tensor.dims is not None:
                 continue
-            tensor.why_unknown, tensor.value = why, Value()
+            tensor.why_unknown, tensor.value, tensor.constant = why, Value(), constant
             if declared := body and body.declared.get(tensor.name):
                 tensor.dtype = dtypes.name_of(declared.tensor_type.elem_type)
                 shape = None if self._dims is None else fixed_shape(declared, self._dims)
