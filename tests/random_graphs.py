@@ -1,4 +1,4 @@
-"""Small random graphs. Each maker draws one node for an input of a given shape; onnxruntime judges whether it is valid."""
+"""Small random graphs. Each maker draws one node for an input of a given shape; onnxruntime says if it is valid."""
 
 from math import prod
 
@@ -76,12 +76,12 @@ def resize(draw, shape, opset):
         return "Resize", draw.choice([[ones(0), scales], [ones(0), ones(0), sizes]]), {}
     axes, policy = axes_of(draw, len(shape)), draw.choice(["stretch", "not_larger", "not_smaller"])
     positive = [axis % len(shape) for axis in axes]  # with sizes, onnxruntime passes over a negative axis
-    image = list(range(-1, 1 - len(shape), -1))
+    order = draw.sample(range(len(shape)), len(shape))  # with scales for only some axes, onnxruntime can abort
     sized = (
         [None, None, ints(*numbers(draw, len(axes), 1, 12))],
         {"axes": positive, "keep_aspect_ratio_policy": policy},
     )
-    return "Resize", *draw.choice([sized, ([None, scales[:1:-1]], {"axes": image})])
+    return "Resize", *draw.choice([sized, ([None, scales[order]], {"axes": order})])
 
 
 def sliced(draw, shape, opset):

@@ -13,7 +13,7 @@ from onnxflops._ir.values import known_value
 from onnxflops._ops.declarations import declare_pointwise, of_values
 from onnxflops._ops.gradients import contraction, each_input
 from onnxflops._ops.record import CLAMPS, KEEPS_INDICES, LEARNS, POINTWISE, SATURATES, gradient, op
-from onnxflops._ops.shapes import like_input
+from onnxflops._ops.shapes import broadcast_inputs, like_input
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work
 
 CLIP = 2 * COMPARISON
@@ -74,7 +74,7 @@ _activation("LogSoftmax", SOFTMAX, TRANSCENDENTAL + 3 * ARITHMETIC)  # dy - exp(
 # dy * (t + x * sigmoid(x) * (1 - t²)), where t = tanh(softplus(x))
 _activation("Mish", _SOFTPLUS + TRANSCENDENTAL + ARITHMETIC, 4 * TRANSCENDENTAL + 7 * ARITHMETIC)
 _activation("ParametricSoftplus", _SOFTPLUS + 2 * ARITHMETIC, SOFTPLUS_BACKWARD + 2 * ARITHMETIC, shape=like_input)
-_activation("PRelu", LEAKY_RELU, LEAKY_RELU, LEAKY_RELU, traits=LEARNS)
+_activation("PRelu", LEAKY_RELU, LEAKY_RELU, LEAKY_RELU, traits=LEARNS, shape=broadcast_inputs)
 _activation("Relu", COMPARISON, COMPARISON, traits=CLAMPS, function=of_values(lambda x: np.maximum(x, 0)))
 _activation("ScaledTanh", TRANSCENDENTAL + 2 * ARITHMETIC, SIGMOID_BACKWARD + ARITHMETIC, shape=like_input)
 _activation("Selu", _ELU + ARITHMETIC, ELU_BACKWARD)

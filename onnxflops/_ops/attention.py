@@ -62,8 +62,6 @@ def attend_backward(node: Node, sizes: Sizes, wanted: Set[int]) -> Cost:
 
 def attention_gradient(sizes_of: Callable[[Node], Sizes]) -> Gradient:
     def price(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
-        if node.attribute("do_rotary") or node.has_input(14):
-            raise UncountableError(f"the backward pass of the rotation or the norms inside {node.op} has no rule")
         packed = not node.has_input(2)  # then one input holds several of the three
         return attend_backward(node, sizes_of(node), {0, 1, 2} if packed else wanted)
 
@@ -143,15 +141,22 @@ def linear_attention(node: Node) -> Cost:
     adds a multiplication per state element and its exponentials; a delta rule adds 2 arithmetic per value.
     """
     query, _, value = node.inputs[:3]
-    tokens, update = query.shape[0] * query.shape[1], node.attribute("update_rule", "gated_delta")
     state_heads = node.attribute("v_num_heads") or node.attribute("kv_num_heads")
     query_heads = node.attribute("q_num_heads")
-    state = query.shape[2] // query_heads * (value.shape[2] // state_heads)
+    widths = (query.shape[2] // query_heads, value.shape[2] // state_heads)
+    return update_states(node, query.shape[0] * query.shape[1], query_heads, state_heads, *widths)
+
+
+def update_states(
+    node: Node, tokens: int, query_heads: int, state_heads: int, key_width: int, value_width: int
+) -> Cost:
+    """The recurrence of a linear attention, whose decays are the input 4."""
+    state, update = key_width * value_width, node.attribute("update_rule", "gated_delta")
     passes = state_heads * (2 if "delta" in update else 1) + max(query_heads, state_heads)
     cost = macs(tokens=tokens, passes_over_a_state=passes, state_size=state)
     if "gated" in update:
         cost += TRANSCENDENTAL.on(decays=node.inputs[4].size)
         cost += ARITHMETIC.on(tokens=tokens, state_size=state_heads * state)
     if "delta" in update:
-        cost += (2 * ARITHMETIC).on(values=value.size)
+        cost += (2 * ARITHMETIC).on(values=tokens * state_heads * value_width)
     return cost

@@ -9,6 +9,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from onnxflops import ModelError
 from onnxflops._ir.graph import MICROSOFT, ONNX_ML
+from onnxflops._onnx.blocked_channels import NCHWC
 from onnxflops._ops import catalog
 from onnxflops._ops.record import OPS, Family, declare
 
@@ -24,6 +25,37 @@ def test_every_standard_op_has_a_rule():
 def test_only_trees_lack_a_rule_among_the_classical_ops():
     missing = {op for domain, op in ONNX_OPS - ONNX_RULES if domain == ONNX_ML}
     assert missing == {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
+
+
+# onnxruntime's ops that have no price, by the reason.
+LEFT_OUT = {
+    "holds a whole model or a search": "BeamSearch EPContext GreedySearch Sampling Snpe WhisperBeamSearch",
+    "steers decoding or training": """BifurcationDetector BitmaskBiasDropout BitmaskDropout ConvStateReplay
+        DynamicTimeWarping GatedDeltaNetStateReplay IsAllFinite Mamba2Verify NGramRepeatBlock
+        SpeculativePrefixCommit""",
+    "attends to keys that an indexer selects": """DynamicSparseAttention PackedSparseAttentionIndexer
+        PackedSparseAttentionIndexerMerge SparseAttentionIndexer SparsePagedAttention""",
+    "belongs to one family of models": """BranchwiseRMSNorm DecoderAttention EngramGate GatedRelativePositionBias
+        HyperConnectionLowRankMix HyperConnectionPostMix HyperConnectionPreMix LongformerAttention MoEGroupRouter
+        NGramHashMapping RMSNormRotary RouterGateUpProj VarlenNGramHashMapping""",
+    "has a storage format of its own": """DequantizeBFP DequantizeWithOrder GatherPacked MatMulFpQ4 MatMulPacked
+        MoEPacked QOrderedAttention QOrderedGelu QOrderedLayerNormalization QOrderedLongformerAttention QOrderedMatMul
+        QuantizeBFP QuantizeWithOrder SparseToDenseMatMul""",
+    "is old or rare": """AttnLSTM ComplexMul ComplexMulConj ConvTransposeWithDynamicPads Crop DynamicSlice GRUUnit
+        GivenTensorFill Inverse Irfft MulInteger MurmurHash3 Pad Range ReduceSumInteger Rfft SampleOp Tokenizer
+        TorchEmbedding UnfoldTensor Unique WordConvEmbedding""",
+    "is a TensorRT plugin": """DisentangledAttention_TRT EfficientNMS_TRT MultilevelCropAndResize_TRT
+        PyramidROIAlign_TRT""",
+}
+# They become ordinary ops before the count; see test_blocked_layout.py.
+UNBLOCKED = "AveragePool Conv GlobalAveragePool GlobalMaxPool MaxPool ReorderInput ReorderOutput Upsample"
+
+
+def test_every_op_of_onnxruntime_is_priced_or_knowingly_left_out():
+    # The last domain is what a graph becomes inside a provider for a GPU or a phone.
+    unpriced = {key for key in RUNTIME_OPS - ONNX_OPS - ONNX_RULES if key[0] != "com.ms.internal.nhwc"}
+    assert {op for domain, op in unpriced if domain == NCHWC} == set(UNBLOCKED.split())
+    assert {op for domain, op in unpriced if domain != NCHWC} == set(" ".join(LEFT_OUT.values()).split())
 
 
 def test_no_record_names_an_op_that_does_not_exist():

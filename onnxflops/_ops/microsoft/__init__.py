@@ -1,3 +1,13 @@
 """Records for onnxruntime's com.microsoft domain. A fused or quantized op costs what the ops that it replaces do."""
 
-from onnxflops._ops.microsoft import attention, experts, matmul, movement, pointwise, spatial  # noqa: F401
+from onnxflops._ops.microsoft import (  # noqa: F401
+    attention,
+    experts,
+    fused_projections,
+    linear_attention,
+    matmul,
+    movement,
+    packed_attention,
+    pointwise,
+    spatial,
+)

@@ -5,43 +5,28 @@ from __future__ import annotations
 from collections.abc import Set
 
 from onnxflops._ir.cost import FREE, Cost, macs
-from onnxflops._ir.graph import MICROSOFT, Node, UncountableError
+from onnxflops._ir.graph import MICROSOFT, Node
 from onnxflops._onnx.inference import OutputTypes
 from onnxflops._ops.attention import (
     ATTENTION,
-    LINEAR_ATTENTION,
     ROTATION,
     Sizes,
     attend,
     attend_backward,
     attention_gradient,
-    linear_attention,
 )
 from onnxflops._ops.gradients import linear, products, summed
 from onnxflops._ops.matmul import bias
-from onnxflops._ops.microsoft.attention_sizes import grouped_query_sizes, multi_head_sizes, projected_sizes
-from onnxflops._ops.microsoft.spatial import state_window
-from onnxflops._ops.normalization import RMS_NORM
+from onnxflops._ops.microsoft.attention_sizes import (
+    grouped_query_sizes,
+    multi_head_sizes,
+    projected_sizes,
+    sparse_sizes,
+)
+from onnxflops._ops.microsoft.preparation import Preparation, new_vectors
 from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, gradient, op
 from onnxflops._ops.shapes import dtype_of, like_input
-
-
-def _linear_outputs(node: Node) -> OutputTypes:
-    query, _, value = node.inputs[:3]
-    batch, tokens, hidden = query.shape
-    heads, state_heads = node.attribute("q_num_heads"), node.attribute("kv_num_heads")
-    value_width = value.shape[2] // state_heads
-    state = (*state_window(node), batch, state_heads, hidden // heads, value_width)
-    output = (batch, tokens, max(heads, state_heads) * value_width)
-    return [(output, query.dtype), (state, dtype_of(node, 3, query.dtype))]
-
-
-op("LinearAttention", like=LINEAR_ATTENTION, domain=MICROSOFT, shape=_linear_outputs)(linear_attention)
-
-
-def _new_vectors(sizes: Sizes) -> int:
-    """The queries and keys of one head each that this call brings, which is where rotation and norms apply."""
-    return sizes.batch * (sizes.heads * sizes.queries + sizes.key_heads * sizes.new_keys)
+from onnxflops._ops.work import TRANSCENDENTAL
 
 
 def _projected_outputs(node: Node) -> OutputTypes:
@@ -49,14 +34,18 @@ def _projected_outputs(node: Node) -> OutputTypes:
     return [(sizes.output(), dtype), ((2, *sizes.present(sizes.key_width)), dtype)]
 
 
+def _rotation(node: Node, sizes: Sizes) -> Cost:
+    rotated = node.attribute("rotary_embedding_dim") or sizes.key_width
+    return ROTATION.on(heads=new_vectors(sizes), rotated=rotated) if node.attribute("do_rotary") else FREE
+
+
 @gradient
 def _projected_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
-    """As MatMul and ai.onnx's Attention."""
+    """As MatMul, and ai.onnx's Attention and RotaryEmbedding."""
     sizes = projected_sizes(node)
-    if node.attribute("do_rotary"):
-        raise UncountableError(f"the backward pass of the rotation inside {node.op} has no rule")
     tokens = sizes.batch * sizes.queries
     cost = products(tokens * node.inputs[1].size, len(wanted & {0, 1})) + attend_backward(node, sizes, {0, 1, 2})
+    cost += _rotation(node, sizes)
     return cost + summed(node, 2, tokens * node.inputs[2].size) if 2 in wanted else cost
 
 
@@ -81,10 +70,7 @@ def projected_attention(node: Node) -> Cost:
     depth, columns = node.inputs[1].shape
     projected = sizes.batch * sizes.queries * columns
     cost = macs(projected=projected, depth=depth) + bias(node, projected)
-    if node.attribute("do_rotary"):
-        rotated = node.attribute("rotary_embedding_dim") or sizes.key_width
-        cost += ROTATION.on(heads=_new_vectors(sizes), rotated=rotated)
-    return cost + attend(node, sizes, *([5] if node.op == "QAttention" else [3, 5]))
+    return cost + _rotation(node, sizes) + attend(node, sizes, *([5] if node.op == "QAttention" else [3, 5]))
 
 
 def _multi_head_outputs(node: Node) -> OutputTypes:
@@ -106,7 +92,7 @@ def multi_head_attention(node: Node) -> Cost:
     """As ai.onnx's Attention. A shared cache buffer counts as full unless its filled length is known."""
     sizes = multi_head_sizes(node)
     masks = (4, 5) if node.op == "MultiHeadAttention" else (3, 4)
-    projected = _new_vectors(sizes) * sizes.key_width + sizes.batch * sizes.heads * sizes.new_keys * sizes.value_width
+    projected = new_vectors(sizes) * sizes.key_width + sizes.batch * sizes.heads * sizes.new_keys * sizes.value_width
     return attend(node, sizes, *masks) + bias(node, projected)
 
 
@@ -118,24 +104,45 @@ def _grouped_query_outputs(node: Node) -> OutputTypes:
     return [(sizes.output(), dtype), present, present, (sizes.scores(), dtype)]
 
 
+def _sparse_outputs(node: Node) -> OutputTypes:
+    query, _, _, keys, values = node.inputs[:5]
+    return [(sparse_sizes(node).output(), query.dtype), (keys.shape, keys.dtype), (values.shape, values.dtype)]
+
+
+_GROUPED = Preparation(cosines=7, scales=(14, 15))
+_SPARSE = Preparation(cosines=9)
+
+
 @op(
     "GroupQueryAttention",
     like=ATTENTION,
     domain=MICROSOFT,
     weights=(0, 1, 2, 11, 14, 15),
     shape=_grouped_query_outputs,
-    gradient=attention_gradient(grouped_query_sizes),
+    gradient=_GROUPED.gradient(lambda node: [grouped_query_sizes(node)]),
 )
 def grouped_query_attention(node: Node) -> Cost:
     """As ai.onnx's Attention, RotaryEmbedding and RMSNormalization. The number of keys is the total sequence length
     where that input is known, and otherwise the cache's length plus the new tokens.
     """
-    sizes, cost = grouped_query_sizes(node), FREE
-    if node.has_input(14):
-        cost += RMS_NORM.on(heads=_new_vectors(sizes), width=sizes.key_width)
-    if node.attribute("do_rotary"):
-        cost += ROTATION.on(heads=_new_vectors(sizes), rotated=2 * node.inputs[7].shape[-1])
-    return attend(node, sizes, 10) + cost
+    sizes = grouped_query_sizes(node)
+    return attend(node, sizes, 10) + _GROUPED.forward(node, sizes)
+
+
+@op(
+    "SparseAttention",
+    like=ATTENTION,
+    domain=MICROSOFT,
+    weights=(0, 1, 2),
+    shape=_sparse_outputs,
+    gradient=_SPARSE.gradient(lambda node: [sparse_sizes(node)]),
+)
+def sparse_attention(node: Node) -> Cost:
+    """As ai.onnx's Attention and RotaryEmbedding: the block layout is a mask, and saves nothing. The cache buffer
+    counts as full unless the total sequence length is known.
+    """
+    sizes = sparse_sizes(node)
+    return attend(node, sizes) + _SPARSE.forward(node, sizes)
 
 
 @op(
@@ -154,3 +161,15 @@ def rotary_embedding(node: Node) -> Cost:
         return ROTATION.on(elements=data.size)
     width = data.shape[-1] if len(data.shape) == 4 else data.shape[-1] // node.attribute("num_heads")
     return ROTATION.on(heads=data.size // width, rotated=rotated)
+
+
+def _rotated_pair(node: Node) -> OutputTypes:
+    return [(node.inputs[index].shape, node.inputs[index].dtype) for index in (1, 3)]
+
+
+@op("GemmaRotaryEmbedding", family="elementwise", domain=MICROSOFT, weights=(), shape=_rotated_pair)
+def gemma_rotary_embedding(node: Node) -> Cost:
+    """3 arithmetic per query and key element, and a sine and a cosine for each angle that is not constant."""
+    angles, query, _, key, _ = node.inputs
+    waves = (2 * (not angles.constant) * TRANSCENDENTAL).on(angles=angles.size)
+    return ROTATION.on(elements=query.size + key.size) + waves

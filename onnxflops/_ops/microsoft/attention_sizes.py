@@ -80,3 +80,15 @@ def grouped_query_sizes(node: Node) -> Sizes:
         raise misfit(node, f"a total length of {total:,} does not go with {past:,} cached and {new:,} new tokens")
     keys, cache = max(min(total, past + new), new), past if windowed else max(past, total)
     return Sizes(batch, heads, key_heads, queries, new, keys, cache, width, width)
+
+
+def sparse_sizes(node: Node) -> Sizes:
+    batch, tokens, hidden = node.inputs[0].shape
+    heads, key_heads = node.attribute("num_heads"), node.attribute("kv_num_heads")
+    width = hidden // (heads + 2 * key_heads * (not node.has_input(1)))
+    total, cache = _given_length(node, 7), _past_length(node, 3)
+    if total is not None and not tokens <= total <= cache:
+        raise misfit(
+            node, f"a total length of {total:,} does not go with {tokens:,} new tokens and a buffer of {cache:,}"
+        )
+    return Sizes(batch, heads, key_heads, tokens, tokens, max(total or cache, tokens), cache, width, width)

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from math import isfinite, prod
 
 from onnxflops._ir.cost import FREE, Cost, macs
 from onnxflops._ir.graph import MICROSOFT, Node
-from onnxflops._ops.activation import GELU, SOFTMAX, activation_named, swish_work
-from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, op, unpacked_weight
+from onnxflops._ops.activation import (
+    GELU,
+    GELU_BACKWARD,
+    SILU_BACKWARD,
+    SOFTMAX,
+    SOFTMAX_BACKWARD,
+    activation_named,
+    swish_work,
+)
+from onnxflops._ops.gradients import products, summed
+from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, gradient, op, unpacked_weight
 from onnxflops._ops.selection import search_depth
 from onnxflops._ops.shapes import like_input
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, Work, weighted_sum
 
 _WEIGHTS = {"MoE": (2, 4, 6), "QMoE": (2, 5, 8)}
+_BIASES = {"MoE": (3, 5, 7), "QMoE": (4, 7, 10)}
 
 
 def clamped_swiglu(node: Node, *, clamped: bool) -> Work:
@@ -29,6 +40,18 @@ def _activation(node: Node) -> Work:
         return GELU + ARITHMETIC
     gate = node.has_input(_WEIGHTS[node.op][2]) * ARITHMETIC
     return gate + (COMPARISON + ARITHMETIC if name == "relu2" else activation_named(name).forward)
+
+
+def _activation_backward(node: Node) -> Work:
+    """A gate's product has a gradient for each of its two sides."""
+    name = node.attribute("activation_type", "relu")
+    if name == "swiglu":
+        clamped = isfinite(node.attribute("swiglu_limit", float("inf")))
+        return SILU_BACKWARD + 2 * ARITHMETIC + 3 * clamped * COMPARISON
+    if name == "geglu":
+        return GELU_BACKWARD + 2 * ARITHMETIC
+    gate = 2 * node.has_input(_WEIGHTS[node.op][2]) * ARITHMETIC
+    return gate + (COMPARISON + 2 * ARITHMETIC if name == "relu2" else activation_named(name).backward)
 
 
 def _weights_per_expert(node: Node, index: int) -> int:
@@ -49,7 +72,30 @@ def _unpacked(node: Node, index: int) -> tuple[int, str] | None:
     return packed.size * 8 // bits, f"int{bits}"
 
 
+@gradient
+def _experts_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
+    """Each chosen expert's products again for each operand, and its activation's backward. Per feature and chosen
+    expert, 1 arithmetic for its share, 2 for the router, and the sum of the input's gradients; Softmax's backward.
+    """
+    *leading, hidden = node.inputs[0].shape
+    tokens, k, experts = prod(leading), node.attribute("k", 1), node.inputs[1].shape[-1]
+    weights, biases = _WEIGHTS[node.op], _BIASES[node.op]
+    reaches_hidden = not wanted.isdisjoint((0, *weights[::2], *biases[::2]))
+    cost = FREE
+    for weight, bias, of_data in zip(weights, biases, (0 in wanted, reaches_hidden, 0 in wanted), strict=True):
+        cost += products(tokens * k * _weights_per_expert(node, weight), of_data + (weight in wanted))
+        if bias in wanted:
+            cost += summed(node, bias, tokens * k * node.inputs[bias].shape[-1])
+    units = _weights_per_expert(node, weights[1]) // hidden
+    cost += (reaches_hidden * _activation_backward(node)).on(tokens=tokens, routed_experts=k, units=units)
+    sums = (0 in wanted) * (k * (1 + node.has_input(weights[2])) - 1)
+    mixing = bool(wanted - {1}) * k + (1 in wanted) * 2 * k + sums
+    routing = (1 in wanted) * SOFTMAX_BACKWARD
+    return cost + (mixing * ARITHMETIC).on(tokens=tokens, features=hidden) + routing.on(tokens=tokens, experts=experts)
+
+
 _EXPERTS: Facts = {
+    "gradient": _experts_gradient,
     "family": "matmul",
     "domain": MICROSOFT,
     "operands": (0, 2),
