@@ -136,6 +136,7 @@ def _from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
         dims={},
         weightless_inputs=conversion.weightless_inputs,
         layer_separator=conversion.layer_separator,
+        cut_names=conversion.cut_names,
         notes=conversion.notes,
     )
     original = None if conversion.original is None else _OriginalRunner(conversion.original)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from onnxflops._count.method import Method
+from onnxflops._count.post_processing import cut_notes
 from onnxflops._count.pricing import FROM_CONSTANTS, Priced, custom_rule_for, price_graph
 from onnxflops._count.tally import Tally, node_rows
 from onnxflops._ir.graph import INTERNAL, Array, Graph, Node, UncountableError
@@ -71,6 +72,7 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
         notes=(
             *notes,
             *tally.notes,
+            *cut_notes(prepared, traced, uncounted),
             *_notes(prepared, graph, measured, ours),
             *(_training_notes(prepared, ours) if method.training else ()),
         ),

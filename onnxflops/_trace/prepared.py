@@ -41,6 +41,7 @@ class PreparedModel:
     dims: Mapping[str, int] | None
     weightless_inputs: tuple[str, ...] = ()
     layer_separator: str = "/"
+    cut_names: Mapping[str, str] = field(default_factory=dict)  # what --output-node calls a converted tensor
     notes: tuple[str, ...] = ()
     deadline: Deadline = field(default_factory=Deadline)
 

@@ -18,9 +18,10 @@ from onnxflops._trace import samples
 from onnxflops._trace.dataflow import downstream
 from onnxflops._trace.footprint import why_too_large
 from onnxflops._trace.prepared import PreparedModel
-from onnxflops._validation import metrics
+from onnxflops._validation import metrics, ties
 from onnxflops._validation.judge import Probe, judge
-from onnxflops._validation.probes import conversion_probes
+from onnxflops._validation.layers import LayerRunner, piece_of
+from onnxflops._validation.probes import conversion_probes, layer_probes, tensors_by_name
 from onnxflops._validation.runners import OnnxRunner, Runner
 
 Feeds = Mapping[str, Array]
@@ -32,16 +33,92 @@ def validate_conversion(prepared: PreparedModel, graph: Graph, original: Runner)
         return Validation("skipped", why)
     opaque = [node for node in graph.nodes if node.domain in SOURCE_DOMAINS]
     probes = conversion_probes(graph, original.inner_tensors)
-    if opaque and (not probes or _contracts_after_opaque(graph)):
-        return Validation("skipped", f"onnxruntime cannot run {opaque[0].op}, which has no ONNX form")
-    model = _cut_at(prepared.model, [probe.onnx_name for probe in probes]) if opaque else prepared.model
+    cannot_run = f"onnxruntime cannot run {opaque[0].op}, which has no ONNX form" if opaque else ""
+    if opaque and not probes:
+        return Validation("skipped", cannot_run)
     try:
-        result = compare_runs(
-            prepared, graph, probes, original, OnnxRunner(model).run, precision_bound(prepared, graph)
-        )
+        result = _compare(prepared, graph, probes, original, is_whole=not opaque)
     except ModelError as error:
         return Validation("skipped", str(error).rstrip("."))
-    return with_caveat(result, f"{opaque[0].op} and what follows it have no ONNX form to check" if opaque else "")
+    if not opaque or result.status == "skipped":
+        return result
+    if result.status != "failed" and _contracts_after_opaque(graph):
+        return Validation("skipped", f"{cannot_run}, and MACs follow it; before it, {result.detail}")
+    return with_caveat(result, f"{opaque[0].op} and what follows it have no ONNX form to check")
+
+
+def _compare(
+    prepared: PreparedModel, graph: Graph, probes: Sequence[Probe], original: Runner, *, is_whole: bool
+) -> Validation:
+    """From end to end, except where rounding would build up or has tipped a choice."""
+
+    def model_for(wanted: Sequence[Probe]) -> OnnxModel:
+        return prepared.model if is_whole else _cut_at(prepared.model, [probe.onnx_name for probe in wanted])
+
+    bound = precision_bound(prepared, graph)
+    if not probes or not any("int" in dtype for dtype in _precisions(prepared, graph)):
+        result = compare_runs(prepared, graph, probes, original, OnnxRunner(model_for(probes)).run, bound)
+        if result.status != "failed" or not any(map(ties.chooses, graph.nodes)):
+            return result
+    else:
+        result = None
+    layers = layer_probes(graph, original.inner_tensors)
+    try:
+        by_layer = _compare_layers(prepared, graph, layers, original, model_for(layers), bound)
+    except ModelError:
+        if result is None:
+            raise
+        return result
+    return result if result and by_layer.status == "skipped" else by_layer
+
+
+def _compare_layers(
+    prepared: PreparedModel, graph: Graph, probes: Sequence[Probe], original: Runner, model: OnnxModel, bound: float
+) -> Validation:
+    names = [probe.name for probe in probes]
+    cuts = set(names) - graph.outputs.keys()
+    runner, tensors = LayerRunner(model, cuts), tensors_by_name(graph)
+    choices = [name for name in names if any(map(ties.chooses, piece_of(tensors[name], cuts)))]
+    settings = [item.name for item in prepared.inputs if item.value is not None]
+
+    def run(feeds: Feeds, wanted: Sequence[str] = choices) -> dict[str, Array]:
+        results = dict(zip(names, runner.run(feeds, names), strict=True))
+        return {name: results[name] for name in wanted}
+
+    expected, actual, undecided = [], [], []
+    for variant in range(_SAMPLES):
+        feeds = samples.draw_all(prepared.inputs, graph, variant)
+        try:
+            wanted = dict(zip(names, map(np.asarray, original.run(feeds, names)), strict=True))
+        except ModelError as error:
+            return _did_not_run(error)
+        feeds |= {name: wanted[name] for name in cuts}
+        got = run(feeds, names)
+        differing = [name for name in choices if _differs(wanted[name], got[name], bound)]
+        nudged = ties.nudged_runs(run, feeds, settings, bound) if differing else []
+        for name in differing:
+            settled = ties.settled(wanted[name], got[name], [other[name] for other in nudged], bound)
+            got[name] = wanted[name] if settled is None else settled
+            undecided += [name] * (settled is None)
+        expected.append(wanted)
+        actual.append(got)
+    result = _judge_runs(graph, probes, expected, actual, bound, original.runtime)
+    if result.status == "failed" or not undecided:
+        return result
+    tied = next(probe for probe in probes if probe.name in undecided)
+    return Validation(
+        "inconclusive", f"rounding decides {tied}, where a choice sits on a tie, and the rest agrees; try --input-data"
+    )
+
+
+def _differs(wanted: Array, got: Array, bound: float) -> bool:
+    exact = bound == metrics.FLOAT_BOUND
+    is_judged = wanted.dtype.kind in "biuf" and (exact or not metrics.is_discrete(wanted) or wanted.shape != got.shape)
+    return is_judged and metrics.distance(wanted, got, centred=exact) > bound
+
+
+def _did_not_run(error: ModelError) -> Validation:
+    return Validation("skipped", f"the original did not run: {str(error).rstrip('.')}")
 
 
 def _contracts_after_opaque(graph: Graph) -> bool:
@@ -79,26 +156,41 @@ def compare_runs(
         try:
             expected.append(dict(zip(names, original.run(feeds, names), strict=True)))
         except ModelError as error:
-            return Validation("skipped", f"the original did not run: {str(error).rstrip('.')}")
+            return _did_not_run(error)
         actual.append(dict(zip(names, run_onnx(feeds, onnx_names), strict=True)))
-    traced = {t.name: t.dims for node in graph.nodes for t in node.outputs} | {
-        n: t.dims for n, t in graph.outputs.items()
-    }
+    return _judge_runs(graph, probes, expected, actual, bound, original.runtime)
+
+
+def _judge_runs(
+    graph: Graph,
+    probes: Sequence[Probe],
+    expected: Sequence[Feeds],
+    actual: Sequence[Feeds],
+    bound: float,
+    runtime: str,
+) -> Validation:
+    traced = {name: tensor.dims for name, tensor in tensors_by_name(graph).items()}
     for probe in probes if not graph.measured_at else ():
         if traced.get(probe.name) not in (None, ran := np.shape(expected[0][probe.name])):
             return Validation(
                 "failed",
-                f"{probe} was counted with the shape {traced[probe.name]}, but has {ran} in {original.runtime}",
+                f"{probe} was counted with the shape {traced[probe.name]}, but has {ran} in {runtime}",
             )
-    return judge(probes, expected, actual, bound, original.runtime)
+    return judge(probes, expected, actual, bound, runtime)
 
 
 def precision_bound(prepared: PreparedModel, graph: Graph) -> float:
+    return metrics.bound_for(_precisions(prepared, graph))
+
+
+def _precisions(prepared: PreparedModel, graph: Graph) -> list[str]:
     """Float inputs do not mean float weights, and float16 weights do not mean float16 arithmetic."""
-    weights = [weight.dtype for weight in prepared.weights if weight.dtype in ("int4", "uint4", "int8", "uint8")]
+    weights = [
+        weight.dtype for weight in prepared.weights if weight.dtype in ("int2", "int4", "uint4", "int8", "uint8")
+    ]
     results = [(node, node.outputs[0]) for node in graph.nodes if node.outputs and not node.outputs[0].constant]
     computed = [result.dtype for node, result in results if "float" in result.dtype or has_trait(node, QUANTIZES)]
-    return metrics.bound_for([*weights, *computed])
+    return [*weights, *computed]
 
 
 def with_caveat(validation: Validation, caveat: str) -> Validation:

@@ -21,6 +21,10 @@ class Probe:
     is_output: bool  # or the logits of one
     layer: str = ""  # of an inner tensor, whose own name means little to the model's author
     saturated: bool = False  # an output whose logits are a probe of their own
+    # How it is compared where both models compute it from the same values:
+    stepped: bool = False  # if quantized, it may be off by one step
+    plain_product: bool = False  # no kernel approximates it, so if quantized it may be off by no more
+    precedes_macs: bool = False  # so its agreement shows nothing of the network
 
     def __str__(self) -> str:
         return f"layer '{self.layer}'" if self.layer else f"'{self.name}'"
@@ -51,14 +55,19 @@ def judge(
         if not exact and metrics.is_discrete(wanted) and len(probes) > 1:
             continue  # rounding alone can change which label wins
         allowed = metrics.SATURATED_BOUND if probe.saturated and not exact else bound
-        error = metrics.distance(wanted, got, centred=exact)
+        error, unit = metrics.distance(wanted, got, centred=exact), ""
+        if probe.stepped and metrics.is_quantized(wanted):
+            excess = metrics.beyond_a_step(wanted, got)
+            if probe.plain_product or excess <= metrics.FLOAT_BOUND:
+                error, allowed, unit = excess, metrics.FLOAT_BOUND, " beyond one quantization step"
         if error > allowed:
             return Validation(
-                "failed", f"{probe} differs from {runtime}: relative error {error:.2g}, allowed {allowed:g}"
+                "failed", f"{probe} differs from {runtime}: relative error {error:.2g}{unit}, allowed {allowed:g}"
             )
-        worst = max(worst, error) if allowed == bound else worst
-    telling = [probe for probe in probes if _tells_apart(probe, expected, bound)]
-    agreement = f"{runtime} and onnxruntime agree on {len(expected)} inputs"
+        worst = max(worst, error) if allowed <= bound else worst
+    telling = [probe for probe in probes if not probe.precedes_macs and _tells_apart(probe, expected, bound)]
+    manner = ", layer by layer" if any(probe.stepped for probe in probes) else ""
+    agreement = f"{runtime} and onnxruntime agree on {len(expected)} inputs{manner}"
     figures = f"relative error {worst:.1g} at most over {len(probes)} tensors, allowed {bound:g}"
     if not telling:
         return Validation("inconclusive", f"{agreement}, but the results hardly depend on the input; try --input-data")
@@ -75,4 +84,6 @@ def _tells_apart(probe: Probe, expected: Sequence[Mapping[str, Array]], bound: f
         return False
     if bound != metrics.FLOAT_BOUND and (probe.saturated or metrics.is_discrete(first)):
         return False  # it was not held to the bound
+    if probe.stepped and metrics.is_quantized(first) and first.shape == second.shape:
+        return metrics.beyond_a_step(first, second) > (metrics.FLOAT_BOUND if probe.plain_product else bound)
     return metrics.distance(first, second, centred=bound == metrics.FLOAT_BOUND) > bound

@@ -32,6 +32,16 @@ def is_discrete(array: Array) -> bool:
     return array.dtype.kind in "bOSU" or (array.dtype.kind in "iu" and array.dtype.itemsize > 2)
 
 
+def is_quantized(array: Array) -> bool:
+    return array.dtype.kind in "iu" and not is_discrete(array)
+
+
+def beyond_a_step(expected: Array, actual: Array) -> float:
+    """The distance of two quantized tensors, less the one step by which two correct roundings can differ."""
+    difference = actual.astype(np.int32) - expected
+    return distance(expected, actual - np.sign(difference), centred=True)
+
+
 def distance(expected: Array, actual: Array, *, centred: bool) -> float:
     """The relative L2 error, or for discrete values the share that differ.
 

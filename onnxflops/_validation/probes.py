@@ -3,12 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
-from onnxflops._ir.graph import SOURCE_DOMAINS, Graph, Tensor
-from onnxflops._ops.record import CASTS, RANDOM, RESHAPES, SATURATES, has_trait
+from onnxflops._ir.graph import SOURCE_DOMAINS, Graph, Node, Tensor
+from onnxflops._ops.record import (
+    CASTS,
+    CLAMPS,
+    QUANTIZES,
+    RANDOM,
+    REARRANGES,
+    RESHAPES,
+    SATURATES,
+    SHIFTS,
+    has_trait,
+    op_of,
+)
 from onnxflops._report.results import STATE_PREFIX
 from onnxflops._trace.dataflow import downstream, made_from
 from onnxflops._validation.judge import Probe
+from onnxflops._validation.layers import piece_of
 
 _INNER_PROBES = 8
 
@@ -25,14 +38,62 @@ def outputs_of(graph: Graph) -> dict[str, Tensor]:
 
 def conversion_probes(graph: Graph, inner_tensors: Sequence[str]) -> list[Probe]:
     """The outputs, their logits, and tensors spread along the network, which show errors that fade before its end."""
+    offered = _offered(graph, inner_tensors)
+    names = list(offered)
+    chosen = {names[(len(names) - 1) * step // _INNER_PROBES] for step in range(1, _INNER_PROBES + 1) if names}
+    return _probes(graph, offered, chosen | _last_before_incomparable(graph, offered))
+
+
+def layer_probes(graph: Graph, inner_tensors: Sequence[str]) -> list[Probe]:
+    """The outputs and every inner tensor, for a comparison in which the graph is cut at all of the latter."""
+    offered = _offered(graph, inner_tensors)
+    tensors = tensors_by_name(graph)
+    return [
+        replace(
+            probe,
+            saturated=False,
+            stepped=True,
+            plain_product=_is_plain_product(piece_of(tensors[probe.name], offered)),
+        )
+        for probe in _probes(graph, offered, offered)
+    ]
+
+
+def tensors_by_name(graph: Graph) -> dict[str, Tensor]:
+    return {tensor.name: tensor for node in graph.nodes for tensor in node.outputs} | graph.outputs
+
+
+def _offered(graph: Graph, inner_tensors: Sequence[str]) -> dict[str, str]:
+    """The inner tensors that can be compared, with their layers."""
     unfit = _incomparable(graph)
     varying = {t.name: node.layer for node in graph.nodes for t in node.outputs if not t.constant and t not in unfit}
-    offered = [name for name in inner_tensors if name in varying and name not in graph.outputs]
-    chosen = {offered[(len(offered) - 1) * step // _INNER_PROBES] for step in range(1, _INNER_PROBES + 1) if offered}
+    return {name: varying[name] for name in inner_tensors if name in varying and name not in graph.outputs}
+
+
+def _probes(graph: Graph, offered: dict[str, str], chosen: Collection[str]) -> list[Probe]:
     outputs = {name: logits_of(tensor, offered) for name, tensor in outputs_of(graph).items()}
     logits = {tensor.name for tensor in outputs.values() if tensor is not None}
-    inner = [Probe(name, name, name in logits, varying[name]) for name in offered if name in chosen or name in logits]
+    after_macs = {tensor.name for tensor in downstream(graph, lambda node: op_of(node).contracts)}
+    inner = [
+        Probe(name, name, name in logits, layer, precedes_macs=bool(after_macs) and name not in after_macs)
+        for name, layer in offered.items()
+        if name in chosen or name in logits
+    ]
     return inner + [Probe(name, name, is_output=True, saturated=found is not None) for name, found in outputs.items()]
+
+
+def _last_before_incomparable(graph: Graph, offered: Collection[str]) -> set[str]:
+    """These stand in for the outputs, as the heads of a detector do."""
+    tails = _incomparable(graph).intersection(graph.results())
+    read = (tensor for tail in tails for node in piece_of(tail, offered) for tensor in node.inputs)
+    return {tensor.name for tensor in read if tensor.name in offered}
+
+
+def _is_plain_product(piece: Collection[Node]) -> bool:
+    """One convolution or matrix product, with its bias and clamp, rounded once."""
+    work = [node for node in piece if not has_trait(node, REARRANGES | SHIFTS | CLAMPS)]
+    roundings = sum(has_trait(node, QUANTIZES) for node in piece)
+    return len(work) == roundings == 1 and op_of(work[0]).family in ("convolution", "matmul")
 
 
 def logits_of(output: Tensor, among: Collection[str] | None = None) -> Tensor | None:

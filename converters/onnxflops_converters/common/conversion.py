@@ -88,5 +88,7 @@ class Conversion:
     # Graph inputs that stand for weights without values.
     weightless_inputs: tuple[str, ...] = ()
     layer_separator: str = "/"
+    # By ONNX tensor, the name in `Request.output_nodes` that ends the model there.
+    cut_names: Mapping[str, str] = field(default_factory=dict)
     # Choices made for the user, one sentence each.
     notes: tuple[str, ...] = ()

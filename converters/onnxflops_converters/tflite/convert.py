@@ -14,10 +14,10 @@ from onnxflops_converters.common.errors import ConversionError, InputSizeError
 from onnxflops_converters.common.inputs import DeclaredInput, PinnedInput, pin_inputs
 from onnxflops_converters.common.origin import Origin
 from onnxflops_converters.common.weights import weights_among
-from onnxflops_converters.tflite import ops, tensor_data
+from onnxflops_converters.tflite import cutting, ops, tensor_data
 from onnxflops_converters.tflite.emitter import Emitter, Value
 from onnxflops_converters.tflite.layer_names import layer_names
-from onnxflops_converters.tflite.model import LiteTensor, Model, Subgraph, entry_point, input_names
+from onnxflops_converters.tflite.model import LiteTensor, Model, Operator, Subgraph, entry_point, input_names
 from onnxflops_converters.tflite.operators import translate_subgraph
 from onnxflops_converters.tflite.reader import damaged, read_model
 from onnxflops_converters.tflite.runtime import LiteRT
@@ -35,7 +35,7 @@ def convert_file(path: Path, request: Request) -> Conversion:
     model = read_model(path)
     main, notes = entry_point(model, request.signature)
     _refuse_compiled(model.reachable(main), path)
-    main = _with_outputs(main, request.output_nodes)
+    main = cutting.with_outputs(main, request.output_nodes)
     pinned = pin_inputs(_declared_inputs(model, main), request.inputs, ordered=not model.signatures)
     translation = Translation(
         model,
@@ -49,14 +49,21 @@ def convert_file(path: Path, request: Request) -> Conversion:
     )
     request.report_stage("Converting to ONNX")
     try:
-        converted, outputs, inner = _translate(translation, pinned.inputs)
+        converted, outputs, scope = _translate(translation, pinned.inputs)
     except InputSizeError as error:
         error.inputs = pinned.inputs
         raise
     except tensor_data.DamagedError as error:
         raise damaged(path, str(error)) from None
-    original = LiteRT(path, model, main, pinned.inputs, outputs, inner, translation.unclipped_lstms)
-    why_no_original = translation.why_not_comparable or _why_no_kernel(model, main) or original.why_refused()
+    # What has no ONNX form is not compared, so LiteRT need not run it.
+    runnable = cutting.without(main, translation.opaque.intersection(_without_kernel(model, main)))
+    inner = _inner_tensors(scope, runnable)
+    dequantized = {value.name for value in scope.dequantized.values()}
+    original = LiteRT(path, model, runnable, outputs, inner, dequantized, translation.unclipped_lstms)
+    lacking = [f"LiteRT has no kernel for the operator '{item.type}'" for item in _without_kernel(model, runnable)]
+    why_no_original = translation.why_not_comparable or next(iter(lacking), "") or original.why_refused()
+    ends = cutting.end_names(model.subgraphs[main.index])
+    in_graph = [*((value.name, tensor) for tensor, value in scope.values.items()), *outputs.items()]
     return Conversion(
         model=converted,
         format="tflite",
@@ -66,6 +73,7 @@ def convert_file(path: Path, request: Request) -> Conversion:
         original=None if why_no_original else original,
         why_no_original=why_no_original,
         validation_caveat=_CLIP_CAVEAT if translation.unclipped_lstms else "",
+        cut_names={name: ends[tensor] for name, tensor in in_graph if tensor in ends},
         weightless_inputs=tuple(value.name for value in translation.weightless),
         notes=tuple(dict.fromkeys([*notes, *pinned.notes, *translation.notes])),
     )
@@ -78,28 +86,6 @@ def _refuse_compiled(subgraphs: Sequence[Subgraph], path: Path) -> None:
                 f"'{path.name}' cannot be counted: it is compiled for {_COMPILED_FOR[operator.type]}, and its layers "
                 f"are sealed inside the operator '{operator.type}'. Count the .tflite file from before compilation."
             )
-
-
-def _with_outputs(main: Subgraph, wanted: Sequence[str]) -> Subgraph:
-    """The subgraph, cut down to what the tensors named in `wanted` need."""
-    if not wanted:
-        return main
-    written = [tensor for operator in main.operators for tensor in operator.outputs]
-    outputs = []
-    for name in wanted:
-        found = [tensor for tensor in written if name in (tensor.name, tensor.name.split(";")[0])]
-        if not found:
-            listed = ", ".join(tensor.name for tensor in main.outputs)
-            raise ConversionError(f"No operator of the model writes a tensor '{name}'. Its outputs are: {listed}.")
-        outputs.append(found[-1])
-    needed, operators = set(outputs), []
-    for operator in reversed(main.operators):
-        if operator.type == "CALL_ONCE" or needed.intersection(operator.outputs):
-            needed.update(operator.operands)
-            operators.append(operator)
-        elif operator.type == "ASSIGN_VARIABLE":
-            raise ConversionError("A TFLite model with resource variables cannot be cut. Leave --output-node out.")
-    return replace(main, outputs=outputs, operators=operators[::-1])
 
 
 def _declared_inputs(model: Model, main: Subgraph) -> list[DeclaredInput]:
@@ -121,8 +107,8 @@ def _declared_inputs(model: Model, main: Subgraph) -> list[DeclaredInput]:
 
 def _translate(
     translation: Translation, pinned: Sequence[PinnedInput]
-) -> tuple[onnx.ModelProto, dict[str, LiteTensor], dict[str, LiteTensor]]:
-    """The ONNX model, and the file's tensors behind its outputs and its inner tensors."""
+) -> tuple[onnx.ModelProto, dict[str, LiteTensor], Scope]:
+    """The ONNX model, the file's tensors behind its outputs, and the values of the main subgraph."""
     ops.register_all()
     main, names = translation.main, translation.names
     inputs = [Value(names.unique(item.name), tensor_data.carrier(item.dtype), item.shape) for item in pinned]
@@ -138,7 +124,7 @@ def _translate(
     fed = (*inputs, *(value for value, _ in translation.states.values()), *translation.weightless)
     returned = [replace(value, name=name).info() for name, value in results.items()]
     converted = graph.model([value.info() for value in fed], returned)
-    return converted, outputs, _inner_tensors(scope)
+    return converted, outputs, scope
 
 
 def _name_results(graph: Emitter, results: dict[str, Value]) -> None:
@@ -151,23 +137,27 @@ def _name_results(graph: Emitter, results: dict[str, Value]) -> None:
             tag(node, Origin("tflite", "OUTPUT", name, tuple(name.split("/"))))
 
 
-def _inner_tensors(scope: Scope) -> dict[str, LiteTensor]:
-    """Results of contractions and inputs of softmaxes. Others, such as the mean of centred data, may be only noise."""
-    operators = scope.subgraph.operators
-    logits = {operator.inputs[0] for operator in operators if operator.type in _SATURATING and operator.inputs}
+def _inner_tensors(scope: Scope, runnable: Subgraph) -> dict[str, LiteTensor]:
+    """All quantized results, as stored. Of real ones, those of contractions and the inputs of softmaxes.
+
+    Others, such as the mean of centred data, may be only noise.
+    """
+    logits = {operator.inputs[0] for operator in runnable.operators if operator.type in _SATURATING and operator.inputs}
     inner = {}
-    for operator in operators:
+    for operator in runnable.operators:
         for tensor in operator.outputs:
-            value = scope.dequantized.get(tensor) if tensor.quantization else scope.values[tensor]
-            is_telling = (operator.is_contraction or tensor in logits) and tensor not in scope.subgraph.outputs
-            if is_telling and value and value.dtype.kind == "f" and not value.compute:
-                inner[value.name] = tensor
+            stored = scope.values[tensor]
+            if stored.compute or tensor.is_variable:
+                continue
+            if tensor.dtype in ("int8", "uint8", "int16"):
+                inner[stored.name] = tensor
+            real = scope.dequantized.get(tensor) if tensor.quantization else stored
+            is_telling = tensor in logits or (operator.is_contraction and stored.name not in inner)
+            if is_telling and real and real.dtype.kind == "f" and tensor not in runnable.outputs:
+                inner[real.name] = tensor
     return inner
 
 
-def _why_no_kernel(model: Model, main: Subgraph) -> str:
-    for subgraph in model.reachable(main):
-        for operator in subgraph.operators:
-            if operator.is_custom and operator.type not in ops.CUSTOM_OPS_IN_LITERT:
-                return f"LiteRT has no kernel for the operator '{operator.type}'"
-    return ""
+def _without_kernel(model: Model, main: Subgraph) -> list[Operator]:
+    operators = (operator for subgraph in model.reachable(main) for operator in subgraph.operators)
+    return [operator for operator in operators if operator.is_custom and operator.type not in ops.CUSTOM_OPS_IN_LITERT]

@@ -39,7 +39,7 @@ class LiteTensor:
     declared: Dims  # `shape`, with None where the author left the size open
     has_rank: bool  # old files do not tell a scalar from a tensor of unknown rank
     is_variable: bool
-    is_external: bool  # a weight that lies in another file
+    external_buffer: int  # of a weight that lies in another file, or else 0
     buffer: int
     stored: NDArray[np.uint8] | None = field(repr=False)
     sparsity: Any = field(repr=False)
@@ -49,6 +49,10 @@ class LiteTensor:
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    @property
+    def is_external(self) -> bool:
+        return bool(self.external_buffer)
 
     @property
     def is_constant(self) -> bool:

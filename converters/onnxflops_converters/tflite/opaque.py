@@ -40,6 +40,7 @@ def keep(
     )
     options = attributes or operator.options or custom_options.parse(operator)
     emit.add_opaque(domain, op_type, names_of(inputs), [value.info() for value in results], options, reason)
+    op.translation.opaque.add(operator)
     return outputs
 
 

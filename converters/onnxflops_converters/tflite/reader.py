@@ -47,7 +47,10 @@ def _model(root: Any, content: bytes) -> Model:
     if not root.subgraphs:
         raise DamagedError("it holds no graph")
     buffers = [_buffer(buffer, content) for buffer in root.buffers or ()]
-    subgraphs = [_subgraph(index, raw, root.operatorCodes or (), buffers) for index, raw in enumerate(root.subgraphs)]
+    _merge_tied_buffers(root)
+    subgraphs = [
+        _subgraph(index, raw, root.operatorCodes or (), buffers, content) for index, raw in enumerate(root.subgraphs)
+    ]
     signatures = [
         Signature(
             _text(raw.signatureKey),
@@ -60,20 +63,49 @@ def _model(root: Any, content: bytes) -> Model:
     return Model(subgraphs, signatures)
 
 
+def _merge_tied_buffers(root: Any) -> None:
+    """Buffers outside the flatbuffer are tied by pointing at the same bytes. Their tensors all get the first."""
+    first: dict[tuple[int, int], int] = {}
+    merged = {
+        index: first.setdefault((raw.offset, raw.size), index)
+        for index, raw in enumerate(root.buffers or ())
+        if index and raw.offset > 1
+    }
+    places: dict[tuple[int, int, int], int] = {}
+    external = {
+        raw.id: places.setdefault((raw.group, raw.offset, raw.length), raw.id)
+        for raw in root.externalBuffers or ()
+        if raw.id and raw.length
+    }
+    for subgraph in root.subgraphs:
+        for tensor in subgraph.tensors or ():
+            tensor.buffer = merged.get(tensor.buffer, tensor.buffer)
+            tensor.externalBuffer = external.get(tensor.externalBuffer, tensor.externalBuffer)
+
+
+def _appended(content: bytes, offset: int, size: int, what: str) -> NDArray[np.uint8]:
+    """Large models keep their weights and custom options after the flatbuffer."""
+    if offset + size > len(content):
+        raise DamagedError(f"its {what} end past the end of the file")
+    return np.frombuffer(content, np.uint8, size, offset)
+
+
 def _buffer(raw: Any, content: bytes) -> NDArray[np.uint8] | None:
-    if raw.offset > 1:  # large models keep their weights after the flatbuffer
-        if raw.offset + raw.size > len(content):
-            raise DamagedError("its weights end past the end of the file")
-        return np.frombuffer(content, np.uint8, raw.size, raw.offset) if raw.size else None
+    if raw.offset > 1:
+        return _appended(content, raw.offset, raw.size, "weights") if raw.size else None
     return raw.data if raw.data is not None and len(raw.data) else None
 
 
-def _subgraph(index: int, raw: Any, codes: Sequence[Any], buffers: Sequence[NDArray[np.uint8] | None]) -> Subgraph:
+def _subgraph(
+    index: int, raw: Any, codes: Sequence[Any], buffers: Sequence[NDArray[np.uint8] | None], content: bytes
+) -> Subgraph:
     tensors = [_tensor(position, item, buffers) for position, item in enumerate(raw.tensors or ())]
     for tensor, item in zip(tensors, raw.tensors or (), strict=True):
         if item.quantization is not None and "int" in tensor.dtype:
             _read_quantization(tensor, item.quantization, tensors)
-    operators = [_operator(position, item, codes, tensors) for position, item in enumerate(raw.operators or ())]
+    operators = [
+        _operator(position, item, codes, tensors, content) for position, item in enumerate(raw.operators or ())
+    ]
     inputs, outputs = ([_at(tensors, at, "tensor") for at in _ints(side)] for side in (raw.inputs, raw.outputs))
     return Subgraph(index, inputs, outputs, operators)
 
@@ -93,7 +125,7 @@ def _tensor(index: int, raw: Any, buffers: Sequence[NDArray[np.uint8] | None]) -
         ),
         has_rank=bool(raw.hasRank),
         is_variable=bool(raw.isVariable),
-        is_external=bool(getattr(raw, "externalBuffer", 0)),
+        external_buffer=raw.externalBuffer,
         buffer=raw.buffer,
         stored=_at(buffers, raw.buffer, "buffer") if raw.buffer else None,
         sparsity=raw.sparsity,
@@ -126,11 +158,14 @@ def _read_quantization(tensor: LiteTensor, raw: Any, tensors: Sequence[LiteTenso
             raise DamagedError(f"tensor '{tensor.name}' has {scale.size} scales, which do not fit its shape")
 
 
-def _operator(index: int, raw: Any, codes: Sequence[Any], tensors: Sequence[LiteTensor]) -> Operator:
+def _operator(index: int, raw: Any, codes: Sequence[Any], tensors: Sequence[LiteTensor], content: bytes) -> Operator:
     code = _at(codes, raw.opcodeIndex, "operator code")
     number = max(code.builtinCode, code.deprecatedBuiltinCode)
     is_custom = number == schema.BuiltinOperator.CUSTOM
     options = raw.builtinOptions or raw.builtinOptions2
+    custom_options = raw.customOptions
+    if raw.largeCustomOptionsOffset > 1:
+        custom_options = _appended(content, raw.largeCustomOptionsOffset, raw.largeCustomOptionsSize, "custom options")
     operator = Operator(
         index=index,
         type=(_text(code.customCode) or "CUSTOM") if is_custom else _OPERATORS.get(number, f"BUILTIN_{number}"),
@@ -138,7 +173,7 @@ def _operator(index: int, raw: Any, codes: Sequence[Any], tensors: Sequence[Lite
         inputs=[None if at == -1 else _at(tensors, at, "tensor") for at in _ints(raw.inputs)],
         outputs=[_at(tensors, at, "tensor") for at in _ints(raw.outputs)],
         options=vars(options) if options else {},
-        custom_options=b"" if raw.customOptions is None else bytes(raw.customOptions),
+        custom_options=b"" if custom_options is None else bytes(custom_options),
     )
     if not is_custom and operator.type.endswith(_HYBRID_OPS) and any(item.is_float for item in operator.outputs):
         for tensor in operator.operands:

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +16,12 @@ from ai_edge_litert import schema_py_generated as schema
 
 from onnxflops_converters.common.errors import ConversionError, first_line
 from onnxflops_converters.common.inputs import PinnedInput
-from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.tflite.harmless import without_flex
 from onnxflops_converters.tflite.model import Array, LiteTensor, Model, Subgraph, entry_point, input_names
 from onnxflops_converters.tflite.quantization import dequantize_array
 from onnxflops_converters.tflite.reader import read_model
 
-_FEWEST_STEPS = 10  # root mean square, so that an error of one step is at most a tenth
+_OPERATORS_FIELD = 10  # its offset in the vtable of a subgraph
 _CELL_CLIP_FIELD = 6  # its offset in the vtable, the same in the options of all three LSTM operators
 
 
@@ -31,42 +29,27 @@ _CELL_CLIP_FIELD = 6  # its offset in the vtable, the same in the options of all
 class LiteRT:
     path: Path
     model: Model
-    main: Subgraph
-    inputs: Sequence[PinnedInput]
+    main: Subgraph  # the part that is to run
     outputs: Mapping[str, LiteTensor]
     inner: Mapping[str, LiteTensor]
+    dequantized: Collection[str]  # those of `inner` that are wanted as real numbers
     unclipped_lstms: Collection[tuple[int, int]] = ()
 
     @property
     def runtime(self) -> str:
         return "LiteRT"
 
-    @cached_property
+    @property
     def inner_tensors(self) -> Sequence[str]:
-        """Those of `inner` that a relative error can be measured on.
-
-        Two correct runtimes round a quantized tensor differently by a step, which is most of a signal that spans
-        only a few. A trial run finds these. The last tensor stays, since it stands in for a saturated output.
-        """
-        steps = {name: tensor.quantization.scale.max() for name, tensor in self.inner.items() if tensor.quantization}
-        if not steps:
-            return list(self.inner)
-        try:
-            arrays = self.run({item.name: sample_input(item) for item in self.inputs}, list(steps))
-        except ConversionError:  # the run that follows reports it
-            return list(self.inner)
-        coarse = {
-            name
-            for name, array in zip(steps, arrays, strict=True)
-            if np.linalg.norm(array) < _FEWEST_STEPS * steps[name] * np.sqrt(array.size)
-        }
-        *earlier, last = self.inner
-        return [*(name for name in earlier if name not in coarse), last]
+        return list(self.inner)
 
     def run(self, feeds: Mapping[str, Array], tensors: Sequence[str]) -> list[Array]:
+        if any(name in self.outputs and self.outputs[name] not in self.main.outputs for name in tensors):
+            raise ConversionError("An output takes its shape from an operator for which LiteRT has no kernel.")
+        kept_anyway = self.model.subgraphs[self.main.index].outputs
         with _refusals():
             # A new interpreter, because resetting one leaves its resource variables as they are.
-            interpreter = self.interpreter(keep_all=any(name in self.inner for name in tensors))
+            interpreter = self.interpreter(keep_all=any(self.outputs.get(name) not in kept_anyway for name in tensors))
             _prepare(interpreter, self.model, self.main, feeds)()
             return [self._read(interpreter, name) for name in tensors]
 
@@ -83,20 +66,27 @@ class LiteRT:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
         # Only the default delegate has kernels for MediaPipe's operators.
-        has_custom = any(operator.is_custom for subgraph in self.model.subgraphs for operator in subgraph.operators)
+        has_custom = any(operator.is_custom for item in self.model.reachable(self.main) for operator in item.operators)
         kernels = OpResolverType.AUTO if has_custom else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         return Interpreter(
-            model_content=without_flex(_without_cell_clip(self.path.read_bytes(), self.unclipped_lstms)),
+            model_content=without_flex(self._content()),
             experimental_op_resolver_type=kernels,
             experimental_preserve_all_tensors=keep_all,
         )
+
+    def _content(self) -> bytes:
+        content = _without_cell_clip(self.path.read_bytes(), self.unclipped_lstms)
+        is_whole = self.main.operators == self.model.subgraphs[self.main.index].operators
+        return content if is_whole else _with_only(content, self.main)
 
     def _read(self, interpreter: Any, name: str) -> Array:
         tensor = self.outputs.get(name) or self.inner[name]
         array: Array = interpreter.get_tensor(tensor.index, self.main.index)
         if tensor.is_complex:
             return np.stack([array.real, array.imag], axis=-1)
-        return dequantize_array(array, tensor.quantization) if tensor.quantization and name in self.inner else array
+        return (
+            dequantize_array(array, tensor.quantization) if tensor.quantization and name in self.dequantized else array
+        )
 
 
 def latencies(
@@ -165,6 +155,18 @@ def _without_cell_clip(content: bytes, lstms: Collection[tuple[int, int]]) -> by
     for subgraph, operator in lstms:
         options = schema.Model.GetRootAs(content).Subgraphs(subgraph).Operators(operator).BuiltinOptions()
         struct.pack_into("<f", patched, options.Pos + options.Offset(_CELL_CLIP_FIELD), 0.0)
+    return bytes(patched)
+
+
+def _with_only(content: bytes, part: Subgraph) -> bytes:
+    """Shorten the subgraph's list of operators in place, since writing the file anew would move appended weights."""
+    subgraph = schema.Model.GetRootAs(content).Subgraphs(part.index)
+    start = subgraph._tab.Vector(subgraph._tab.Offset(_OPERATORS_FIELD))
+    patched = bytearray(content)
+    struct.pack_into("<I", patched, start - 4, len(part.operators))
+    for position, operator in enumerate(part.operators):
+        entry = start + 4 * position
+        struct.pack_into("<I", patched, entry, subgraph.Operators(operator.index)._tab.Pos - entry)
     return bytes(patched)
 
 

@@ -30,12 +30,14 @@ class Translation:
     notes: list[str] = field(default_factory=list)
     why_not_comparable: str = ""
     unclipped_lstms: set[tuple[int, int]] = field(default_factory=set)  # by subgraph and operator
+    opaque: set[Operator] = field(default_factory=set)
     _constants: dict[Hashable, Value] = field(default_factory=dict)
 
     def constant(self, tensor: LiteTensor) -> Value:
         """The tensor as an initializer. Subgraphs that share a weight each have a tensor on the same buffer."""
         scale = tensor.quantization.scale.tobytes() if tensor.quantization else None
-        key = (tensor.buffer, tensor.shape, tensor.dtype, scale) if tensor.stored is not None else tensor
+        place = (tensor.buffer, tensor.external_buffer)
+        key = (place, tensor.shape, tensor.dtype, scale) if tensor.stored is not None or tensor.is_external else tensor
         if key not in self._constants:
             name = tensor.name.split(";")[-1] or f"tensor_{tensor.index}"
             if tensor.is_external:

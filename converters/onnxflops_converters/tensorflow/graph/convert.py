@@ -53,6 +53,7 @@ def convert(
         weights_from_framework=bool(parameters),
         original=None if is_random else original,
         why_no_original="the model draws random numbers, which differ between runtimes" if is_random else "",
+        cut_names=translation.cut_names(),
         notes=notes,
     )
 
@@ -194,6 +195,16 @@ class _Translation:
                     noise.update(node.output)
         names = list(varying)[len(self._inputs) :]
         return {name: tensors[name] for name in names if name in tensors and name not in noise}
+
+    def cut_names(self) -> dict[str, str]:
+        """A traced function can end only at its outputs, and a stored graph at any of its own nodes."""
+        own = {} if self._source.traced else self._source.ops
+        inner = {
+            item.name: tensor
+            for tensor, item in reversed(self.items.items())
+            if isinstance(item, TfValue) and node_of(tensor) in own
+        }
+        return inner | dict(zip(self.outputs, self._source.outputs, strict=False))
 
     def constant_weights(self) -> list[Weight]:
         constants, arrays = self._translator.constants, self._builder.names.constants

@@ -1,0 +1,55 @@
+"""Cut the ONNX graph at the original's inner tensors, so that each piece runs on the original's own values."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+import onnx
+
+from onnxflops._ir.graph import Array, Node, Tensor
+from onnxflops._onnx.load import OnnxModel
+from onnxflops._ops.record import data_inputs
+from onnxflops._validation.runners import OnnxRunner
+
+_COMPUTED = ":computed"
+
+
+class LayerRunner:
+    """One session, in which each of `cuts` is an input to its readers and, apart from that, its writer's result."""
+
+    def __init__(self, model: OnnxModel, cuts: Collection[str]) -> None:
+        self._model = model
+        self._cuts = frozenset(cuts)
+        self._runner: OnnxRunner | None = None
+
+    def run(self, feeds: Mapping[str, Array], tensors: Sequence[str]) -> list[Array]:
+        """`feeds` holds the model's inputs and the original's value of each cut."""
+        self._runner = self._runner or OnnxRunner(self._cut_open(feeds))
+        return self._runner.run(feeds, [self._result_name(name) for name in tensors])
+
+    def _result_name(self, name: str) -> str:
+        return name + _COMPUTED if name in self._cuts else name
+
+    def _cut_open(self, feeds: Mapping[str, Array]) -> OnnxModel:
+        proto = onnx.ModelProto()
+        proto.CopyFrom(self._model.proto)
+        for node in proto.graph.node:
+            node.output[:] = map(self._result_name, list(node.output))
+        del proto.graph.value_info[:]
+        proto.graph.input.extend(
+            onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(feeds[name].dtype), None)
+            for name in sorted(self._cuts)
+        )
+        return OnnxModel(proto)
+
+
+def piece_of(result: Tensor, cuts: Collection[str]) -> set[Node]:
+    """The nodes that compute `result` from the cuts and the inputs, without those that work on constants."""
+    nodes: set[Node] = set()
+    pending = [result]
+    while pending:
+        tensor = pending.pop()
+        if (node := tensor.producer) is not None and node not in nodes and not tensor.constant:
+            nodes.add(node)
+            pending += [source for source in data_inputs(node) if source.name not in cuts]
+    return nodes

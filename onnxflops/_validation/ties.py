@@ -1,0 +1,52 @@
+"""Find the results that rounding decides, because a discrete choice such as a top-k or a threshold sits on a tie."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+
+import numpy as np
+
+from onnxflops._ir.graph import Array, Node
+from onnxflops._validation import metrics
+
+Values = Mapping[str, Array]
+_NUDGES = 12  # a tie falls the same way in all of them once in 4,096 times
+_NUDGE_SIZE = 0.1  # of the bound
+
+
+def chooses(node: Node) -> bool:
+    """Whether it turns real numbers into indices or truth values."""
+    reads_reals = any("float" in tensor.dtype and not tensor.constant for tensor in node.inputs)
+    return reads_reals and any(t.dtype in ("bool", "int32", "int64") and not t.constant for t in node.outputs)
+
+
+def nudged_runs(run: Callable[[Values], Values], feeds: Values, fixed: Collection[str], bound: float) -> list[Values]:
+    """Runs on real-valued feeds that are moved by far less than validation allows, in pairs of opposite moves."""
+    random = np.random.default_rng(0)
+    real = {name: array for name, array in feeds.items() if array.dtype.kind == "f" and name not in fixed}
+    runs = []
+    for _ in range(_NUDGES // 2):
+        moves = {name: random.uniform(-1, 1, x.shape) * _NUDGE_SIZE * bound * _typical(x) for name, x in real.items()}
+        for sign in (1, -1):
+            moved = {name: np.asarray(x + sign * moves[name]).astype(x.dtype) for name, x in real.items()}
+            runs.append(run({**feeds, **moved}))
+    return runs
+
+
+def settled(wanted: Array, got: Array, nudged: Collection[Array], bound: float) -> Array | None:
+    """`got`, with the original's elements in place of those that a nudge changes. None if too little is left."""
+    for other in nudged:
+        if metrics.distance(wanted, other, centred=True) <= bound:
+            return other
+    if any(other.shape != got.shape for other in nudged):
+        return None
+    if wanted.shape != got.shape:
+        return got
+    tolerance = 0 if metrics.is_discrete(got) else bound * _typical(got)
+    tied = np.any([~np.isclose(other, got, rtol=0, atol=tolerance, equal_nan=True) for other in nudged], axis=0)
+    return None if np.mean(tied) > 0.5 else np.where(tied, wanted, got)
+
+
+def _typical(array: Array) -> float:
+    finite = np.abs(array[np.isfinite(array)].astype(np.float64))
+    return float(finite.mean()) if finite.size else 0.0
