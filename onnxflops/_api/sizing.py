@@ -117,6 +117,10 @@ def _near(inputs: Sequence[Input]) -> Iterator[list[Input]]:
     for change in changes:
         candidate = [item.with_open_sizes(change) for item in inputs]
         shapes = tuple(item.shape for item in candidate)
-        if shapes not in tried and all(item.shape[axis] > 0 for item in candidate for axis in item.open_axes):
+        if shapes not in tried and all(
+            new.shape[axis] > 0 or not old.shape[axis]
+            for old, new in zip(inputs, candidate, strict=True)
+            for axis in old.open_axes
+        ):
             tried.add(shapes)
             yield candidate

@@ -12,7 +12,7 @@ from onnxflops._count.method import Method
 from onnxflops._count.post_processing import cut_notes
 from onnxflops._count.pricing import FROM_CONSTANTS, Priced, custom_rule_for, price_graph
 from onnxflops._count.tally import Tally, node_rows
-from onnxflops._ir.graph import INTERNAL, Array, Graph, Node, UncountableError
+from onnxflops._ir.graph import INTERNAL, Graph, Node, UncountableError
 from onnxflops._ir.values import first_measured
 from onnxflops._ops.pricing import price_of
 from onnxflops._ops.record import SCALES, has_trait, op_of
@@ -29,8 +29,7 @@ from onnxflops._report.results import (
     Validation,
 )
 from onnxflops._trace.prepared import PreparedModel, Weight
-
-_MOST_SETTING_ELEMENTS = 4
+from onnxflops._trace.samples import made_up_values
 
 
 def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, method: Method) -> Report:
@@ -135,24 +134,8 @@ def _macs_on_constants(priced: Sequence[Priced]) -> int:
     return macs
 
 
-def _invented_value_notes(prepared: PreparedModel, graph: Graph) -> list[str]:
-    """A drawn sample may stand for a picture, but not for a setting such as a sample rate."""
-    given = {item.name for item in prepared.inputs if item.data is not None}
-    drawn = [(t.name, t.value.array) for t in graph.inputs if not t.value.static and t.value.array is not None]
-    return [
-        f"The count may depend on input '{name}', for which the value {_spelled(value)} was made up. "
-        f"Give the real one with --input-value {name}=VALUE."
-        for name, value in drawn
-        if 0 < value.size <= _MOST_SETTING_ELEMENTS and name not in given
-    ]
-
-
-def _spelled(value: Array) -> str:
-    return ",".join(f"{item:.3g}" if isinstance(item, float) else repr(item).lower() for item in value.ravel().tolist())
-
-
 def _notes(prepared: PreparedModel, graph: Graph, measured: str, priced: Sequence[Priced]) -> list[str]:
-    notes = _invented_value_notes(prepared, graph) if measured else []
+    notes = made_up_values(prepared.inputs, graph.inputs) if measured else []
     if measured:
         given = all(item.data is not None or item.value is not None for item in prepared.inputs)
         sample = "the given inputs" if given else "a seeded random input (give a real one with --input-data)"

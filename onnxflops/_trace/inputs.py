@@ -38,7 +38,9 @@ class Input:
         return self if shape == self.shape else replace(self, shape=shape, value=None, data=None)
 
     def with_open_sizes(self, change: Callable[[int], int]) -> Input:
-        return self.at(tuple(change(size) if axis in self.open_axes else size for axis, size in enumerate(self.shape)))
+        """A size of 1 stays: it may be a batch that does not come first."""
+        axes = [axis for axis in self.open_axes if self.shape[axis] > 1]
+        return self.at(tuple(change(size) if axis in axes else size for axis, size in enumerate(self.shape)))
 
 
 def declared_inputs(main: Body) -> list[tuple[str, tuple[int | str | None, ...] | None, str | None]]:

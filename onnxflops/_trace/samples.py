@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 
 import numpy as np
@@ -13,6 +13,8 @@ from onnxflops._ir.graph import Array, Graph, Node, Tensor, UncountableError
 from onnxflops._ops.record import KEEPS_INDICES, REARRANGES, SHIFTS, has_trait, op_of
 from onnxflops._trace.dataflow import readers_of
 from onnxflops._trace.inputs import Input
+
+_MOST_SETTING_ELEMENTS = 4
 
 
 def draw(item: Input, variant: int, bound: int | None, others: Sequence[Input]) -> Array:
@@ -47,6 +49,22 @@ def draw(item: Input, variant: int, bound: int | None, others: Sequence[Input]) 
 def draw_all(inputs: Sequence[Input], graph: Graph, variant: int) -> dict[str, Array]:
     bounds = index_bounds(graph.inputs, graph.nodes)
     return {item.name: draw(item, variant, bounds.get(item.name), inputs) for item in inputs}
+
+
+def made_up_values(inputs: Sequence[Input], tensors: Iterable[Tensor]) -> list[str]:
+    """A drawn sample may stand for a picture, but not for a setting such as a sample rate."""
+    given = {item.name for item in inputs if item.data is not None}
+    drawn = [(t.name, t.value.array) for t in tensors if not t.value.static and t.value.array is not None]
+    return [
+        f"The count may depend on input '{name}', for which the value {_spelled(value)} was made up. "
+        f"Give the real one with --input-value {name}=VALUE."
+        for name, value in drawn
+        if 0 < value.size <= _MOST_SETTING_ELEMENTS and name not in given
+    ]
+
+
+def _spelled(value: Array) -> str:
+    return ",".join(f"{item:.3g}" if isinstance(item, float) else repr(item).lower() for item in value.ravel().tolist())
 
 
 def index_bounds(inputs: Sequence[Tensor], nodes: Sequence[Node]) -> dict[str, int | None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from onnxflops._ir import dtypes, values
+from onnxflops._ir.errors import SizeError
 from onnxflops._ir.graph import Array, Graph, Tensor
 from onnxflops._ir.limits import Deadline
 from onnxflops._onnx.inference import fixed_shape
@@ -35,7 +36,10 @@ def trace(
         dtype = dtypes.name_of(declared.tensor_type.elem_type)
         why = f"it needs the values of '{name}', and the model has no weights"
         tensors[name] = Tensor(name, fixed_shape(declared, {}), dtype, constant=True, why_unknown=why)
-    outputs = tracer.run(main, [tensors[name] for name in main.inputs])
+    try:
+        outputs = tracer.run(main, [tensors[name] for name in main.inputs])
+    except SizeError as error:  # perhaps in a branch that a made-up value chose
+        raise SizeError(" ".join([str(error), *samples.made_up_values(inputs, tensors.values())])) from None
     graph = Graph(
         tracer.recording.nodes,
         [tensor for name, tensor in tensors.items() if name not in weightless],

@@ -253,3 +253,11 @@ def test_a_made_up_value_that_picks_a_branch_is_named():
     proto = model(text, rate=np.array(16000), w=(8, 8))
     assert re.search(r"input 'sr'.* value [01] .* --input-value sr=", onnxflops.count(proto).notes[0])
     assert onnxflops.count(proto, input_values={"sr": 16000}).notes == ()
+
+
+def test_a_made_up_value_is_named_when_its_branch_does_not_fit():
+    text = """(float[1,8] x, int64 sr) => (float[] y) { wide = Equal(sr, rate)
+        y = If(wide) <then_branch = high () => (float[] a) { a = Relu(x) },
+                      else_branch = low () => (float[] b) { b = MatMul(x, w) }> }"""
+    with pytest.raises(ModelError, match="--input-value sr="):
+        onnxflops.count(model(text, rate=np.array(16000), w=(4, 4)))
