@@ -104,5 +104,7 @@ def random_graph(seed):
 def test_random_graphs(first_seed):
     for seed in range(first_seed, first_seed + 100):
         proto, shape, ran = random_graph(seed)
-        report = onnxflops.count(proto, input_shapes={"x": shape})
+        for dim, size in zip(proto.graph.input[0].type.tensor_type.shape.dim, shape, strict=True):
+            dim.dim_value = size  # at an open size, a stored output size may be refused as that of another input
+        report = onnxflops.count(proto)
         assert ([output.shape for output in report.outputs], report.uncounted) == (ran, ()), seed

@@ -91,7 +91,8 @@ def _experts_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     sums = (0 in wanted) * (k * (1 + node.has_input(weights[2])) - 1)
     mixing = bool(wanted - {1}) * k + (1 in wanted) * 2 * k + sums
     routing = (1 in wanted) * SOFTMAX_BACKWARD
-    return cost + (mixing * ARITHMETIC).on(tokens=tokens, features=hidden) + routing.on(tokens=tokens, experts=experts)
+    cost += (mixing * ARITHMETIC).on(tokens=tokens, features=hidden)
+    return cost + routing.on(tokens=tokens, experts=experts)
 
 
 _EXPERTS: Facts = {
