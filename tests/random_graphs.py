@@ -51,9 +51,9 @@ def transposed_convolution(draw, shape, opset):
     strides = attributes.get("strides", [1] * rank)
     attributes |= some(draw, output_padding=[draw.randrange(stride) for stride in strides])
     if draw.random() < 0.3:
-        attributes["output_shape"] = [
-            n * stride + draw.randint(-1, 1) for n, stride in zip(shape[2:], strides, strict=True)
-        ]
+        # Only sizes that the forward convolution could start from: others are refused as those of another input.
+        axes = zip(shape[2:], strides, attributes["kernel_shape"], strict=True)
+        attributes["output_shape"] = [(n - 1) * s + 1 + draw.randint(1 - k, k + s - 2) for n, s, k in axes]
     return "ConvTranspose", [ones(shape[1], 2, *attributes["kernel_shape"])], attributes
 
 

@@ -188,7 +188,7 @@ def _precisions(prepared: PreparedModel, graph: Graph) -> list[str]:
     weights = [
         weight.dtype for weight in prepared.weights if weight.dtype in ("int2", "int4", "uint4", "int8", "uint8")
     ]
-    results = [(node, node.outputs[0]) for node in graph.nodes if node.outputs and not node.outputs[0].constant]
+    results = [(node, result) for node in graph.nodes for result in node.outputs if not result.constant]
     computed = [result.dtype for node, result in results if "float" in result.dtype or has_trait(node, QUANTIZES)]
     return [*weights, *computed]
 
