@@ -41,7 +41,8 @@ def why_invalid(node: Node) -> str:
         schema = onnx.defs.get_schema(node.op, node.opset, node.domain)
         given = {attribute.name: attribute.type for attribute in node.proto.attribute}
         for name, declared in schema.attributes.items():
-            if given.get(name, None if declared.required else declared.type.value) != declared.type.value:
+            kind = int(declared.type)  # type: ignore[call-overload, unused-ignore]
+            if given.get(name, None if declared.required else kind) != kind:
                 return f"its attribute '{name}' is missing or of the wrong type"
         for index, formal in enumerate(schema.inputs):
             if formal.option == schema.FormalParameterOption.Single and not node.has_input(index):

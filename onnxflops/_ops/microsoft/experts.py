@@ -81,7 +81,7 @@ def _experts_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     tokens, k, experts = prod(leading), node.attribute("k", 1), node.inputs[1].shape[-1]
     weights, biases = _WEIGHTS[node.op], _BIASES[node.op]
     reaches_hidden = not wanted.isdisjoint((0, *weights[::2], *biases[::2]))
-    cost: Cost = FREE
+    cost = FREE
     for weight, bias, of_data in zip(weights, biases, (0 in wanted, reaches_hidden, 0 in wanted), strict=True):
         cost += products(tokens * k * _weights_per_expert(node, weight), of_data + (weight in wanted))
         if bias in wanted:
@@ -89,8 +89,8 @@ def _experts_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     units = _weights_per_expert(node, weights[1]) // hidden
     cost += (reaches_hidden * _activation_backward(node)).on(tokens=tokens, routed_experts=k, units=units)
     sums = (0 in wanted) * (k * (1 + node.has_input(weights[2])) - 1)
-    mixing = bool(wanted - {1}) * k + (1 in wanted) * 2 * k + sums
-    routing: Work = (1 in wanted) * SOFTMAX_BACKWARD
+    mixing: int = bool(wanted - {1}) * k + (1 in wanted) * 2 * k + sums
+    routing = (1 in wanted) * SOFTMAX_BACKWARD
     cost += (mixing * ARITHMETIC).on(tokens=tokens, features=hidden)
     return cost + routing.on(tokens=tokens, experts=experts)
 
