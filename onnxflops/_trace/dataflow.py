@@ -17,7 +17,7 @@ def readers_of(nodes: Iterable[Node]) -> defaultdict[Tensor, list[Node]]:
     return readers
 
 
-def live_nodes(graph: Graph) -> list[Node]:
+def live_nodes(graph: Graph, needs: Callable[[Node], list[Tensor]] = lambda node: node.inputs) -> list[Node]:
     """The nodes that an output, a branch or a loop's condition depends on."""
     next_trip = dict(graph.carried)
     # A node without outputs marks a branch or a loop that ran, and reads its conditions.
@@ -34,7 +34,7 @@ def live_nodes(graph: Graph) -> list[Node]:
             pending.append(next_trip[tensor])
         if tensor.producer is not None and tensor.producer not in live:
             live.add(tensor.producer)
-            pending += tensor.producer.inputs
+            pending += needs(tensor.producer)
     return [node for node in graph.nodes if node in live]
 
 

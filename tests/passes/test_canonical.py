@@ -58,6 +58,20 @@ SPELLINGS = {
         5,
     ),
     "prelu": ("p = Relu(x)  n = Neg(x)  r = Relu(n)  a = Neg(gamma)  m = Mul(a, r)  y = Add(p, m)", "PRelu", 2),
+    "prelu across transposes": (
+        """p = Relu(x)  n = Neg(x)  r = Relu(n)  t = Transpose<perm=[1,2,0]>(r)  m = Mul(gamma, t)
+        b = Transpose<perm=[2,0,1]>(m)  y = Add(p, b)""",
+        "PRelu",
+        2,
+    ),
+    "prelu with one slope": ("p = Relu(x)  n = Neg(x)  r = Relu(n)  m = Mul(half, r)  y = Sub(p, m)", "LeakyRelu", 2),
+    "selection by products": (
+        """c = Less(x, z)  n = Not(c)  f = Cast<to=1>(c)  g = Cast<to=1>(n)  a = Mul(f, x)  b = Mul(z, g)
+        y = Add(b, a)""",
+        "Less",
+        1,
+    ),
+    "work that only lends its shape": ("e = Exp(x)  s = Shape(e)  o = Expand(two, s)  y = Mul(x, o)", "Mul", 1),
     "l2 norm": (
         "n = ReduceL2(x, last)  c = Clip(n, eps)  s = Shape(x)  e = Expand(c, s)  y = Div(x, e)",
         "LpNormalization",
@@ -97,6 +111,9 @@ NEAR_MISSES = {
         y = Mul(d, half)""",
     "hard swish with a third kink": """a = Add(x, three)  c = Clip(a, zero, six)  k = Min(x, huge)  m = Mul(k, c)
         y = Mul(m, sixth)""",
+    "silu with a transposed gate": "t = Transpose<perm=[0,2,1]>(x)  s = Sigmoid(t)  y = Mul(x, s)",
+    "selection by two conditions": """c = Less(x, z)  d = Less(z, x)  n = Not(d)  f = Cast<to=1>(c)  g = Cast<to=1>(n)
+        a = Mul(f, x)  b = Mul(z, g)  y = Add(b, a)""",
     "softmax with a clipped sum": "e = Exp(x)  c = Min(e, huge)  s = ReduceSum(c, last)  y = Div(e, s)",
     "layer norm of a clipped numerator": f"{CENTRE} {DEVIATION}  c = Min(d, huge)  y = Div(c, s)",
     "hard swish of another shift": "a = Add(x, two)  c = Clip(a, zero, six)  m = Mul(x, c)  y = Mul(m, sixth)",
@@ -116,7 +133,7 @@ def test_a_spelling_costs_what_the_fused_op_does(name):
 @pytest.mark.parametrize("name", NEAR_MISSES)
 def test_something_else_does_not_match(name):
     ops = {node.op for node in count(NEAR_MISSES[name]).nodes}
-    assert not ops & {"Gelu", "HardSwish", "LayerNormalization", "Softmax", "Swish"}
+    assert not ops & {"Gelu", "HardSwish", "LayerNormalization", "Softmax", "Swish", "Where"}
 
 
 def test_layers_that_differ_in_one_constant_or_attribute_are_judged_apart():
@@ -127,6 +144,23 @@ def test_layers_that_differ_in_one_constant_or_attribute_are_judged_apart():
 
 def test_a_position_embedding_is_not_a_norms_shift():
     assert count(f"{NORM}  y = Add(n, positions)").totals.flops == (7 + 1) * ELEMENTS
+
+
+@pytest.mark.parametrize(
+    ("steps", "each"),
+    [
+        ("a = Mul(x, half)  b = Add(a, zero)  c = Sub(b, zeros)  p = Div(c, ones)", 0),
+        ("a = Mul(x, half)  b = Add(a, one)  c = Sub(b, beta)  p = Div(c, gamma)", 2),
+        ("a = Mul(x, half)  p = Mul(a, gamma)", 1),
+        ("a = Mul(x, gamma)  p = Add(a, zeros)", 2),  # an untrained batch norm
+        ("a = Add(x, beta)  p = Add(a, positions)", 2),
+        ("p = Sub(zero, x)", 1),
+    ],
+)
+def test_preprocessing_is_at_most_one_scale_and_one_shift(steps, each):
+    text = f"(float[8,8,8] x) => (float[] y) {{ {steps}  y = MatMul(p, w) }}"
+    graph = model(text, w=(8, 8), zeros=np.zeros(8, np.float32), ones=np.ones(8, np.float32), **CONSTANTS)
+    assert onnxflops.count(graph).totals.flops == (2 * 8 + each) * ELEMENTS
 
 
 SCORES = "t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)"

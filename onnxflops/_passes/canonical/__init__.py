@@ -11,6 +11,9 @@ from onnxflops._passes.canonical.editor import Editor
 from onnxflops._passes.canonical.fold_affine import fold_affine
 from onnxflops._passes.canonical.norm_affine import absorb_norm_affine
 from onnxflops._passes.canonical.norms import fuse_l2_norm, fuse_layer_norm, fuse_rms_norm, fuse_softmax
+from onnxflops._passes.canonical.preprocessing import merge_preprocessing
+from onnxflops._passes.canonical.selection import fuse_select
+from onnxflops._passes.canonical.shape_only import drop_shape_only_work
 from onnxflops._passes.canonical.space_to_batch import undo_space_to_batch
 from onnxflops._passes.canonical.unit_scale import drop_unit_scales
 
@@ -19,6 +22,7 @@ Keep = Callable[[Node], bool]  # nodes for which it holds are neither fused nor 
 
 # Each in order. Folding comes after the fusions, since it would take their constants for biases and scales.
 _FUSIONS = (
+    fuse_select,
     fuse_layer_norm,
     fuse_rms_norm,
     fuse_l2_norm,
@@ -27,7 +31,7 @@ _FUSIONS = (
     fuse_activations,
     fuse_attention,
 )
-_FOLDS = (drop_unit_scales, fold_affine, undo_space_to_batch)
+_FOLDS = (drop_unit_scales, merge_preprocessing, fold_affine, undo_space_to_batch, drop_shape_only_work)
 
 
 def fused(graph: Graph, keep: Keep) -> Graph:

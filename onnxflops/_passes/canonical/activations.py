@@ -18,7 +18,7 @@ from onnxflops._passes.canonical.simulation import Simulation, Term, Terms, agre
 # The far ones show a smooth departure, such as a soft cap.
 _FAR = np.array([30, 1e2, 1e3, 1e5, 1e9])
 _X = np.concatenate([np.linspace(-5, 5, 41), [-12, 7, 12], _FAR, -_FAR])
-_AT_A_QUARTER = 21
+_AT_MINUS_ONE, _AT_A_QUARTER = 16, 21
 _ROUNDED = 1.5e-3  # wide enough for constants that were rounded to float16
 _EXACT = 1e-6
 
@@ -27,7 +27,7 @@ class Function(NamedTuple):
     op: str
     values: Array
     tolerance: float = _ROUNDED
-    comparisons: int = 0  # the most that a spelling needs for one element
+    comparisons: tuple[int, ...] = (0,)  # how many a spelling may make for one element
     roles: frozenset[str] = frozenset()
     alpha: float | None = None
     after_contraction: bool = False
@@ -41,10 +41,10 @@ def _hard_sigmoid(x: Array) -> Array:
 _FIXED = (
     Function("Gelu", 0.5 * _X * (1 + erf(_X / np.sqrt(2)))),
     Function("Gelu", 0.5 * _X * (1 + np.tanh(np.sqrt(2 / np.pi) * (_X + 0.044715 * _X**3)))),
-    Function("HardSwish", _X * _hard_sigmoid(_X), comparisons=2),
-    Function("HardSigmoid", _hard_sigmoid(_X), comparisons=2),
+    Function("HardSwish", _X * _hard_sigmoid(_X), comparisons=(1, 2)),
+    Function("HardSigmoid", _hard_sigmoid(_X), comparisons=(1, 2)),
     # TFLite moves the shift by 3 into the bias.
-    Function("HardSigmoid", _hard_sigmoid(_X - 3), comparisons=2, after_contraction=True),
+    Function("HardSigmoid", _hard_sigmoid(_X - 3), comparisons=(1, 2), after_contraction=True),
     Function("Swish", _X * sigmoid(_X), _EXACT),
 )
 
@@ -85,9 +85,11 @@ def _through_casts(editor: Editor, tensor: Tensor) -> Iterator[Tensor]:
 
 def _function_of(term: Term, terms: Terms) -> tuple[int, Function] | None:
     overflowed = np.isnan(term.value) & (np.abs(_X) >= _FAR[0])  # as exp(x) / (1 + exp(x)) does
-    for rank, function in enumerate(_candidates(term, terms)):
-        if function.roles == term.roles and (agree(term.value, function.values, function.tolerance) | overflowed).all():
-            return rank, function
+    with np.errstate(all="ignore"):
+        for rank, function in enumerate(_candidates(term, terms)):
+            agrees = agree(term.value, function.values, function.tolerance)
+            if function.roles == term.roles and (agrees | overflowed).all():
+                return rank, function
     return None
 
 
@@ -95,7 +97,9 @@ def _candidates(term: Term, terms: Terms) -> Iterator[Function]:
     yield from _FIXED
     for sign in (1, -1):  # the stored weight may be the slope or its negative
         values = np.maximum(_X, 0) + sign * terms.weight("Mul").value * np.minimum(_X, 0)
-        yield Function("PRelu", values, _EXACT, comparisons=2, roles=frozenset(["Mul"]))
+        yield Function("PRelu", values, _EXACT, comparisons=(1, 2), roles=frozenset(["Mul"]))
+    slope = -float(term.value[_AT_MINUS_ONE])  # of a PReLU that has only one
+    yield Function("LeakyRelu", np.maximum(_X, 0) + slope * np.minimum(_X, 0), _EXACT, comparisons=(2,), alpha=slope)
     if 0.5 < (gate := term.value[_AT_A_QUARTER] * 4) < 1:  # x * sigmoid(alpha * x), solved for alpha
         alpha = 4 * float(np.log(gate / (1 - gate)))
         yield Function("Swish", _X * sigmoid(alpha * _X), _EXACT, alpha=alpha)

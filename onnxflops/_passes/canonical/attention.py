@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from onnxflops._ir import dtypes
 from onnxflops._ir.graph import INTERNAL, Node, Tensor
+from onnxflops._ir.values import known_value
 from onnxflops._ops.record import COPIES, IN_PLACE, VIEWS, has_trait, op_of, operands_of
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._trace.dataflow import made_from
@@ -58,8 +59,14 @@ def _could_be_scores(node: Node) -> list[Tensor]:
     if node.op in ("Div", "Max", "Mul") and len(node.inputs) == 2:
         left, right = node.inputs
         pairs = [(left, right)] if node.op == "Div" else [(left, right), (right, left)]
-        return [scores for scores, other in pairs if other.constant and other.size == 1]
+        return [scores for scores, other in pairs if other.constant and (other.size == 1 or _is_mask(node, other))]
     return []
+
+
+def _is_mask(node: Node, constant: Tensor) -> bool:
+    """tf2onnx selects by a constant mask with a multiplication."""
+    value = known_value(constant) if node.op == "Mul" else None
+    return value is not None and bool(((value == 0) | (value == 1)).all())
 
 
 def _on_to_product(editor: Editor, weights: Tensor) -> list[Node] | None:

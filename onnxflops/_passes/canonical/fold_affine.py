@@ -86,7 +86,9 @@ def _fold_operand_scale(editor: Editor, contraction: Node, tensor: Tensor) -> No
         data = next((item for item in node.inputs if not item.constant), None)
         if data is None or data.dims is None:
             return
-        if has_trait(node, SCALES):
+        if node.why_free or (node.op == "Pad" and data is node.inputs[0]):
+            pass
+        elif has_trait(node, SCALES):
             scale = _other_operand(node, data)
             if scale is None or not scale.constant or scale.dims is None or scale.size != 1 or scale in editor.trained:
                 return

@@ -58,7 +58,7 @@ def _fuse(
             tried.add(start)
             run = Simulation(editor, start, terms)
             for result, term in run.results():
-                if matches(term, run.group_length) and (found := run.spelling(result, most_comparisons=0)):
+                if matches(term, run.group_length) and (found := run.spelling(result, comparisons=(0,))):
                     editor.fuse(found.nodes, op, found.inputs, result)
                     break
 

@@ -10,7 +10,7 @@ has. What is left is smooth between known kinks, and cannot leave the function w
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
@@ -75,6 +75,7 @@ class Simulation:
         self._start = start
         self._terms = terms
         self._values = {start: terms.start()}
+        self._orders: dict[Tensor, Shape] = {}  # of the start's axes, in the tensors that have them in another
         self._statistic_shape: Shape | None = None  # the start's shape with 1 for the reduced axes
         self._weights: dict[Node, list[tuple[str, Tensor]]] = {}
 
@@ -89,11 +90,11 @@ class Simulation:
                 if (term := self._run(node)) is not None:
                     self._values[result] = term
                     reached.append(result)
-                    if result.shape == self._start.shape and term.value.ndim:
+                    if result.shape == self._start.shape and term.value.ndim and result not in self._orders:
                         yield result, term
 
-    def spelling(self, result: Tensor, most_comparisons: int) -> Spelling | None:
-        """The way to `result`, unless it is one node, has two weights in a role, or compares an element too often."""
+    def spelling(self, result: Tensor, comparisons: Collection[int]) -> Spelling | None:
+        """The way to `result`, unless it is one node, or has two weights in a role or other `comparisons` per element."""
         needed, nodes = {result}, []
         for tensor in reversed(self._values):
             if tensor in needed and tensor is not self._start and tensor.producer is not None:
@@ -104,13 +105,17 @@ class Simulation:
         if len(nodes) < 2 or len(weights) > len(by_role):
             return None
         on_elements = [node for node in nodes if op_of(node).function and self._values[node.outputs[0]].value.ndim]
-        if sum(price_of(node).comparisons for node in on_elements) > most_comparisons * self._start.size:
+        if sum(price_of(node).comparisons // (node.outputs[0].size or 1) for node in on_elements) not in comparisons:
             return None
         scale_and_shift = [by_role.get(role, ABSENT) for role in ("Mul", "Add")] if weights else []
         return Spelling(dict.fromkeys(reversed(nodes)), [self._start, *scale_and_shift], result)
 
     def _run(self, node: Node) -> Term | None:
         first = self._values.get(node.inputs[0])
+        if node.op == "Transpose":
+            return self._transpose(node, first)
+        if self._orders and not self._keeps_order(node):
+            return None
         if has_trait(node, CASTS):
             rounds = has_trait(node, CONVERTS) and not dtypes.is_float(node.outputs[0].dtype)
             return None if rounds else first
@@ -136,6 +141,23 @@ class Simulation:
             return None
         operation = (node.domain, node.op, *(attribute.SerializeToString() for attribute in node.proto.attribute))
         return self._terms.term(operation, lambda *values: function(node, *values), *map(operands.get, node.inputs))
+
+    def _transpose(self, node: Node, term: Term | None) -> Term | None:
+        """tf2onnx leaves pairs of them inside a function."""
+        axes = tuple(range(len(self._start.shape)))
+        if term is None or not term.value.ndim or len(node.inputs[0].shape) != len(axes):
+            return None
+        before = self._orders.get(node.inputs[0], axes)
+        if (order := tuple(before[axis] for axis in node.attribute("perm") or reversed(axes))) != axes:
+            self._orders[node.outputs[0]] = order
+        return term
+
+    def _keeps_order(self, node: Node) -> bool:
+        """Transposed elements may only meet constants, or elements in the same order."""
+        order, *others = {self._orders.get(tensor) for tensor in data_inputs(node) if not tensor.constant} or {None}
+        if order is not None:
+            self._orders[node.outputs[0]] = order
+        return not others and (order is None or bool(op_of(node).function) or has_trait(node, CASTS))
 
     def _operand(self, node: Node, tensor: Tensor) -> Term | None:
         if not tensor.constant:

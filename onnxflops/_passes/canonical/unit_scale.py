@@ -1,14 +1,24 @@
-"""Exporters spell an op's default scale as a multiplication by 1, which the author never wrote."""
+"""Exporters spell an op's default scale and offset as a factor of 1 and a term of 0, which the author never wrote."""
 
 from __future__ import annotations
 
+from onnxflops._ir.graph import Node, Tensor
 from onnxflops._ir.values import known_value
-from onnxflops._ops.record import SCALES, has_trait, op_of
+from onnxflops._ops.record import INTEGER_WEIGHTS, SCALES, has_trait, op_of
 from onnxflops._passes.canonical.editor import Editor
 
 
 def drop_unit_scales(editor: Editor) -> None:
     for node in editor.working_nodes():
-        factors = [node.inputs[index] for _, index in op_of(node).affine] if has_trait(node, SCALES) else []
-        if any(factor.constant and factor.shape == () and known_value(factor) == 1 for factor in factors):
-            editor.make_free(node, "a factor of 1")
+        others = [node.inputs[index] for _, index in op_of(node).affine]
+        if any(other.constant and other.shape == () and changes_nothing(node, other) for other in others):
+            editor.make_free(node, "a factor of 1" if has_trait(node, SCALES) else "a shift by 0")
+
+
+def changes_nothing(node: Node, constant: Tensor) -> bool:
+    if node.op == "Sub" and constant is node.inputs[0]:  # 0 - x negates
+        return False
+    if has_trait(node, INTEGER_WEIGHTS):  # the constant is a code, not the number
+        return False
+    value = known_value(constant)
+    return value is not None and bool((value == (1 if has_trait(node, SCALES) else 0)).all())

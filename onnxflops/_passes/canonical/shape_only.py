@@ -1,0 +1,23 @@
+"""Work whose result only lends its shape is not needed. Keras takes one step of a masked recurrence to learn one."""
+
+from __future__ import annotations
+
+from onnxflops._ir.graph import Node, Tensor
+from onnxflops._ir.values import first_measured
+from onnxflops._ops.record import data_inputs, op_of
+from onnxflops._passes.canonical.editor import Editor
+from onnxflops._trace.dataflow import live_nodes
+
+
+def drop_shape_only_work(editor: Editor) -> None:
+    graph = editor.graph
+    if not any(op_of(node).lenders for node in graph.nodes):
+        return
+    if graph.measured_at or first_measured(graph.nodes):  # then it may take the work to know the shape
+        return
+    for node in set(live_nodes(graph)).intersection(editor.working_nodes()).difference(live_nodes(graph, _needed)):
+        editor.make_free(node, "only the shape of its result is used")
+
+
+def _needed(node: Node) -> list[Tensor]:
+    return data_inputs(node) if all(tensor.dims is not None for tensor in node.inputs) else node.inputs
