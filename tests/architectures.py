@@ -26,6 +26,16 @@ def _as_if_trained(model):
     return model
 
 
+def untrained_efficientnet():
+    """Its Normalization has no statistics yet, so each exporter drops another part of the preprocessing."""
+    x = keras.Input((16, 16, 3), batch_size=1, name="x")
+    scaled = layers.ZeroPadding2D(1)(layers.Normalization()(layers.Rescaling(1 / 255)(x)))
+    return keras.Model(x, classify(conv_norm(scaled, 8, 3, "swish")))
+
+
+ARCHITECTURES["untrained_efficientnet"] = untrained_efficientnet
+
+
 def conv_norm(x, filters, size=1, activation=None, **options):
     x = layers.BatchNormalization()(layers.Conv2D(filters, size, padding="same", use_bias=False, **options)(x))
     return layers.Activation(activation)(x) if activation else x

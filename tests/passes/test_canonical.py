@@ -163,6 +163,23 @@ def test_preprocessing_is_at_most_one_scale_and_one_shift(steps, each):
     assert onnxflops.count(graph).totals.flops == (2 * 8 + each) * ELEMENTS
 
 
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "f = Cast<to=1>(c)  m = Mul(f, both)  r = Reshape(bias, channels)  y = Add(m, r)",
+        """d = Div(bias, both)  w = Floor(d)  i = Cast<to=6>(w)  r = Reshape(i, channels)  a = Add(c, r)
+        f = Cast<to=1>(a)  y = Mul(f, both)""",
+    ],
+    ids=["added as floats", "quantized at run time"],
+)
+def test_the_bias_of_a_dynamically_quantized_convolution_is_free(ending):
+    text = f"""(float[1,3,8,8] x) => (float[] y) {{
+        q, scale, point = DynamicQuantizeLinear(x)  both = Mul(scale, half)  c = ConvInteger(q, kernel, point)  {ending}
+    }}"""
+    graph = model(text, kernel=np.ones((4, 3, 3, 3), np.uint8), bias=(4,), channels=ints(1, -1, 1, 1), **CONSTANTS)
+    assert onnxflops.count(graph).totals.flops == 2 * 6 * 6 * 4 * 27
+
+
 SCORES = "t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)"
 ATTENTIONS = {
     "fused": ("y = Attention(q, k, v)", 0),

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+
 from onnxflops._ir.graph import Node, Tensor, UncountableError
 from onnxflops._ops.pricing import price_of
-from onnxflops._ops.record import COMPUTES_SCALE, SCALES, VIEWS, has_trait, op_of, operands_of
+from onnxflops._ops.record import COMPUTES_SCALE, POINTWISE, SCALES, VIEWS, has_trait, op_of, operands_of
 from onnxflops._passes.canonical import layout as layouts
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._passes.canonical.layout import Layout, Role
@@ -12,10 +14,9 @@ from onnxflops._passes.canonical.layout import Layout, Role
 
 def fold_affine(editor: Editor) -> None:
     sums: dict[Node, Layout] = {}  # additions that one contraction's result has reached
+    parameters = _free_quantization_parameters(editor)
     for node in editor.working_nodes():
         record = op_of(node)
-        if record.traits & SCALES and _is_dynamic_quantization_scale(node.outputs[0]):
-            editor.make_free(node, "a quantization scale")
         if not record.operands or record.family == "recurrent" or not _contracts(node):
             continue
         for operand in operands_of(node).values():
@@ -23,7 +24,7 @@ def fold_affine(editor: Editor) -> None:
         if record.absorbs_scale and not node.attribute("activation"):
             shape, channels = node.outputs[0].shape, record.absorbs_scale(node)
             roles: list[Role] = ["channel" if axis in channels else "position" for axis in range(len(shape))]
-            _fold_result(editor, node, layouts.layout_of(shape, roles), sums)
+            _fold_result(editor, node, layouts.layout_of(shape, roles), sums, parameters)
 
 
 def _contracts(node: Node) -> bool:
@@ -34,9 +35,11 @@ def _contracts(node: Node) -> bool:
         return False
 
 
-def _fold_result(editor: Editor, contraction: Node, layout: Layout, sums: dict[Node, Layout]) -> None:
+def _fold_result(
+    editor: Editor, contraction: Node, layout: Layout, sums: dict[Node, Layout], parameters: Set[Tensor]
+) -> None:
     for tensor, node in editor.chain_after(contraction.outputs[0]):
-        if _is_per_channel(node, tensor, layout):
+        if _is_per_channel(node, tensor, layout, parameters):
             if _trains_a_scale(editor, node):
                 return
             editor.make_free(node, f"folds into '{contraction.name}'")
@@ -55,12 +58,12 @@ def _trains_a_scale(editor: Editor, node: Node) -> bool:
     return any(scale.constant and scale in editor.trained for scale in scales)
 
 
-def _is_per_channel(node: Node, tensor: Tensor, layout: Layout) -> bool:
+def _is_per_channel(node: Node, tensor: Tensor, layout: Layout, parameters: Set[Tensor]) -> bool:
     if op_of(node).statistics:
         constant = all(parameter.constant for parameter in node.inputs[1:])
         return constant and not node.attribute("training_mode") and len(layout) > 1 and layouts.is_channel(layout[1])
     other = _other_operand(node, tensor)
-    if other is None or not (other.constant or _is_dynamic_quantization_scale(other)):
+    if other is None or not (other.constant or other in parameters):
         return False
     aligned = zip(reversed(other.shape), reversed(layout), strict=False)
     return node.outputs[0].size == tensor.size and all(size == 1 or layouts.is_channel(axis) for size, axis in aligned)
@@ -71,14 +74,22 @@ def _other_operand(node: Node, tensor: Tensor) -> Tensor | None:
     return next((node.inputs[other] for own, other in op_of(node).affine if node.inputs[own] is tensor), None)
 
 
-def _is_dynamic_quantization_scale(tensor: Tensor) -> bool:
-    """The activations' scale times the weights': multiplying by it only dequantizes an integer product."""
-    node = tensor.producer
-    if node is None or node.op != "Mul":
-        return False
-    varying = [factor for factor in node.inputs if not factor.constant]
-    source = varying[0].producer if len(varying) == 1 else None
-    return source is not None and has_trait(source, COMPUTES_SCALE) and varying[0] is source.outputs[1]
+def _free_quantization_parameters(editor: Editor) -> set[Tensor]:
+    """What follows from dynamic scales and constants alone: the scale of an integer product, and its bias in steps."""
+    found: set[Tensor] = set()
+    for node in editor.working_nodes():
+        if has_trait(node, COMPUTES_SCALE) and node.has_output(1):
+            found.add(node.outputs[1])
+        elif found and has_trait(node, POINTWISE | VIEWS) and _only_reads(node, found):
+            editor.make_free(node, "a quantization scale or bias")
+            found.add(node.outputs[0])
+    return found
+
+
+def _only_reads(node: Node, parameters: Set[Tensor]) -> bool:
+    """Dequantizing a whole weight matrix by such a scale does not give a parameter."""
+    per_channel = sum(size > 1 for size in node.outputs[0].shape) <= 1
+    return per_channel and all(tensor.constant or tensor in parameters for tensor in node.inputs)
 
 
 def _fold_operand_scale(editor: Editor, contraction: Node, tensor: Tensor) -> None:

@@ -46,7 +46,8 @@ def _fuse(
     def matches(term: Term, length: int) -> bool:
         scale = terms.weight("Mul").value if "Mul" in term.roles else 1
         shift = terms.weight("Add").value if "Add" in term.roles else 0
-        return (affine or not term.roles) and agree(term.value, function(samples, length) * scale + shift, 1e-6).all()
+        agrees = agree(term.value, function(samples, length) * scale + shift, 1e-6)
+        return (affine or not term.roles) and bool(agrees.all())
 
     tried: set[Tensor] = set()
     for reduction in [node for node in editor.working_nodes() if op_of(node).statistic]:

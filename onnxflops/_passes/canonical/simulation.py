@@ -94,7 +94,7 @@ class Simulation:
                         yield result, term
 
     def spelling(self, result: Tensor, comparisons: Collection[int]) -> Spelling | None:
-        """The way to `result`, unless it is one node, or has two weights in a role or other `comparisons` per element."""
+        """The way to `result`, if it has several nodes, one weight for a role, and `comparisons` per element."""
         needed, nodes = {result}, []
         for tensor in reversed(self._values):
             if tensor in needed and tensor is not self._start and tensor.producer is not None:
@@ -208,4 +208,4 @@ class Simulation:
 
 def agree(value: Array, expected: Array, tolerance: float) -> Array:
     """For each sample."""
-    return np.abs(value - expected) <= tolerance * (0.3 + np.abs(expected))
+    return np.asarray(np.abs(value - expected) <= tolerance * (0.3 + np.abs(expected)))
