@@ -34,6 +34,11 @@ SPELLINGS = {
         "LayerNormalization",
         7,
     ),
+    "layer norm with a statistic in another layout": (
+        f"""{CENTRE} {DEVIATION}  t = Transpose<perm=[0,2,1]>(s)  b = Transpose<perm=[0,2,1]>(t)  y = Div(d, b)""",
+        "LayerNormalization",
+        7,
+    ),
     "rms norm": (
         "q = Pow(x, two)  v = ReduceMean(q, last)  e = Add(v, eps)  s = Sqrt(e)  n = Div(x, s)  y = Mul(gamma, n)",
         "RMSNormalization",
@@ -98,6 +103,7 @@ NEAR_MISSES = {
     "unbiased variance": f"{CENTRE}  q = ReduceSumSquare(d, last)  v = Div(q, seven)  s = Sqrt(v)  y = Div(d, s)",
     "divided by the variance": f"{CENTRE}  q = Mul(d, d)  v = ReduceMean(q, last)  y = Div(d, v)",
     "a mean that meets other rows": NORM.replace("(x, last)", "<keepdims=0>(x, last)") + "  y = Identity(n)",
+    "a deviation of other rows": f"{CENTRE} {DEVIATION}  t = Transpose<perm=[1,0,2]>(s)  y = Div(d, t)",
     "the deviation is needed elsewhere": f"{NORM}  y = Concat<axis=-1>(n, s)",
     "softmax of other rows": "e = Exp(x)  t = ReduceSum(e, last)  s = Transpose<perm=[0,2,1]>(t)  y = Div(e, s)",
     "erf of another scale": "a = Div(x, two)  b = Erf(a)  c = Add(b, one)  d = Mul(x, c)  y = Mul(d, half)",

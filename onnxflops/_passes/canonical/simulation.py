@@ -144,11 +144,15 @@ class Simulation:
 
     def _transpose(self, node: Node, term: Term | None) -> Term | None:
         """tf2onnx leaves pairs of them inside a function."""
-        axes = tuple(range(len(self._start.shape)))
-        if term is None or not term.value.ndim or len(node.inputs[0].shape) != len(axes):
+        shape, axes = node.inputs[0].shape, tuple(range(len(self._start.shape)))
+        if term is None or len(shape) != len(axes):
             return None
+        permutation = node.attribute("perm") or axes[::-1]
+        if not term.value.ndim:  # a statistic must keep its groups in order, as in a reshape
+            moved = [axis for axis in permutation if shape[axis] > 1]
+            return term if moved == sorted(moved) else None
         before = self._orders.get(node.inputs[0], axes)
-        if (order := tuple(before[axis] for axis in node.attribute("perm") or reversed(axes))) != axes:
+        if (order := tuple(before[axis] for axis in permutation)) != axes:
             self._orders[node.outputs[0]] = order
         return term
 
