@@ -6,12 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-import onnx
 
 from onnxflops._ir.errors import ModelError
 from onnxflops._ir.graph import SOURCE_DOMAINS, Array, Graph
-from onnxflops._onnx.load import OnnxModel
-from onnxflops._onnx.program import compile_model
 from onnxflops._ops.record import QUANTIZES, has_trait, op_of
 from onnxflops._report.results import Validation
 from onnxflops._trace import samples
@@ -20,7 +17,7 @@ from onnxflops._trace.footprint import why_too_large
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops._validation import metrics, ties
 from onnxflops._validation.judge import Probe, judge
-from onnxflops._validation.layers import LayerRunner, piece_of
+from onnxflops._validation.layers import LayerRunner, cut_at, piece_of
 from onnxflops._validation.probes import conversion_probes, layer_probes, tensors_by_name
 from onnxflops._validation.runners import OnnxRunner, Runner
 
@@ -51,20 +48,16 @@ def _compare(
     prepared: PreparedModel, graph: Graph, probes: Sequence[Probe], original: Runner, *, is_whole: bool
 ) -> Validation:
     """From end to end, except where rounding would build up or has tipped a choice."""
-
-    def model_for(wanted: Sequence[Probe]) -> OnnxModel:
-        return prepared.model if is_whole else _cut_at(prepared.model, [probe.onnx_name for probe in wanted])
-
     bound = precision_bound(prepared, graph)
+    result = None
     if not probes or not any("int" in dtype for dtype in _precisions(prepared, graph)):
-        result = compare_runs(prepared, graph, probes, original, OnnxRunner(model_for(probes)).run, bound)
+        model = prepared.model if is_whole else cut_at(prepared.model, [probe.onnx_name for probe in probes])
+        result = compare_runs(prepared, graph, probes, original, OnnxRunner(model).run, bound)
         if result.status != "failed" or not any(map(ties.chooses, graph.nodes)):
             return result
-    else:
-        result = None
     layers = layer_probes(graph, original.inner_tensors)
     try:
-        by_layer = _compare_layers(prepared, graph, layers, original, model_for(layers), bound)
+        by_layer = _compare_layers(prepared, graph, layers, original, bound)
     except ModelError:
         if result is None:
             raise
@@ -73,17 +66,13 @@ def _compare(
 
 
 def _compare_layers(
-    prepared: PreparedModel, graph: Graph, probes: Sequence[Probe], original: Runner, model: OnnxModel, bound: float
+    prepared: PreparedModel, graph: Graph, probes: Sequence[Probe], original: Runner, bound: float
 ) -> Validation:
     names = [probe.name for probe in probes]
     cuts = set(names) - graph.outputs.keys()
-    runner, tensors = LayerRunner(model, cuts), tensors_by_name(graph)
+    runner, tensors = LayerRunner(prepared.model, cuts), tensors_by_name(graph)
     choices = [name for name in names if any(map(ties.chooses, piece_of(tensors[name], cuts)))]
     settings = [item.name for item in prepared.inputs if item.value is not None]
-
-    def run(feeds: Feeds, wanted: Sequence[str] = choices) -> dict[str, Array]:
-        results = dict(zip(names, runner.run(feeds, names), strict=True))
-        return {name: results[name] for name in wanted}
 
     expected, actual, undecided = [], [], []
     for variant in range(_SAMPLES):
@@ -93,9 +82,9 @@ def _compare_layers(
         except ModelError as error:
             return _did_not_run(error)
         feeds |= {name: wanted[name] for name in cuts}
-        got = run(feeds, names)
+        got = runner.run(feeds, names)
         differing = [name for name in choices if _differs(wanted[name], got[name], bound)]
-        nudged = ties.nudged_runs(run, feeds, settings, bound) if differing else []
+        nudged = [runner.run(moved, differing) for moved in ties.nudged(feeds, settings, bound)] if differing else []
         for name in differing:
             settled = ties.settled(wanted[name], got[name], [other[name] for other in nudged], bound)
             got[name] = wanted[name] if settled is None else settled
@@ -125,17 +114,6 @@ def _contracts_after_opaque(graph: Graph) -> bool:
     """If not, as with a detector's post-processing, the part that onnxruntime can run holds all the MACs."""
     beyond = downstream(graph, lambda node: node.domain in SOURCE_DOMAINS)
     return any(op_of(node).contracts for node in graph.nodes if not beyond.isdisjoint(node.outputs))
-
-
-def _cut_at(model: OnnxModel, tensors: Sequence[str]) -> OnnxModel:
-    cut = onnx.ModelProto()
-    cut.CopyFrom(model.proto)
-    needed = {name for step in compile_model(model, tensors).steps for name in step.outputs}
-    del cut.graph.node[:], cut.graph.output[:], cut.graph.value_info[:]
-    cut.graph.node.extend(
-        n for n in model.proto.graph.node if n.op_type == "Constant" or not needed.isdisjoint(n.output)
-    )
-    return OnnxModel(cut)
 
 
 def compare_runs(

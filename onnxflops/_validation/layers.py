@@ -8,6 +8,7 @@ import onnx
 
 from onnxflops._ir.graph import Array, Node, Tensor
 from onnxflops._onnx.load import OnnxModel
+from onnxflops._onnx.program import compile_model
 from onnxflops._ops.record import data_inputs
 from onnxflops._validation.runners import OnnxRunner
 
@@ -20,12 +21,14 @@ class LayerRunner:
     def __init__(self, model: OnnxModel, cuts: Collection[str]) -> None:
         self._model = model
         self._cuts = frozenset(cuts)
-        self._runner: OnnxRunner | None = None
+        self._runners: dict[tuple[str, ...], OnnxRunner] = {}
 
-    def run(self, feeds: Mapping[str, Array], tensors: Sequence[str]) -> list[Array]:
-        """`feeds` holds the model's inputs and the original's value of each cut."""
-        self._runner = self._runner or OnnxRunner(self._cut_open(feeds))
-        return self._runner.run(feeds, [self._result_name(name) for name in tensors])
+    def run(self, feeds: Mapping[str, Array], tensors: Sequence[str]) -> dict[str, Array]:
+        """Run the pieces that give `tensors`. `feeds` holds the inputs, and the original's value of each cut."""
+        results = tuple(map(self._result_name, tensors))
+        if results not in self._runners:
+            self._runners[results] = OnnxRunner(cut_at(self._cut_open(feeds), results))
+        return dict(zip(tensors, self._runners[results].run(feeds, results), strict=True))
 
     def _result_name(self, name: str) -> str:
         return name + _COMPUTED if name in self._cuts else name
@@ -41,6 +44,17 @@ class LayerRunner:
             for name in sorted(self._cuts)
         )
         return OnnxModel(proto)
+
+
+def cut_at(model: OnnxModel, tensors: Sequence[str]) -> OnnxModel:
+    cut = onnx.ModelProto()
+    cut.CopyFrom(model.proto)
+    needed = {name for step in compile_model(model, tensors).steps for name in step.outputs}
+    del cut.graph.node[:], cut.graph.output[:], cut.graph.value_info[:]
+    cut.graph.node.extend(
+        n for n in model.proto.graph.node if n.op_type == "Constant" or not needed.isdisjoint(n.output)
+    )
+    return OnnxModel(cut)
 
 
 def piece_of(result: Tensor, cuts: Collection[str]) -> set[Node]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -20,17 +20,15 @@ def chooses(node: Node) -> bool:
     return reads_reals and any(t.dtype in ("bool", "int32", "int64") and not t.constant for t in node.outputs)
 
 
-def nudged_runs(run: Callable[[Values], Values], feeds: Values, fixed: Collection[str], bound: float) -> list[Values]:
-    """Runs on real-valued feeds that are moved by far less than validation allows, in pairs of opposite moves."""
+def nudged(feeds: Values, fixed: Collection[str], bound: float) -> Iterator[Values]:
+    """The feeds, with the real-valued ones moved by far less than validation allows, in pairs of opposite moves."""
     random = np.random.default_rng(0)
     real = {name: array for name, array in feeds.items() if array.dtype.kind == "f" and name not in fixed}
-    runs = []
     for _ in range(_NUDGES // 2):
         moves = {name: random.uniform(-1, 1, x.shape) * _NUDGE_SIZE * bound * _typical(x) for name, x in real.items()}
         for sign in (1, -1):
             moved = {name: np.asarray(x + sign * moves[name]).astype(x.dtype) for name, x in real.items()}
-            runs.append(run({**feeds, **moved}))
-    return runs
+            yield {**feeds, **moved}
 
 
 def settled(wanted: Array, got: Array, nudged: Collection[Array], bound: float) -> Array | None:
