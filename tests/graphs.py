@@ -4,6 +4,8 @@ import numpy as np
 import onnx
 import onnx.parser
 
+import onnxflops
+
 
 def model(text, opset=18, **weights):
     """`text` is `(inputs) => (outputs) { nodes }`. A weight is an array, or a shape to fill with seeded floats."""
@@ -29,6 +31,17 @@ def dense(path, features=8, units=4):
     text = f"(float[1,{features}] x) => (float[1,{units}] y) {{ [fc] y = MatMul(x, w) }}"
     onnx.save(model(text, w=(features, units)), path, format="protobuf")
     return path
+
+
+def chain(names):
+    """The report of layers with these names, each of 16 MACs and 16 parameters."""
+    nodes = " ".join(f"t{index + 1} = MatMul(t{index}, w{index})" for index in range(len(names)))
+    proto = model(
+        f"(float[1,4] t0) => (float[] t{len(names)}) {{ {nodes} }}", **{f"w{i}": (4, 4) for i in range(len(names))}
+    )
+    for node, name in zip(proto.graph.node, names, strict=True):
+        node.name = name
+    return onnxflops.count(proto)
 
 
 def with_unknown_op():

@@ -17,11 +17,10 @@ from onnxflops._api.entries import input_files
 from onnxflops._cli.flags import Writing
 from onnxflops._ir.errors import ModelError
 from onnxflops._render import render
-from onnxflops._render.rows import View
+from onnxflops._render.rows import FILE_WIDTH, View
 from onnxflops._render.words import printable
 from onnxflops._report.results import Comparison, Report
 
-_FILE_WIDTH = 100
 _ASCII = {"≥": ">=", "≤": "<=", "×": "x", "−": "-", "─": "-", "…": "..."}
 IN_ASCII = "onnxflops.ascii"  # an error handler for streams that cannot encode our signs
 
@@ -79,7 +78,7 @@ def show(result: Report | Comparison, writing: Writing, view: View) -> None:
 def fitted(view: View, output: Path | None) -> View:
     on_terminal = output is None and sys.stdout.isatty()
     color = on_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return replace(view, color=color, width=_FILE_WIDTH if output else max(shutil.get_terminal_size().columns, 72))
+    return replace(view, color=color, width=FILE_WIDTH if output else max(shutil.get_terminal_size().columns, 72))
 
 
 def check_output(output: Path | None, models: Iterable[str], *others: Path | None) -> None:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import difflib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from onnxflops._ir.errors import ModelError
 from onnxflops._report.results import Comparison, DtypeMacs, LayerCount, Memory, Report
 
 By = Literal["layer", "op", "node"]
+FILE_WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,23 @@ def layer_rows(report: Report, depth: int | None) -> list[LayerCount]:
     for layer in report.layers:
         groups.setdefault(layer.path[:depth] or (layer.name,), []).append(layer)
     return [_added_up(report.layer_separator.join(path), path, layers) for path, layers in groups.items()]
+
+
+def subtree(report: Report, name: str) -> LayerCount:
+    below: dict[str, list[LayerCount]] = {}
+    paths: dict[str, tuple[str, ...]] = {}
+    for layer in report.layers:
+        ancestors = (layer.path[:depth] for depth in range(len(layer.path) + 1))
+        for known, path in ({layer.name: layer.path} | {report.layer_separator.join(p): p for p in ancestors}).items():
+            below.setdefault(known, []).append(layer)
+            paths.setdefault(known, path)
+    if name in below:
+        return _added_up(name, paths[name], below[name])
+    near = [known for known, path in paths.items() if path[-1:] == (name,)][:3] or difflib.get_close_matches(
+        name, below
+    )
+    hint = f"Did you mean {' or '.join(map(repr, near))}?" if near else "See the names in `report.layers`."
+    raise ModelError(f"{report.model.name} has no layer {name!r}. {hint}")
 
 
 def _added_up(name: str, path: tuple[str, ...], layers: Sequence[LayerCount]) -> LayerCount:

@@ -11,7 +11,7 @@ from onnxflops._render import words
 from onnxflops._render.blocks import Block, Facts, Row, Table, Tone
 from onnxflops._render.comparison_blocks import comparison_blocks
 from onnxflops._render.report_blocks import report_blocks
-from onnxflops._render.rows import View
+from onnxflops._render.rows import FILE_WIDTH, View
 from onnxflops._report.results import Comparison, Report
 
 _ANSI = {"strong": "1", "quiet": "2", "good": "32", "warning": "33", "bad": "1;31"}
@@ -23,6 +23,11 @@ _LEAST_NAME_WIDTH = 12
 def render(result: Report | Comparison, view: View) -> str:
     blocks = report_blocks(result, view, words.rounded) if isinstance(result, Report) else comparison_blocks(result)
     return draw(blocks, view)
+
+
+def plain(result: Report | Comparison) -> str:
+    """For `print`: no colour, and one width wherever it goes."""
+    return render(result, View(width=FILE_WIDTH)).removesuffix("\n")
 
 
 def draw(blocks: Iterable[Block], view: View) -> str:

@@ -177,6 +177,17 @@ class Report:
         """Read a JSON report of this or any earlier release."""
         return _with_layer_paths(_read(cls, data))
 
+    def layer(self, name: str) -> LayerCount:
+        """The total of a layer and all below it; a row of `layers` excludes its children. Raises `ModelError`."""
+        from onnxflops._render.rows import subtree
+
+        return subtree(self, name)
+
+    def __str__(self) -> str:
+        from onnxflops._render.terminal import plain
+
+        return plain(self)
+
     def __repr__(self) -> str:
         totals = self.totals
         return (
@@ -216,6 +227,11 @@ class Comparison:
         """Read a JSON comparison of this or any earlier release."""
         read = _read(cls, data)
         return replace(read, models=tuple(_with_layer_paths(m) if isinstance(m, Report) else m for m in read.models))
+
+    def __str__(self) -> str:
+        from onnxflops._render.terminal import plain
+
+        return plain(self)
 
     def _repr_html_(self) -> str:
         from onnxflops._render.html import notebook_frame

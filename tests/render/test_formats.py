@@ -11,22 +11,12 @@ from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
 import onnxflops
-from graphs import model, with_unknown_op
+from graphs import chain, with_unknown_op
 from onnxflops._render import render
 from onnxflops._render.rows import View
 
 ROOT = Path(__file__).parents[2]
 NAMES = ["<script>alert(1)<\\script>", "[red]x[bold]", "a|b", "=1+1", "*a* _b_ `c` &amp; [l](u) :smile:", "@team"]
-
-
-def chain(names):
-    nodes = " ".join(f"t{index + 1} = MatMul(t{index}, w{index})" for index in range(len(names)))
-    proto = model(
-        f"(float[1,4] t0) => (float[] t{len(names)}) {{ {nodes} }}", **{f"w{i}": (4, 4) for i in range(len(names))}
-    )
-    for node, name in zip(proto.graph.node, names, strict=True):
-        node.name = name
-    return onnxflops.count(proto)
 
 
 def test_names_stay_text_in_the_terminal():
