@@ -67,6 +67,7 @@ def _read_folder(path: Path, folder: Path) -> Archive:
     version = _major(metadata.get("keras_version"), config)
     try:
         with h5py.File(folder / _WEIGHTS) as weights:
+            _refuse_other_files(path, weights)
             return Archive(path, config, version, False, folder / _WEIGHTS, _sizes(weights))
     except OSError:
         return Archive(path, config, version, False, None, {})
@@ -74,11 +75,28 @@ def _read_folder(path: Path, folder: Path) -> Archive:
 
 def _read_h5(path: Path) -> Archive:
     with h5py.File(path) as file:
+        _refuse_other_files(path, file)
         if "model_config" not in file.attrs:
             raise _weights_only(path)
         config = _config(path, file.attrs["model_config"])
         sizes = _sizes(file["model_weights"]) if "model_weights" in file else {}
         return Archive(path, config, _major(file.attrs.get("keras_version"), config), True, path, sizes)
+
+
+def _refuse_other_files(path: Path, file: Any) -> None:
+    """HDF5 can link to other files, or keep a dataset's bytes in them. Keras writes neither."""
+
+    def leads_outside(name: bytes, link: Any) -> bytes | None:
+        if link.type == h5py.h5l.TYPE_HARD:
+            item = file[name]
+            return name if isinstance(item, h5py.Dataset) and (item.is_virtual or item.external) else None
+        return None if link.type == h5py.h5l.TYPE_SOFT else name
+
+    if name := file.id.links.visit(leads_outside, info=True):
+        raise ConversionError(
+            f"'{name.decode(errors='replace')}' in {path} refers to another file, which is never read. "
+            "Save the model again with `model.save`."
+        )
 
 
 def _config(path: Path, text: str | bytes) -> dict[str, Any]:
