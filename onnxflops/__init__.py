@@ -9,12 +9,13 @@ from onnxflops._version import VERSION as __version__
 
 if TYPE_CHECKING:
     from onnxflops._api.public import compare, count
+    from onnxflops._api.recording import record
     from onnxflops._ir.cost import Cost
     from onnxflops._ir.errors import ModelError
     from onnxflops._ir.graph import Node
     from onnxflops._report.results import Comparison, Report
 
-__all__ = ["Comparison", "Cost", "ModelError", "Node", "Report", "__version__", "compare", "count"]
+__all__ = ["Comparison", "Cost", "ModelError", "Node", "Report", "__version__", "compare", "count", "record"]
 
 # Imported on first use, so that `--help` and a cached count start quickly.
 _HOMES = {
@@ -25,6 +26,7 @@ _HOMES = {
     "Node": "_ir.graph",
     "Report": "_report.results",
     "count": "_api.public",
+    "record": "_api.recording",
 }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+from types import FrameType
 from typing import Any
 
 from onnxflops_converters.common.conversion import Conversion, Request
@@ -25,10 +26,19 @@ def convert_object(model: Any, request: Request, example_inputs: Any = None) -> 
     return _convert(KINDS[name], "convert_model", model, request, example_inputs)
 
 
+def start_block(boundary: FrameType | None, *, keeps_values: bool) -> Any:
+    return _call(KINDS["pytorch"], "start_block", boundary, keeps_values)
+
+
 def _convert(kind: Kind, function: str, *arguments: Any) -> Conversion:
+    conversion: Conversion = _call(kind, function, *arguments)
+    return conversion
+
+
+def _call(kind: Kind, function: str, *arguments: Any) -> Any:
     try:
         front_end = importlib.import_module(f"onnxflops_converters.{kind.module}")
-        conversion: Conversion = getattr(front_end, function)(*arguments)
+        return getattr(front_end, function)(*arguments)
     except ModuleNotFoundError:  # not checked beforehand: nobody should install a framework to learn of a bad file
         if not (missing := [name for name in kind.needs if importlib.util.find_spec(name) is None]):
             raise
@@ -36,4 +46,3 @@ def _convert(kind: Kind, function: str, *arguments: Any) -> Conversion:
             f"{kind.title} models need {' and '.join(missing)}. "
             f'In the onnxflops checkout, run: pip install ".[{kind.extra}]"'
         ) from None
-    return conversion

@@ -68,7 +68,7 @@ def open_model(model: Any, request: Request, example_inputs: Any = None) -> Iter
                 f"{model.source} is JSON, not a model. If it is a saved report, `onnxflops compare` reads it."
             )
         else:
-            yield replace(_from_conversion(convert_file(file, request), info), file=file.path)
+            yield replace(from_conversion(convert_file(file, request), info), file=file.path)
 
 
 @contextmanager
@@ -102,7 +102,7 @@ def _unpacked(file: Detected) -> Iterator[Detected]:
 def _open_object(model: Any, request: Request, example_inputs: Any, info: ModelInfo) -> Opened:
     if isinstance(model, onnx.ModelProto):
         return Opened(_onnx_prepared(OnnxModel(model), request, info))
-    return _from_conversion(convert_object(model, request, example_inputs), info)
+    return from_conversion(convert_object(model, request, example_inputs), info)
 
 
 def _onnx_prepared(model: OnnxModel, request: Request, info: ModelInfo) -> PreparedModel:
@@ -124,8 +124,8 @@ def _onnx_prepared(model: OnnxModel, request: Request, info: ModelInfo) -> Prepa
     )
 
 
-def _from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
-    model = OnnxModel(conversion.model)
+def from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
+    model = OnnxModel(conversion.model, held=conversion.held)
     prepared = PreparedModel(
         replace(info, format=conversion.format),
         model,
@@ -138,6 +138,9 @@ def _from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
         layer_separator=conversion.layer_separator,
         cut_names=conversion.cut_names,
         notes=conversion.notes,
+        widened=conversion.widened,
+        measured_at=conversion.measured_at,
+        single_run=conversion.single_run or bool(conversion.measured_at),
     )
     original = None if conversion.original is None else _OriginalRunner(conversion.original)
     return Opened(prepared, original, conversion.why_no_original, conversion.validation_caveat)

@@ -36,7 +36,9 @@ class Launcher:
         if options.method.rules and self._needs_worker(model):
             from onnxflops._api import tasks
 
-            prepared, validation = self.run("prepare", model, replace(options, method=Method()))
+            prepared, validation = self.run(
+                "prepare", model, replace(options, method=Method(training=options.method.training))
+            )
             return tasks.count_prepared(prepared, validation, options)
         report: Report = self.run("count", model, options)
         if slot:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from onnxflops._api.opening import Opened
+from onnxflops._api.opening import Opened, from_conversion
 from onnxflops._api.options import Options
 from onnxflops._api.sizing import traced_model
 from onnxflops._count.counting import count_graph
@@ -16,9 +16,10 @@ from onnxflops._ir.errors import ModelError
 from onnxflops._ir.graph import Array, Graph
 from onnxflops._ir.limits import Deadline
 from onnxflops._onnx.load import load
-from onnxflops._report.results import Profile, Report, Validation
+from onnxflops._report.results import ModelInfo, Profile, Report, Validation
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops._validation.runners import OnnxRunner
+from onnxflops_converters.common.conversion import Conversion, ignore_stage
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import PinnedInput
 from onnxflops_converters.files.detect import detect
@@ -35,7 +36,7 @@ def count(model: Any, options: Options, report_stage: ReportStage) -> Report:
 def prepare(model: Any, options: Options, report_stage: ReportStage) -> tuple[PreparedModel, Validation]:
     """All but the count, for a caller whose rules cannot be sent to a worker."""
     with traced_model(model, options, report_stage) as (opened, graph):
-        prepared = replace(opened.prepared, model=opened.prepared.model.in_memory())
+        prepared = opened.prepared.in_memory()
         return prepared, _validate(opened, graph, options, report_stage)
 
 
@@ -44,13 +45,19 @@ def count_prepared(prepared: PreparedModel, validation: Validation, options: Opt
     return count_graph(prepared, prepared.trace(), validation, options.method)
 
 
+def count_conversion(conversion: Conversion, name: str, options: Options) -> Report:
+    opened = from_conversion(conversion, ModelInfo(None, None, name))
+    graph = replace(opened.prepared, deadline=Deadline(options.timeout)).trace()
+    return count_graph(opened.prepared, graph, _validate(opened, graph, options, ignore_stage), options.method)
+
+
 def convert(model: Any, options: Options, report_stage: ReportStage) -> tuple[bytes, Validation, tuple[str, ...]]:
     """The serialized ONNX model, its validation and the notes on it."""
     with traced_model(model, options, report_stage) as (opened, graph):
         if opened.prepared.info.format == "onnx":
             raise ModelError(f"{opened.prepared.info.name} is an ONNX model already. Count it as it is.")
         validation = _validate(opened, graph, options, report_stage)
-        return opened.prepared.model.proto.SerializeToString(), validation, opened.prepared.notes
+        return opened.prepared.in_memory().model.proto.SerializeToString(), validation, opened.prepared.notes
 
 
 def validate(model: Any, options: Options, report_stage: ReportStage, *, candidate: Path | None) -> Validation:
@@ -74,7 +81,9 @@ def profile(model: Any, options: Options, report_stage: ReportStage, *, settings
     from onnxflops._profiling import profiler
 
     with traced_model(model, options, report_stage) as (opened, graph):
-        prepared = profiler.without_functions(opened.prepared)
+        prepared = profiler.without_functions(
+            opened.prepared.in_memory() if opened.prepared.model.held else opened.prepared
+        )
         graph = graph if prepared is opened.prepared else prepared.trace()
         feeds = profiler.feeds_of(prepared, graph)
         report = count_graph(prepared, graph, _validate(opened, graph, options, report_stage), options.method)

@@ -61,7 +61,7 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
         outputs=tuple(TensorInfo(name, tensor.dims, tensor.dtype) for name, tensor in graph.outputs.items()),
         convention=method.convention,
         totals=tally.totals(),
-        certainty="lower_bound" if uncounted else "measured" if measured else "exact",
+        certainty="lower_bound" if uncounted else "measured" if measured or prepared.measured_at else "exact",
         uncounted=tuple(uncounted),
         validation=validation,
         layers=tally.layers(),
@@ -142,7 +142,11 @@ def _notes(prepared: PreparedModel, graph: Graph, measured: str, priced: Sequenc
         notes.append(
             f"Shapes, trips or branches depend on the data, first at '{measured}', so the model ran on {sample}."
         )
-    if not measured and all(tensor.constant for tensor in graph.results()):
+    if (
+        not measured
+        and all(tensor.constant for node in graph.nodes for tensor in node.outputs)
+        and all(tensor.constant for tensor in graph.results())
+    ):
         notes.append("No output depends on an input, so all of the graph's work is on constants, which is free.")
     elif hidden := _macs_on_constants(priced):
         notes.append(f"A further {hidden:,} MACs depend on no input, and so are free.")

@@ -145,4 +145,5 @@ def _node_row(item: Priced, flops_per_mac: int) -> NodeCount:
         comparisons=int(cost.comparisons),
         transcendentals=int(cost.transcendentals),
         output_shape=next((tensor.dims for tensor in node.outputs if tensor is not ABSENT), None),
+        phase=node.origin.phase,
     )

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import onnx
 from numpy.typing import NDArray
 
 Shape = tuple[int, ...]
 Array = NDArray[Any]
+Phase = Literal["forward", "backward", "optimizer"]
 
 MICROSOFT = "com.microsoft"
 ONNX_ML = "ai.onnx.ml"
@@ -88,7 +89,7 @@ class Origin(NamedTuple):
     variant: str = ""
     node: str = ""  # shared by the nodes that spell out one source op
     layer_class: str = ""
-    phase: str = "forward"
+    phase: Phase = "forward"
 
 
 @dataclass(eq=False, slots=True)

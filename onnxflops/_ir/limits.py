@@ -12,6 +12,7 @@ MOST_NESTING = 24  # subgraphs and function calls inside one another
 MOST_STRUCTURE_BYTES = 512 * 2**20  # of an ONNX file without its weights
 MOST_TENSOR_ELEMENTS = 2**28  # of one tensor that we compute
 MOST_LIVE_BYTES = 4 * 2**30  # of the activations that a run of the whole model holds at once
+MOST_EMBEDDED_BYTES = 2**31 - 2**26  # of the weights in one protobuf, with room for the nodes
 DEFAULT_TIMEOUT = 900.0
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path, PureWindowsPath
 
@@ -25,6 +25,8 @@ class OnnxModel:
 
     proto: onnx.ModelProto
     path: Path | None = None
+    # The values of weights that a framework still holds, and that the graph takes as inputs.
+    held: Mapping[str, Callable[[], Array]] = field(default_factory=dict)
 
     def read(self, tensor: onnx.TensorProto) -> Array:
         place = {entry.key: entry.value for entry in tensor.external_data}
@@ -52,6 +54,15 @@ class OnnxModel:
 
     def in_memory(self) -> OnnxModel:
         """The model with all its data, so that it outlives its file."""
+        if self.held:
+            proto = onnx.ModelProto()
+            proto.CopyFrom(self.proto)
+            del proto.graph.input[:]
+            proto.graph.input.extend(item for item in self.proto.graph.input if item.name not in self.held)
+            proto.graph.initializer.extend(
+                onnx.numpy_helper.from_array(read(), name) for name, read in self.held.items()
+            )
+            return OnnxModel(proto)
         if self.path is None:
             return self
         self.data_files()

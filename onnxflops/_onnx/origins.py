@@ -9,13 +9,14 @@ from functools import lru_cache
 
 import onnx
 
-from onnxflops._ir.graph import Origin
+from onnxflops._ir.graph import Origin, Phase
 
 # Exporters end a node's name with its op: in CamelCase, or as one of TensorFlow's default names.
 _OP_NAME = re.compile(r"([A-Z][a-z]+\w*|[A-Z]{3,4}|add|sub|mul|truediv|convolution|depthwise|concat|transpose)(_+\d+)*")
 _WEIGHT_NAME = re.compile(r"(.+)[./_](weight|kernel)s?(:0)?")
 
 
+_PHASES: dict[str, Phase] = {"backward": "backward", "optimizer": "optimizer"}
 _KEYS = [f"onnxflops.{key}" for key in ("framework", "source_op", "source_variant", "source_node", "layer_class")]
 
 
@@ -25,7 +26,7 @@ def origin_of(node: onnx.NodeProto, name: str, constants: Container[str]) -> Ori
         layer = _layer_of(node, name, constants)
         return Origin(layer, _path("", layer))
     framework, op, variant, source, layer_class = [recorded.get(key, "") for key in _KEYS]
-    phase = phase if (phase := recorded.get("onnxflops.phase", "")) in ("backward", "optimizer") else "forward"
+    phase = _PHASES.get(recorded.get("onnxflops.phase", ""), "forward")
     path = _path(recorded.get("onnxflops.path", ""), layer)
     return Origin(layer, path, framework, op, variant, source, layer_class, phase)
 

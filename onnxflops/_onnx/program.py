@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import onnx
 
 from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import Origin
+from onnxflops._ir.graph import INTERNAL, Origin
 from onnxflops._ir.limits import MOST_NESTING, MOST_NODES
 from onnxflops._onnx.load import OnnxModel, check_location
 from onnxflops._onnx.origins import origin_of
@@ -154,7 +154,7 @@ class _Compiler:
 
     def _call(self, node: onnx.NodeProto, opsets: Mapping[str, int], depth: int) -> Body | None:
         function = self._functions.get((node.domain, node.op_type, node.overload))
-        if function is None:
+        if function is None or node.domain == INTERNAL:  # ours have records
             return None
         key = (node.domain, node.op_type, node.overload, *(a.SerializeToString() for a in node.attribute))
         if key not in self._instances:

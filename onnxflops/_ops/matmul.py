@@ -6,9 +6,10 @@ from collections.abc import Container
 from math import prod
 
 from onnxflops._ir.cost import FREE, Cost, macs
-from onnxflops._ir.graph import Node
+from onnxflops._ir.graph import INTERNAL, Node
+from onnxflops._onnx.inference import OutputTypes
 from onnxflops._ops.gradients import contraction
-from onnxflops._ops.record import INTEGER_SUMS, Facts, op, op_of, operands_of
+from onnxflops._ops.record import INTEGER_SUMS, SEVERAL_PRODUCTS, Facts, op, op_of, operands_of
 from onnxflops._ops.work import ARITHMETIC
 
 
@@ -83,3 +84,14 @@ def determinant(node: Node) -> Cost:
     steps = max(order - 1, 0)
     each = steps * order // 2 + steps * order * (2 * order - 1) // 3 + steps
     return (each * ARITHMETIC).on(matrices=prod(batch))
+
+
+def _routed_output(node: Node) -> OutputTypes:
+    rows, weights = node.inputs[:2]
+    return [((rows.shape[0], weights.shape[-1]), rows.dtype)]
+
+
+@op("RoutedMatMul", like=PRODUCT, domain=INTERNAL, weights=(0, 1), shape=_routed_output, traits=SEVERAL_PRODUCTS)
+def routed_matmul(node: Node) -> Cost:
+    """O × contracted length MACs: each row meets the weights of one group, whichever that is."""
+    return product(node)

@@ -61,5 +61,5 @@ declare_free("Loop", reason=_HOLDS_A_BODY, weights=EVERY_INPUT[2:])
 declare_free("Scan", "SequenceMap", reason=_HOLDS_A_BODY)
 declare("LoopInput", domain=INTERNAL, traits=PLUMBING | SELECTS | KEEPS_INDICES, gradient=PASSES)
 declare("LoopOutput", domain=INTERNAL, traits=PLUMBING | IN_PLACE, gradient=PASSES)
-# What a recurrence starts from, which is no constant even if it is zeros.
-declare("InitialState", domain=INTERNAL, traits=PLUMBING, gradient=PASSES)
+# A constant to the graph that is data all the same: what a recurrence starts from, or what came through Python.
+declare("AsData", domain=INTERNAL, traits=PLUMBING, gradient=PASSES)

@@ -17,7 +17,7 @@ def with_initial_states(graph: Graph) -> Graph:
         if node in first:
             start = node.inputs[0]
             node.inputs[0] = state = Tensor(start.name, start.dims, start.dtype, value=start.value)
-            state.producer = Node(node.name, "InitialState", INTERNAL, [start], [state], origin=node.origin)
+            state.producer = Node(node.name, "AsData", INTERNAL, [start], [state], origin=node.origin)
             nodes.append(state.producer)
         nodes.append(node)
     graph.nodes = nodes

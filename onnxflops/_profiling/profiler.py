@@ -12,7 +12,7 @@ from onnxflops._count.memory import traffic_of
 from onnxflops._count.method import ProfileSettings
 from onnxflops._count.storage import Storage
 from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import Array, Graph
+from onnxflops._ir.graph import INTERNAL, Array, Graph
 from onnxflops._onnx import runtime
 from onnxflops._onnx.load import OnnxModel
 from onnxflops._onnx.program import compile_model
@@ -40,7 +40,7 @@ class _Group:
 
 def without_functions(prepared: PreparedModel) -> PreparedModel:
     """The runtime would inline them under names of its own, which no row could be matched with."""
-    if not prepared.model.proto.functions:
+    if all(function.domain == INTERNAL for function in prepared.model.proto.functions):
         return prepared
     model = OnnxModel(onnx.inliner.inline_local_functions(prepared.model.in_memory().proto))
     return replace(prepared, model=model, main=compile_model(model, prepared.main.outputs))

@@ -96,6 +96,7 @@ class NodeCount:
     comparisons: int = 0
     transcendentals: int = 0
     output_shape: tuple[int, ...] | None = None
+    phase: Literal["forward", "backward", "optimizer"] = "forward"
 
 
 @dataclass(frozen=True, slots=True)

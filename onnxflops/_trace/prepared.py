@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from math import prod
 
+from onnxflops._ir import dtypes
 from onnxflops._ir.graph import Graph
-from onnxflops._ir.limits import Deadline
+from onnxflops._ir.limits import MOST_EMBEDDED_BYTES, Deadline
+from onnxflops._onnx.inference import fixed_shape
 from onnxflops._onnx.load import OnnxModel
-from onnxflops._onnx.program import Body
+from onnxflops._onnx.program import Body, compile_model
 from onnxflops._report.results import ModelInfo
 from onnxflops._trace.inputs import Input
 from onnxflops._trace.trace import trace
@@ -43,7 +46,24 @@ class PreparedModel:
     layer_separator: str = "/"
     cut_names: Mapping[str, str] = field(default_factory=dict)  # what --output-node calls a converted tensor
     notes: tuple[str, ...] = ()
+    measured_at: str = ""  # where the source code read its data
+    single_run: bool = False  # the graph can be validated only on the inputs' `data`
+    widened: bool = False  # its original runs bfloat16 as float32
     deadline: Deadline = field(default_factory=Deadline)
+
+    def in_memory(self) -> PreparedModel:
+        """With all the weights inside the model, so that it outlives its file or its framework."""
+        if not self.model.held:
+            return replace(self, model=self.model.in_memory())
+        declared = (self.main.declared[name] for name in self.model.held)
+        sizes = (
+            dtypes.bytes_of(prod(fixed_shape(x, {}) or ()), dtypes.name_of(x.tensor_type.elem_type)) for x in declared
+        )
+        model = self.model.in_memory() if sum(sizes) < MOST_EMBEDDED_BYTES else OnnxModel(self.model.proto)
+        main = compile_model(model)
+        return replace(
+            self, model=model, main=main, weightless_inputs=tuple(x for x in self.weightless_inputs if x in main.inputs)
+        )
 
     def trace(self) -> Graph:
         """A fresh graph of the model as written."""

@@ -7,14 +7,14 @@ from itertools import accumulate
 
 import numpy as np
 
-from onnxflops._ir.graph import ABSENT, Array, Tensor, UncountableError
+from onnxflops._ir.graph import ABSENT, INTERNAL, Array, Tensor, UncountableError
 from onnxflops._ir.limits import MOST_NODES
 from onnxflops._ir.values import derive, literal, required_value
 from onnxflops._onnx.inference import NOT_A_TENSOR
 from onnxflops._onnx.validity import invalid, misfit
 from onnxflops._trace.tracer import Handler, Site, Tracer
 
-_STOP_GRADIENTS = ("aten.detach", "aten.detach_", "aten.detach_copy", "StopGradient")
+_STOP_GRADIENTS = ("stop_gradient", "StopGradient", "aten.detach.default")
 
 
 def sequence(name: str, items: Sequence[Tensor]) -> Tensor:
@@ -52,12 +52,15 @@ def _shape(tracer: Tracer, site: Site) -> list[Tensor]:
 
 
 def _identity(tracer: Tracer, site: Site) -> list[Tensor]:
-    """Leaves a node only where it stops a gradient."""
-    node, source = site.node(), site.inputs[0]
-    if source.dims is None or node.origin.op not in _STOP_GRADIENTS:
+    """Leaves a node only where it stops a gradient, or says that a constant is data after all."""
+    source, marks = site.inputs[0], site.origin.op
+    if source.dims is None or (marks not in _STOP_GRADIENTS and marks != "as_data"):
         return [source]
+    node = site.node()
     node.outputs[0].dims, node.outputs[0].dtype = source.dims, source.dtype
     derive(node.outputs, [source], list)
+    if marks == "as_data":
+        node.op, node.domain, node.outputs[0].constant = "AsData", INTERNAL, False
     tracer.emit(node)
     return node.outputs
 

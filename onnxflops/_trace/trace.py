@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from onnxflops._ir import dtypes, values
 from onnxflops._ir.errors import SizeError
@@ -16,6 +17,7 @@ from onnxflops._trace.dataflow import live_nodes
 from onnxflops._trace.inputs import Input
 from onnxflops._trace.tracer import Tracer
 
+_KEPT_PREFIX = "kept:"  # of the outputs that a converter adds only so that the work behind them counts
 _HANDLERS = control_flow.HANDLERS | structure_ops.HANDLERS
 
 
@@ -36,6 +38,8 @@ def trace(
         dtype = dtypes.name_of(declared.tensor_type.elem_type)
         why = f"it needs the values of '{name}', and the model has no weights"
         tensors[name] = Tensor(name, fixed_shape(declared, {}), dtype, constant=True, why_unknown=why)
+        if name in model.held:
+            values.derive([tensors[name]], [], partial(lambda read, _: [read()], model.held[name]))
     try:
         outputs = tracer.run(main, [tensors[name] for name in main.inputs])
     except SizeError as error:  # perhaps in a branch that a made-up value chose
@@ -50,6 +54,7 @@ def trace(
         or next((name for name, tensor in tensors.items() if tensor.value.measured), ""),
     )
     graph.nodes = live_nodes(graph)
+    graph.outputs = {name: tensor for name, tensor in graph.outputs.items() if not name.startswith(_KEPT_PREFIX)}
     return graph
 
 

@@ -162,6 +162,8 @@ class Tracer:
                 if tensor is not ABSENT:
                     tensor.dims, tensor.dtype = shape, dtype
             for tensor in outputs:
+                if tensor.dims is None and node.origin.framework == "pytorch" and tensor.name in site.body.declared:
+                    tensor.dims = fixed_shape(site.body.declared[tensor.name], {})  # as it was when it was recorded
                 if tensor.dims is None and tensor.dtype != NOT_A_TENSOR:
                     value = values.required_value(tensor)
                     tensor.dims, tensor.dtype = value.shape, dtypes.name_of_numpy(value.dtype)

@@ -23,18 +23,28 @@ from onnxflops._validation.runners import OnnxRunner, Runner
 
 Feeds = Mapping[str, Array]
 _SAMPLES = 2
+_MOST_NODES = 10_000  # of a recording, whose later steps repeat its first ones
 
 
 def validate_conversion(prepared: PreparedModel, graph: Graph, original: Runner) -> Validation:
     if why := why_too_large(graph):  # before `inner_tensors`, which may run the original
         return Validation("skipped", why)
+    if len(graph.nodes) > _MOST_NODES and prepared.info.format == "pytorch":
+        start = replace(graph, nodes=graph.nodes[:_MOST_NODES], outputs={})
+        return with_caveat(
+            _validate(prepared, start, original, is_whole=False), f"only the first {_MOST_NODES:,} nodes were run"
+        )
+    return _validate(prepared, graph, original, is_whole=True)
+
+
+def _validate(prepared: PreparedModel, graph: Graph, original: Runner, *, is_whole: bool) -> Validation:
     opaque = [node for node in graph.nodes if node.domain in SOURCE_DOMAINS]
     probes = conversion_probes(graph, original.inner_tensors)
     cannot_run = f"onnxruntime cannot run {opaque[0].op}, which has no ONNX form" if opaque else ""
     if opaque and not probes:
         return Validation("skipped", cannot_run)
     try:
-        result = _compare(prepared, graph, probes, original, is_whole=not opaque)
+        result = _compare(prepared, graph, probes, original, is_whole=is_whole and not opaque)
     except ModelError as error:
         return Validation("skipped", str(error).rstrip("."))
     if not opaque or result.status == "skipped":
@@ -75,7 +85,7 @@ def _compare_layers(
     settings = [item.name for item in prepared.inputs if item.value is not None]
 
     expected, actual, undecided = [], [], []
-    for variant in range(_SAMPLES):
+    for variant in range(1 if prepared.single_run else _SAMPLES):
         feeds = samples.draw_all(prepared.inputs, graph, variant)
         try:
             wanted = dict(zip(names, map(np.asarray, original.run(feeds, names)), strict=True))
@@ -129,7 +139,7 @@ def compare_runs(
         return Validation("inconclusive", "the model's results are random, so two runs cannot be compared")
     names, onnx_names = [probe.name for probe in probes], [probe.onnx_name for probe in probes]
     expected, actual = [], []
-    for variant in range(_SAMPLES):
+    for variant in range(1 if prepared.single_run else _SAMPLES):
         feeds = samples.draw_all(prepared.inputs, graph, variant)
         try:
             expected.append(dict(zip(names, original.run(feeds, names), strict=True)))
@@ -168,7 +178,8 @@ def _precisions(prepared: PreparedModel, graph: Graph) -> list[str]:
     ]
     results = [(node, result) for node in graph.nodes for result in node.outputs if not result.constant]
     computed = [result.dtype for node, result in results if "float" in result.dtype or has_trait(node, QUANTIZES)]
-    return [*weights, *computed]
+    in_float32 = prepared.widened
+    return [dtype for dtype in (*weights, *computed) if not (in_float32 and dtype == "bfloat16")]
 
 
 def with_caveat(validation: Validation, caveat: str) -> Validation:

@@ -67,7 +67,7 @@ def judge(
         worst = max(worst, error) if allowed <= bound else worst
     telling = [probe for probe in probes if not probe.precedes_macs and _tells_apart(probe, expected, bound)]
     manner = ", layer by layer" if any(probe.stepped for probe in probes) else ""
-    agreement = f"{runtime} and onnxruntime agree on {len(expected)} inputs{manner}"
+    agreement = f"{runtime} and onnxruntime agree on {len(expected)} input{'s' * (len(expected) > 1)}{manner}"
     figures = f"relative error {worst:.1g} at most over {len(probes)} tensors, allowed {bound:g}"
     if not telling:
         return Validation("inconclusive", f"{agreement}, but the results hardly depend on the input; try --input-data")
@@ -79,7 +79,9 @@ def judge(
 
 def _tells_apart(probe: Probe, expected: Sequence[Mapping[str, Array]], bound: float) -> bool:
     """Whether the comparison would have failed had the two models been given different inputs."""
-    first, second = (np.asarray(run[probe.name]) for run in expected[:2])
+    first, second = (np.asarray(run[probe.name]) for run in (expected[0], expected[-1]))
+    if len(expected) == 1:  # then: had its values been in another order
+        second = np.roll(first, first.size // 3 + 1)
     if first.dtype.kind == "f" and not (np.isfinite(first).any() and np.isfinite(second).any()):
         return False
     if bound != metrics.FLOAT_BOUND and (probe.saturated or metrics.is_discrete(first)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import onnx
 
@@ -43,7 +44,7 @@ class LayerRunner:
             onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(feeds[name].dtype), None)
             for name in sorted(self._cuts)
         )
-        return OnnxModel(proto)
+        return replace(self._model, proto=proto)
 
 
 def cut_at(model: OnnxModel, tensors: Sequence[str]) -> OnnxModel:
@@ -54,7 +55,7 @@ def cut_at(model: OnnxModel, tensors: Sequence[str]) -> OnnxModel:
     cut.graph.node.extend(
         n for n in model.proto.graph.node if n.op_type == "Constant" or not needed.isdisjoint(n.output)
     )
-    return OnnxModel(cut)
+    return replace(model, proto=cut)
 
 
 def piece_of(result: Tensor, cuts: Collection[str]) -> set[Node]:

@@ -20,6 +20,8 @@ TFLITE_DOMAIN = "org.tensorflow.lite"
 KERAS_DOMAIN = "io.keras"
 PYTORCH_DOMAIN = "org.pytorch"
 STATE_PREFIX = "state:"  # of the inputs and outputs that stand for a model's inner state
+KEPT_PREFIX = "kept:"  # of an output that is there only so that the work behind it counts
+OWN_DOMAIN = "onnxflops"  # of functions that the backend prices by a record, and that runtimes run by their body
 
 
 def ignore_stage(stage: str) -> None:
@@ -35,6 +37,8 @@ class Request:
     signature: str | None = None
     trust_code: bool = False
     report_stage: Callable[[str], None] = ignore_stage
+    validate: bool = True
+    training: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,8 +89,12 @@ class Conversion:
     why_no_original: str = ""
     # A limit on what agreement shows, such as weights that would not load.
     validation_caveat: str = ""
-    # Graph inputs that stand for weights without values.
+    # Graph inputs that stand for weights, and a way to the values of those that have any.
     weightless_inputs: tuple[str, ...] = ()
+    held: Mapping[str, Callable[[], NDArray[Any]]] = field(default_factory=dict)
+    measured_at: str = ""  # where the source code read its data, if the graph holds for that data alone
+    widened: bool = False  # `original` runs bfloat16 as float32
+    single_run: bool = False  # `original` can give only the run on the inputs' `data`
     layer_separator: str = "/"
     # By ONNX tensor, the name in `Request.output_nodes` that ends the model there.
     cut_names: Mapping[str, str] = field(default_factory=dict)

@@ -1,8 +1,9 @@
-"""PyTorch models. Every kind becomes a `Program`, which is traced at fixed shapes and lowered to ONNX."""
+"""PyTorch models. Every kind becomes a `Program`, whose run is recorded and translated to ONNX."""
 
 from __future__ import annotations
 
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from onnxflops_converters.common.conversion import Conversion, Request
@@ -20,9 +21,15 @@ def convert_file(path: Path, request: Request) -> Conversion:
 
 def convert_model(model: Any, request: Request, example_inputs: Any = None) -> Conversion:
     _prepare(request, "converting from PyTorch")
-    from onnxflops_converters.pytorch.assembly import convert
+    from onnxflops_converters.pytorch.convert import convert
 
-    return convert(model, request.inputs, example_inputs)
+    return convert(model, request, example_inputs)
+
+
+def start_block(boundary: FrameType | None, keeps_values: bool) -> Any:
+    from onnxflops_converters.pytorch.blocks import Block
+
+    return Block(boundary, keeps_values=keeps_values)
 
 
 def _prepare(request: Request, stage: str) -> None:

@@ -15,7 +15,7 @@ import torch
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import DeclaredInput, InputRequest, PinnedInput, pin_inputs
 from onnxflops_converters.pytorch.program import Tensors
-from onnxflops_converters.pytorch.tensors import dtype_name, from_numpy, leaves, rebuilt, to_numpy
+from onnxflops_converters.pytorch.tensors import dtype_name, from_numpy, leaves, rebuilt
 
 _INTEGER_NAME = re.compile(r"(.*_)?ids|(.*_)?attention_mask")
 _MOST_GUESSES = 7
@@ -30,6 +30,7 @@ class Call:
     notes: tuple[str, ...]
     numbers: Mapping[str, Any] = field(default_factory=dict)  # inputs that are passed as Python numbers
     untyped: Sequence[str] = ()  # inputs whose type nobody gave
+    examples: Tensors = field(default_factory=dict)  # the user's tensors, where they have the size asked for
 
     @property
     def tensors(self) -> list[PinnedInput]:
@@ -66,19 +67,19 @@ def call_from_examples(module: Any, request: InputRequest, examples: Any) -> Cal
     declared = [DeclaredInput(name, tuple(x.shape), dtype_name(x.dtype)) for name, x in tensors.items()]
     pinned = pin_inputs(declared, request)
 
-    def with_example(item: PinnedInput) -> PinnedInput:
-        example = tensors[item.name]
-        is_usable = item.data is None and not item.resized and not example.is_meta
-        # The module is traced anew, so no old size is left in the graph.
-        return replace(item, data=to_numpy(example) if is_usable else item.data, resized=False)
-
-    return Call(arguments, positional, tuple(map(with_example, pinned.inputs)), pinned.notes)
+    used = {x.name: tensors[x.name] for x in pinned.inputs if x.data is None and x.value is None and not x.resized}
+    # The module runs anew, so no old size is left in the graph.
+    inputs = tuple(replace(item, resized=False) for item in pinned.inputs)
+    return Call(arguments, positional, inputs, pinned.notes, examples=used)
 
 
 def call_from_signature(module: Any, request: InputRequest, *, declare_channels: bool = False) -> Call:
     """With `declare_channels`, the first input is taken to feed the module's first convolution."""
     parameters = {item.name: item for item in _parameters(module) if not _is_variadic(item)}
     names = _input_names(module, parameters, request)
+    for name in names:
+        if name not in request.names and (kind := _number_type(parameters.get(name))):
+            raise ConversionError(f"The model's forward takes the {kind} '{name}'. Give --input-value {name}=VALUE.")
     declared = [DeclaredInput(name, None, None) for name in names]
     if declare_channels and declared:
         declared[0] = DeclaredInput(names[0], convolution_input(module), None)
@@ -102,6 +103,11 @@ def call_from_signature(module: Any, request: InputRequest, *, declare_channels:
         inputs.append(replace(item, resized=False))
     in_order = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(names, _positional_names(module), strict=False))
     return Call(dict.fromkeys(names), len(list(in_order)), tuple(inputs), pinned.notes, numbers, untyped)
+
+
+def _number_type(parameter: _Parameter | None) -> str:
+    annotation = parameter and getattr(parameter.annotation, "__name__", parameter.annotation)
+    return str(annotation) if annotation in ("int", "float", "bool") else ""
 
 
 def convolution_input(module: Any) -> tuple[int | None, ...] | None:

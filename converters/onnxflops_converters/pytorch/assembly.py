@@ -1,93 +1,192 @@
-"""From any PyTorch model to its Conversion."""
+"""From a recorded run to its Conversion."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import torch
+import numpy as np
+import onnx
+from numpy.typing import NDArray
 
-from onnxflops_converters.common.conversion import PYTORCH_DOMAIN, Conversion, Weight
-from onnxflops_converters.common.errors import ConversionError, our_fault
-from onnxflops_converters.common.inputs import InputRequest
-from onnxflops_converters.common.onnx_graphs import all_nodes
-from onnxflops_converters.pytorch.exported import Exported, from_exported_program
-from onnxflops_converters.pytorch.exported_inputs import trace_exported
-from onnxflops_converters.pytorch.isolation import inference
-from onnxflops_converters.pytorch.lowering import lower, source_of, stored_name
-from onnxflops_converters.pytorch.modules import trace_module
-from onnxflops_converters.pytorch.original import TorchOriginal
-from onnxflops_converters.pytorch.program import Tensors
-from onnxflops_converters.pytorch.tensors import dtype_name
-from onnxflops_converters.pytorch.tracing import Traced
+from onnxflops_converters.common.conversion import KEPT_PREFIX, PYTORCH_DOMAIN, Conversion, Original, Weight
+from onnxflops_converters.common.inputs.model import PinnedInput
+from onnxflops_converters.common.origin import LayerPath, Origin
+from onnxflops_converters.pytorch.program import Run
+from onnxflops_converters.pytorch.recording.abstract import is_abstract
+from onnxflops_converters.pytorch.recording.callers import ExportedModule, class_name
+from onnxflops_converters.pytorch.recording.events import AS_DATA, Event, SourceCall, Symbol
+from onnxflops_converters.pytorch.recording.tape import Leaf, plain_parts
+from onnxflops_converters.pytorch.tensors import dtype_name, storage_key, to_numpy
+from onnxflops_converters.pytorch.translation.emitter import Emitter, described
+from onnxflops_converters.pytorch.translation.translate import needed, translate
 
-_MOST_STORED_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the nodes
-_MOST_SMALL_ELEMENTS = 256  # a tensor this small may hold sizes or indices that shapes depend on
-
-
-def convert(model: Any, request: InputRequest, example_inputs: Any) -> Conversion:
-    with inference():
-        if isinstance(model, torch.export.ExportedProgram):
-            model = from_exported_program(model)
-        traced = (trace_exported if isinstance(model, Exported) else trace_module)(model, request, example_inputs)
-    weightless, why = _weightless(traced.program.stored)
-    try:
-        lowered = lower(traced, weightless)
-    except Exception as error:
-        raise ConversionError(
-            f"The traced model cannot be written as ONNX: {our_fault(error)}. "
-            "Count its submodules to find the part at fault."
-        ) from error
-    graph = lowered.model.graph
-    weightless_inputs = tuple(item.name for item in graph.input[len(traced.inputs) :])
-    bugs = [node.doc_string for node in all_nodes(graph.node) if node.domain == PYTORCH_DOMAIN and node.doc_string]
-    return Conversion(
-        lowered.model,
-        "pytorch",
-        traced.program.inputs,
-        tuple(_weights(traced, {*weightless_inputs, *(tensor.name for tensor in graph.initializer)})),
-        weights_from_framework=True,
-        original=None if why else TorchOriginal(traced, lowered),
-        why_no_original=why,
-        weightless_inputs=weightless_inputs,
-        layer_separator=".",
-        notes=(*traced.program.notes, *bugs),
-    )
+_MOST_EMBEDDED_ELEMENTS = 256  # a larger weight stays where it is, and is read only if something needs its values
+_MOVES = ("_to_copy", "cat", "clone", "copy", "stack")
 
 
-def _weightless(stored: Tensors) -> tuple[set[str], str]:
-    """The tensors whose values stay out of the ONNX model, and why, if there are any."""
-    absent = {name for name, x in stored.items() if x.is_meta or isinstance(x, torch._subclasses.FakeTensor)}
-    size = sum(map(_bytes, stored.values()))
-    if not absent and size <= _MOST_STORED_BYTES:
-        return set(), ""
-    large = {name for name, x in stored.items() if x.is_floating_point() and x.numel() > _MOST_SMALL_ELEMENTS}
-    if sum(_bytes(x) for name, x in stored.items() if name not in large | absent) > _MOST_STORED_BYTES:
-        large = {name for name, x in stored.items() if x.numel() > _MOST_SMALL_ELEMENTS}
-    if absent:
-        return absent | large, "the model is on the meta device, so it has no weights to run with"
-    return large, f"the weights take {size / 1e9:.1f} GB, and an ONNX model in memory holds at most 2 GB"
+class Assembly:
+    """The ONNX model of a run, and how its tensors answer to the run's."""
 
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.held: dict[str, Callable[[], NDArray[Any]]] = {}
+        self.weightless: list[str] = []
+        self.inner: dict[str, tuple[int, int]] = {}  # by ONNX name, the place of an event and of its result
+        self._paths = run.tape.callers.paths()
+        self._emitter = g = Emitter()
+        self._stored = self._stored_leaves()
+        self._computed: list[onnx.ValueInfoProto] = []
+        self._first_readers: dict[Symbol, LayerPath] = {}
+        events = needed(run.tape.events, [*run.outputs.values(), *run.kept], g.read)
+        inputs = [self._name(symbol, name) for name, symbol in run.inputs.items()]
+        for symbol, leaf in run.tape.leaves.items():
+            if symbol in g.read and symbol not in g.names:
+                inputs += self._constant(symbol, leaf)
+        self._translate(events)
+        inputs += self._computed
+        taken = {item.name for item in inputs} | g.builder.names.constants.keys()
+        self.outputs = {f"output.{name}" if name in taken else name: name for name in run.outputs}
+        ends = {name: run.outputs[own] for name, own in self.outputs.items()}
+        ends |= {f"{KEPT_PREFIX}{index}": symbol for index, symbol in enumerate(dict.fromkeys(run.kept))}
+        self.model = g.builder.model(inputs, [self._output(name, symbol) for name, symbol in ends.items()])
+        if g.functions:
+            self.model.functions.extend(g.functions.values())
 
-def _bytes(tensor: Any) -> int:
-    return int(tensor.numel() * tensor.element_size())
+    def _stored_leaves(self) -> dict[Symbol, str]:
+        by_key = {storage_key(leaf.tensor): symbol for symbol, leaf in self.run.tape.leaves.items()}
+        return {
+            by_key[key]: name + f":{index}" * bool(index)
+            for name, tensor in reversed(list(self.run.stored.items()))
+            for index, key in enumerate(map(storage_key, plain_parts(tensor)))
+            if key in by_key
+        }
 
+    def _name(self, symbol: Symbol, wanted: str) -> onnx.ValueInfoProto:
+        name = self._emitter.names[symbol] = self._emitter.builder.names.unique(wanted)
+        return described(name, symbol)
 
-def _weights(traced: Traced, in_graph: Collection[str]) -> Iterator[Weight]:
-    placeholders = traced.module.graph.find_nodes(op="placeholder")
-    for (name, tensor), placeholder in zip(traced.program.stored.items(), placeholders, strict=False):
-        if name in traced.program.parameters:
-            # The root module has no row of its own, so its parameters go with the op that reads them.
-            readers = [source_of(node).layer for node in placeholder.users if node.op == "call_function"]
-            onnx_name = stored_name(name, traced.inputs)
-            layer = name.rpartition(".")[0] or next(iter(readers), name)
-            yield Weight(
-                name,
-                layer,
-                tensor.numel(),
-                dtype_name(tensor.dtype),
-                _bytes(tensor),
-                trainable=tensor.requires_grad,
-                tensors=(onnx_name,) if onnx_name in in_graph else (),
-                path=tuple(layer.split(".")),
+    def _constant(self, symbol: Symbol, leaf: Leaf) -> list[onnx.ValueInfoProto]:
+        """Returns the graph input that stands for it, if it is too large to embed or has no values."""
+        g, wanted = self._emitter, self._stored.get(symbol, "constant:")
+        if symbol.size <= _MOST_EMBEDDED_ELEMENTS and not is_abstract(leaf.tensor):
+            g.names[symbol] = g.builder.names.store(wanted, to_numpy(leaf.value()))
+            return []
+        item = self._name(symbol, wanted)
+        self.weightless.append(item.name)
+        if not is_abstract(leaf.tensor):
+            self.held[item.name] = lambda: to_numpy(leaf.value(), copy=False)
+        return [item]
+
+    def _translate(self, events: Sequence[Event]) -> None:
+        g, tape = self._emitter, self.run.tape
+        places = {event: index for index, event in enumerate(event for event in tape.events if event.func)}
+        trains = any(event.source.phase == "backward" and not event.source.recomputed for event in events)
+        for event in events:
+            self._enter(event.source)
+            first, start = next(iter(event.operands), None), len(g.builder.nodes)
+            # In a real training step, work on weights and on a constant gradient is done again in every step.
+            if trains and first and event.func and first in g.names and _is_work_of_training(event):
+                constant, g.names[first] = g.names[first], g.marked(first, AS_DATA)
+                translate(g, event)
+                g.names[first] = constant
+            else:
+                translate(g, event)
+            for operand in event.operands:
+                if operand.event is None:
+                    self._first_readers.setdefault(operand, g.builder.origin.path if g.builder.origin else ())
+            made = {name for node in g.builder.nodes[start:] for name in node.output} if event.func else ()
+            for index, symbol in enumerate(event.results):
+                if symbol in g.read and symbol is not None and g.names.get(symbol) in made:
+                    self.inner[g.names[symbol]] = places[event], index
+            if first and not any(x.varies or (x.learned and tape.follows_gradients) for x in event.operands):
+                self._replace_opaque_constant(event, start)
+
+    def _replace_opaque_constant(self, event: Event, start: int) -> None:
+        """An op without an ONNX form that works on constants alone is free, and PyTorch can give its result."""
+        g, tape = self._emitter, self.run.tape
+        if len(g.builder.nodes) == start or g.builder.nodes[-1].domain != PYTORCH_DOMAIN or event.func is None:
+            return
+        if event.func.namespace == "aten" and not any(x and x.varies for x in event.results):
+            del g.builder.nodes[start:]
+            for symbol in filter(None, event.results):
+                self._computed.append(item := self._name(symbol, "constant:"))
+                self.weightless.append(item.name)
+                if not symbol.abstract:
+                    self.held[item.name] = partial(lambda x: to_numpy(tape.evaluator.value(x)), symbol)
+
+    def _enter(self, source: SourceCall) -> None:
+        g = self._emitter
+        if source is not g.source:
+            module = source.module
+            path = module.path if isinstance(module, ExportedModule) else self._paths.get(module, ())
+            # The root module has no row of its own: each op in its forward has one.
+            layer_class = class_name(module) if module is not None else ""
+            g.source = source
+            g.builder.origin = Origin(
+                "pytorch", source.op, source.name, path or (source.name,), layer_class, source.phase, source.variant
             )
+
+    def _output(self, name: str, symbol: Symbol) -> onnx.ValueInfoProto:
+        """Each needs a name of its own, also one that is an input or is returned twice."""
+        g = self._emitter
+        self._enter(symbol.event.source if symbol.event else SourceCall("output", "", "output"))
+        assert g.builder.origin is not None
+        g.source, g.builder.origin = None, replace(g.builder.origin, op="output", variant="")
+        g.builder.add_node("Identity", [g.name(symbol)], [name]).name = g.fresh("Identity")
+        return described(name, symbol)
+
+    def weights(self) -> Iterator[Weight]:
+        symbols: defaultdict[str, list[Symbol]] = defaultdict(list)
+        for symbol, name in self._stored.items():
+            symbols[name if name in self.run.stored else name.rpartition(":")[0]].append(symbol)
+        names = self._emitter.names
+        for name, tensor in self.run.stored.items():
+            if name in self.run.parameters:
+                # The root module has no row of its own, so its parameters go with the op that reads them.
+                readers = (self._first_readers[x] for x in symbols[name] if x in self._first_readers)
+                path = tuple(level for level in name.split(".")[:-1] if level != "_orig_mod") or next(readers, (name,))
+                parts = plain_parts(tensor)
+                size = sum(part.numel() * part.element_size() for part in parts)
+                tensors = tuple(names[symbol] for symbol in symbols[name] if symbol in names)
+                dtype = dtype_name(max(parts, key=lambda part: part.numel()).dtype)
+                yield Weight(
+                    name, ".".join(path), tensor.numel(), dtype, size, tensor.requires_grad, False, tensors, path
+                )
+
+    def conversion(
+        self, inputs: Sequence[PinnedInput], original: Original | None, why_no_original: str, notes: Sequence[str]
+    ) -> Conversion:
+        return Conversion(
+            self.model,
+            "pytorch",
+            tuple(inputs),
+            tuple(self.weights()),
+            weights_from_framework=True,
+            original=original,
+            why_no_original=why_no_original,
+            weightless_inputs=tuple(self.weightless),
+            held=self.held,
+            layer_separator=".",
+            measured_at=self.run.tape.measured_at,
+            notes=tuple(notes),
+        )
+
+
+def _is_work_of_training(event: Event) -> bool:
+    is_work = event.source.phase != "forward" or (event.name not in _MOVES and any(x.learned for x in event.operands))
+    return is_work and not any(operand.varies for operand in event.operands)
+
+
+def in_graph(item: PinnedInput) -> PinnedInput:
+    """A complex input is one of floats, with a last axis for the two parts."""
+    if not item.dtype.startswith("complex"):
+        return item
+    real = "float32" if item.dtype == "complex64" else "float64"
+    value, data = (
+        x if x is None or x.dtype.kind != "c" else np.stack([x.real, x.imag], -1) for x in (item.value, item.data)
+    )
+    return replace(item, shape=(*item.shape, 2), dtype=real, value=value, data=data)

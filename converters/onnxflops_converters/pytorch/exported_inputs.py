@@ -1,4 +1,4 @@
-"""Trace an exported program at the sizes that the user asks for, if it holds for them."""
+"""Record an exported program at the sizes that the user asks for, if it holds for them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.common.errors import ConversionError, first_line
 from onnxflops_converters.common.inputs import (
     DeclaredInput,
@@ -18,21 +19,22 @@ from onnxflops_converters.common.inputs import (
     format_shape,
     pin_inputs,
 )
-from onnxflops_converters.pytorch.exported import Exported, module_class, module_path
+from onnxflops_converters.pytorch.exported import Exported
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
-from onnxflops_converters.pytorch.program import Program
+from onnxflops_converters.pytorch.program import Program, Recorded, Tensors
+from onnxflops_converters.pytorch.recording.recorder import Recorder
+from onnxflops_converters.pytorch.running import record_program
 from onnxflops_converters.pytorch.size_expressions import evaluate
 from onnxflops_converters.pytorch.tensors import leaves, to_numpy
-from onnxflops_converters.pytorch.tracing import Traced, trace
 from onnxflops_converters.pytorch.unknown_op import binding
 
 _EXPORT_AGAIN = "export it again at that size, or give the module as FILE.py:NAME"
 _SIZE_OF_INPUT = re.compile(r"L((?:\[[^\]]+\]|\.\w+)+?)\.size\(\)\[(\d+)\]")
 
 
-def trace_exported(exported: Exported, request: InputRequest, example_inputs: Any) -> Traced:
+def record_exported(exported: Exported, request: Request, example_inputs: Any) -> Recorded:
     declared = [item.value for item in exported.operands if item.kind in ("input", "size")]
-    pinned = pin_inputs(declared, _with_examples(request, exported, example_inputs))
+    pinned = pin_inputs(declared, _with_examples(request.inputs, exported, example_inputs))
     dims = dict(pinned.dims)
     for item, given in zip(declared, pinned.inputs, strict=True):
         _check_shape(item, given, dims, exported.ranges)
@@ -46,20 +48,15 @@ def trace_exported(exported: Exported, request: InputRequest, example_inputs: An
     if _is_training(exported):
         notes.append("The model was exported in training mode, so dropout and batch norm are counted as in training.")
     sizes = _sizes(exported, pinned.inputs)
-    call = exported.caller(module_path)
     stored, parameters = exported.tensors()
-    program = Program(
-        pinned.inputs,
-        stored,
-        parameters,
-        lambda held, inputs: call(held, {**inputs, **sizes}),
-        built_in=sizes,
-        notes=tuple(notes),
-        layer_classes={module_path(node): module_class(node) for node in exported.holder.graph.nodes},
-    )
-    try:
+
+    def call(recorder: Recorder, inputs: Tensors, widen: bool) -> Tensors:
         with binding(dims):
-            return trace(program)
+            return exported.call(recorder, {**inputs, **sizes}, widen)
+
+    program = Program(pinned.inputs, call, stored, parameters, built_in=sizes, notes=tuple(notes))
+    try:
+        return Recorded(program, *record_program(program, request))
     except ConversionError:
         raise
     except Exception as error:

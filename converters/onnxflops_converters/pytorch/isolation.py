@@ -1,47 +1,42 @@
-"""Use the caller's module and process without leaving a trace in either."""
+"""Use the caller's module without leaving a trace in it."""
 
 from __future__ import annotations
 
 import copy
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-from onnxflops_converters.pytorch.tensors import storage_key
+from onnxflops_converters.pytorch.recording.callers import Callers
+from onnxflops_converters.pytorch.tensors import widened
+from onnxflops_converters.pytorch.torchscript import scripted_forward
 
 _CONTAINERS = (list, dict, set, OrderedDict, defaultdict, deque)
 
 
 @contextmanager
-def inference() -> Iterator[None]:
-    """No gradients, and every op on its own."""
-    with ExitStack() as undo:
-        # The fast path is one op for a whole transformer layer, and leaves padded positions out.
-        undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
-        torch.backends.mha.set_fastpath_enabled(False)
-        with torch.no_grad():
-            yield
-
-
-@contextmanager
-def borrowed(module: Any, written: Collection[Any] = ()) -> Iterator[None]:
-    """Evaluation mode, with whatever forward assigns undone. Copies stand in for the tensors that it writes to."""
-    copies = {storage_key(tensor): copy.deepcopy(tensor) for tensor in written}
-    with ExitStack() as undo:
+def borrowed(module: Any, callers: Callers, *, widen: bool, training: bool) -> Iterator[None]:
+    """Evaluation mode, with whatever forward assigns undone. With `widen`, bfloat16 weights are float32 copies."""
+    states, scripted = [], set[Any]()
+    try:
         for part in module.modules():
-            if isinstance(part, torch.jit.ScriptModule):
-                if hasattr(part, "training"):
-                    undo.callback(setattr, part, "training", part.training)
-                    part.training = False
-                continue
             state = vars(part)
-            undo.callback(state.update, dict(state))
-            undo.callback(state.clear)
+            states.append((state, dict(state)))
+            if isinstance(part, torch.jit.ScriptModule):
+                if part not in scripted and part._c._has_method("forward"):
+                    scripted.update(part.modules())
+                    state["forward"] = scripted_forward(part, callers, widen=widen)
+                continue
             state.update({name: copy.copy(value) for name, value in state.items() if type(value) in _CONTAINERS})
-            state["training"] = False  # not eval(), which a module may override to change its weights
-            for held in (state, part._parameters, part._buffers) if copies else ():
-                held.update({name: copies.get(storage_key(x), x) for name, x in held.items() if torch.is_tensor(x)})
+            # Not eval(), which a module may override to change its weights. Hugging Face checkpoints only in training.
+            state["training"] = training and state.get("gradient_checkpointing") is True
+            for held in (state, part._parameters, part._buffers) if widen else ():
+                held.update({name: widened(x) for name, x in held.items() if torch.is_tensor(x)})
         yield
+    finally:
+        for state, before in states:
+            state.clear()
+            state.update(before)

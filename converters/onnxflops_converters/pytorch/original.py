@@ -1,4 +1,4 @@
-"""Run the model in PyTorch, for validation."""
+"""Run the model in PyTorch again, for validation."""
 
 from __future__ import annotations
 
@@ -9,55 +9,62 @@ import torch
 from numpy.typing import NDArray
 
 from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.guest import as_guest
+from onnxflops_converters.pytorch.assembly import Assembly
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
-from onnxflops_converters.pytorch.isolation import inference
-from onnxflops_converters.pytorch.lowering import Lowered
-from onnxflops_converters.pytorch.program import Tensors, traced_source
-from onnxflops_converters.pytorch.replay import Replay
-from onnxflops_converters.pytorch.tensors import from_numpy, to_numpy
-from onnxflops_converters.pytorch.tracing import Traced
+from onnxflops_converters.pytorch.program import Program, Tensors
+from onnxflops_converters.pytorch.recording.events import Event
+from onnxflops_converters.pytorch.recording.tape import plain_parts
+from onnxflops_converters.pytorch.running import on_its_device, run_once
+from onnxflops_converters.pytorch.tensors import like_example, to_numpy, widened
 
 
 class TorchOriginal:
-    """Outputs come from the model itself. Inner tensors, which it does not give out, come from running its trace."""
+    """A bfloat16 model runs in float32, as its graph does in onnxruntime."""
 
     runtime = "PyTorch"
 
-    def __init__(self, traced: Traced, lowered: Lowered) -> None:
-        self._traced = traced
-        self._outputs = lowered.outputs
-        self._inner = lowered.inner
+    def __init__(self, program: Program, assembly: Assembly, training: bool) -> None:
+        self._program, self._assembly, self._training = program, assembly, training
+        self._ops = [event.name for event in assembly.run.tape.events if event.func]
+        self._widen = any(symbol.dtype is torch.bfloat16 for symbol in assembly.run.tape.leaves)
 
     @property
     def inner_tensors(self) -> Sequence[str]:
-        return list(self._inner)
+        return [] if self._widen else list(self._assembly.inner)
 
     def run(self, feeds: Mapping[str, NDArray[Any]], tensors: Sequence[str]) -> list[NDArray[Any]]:
-        inner = {name: self._inner[name] for name in tensors if name not in self._outputs}
+        program, assembly = self._program, self._assembly
+        wanted = {assembly.inner[name]: name for name in tensors if name not in assembly.outputs}
+        found: dict[str, NDArray[Any]] = {}
+        places: dict[Event, int] = {}
+
+        def watch(event: Event, results: Sequence[Any]) -> None:
+            place = places.setdefault(event, len(places))
+            for index, tensor in enumerate(results):
+                if (name := wanted.get((place, index))) and self._ops[place] == event.name:
+                    found[name] = to_numpy(tensor)
+
+        def keep(results: Tensors) -> None:
+            found.update(
+                {
+                    name: to_numpy(plain_parts(results[own])[0])
+                    for name, own in assembly.outputs.items()
+                    if name in tensors and own in results
+                }
+            )
+
+        inputs = {
+            name: on_its_device(program, name, like_example(feeds[name], program.examples.get(name)))
+            for name in assembly.run.inputs
+        }
         try:
-            with inference():
-                returned = self._run_model(self._inputs(feeds))
-                kept = self._run_trace(self._inputs(feeds), set(inner.values())) if inner else {}
+            with as_guest():
+                widened_inputs = {name: widened(tensor) for name, tensor in inputs.items()}
+                run_once(program, widened_inputs, self._training, watch=watch, keep=keep, widen=self._widen)
         except Exception as error:
             stop_if_our_bug(error)
             raise ConversionError(f"{type(error).__name__}: {first_line(error)}") from error
-        results = [kept[inner[name]] if name in inner else returned[self._outputs[name]] for name in tensors]
-        return [to_numpy(torch.view_as_real(x) if torch.is_tensor(x) and x.is_complex() else x) for x in results]
-
-    def _inputs(self, feeds: Mapping[str, NDArray[Any]]) -> Tensors:
-        return {name: from_numpy(feeds[name]) for name in self._traced.inputs}
-
-    def _stored(self) -> Tensors:
-        written = self._traced.written
-        return {name: x.detach().to("cpu", copy=name in written) for name, x in self._traced.program.stored.items()}
-
-    def _run_model(self, inputs: Tensors) -> Tensors:
-        program = self._traced.program
-        if program.run_module is None:
-            return program.call(self._stored(), inputs)
-        return program.run_module(inputs, [program.stored[name] for name in self._traced.written])
-
-    def _run_trace(self, inputs: Tensors, nodes: set[str]) -> Tensors:
-        replay = Replay(self._traced.module, lambda node: traced_source(node).module, nodes)
-        replay.run(*self._stored().values(), *inputs.values(), enable_io_processing=False)
-        return replay.kept
+        if missing := [name for name in tensors if name not in found]:
+            raise ConversionError(f"a second run took another path before '{missing[0]}'")
+        return [found[name] for name in tensors]

@@ -17,7 +17,7 @@ from torch._export.serde.schema import SCHEMA_VERSION
 
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import DeclaredInput
-from onnxflops_converters.pytorch.exported import Exported, Operand
+from onnxflops_converters.pytorch.exported import Exported, Placeholder
 from onnxflops_converters.pytorch.pt2_graph import NotPlainError, build_graph, dtype_of, literal, only_entry, shape_of
 from onnxflops_converters.pytorch.tensors import dtype_name
 
@@ -88,19 +88,19 @@ def _storage(content: bytes, has_elements: bool) -> Any:
     return torch.frombuffer(bytearray(content), dtype=torch.uint8).untyped_storage()
 
 
-def _operand(spec: dict[str, Any], graph: dict[str, Any], held: dict[str, Any]) -> Operand:
+def _operand(spec: dict[str, Any], graph: dict[str, Any], held: dict[str, Any]) -> Placeholder:
     kind, entry = only_entry(spec)
     if kind in _STORED:
         name = entry[_STORED[kind]]
-        return Operand("parameter" if kind == "parameter" else "stored", name, held[name])
+        return Placeholder("parameter" if kind == "parameter" else "stored", name, held[name])
     if kind == "constant_input":
-        return Operand("literal", entry["name"], literal(entry["value"]))
+        return Placeholder("literal", entry["name"], literal(entry["value"]))
     if kind != "user_input":
         raise NotPlainError(f"an input that is no tensor ({kind})")
     form, argument = only_entry(entry["arg"])
     if form == "as_tensor":
         name, meta = argument["name"], graph["tensor_values"][argument["name"]]
-        return Operand("input", name, DeclaredInput(name, shape_of(meta), dtype_name(dtype_of(meta))))
+        return Placeholder("input", name, DeclaredInput(name, shape_of(meta), dtype_name(dtype_of(meta))))
     if form == "as_sym_int":
-        return Operand("size", argument["as_name"], DeclaredInput(argument["as_name"], (), "int64"))
-    return Operand("literal", "", literal(entry["arg"]))
+        return Placeholder("size", argument["as_name"], DeclaredInput(argument["as_name"], (), "int64"))
+    return Placeholder("literal", "", literal(entry["arg"]))

@@ -126,7 +126,7 @@ class _GraphReader:
 
         def stand_in(*args: Any, **kwargs: Any) -> Any:
             operands = [x for x in torch.utils._pytree.tree_leaves((args, kwargs)) if torch.is_tensor(x)]
-            return layout.unflatten(UNKNOWN_OP(operands, results))
+            return layout.unflatten(UNKNOWN_OP(operands, stand_in.__name__, results))
 
         stand_in.__name__ = stored["target"].removeprefix("torch.ops.")
         return stand_in

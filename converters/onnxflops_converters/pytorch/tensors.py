@@ -29,11 +29,18 @@ def torch_dtype(name: str) -> Any:
     return dtype
 
 
-def to_numpy(value: Any) -> NDArray[Any]:
-    tensor = torch.as_tensor(value)
-    if tensor.dtype == torch.bfloat16:
-        return np.array(tensor.float().numpy(force=True), ml_dtypes.bfloat16)
-    return np.array(tensor.numpy(force=True))
+def to_numpy(value: Any, *, copy: bool = True) -> NDArray[Any]:
+    """As an ONNX graph holds it: dense, dequantized, and with a last axis for a complex number's two parts."""
+    tensor = torch.as_tensor(value).detach()
+    tensor = (
+        tensor.dequantize() if tensor.is_quantized else tensor if tensor.layout is torch.strided else tensor.to_dense()
+    )
+    tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    if (special := getattr(ml_dtypes, dtype_name(tensor.dtype), None)) is not None:
+        array = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.uint8).numpy(force=True).view(special)
+    else:
+        array = tensor.numpy(force=True)
+    return np.array(array, copy=copy or None)
 
 
 def from_numpy(array: NDArray[Any]) -> Any:
@@ -93,3 +100,16 @@ def named_results(returned: Any) -> dict[str, Any]:
     """The tensors and numbers that a model returned, by the names that they get as outputs."""
     root = "output" if isinstance(returned, (torch.Tensor, list, tuple, *NUMBERS)) else ""
     return {name: leaf for name, leaf in leaves(returned, root) if isinstance(leaf, (torch.Tensor, *NUMBERS))}
+
+
+def widened(tensor: Any) -> Any:
+    return tensor.float() if tensor.dtype is torch.bfloat16 else tensor
+
+
+def like_example(array: NDArray[Any], example: Any) -> Any:
+    """An ONNX graph's input as the kind of tensor that the model was given."""
+    tensor = from_numpy(array)
+    if example is None:
+        return tensor
+    tensor = torch.view_as_complex(tensor) if example.is_complex() else tensor
+    return tensor if example.layout is torch.strided else tensor.to_sparse(layout=example.layout)

@@ -1,10 +1,10 @@
-"""A TorchScript module as a program: its own interpreter runs it, and so resolves its control flow at our shapes."""
+"""A TorchScript module: its own interpreter runs it, and so resolves its control flow."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import reduce
 from typing import Any
@@ -12,60 +12,51 @@ from typing import Any
 import torch
 
 from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.pytorch.arguments import Call
-from onnxflops_converters.pytorch.program import NodeSource, Program, Tensors, coming_from, first_names
-from onnxflops_converters.pytorch.tensors import named_results
+from onnxflops_converters.pytorch.recording.callers import Callers
+from onnxflops_converters.pytorch.tensors import widened
 
-# The interpreter calls no hooks, so an op of ours in the graph tells which module is running.
-_SCOPE: ContextVar[ExitStack] = ContextVar("scope")
+# The interpreter has no Python frames, so an op of ours in the graph tells which module is running.
+_ENTER: ContextVar[Callable[[str], None]] = ContextVar("enter")
 _LIBRARY = torch.library.Library("onnxflops", "FRAGMENT")
 _LIBRARY.define("enter_module(str path) -> ()", alias_analysis="CONSERVATIVE")
+_LIBRARY.impl("enter_module", lambda path: _ENTER.get()(path), "CompositeImplicitAutograd")
 
 
-def _enter_module(path: str) -> None:
-    _SCOPE.get().close()
-    _SCOPE.get().enter_context(coming_from(NodeSource(path)))
-
-
-_LIBRARY.impl("enter_module", _enter_module, "CompositeImplicitAutograd")
-
-
-def script_program(module: Any, call: Call) -> Program:
+def scripted_forward(module: Any, callers: Callers, *, widen: bool) -> Callable[..., Any]:
+    """The forward of a copy of the module in evaluation mode, which shares its tensors."""
     if not hasattr(module, "training"):
         raise ConversionError(
             "The TorchScript module is frozen, so its layers and parameters are lost. Give it as it was before "
             "torch.jit.freeze or optimize_for_inference."
         )
-    held = dict(_tensors(module))
-    first = first_names(held.items())
-    parameters = {first[name] for name, _ in module.named_parameters()}
+    duplicate, parts = _shallow_copy(module), dict(module.named_modules(remove_duplicate=False))
+    for name, tensor in (
+        (*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False))
+        if widen
+        else ()
+    ):
+        path, _, attribute = name.rpartition(".")
+        _submodule(duplicate, path).setattr(attribute, widened(tensor))
+    arguments = duplicate._get_method("forward").schema.arguments[1:]
+    function = torch._C._create_function_from_graph("forward", _marked_graph(duplicate, "forward", ""))
 
-    def traced_call(stored: Tensors, inputs: Tensors) -> Tensors:
-        duplicate = _shallow_copy(module)
-        for name in held:
-            path, _, attribute = name.rpartition(".")
-            _submodule(duplicate, path).setattr(attribute, stored[first[name]])
-        forward = duplicate._get_method("forward")
-        args, kwargs = call.bind(inputs)
-        args += [kwargs.get(item.name, item.default_value) for item in forward.schema.arguments[1 + len(args) :]]
-        function = torch._C._create_function_from_graph("forward", _marked_graph(duplicate, "forward", ""))
-        with ExitStack() as scope, torch.jit.optimized_execution(False):
-            _SCOPE.set(scope)
-            return named_results(function(duplicate, *args))
+    def enter(path: str) -> None:
+        callers.running = parts.get(path, module)
 
-    def run_module(inputs: Tensors, written: Collection[Any]) -> Tensors:
-        args, kwargs = call.bind(inputs)
-        with torch.jit.optimized_execution(False):
-            return named_results(copy.deepcopy(module).cpu().eval()(*args, **kwargs))
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        token, outer = _ENTER.set(enter), callers.running
+        enter("")
+        try:
+            # Below autograd, whole layers such as an LSTM reach the recorder in one piece.
+            with nullcontext() if torch.is_grad_enabled() else torch._C._AutoDispatchBelowAutograd():
+                return function(
+                    duplicate, *args, *(kwargs.get(x.name, x.default_value) for x in arguments[len(args) :])
+                )
+        finally:
+            _ENTER.reset(token)
+            callers.running = outer
 
-    stored = {name: tensor for name, tensor in held.items() if first[name] == name}
-    classes = {path: part.original_name for path, part in module.named_modules()}
-    return Program(call.inputs, stored, parameters, traced_call, run_module, call.numbers, call.notes, classes)
-
-
-def _tensors(module: Any) -> Iterator[tuple[str, Any]]:
-    yield from module.named_parameters(remove_duplicate=False)
-    yield from module.named_buffers(remove_duplicate=False)
+    return forward
 
 
 def _shallow_copy(module: Any) -> Any:

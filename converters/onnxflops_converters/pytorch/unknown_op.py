@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.pytorch.size_expressions import evaluate
 from onnxflops_converters.pytorch.tensors import torch_dtype
 
@@ -17,18 +18,26 @@ _DIMS: ContextVar[Mapping[str, int]] = ContextVar("dims")
 
 
 @torch.library.custom_op("onnxflops::unknown", mutates_args=())  # type: ignore[untyped-decorator]
-def _unknown(operands: Sequence[torch.Tensor], results: str) -> list[torch.Tensor]:
+def _unknown(operands: Sequence[torch.Tensor], name: str, results: str) -> list[torch.Tensor]:
     """`results` has the shapes and types, as JSON."""
     raise NotImplementedError("the code of a custom op is not in the file")
 
 
 @_unknown.register_fake  # type: ignore[untyped-decorator]
-def _unknown_results(operands: Sequence[torch.Tensor], results: str) -> list[torch.Tensor]:
+def _unknown_results(operands: Sequence[torch.Tensor], name: str, results: str) -> list[torch.Tensor]:
     def size(dim: int | str) -> Any:
         known = evaluate(str(dim), _DIMS.get({}))
-        return torch.library.get_ctx().new_dynamic_size() if known is None else known
+        if known is None:
+            raise ConversionError(
+                f"The size of what {name} returns depends on the data, and its code is not in the file. "
+                "Give the module as FILE.py:NAME."
+            )
+        return known
 
-    return [torch.empty(list(map(size, shape)), dtype=torch_dtype(dtype)) for shape, dtype in json.loads(results)]
+    return [
+        torch.empty(list(map(size, shape)), dtype=torch_dtype(dtype), device="meta")
+        for shape, dtype in json.loads(results)
+    ]
 
 
 UNKNOWN_OP = torch.ops.onnxflops.unknown.default

@@ -9,7 +9,7 @@ from onnxflops._count.conventions.source_ops import SourceOp
 from onnxflops._count.conventions.tool import Convention, ToolCost, missed, products
 from onnxflops._ir.cost import FREE, Cost
 from onnxflops._ir.graph import Node
-from onnxflops._ops.record import VIEWS, op_of
+from onnxflops._ops.record import COPIES, VIEWS, op_of
 from onnxflops._ops.work import ARITHMETIC
 from onnxflops._trace.dataflow import made_from
 
@@ -20,7 +20,7 @@ def _is_affine(source: SourceOp) -> bool:
     """Where a norm has no weight, its spelling leaves the scale out or makes one of ones."""
     scales = [node.inputs[1] for node in source.nodes if op_of(node).family == "normalization" or node.op == "Mul"]
     made = {tensor for node in source.nodes for tensor in node.outputs}
-    return any((scale := made_from(tensor, VIEWS)) not in made and bool(scale.shape) for tensor in scales)
+    return any((scale := made_from(tensor, VIEWS | COPIES)) not in made and bool(scale.shape) for tensor in scales)
 
 
 def _norm(source: SourceOp) -> Cost:

@@ -71,7 +71,6 @@ ERRORS = {
     "unknown name": (Tagger, {"input_shapes": {"word": (1, 3)}}, "no input 'word'.*features, words, extra"),
     "wrong size": (lambda: nn.Linear(4, 2), {"input_shapes": (1, 5)}, r"input \(1,5, float32\) failed"),
     "no result": (lambda: Net(lambda m, x: None), {"input_shapes": (1, 5)}, "returns no tensor"),
-    "packed weights": (lambda: torch.ao.nn.quantized.dynamic.Linear(4, 2), {}, "Count the float model"),
     "signature": (small_cnn, {"signature": "serve"}, "Leave --signature out"),
 }
 

@@ -1,6 +1,7 @@
 import copy
 import logging
 import random
+import re
 
 import onnx
 import pytest
@@ -9,11 +10,12 @@ from torch import nn
 from torch.nn import functional
 
 from converters.pytorch.torch_parts import Net, assert_counted, count, rows, small_cnn, small_cnn_macs, with_custom_op
-from onnxflops import ModelError
 from onnxflops_converters.common.conversion import PYTORCH_DOMAIN, Request
 from onnxflops_converters.common.origin import Origin
-from onnxflops_converters.pytorch import assembly, convert_model, lowering, replay
+from onnxflops_converters.pytorch import convert_model
 from onnxflops_converters.pytorch.loading import load
+from onnxflops_converters.pytorch.recording import recorder
+from onnxflops_converters.pytorch.translation.emitter import TRANSLATORS
 
 
 def write_in_place(m, x):
@@ -81,7 +83,6 @@ MODELS = {
     "in place": (lambda: with_fc(write_in_place), (2, 4), 2 * 4 * 4),
     "no_grad": (lambda: with_fc(without_gradients), (2, 4), 2 * 4 * 4),
     "returns its input too": (lambda: with_fc(lambda m, x: (x, m.fc(x), None, 3)), (2, 4), 2 * 4 * 4),
-    "returns a number": (lambda: with_fc(lambda m, x: m.fc(x).sum().item()), (2, 4), 2 * 4 * 4),
     "returns a distribution": (
         lambda: with_fc(lambda m, x: torch.distributions.Normal(m.fc(x), 1.0, validate_args=False)),
         (2, 4),
@@ -101,14 +102,16 @@ def test_data_dependent_graphs_are_measured():
     branch = with_fc(lambda m, x: torch.cond(x.sum() > 0, lambda y: m.fc(y), lambda y: y + 1, (x,)))
     selection = with_fc(lambda m, x: m.fc(x[x[:, 0] > 0]))
     example = torch.tensor([[1.0] * 4, [2.0] * 4, [-1.0] * 4])
-    for model, macs in [(branch, 3 * 4 * 4), (selection, 2 * 4 * 4)]:
+    number = with_fc(lambda m, x: m.fc(x).sum().item())
+    for model, macs in [(branch, 3 * 4 * 4), (selection, 2 * 4 * 4), (number, 3 * 4 * 4)]:
         report = count(model, example_inputs=example)
         assert (report.totals.macs, report.certainty, rows(report)) == (macs, "measured", {"fc": (macs, 20)})
 
 
 def test_python_branch_on_data_says_where():
-    with pytest.raises(ModelError, match=r"test_modules.py, line \d+.*depends on the values.*torch.cond"):
-        count(with_fc(lambda m, x: m.fc(x) if x.sum() > 0 else x), input_shapes=(1, 4))
+    report = count(with_fc(lambda m, x: m.fc(x) if x.sum() > 0 else x), input_shapes=(1, 4))
+    assert (report.totals.macs, report.certainty, report.validation.status) == (16, "measured", "passed")
+    assert re.search(r"test_modules.py, line \d+.*--input-data", report.notes[0])
 
 
 def test_rows_are_the_module_tree():
@@ -208,15 +211,8 @@ def test_weights_over_the_protobuf_limit_stay_out():
 
 
 def test_validation_sees_a_wrong_translation(monkeypatch):
-    lower = assembly.lower
-
-    def lower_wrongly(*args):
-        lowered = lower(*args)
-        next(node for node in lowered.model.graph.node if node.op_type == "Relu").op_type = "Abs"
-        return lowered
-
     assert_counted(count(small_cnn(), input_shapes=(1, 3, 8, 8)), small_cnn_macs(8, 8))
-    monkeypatch.setattr(assembly, "lower", lower_wrongly)
+    monkeypatch.setitem(TRANSLATORS, "relu", TRANSLATORS["abs"])
     assert count(small_cnn(), input_shapes=(1, 3, 8, 8)).validation.status == "failed"
 
 
@@ -238,16 +234,15 @@ def test_a_bfloat16_convolution_is_valid_onnx():
     onnx.checker.check_model(conversion.model, full_check=True)
 
 
-def test_a_bug_in_lowering_is_ours(monkeypatch):
-    monkeypatch.setattr(lowering, "onnx_registry", lambda: [][0])
+def test_a_bug_in_a_translator_is_ours(monkeypatch):
+    monkeypatch.setitem(TRANSLATORS, "relu", lambda g, x: [][0])
     with pytest.raises(IndexError):
         convert_model(nn.ReLU(), Request(), torch.ones(2))
     monkeypatch.delenv("ONNXFLOPS_DEBUG")
-    (note,) = convert_model(nn.ReLU(), Request(), torch.ones(2)).notes
-    assert note.startswith("aten.relu.default in 'relu' was not converted: a bug in onnxflops")
+    assert "a bug in onnxflops" in count(nn.ReLU(), input_shapes=(2,)).uncounted[0].reason
 
 
 def test_a_bug_in_tracing_is_not_blamed_on_the_inputs(monkeypatch):
-    monkeypatch.setattr(replay, "op_name", None)
+    monkeypatch.setattr(recorder, "schema_of", None)
     with pytest.raises(TypeError):
         convert_model(nn.ReLU(), Request(), torch.ones(2))

@@ -1,0 +1,169 @@
+"""Record whatever a block of the caller's own code runs."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from types import FrameType
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch.utils._python_dispatch import _disable_current_modes
+
+from onnxflops_converters.common.conversion import STATE_PREFIX, Conversion
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.guest import as_guest
+from onnxflops_converters.common.inputs.model import PinnedInput
+from onnxflops_converters.pytorch.assembly import Assembly, in_graph
+from onnxflops_converters.pytorch.program import Run, first_names
+from onnxflops_converters.pytorch.recording.callers import Callers, class_name
+from onnxflops_converters.pytorch.recording.events import Event, Layout, Symbol
+from onnxflops_converters.pytorch.recording.memory import has_storage, layout_of
+from onnxflops_converters.pytorch.recording.recorder import Recorder
+from onnxflops_converters.pytorch.recording.tape import Tape
+from onnxflops_converters.pytorch.running import why_too_heavy
+from onnxflops_converters.pytorch.tensors import dtype_name, to_numpy
+
+_MOST_SAMPLES = 32  # inner tensors that are copied for validation
+_MOST_OUTPUTS = 8
+_MOST_SAMPLE_ELEMENTS = 2**24
+
+
+class Block:
+    """The block cannot be run a second time, so validation compares with tensors that were kept from it."""
+
+    runtime = "PyTorch"
+
+    def __init__(self, boundary: FrameType | None, *, keeps_values: bool) -> None:
+        self._tape = Tape(Callers(boundary), outside_is_input=True)
+        self.recorder = Recorder(self._tape, self._watch)
+        self.recorder.saves_writes = self._keeps_values = keeps_values
+        self._samples: dict[Symbol, Any] = {}
+        self._latest: deque[tuple[Symbol, weakref.ref[Any], Layout]] = deque(maxlen=256)
+        self._seen, self._stride = 0, 1
+        self._values: dict[str, NDArray[Any]] = {}
+        self.inner_tensors: list[str] = []
+
+    def _watch(self, event: Event, tensors: Sequence[Any]) -> None:
+        if not tensors:
+            return
+        symbol, tensor = event.results[0], tensors[0]
+        if symbol is None or not symbol.varies or not has_storage(tensor):
+            return
+        self._latest.append((symbol, weakref.ref(tensor.untyped_storage()), layout_of(tensor)))
+        self._seen += 1
+        if (
+            self._keeps_values
+            and not symbol.abstract
+            and self._seen % self._stride == 0
+            and symbol.size <= _MOST_SAMPLE_ELEMENTS
+        ):
+            self._samples[symbol] = tensor.detach().clone()
+            if len(self._samples) > _MOST_SAMPLES:  # keep them spread evenly
+                self._samples, self._stride = dict(list(self._samples.items())[1::2]), 2 * self._stride
+
+    @property
+    def name(self) -> str:
+        return " + ".join(dict.fromkeys(map(class_name, self._tape.callers.roots))) or "recording"
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Our own work after the block is none of the caller's modes' business, nor of an outer recording's."""
+        with as_guest(), _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
+            yield
+
+    def conversion(self) -> Conversion:
+        tape = self._tape
+        read = {operand for event in tape.events for operand in event.operands}
+        ends = [
+            x for event in tape.events if event.func and read.isdisjoint(event.results) for x in event.results[:1] if x
+        ]
+        ends = [symbol for symbol in ends if symbol.event and (symbol.varies or symbol.event.source.phase != "forward")]
+        alive = self._still_held(set(ends) - tape.seen.keys())
+        if not ends and not tape.seen:
+            raise ConversionError(
+                "The block ran no PyTorch op on an input in this thread, so there is nothing to count."
+            )
+        outputs = {f"output.{index}" if len(alive) > 1 else "output": symbol for index, symbol in enumerate(alive)}
+        inputs = self._inputs(read | tape.seen.keys())
+        stored, parameters = self._stored()
+        run = Run(tape, inputs, outputs, stored, parameters, [*tape.seen, *(x for x in ends if x not in alive)])
+        assembly = Assembly(run)
+        abstract = any(symbol.abstract for symbol in tape.leaves)
+        why = (
+            "the tensors have no values to run with"
+            if abstract
+            else why_too_heavy(run)
+            if self._keeps_values
+            else "it was turned off"
+        )
+        if not why:
+            self._keep_values(assembly, {name: alive[outputs[own]] for name, own in assembly.outputs.items()})
+        pinned = [
+            in_graph(
+                PinnedInput(
+                    name,
+                    x.shape,
+                    dtype_name(x.dtype),
+                    data=None if why else to_numpy(tape.leaves[x].value(), copy=False),
+                )
+            )
+            for name, x in inputs.items()
+        ]
+        notes = [
+            f"What runs depends on the data, first at {tape.measured_at}, so the count holds for this run."
+        ] * bool(tape.measured_at)
+        return replace(assembly.conversion(pinned, None if why else self, why, notes), single_run=True)
+
+    def _still_held(self, ends: set[Symbol]) -> dict[Symbol, Any]:
+        """The last results that the caller still has, unchanged."""
+        found = {}
+        for symbol, reference, layout in self._latest:
+            if symbol in ends and (storage := reference()) is not None:
+                tensor = torch.empty(0, dtype=layout.dtype, device=storage.device).set_(storage, *layout[:3])
+                if self._tape.memory.buffer_of(tensor).views.get(layout) is symbol:
+                    found[symbol] = tensor
+        return dict(list(found.items())[-_MOST_OUTPUTS:])
+
+    def _inputs(self, read: set[Symbol]) -> dict[str, Symbol]:
+        """What only the optimizer reads is its state."""
+        forward = {x for event in self._tape.events if event.source.phase != "optimizer" for x in event.operands}
+        symbols = [symbol for symbol in self._tape.leaves if symbol.varies and symbol in read]
+        return {
+            f"{'' if symbol in forward or symbol in self._tape.seen else STATE_PREFIX}input_{index}": symbol
+            for index, symbol in enumerate(symbols)
+        }
+
+    def _stored(self) -> tuple[dict[str, Any], set[str]]:
+        named: list[tuple[str, Any]] = []
+        for kind in ("_parameters", "_buffers"):
+            for module, path in self._tape.callers.paths().items():
+                own = (
+                    module.named_parameters(recurse=False)
+                    if kind == "_parameters"
+                    else module.named_buffers(recurse=False)
+                )
+                named += [(".".join((*path, name)), tensor) for name, tensor in own]
+            if kind == "_parameters":
+                loose = (
+                    leaf.tensor for leaf in self._tape.leaves.values() if isinstance(leaf.tensor, torch.nn.Parameter)
+                )
+                known = {id(tensor) for _, tensor in named}
+                named += [(f"parameter_{index}", x) for index, x in enumerate(x for x in loose if id(x) not in known)]
+                parameters = {name for name, _ in named}
+        first = first_names(named)
+        return {name: tensor for name, tensor in named if first[name] == name}, parameters
+
+    def _keep_values(self, assembly: Assembly, outputs: Mapping[str, Any]) -> None:
+        events = [event for event in self._tape.events if event.func]
+        inner = {name: events[place].results[index] for name, (place, index) in assembly.inner.items()}
+        kept = {name: self._samples[symbol] for name, symbol in inner.items() if symbol in self._samples}
+        self.inner_tensors = list(kept)
+        self._values = {name: to_numpy(tensor, copy=False) for name, tensor in (kept | dict(outputs)).items()}
+
+    def run(self, feeds: Mapping[str, NDArray[Any]], tensors: Sequence[str]) -> list[NDArray[Any]]:
+        return [self._values[name] for name in tensors]

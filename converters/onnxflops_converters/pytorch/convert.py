@@ -1,0 +1,61 @@
+"""From any PyTorch model to its Conversion."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from onnxflops_converters.common.conversion import Conversion, Request
+from onnxflops_converters.common.inputs.model import PinnedInput
+from onnxflops_converters.common.samples import sample_input
+from onnxflops_converters.pytorch.assembly import Assembly, in_graph
+from onnxflops_converters.pytorch.exported import Exported, from_exported_program
+from onnxflops_converters.pytorch.exported_inputs import record_exported
+from onnxflops_converters.pytorch.modules import record_module
+from onnxflops_converters.pytorch.original import TorchOriginal
+from onnxflops_converters.pytorch.program import Program, Run
+from onnxflops_converters.pytorch.recording.abstract import is_abstract
+from onnxflops_converters.pytorch.running import is_given
+from onnxflops_converters.pytorch.tensors import to_numpy
+
+_MOST_DENSE_ELEMENTS = 2**28  # of a sparse example
+
+
+def convert(model: Any, request: Request, example_inputs: Any) -> Conversion:
+    if isinstance(model, torch.export.ExportedProgram):
+        model = from_exported_program(model)
+    program, run, why = (record_exported if isinstance(model, Exported) else record_module)(
+        model, request, example_inputs
+    )
+    assembly = Assembly(run)
+    inputs = [in_graph(_with_data(item, program, run)) for item in program.inputs]
+    return replace(
+        assembly.conversion(
+            inputs,
+            None if why else TorchOriginal(program, assembly, request.training),
+            why,
+            [*program.notes, *_measured_note(program, run)],
+        ),
+        widened=True,
+    )
+
+
+def _with_data(item: PinnedInput, program: Program, run: Run) -> PinnedInput:
+    """A measured graph holds only for the input that it was recorded on, even if we made that up."""
+    if item.name not in run.inputs or item.data is not None or item.value is not None:
+        return item
+    example = program.examples.get(item.name)
+    if example is None:
+        return replace(item, data=sample_input(item)) if run.tape.measured_at else item
+    usable = not is_abstract(example) and example.numel() <= _MOST_DENSE_ELEMENTS
+    return replace(item, data=to_numpy(example, copy=False)) if usable else item
+
+
+def _measured_note(program: Program, run: Run) -> Iterator[str]:
+    if run.tape.measured_at:
+        given = all(is_given(program, item) for item in program.tensor_inputs)
+        sample = "the given inputs" if given else "a made-up input (give a real one with --input-data)"
+        yield f"What runs depends on the data, first at {run.tape.measured_at}, so the count holds for {sample}."

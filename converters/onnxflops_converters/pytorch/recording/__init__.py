@@ -1,0 +1,1 @@
+"""Note what PyTorch runs, as a list of events on symbols. Nothing here knows ONNX."""

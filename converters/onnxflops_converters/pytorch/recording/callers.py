@@ -1,0 +1,89 @@
+"""Which module is running, read off Python's stack. That needs no hooks, and so changes nothing outside the thread."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from functools import cache
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import torch
+
+_NOT_THE_MODEL = (str(Path(torch.__file__).parent), str(Path(__file__).parents[2]))
+
+
+class ExportedModule(NamedTuple):
+    """All that an exported program keeps of a module."""
+
+    path: tuple[str, ...]
+    class_name: str
+
+
+class Callers:
+    def __init__(self, boundary: FrameType | None, root: Any = None) -> None:
+        """Frames from `boundary` outward are not the recorded code's. Without `root`, any module that runs is one."""
+        self.roots = [] if root is None else [root]
+        self._boundary = boundary
+        self._finds_roots = root is None
+        self._known = set() if root is None else {id(part) for part in root.modules()}
+        self.running: Any = None  # where no frame shows it, as in TorchScript: a module, or an ExportedModule
+
+    def owner(self) -> Any:
+        """The innermost module or optimizer whose method is running, or None."""
+        if self.running is not None:
+            return self.running
+        frame, outermost = sys._getframe(2), None
+        while frame is not None and frame is not self._boundary:
+            if _is_method(frame.f_code):
+                owner = frame.f_locals.get("self")
+                if id(owner) in self._known:
+                    return owner
+                if isinstance(owner, torch.optim.Optimizer):
+                    return owner
+                if self._finds_roots and isinstance(owner, torch.nn.Module) and frame.f_code.co_name != "__init__":
+                    outermost = owner
+            frame = frame.f_back  # type: ignore[assignment]
+        if outermost is None:
+            return None
+        self.roots.append(outermost)
+        self._known.update(id(part) for part in outermost.modules())
+        return self.owner()
+
+    def paths(self) -> dict[Any, tuple[str, ...]]:
+        """The path of every module. Where several models ran, each one's begins with the name of its class."""
+        inner = {id(part) for root in self.roots for part in root.modules() if part is not root}
+        roots = [root for root in self.roots if id(root) not in inner]
+        models = [root for root in roots if next(root.parameters(), None) is not None] or roots
+        uses: Counter[str] = Counter()
+        paths: dict[Any, tuple[str, ...]] = {}
+        for root in roots:
+            uses[name := class_name(root)] += 1
+            prefix = () if models == [root] else (name if uses[name] == 1 else f"{name}_{uses[name] - 1}",)
+            for path, part in root.named_modules():
+                # torch.compile wraps a module in one that the author never named.
+                paths.setdefault(
+                    part, (*prefix, *(level for level in path.split(".") if level not in ("", "_orig_mod")))
+                )
+        return paths
+
+
+@cache
+def _is_method(code: CodeType) -> bool:
+    return code.co_varnames[:1] == ("self",) and not code.co_filename.startswith(_NOT_THE_MODEL[1])
+
+
+def class_name(module: Any) -> str:
+    if isinstance(module, ExportedModule):
+        return module.class_name
+    name: str = getattr(module, "original_name", "") if isinstance(module, torch.jit.ScriptModule) else ""
+    return name or type(module).__name__
+
+
+def line_of_the_model() -> str:
+    """Where the innermost code that is not PyTorch's stands, as "model.py, line 3"."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_NOT_THE_MODEL):
+        frame = frame.f_back
+    return f"{Path(frame.f_code.co_filename).name}, line {frame.f_lineno}"

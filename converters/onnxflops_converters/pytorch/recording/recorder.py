@@ -1,0 +1,325 @@
+"""The two modes that fill a tape: one sees each op as it is dispatched, the other the calls that the author wrote."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from types import FunctionType, MethodWrapperType
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, is_traceable_wrapper_subclass
+from torch.utils._pytree import tree_map_only
+
+from onnxflops_converters.common.origin import Phase
+from onnxflops_converters.pytorch.recording.abstract import is_abstract, run_on_meta, tensors_in
+from onnxflops_converters.pytorch.recording.events import Event, SourceCall, Symbol, mapped
+from onnxflops_converters.pytorch.recording.higher_order import run_higher_order
+from onnxflops_converters.pytorch.recording.memory import has_storage
+from onnxflops_converters.pytorch.recording.schemas import (
+    COMPOSITE,
+    RECURRENT,
+    WHOLE,
+    Schema,
+    has_dynamic_shape,
+    schema_of,
+)
+from onnxflops_converters.pytorch.recording.tape import Tape
+
+Watch = Callable[[Event, Sequence[Any]], None]  # sees each event with its real results
+
+_Tensor = torch.Tensor
+_HANDS_VALUES_TO_PYTHON = {_Tensor.tolist, _Tensor.numpy, _Tensor.__array__, _Tensor.__dlpack__}
+_PICKS = ("aten.select", "aten.narrow")
+_COPIES = ("_to_copy", "cat", "clone", "copy", "repeat", "stack")
+_FILLS = ("fill", "full", "full_like", "new_full", "scalar_tensor")
+
+
+class Recorder(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
+    def __init__(self, tape: Tape, watch: Watch | None = None, *, widen: bool = False) -> None:
+        """With `widen`, an op that is asked for bfloat16 gives float32."""
+        super().__init__()
+        self.tape = tape
+        self.written_call: tuple[str, str] | None = None  # the op and the variant that the author is calling
+        self.call_source: SourceCall | None = None  # its SourceCall, once it has run an op
+        self.saves_writes = True
+        self.saw_checkpoint = False
+        self.after_forward: Callable[[Any], None] | None = None  # runs while the model is still borrowed
+        self._watch, self._widen = watch, widen
+        self._floats_read: set[float] = set()
+        self._forward_modules: dict[int, Any] = {}  # by the number of the autograd node that they made
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with torch.jit.optimized_execution(False), _Calls(self), self:  # TorchScript would fuse ops out of sight
+            yield
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if types and any(hasattr(kind, "__tensor_flatten__") for kind in types):
+            return NotImplemented  # the subclass spells the op on its plain parts, and those come here
+        with torch._C.DisableTorchFunction():
+            if isinstance(func, torch._ops.HigherOrderOperator):
+                with self:
+                    return run_higher_order(func, args, kwargs or {})
+            schema = schema_of(func)
+            if schema.decomposes:
+                if schema.name in RECURRENT:  # the sizes of a packed sequence's steps, which C++ reads unseen
+                    self.begin(schema.qualified_name)
+                    self.tape.note_read([self.tape.memory.read(args[1])], numbers=False)
+                with self.calling(schema.qualified_name, func._overloadname), self:
+                    return func._op_dk(COMPOSITE, *args, **kwargs or {})
+            if schema.is_view and has_storage(args[0]):
+                return self._view(func, schema, args, kwargs or {})
+            if not (schema.returns_tensors or schema.written or schema.reads_values):
+                return func(*args, **kwargs or {})
+            return self._record(func, schema, args, kwargs or {})
+
+    @contextmanager
+    def calling(self, op: str, variant: str) -> Iterator[None]:
+        """The ops that run meanwhile spell out this one, unless they do so for an outer one already."""
+        if self.written_call is not None:
+            yield
+            return
+        self.written_call = op, variant
+        try:
+            yield
+        finally:
+            self.written_call = self.call_source = None
+
+    def finish_forward(self, results: Any) -> None:
+        if self.after_forward is not None:
+            self.after_forward(results)
+
+    def begin(self, op: str, variant: str = "default") -> SourceCall:
+        """Settle the source of the op that is about to be recorded."""
+        tape = self.tape
+        if (source := self.call_source) is None:
+            owner = tape.callers.owner()
+            tape.hold_roots()
+            phase: Phase = "forward"
+            if isinstance(owner, torch.optim.Optimizer):
+                owner, phase = None, "optimizer"
+            if (node := torch._C._current_autograd_node()) is not None:
+                phase = "backward"
+                if owner is None or not torch.is_grad_enabled():
+                    owner = self._forward_modules.get(node._sequence_nr())
+            source = tape.new_source(*self.written_call or (op, variant), owner, phase)
+            source.recomputed = phase == "backward" and torch.is_grad_enabled()
+            self.call_source = source if self.written_call else None
+        if torch.is_grad_enabled() or not torch._C._is_fwd_grad_enabled():
+            self._forward_modules.setdefault(torch._C._autograd._get_sequence_nr() - 1, source.module)
+            self.saw_checkpoint |= not torch.is_grad_enabled() or _hooks_saved_tensors()
+        tape.source = source
+        return source
+
+    def _view(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
+        if self.tape.numbers_read and self._picks(schema, args) and not self.tape.memory.read(args[0]).varies:
+            # Python may have had the index from the data.
+            self.begin(schema.qualified_name)
+            self.tape.memory.revise(args[0], self.tape.as_data)
+        return func(*args, **kwargs)
+
+    @staticmethod
+    def _picks(schema: Schema, args: Any) -> bool:
+        if schema.qualified_name == "aten.slice":
+            return len(args) > 2 and bool(args[2])
+        return schema.qualified_name in _PICKS
+
+    def _record(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
+        tape = self.tape
+        source = self.begin(schema.qualified_name, func._overloadname)
+        if schema.name == "lift_fresh":
+            return self._literal(args[0])
+        operands: list[Symbol] = []
+        on_meta = False
+
+        def symbolic(value: Any, is_read: bool) -> Any:
+            nonlocal on_meta
+            if isinstance(value, _Tensor):
+                symbol = self._operand(value, source) if is_read else Symbol(tuple(value.shape), value.dtype)
+                if is_read:
+                    operands.append(symbol)
+                on_meta |= (symbol.abstract or value.is_meta) and not isinstance(value, torch._subclasses.FakeTensor)
+                return symbol
+            return [symbolic(item, is_read) for item in value] if type(value) in (list, tuple) else value
+
+        lenders = schema.lenders
+        arguments = [symbolic(value, index not in lenders) for index, value in enumerate(args)]
+        keywords = {name: symbolic(value, name not in lenders) for name, value in kwargs.items()}
+        event = Event(schema.name, func, arguments, keywords, operands, source)
+        if any(operand.blank for operand in operands):
+            self._note_unseen_writes(event, schema)
+        event.dynamic = has_dynamic_shape(schema, arguments, kwargs)
+        written = [
+            tensor
+            for index, name in schema.written
+            for tensor in tensors_in(args[index] if index < len(args) else kwargs.get(name))
+            if tensor is not None
+        ]
+        for tensor in (*written, *_running_statistics(schema, args)) if self.saves_writes else ():
+            tape.save_before_write(tensor)
+
+        if (schema.reads_values or event.dynamic) and any(operand.abstract for operand in operands):
+            result = self._run_on_values(event, args)
+        elif on_meta:
+            result = run_on_meta(func, schema, args, kwargs)
+        else:
+            result = func(
+                *args,
+                **kwargs | {"dtype": torch.float32}
+                if self._widen and kwargs.get("dtype") is torch.bfloat16
+                else kwargs,
+            )
+
+        if schema.reads_values:
+            self.note_read(event, result)
+            return result
+        if event.dynamic:
+            tape.note_read(operands[1:] if schema.name == "index" else operands, numbers=False)
+        returned = tensors_in(result) if schema.returns_tensors else []
+        tensors = returned + [tensor for tensor in written if not any(tensor is other for other in returned)]
+        random = schema.random or (schema.name in _FILLS and self._holds_a_float_read(args))
+        abstract = on_meta or any(tensor is not None and is_abstract(tensor) for tensor in tensors)
+        for tensor, symbol in zip(
+            tensors, tape.add(event, tensors, random=schema.random, abstract=abstract), strict=True
+        ):
+            if symbol is not None:
+                symbol.blank = schema.blank or (schema.name in _COPIES and all(x.blank for x in operands))
+                is_written = any(tensor is other for other in written)
+                (tape.memory.write if is_written else tape.memory.hold)(
+                    tensor, tape.as_data(symbol) if random else symbol
+                )
+        if self._watch is not None:
+            self._watch(event, tensors)
+        return result
+
+    def _operand(self, tensor: Any, source: SourceCall) -> Symbol:
+        symbol = self.tape.operand(tensor)
+        if symbol.varies or not self.tape.outside_is_input or source.module is None or source.phase != "forward":
+            return symbol
+        # What the block makes and hands to a model, such as a tensor of ones, is that model's input.
+        return self.tape.as_data(symbol) if self.tape.is_made_outside(symbol) else symbol
+
+    def _note_unseen_writes(self, event: Event, schema: Schema) -> None:
+        """An op may well copy blank memory, write into it, or add none of it to a product."""
+        spared = (
+            event.args[:1]
+            if schema.written or event.kwargs.get("beta") == 0 or "scatter" in event.name or "index" in event.name
+            else []
+        )
+        if event.name not in _COPIES:
+            revised = {x: self.tape.written(x) for x in event.operands if x not in spared}
+            event.args, event.operands = (
+                mapped(lambda x: revised.get(x, x), list(xs)) for xs in (event.args, event.operands)
+            )
+
+    def _literal(self, tensor: Any) -> Any:
+        """A tensor from a list or an array."""
+        symbol = self.tape.leaf(tensor, self.tape.source)
+        self.tape.memory.write(tensor, symbol)
+        return tensor
+
+    def _holds_a_float_read(self, args: Any) -> bool:
+        return any(isinstance(value, float) and value in self._floats_read for value in args)
+
+    def note_read(self, event: Event, result: Any) -> None:
+        self.tape.note_read(event.operands, numbers=not isinstance(result, bool))
+        if isinstance(result, float) and any(operand.varies for operand in event.operands):
+            self._floats_read.add(result)
+
+    def _run_on_values(self, event: Event, args: Any) -> Any:
+        """For an op whose result, or its shape, needs values that were never computed."""
+
+        def needed(symbol: Symbol) -> Any:
+            if event.name == "index" and symbol is event.args[0]:
+                return torch.empty((), dtype=symbol.dtype, device="cpu").expand(symbol.shape)
+            return self.value_of(symbol)
+
+        with _disable_current_modes():
+            result = event.func(*mapped(needed, list(event.args)), **event.kwargs)
+        like = next(tensor for tensor in tensors_in(args) if tensor is not None and is_abstract(tensor))
+        return tree_map_only(_Tensor, lambda x: like.new_empty(x.shape, dtype=x.dtype), result)
+
+    def value_of(self, symbol: Symbol) -> Any:
+        with _disable_current_modes():
+            return self.tape.evaluator.value(symbol)
+
+
+def _hooks_saved_tensors() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def _running_statistics(schema: Schema, args: Any) -> list[Any]:
+    """Batch norm's schema does not say that it updates them."""
+    if schema.name not in ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm") or not args[5]:
+        return []
+    return [tensor for tensor in args[3:5] if tensor is not None]
+
+
+class _Calls(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+        self._entered: Any = None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, recorder = kwargs or {}, self._recorder
+        if type(func) is MethodWrapperType:  # an attribute, such as the shape
+            return func(*args, **kwargs)
+        if func in _HANDS_VALUES_TO_PYTHON:
+            return self._hand_over(func, args, kwargs)
+        # A method that wraps its C++ namesake arrives twice as itself.
+        if type(func) is FunctionType and func is not self._entered and all(kind is _Tensor for kind in types):
+            outer, self._entered = self._entered, func
+            try:
+                with self:  # to see the calls that it makes
+                    return redispatch_function(func, types, args, kwargs)
+            finally:
+                self._entered = outer
+        if (call := _written_call(func)) is None or recorder.written_call is not None:
+            return func(*args, **kwargs)
+        op, variant, is_whole = call
+        if op.startswith("aten.conv") and any(isinstance(value, str) for value in (*args, *kwargs.values())):
+            variant = "padding"
+        recorder.written_call = op, variant
+        try:
+            if is_whole and not torch.is_grad_enabled() and not any(map(_is_special, args)):
+                with torch._C._AutoDispatchBelowAutograd():  # which would take the op apart
+                    return func(*args, **kwargs)
+            return func(*args, **kwargs)
+        finally:
+            recorder.written_call = recorder.call_source = None
+
+    def _hand_over(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        tensor, recorder = args[0], self._recorder
+        if is_traceable_wrapper_subclass(tensor):
+            return func(*args, **kwargs)
+        with torch._C.DisableTorchFunction():
+            recorder.begin("aten.tolist")
+            symbol = recorder.tape.memory.read(tensor)
+            recorder.tape.note_read([symbol], numbers=True)
+            if symbol.abstract:
+                tensor = recorder.value_of(symbol)
+        return func(tensor, *args[1:], **kwargs)
+
+
+def _is_special(value: Any) -> bool:
+    return isinstance(value, _Tensor) and (not has_storage(value) or is_traceable_wrapper_subclass(value))
+
+
+@cache
+def _written_call(func: Any) -> tuple[str, str, bool] | None:
+    """The op and the variant that a function stands for, and whether we take it whole."""
+    if isinstance(func, torch._ops.OpOverload):
+        op, variant = schema_of(func).qualified_name, func._overloadname
+    elif isinstance(func, torch._ops.OpOverloadPacket):
+        op, variant = func._qualified_op_name.replace("::", "."), "default"
+    elif (name := getattr(func, "__name__", "_")).startswith("__") or not hasattr(torch.ops.aten, name):
+        return None
+    else:
+        op, variant = f"aten.{name}", "default"
+    return op, variant, op.removeprefix("aten.") in WHOLE

@@ -1,0 +1,91 @@
+"""What an op's schema says about how to record it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+RECURRENT = frozenset(f"{kind}{form}" for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("", "_cell"))
+# Ops that PyTorch spells in others, and that we take whole wherever no gradient has to pass through them.
+WHOLE = RECURRENT | {"linear", "matmul", "one_hot", "scaled_dot_product_attention"}
+# These read only the shape and the type of their first argument.
+_LENT_TO = {
+    *("bernoulli_", "cauchy_", "copy", "copy_", "exponential_", "fill", "fill_", "geometric_", "log_normal_"),
+    *("normal_", "random_", "uniform_", "zero", "zero_"),
+}
+_BLANKS = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
+
+
+@dataclass(frozen=True, slots=True)
+class Schema:
+    name: str
+    qualified_name: str
+    decomposes: bool
+    is_view: bool  # or it changes only a tensor's layout
+    written: tuple[tuple[int, str], ...]  # the position and the name of each argument that it writes to
+    lenders: frozenset[int | str]
+    returns_tensors: bool
+    reads_values: bool  # into Python
+    dynamic: bool
+    random: bool
+    blank: bool
+
+
+@cache
+def schema_of(func: Any) -> Schema:
+    namespace, _, name = func._schema.name.partition("::")
+    arguments, returns, tags = func._schema.arguments, func._schema.returns, func.tags
+    written = [(index, x) for index, x in enumerate(arguments) if x.alias_info and x.alias_info.is_write]
+    plain = name[:-1] if written and name.endswith("_") and not name.endswith("__") else name
+    lends = namespace == "aten" and (name in _LENT_TO or name.endswith("_like") or name.startswith("new_"))
+    has_kernel = torch._C._dispatch_has_kernel(func.name())
+    composite = has_kernel and func.has_kernel_for_dispatch_key(COMPOSITE)
+    aliases = any(x.alias_info and not x.alias_info.is_write for x in returns) or name.startswith(
+        ("_unsafe_view", "unsafe_split")
+    )
+    return Schema(
+        plain if namespace == "aten" else f"{namespace}.{plain}",
+        f"{namespace}.{name}",
+        decomposes=composite
+        and (name not in WHOLE or func._overloadname == "data")
+        and not func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CPU),
+        is_view=(aliases and name != "lift_fresh") or torch.Tag.inplace_view in tags,
+        written=tuple((index, x.name) for index, x in written),
+        lenders=frozenset([0] * lends + [x.name for _, x in written if x.is_out]),
+        returns_tensors=any("Tensor" in str(x.type) for x in returns),
+        reads_values=torch.Tag.data_dependent_output in tags,
+        dynamic=torch.Tag.dynamic_output_shape in tags or name in ("_pack_padded_sequence", "nms"),
+        random=torch.Tag.nondeterministic_seeded in tags
+        and name not in WHOLE
+        and "attention" not in name
+        and "rnn" not in name,
+        blank=namespace == "aten" and name in _BLANKS,
+    )
+
+
+def has_dynamic_shape(schema: Schema, args: Any, kwargs: dict[str, Any]) -> bool:
+    """PyTorch's tag says only that it may have."""
+    if schema.name in ("index", "_unsafe_index"):
+        return any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in args[1])
+    if schema.name == "one_hot":
+        return len(args) < 2 or args[1] < 0
+    return schema.dynamic and kwargs.get("output_size") is None
+
+
+@cache
+def functional(func: Any) -> Any:
+    """The overload that returns what this one writes in place or to `out`, or itself if there is none."""
+    schema = schema_of(func)
+    packet = getattr(getattr(torch.ops, func.namespace), schema.name.rpartition(".")[2], None)
+    if not schema.written or packet is None:
+        return func
+
+    def types(op: Any) -> list[str]:
+        return [str(x.type) for x in op._schema.arguments if not x.is_out and not x.kwarg_only]
+
+    others = (getattr(packet, overload) for overload in packet.overloads())
+    return next((other for other in others if types(other) == types(func) and not schema_of(other).written), func)

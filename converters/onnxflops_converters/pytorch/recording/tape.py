@@ -1,0 +1,207 @@
+"""The growing record: events, the tensors from outside, and what Python saw."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.limits import MOST_NODES
+from onnxflops_converters.common.origin import Phase
+from onnxflops_converters.pytorch.recording.abstract import Evaluator, NoValueError, is_abstract
+from onnxflops_converters.pytorch.recording.callers import Callers, line_of_the_model
+from onnxflops_converters.pytorch.recording.events import (
+    AS_DATA,
+    STOP_GRADIENT,
+    UNSEEN,
+    VIEW,
+    Event,
+    Layout,
+    SourceCall,
+    Symbol,
+)
+from onnxflops_converters.pytorch.recording.memory import Buffer, Memory, has_storage
+
+
+@dataclass(eq=False, slots=True)
+class Leaf:
+    """A tensor from before the recording, or one that Python made from its own numbers."""
+
+    tensor: Any
+    buffer: Buffer | None
+    made_by: SourceCall | None = None  # of one from Python's numbers
+
+    def value(self) -> Any:
+        """As it was at the start."""
+        tensor = self.tensor
+        if is_abstract(tensor):
+            raise NoValueError
+        if self.buffer is not None and self.buffer.saved is not None:
+            return tensor.new_empty(0).set_(self.buffer.saved, tensor.storage_offset(), tensor.shape, tensor.stride())
+        return tensor.detach()
+
+
+class Tape:
+    def __init__(self, callers: Callers, *, outside_is_input: bool = False, follows_gradients: bool = False) -> None:
+        """With `outside_is_input`, a tensor from before is an input unless it is a weight; otherwise it is constant."""
+        self.callers = callers
+        self.events: list[Event] = []
+        self.leaves: dict[Symbol, Leaf] = {}
+        self.seen: dict[Symbol, None] = {}  # by Python
+        self.measured_at = ""
+        self.memory = Memory(self.leaf, self.derive)
+        self.evaluator = Evaluator(lambda symbol: self.leaves[symbol].value())
+        self.saved: list[tuple[Any, Buffer]] = []  # the external storages that were written to
+        self.numbers_read = False  # Python holds numbers from the data, and may make tensors and indices of them
+        self.source: SourceCall | None = None  # of the op that is being recorded
+        self.outside_is_input = outside_is_input
+        self.follows_gradients = follows_gradients
+        self._held: set[Any] = set()  # the storages of the weights and the modules' other tensors
+        self._roots_held = len(callers.roots)
+        self._stopped: dict[Symbol, Symbol] = {}
+        self._uses: Counter[str] = Counter()
+
+    def new_source(self, op: str, variant: str = "default", module: Any = None, phase: Phase = "forward") -> SourceCall:
+        name = op.rpartition(".")[2]
+        self._uses[name] += 1
+        return SourceCall(
+            op, variant, name if self._uses[name] == 1 else f"{name}_{self._uses[name] - 1}", module, phase
+        )
+
+    def add_input(self, tensor: Any, value: Any = None, *, sampled: bool = True) -> Symbol:
+        """`value` is what an input on the meta device stands for."""
+        symbol = Symbol(tuple(tensor.shape), tensor.dtype, varies=True, sampled=sampled, abstract=is_abstract(tensor))
+        self.memory.hold(tensor, symbol, is_external=True)
+        self.leaves[symbol] = Leaf(tensor if value is None else value, self._buffer(tensor))
+        return symbol
+
+    def hold_roots(self) -> None:
+        """Make a leaf of each weight of the models found so far, so that a view of one is known for that."""
+        for root in self.callers.roots[self._roots_held :]:
+            self.hold([*root.parameters(), *root.buffers()])
+        self._roots_held = len(self.callers.roots)
+
+    def hold(self, tensors: Iterable[Any]) -> None:
+        for part in (part for tensor in tensors for part in plain_parts(tensor)):
+            self._held.add(identity(part))
+            self.memory.read(part)
+
+    def result(self, tensor: Any) -> Symbol:
+        """The symbol of a tensor that leaves the recorded code."""
+        return self.written(self.operand(plain_parts(tensor)[0]))
+
+    def written(self, symbol: Symbol) -> Symbol:
+        """Memory that is read although no op wrote it was filled by a kernel that we did not see."""
+        if not symbol.blank or not symbol.size:
+            return symbol
+        unseen = self.derive(UNSEEN, [self.as_data(symbol)], symbol)
+        unseen.blank = False
+        return unseen
+
+    def leaf(self, tensor: Any, made_by: SourceCall | None = None) -> Symbol:
+        is_weight = identity(tensor) in self._held or isinstance(tensor, torch.nn.Parameter)
+        symbol = Symbol(tuple(tensor.shape), tensor.dtype, learned=tensor.requires_grad, abstract=is_abstract(tensor))
+        symbol.varies = symbol.sampled = self.outside_is_input and not is_weight and made_by is None
+        self.leaves[symbol] = Leaf(tensor, self._buffer(tensor), made_by)
+        return self.as_data(symbol) if self.numbers_read and not is_weight else symbol
+
+    def is_made_outside(self, symbol: Symbol) -> bool:
+        """Whether code outside any module made this constant, and not from weights."""
+        while symbol.event is not None and symbol.event.name == VIEW:
+            symbol = symbol.event.operands[0]
+        maker = symbol.event.source if symbol.event else self.leaves[symbol].made_by
+        return maker is not None and maker.module is None and not symbol.learned
+
+    def _buffer(self, tensor: Any) -> Buffer | None:
+        return self.memory.buffer_of(tensor) if has_storage(tensor) else None
+
+    def operand(self, tensor: Any) -> Symbol:
+        symbol = self.memory.read(tensor)
+        if not self.follows_gradients or not symbol.learned or tensor.requires_grad:
+            return symbol
+        # Autograd knows where a gradient stops, except inside the forward of a custom Function, where it is off.
+        if not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled():
+            return symbol
+        if symbol not in self._stopped:
+            self._stopped[symbol] = self.derive(STOP_GRADIENT, [symbol], symbol)
+            self._stopped[symbol].learned = False
+        return self._stopped[symbol]
+
+    def as_data(self, symbol: Symbol) -> Symbol:
+        if symbol.varies:
+            return symbol
+        result = self.derive(AS_DATA, [symbol], symbol)
+        result.varies = result.sampled = True
+        return result
+
+    def derive(self, name: str, args: list[Any], like: Layout | Symbol) -> Symbol:
+        """An event of our own. It belongs to the layer that is running, but is no part of its op."""
+        operands = [item for item in args if isinstance(item, Symbol)]
+        reader = self.source or self.new_source("output")
+        event = Event(name, None, args, {}, operands, SourceCall(name, "", reader.name, reader.module, reader.phase))
+        (symbol,) = self.add(event, [like])
+        assert symbol is not None
+        symbol.blank = bool(operands) and all(operand.blank for operand in operands)
+        return symbol
+
+    def add(
+        self, event: Event, results: Sequence[Any], *, random: bool = False, abstract: bool = False
+    ) -> list[Symbol | None]:
+        """`results` have a shape and a type, or are None."""
+        varies, sampled, learned = random, random, False
+        for operand in event.operands:
+            varies |= operand.varies
+            sampled |= operand.sampled
+            learned |= operand.learned
+            abstract |= operand.abstract
+        event.results = [
+            None
+            if x is None
+            else Symbol(tuple(x.shape), x.dtype, event, varies, sampled, learned and _is_continuous(x.dtype), abstract)
+            for x in results
+        ]
+        self.events.append(event)
+        if len(self.events) > MOST_NODES:
+            raise ConversionError(f"The code runs more than {MOST_NODES:,} ops, the limit. Count a shorter run of it.")
+        return event.results
+
+    def note_read(self, symbols: Sequence[Symbol], *, numbers: bool) -> None:
+        """Python saw these values, or a shape that follows from them."""
+        self.seen.update(dict.fromkeys(symbol for symbol in symbols if symbol.varies))
+        if any(symbol.sampled for symbol in symbols):
+            self.measured_at = self.measured_at or line_of_the_model()
+            self.numbers_read |= numbers
+
+    def save_before_write(self, tensor: Any) -> None:
+        buffer = self._buffer(tensor)
+        if buffer is not None and buffer.is_external and buffer.saved is None and not is_abstract(tensor):
+            buffer.saved = tensor.untyped_storage().clone()
+            self.saved.append((tensor.untyped_storage(), buffer))
+
+    def undo_writes(self) -> None:
+        for storage, buffer in self.saved:
+            if storage.nbytes() != buffer.saved.nbytes():
+                storage.resize_(buffer.saved.nbytes())
+            storage.copy_(buffer.saved)
+            buffer.saved = None
+        self.saved.clear()
+
+
+def _is_continuous(dtype: Any) -> bool:
+    return bool(dtype.is_floating_point or dtype.is_complex)
+
+
+def identity(tensor: Any) -> Any:
+    return tensor.untyped_storage()._cdata if has_storage(tensor) else id(tensor)
+
+
+def plain_parts(tensor: Any) -> list[Any]:
+    """A tensor subclass, such as one of torchao's, wraps plain ones."""
+    if not is_traceable_wrapper_subclass(tensor):
+        return [tensor]
+    return [part for name in tensor.__tensor_flatten__()[0] for part in plain_parts(getattr(tensor, name))]

@@ -1,0 +1,202 @@
+"""Run a program once under the recorder, and leave its tensors as they were."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+
+from onnxflops_converters.common.conversion import STATE_PREFIX, Request
+from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.inputs.model import PinnedInput
+from onnxflops_converters.common.samples import sample_input
+from onnxflops_converters.pytorch.faults import stop_if_our_bug
+from onnxflops_converters.pytorch.program import Program, Run, Tensors
+from onnxflops_converters.pytorch.recording.abstract import is_abstract
+from onnxflops_converters.pytorch.recording.callers import Callers
+from onnxflops_converters.pytorch.recording.events import AS_DATA
+from onnxflops_converters.pytorch.recording.recorder import Recorder, Watch
+from onnxflops_converters.pytorch.recording.tape import Tape, plain_parts
+from onnxflops_converters.pytorch.tensors import from_numpy, torch_dtype
+
+_MOST_REAL_ELEMENTS = 2**28  # of one tensor, in a run that only validation needs
+_MOST_WEIGHT_BYTES = 2**31
+_NEEDS_GRADIENTS = re.compile(r"does not require grad|grad_fn|doesn't require grad")
+_ONLY_FOR_INFERENCE = re.compile(r"in-?place|grad\b|differentiation|inference tensor", re.IGNORECASE)
+
+
+def record_program(program: Program, request: Request) -> tuple[Run, str]:
+    """The run, and why it cannot be validated, if there is a reason.
+
+    Inputs that are only shapes first go to the meta device, where their size costs nothing.
+    """
+    held = [part for tensor in program.stored.values() for part in plain_parts(tensor)]
+    inputs = {item.name: _sample(program, item) for item in program.tensor_inputs if is_given(program, item)}
+    if any(map(is_abstract, (*held, *inputs.values()))):
+        return _without_weights(
+            program, request, held, inputs
+        ), "the model is on the meta device, so it has no weights to run with"
+    if len(inputs) < len(program.tensor_inputs) or not program.examples:
+        try:
+            run = run_once(
+                program, {item.name: _blank(item, "meta") for item in program.tensor_inputs}, request.training
+            )
+        except Exception as error:  # it needs values, or has an op that the meta device lacks
+            stop_if_our_bug(error)
+        else:
+            return _for_validation(program, request, run)
+    run = run_once(program, _real_inputs(program), request.training)
+    return run, why_too_heavy(run)
+
+
+def is_given(program: Program, item: PinnedInput) -> bool:
+    return item.name in program.examples or item.data is not None or item.value is not None
+
+
+def _sample(program: Program, item: PinnedInput) -> Any:
+    if item.name in program.examples:
+        return program.examples[item.name].detach().clone()
+    return from_numpy(sample_input(item))
+
+
+def _blank(item: PinnedInput, device: Any) -> Any:
+    return torch.empty(item.shape, dtype=torch_dtype(item.dtype), device=device)
+
+
+def _real_inputs(program: Program) -> Tensors:
+    return {item.name: on_its_device(program, item.name, _sample(program, item)) for item in program.tensor_inputs}
+
+
+def on_its_device(program: Program, name: str, tensor: Any) -> Any:
+    like = program.examples.get(name, next(iter(program.stored.values()), None) if program.root else None)
+    return tensor if like is None else tensor.to(like.device)
+
+
+def _for_validation(program: Program, request: Request, run: Run) -> tuple[Run, str]:
+    """The CPU's kernels may differ from the meta device's, so the graph that is validated is that of a real run."""
+    if not request.validate:
+        return run, "it was turned off"
+    if why := why_too_heavy(run):
+        return run, why
+    if any(
+        symbol and symbol.size > _MOST_REAL_ELEMENTS
+        for event in run.tape.events
+        if event.func
+        for symbol in event.results
+    ):
+        return run, "the input is too large to run; use a smaller one"
+    try:
+        return run_once(program, _real_inputs(program), request.training), ""
+    except Exception as error:
+        stop_if_our_bug(error)
+        return run, f"the original did not run: {first_line(error)}"
+
+
+def _without_weights(program: Program, request: Request, held: Sequence[Any], given: Tensors) -> Run:
+    """Python may still read masks and lengths, so the inputs keep their values beside them."""
+    like = next(filter(is_abstract, (*held, *given.values())))
+    inputs, values = {}, {}
+    for item in program.tensor_inputs:
+        example = given.get(item.name)
+        if example is not None and is_abstract(example):
+            inputs[item.name] = example
+            continue
+        with getattr(like, "fake_mode", None) or nullcontext():
+            inputs[item.name] = _blank(item, like.device)
+        if example is not None or "float" not in item.dtype:
+            values[item.name] = _sample(program, item).cpu()
+    with getattr(like, "fake_mode", None) or nullcontext():
+        return run_once(program, inputs, request.training, values=values)
+
+
+def run_once(program: Program, inputs: Tensors, training: bool, **options: Any) -> Run:
+    """Without gradients unless `training`, and the other way where the model insists."""
+    copies = {name: tensor if is_abstract(tensor) else tensor.clone() for name, tensor in inputs.items()}
+    try:
+        return _run(program, copies, training, training, **options)
+    except RuntimeError as error:
+        if not (_ONLY_FOR_INFERENCE if training else _NEEDS_GRADIENTS).search(str(error)):
+            raise
+    return _run(program, inputs, not training, False, **options)
+
+
+def _run(
+    program: Program, inputs: Tensors, with_gradients: bool, training: bool, *, values: Tensors | None = None,
+    watch: Watch | None = None, keep: Callable[[Tensors], None] | None = None, widen: bool = False,
+) -> Run:  # fmt: skip
+    tape = Tape(Callers(inspect.currentframe(), program.root or torch.nn.Module()), follows_gradients=training)
+    recorder = Recorder(tape, watch, widen=widen)
+    fixed = {item.name for item in program.inputs if item.value is not None}
+    symbols = {
+        name: tape.add_input(x, (values or {}).get(name), sampled=name not in fixed) for name, x in inputs.items()
+    }
+    tape.hold(program.stored.values())
+    with ExitStack() as undo:
+        undo.callback(tape.undo_writes)
+        undo.enter_context(torch.inference_mode(False))
+        undo.enter_context(torch.set_grad_enabled(with_gradients))
+        if with_gradients:
+            undo.enter_context(_gradients_kept(program))
+        recorder.after_forward = partial(_recompute, recorder) if training else None
+        results = program.call(recorder, inputs, widen)
+        tape.source = None
+        if keep is not None:  # before a buffer that it returns is put back
+            keep(results)
+        outputs = {name: tape.result(x) for name, x in results.items() if torch.is_tensor(x)}
+        states = {name: x for name, x in outputs.items() if name.startswith(STATE_PREFIX)}
+        outputs = {
+            name: x
+            for name, x in outputs.items()
+            if name not in states or (x.event and x.varies and x.event.name != AS_DATA)
+        }
+        if not outputs and not tape.seen:  # it works in place
+            written = {name: tape.result(tensor) for name, tensor in inputs.items()}
+            outputs = {STATE_PREFIX + name: symbol for name, symbol in written.items() if symbol.event}
+    if not outputs and not tape.seen:
+        raise ConversionError(
+            "The model returns no tensor, so there is nothing to count. Return its results from forward."
+        )
+    again = [
+        x
+        for event in tape.events
+        if training and event.source.recomputed and event.func
+        for x in event.results[:1]
+        if x
+    ]
+    return Run(tape, symbols, outputs, program.stored, program.parameters, [*tape.seen, *again])
+
+
+@contextmanager
+def _gradients_kept(program: Program) -> Iterator[None]:
+    gradients = [(tensor, tensor.grad) for tensor in program.stored.values() if tensor.requires_grad and tensor.is_leaf]
+    try:
+        for tensor, _ in gradients:
+            tensor.grad = None
+        yield
+    finally:
+        for tensor, gradient in gradients:
+            tensor.grad = gradient
+
+
+def _recompute(recorder: Recorder, results: Tensors) -> None:
+    """Only a real backward pass shows how much of a checkpointed block runs again. The rest of it is left out."""
+    roots = [
+        x for name, x in results.items() if torch.is_tensor(x) and x.requires_grad and not name.startswith(STATE_PREFIX)
+    ]
+    if roots and recorder.saw_checkpoint:
+        tape = recorder.tape
+        seen, measured_at = dict(tape.seen), tape.measured_at
+        torch.autograd.backward(roots, [torch.ones_like(root) for root in roots])
+        tape.seen, tape.measured_at = seen, measured_at
+
+
+def why_too_heavy(run: Run) -> str:
+    size = sum(symbol.size * symbol.dtype.itemsize for symbol in run.tape.leaves if not symbol.varies)
+    return (
+        f"the weights take {size / 1e9:.1f} GB, and validation copies at most 2 GB" if size > _MOST_WEIGHT_BYTES else ""
+    )

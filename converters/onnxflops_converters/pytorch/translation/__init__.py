@@ -1,0 +1,13 @@
+"""From recorded events to ONNX nodes. Importing this package registers every translator."""
+
+from onnxflops_converters.pytorch.translation import (  # noqa: F401
+    indexing,
+    movement,
+    norms,
+    pointwise,
+    products,
+    recurrent,
+    reductions,
+    spatial,
+    views,
+)

@@ -1,0 +1,178 @@
+"""What a translator writes nodes with, and the table of translators."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any, TypeVar
+
+import ml_dtypes
+import numpy as np
+import onnx
+import torch
+from onnx import helper
+
+from onnxflops_converters.common.builder import GraphBuilder
+from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.pytorch.recording.events import AS_DATA, Event, SourceCall, Symbol
+from onnxflops_converters.pytorch.tensors import dtype_name
+
+# A symbol, the name of an ONNX tensor, a list of integers, or None for an input that is left out.
+Operand = Symbol | str | Sequence[int] | None
+# Takes an Emitter and the op's arguments. Returns an operand for each result, or raises UnsupportedError.
+Translator = Callable[..., Any]
+TRANSLATORS: dict[str, Translator] = {}
+# Each spells an op in other PyTorch ops, which are recorded on the meta device and translated in its place.
+SPELLINGS: dict[str, Callable[..., Any]] = {}
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _registering(table: dict[str, Callable[..., Any]], names: str) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        for name in names.split():
+            if table.setdefault(name, function) is not function:
+                raise ValueError(f"{name} is translated twice")
+        return function
+
+    return register
+
+
+def translates(names: str) -> Callable[[_Function], _Function]:
+    """The names are those of events, with or without an overload: "sum", "max.dim"."""
+    return _registering(TRANSLATORS, names)
+
+
+def spells(names: str) -> Callable[[_Function], _Function]:
+    return _registering(SPELLINGS, names)
+
+
+@cache
+def numpy_type(dtype: Any) -> np.dtype[Any]:
+    """A quantized tensor is held as the floats that it stands for."""
+    name = dtype_name(dtype)
+    if name.startswith("q"):
+        return np.dtype(np.float32)
+    if not hasattr(np, name) and not hasattr(ml_dtypes, name):
+        raise UnsupportedError(f"ONNX has no {name} tensors")
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+@cache
+def onnx_type(dtype: Any) -> int:
+    return helper.np_dtype_to_tensor_dtype(numpy_type(dtype))
+
+
+def described(name: str, symbol: Symbol) -> onnx.ValueInfoProto:
+    """A complex tensor is held as floats, with a last axis for its two parts."""
+    if symbol.dtype.is_complex:
+        return helper.make_tensor_value_info(name, onnx_type(symbol.dtype.to_real()), (*symbol.shape, 2))
+    return helper.make_tensor_value_info(name, onnx_type(symbol.dtype), symbol.shape)
+
+
+class Emitter:
+    """`event` is the one that is being translated."""
+
+    event: Event
+
+    def __init__(self) -> None:
+        self.builder = GraphBuilder()
+        self.names: dict[Symbol, str] = {}
+        self.read: set[Symbol] = set()  # the symbols that something needs
+        self.functions: dict[str, onnx.FunctionProto] = {}
+        self.source: SourceCall | None = None
+        self._constants: dict[tuple[Any, ...], str] = {}
+        self._uses: Counter[str] = Counter()
+
+    @property
+    def out(self) -> Symbol:
+        """The first result."""
+        result = self.event.results[0]
+        assert result is not None
+        return result
+
+    def wants(self, index: int) -> bool:
+        return self.event.results[index] in self.read
+
+    def name(self, operand: Operand) -> str:
+        if isinstance(operand, str):
+            return operand
+        if isinstance(operand, Symbol):
+            if operand not in self.names:
+                raise UnsupportedError("it reads a result that has no ONNX form")
+            return self.names[operand]
+        return "" if operand is None else self.constant(tuple(operand), torch.int64)
+
+    def fresh(self, op_type: str) -> str:
+        assert self.builder.origin is not None
+        self._uses[name := f"{self.builder.origin.node}/{op_type}"] += 1
+        return name if self._uses[name] == 1 else f"{name}_{self._uses[name] - 1}"
+
+    def __call__(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
+        """Add a node with one output."""
+        name = self.fresh(op_type)
+        self.builder.add_node(op_type, map(self.name, inputs), [name], attributes)
+        return name
+
+    def several(
+        self, count: int, op_type: str, *inputs: Operand, domain: str | None = None, **attributes: Any
+    ) -> list[str]:
+        name = self.fresh(op_type)
+        outputs = [name, *(f"{name}:{index}" for index in range(1, count))]
+        self.builder.add_node(op_type, map(self.name, inputs), outputs, attributes, domain)
+        return outputs
+
+    def declare(self, name: str, symbol: Symbol) -> str:
+        """State a shape that ONNX cannot infer."""
+        self.builder.value_info.append(described(name, symbol))
+        return name
+
+    def constant(self, value: Any, dtype: Any) -> str:
+        """Of a number, or of a tuple of them."""
+        key = (value, dtype, str(value) if not value else "")  # 0.0 and -0.0 are equal
+        if key not in self._constants:
+            with np.errstate(all="ignore"):
+                self._constants[key] = self.array(np.array(value).astype(numpy_type(dtype)))
+        return self._constants[key]
+
+    def array(self, array: np.ndarray[Any, Any]) -> str:
+        return self.builder.names.store("constant:", array)
+
+    def typed(self, value: Any, dtype: Any) -> str:
+        """A symbol or a number, in this type."""
+        if not isinstance(value, Symbol):
+            return self.constant(value, dtype)
+        return self.cast(value, value.dtype, dtype)
+
+    def cast(self, operand: Operand, held: Any, wanted: Any) -> str:
+        return (
+            self.name(operand) if onnx_type(held) == onnx_type(wanted) else self("Cast", operand, to=onnx_type(wanted))
+        )
+
+    def reshape(self, operand: Operand, shape: Sequence[int], old: Sequence[int] | None = None) -> str:
+        if tuple(shape) == (operand.shape if isinstance(operand, Symbol) else None if old is None else tuple(old)):
+            return self.name(operand)
+        return self("Reshape", operand, shape, allowzero=1 if 0 in shape else None)
+
+    def transpose(self, operand: Operand, order: Sequence[int]) -> str:
+        return self.name(operand) if list(order) == sorted(order) else self("Transpose", operand, perm=list(order))
+
+    def expand(self, operand: Operand, shape: Sequence[int], old: Sequence[int]) -> str:
+        return self.name(operand) if tuple(shape) == tuple(old) else self("Expand", operand, shape)
+
+    def filled(self, shape: Sequence[int], value: Any, dtype: Any) -> str:
+        return self.expand(self.constant(value, dtype), shape, ())
+
+    def marked(self, operand: Operand, variant: str) -> str:
+        """An Identity that tells the backend what ONNX cannot."""
+        origin = self.builder.origin
+        assert origin is not None
+        self.builder.origin = replace(origin, op=variant, variant=variant)
+        name = self("Identity", operand)
+        self.builder.origin = origin
+        return name
+
+    def as_data(self, symbol: Symbol) -> str:
+        return self.name(symbol) if symbol.varies else self.marked(symbol, AS_DATA)

@@ -1,0 +1,119 @@
+"""Reductions, running totals and sorting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.pytorch.recording.events import Symbol
+from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, spells, translates
+
+_REDUCTIONS = {
+    "sum": "ReduceSum",
+    "mean": "ReduceMean",
+    "prod": "ReduceProd",
+    "logsumexp": "ReduceLogSumExp",
+    **dict.fromkeys(["amax", "max.default", "any"], "ReduceMax"),
+    **dict.fromkeys(["amin", "min.default", "all"], "ReduceMin"),
+}
+
+
+def _axes(x: Symbol, dim: int | Sequence[int] | None) -> list[int]:
+    dims = [dim] if isinstance(dim, int) else dim or range(x.ndim)
+    return [axis % x.ndim for axis in dims if x.ndim]
+
+
+def _reduced(g: Emitter, op_type: str, data: Operand, x: Symbol, dim: Any, keepdim: bool) -> str:
+    return g(op_type, data, _axes(x, dim), keepdims=int(keepdim)) if x.shape else g.name(data)
+
+
+@translates(" ".join(_REDUCTIONS))
+def reduction(g: Emitter, x: Symbol, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> str:
+    op_type, result = _REDUCTIONS.get(g.event.name) or _REDUCTIONS[f"{g.event.name}.default"], g.out.dtype
+    if result is not torch.bool and g.event.name not in ("any", "all"):
+        return _reduced(g, op_type, g.typed(x, result), x, dim, keepdim)
+    if not x.size:
+        return g.filled(g.out.shape, op_type == "ReduceMin", result)
+    flags = g.cast(g.typed(x, torch.bool), torch.bool, torch.int32)
+    return g.cast(_reduced(g, op_type, flags, x, dim, keepdim), torch.int32, result)
+
+
+def _comparable(g: Emitter, x: Symbol) -> str:
+    """onnxruntime ranks only some types."""
+    return g.typed(x, x.dtype if x.dtype.is_floating_point or x.dtype is torch.int64 else torch.int32)
+
+
+@translates("argmax argmin")
+def extreme_place(g: Emitter, x: Symbol, dim: int | None = None, keepdim: bool = False) -> str:
+    op_type = "ArgMax" if "max" in g.event.name else "ArgMin"
+    if dim is None or not x.shape:
+        return g.reshape(g(op_type, g.reshape(_comparable(g, x), (x.size,)), keepdims=0), g.out.shape, ())
+    return g(op_type, _comparable(g, x), axis=dim, keepdims=int(keepdim))
+
+
+@translates("max.dim min.dim")
+def extreme(g: Emitter, x: Symbol, dim: int, keepdim: bool = False) -> list[Operand]:
+    """One search gives both results."""
+    if not x.shape:
+        return [x, g.constant(0, torch.int64)]
+    if not g.wants(1) and x.dtype.is_floating_point:
+        return [_reduced(g, f"Reduce{g.event.name.capitalize()}", x, x, dim, keepdim), None]
+    places = extreme_place(g, x, dim, keepdim=True)
+    results = [g("GatherElements", x, places, axis=dim), places]
+    return [name if keepdim else g("Squeeze", name, [dim]) for name in results]
+
+
+@translates("topk")
+def top(g: Emitter, x: Symbol, k: int, dim: int = -1, largest: bool = True, ordered: bool = True) -> list[Operand]:
+    if not x.shape:
+        return [x, g.constant(0, torch.int64)]
+    values, places = g.several(2, "TopK", _comparable(g, x), [k], axis=dim, largest=int(largest))
+    return [
+        values
+        if x.dtype.is_floating_point
+        else g.cast(values, torch.int64 if x.dtype is torch.int64 else torch.int32, x.dtype),
+        places,
+    ]
+
+
+@translates("sort")
+def sort(g: Emitter, x: Symbol, dim: int = -1, descending: bool = False, stable: bool | None = None) -> list[Operand]:
+    return top(g, x, x.shape[dim] if x.shape else 1, dim, descending)
+
+
+@translates("cumsum")
+def running_sum(g: Emitter, x: Symbol, dim: int, dtype: Any = None) -> str:
+    data = g.typed(x, g.out.dtype)
+    return g("CumSum", data, g.constant(dim, torch.int64)) if x.shape else data
+
+
+@translates("linalg_vector_norm")
+def norm(g: Emitter, x: Symbol, order: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> str:
+    if order not in (1, 2) or not x.shape:
+        raise UnsupportedError
+    return _reduced(g, f"ReduceL{int(order)}", g.typed(x, g.out.dtype), x, dim, keepdim)
+
+
+@spells("var_mean")
+def moments(x: Any, dim: Any = None, *, correction: float | None = None, keepdim: bool = False) -> tuple[Any, Any]:
+    mean = x.mean(dim, keepdim=True)
+    centred = x - mean
+    variance = (centred * centred).mean(dim, keepdim=keepdim)
+    count, lost = x.numel() // max(variance.numel(), 1), 1 if correction is None else correction
+    return variance * (count / (count - lost) if count > lost else math.nan) if lost else variance, mean.reshape(
+        variance.shape
+    )
+
+
+@spells("var")
+def variance(*args: Any, **options: Any) -> Any:
+    return moments(*args, **options)[0]
+
+
+@spells("std")
+def deviation(*args: Any, **options: Any) -> Any:
+    return moments(*args, **options)[0].sqrt()

@@ -1,0 +1,283 @@
+"""Translate events, each by the first way that works, so that one failure stays local.
+
+The ways are a translator of ours, a spelling of ours in other ops, the translation of PyTorch's exporter, and PyTorch's
+own spelling. What has none stays as an opaque node.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import torch
+
+from onnxflops_converters.common.builder import tag
+from onnxflops_converters.common.conversion import PYTORCH_DOMAIN
+from onnxflops_converters.common.errors import UnsupportedError, our_fault
+from onnxflops_converters.common.onnx_graphs import all_nodes, subgraphs
+from onnxflops_converters.pytorch.recording.abstract import NoValueError, is_abstract, tensors_in
+from onnxflops_converters.pytorch.recording.callers import Callers
+from onnxflops_converters.pytorch.recording.events import Event, Symbol, mapped
+from onnxflops_converters.pytorch.recording.recorder import Recorder
+from onnxflops_converters.pytorch.recording.schemas import COMPOSITE, RECURRENT, functional, schema_of
+from onnxflops_converters.pytorch.recording.tape import Tape
+from onnxflops_converters.pytorch.tensors import to_numpy
+from onnxflops_converters.pytorch.translation.emitter import SPELLINGS, TRANSLATORS, Emitter, described, numpy_type
+
+# They say where a result lies, and not what it holds.
+_PLACEMENT = {"device", "generator", "layout", "memory_format", "non_blocking", "pin_memory"}
+_MOST_DEPTH = 12  # of spellings inside spellings
+
+
+class Spelling(NamedTuple):
+    operands: list[Symbol]
+    constants: dict[Symbol, Any]
+    events: list[Event]
+    results: list[Symbol | None]
+
+
+def translate(g: Emitter, event: Event, depth: int = 0) -> None:
+    """Names the event's results."""
+    g.event, start = event, len(g.builder.nodes)
+    if event.func is not None and event.results and not any(symbol and symbol.size for symbol in event.results):
+        results = [symbol and g.filled(symbol.shape, 0, symbol.dtype) for symbol in event.results]
+        return _name_results(g, event, results)
+    reason = ""
+    for way in (_directly, _by_our_spelling, _by_exporter, _by_their_spelling) if depth < _MOST_DEPTH else ():
+        try:
+            if _is_complex(event) and way is not _by_our_spelling:
+                raise UnsupportedError
+            return _name_results(g, event, way(g, event, depth))
+        except UnsupportedError as error:
+            reason = reason or str(error)
+        except _SLIPS as error:
+            reason = our_fault(error)
+            g.event = event
+            del g.builder.nodes[start:]
+            break
+        g.event = event
+        del g.builder.nodes[start:]
+    if depth:
+        raise UnsupportedError(reason)
+    return _opaque(g, event, reason)
+
+
+_SLIPS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+
+
+def _is_complex(event: Event) -> bool:
+    return any(symbol is not None and symbol.dtype.is_complex for symbol in (*event.operands, *event.results))
+
+
+def _name_results(g: Emitter, event: Event, results: Any) -> None:
+    named = zip(
+        event.results,
+        [*(results if isinstance(results, list) else [results]), *[None] * len(event.results)],
+        strict=False,
+    )
+    for symbol, result in named:
+        if symbol is not None and result is not None:
+            g.names[symbol] = g.name(result)
+        elif symbol is not None and not symbol.size:
+            g.names[symbol] = g.array(np.zeros(symbol.shape, numpy_type(symbol.dtype)))
+
+
+def _found(table: Mapping[str, Callable[..., Any]], event: Event) -> Callable[..., Any]:
+    overload = "" if event.func is None else functional(event.func)._overloadname
+    if (function := table.get(f"{event.name}.{overload}") or table.get(event.name)) is None:
+        raise UnsupportedError
+    return function
+
+
+def _keywords(event: Event) -> dict[str, Any]:
+    if not event.kwargs:
+        return event.kwargs
+    lenders = schema_of(event.func).lenders
+    return {name: value for name, value in event.kwargs.items() if name not in _PLACEMENT and name not in lenders}
+
+
+def _directly(g: Emitter, event: Event, depth: int) -> Any:
+    return _found(TRANSLATORS, event)(g, *event.args, **_keywords(event))
+
+
+def _by_our_spelling(g: Emitter, event: Event, depth: int) -> Any:
+    return _spelled(g, event, _found(SPELLINGS, event), depth)
+
+
+def _by_their_spelling(g: Emitter, event: Event, depth: int) -> Any:
+    from torch._decomp import decomposition_table
+
+    if event.func is None:
+        raise UnsupportedError
+    func = functional(event.func)
+    if func in decomposition_table:
+        return _spelled(g, event, decomposition_table[func], depth)
+    for key in (
+        COMPOSITE,
+        torch._C.DispatchKey.CompositeExplicitAutogradNonFunctional,
+        torch._C.DispatchKey.CompositeExplicitAutograd,
+    ):
+        if func.namespace == "aten" and torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key):
+            return _spelled(g, event, _kernel(func, key), depth)
+    raise UnsupportedError
+
+
+@cache
+def _kernel(func: Any, key: Any) -> Callable[..., Any]:
+    return partial(func._op_dk, key)
+
+
+class _Call:
+    """An event's arguments without its symbols' identity, as the key to what was worked out for an equal one."""
+
+    def __init__(self, event: Event) -> None:
+        self.args, self.kwargs = list(event.args), _keywords(event)
+        self.symbols: list[Symbol] = []
+        self._key = repr(mapped(self._described, [self.args, list(self.kwargs.items())]))
+
+    def _described(self, symbol: Symbol) -> tuple[Any, ...]:
+        if symbol not in self.symbols:
+            self.symbols.append(symbol)
+        return self.symbols.index(symbol), symbol.shape, symbol.dtype, symbol.varies
+
+    def on_meta(self) -> tuple[list[Any], list[Any], dict[str, Any]]:
+        """A tensor for each symbol, and the arguments with those in place."""
+        tensors = {x: torch.empty(x.shape, dtype=x.dtype, device="meta") for x in self.symbols}
+        keywords = {name: mapped(tensors.__getitem__, value) for name, value in self.kwargs.items()}
+        return list(tensors.values()), mapped(tensors.__getitem__, self.args), keywords
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Call) and self._key == other._key
+
+    def forget_symbols(self) -> None:
+        """A key that is kept must not keep a whole recording alive."""
+        self.args, self.kwargs, self.symbols = [], {}, []
+
+
+@lru_cache(4096)
+def _spelling(function: Callable[..., Any], call: _Call) -> Spelling:
+    tape = Tape(Callers(inspect.currentframe(), torch.nn.Module()))
+    tensors, args, kwargs = call.on_meta()
+    operands = [tape.add_input(tensor) for tensor in tensors]
+    for operand, symbol in zip(operands, call.symbols, strict=True):
+        operand.varies = symbol.varies
+    call.forget_symbols()
+    try:
+        with torch.no_grad(), torch.device("meta"), Recorder(tape):
+            returned = function(*args, **kwargs)
+    except (NoValueError, NotImplementedError, RuntimeError) as error:  # it does not run without values
+        raise UnsupportedError from error
+    if returned is NotImplemented:
+        raise UnsupportedError
+    results = [None if tensor is None else tape.memory.read(tensor) for tensor in tensors_in(returned)]
+    others = {symbol: leaf.tensor for symbol, leaf in tape.leaves.items() if symbol not in operands}
+    if any(map(is_abstract, others.values())):
+        raise UnsupportedError
+    return Spelling(operands, {symbol: to_numpy(tensor) for symbol, tensor in others.items()}, tape.events, results)
+
+
+def _spelled(g: Emitter, event: Event, function: Callable[..., Any], depth: int) -> list[Any]:
+    call = _Call(event)
+    symbols = call.symbols
+    spelling = _spelling(function, call)
+    for inner, outer in zip(spelling.operands, symbols, strict=True):
+        g.names.pop(inner, None)
+        if outer in g.names or outer not in event.operands:  # one that only lends its shape has no values
+            g.names[inner] = g.names.get(outer) or g.filled(outer.shape, 0, outer.dtype)
+    g.names.update({symbol: g.array(array) for symbol, array in spelling.constants.items()})
+    pairs = list(zip(spelling.results, event.results, strict=False))
+    wanted = [inner for inner, outer in pairs if inner is not None and outer in g.read]
+    for inner_event in needed(spelling.events, wanted, g.read):
+        translate(g, inner_event, depth + 1)
+    return [
+        g.reshape(g.typed(inner, outer.dtype), outer.shape, inner.shape)
+        if inner in wanted and inner and outer
+        else None
+        for inner, outer in pairs
+    ]
+
+
+def needed(events: Sequence[Event], results: Sequence[Symbol], read: set[Symbol]) -> list[Event]:
+    """The events that lead to the results, in their order. What they read is added to `read`."""
+    wanted, kept = set(results), []
+    for event in reversed(events):
+        if not wanted.isdisjoint(event.results):
+            wanted.update(event.operands)
+            kept.append(event)
+    read |= wanted
+    return kept[::-1]
+
+
+@lru_cache(1024)
+def _exported(func: Any, call: _Call, results: tuple[Any, ...]) -> onnx.GraphProto:
+    from onnxflops_converters.pytorch.translation.exporter import exported
+
+    tensors, args, kwargs = call.on_meta()
+    call.forget_symbols()
+    made = [torch.empty(shape, dtype=dtype, device="meta") for shape, dtype in results]
+    return exported(func, args, kwargs, tensors, made[0] if len(func._schema.returns) == len(made) == 1 else made)
+
+
+def _by_exporter(g: Emitter, event: Event, depth: int) -> list[Any]:
+    if event.func is None or event.name.endswith("backward") or event.name in RECURRENT or None in event.results:
+        raise UnsupportedError  # it has no backward ops, and it drops an LSTM's projection without a word
+    func, call = functional(event.func), _Call(event)
+    symbols = call.symbols
+    if torch.Tag.pointwise in func.tags and any(
+        x.dtype != g.out.dtype and g.out.dtype is not torch.bool for x in symbols
+    ):
+        raise UnsupportedError  # it expects the types promoted, which PyTorch's spelling does
+    graph = _exported(func, call, tuple((x.shape, x.dtype) for x in event.results if x))
+    names = {
+        item.name: g.name(symbol) if symbol in event.operands else g.filled(symbol.shape, 0, symbol.dtype)
+        for item, symbol in zip(graph.input, symbols, strict=True)
+    }
+    prefix = g.fresh("exported")
+
+    def renamed(name: str) -> str:
+        return name and names.get(name, f"{prefix}:{name}")
+
+    for original in graph.node:
+        node = onnx.NodeProto()
+        node.CopyFrom(original)
+        for inner in all_nodes([node]):
+            inner.name, inner.input[:], inner.output[:] = (
+                g.fresh(inner.op_type),
+                [*map(renamed, inner.input)],
+                [*map(renamed, inner.output)],
+            )
+            del inner.metadata_props[:]
+            for body in subgraphs(inner):
+                items: list[Any] = [*body.input, *body.output, *body.value_info, *body.initializer]
+                for item in items:
+                    item.name = renamed(item.name)
+            if inner is not node and g.builder.origin:
+                tag(inner, g.builder.origin)
+        g.builder.add(node)
+    results = zip(graph.output, event.results, strict=False)
+    return [
+        g.reshape(renamed(item.name), x.shape) if x and event.dynamic else renamed(item.name) for item, x in results
+    ]
+
+
+def _opaque(g: Emitter, event: Event, reason: str) -> None:
+    op_type = (
+        event.name if event.func is None else event.args[1] if event.name == "onnxflops.unknown" else str(event.func)
+    )
+    names = [argument.name for argument in event.func._schema.arguments] if event.func is not None else []
+    name = g.fresh(op_type)
+    outputs = {symbol: f"{name}:{index}" for index, symbol in enumerate(event.results) if symbol is not None}
+    inputs = [g.names[symbol] for symbol in event.operands if symbol in g.names]
+    options = dict(zip(names, event.args, strict=False)) | event.kwargs
+    node = g.builder.add_opaque(
+        PYTORCH_DOMAIN, op_type, inputs, [described(n, x) for x, n in outputs.items()], options, reason
+    )
+    node.name = name
+    g.names.update(outputs)
