@@ -133,9 +133,13 @@ def _run(event: Event, value_of: Callable[[Symbol], Any]) -> list[Any]:
         view = memory.as_strided(layout.shape, layout.strides, layout.offset - base.offset)
         return [view if event.name == VIEW else (view.copy_(args[2]), memory)[1]]
     if event.name == REINTERPRET:
-        value = (args[0].conj().resolve_conj() if args[1] else args[0]).contiguous().view(result.dtype)
-        return [value.conj().resolve_conj() if args[2] else value]
+        value = (_flipped(args[0]) if args[1] else args[0]).contiguous().view(result.dtype)
+        return [_flipped(value) if args[2] else value]
     return [args[0]]
+
+
+def _flipped(tensor: Any) -> Any:
+    return tensor.conj_physical() if tensor.is_complex() else -tensor
 
 
 def tensors_in(result: Any) -> list[Any]:

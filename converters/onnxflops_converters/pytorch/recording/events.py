@@ -27,7 +27,7 @@ class Layout(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: Any
-    conjugated: bool = False
+    conjugated: bool = False  # or, for a real type, negated, as the imaginary part of a conjugate is
 
     @property
     def span(self) -> int:

@@ -31,7 +31,8 @@ class Buffer:
 
 
 def layout_of(tensor: Any) -> Layout:
-    return Layout(tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.is_conj())
+    flipped = tensor.is_conj() or tensor.is_neg()
+    return Layout(tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), tensor.dtype, flipped)
 
 
 def has_storage(tensor: Any) -> bool:
@@ -69,11 +70,11 @@ class Memory:
             written = {other: symbol for other, symbol in _overlapping(buffer, layout).items() if symbol.event}
             buffer.parts = {layout: self._leaf(tensor)} | buffer.parts
             part = None if written else layout
+        # Reading it as another type leaves the buffer in its own.
+        held = Buffer(False, {part: buffer.parts[part]}) if part and not _alike(part, layout) else buffer
         if part != layout:
-            part = part if part and part.is_dense and _alike(part, layout) else self._flatten(buffer, layout)
-        symbol = (
-            buffer.parts[part] if part == layout else self._derive(VIEW, [buffer.parts[part], part, layout], layout)
-        )
+            part = part if part and part.is_dense and _alike(part, layout) else self._flatten(held, layout)
+        symbol = held.parts[part] if part == layout else self._derive(VIEW, [held.parts[part], part, layout], layout)
         buffer.views[layout] = symbol
         return symbol
 

@@ -26,6 +26,7 @@ from onnxflops_converters.pytorch.recording.schemas import (
     has_dynamic_shape,
     schema_of,
 )
+from onnxflops_converters.pytorch.recording.substitutes import substituted
 from onnxflops_converters.pytorch.recording.tape import Tape
 
 Watch = Callable[[Event, Sequence[Any]], None]  # sees each event with its real results
@@ -71,6 +72,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                     self.begin(schema.qualified_name)
                     self.tape.note_read([self.tape.memory.read(args[1])], numbers=False)
                 with self.calling(schema.qualified_name, func._overloadname), self:
+                    if substitute := substituted(schema.qualified_name, func, args):
+                        return substitute(*args, **kwargs or {})
                     return func._op_dk(COMPOSITE, *args, **kwargs or {})
             if schema.is_view and has_storage(args[0]):
                 return self._view(func, schema, args, kwargs or {})
@@ -287,6 +290,8 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
             variant = "padding"
         recorder.written_call = op, variant
         try:
+            if substitute := substituted(op, func, args):
+                return substitute(*args, **kwargs)
             if is_whole and not torch.is_grad_enabled() and not any(map(_is_special, args)):
                 with torch._C._AutoDispatchBelowAutograd():  # which would take the op apart
                     return func(*args, **kwargs)

@@ -1,6 +1,7 @@
 """From recorded events to ONNX nodes. Importing this package registers every translator."""
 
 from onnxflops_converters.pytorch.translation import (  # noqa: F401
+    complex_numbers,
     indexing,
     movement,
     norms,

@@ -52,7 +52,7 @@ def spells(names: str) -> Callable[[_Function], _Function]:
 @cache
 def numpy_type(dtype: Any) -> np.dtype[Any]:
     """A quantized tensor is held as the floats that it stands for."""
-    name = dtype_name(dtype)
+    name = dtype_name(dtype.to_real() if dtype.is_complex else dtype)
     if name.startswith("q"):
         return np.dtype(np.float32)
     if not hasattr(np, name) and not hasattr(ml_dtypes, name):
@@ -65,11 +65,13 @@ def onnx_type(dtype: Any) -> int:
     return helper.np_dtype_to_tensor_dtype(numpy_type(dtype))
 
 
-def described(name: str, symbol: Symbol) -> onnx.ValueInfoProto:
+def held_shape(symbol: Symbol) -> tuple[int, ...]:
     """A complex tensor is held as floats, with a last axis for its two parts."""
-    if symbol.dtype.is_complex:
-        return helper.make_tensor_value_info(name, onnx_type(symbol.dtype.to_real()), (*symbol.shape, 2))
-    return helper.make_tensor_value_info(name, onnx_type(symbol.dtype), symbol.shape)
+    return (*symbol.shape, 2) if symbol.dtype.is_complex else symbol.shape
+
+
+def described(name: str, symbol: Symbol) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, onnx_type(symbol.dtype), held_shape(symbol))
 
 
 class Emitter:
@@ -163,6 +165,8 @@ class Emitter:
         return self.name(operand) if tuple(shape) == tuple(old) else self("Expand", operand, shape)
 
     def filled(self, shape: Sequence[int], value: Any, dtype: Any) -> str:
+        if dtype.is_complex:
+            return self.expand(self.constant((value.real, value.imag), dtype), (*shape, 2), (2,))
         return self.expand(self.constant(value, dtype), shape, ())
 
     def marked(self, operand: Operand, variant: str) -> str:

@@ -11,10 +11,16 @@ import torch
 from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, onnx_type, spells, translates
 
-
-@translates(
+CONVERSIONS = (
     "clone _to_copy alias_copy detach_copy lift_fresh_copy _to_dense to_dense prims.convert_element_type prims.clone"
 )
+ZEROS = (
+    "zeros zeros_like new_zeros zero empty empty_like empty_permuted empty_strided "
+    "new_empty new_empty_strided _efficientzerotensor"
+)
+
+
+@translates(CONVERSIONS)
 def converted(g: Emitter, x: Symbol, *_: Any, **__: Any) -> str:
     return g.typed(x, g.out.dtype)
 
@@ -25,10 +31,7 @@ def copied(g: Emitter, target: Symbol, x: Symbol, non_blocking: bool = False) ->
     return g.expand(g.reshape(g.typed(x, target.dtype), kept, x.shape), target.shape, kept)
 
 
-@translates(
-    "zeros zeros_like new_zeros zero empty empty_like empty_permuted empty_strided "
-    "new_empty new_empty_strided _efficientzerotensor"
-)
+@translates(ZEROS)
 def zeros(g: Emitter, *_: Any, **__: Any) -> str:
     return g.filled(g.out.shape, 0, g.out.dtype)
 

@@ -26,7 +26,14 @@ from onnxflops_converters.pytorch.recording.recorder import Recorder
 from onnxflops_converters.pytorch.recording.schemas import COMPOSITE, RECURRENT, functional, schema_of
 from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.tensors import to_numpy
-from onnxflops_converters.pytorch.translation.emitter import SPELLINGS, TRANSLATORS, Emitter, described, numpy_type
+from onnxflops_converters.pytorch.translation.emitter import (
+    SPELLINGS,
+    TRANSLATORS,
+    Emitter,
+    described,
+    held_shape,
+    numpy_type,
+)
 
 # They say where a result lies, and not what it holds.
 _PLACEMENT = {"device", "generator", "layout", "memory_format", "non_blocking", "pin_memory"}
@@ -49,8 +56,6 @@ def translate(g: Emitter, event: Event, depth: int = 0) -> None:
     reason = ""
     for way in (_directly, _by_our_spelling, _by_exporter, _by_their_spelling) if depth < _MOST_DEPTH else ():
         try:
-            if _is_complex(event) and way is not _by_our_spelling:
-                raise UnsupportedError
             return _name_results(g, event, way(g, event, depth))
         except UnsupportedError as error:
             reason = reason or str(error)
@@ -83,14 +88,18 @@ def _name_results(g: Emitter, event: Event, results: Any) -> None:
         if symbol is not None and result is not None:
             g.names[symbol] = g.name(result)
         elif symbol is not None and not symbol.size:
-            g.names[symbol] = g.array(np.zeros(symbol.shape, numpy_type(symbol.dtype)))
+            g.names[symbol] = g.array(np.zeros(held_shape(symbol), numpy_type(symbol.dtype)))
 
 
 def _found(table: Mapping[str, Callable[..., Any]], event: Event) -> Callable[..., Any]:
     overload = "" if event.func is None else functional(event.func)._overloadname
-    if (function := table.get(f"{event.name}.{overload}") or table.get(event.name)) is None:
-        raise UnsupportedError
-    return function
+    names = [f"{event.name}.{overload}", event.name]
+    if _is_complex(event):  # a spelling in other ops holds for complex numbers too, and a translator does not
+        names = [f"complex.{name}" for name in names] + names * (table is SPELLINGS)
+    for name in names:
+        if name in table:
+            return table[name]
+    raise UnsupportedError
 
 
 def _keywords(event: Event) -> dict[str, Any]:
@@ -197,7 +206,7 @@ def _spelled(g: Emitter, event: Event, function: Callable[..., Any], depth: int)
     for inner_event in needed(spelling.events, wanted, g.read):
         translate(g, inner_event, depth + 1)
     return [
-        g.reshape(g.typed(inner, outer.dtype), outer.shape, inner.shape)
+        g.reshape(g.typed(inner, outer.dtype), held_shape(outer), held_shape(inner))
         if inner in wanted and inner and outer
         else None
         for inner, outer in pairs
@@ -228,6 +237,8 @@ def _exported(func: Any, call: _Call, results: tuple[Any, ...]) -> onnx.GraphPro
 def _by_exporter(g: Emitter, event: Event, depth: int) -> list[Any]:
     if event.func is None or event.name.endswith("backward") or event.name in RECURRENT or None in event.results:
         raise UnsupportedError  # it has no backward ops, and it drops an LSTM's projection without a word
+    if _is_complex(event):
+        raise UnsupportedError
     func, call = functional(event.func), _Call(event)
     symbols = call.symbols
     if torch.Tag.pointwise in func.tags and any(

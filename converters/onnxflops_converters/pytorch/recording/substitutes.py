@@ -1,0 +1,31 @@
+"""Calls that PyTorch spells in ops which cost something else than the call does. They run in other ops here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+_CONVOLUTIONS = frozenset(f"aten.conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3))
+
+
+def substituted(op: str, func: Callable[..., Any], args: Any) -> Callable[..., Any] | None:
+    if op in _CONVOLUTIONS and len(args) > 1 and args[1].is_complex() and args[0].is_complex():
+        return partial(_complex_convolution, func, "transpose" in op)
+    return None
+
+
+def _complex_convolution(
+    func: Callable[..., Any], transposed: bool, x: Any, weight: Any, bias: Any = None, *args: Any, **options: Any
+) -> Any:
+    """One real convolution with a channel for each part. PyTorch trades one of the four products for additions."""
+    channels = x.ndim - weight.ndim + 1
+    real, imaginary = weight.real, weight.imag
+    rows = [(real, imaginary), (-imaginary, real)] if transposed else [(real, -imaginary), (imaginary, real)]
+    blocks = torch.stack([torch.stack(row, 2).flatten(1, 2) for row in rows], 1).flatten(0, 1)
+    parts = torch.view_as_real(x.resolve_conj()).movedim(-1, channels + 1).flatten(channels, channels + 1)
+    shift = None if bias is None else torch.view_as_real(bias.resolve_conj()).flatten()
+    result = func(parts, blocks, shift, *args, **options)
+    return torch.complex(*result.unflatten(channels, (-1, 2)).unbind(channels + 1))

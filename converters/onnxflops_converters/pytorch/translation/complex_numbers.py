@@ -1,0 +1,321 @@
+"""Complex tensors and Fourier transforms. The graph holds a complex tensor as floats, with a last axis for its parts.
+
+An op that reads or gives one is looked up as "complex.NAME".
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
+
+import torch
+
+from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.pytorch.recording.events import (
+    AS_DATA,
+    REINTERPRET,
+    STOP_GRADIENT,
+    VIEW,
+    WRITE,
+    Layout,
+    Symbol,
+)
+from onnxflops_converters.pytorch.translation import movement, views
+from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, held_shape, spells, translates
+from onnxflops_converters.pytorch.translation.products import data_operand
+
+
+def _complex(names: str) -> str:
+    return " ".join(f"complex.{name}" for name in names.split())
+
+
+def _part(g: Emitter, x: Operand, index: int) -> str:
+    return g("Gather", x, g.constant(index, torch.int64), axis=-1)
+
+
+def _joined(g: Emitter, real: Operand, imaginary: Operand) -> str:
+    return g("Concat", g("Unsqueeze", real, [-1]), g("Unsqueeze", imaginary, [-1]), axis=-1)
+
+
+def _in_parts(layout: Layout) -> Layout:
+    steps = (*(2 * step for step in layout.strides), 1)
+    return Layout(2 * layout.offset, (*layout.shape, 2), steps, layout.dtype.to_real())
+
+
+translates(_complex(AS_DATA))(views.as_data)
+translates(_complex(STOP_GRADIENT))(views.stop_gradient)
+translates(_complex(movement.ZEROS))(movement.zeros)
+translates(_complex("ones ones_like new_ones"))(movement.ones)
+translates(_complex("full full_like new_full fill.Scalar scalar_tensor"))(movement.full)
+
+
+@translates(_complex(VIEW))
+def view(g: Emitter, data: Symbol, base: Layout, layout: Layout) -> str:
+    return views.view(g, g.name(data), _in_parts(base), _in_parts(layout))
+
+
+@translates(_complex(WRITE))
+def write(g: Emitter, memory: Symbol, base: Layout, values: Symbol, layout: Layout) -> str:
+    written = views.write(g, g.reshape(g.name(memory), (-1,)), _in_parts(base), g.name(values), _in_parts(layout))
+    return g.reshape(written, held_shape(memory))
+
+
+@translates(f"{REINTERPRET} complex.{REINTERPRET}")
+def reinterpret(g: Emitter, x: Symbol, was_flipped: bool, flipped: bool) -> str:
+    """Between complex numbers and their parts, or between integers of one width."""
+    old, new = x.dtype.to_real(), g.out.dtype.to_real()
+    if old != new and (old.is_floating_point or new.is_floating_point or old.itemsize != new.itemsize):
+        raise UnsupportedError("ONNX cannot read bytes as another type")
+
+    def flip(data: str, like: Symbol) -> str:
+        return _joined(g, _part(g, data, 0), g("Neg", _part(g, data, 1))) if like.dtype.is_complex else g("Neg", data)
+
+    data = g.cast(flip(g.name(x), x) if was_flipped else x, old, new)
+    data = g.reshape(data, held_shape(g.out), held_shape(x))
+    return flip(data, g.out) if flipped else data
+
+
+@translates(_complex(movement.CONVERSIONS))
+def converted(g: Emitter, x: Symbol, *_: Any, **__: Any) -> str:
+    if g.out.dtype is torch.bool:
+        raise UnsupportedError
+    data = g.typed(x, g.out.dtype)
+    if not x.dtype.is_complex:
+        return _joined(g, data, g.filled(x.shape, 0, g.out.dtype.to_real()))
+    return data if g.out.dtype.is_complex else _part(g, data, 0)
+
+
+@translates(_complex("complex"))
+def from_parts(g: Emitter, real: Symbol, imaginary: Symbol) -> str:
+    return _joined(g, *(g.expand(part, g.out.shape, part.shape) for part in (real, imaginary)))
+
+
+@translates(_complex("abs prims.abs"))
+def magnitude(g: Emitter, x: Symbol) -> str:
+    return g("ReduceL2", x, [-1], keepdims=0)
+
+
+def _is_real(x: Symbol) -> bool:
+    """PyTorch multiplies only equal types, so a real side is one that was just made complex."""
+    while x.event is not None and x.event.name in (VIEW, AS_DATA, STOP_GRADIENT, "clone", "_to_copy"):
+        x = x.event.operands[0]
+    return not x.dtype.is_complex
+
+
+def _product(g: Emitter, x: Symbol, y: Symbol, *, transposed: bool = False) -> str:
+    """One real product, of rows that hold both parts with a matrix that has a 2 × 2 block for each number."""
+    left, right, shape = data_operand(g, x), g.name(y), y.shape
+    if y.ndim == 1:
+        right, shape = g("Unsqueeze", right, [1]), (*shape, 1)
+    elif transposed:
+        right, shape = g.transpose(right, [1, 0, 2]), shape[::-1]
+    *batch, inner, columns = shape
+    if _is_real(x):
+        product = g("MatMul", _part(g, left, 0), g.reshape(right, (*batch, inner, 2 * columns)))
+        return g.reshape(product, held_shape(g.out))
+    if _is_real(y):
+        return _joined(
+            g, *(g.reshape(g("MatMul", _part(g, left, part), _part(g, right, 0)), g.out.shape) for part in (0, 1))
+        )
+    turned = _joined(g, g("Neg", _part(g, right, 1)), _part(g, right, 0))
+    blocks = g.reshape(g("Concat", right, turned, axis=-2), (*batch, 2 * inner, 2 * columns))
+    return g.reshape(g("MatMul", g.reshape(left, (*x.shape[:-1], 2 * inner)), blocks), held_shape(g.out))
+
+
+translates(_complex("matmul mm bmm mv dot"))(_product)
+
+
+@translates(_complex("linear"))
+def linear(g: Emitter, x: Symbol, weight: Symbol, bias: Symbol | None = None) -> str:
+    product = _product(g, x, weight, transposed=True)
+    return product if bias is None else g("Add", product, bias)
+
+
+@translates(_complex("addmm baddbmm addmv"))
+def add_product(g: Emitter, added: Symbol, x: Symbol, y: Symbol, beta: complex = 1, alpha: complex = 1) -> str:
+    if (alpha, beta) != (1, 1):
+        raise UnsupportedError
+    return g("Add", _product(g, x, y), added)
+
+
+def _transform(g: Emitter, data: str, axis: int, length: int, **attributes: int) -> str:
+    return g("DFT", data, g.constant(length, torch.int64), g.constant(axis, torch.int64), **attributes)
+
+
+def _scaled(g: Emitter, data: str, lengths: Sequence[int], normalization: int, *, inverse: bool) -> str:
+    """`normalization` is twice the power of the length that PyTorch divides by. ONNX's inverse divides by it."""
+    factor = prod(lengths) ** (inverse - normalization / 2)
+    return data if factor == 1 else g("Mul", data, g.constant(factor, g.out.dtype.to_real()))
+
+
+@translates(_complex("_fft_c2c"))
+def fft(g: Emitter, x: Symbol, axes: Sequence[int], normalization: int, forward: bool) -> str:
+    data = g.name(x)
+    for axis in axes:
+        data = _transform(g, data, axis, x.shape[axis], inverse=int(not forward))
+    return _scaled(g, data, [x.shape[axis] for axis in axes], normalization, inverse=not forward)
+
+
+@translates(_complex("_fft_r2c"))
+def real_fft(g: Emitter, x: Symbol, axes: Sequence[int], normalization: int, onesided: bool) -> str:
+    data = _transform(g, g("Unsqueeze", x, [-1]), axes[-1], x.shape[axes[-1]], onesided=int(onesided))
+    for axis in axes[:-1]:
+        data = _transform(g, data, axis, x.shape[axis])
+    return _scaled(g, data, [x.shape[axis] for axis in axes], normalization, inverse=False)
+
+
+@translates(_complex("_fft_c2r"))
+def inverse_real_fft(g: Emitter, x: Symbol, axes: Sequence[int], normalization: int, length: int) -> str:
+    data = g.name(x)
+    for axis in axes[:-1]:
+        data = _transform(g, data, axis, x.shape[axis], inverse=1)
+    if x.shape[axes[-1]] > length // 2 + 1:
+        data = g("Slice", data, [0], [length // 2 + 1], [axes[-1]])
+    data = g("Squeeze", _transform(g, data, axes[-1], length, inverse=1, onesided=1), [-1])
+    return _scaled(g, data, [g.out.shape[axis] for axis in axes], normalization, inverse=True)
+
+
+def _is_complex(x: Any) -> bool:
+    return x.is_complex() if torch.is_tensor(x) else isinstance(x, complex)
+
+
+def _parts(x: Any) -> tuple[Any, Any]:
+    return (x.real, x.imag) if _is_complex(x) else (x, 0)
+
+
+def _on_each_part(op: Callable[..., Any], *, data: int = 0, filler: int = -1) -> Callable[..., Any]:
+    """For an op that only moves and adds elements. The arguments at `data` and at `filler` may be real."""
+
+    def part(value: Any, index: int, is_data: bool) -> Any:
+        if isinstance(value, list):
+            return [part(item, index, is_data) for item in value]
+        if _is_complex(value):
+            return _parts(value)[index]
+        if is_data and index and value is not None:
+            return torch.zeros_like(value) if torch.is_tensor(value) else 0
+        return value
+
+    def spelling(*args: Any, **options: Any) -> Any:
+        if any(map(_is_complex, options.values())) or options.get("reduce", "add") != "add":
+            raise UnsupportedError
+        options = {name: x.to_real() if isinstance(x, torch.dtype) else x for name, x in options.items()}
+        return torch.complex(
+            *(op(*(part(x, index, at in (data, filler)) for at, x in enumerate(args)), **options) for index in (0, 1))
+        )
+
+    return spelling
+
+
+for _name in (
+    *("cat", "stack", "repeat", "flip", "tril", "triu", "neg", "sum", "mean", "cumsum", "embedding", "gather"),
+    *("index", "_unsafe_index", "index_select", "index_put", "scatter_add", "masked_scatter", "unfold_backward"),
+    *(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)),
+):
+    spells(_complex(_name))(_on_each_part(getattr(torch.ops.aten, _name)))
+for _name, _filler in {"constant_pad_nd": 2, "masked_fill": 2, "scatter": 3}.items():
+    spells(_complex(_name))(_on_each_part(getattr(torch.ops.aten, _name), filler=_filler))
+spells(_complex("where prims.where"))(_on_each_part(torch.where, data=1, filler=2))
+
+
+@spells(_complex("copy fill.Tensor"))
+def copied(target: Any, x: Any, non_blocking: bool = False) -> Any:
+    return x.to(target.dtype).reshape(x.shape[max(x.ndim - target.ndim, 0) :]).expand(target.shape)
+
+
+def _from(real: Any, imaginary: Any) -> Any:
+    return torch.complex(real, imaginary.to(real.dtype) if torch.is_tensor(imaginary) else real.new_full((), imaginary))
+
+
+@spells(_complex("add prims.add"))
+def add(x: Any, y: Any, alpha: Any = 1) -> Any:
+    (a, b), (c, d) = _parts(x), _parts(y := y if alpha == 1 else y * alpha)
+    return _from(a + c, b + d if _is_complex(x) and _is_complex(y) else b if _is_complex(x) else d)
+
+
+@spells(_complex("sub prims.sub"))
+def subtract(x: Any, y: Any, alpha: Any = 1) -> Any:
+    (a, b), (c, d) = _parts(x), _parts(y := y if alpha == 1 else y * alpha)
+    return _from(a - c, b - d if _is_complex(x) and _is_complex(y) else b if _is_complex(x) else -d)
+
+
+@spells(_complex("rsub"))
+def subtract_from(x: Any, y: Any, alpha: Any = 1) -> Any:
+    return subtract(y, x, alpha)
+
+
+@spells(_complex("mul prims.mul"))
+def multiply(x: Any, y: Any) -> Any:
+    (a, b), (c, d) = _parts(x), _parts(y)
+    if not _is_complex(x) or not _is_complex(y):
+        return _from(a * c, b * c if _is_complex(x) else a * d)
+    return _from(a * c - b * d, a * d + b * c)
+
+
+@spells(_complex("div prims.div"))
+def divide(x: Any, y: Any, rounding_mode: None = None) -> Any:
+    if not _is_complex(y):
+        return _from(x.real / y, x.imag / y)
+    return x * y.conj() / _squared_size(y) if torch.is_tensor(y) else x * (1 / y)
+
+
+def _squared_size(x: Any) -> Any:
+    return x.real * x.real + x.imag * x.imag
+
+
+@spells(_complex("pow"))
+def power(x: Any, exponent: Any) -> Any:
+    if isinstance(exponent, int | float) and exponent in (2, 3):
+        return x * x if exponent == 2 else x * x * x
+    if not torch.is_tensor(x) or not x.is_complex():
+        raise UnsupportedError
+    if _is_complex(exponent):
+        return (x.log() * exponent).exp()
+    return torch.polar(x.abs() ** exponent, x.angle() * exponent)
+
+
+@spells(_complex("linalg_vector_norm"))
+def norm(x: Any, *args: Any, dtype: Any = None, **options: Any) -> Any:
+    return torch.linalg.vector_norm(x.abs(), *args, **options)
+
+
+@spells(_complex("var"))
+def variance(x: Any, *args: Any, **options: Any) -> Any:
+    return torch.ops.aten.var.correction(x.real, *args, **options) + torch.ops.aten.var.correction(
+        x.imag, *args, **options
+    )
+
+
+@spells(_complex("addmm baddbmm addmv"))
+def add_scaled_product(added: Any, x: Any, y: Any, beta: complex = 1, alpha: complex = 1) -> Any:
+    product = x @ y if alpha == 1 else x @ y * alpha
+    return product.add(added, alpha=beta) if beta else product
+
+
+_FORMULAS: dict[str, Callable[..., Any]] = {
+    "polar": lambda size, angle: torch.complex(size * angle.cos(), size * angle.sin()),
+    "angle": lambda x: torch.atan2(x.imag, x.real),
+    "conj_physical _conj_physical": lambda x: torch.complex(x.real, -x.imag),
+    "vdot": lambda x, y: x.conj().dot(y),
+    "reciprocal": lambda x: x.conj() / _squared_size(x),
+    "sgn": lambda x: x / x.abs().clamp_min(torch.finfo(x.dtype).tiny),
+    "exp prims.exp": lambda x: torch.polar(x.real.exp(), x.imag),
+    "expm1": lambda x: x.exp() - 1,
+    "log prims.log": lambda x: torch.complex(x.abs().log(), x.angle()),
+    "sqrt prims.sqrt": lambda x: torch.polar(x.abs().sqrt(), x.angle() / 2),
+    "rsqrt": lambda x: torch.polar(x.abs().rsqrt(), x.angle() / -2),
+    "sin": lambda x: torch.complex(x.real.sin() * x.imag.cosh(), x.real.cos() * x.imag.sinh()),
+    "cos": lambda x: torch.complex(x.real.cos() * x.imag.cosh(), -x.real.sin() * x.imag.sinh()),
+    "sigmoid": lambda x: (1 + (-x).exp()).reciprocal(),
+    "tanh": lambda x: 1 - 2 / ((2 * x).exp() + 1),
+    "eq": lambda x, y: (_parts(x)[0] == _parts(y)[0]) & (_parts(x)[1] == _parts(y)[1]),
+    "ne": lambda x, y: (_parts(x)[0] != _parts(y)[0]) | (_parts(x)[1] != _parts(y)[1]),
+    "isnan": lambda x: x.real.isnan() | x.imag.isnan(),
+    "var_mean": lambda x, dim=None, correction=None, keepdim=False: (
+        variance(x, dim, correction=correction, keepdim=keepdim),
+        x.mean(dim, keepdim),
+    ),
+    "std": lambda *args, **options: variance(*args, **options).sqrt(),
+}
+for _names, _formula in _FORMULAS.items():
+    spells(_complex(_names))(_formula)
