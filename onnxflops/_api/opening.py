@@ -21,7 +21,7 @@ from onnxflops._onnx.program import compile_model
 from onnxflops._onnx.unblocking import unblocked
 from onnxflops._report.results import ModelInfo
 from onnxflops._trace.inputs import Input, declared_inputs
-from onnxflops._trace.prepared import PreparedModel, Weight
+from onnxflops._trace.prepared import Buffer, PreparedModel, Schedule, Weight
 from onnxflops._validation.runners import Runner
 from onnxflops_converters.common.conversion import Conversion, Original, Request
 from onnxflops_converters.common.errors import ConversionError
@@ -125,7 +125,7 @@ def _onnx_prepared(model: OnnxModel, request: Request, info: ModelInfo) -> Prepa
 
 
 def from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
-    model = OnnxModel(conversion.model, held=conversion.held)
+    model, plan = OnnxModel(conversion.model, held=conversion.held), conversion.schedule
     prepared = PreparedModel(
         replace(info, format=conversion.format),
         model,
@@ -141,6 +141,7 @@ def from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
         widened=conversion.widened,
         measured_at=conversion.measured_at,
         single_run=conversion.single_run or bool(conversion.measured_at),
+        schedule=None if plan is None else Schedule(plan.layers, tuple(map(Buffer._make, plan.buffers))),
     )
     original = None if conversion.original is None else _OriginalRunner(conversion.original)
     return Opened(prepared, original, conversion.why_no_original, conversion.validation_caveat)

@@ -15,6 +15,11 @@ _UNKNOWN = ("none", "null", "?", "-1")
 _DTYPES = {"float": "float32", "double": "float64", "half": "float16", "int": "int32", "long": "int64"}
 _DTYPE = re.compile(r"bool|string|bfloat16|float(16|32|64)|u?int(8|16|32|64)|complex(64|128)")
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "B": 10**9, "T": 10**12, "P": 10**15}
+_BYTE_UNITS = {"": 1, "B": 1} | {
+    prefix + ending: base**power
+    for power, prefix in enumerate("KMGTP", 1)
+    for ending, base in (("", 1000), ("B", 1000), ("I", 1024), ("IB", 1024))
+}
 _MOST_DIGITS = 18  # fits ONNX's int64
 
 
@@ -72,9 +77,18 @@ def parse_percentage(text: str) -> Fraction:
 
 def parse_size(text: str) -> int:
     """`600M`, `1.5G`, `3e9` or `1,000,000`, exactly."""
+    return _scaled(text, _UNITS, "Write a number with an optional K, M, G or T, as in 600M or 1.5G.")
+
+
+def parse_bytes(text: str) -> int:
+    """`256KiB`, `1MB`, `1M` or `55,296`, exactly."""
+    return _scaled(text, _BYTE_UNITS, "Write bytes as in 256KiB or 1.5MB. KB is 1,000 bytes, and KiB is 1,024.")
+
+
+def _scaled(text: str, units: dict[str, int], advice: str) -> int:
     number = r"(?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9]+(?:_[0-9]+)*)(?:\.[0-9]+)?|\.[0-9]+"
-    match = re.fullmatch(rf"((?:{number})(?:E\+?[0-9]{{1,2}})?) ?([KMGBTP]?)", text.strip().upper())
+    match = re.fullmatch(rf"((?:{number})(?:E\+?[0-9]{{1,2}})?) ?({'|'.join(units)})", text.strip().upper())
     # 1,500G would be 1.5 G to some and 1500 G to others.
-    if match is None or len(text) > 25 or ("," in text and match.group(2)):
-        raise ModelError(f"'{text}' is not a size. Write a number with an optional K, M, G or T, as in 600M or 1.5G.")
-    return int(Fraction(match.group(1).replace(",", "")) * _UNITS[match.group(2)])
+    if match is None or len(text) > 25 or ("," in text and units[match.group(2)] > 1):
+        raise ModelError(f"'{text}' is not a size. {advice}")
+    return int(Fraction(match.group(1).replace(",", "")) * units[match.group(2)])

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from onnxflops._api.options import CountOptions, Options, read_options
 from onnxflops._api.saved_reports import read_baseline
-from onnxflops._api.syntax import parse_dim, parse_percentage, parse_size, parse_value
+from onnxflops._api.syntax import parse_bytes, parse_dim, parse_percentage, parse_size, parse_value
 from onnxflops._compare.gates import Gates
 from onnxflops._count.method import ConventionName, Method
 from onnxflops._ir.errors import ModelError
@@ -99,6 +99,8 @@ class Limits:
     max_macs: Annotated[str | None, Option(metavar="SIZE", help="Fail above this, such as 600M.")] = None
     max_flops: Annotated[str | None, Option(metavar="SIZE", help="Fail above this, such as 1.5G.")] = None
     max_params: Annotated[str | None, Option(metavar="SIZE", help="Fail above this, such as 4M.")] = None
+    max_memory: Annotated[str | None, Option(metavar="BYTES", help="Of peak activations, such as 256KiB.")] = None
+    max_weight_bytes: Annotated[str | None, Option(metavar="BYTES", help="Of the weights, such as 1MB.")] = None
     strict: Annotated[bool, Option("--strict", help="Fail if any node is uncounted.")] = False
     baseline: Annotated[Path | None, Option(metavar="JSON", help="Fail on growth against this report.")] = None
     max_growth: Annotated[str | None, Option(metavar="PERCENT", help="The growth to allow; 0% by default.")] = None
@@ -106,9 +108,13 @@ class Limits:
     def gates(self, method: Method) -> Gates:
         if self.max_growth is not None and self.baseline is None:
             raise ModelError("--max-growth needs something to grow from. Add --baseline REPORT.json.")
+        if self.max_memory is not None and method.training:
+            raise ModelError("--max-memory gates the peak of inference, which training exceeds. Leave one of them out.")
+        in_bytes = {"memory": self.max_memory, "weight-bytes": self.max_weight_bytes}
         sizes = {"macs": self.max_macs, "flops": self.max_flops, "params": self.max_params}
         gates = Gates(
-            {measure: parse_size(size) for measure, size in sizes.items() if size is not None},
+            {measure: parse_size(size) for measure, size in sizes.items() if size is not None}
+            | {measure: parse_bytes(size) for measure, size in in_bytes.items() if size is not None},
             method,
             self.strict,
             None if self.baseline is None else read_baseline(self.baseline),

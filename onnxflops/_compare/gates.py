@@ -5,18 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
+from operator import attrgetter
 
 from onnxflops._compare.findings import same_input_sizes, sizes_text
 from onnxflops._count.method import Method
 from onnxflops._ir.errors import ModelError
-from onnxflops._report.results import Report
+from onnxflops._report.results import Memory, Report
 
 _MEASURES = {"macs": "MACs", "flops": "FLOPs", "params": "parameters"}
+# By what follows --max- in the option: the total, and its unit.
+_LIMITED = {measure: (measure, unit) for measure, unit in _MEASURES.items()} | {
+    "memory": ("memory.peak_activation_bytes", "bytes of activations"),
+    "weight-bytes": ("memory.weight_bytes", "bytes of weights"),
+}
 
 
 @dataclass(frozen=True)
 class Gates:
-    limits: Mapping[str, int] = field(default_factory=dict)  # by the name of a total
+    limits: Mapping[str, int] = field(default_factory=dict)  # by what follows --max- in the option
     method: Method = field(default_factory=Method)
     strict: bool = False
     baseline: Report | None = None
@@ -29,8 +35,12 @@ class Gates:
         if (self.limits or self.baseline) and (why := self._counted_otherwise(report)):
             yield f"the saved report {why}"
         for measure, limit in self.limits.items():
-            if (figure := getattr(report.totals, measure)) > limit:
-                yield f"{figure:,} {_MEASURES[measure]} exceed --max-{measure} {limit:,}"
+            total, unit = _LIMITED[measure]
+            if (figure := attrgetter(total)(report.totals)) > limit:
+                where = f" in '{report.peak.layer}'" if measure == "memory" and report.peak else ""
+                yield f"{figure:,} {unit}{where} exceed --max-{measure} {limit:,}"
+            elif measure not in _MEASURES and report.totals.memory == Memory():
+                yield f"the report holds no {unit} for --max-{measure}"
         if self.baseline is not None:
             yield from self._growth(report, self.baseline)
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from onnxflops._count.method import Method
+from onnxflops._count.peak import with_traced_shapes
 from onnxflops._count.post_processing import cut_notes
 from onnxflops._count.pricing import FROM_CONSTANTS, Priced, custom_rule_for, price_graph
 from onnxflops._count.tally import Tally, node_rows
@@ -51,6 +52,8 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
         rule, flops_per_mac = convention.rule, convention.flops_per_mac
         notes += pricer.notes()
 
+    if prepared.schedule:
+        prepared = replace(prepared, schedule=with_traced_shapes(prepared.schedule, traced))
     tally = Tally(prepared, graph, forward, priced, flops_per_mac, method.skip_zeros)
     uncounted = dict.fromkeys(Uncounted(p.node.name, p.node.op, p.why_uncounted) for p in priced if p.why_uncounted)
     measured = traced.measured_at or first_measured(graph.nodes)
@@ -75,6 +78,7 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
             *_notes(prepared, graph, measured, ours),
             *(_training_notes(prepared, ours) if method.training else ()),
         ),
+        peak=tally.peak,
         rule=rule,
         training=method.training,
         reconciliation=() if priced is ours else _reconcile(ours, priced, flops_per_mac),

@@ -1,4 +1,4 @@
-"""Bytes read, written and held, if each op reads its operands once and writes its results once."""
+"""Bytes read and written, if each op reads its operands once and writes its results once."""
 
 from __future__ import annotations
 
@@ -8,28 +8,25 @@ from onnxflops._count.storage import Storage, works_in_place
 from onnxflops._ir import dtypes
 from onnxflops._ir.graph import Graph, Node
 from onnxflops._ops.record import SELECTS, data_inputs, has_trait, op_of
-from onnxflops._trace.footprint import live_bytes
 
 
 @dataclass(frozen=True, slots=True)
 class Traffic:
     read: int = 0
     written: int = 0
-    live: int = 0  # all activations that exist while the node runs
 
 
 def traffic_of(graph: Graph, storage: Storage) -> dict[Node, Traffic]:
     """For each node that works on the data; `read` and `written` cover all its runs."""
-    live = live_bytes(graph, storage.bytes_of, storage.buffer)
     traffic = {}
-    for node, held in zip(graph.nodes, live, strict=True):
+    for node in graph.nodes:
         if all(tensor.constant for tensor in node.outputs):
             continue
         if works_in_place(node):
-            traffic[node] = Traffic(live=held)
+            traffic[node] = Traffic()
         else:
             written = sum(map(storage.bytes_of, node.outputs))
-            traffic[node] = Traffic(_read(node, storage) * node.runs, written * node.runs, held)
+            traffic[node] = Traffic(_read(node, storage) * node.runs, written * node.runs)
     return traffic
 
 

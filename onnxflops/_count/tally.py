@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from onnxflops._count.memory import traffic_of
+from onnxflops._count.peak import Occupancy, graph_schedule
 from onnxflops._count.pricing import FROM_CONSTANTS, Priced
 from onnxflops._count.sparsity import nonzero_macs
 from onnxflops._count.storage import Storage
@@ -68,7 +69,12 @@ class Tally:
             for sums in self._sums(node.layer):
                 sums.read += traffic.read
                 sums.written += traffic.written
-                sums.live = max(sums.live, traffic.live)
+        occupancy = Occupancy(prepared.schedule or graph_schedule(graph, storage))
+        self.peak = occupancy.peak()
+        for layer, held in occupancy.by_layer().items():
+            self._total.live = max(self._total.live, held)
+            if layer in self._layers:
+                self._layers[layer].live = held
         for weight in prepared.weights:
             for sums in self._sums(weight.layer):
                 sums.params += weight.elements

@@ -9,10 +9,11 @@ from onnxflops._render.blocks import Block, Fact, Facts, Row, Table, Tone
 from onnxflops._render.profile_blocks import profile_facts, profile_table
 from onnxflops._render.rows import View, layer_rows, op_rows
 from onnxflops._report.results import Report
-from onnxflops._report.summaries import without_state
+from onnxflops._report.summaries import shape_text, without_state
 
 Number = Callable[[int], str]
 _MOST_LISTED = 6
+_MOST_ALIVE = 20
 TONES: dict[str, Tone] = {
     "exact": "good",
     "passed": "good",
@@ -28,8 +29,10 @@ def report_blocks(report: Report, view: View, number: Number) -> list[Block]:
     blocks: list[Block] = [Facts(heading(report))]
     if report.profile is not None:
         blocks += [profile_table(report.profile), Facts(profile_facts(report.profile))]
+    elif view.memory:
+        blocks += [_memory_table(report, view), *_peak_blocks(report)]
     else:
-        blocks.append(_memory_table(report, view) if view.memory else _work_table(report, view, number))
+        blocks.append(_work_table(report, view, number))
     if report.reconciliation:
         blocks.append(reconciliation_table(report))
     return [*blocks, Facts(_totals(report)), Facts([*resources(report), *verdicts(report)])]
@@ -82,11 +85,23 @@ def _memory_table(report: Report, view: View) -> Table:
     for layer in layer_rows(report, view.depth):
         memory = layer.memory
         sizes = [memory.weight_bytes, memory.bytes_read, memory.bytes_written]
-        sizes.append(memory.peak_activation_bytes if any(sizes) else 0)
+        is_peak = memory.peak_activation_bytes == report.totals.memory.peak_activation_bytes
+        sizes.append(memory.peak_activation_bytes if is_peak or any(sizes) else 0)
         intensity = f"{memory.arithmetic_intensity:,.1f}" if memory.arithmetic_intensity else ""
         types = "+".join(item.dtype for item in layer.macs_by_dtype)
         rows.append(Row([layer.name, *(words.rounded(size, "B") if size else "" for size in sizes), intensity, types]))
     return Table(["Layer", "Weights", "Read", "Written", "Live", "FLOP/B", "MACs in"], _without_blank(rows))
+
+
+def _peak_blocks(report: Report) -> list[Block]:
+    if (peak := report.peak) is None:
+        return []
+    rows = [Row([item.name, shape_text(item.shape), item.dtype, f"{item.bytes:,}"]) for item in peak.tensors]
+    if len(rows) > _MOST_ALIVE:
+        rest = peak.tensors[_MOST_ALIVE - 1 :]
+        rows[_MOST_ALIVE - 1 :] = [Row([f"({len(rest):,} more)", "", "", f"{sum(item.bytes for item in rest):,}"])]
+    held = f"{words.at_least(report)}{report.totals.memory.peak_activation_bytes:,} bytes, in {peak.layer}"
+    return [Facts([Fact("Peak", [held], "strong")]), Table(["Alive at the peak", "Shape", "Type", "Bytes"], rows)]
 
 
 def reconciliation_table(report: Report) -> Table:

@@ -47,6 +47,19 @@ class Memory:
 
 
 @dataclass(frozen=True, slots=True)
+class LiveTensor(TensorInfo):
+    bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Peak:
+    """Where the activations take most. The tensors' bytes add up to `peak_activation_bytes`."""
+
+    layer: str
+    tensors: tuple[LiveTensor, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Totals:
     macs: int
     flops: int
@@ -168,6 +181,7 @@ class Report:
     training: bool = False
     reconciliation: tuple[FamilyFlops, ...] = ()  # under another tool's convention
     profile: Profile | None = None
+    peak: Peak | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report, as plain dictionaries and lists."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import accumulate
 
 from onnxflops._ir import dtypes
@@ -11,8 +11,8 @@ from onnxflops._ir.limits import MOST_LIVE_BYTES, MOST_TENSOR_ELEMENTS
 from onnxflops._ops.record import data_inputs
 
 
-def live_bytes(graph: Graph, bytes_of: Callable[[Tensor], int], buffer_of: Callable[[Tensor], Tensor]) -> list[int]:
-    """For each node, the bytes of the buffers that have been written and are still to be read."""
+def lifetimes(graph: Graph, buffer_of: Callable[[Tensor], Tensor]) -> dict[Tensor, tuple[int, int]]:
+    """For each buffer, the index of the node that writes it and of the last that needs it."""
     last = len(graph.nodes) - 1
     born = dict.fromkeys(graph.inputs, 0)
     dies: dict[Tensor, int] = {}
@@ -26,11 +26,16 @@ def live_bytes(graph: Graph, bytes_of: Callable[[Tensor], int], buffer_of: Calla
             if not tensor.constant:
                 born.setdefault(buffer_of(tensor), index)
     dies.update(dict.fromkeys(map(buffer_of, graph.results()), last))
-    changes = [0] * (last + 3)
-    for buffer, start in born.items():
-        changes[start] += (size := bytes_of(buffer))
-        changes[max(start, dies.get(buffer, start)) + 1] -= size
-    return list(accumulate(changes))[: last + 1]
+    return {buffer: (start, max(start, dies.get(buffer, start))) for buffer, start in born.items()}
+
+
+def totals_by_step(spans: Iterable[tuple[int, int, int]], steps: int) -> list[int]:
+    """The bytes held at each step, given each buffer's first step, last step and bytes."""
+    changes = [0] * (steps + 2)
+    for first, last, size in spans:
+        changes[first] += size
+        changes[last + 1] -= size
+    return list(accumulate(changes))[:steps]
 
 
 def _loop_ends(graph: Graph) -> list[int]:
@@ -43,7 +48,8 @@ def _loop_ends(graph: Graph) -> list[int]:
 
 def why_too_large(graph: Graph) -> str:
     """Why the graph should not be run, or "" if it may be."""
-    peak = max(live_bytes(graph, _plain_bytes, lambda tensor: tensor), default=0)
+    spans = ((*span, _plain_bytes(tensor)) for tensor, span in lifetimes(graph, lambda tensor: tensor).items())
+    peak = max(totals_by_step(spans, len(graph.nodes)), default=0)
     tensors = [*graph.inputs, *(tensor for node in graph.nodes for tensor in node.outputs)]
     largest = max((tensor for tensor in tensors if tensor.dims is not None), key=lambda t: t.size, default=None)
     if largest is not None and (peak > MOST_LIVE_BYTES or largest.size > MOST_TENSOR_ELEMENTS):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from math import prod
+from typing import NamedTuple
 
 from onnxflops._ir import dtypes
 from onnxflops._ir.graph import Graph
@@ -32,6 +33,24 @@ class Weight:
     path: tuple[str, ...] = ()  # `layer`, level by level
 
 
+class Buffer(NamedTuple):
+    """The memory of one activation, from the step that writes it to the last that reads it."""
+
+    name: str  # in the source
+    tensor: str  # in the ONNX graph
+    shape: tuple[int, ...] | None  # None if it depends on the data
+    dtype: str
+    first: int
+    last: int
+
+
+class Schedule(NamedTuple):
+    """The steps of one run, each by its layer, and the buffers that they use."""
+
+    layers: tuple[str, ...]
+    buffers: tuple[Buffer, ...]
+
+
 @dataclass(frozen=True)
 class PreparedModel:
     info: ModelInfo
@@ -49,6 +68,7 @@ class PreparedModel:
     measured_at: str = ""  # where the source code read its data
     single_run: bool = False  # the graph can be validated only on the inputs' `data`
     widened: bool = False  # its original runs bfloat16 as float32
+    schedule: Schedule | None = None  # of a format that fixes its operators and their order
     deadline: Deadline = field(default_factory=Deadline)
 
     def in_memory(self) -> PreparedModel:

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onnxflops import ModelError
-from onnxflops._api.syntax import parse_dim, parse_percentage, parse_shape, parse_size, parse_value
+from onnxflops._api.syntax import parse_bytes, parse_dim, parse_percentage, parse_shape, parse_size, parse_value
 
 
 @given(
@@ -52,6 +52,20 @@ def test_values(text, value):
 def test_any_text_is_read_or_refused(text):
     with contextlib.suppress(ModelError):
         assert all(size is None or 0 <= size < 2**63 for size in parse_shape(text)[1])
-    for parse in (parse_size, parse_percentage, lambda text: parse_dim(text)[1]):
+    for parse in (parse_size, parse_bytes, parse_percentage, lambda text: parse_dim(text)[1]):
         with contextlib.suppress(ModelError):
             assert parse(text) >= 0
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [("256KiB", 2**18), ("1.5 MiB", 3 * 2**19), ("80GB", 80 * 10**9), ("2k", 2000), ("5B", 5), ("55,296 B", 55296)],
+)
+def test_bytes(text, size):
+    assert parse_bytes(text) == size
+
+
+@pytest.mark.parametrize("text", ["", "KiB", "1iB", "1,500KB", "8Mbit", "-1KB"])
+def test_what_is_no_number_of_bytes_is_refused(text):
+    with pytest.raises(ModelError, match="256KiB"):
+        parse_bytes(text)

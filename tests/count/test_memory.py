@@ -19,6 +19,7 @@ def test_bytes_and_peak_of_a_residual_block():
     assert memory.bytes_read == (narrow + weight) + wide + (wide + weight) + 2 * narrow
     assert memory.bytes_written == 2 * wide + 2 * narrow
     assert memory.peak_activation_bytes == narrow + 2 * wide  # at the ReLU, with the skip still alive
+    assert (report.peak.layer, [item.name for item in report.peak.tensors]) == ("act", ["a", "r", "x"])
     up = report.layers[0].memory
     assert up.arithmetic_intensity == pytest.approx(2 * 2 * 8 * 32 / (narrow + weight + wide), abs=1e-3)
 
@@ -59,7 +60,7 @@ def test_weights_that_are_only_stored_in_float16_are_multiplied_in_float32(then)
 def test_an_int8_tflite_model_holds_int8_activations(small_cnn):
     totals = onnxflops.count(small_cnn / "int8.tflite", validate=False).totals
     assert [(item.dtype, item.macs) for item in totals.macs_by_dtype] == [("int8", CNN_MACS)]
-    assert totals.memory.peak_activation_bytes == 2 * 14 * 14 * 8  # the stem's result, before and after its ReLU
+    assert totals.memory.peak_activation_bytes == 16 * 16 * 3 + 14 * 14 * 8  # at the stem, whose ReLU is fused
 
 
 PRUNED = np.array([[5, 5], [7, 5], [5, 9], [1, 5]], np.uint8)  # three differ from a zero point of 5
@@ -101,3 +102,15 @@ def test_changed_external_weights_are_read_again(tmp_path):
 def test_zeros_in_a_vector_of_weights_are_skipped():
     proto = model("(float[2,4] x) => (float[] y) { y = MatMul(x, w) }", w=np.float32([0, 1, 0, 1]))
     assert onnxflops.count(proto, skip_zeros=True).totals.nonzero_macs == 2 * 2
+
+
+def test_the_nodes_of_one_source_op_hand_nothing_through_memory():
+    proto = model(
+        "(float[2,8] x) => (float[] y) { a = MatMul(x, w)  r = Relu(a)  y = MatMul(r, u) }", w=(8, 32), u=(32, 4)
+    )
+    peaks = []
+    for sources in ("abc", "aab", "aaa"):
+        for node, source in zip(proto.graph.node, sources, strict=True):
+            onnx.helper.set_metadata_props(node, {"onnxflops.layer": "mlp", "onnxflops.source_node": source})
+        peaks.append(onnxflops.count(proto).totals.memory.peak_activation_bytes)
+    assert peaks == [4 * 2 * (32 + 32), 4 * 2 * (8 + 32), 4 * 2 * (8 + 4)]

@@ -43,7 +43,8 @@ def test_names_stay_text_in_csv():
 def test_every_view_fits_80_columns_and_loses_nothing(view):
     text = render(chain(["ж" * 135 + "/first", "encoder/second", "頭" * 60]), "table", view)
     assert max(map(cell_len, text.splitlines())) <= 80
-    assert (text.count("ж"), text.count("頭")) == ((0, 0) if view.by == "op" else (135, 60))
+    mentions = 2 if view.memory else 1  # the first layer is also named as the peak's
+    assert (text.count("ж"), text.count("頭")) == ((0, 0) if view.by == "op" else (135 * mentions, 60))
     assert "…" not in text
     for expected in ("t0 1×4 float32", "FLOPs = 2 × MACs", "exact", "skipped"):
         assert expected in text

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from onnxflops_converters.common.inputs import InputRequest, PinnedInput
 from onnxflops_converters.common.origin import LayerPath
@@ -56,6 +56,24 @@ class Weight:
     path: LayerPath = ()  # `layer`, part by part
 
 
+class Buffer(NamedTuple):
+    """The memory of one activation, from the step that writes it to the last that reads it."""
+
+    name: str  # in the source
+    tensor: str  # in the ONNX graph
+    shape: tuple[int, ...] | None  # None if it depends on the data
+    dtype: str
+    first: int
+    last: int
+
+
+class Schedule(NamedTuple):
+    """The steps of one run, each by its layer, and the buffers that they use."""
+
+    layers: tuple[str, ...]
+    buffers: tuple[Buffer, ...]
+
+
 class Original(Protocol):
     """The source model in its own runtime."""
 
@@ -98,5 +116,7 @@ class Conversion:
     layer_separator: str = "/"
     # By ONNX tensor, the name in `Request.output_nodes` that ends the model there.
     cut_names: Mapping[str, str] = field(default_factory=dict)
+    # Of a format that fixes its operators and their order. The peak of activations then follows it.
+    schedule: Schedule | None = None
     # Choices made for the user, one sentence each.
     notes: tuple[str, ...] = ()

@@ -21,6 +21,7 @@ from onnxflops_converters.tflite.model import LiteTensor, Model, Operator, Subgr
 from onnxflops_converters.tflite.operators import translate_subgraph
 from onnxflops_converters.tflite.reader import damaged, read_model
 from onnxflops_converters.tflite.runtime import LiteRT
+from onnxflops_converters.tflite.schedule import schedule_of
 from onnxflops_converters.tflite.scope import Scope
 from onnxflops_converters.tflite.translation import Translation
 
@@ -75,6 +76,7 @@ def convert_file(path: Path, request: Request) -> Conversion:
         validation_caveat=_CLIP_CAVEAT if translation.unclipped_lstms else "",
         cut_names={name: ends[tensor] for name, tensor in in_graph if tensor in ends},
         weightless_inputs=tuple(value.name for value in translation.weightless),
+        schedule=schedule_of(translation),
         notes=tuple(dict.fromkeys([*notes, *pinned.notes, *translation.notes])),
     )
 

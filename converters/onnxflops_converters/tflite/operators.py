@@ -46,6 +46,7 @@ def translate_subgraph(scope: Scope, inputs: Sequence[Value]) -> list[Value]:
     scope.values.update(zip(subgraph.inputs, inputs, strict=True))
     for operator in subgraph.operators:
         _add(scope, operator)
+    scope.translation.values.update(scope.values)
     return [scope.stored(tensor) for tensor in subgraph.outputs]
 
 

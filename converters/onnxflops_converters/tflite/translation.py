@@ -31,6 +31,7 @@ class Translation:
     why_not_comparable: str = ""
     unclipped_lstms: set[tuple[int, int]] = field(default_factory=set)  # by subgraph and operator
     opaque: set[Operator] = field(default_factory=set)
+    values: dict[LiteTensor, Value] = field(default_factory=dict)  # of every subgraph's inputs and results
     _constants: dict[Hashable, Value] = field(default_factory=dict)
 
     def constant(self, tensor: LiteTensor) -> Value:

@@ -1,0 +1,71 @@
+"""The activations that are alive at each step, and the step at which they take most."""
+
+from __future__ import annotations
+
+from itertools import chain, groupby
+from math import prod
+
+from onnxflops._count.storage import Storage
+from onnxflops._ir import dtypes
+from onnxflops._ir.graph import Graph, Node, flatten
+from onnxflops._report.results import LiveTensor, Peak
+from onnxflops._trace.footprint import lifetimes, totals_by_step
+from onnxflops._trace.prepared import Buffer, Schedule
+
+
+class Occupancy:
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        spans = ((buffer.first, buffer.last, _bytes_of(buffer)) for buffer in schedule.buffers)
+        self._held = totals_by_step(spans, len(schedule.layers))
+
+    def by_layer(self) -> dict[str, int]:
+        most: dict[str, int] = {}
+        for layer, held in zip(self._schedule.layers, self._held, strict=True):
+            most[layer] = max(held, most.get(layer, 0))
+        return most
+
+    def peak(self) -> Peak | None:
+        """The first step that holds most, with its tensors from the largest down."""
+        if not any(self._held):
+            return None
+        step = self._held.index(max(self._held))
+        alive = (buffer for buffer in self._schedule.buffers if buffer.first <= step <= buffer.last)
+        tensors = [LiveTensor(buffer.name, buffer.shape, buffer.dtype, _bytes_of(buffer)) for buffer in alive]
+        tensors.sort(key=lambda tensor: -tensor.bytes)
+        return Peak(self._schedule.layers[step], tuple(tensor for tensor in tensors if tensor.bytes))
+
+
+def graph_schedule(graph: Graph, storage: Storage) -> Schedule:
+    """One step for each op of the source. What the nodes that spell it out hand to each other has no buffer."""
+    working = [node for node in graph.nodes if not node.outputs or not all(t.constant for t in node.outputs)]
+    if not working:
+        return Schedule((), ())
+    ops = [list(nodes) for _, nodes in groupby(working, _source_op)]
+    steps = [step for step, nodes in enumerate(ops) for _ in nodes]
+    ends = set(map(storage.buffer, [*graph.inputs, *graph.results(), *chain(*graph.carried)]))
+    buffers = (
+        Buffer(tensor.name, tensor.name, tensor.dims, storage.dtype(tensor), steps[first], steps[last])
+        for tensor, (first, last) in lifetimes(Graph(working, graph.inputs, graph.outputs), storage.buffer).items()
+        if tensor in ends or first == last or steps[first] != steps[last]
+    )
+    return Schedule(tuple(nodes[0].layer for nodes in ops), tuple(buffers))
+
+
+def _source_op(node: Node) -> object:
+    return (node.layer, node.origin.node) if node.origin.node else node
+
+
+def with_traced_shapes(schedule: Schedule, traced: Graph) -> Schedule:
+    """Fill in the shapes that depend on the data, each from the largest tensor that was traced under its name."""
+    sizes = {buffer.tensor: 0 for buffer in schedule.buffers if buffer.shape is None}
+    found: dict[str, tuple[int, ...]] = {}
+    for tensor in (tensor for node in traced.nodes for tensor in node.outputs if tensor.name in sizes):
+        size = sum(item.size for item in flatten(tensor) if item.dims is not None)
+        if size > sizes[tensor.name]:
+            sizes[tensor.name], found[tensor.name] = size, tensor.shape if tensor.items is None else (size,)
+    return Schedule(schedule.layers, tuple(b._replace(shape=found.get(b.tensor, b.shape)) for b in schedule.buffers))
+
+
+def _bytes_of(buffer: Buffer) -> int:
+    return 0 if buffer.shape is None else dtypes.bytes_of(prod(buffer.shape), buffer.dtype)
