@@ -81,9 +81,11 @@ def profile(
     shown = {layer.name for layer in report.layers if layer.flops or layer.params}
     groups: dict[str, _Group] = {}
     unattributed = 0.0
+    timed = []
     for kernel, nodes in attribute(list(kernels_in(kernels.graph)), written.nodes).items():
         if kernel not in kernels.seconds:  # in a branch that was not taken
             continue
+        timed.append(kernels.seconds[kernel])
         if not nodes:
             unattributed += quartiles(kernels.seconds[kernel])[1]
             continue
@@ -98,6 +100,9 @@ def profile(
     peak = settings.peak_flops or machine.peak_flops_per_second(settings.threads)
     bandwidth = settings.bandwidth or machine.peak_bytes_per_second(settings.threads)
     order = {layer.name: index for index, layer in enumerate(report.layers)}
+    layers = [_row(name, groups[name], peak / bandwidth) for name in sorted(groups, key=lambda n: order.get(n, 0))]
+    # A stall hits another kernel in each run, so it is in every run's sum and in no kernel's median.
+    in_a_run = quartiles([sum(run) for run in zip(*timed, strict=True)] or [0.0])[1]
     return Profile(
         threads=settings.threads,
         timings=(timing_of("onnxruntime", seconds, report.totals.flops),),
@@ -105,10 +110,9 @@ def profile(
         bytes_per_second=float(bandwidth),
         peak_flops_given=settings.peak_flops is not None,
         bandwidth_given=settings.bandwidth is not None,
-        layers=tuple(
-            _row(name, groups[name], peak / bandwidth) for name in sorted(groups, key=lambda n: order.get(n, 0))
-        ),
+        layers=tuple(layers),
         unattributed_seconds=unattributed,
+        stall_seconds=max(0.0, in_a_run - unattributed - sum(layer.median_seconds for layer in layers)),
     )
 
 

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import html
 from dataclasses import asdict
+from operator import attrgetter
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from onnxflops._render import words
 from onnxflops._render.comparison_blocks import findings, totals_table
-from onnxflops._render.profile_blocks import profile_facts, profile_table
+from onnxflops._render.profile_blocks import profile_facts, time_sums, whole_seconds
 from onnxflops._render.report_blocks import heading, reconciliation_table, resources, verdicts
-from onnxflops._render.rows import View, reports_of
-from onnxflops._report.results import Comparison, Report
+from onnxflops._render.rows import View
+from onnxflops._report.results import Comparison, Profile, Report
 from onnxflops._report.summaries import flops_by_family, shape_text
 from onnxflops._version import VERSION
 
-_SCRIPTS = ("dom.js", "charts.js", "treemap.js", "table.js", "page.js")
+_SCRIPTS = ("dom.js", "model.js", "plot.js", "charts.js", "treemap.js", "table.js", "page.js")
 _MOST_IN_DETAIL = 40  # models whose nodes are embedded; the table of totals holds all
+_bytes_of = attrgetter("weight_bytes", "bytes_read", "bytes_written", "peak_activation_bytes", "arithmetic_intensity")
 
 
 def render(result: Report | Comparison, view: View) -> str:
@@ -31,7 +33,8 @@ def render(result: Report | Comparison, view: View) -> str:
         lstrip_blocks=True,
     )
     comparison = result if isinstance(result, Comparison) else None
-    reports = [result] if isinstance(result, Report) else reports_of(result)
+    models = [result] if isinstance(result, Report) else result.models
+    reports = [(place, model) for place, model in enumerate(models, 1) if isinstance(model, Report)]
     detailed = reports[:_MOST_IN_DETAIL]
     return environment.get_template("page.html.jinja").render(
         title=f"{len(result.models):,} models compared" if isinstance(result, Comparison) else result.model.name,
@@ -40,9 +43,10 @@ def render(result: Report | Comparison, view: View) -> str:
         script="".join(loader.get_source(environment, name)[0] for name in _SCRIPTS),
         totals=comparison and totals_table(comparison),
         findings=comparison and findings(comparison),
+        failed=len(models) - len(reports),
         left_out=len(reports) - len(detailed),
-        models=[_section(report) for report in detailed],
-        data=[_data(report) for report in detailed],
+        models=[_section(report) for _, report in detailed],
+        data=[_data(report, place if comparison else None) for place, report in detailed],
     )
 
 
@@ -58,20 +62,23 @@ def _section(report: Report) -> dict[str, Any]:
     if totals.nonzero_macs is not None:
         figures.append(("MACs without zero weights", totals.nonzero_macs, bound))
     return {
-        "name": report.model.name,
         "cards": [(label, sign + words.rounded(number), f"{sign}{number:,}") for label, number, sign in figures],
         "params": words.params_line(report),
         "facts": [*heading(report), *resources(report), *verdicts(report)],
         "reconciliation": reconciliation_table(report) if report.reconciliation else None,
         "timing": report.profile and profile_facts(report.profile),
-        "times": report.profile and profile_table(report.profile),
+        "time_sums": report.profile and time_sums(report.profile),
     }
 
 
-def _data(report: Report) -> dict[str, Any]:
+def _data(report: Report, place: int | None) -> dict[str, Any]:
     """Counts are strings, which the script reads as BigInt: a JavaScript number is exact only up to 2**53."""
+    name = words.printable(report.model.name)
     return {
-        "name": report.model.name,
+        "name": name,
+        "place": place,
+        "label": f"#{place} {name}" if place else name,
+        "partial": report.certainty == "lower_bound",
         "separator": report.layer_separator,
         "families": flops_by_family(report),
         "layers": [
@@ -79,7 +86,7 @@ def _data(report: Report) -> dict[str, Any]:
                 words.printable(layer.name),
                 [words.printable(level) for level in layer.path or (layer.name,)],
                 *map(str, (layer.macs, layer.flops, layer.params)),
-                *asdict(layer.memory).values(),
+                *_bytes_of(layer.memory),
             ]
             for layer in report.layers
         ],
@@ -94,5 +101,14 @@ def _data(report: Report) -> dict[str, Any]:
             ]
             for n in report.nodes
         ],
-        "profile": report.profile and asdict(report.profile),
+        "profile": report.profile and _profile_data(report.profile),
     }
+
+
+def _profile_data(profile: Profile) -> dict[str, Any]:
+    layers = [
+        asdict(layer)
+        | {"name": words.printable(layer.name), "fused_layers": list(map(words.printable, layer.fused_layers))}
+        for layer in profile.layers
+    ]
+    return asdict(profile) | {"layers": layers, "whole_seconds": whole_seconds(profile)}

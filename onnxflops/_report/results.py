@@ -157,6 +157,7 @@ class Profile:
     bandwidth_given: bool
     layers: tuple[LayerTime, ...]
     unattributed_seconds: float  # of kernels that belong to no layer, such as changes of layout
+    stall_seconds: float = 0.0  # by which all kernels of the median run exceed the sum of their own medians
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -1,6 +1,7 @@
 """What `profile` reports and how it attributes it; never how long anything takes."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -42,6 +43,24 @@ def test_fused_layers_are_timed_together_and_placed_on_the_given_roofline(tmp_pa
     (timing,) = profile["timings"]
     assert timing["runs"] == 5
     assert timing["lower_quartile_seconds"] <= timing["median_seconds"] <= timing["upper_quartile_seconds"]
+
+
+@pytest.mark.parametrize(
+    ("stall", "latency", "remainder", "warned"),
+    [(3, 6, "3.000 50.0%", True), (0, 4, "1.000 25.0%", False), (0, 2, "-1.000", False)],
+)
+def test_the_layers_and_the_remainder_add_up_to_the_latency(tmp_path, monkeypatch, stall, latency, remainder, warned):
+    """Three kernels of 1 ms, and in each run another of them stalls."""
+    time_kernels = profiler.time_kernels
+    given = {name: [(1 + stall * (run == place)) / 1e3 for run in range(3)] for place, name in enumerate("abc")}
+    monkeypatch.setattr(profiler, "time_kernels", lambda *same: replace(time_kernels(*same), seconds=given))
+    monkeypatch.setattr(profiler, "time_model", lambda *same: [latency / 1e3] * 3)
+    text = "(float[4] x) => (float[4] y) { [a] p = Exp(x)  [b] q = Sin(p)  [c] y = Tanh(q) }"
+    onnx.save(model(text), tmp_path / "m.onnx")
+    done = CliRunner().invoke(app, ["profile", str(tmp_path / "m.onnx"), "--peak-flops", "1T", "--bandwidth", "1G"])
+    printed = " ".join(done.stdout.split())
+    assert f"(remainder) {remainder} latency {latency}.000" in printed
+    assert ("lost 3.000 ms to stalls" in printed, "busy" in printed) == (warned, warned)
 
 
 def test_a_loop_of_nameless_nodes_is_attributed(cli, tmp_path):

@@ -1,29 +1,20 @@
 """The HTML report in a real browser."""
 
 import json
-import os
-import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect
 
 import onnxflops
-from graphs import model
+from graphs import chain, model, with_unknown_op
 from onnxflops._render import render
 from onnxflops._render.rows import View
+from onnxflops._report.results import LayerTime, Profile, Timing
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script><!--"
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if chromium is None and not os.environ.get("CI"):
-        pytest.skip("Chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+PHONE = {"width": 390, "height": 800}
 
 
 @pytest.fixture
@@ -54,6 +45,24 @@ def network(blocks, last="head"):
     return onnxflops.count(proto)
 
 
+def box(page, name):
+    return page.locator(f"#treemap .box[aria-label^='{name}:']")
+
+
+def column(page, table, place):
+    return page.locator(f"{table} tbody td:nth-child({place})").all_inner_texts()
+
+
+def profiled():
+    """10 ms, of which the layers take 5. The dot of `beside` lies within that of `slow`."""
+    times = [("beside", 1020, 100, 1e-5), ("slow", 400_000, 40_000, 4e-3), ("apart", 100, 1000, 0.99e-3)]
+    layers = tuple(
+        LayerTime(name, (), flops, size, time, 0, flops / time, "memory") for name, flops, size, time in times
+    )
+    profile = Profile(1, (Timing("onnxruntime", 9, 0.01, 0.01, 0.01, 1e6),), 1e10, 1e8, True, True, layers, 0)
+    return replace(chain([layer.name for layer in layers]), profile=profile)
+
+
 def test_five_thousand_nodes_can_be_sorted_searched_and_explored(show):
     page = show(network(2500))
     rows = page.locator("#table tbody tr")
@@ -64,11 +73,11 @@ def test_five_thousand_nodes_can_be_sorted_searched_and_explored(show):
     page.fill("#search", "block1234 relu")
     assert rows.count() == 1
     assert page.locator("#families .family").count() == 2
-    assert page.locator("#cumulative polyline").count() == 1
+    assert page.locator("#cumulative .plot polyline").count() == 1
     page.click("#treemap .group >> nth=0", position={"x": 8, "y": 6})
     assert page.inner_text("#trail").endswith("stage0")
     page.click("#treemap .box >> nth=3")
-    assert page.input_value("#search") == "stage0/block3"
+    assert page.inner_text("#shown") == "2 of 5,001 rows, in stage0/block3"
 
 
 def test_names_stay_text(show):
@@ -94,8 +103,8 @@ def test_light_and_dark(show):
 
 def test_a_comparison_shows_each_model(show):
     page = show(onnxflops.compare([network(1, "small"), network(3, "large")]))
-    assert page.locator("#cumulative polyline").count() == 2
-    page.select_option("#model", "large")
+    assert page.locator("#cumulative .plot polyline").count() == 2
+    page.select_option("#model", "#2 large")
     assert page.locator("#table tbody tr").count() == 2 * 3 + 1
 
 
@@ -108,3 +117,111 @@ def test_a_profile_has_a_roofline(show):
 def test_a_report_shows_itself_in_a_notebook(show):
     frame = show(network(1, HOSTILE)._repr_html_()).frame_locator("iframe")
     assert HOSTILE in frame.locator("#table").inner_text()
+
+
+@pytest.mark.parametrize("come_back", ["go_back", "reload"])
+def test_after_back_the_menus_and_the_page_agree(show, tmp_path, come_back):
+    page = show(onnxflops.compare([network(1, "small"), network(3, "large")]))
+    page.select_option("#model", "#2 large")
+    page.select_option("#measure", "Parameters")
+    page.select_option("#rows", "Layers")
+    page.fill("#search", "block")
+    if come_back == "go_back":
+        (tmp_path / "other.html").write_text("elsewhere")
+        page.goto((tmp_path / "other.html").as_uri())
+    getattr(page, come_back)()
+    assert page.locator("option:checked").all_inner_texts() == ["#2 large", "Parameters", "Layers"]
+    assert page.input_value("#search") == "block"
+    assert "36 K parameters" in box(page, "large").inner_text()
+    assert column(page, "#table", 2) == [f"stage0/block{index}" for index in range(3)]
+    assert page.locator("[data-model]:visible").get_attribute("data-model") == "1"
+
+
+def test_a_box_selects_its_subtree_and_the_zoom_outlasts_the_measure(show):
+    page = show(chain(["re_lu", "re_lu_1", "block/a", "block/b", "block", "block_1/a"]))
+    box(page, "re_lu").click()
+    assert column(page, "#table", 2) == ["re_lu"]
+    box(page, "block").click(position={"x": 8, "y": 6})
+    assert column(page, "#table", 2) == ["block/a", "block/b", "block"]
+    assert page.inner_text("#selection") == "block: 48 MACs · 96 FLOPs · 48 parameters · 50.0% by FLOPs"
+    page.select_option("#measure", "Bytes of weights")
+    assert page.locator("#treemap .box").all_inner_texts() == [
+        f"{name}\n64 B of weights · 16.7%" for name in ("a", "b", "(itself)")
+    ]
+    box(page, "block (itself)").click()
+    assert column(page, "#table", 2) == ["block"]
+    page.click("#everything")
+    assert page.inner_text("#shown") == "6 of 6 rows"
+
+
+def test_the_time_of_each_layer_and_the_remainder(show):
+    page = show(profiled())
+    page.locator(".roofline circle[aria-label^=slow]").scroll_into_view_if_needed()
+    small = page.locator(".roofline circle[aria-label^=beside]").bounding_box()
+    page.mouse.move(small["x"] + small["width"] / 2, small["y"] + small["height"] / 2)
+    assert page.locator(".roofline .readout div").all_inner_texts() == [
+        "slow: 4.000 ms, 40.0% of the time, 100 MFLOP/s",
+        "beside: 0.010 ms, 0.1% of the time, 102 MFLOP/s",
+    ]
+    page.click(".times th button:text-is('ms')")
+    assert column(page, ".times", 4) == ["4.000", "0.990", "0.010"]
+    assert page.inner_text(".times tfoot").split() == ["(remainder)", "5.000", "50.0%", "latency", "10.000", "100.0%"]
+    page.select_option("#measure", "Time")
+    assert box(page, "slow").inner_text() == "slow\n4.000 ms · 40.0%"
+
+
+def test_eleven_models_show_the_failed_one_and_the_lower_bound(show):
+    page = show(onnxflops.compare([*[network(1)] * 9, with_unknown_op(), "missing.onnx"]))
+    assert "1 failed" in page.inner_text("header")
+    assert page.locator("#totals tbody tr").count() == 11
+    assert page.eval_on_selector("#totals .scroll", "box => box.scrollHeight === box.clientHeight")
+    bars = page.locator("#families .family").first.locator(".track").all_inner_texts()
+    assert ["≥" in bar for bar in bars] == [False] * 9 + [True]
+    assert "≥" in page.locator("#cumulative .legend > span").last.inner_text()
+    page.select_option("#model", index=9)
+    assert "≥ 32 MACs" in page.inner_text("#selection")
+
+
+def test_all_is_within_reach_of_the_keyboard(show):
+    page = show(replace(chain(["block/a", "block/b", "head"]), profile=profiled().profile))
+    focused = page.locator(":focus")
+
+    def tab_to(selector):
+        for _ in range(30):
+            page.keyboard.press("Tab")
+            if page.locator(f"{selector}:focus").count():
+                return
+        pytest.fail(f"Tab does not reach {selector}")
+
+    tab_to("#cumulative circle")
+    page.keyboard.press("End")
+    assert page.inner_text("#cumulative .readout") == "head: 96 FLOPs so far"
+    tab_to(".roofline circle")
+    page.keyboard.press("ArrowRight")
+    assert page.inner_text(".roofline .readout").startswith("apart: 0.990 ms")
+    tab_to(".box")
+    for key in ("Enter", "ArrowRight", "Enter"):  # into the block, and to its second layer
+        page.keyboard.press(key)
+    assert focused.get_attribute("aria-label").startswith("block/b:")
+    assert column(page, "#table", 2) == ["block/b"]
+    tab_to("#everything")
+    page.keyboard.press("Enter")
+    tab_to("#table th:nth-child(2) button")
+    for order in (["block/a", "block/b", "head"], ["head", "block/b", "block/a"]):
+        page.keyboard.press("Enter")
+        assert (focused.inner_text(), column(page, "#table", 2)) == ("Layer", order)
+
+
+def test_on_a_phone_names_stay_whole_and_the_page_fits(show):
+    name = "expanded_conv_project"
+    report = replace(chain([name, "head"]), profile=profiled().profile)
+    report = replace(report, model=replace(report.model, name="mobilenet_v2_140.tflite"))
+    lines = """cell => { const range = new Range(); range.selectNode(cell.firstChild);
+        return range.getClientRects().length }"""
+    page = show(onnxflops.compare([report, network(2)]))
+    page.set_viewport_size(PHONE)
+    expect(page.locator("#cumulative .plot")).to_have_attribute("width", "344")
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+    assert [page.eval_on_selector(f"{table} td.name", lines) for table in ("#totals", "#table")] == [1, 1]
+    edges = page.locator("td, th, .box").evaluate_all("all => all.map(one => one.getBoundingClientRect().right)")
+    assert max(edges) <= PHONE["width"]

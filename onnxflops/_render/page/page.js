@@ -1,44 +1,73 @@
-function readModel(model) {
-  const flops = total(Object.values(model.families), Number);
-  const counts = (index, macs, work) => ({ order: index + 1, macs: BigInt(macs), flops: BigInt(work), share: work / (flops || 1) });
-  const nodes = model.nodes.map(([name, layer, op, family, shape, macs, work, formula], index) => ({
-    name, layer, op, family, shape, formula, ...counts(index, macs, work),
-    matters: work !== "0" || formula.startsWith("uncounted"),
-    text: [name, layer, op, family, formula].join("\n").toLowerCase(),
-  }));
-  const heaviest = new Map();
-  for (const node of nodes) if (node.flops >= (heaviest.get(node.layer)?.flops ?? 0)) heaviest.set(node.layer, node);
-  const layers = model.layers.map(([name, levels, macs, work, params, weights, read, written, live, intensity], index) => ({
-    name, levels, weights, read, written, live, intensity, ...counts(index, macs, work), params: BigInt(params),
-    family: heaviest.get(name)?.family, matters: work !== "0" || params !== "0", text: name.toLowerCase(),
-  }));
-  return { ...model, flops, nodes, layers };
+// The page is a function of one state. Handlers only call `update`, which draws the views that read what changed.
+const SECTIONS = document.querySelectorAll("[data-model]");
+const MODELS = JSON.parse(byId("data").textContent).map((model, index) => ({ ...readModel(model), section: SECTIONS[index] }));
+const DEFAULTS = {
+  theme: "", width: 0, model: 0, measure: "flops", zoom: EVERYTHING, selection: EVERYTHING,
+  rows: "nodes", search: "", free: false, sort: IN_ORDER, limit: PAGE, timeSort: IN_ORDER,
+};
+
+// Each view is called with the chosen model and the state, and is listed with the entries that it reads.
+const VIEWS = [
+  [drawControls, "model", "measure", "rows", "search", "free"],
+  [drawFamilies],
+  [drawCumulative, "width"],
+  [drawRoofline, "model", "width"],
+  [drawTimes, "model", "timeSort"],
+  [drawTrail, "model", "zoom"],
+  [drawTreemap, "model", "measure", "zoom", "selection", "width"],
+  [drawSelection, "model", "measure", "selection"],
+  [drawRows, "model", "selection", "rows", "search", "free", "sort", "limit"],
+];
+
+let state = null;
+
+function update(changes) {
+  const before = state;
+  state = usable({ ...DEFAULTS, ...before, ...changes });
+  const changed = (key) => JSON.stringify(state[key]) !== JSON.stringify(before[key]);
+  document.documentElement.style.colorScheme = state.theme;
+  keepingFocus(() => {
+    for (const [draw, ...keys] of MODELS.length ? VIEWS : []) if (!before || keys.some(changed)) draw(MODELS[state.model], state);
+  });
+  history.replaceState(state, ""); // for Back and Reload
 }
 
-function start(models) {
-  const table = new RowTable();
-  const sections = [...document.querySelectorAll("[data-model]")];
-  const chosen = () => models[byId("model").selectedIndex];
-  const map = () => drawTreemap(byId("treemap"), byId("trail"), chosen(), byId("measure").value, (layer) => table.search(layer));
-  const choose = () => {
-    sections.forEach((section, index) => (section.hidden = models[index] !== chosen()));
-    table.show(chosen());
-    map();
+// A choice may not fit another model, other rows, or a file that was written anew before a reload.
+function usable(wanted) {
+  if (!MODELS.length) return wanted;
+  const index = wanted.model < MODELS.length ? wanted.model : 0;
+  const existing = (place) => (branchAt(MODELS[index], place) ? place : EVERYTHING);
+  return {
+    ...wanted,
+    model: index,
+    measure: measuresOf(MODELS[index]).includes(wanted.measure) ? wanted.measure : DEFAULTS.measure,
+    zoom: existing(wanted.zoom),
+    selection: existing(wanted.selection),
+    sort: COLUMNS[wanted.rows].some((column) => column.key === wanted.sort.key) ? wanted.sort : IN_ORDER,
   };
-  drawFamilies(byId("families"), models);
-  drawCumulative(byId("cumulative"), models);
-  models.forEach((model, index) => model.profile && drawRoofline(sections[index].querySelector(".roofline"), model.profile));
-  byId("model").addEventListener("input", choose);
-  byId("measure").addEventListener("input", map);
-  choose();
-  new ResizeObserver(map).observe(byId("treemap"));
 }
 
-byId("theme").addEventListener("click", () => {
-  const style = document.documentElement.style;
-  const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  style.colorScheme = dark ? "light" : "dark";
-});
+function drawControls(model, { model: index, measure, rows, search, free }) {
+  for (const other of MODELS) other.section.hidden = other !== model;
+  for (const option of byId("measure").options) option.hidden = option.disabled = !measuresOf(model).includes(option.value);
+  for (const [id, value] of Object.entries({ model: index, measure, rows, search })) byId(id).value = value;
+  byId("free").checked = free;
+}
 
-const MODELS = JSON.parse(byId("data").textContent).map(readModel);
-if (MODELS.length) start(MODELS);
+const on = (id, event, changes) => byId(id).addEventListener(event, ({ target }) => update(changes(target)));
+const isDark = () => (state.theme ? state.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches);
+const pageWidth = () => document.body.clientWidth;
+
+on("theme", "click", () => ({ theme: isDark() ? "light" : "dark" }));
+if (MODELS.length) {
+  byId("measure").append(...Object.entries(MEASURES).map(([value, { title }]) => make("option", { value }, title)));
+  on("model", "input", ({ value }) => ({ model: Number(value), limit: PAGE }));
+  on("measure", "input", ({ value }) => ({ measure: value }));
+  on("rows", "input", ({ value }) => ({ rows: value, limit: PAGE }));
+  on("search", "input", ({ value }) => ({ search: value, limit: PAGE }));
+  on("free", "input", ({ checked }) => ({ free: checked }));
+  on("more", "click", () => ({ limit: state.limit + 5 * PAGE }));
+  on("everything", "click", () => ({ zoom: EVERYTHING, selection: EVERYTHING }));
+}
+update({ ...history.state, width: pageWidth() });
+new ResizeObserver(() => pageWidth() !== state.width && requestAnimationFrame(() => update({ width: pageWidth() }))).observe(document.body);

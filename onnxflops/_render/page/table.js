@@ -1,64 +1,59 @@
 const PAGE = 200;
-const exact = (value) => (value ? value.toLocaleString("en-US") : "");
 const text = (title, key, kind = "name") => ({ title, key, kind, show: (row) => row[key] });
-const figure = (title, key) => ({ title, key, kind: "number", show: (row) => exact(row[key]) });
-const SHARE = { title: "Share", key: "share", kind: "number", show: (row) => percent(row.share, 1) };
-const ORDER = figure("#", "order");
+const figure = (title, key, show = exact) => ({ title, key, kind: "number", show: (row) => (row[key] ? show(row[key]) : "") });
+const work = (title, key) => ({ ...figure(title, key), show: (row) => (row[key] || row.partial ? atLeast(row) + exact(row[key]) : "") });
+const SHARE = figure("Share", "share", (share) => percent(share, 1));
+const ORDER = { ...figure("#", "order"), kind: "number order" };
+const IN_ORDER = { key: "order", sign: 1 };
 const COLUMNS = {
   nodes: [
-    ORDER, text("Layer", "layer"), text("Node", "name"), text("Op", "op", "short"), text("Output", "shape", "short"),
-    figure("MACs", "macs"), figure("FLOPs", "flops"), SHARE, text("Formula", "formula"),
+    ORDER, text("Layer", "layer"), text("Node", "name", "name quiet"), text("Op", "op", "short"), text("Output", "shape", "short"),
+    work("MACs", "macs"), work("FLOPs", "flops"), SHARE, text("Formula", "formula", "name quiet"),
   ],
   layers: [
-    ORDER, text("Layer", "name"), figure("MACs", "macs"), figure("FLOPs", "flops"), SHARE, figure("Parameters", "params"),
+    ORDER, text("Layer", "name"), work("MACs", "macs"), work("FLOPs", "flops"), SHARE, figure("Parameters", "params"),
     figure("Weight bytes", "weights"), figure("Read", "read"), figure("Written", "written"), figure("Live", "live"),
     figure("FLOP/B", "intensity"),
   ],
 };
+const withFused = ({ name, fused_layers: fused }) =>
+  make("div", {}, name, make("div", { class: "quiet" }, fused.length ? `fused with ${fused.join(", ")}` : ""));
+const TIME_COLUMNS = [
+  ORDER, { ...text("Layer", "name"), show: withFused }, figure("FLOPs", "flops", rounded),
+  figure("ms", "median_seconds", milliseconds), figure("Spread", "spread_seconds", milliseconds), { ...SHARE, title: "Time" },
+  figure("GFLOP/s", "flops_per_second", (rate) => (rate / 1e9).toFixed(1)), text("Bound", "bound", "short"),
+];
 
-// Sorts and searches all rows, and puts only a page of them into the document.
-class RowTable {
-  constructor() {
-    this.sort = { key: "order", sign: 1 };
-    for (const id of ["rows", "search", "free"]) byId(id).addEventListener("input", () => this.draw(PAGE));
-    byId("more").addEventListener("click", () => this.draw(this.limit + 5 * PAGE));
-  }
+// Sorts all rows by the state's entry `sorting`, and puts only the first `limit` into the document.
+function drawTable(table, columns, rows, state, sorting, limit = Infinity) {
+  const { key, sign } = state[sorting];
+  const heading = (column) => {
+    const sorted = column.key === key;
+    const first = column.kind === "number" ? -1 : 1;
+    const click = () => update({ [sorting]: { key: column.key, sign: sorted ? -sign : first } });
+    const button = make("button", { type: "button", "data-key": `${sorting} ${state.model} ${column.key}`, click }, column.title);
+    return make("th", { class: column.kind, scope: "col", "aria-sort": !sorted ? "none" : sign > 0 ? "ascending" : "descending" }, button);
+  };
+  const cells = (row) => make("tr", {}, ...columns.map((column) => make("td", { class: column.kind, "data-heading": column.title }, column.show(row))));
+  const shown = rows.toSorted((a, b) => sign * ((a[key] > b[key]) - (a[key] < b[key]))).slice(0, limit);
+  table.tHead.replaceChildren(make("tr", {}, ...columns.map(heading)));
+  table.tBodies[0].replaceChildren(...shown.map(cells));
+}
 
-  show(model) {
-    this.model = model;
-    this.draw(PAGE);
-  }
+function drawRows(model, state) {
+  const all = model[state.rows];
+  const selected = all.filter((row) => liesIn(row, state.selection));
+  const free = state.free || !selected.some((row) => row.matters); // a folded batch norm has a box, and only free nodes
+  const words = state.search.toLowerCase().split(/\s+/);
+  const rows = selected.filter((row) => (free || row.matters) && words.every((word) => row.text.includes(word)));
+  drawTable(byId("table"), COLUMNS[state.rows], rows, state, "sort", state.limit);
+  const where = state.selection.levels.length ? `, in ${nameOf(model, state.selection)}` : "";
+  byId("shown").textContent = `${exact(rows.length)} of ${exact(all.length)} rows${where}`;
+  byId("more").hidden = rows.length <= state.limit;
+}
 
-  search(query) {
-    byId("search").value = query;
-    this.draw(PAGE);
-    byId("search").scrollIntoView({ behavior: "smooth" });
-  }
-
-  sortBy({ key, kind }) {
-    const first = kind === "number" && key !== "order" ? -1 : 1;
-    this.sort = { key, sign: this.sort.key === key ? -this.sort.sign : first };
-    this.draw(PAGE);
-  }
-
-  draw(limit) {
-    this.limit = limit;
-    const columns = COLUMNS[byId("rows").value];
-    if (!columns.some((column) => column.key === this.sort.key)) this.sort = { key: "order", sign: 1 };
-    const { key, sign } = this.sort;
-    const words = byId("search").value.toLowerCase().split(/\s+/);
-    const all = this.model[byId("rows").value];
-    const rows = all.filter((row) => (byId("free").checked || row.matters) && words.every((word) => row.text.includes(word)));
-    rows.sort((a, b) => sign * ((a[key] > b[key]) - (a[key] < b[key])));
-    const heading = (column) => {
-      const order = column.key !== key ? "none" : sign > 0 ? "ascending" : "descending";
-      const button = make("button", { type: "button", click: () => this.sortBy(column) }, column.title);
-      return make("th", { class: column.kind, scope: "col", "aria-sort": order }, button);
-    };
-    const cells = (row) => make("tr", {}, ...columns.map((column) => make("td", { class: column.kind }, column.show(row))));
-    byId("table").tHead.replaceChildren(make("tr", {}, ...columns.map(heading)));
-    byId("table").tBodies[0].replaceChildren(...rows.slice(0, limit).map(cells));
-    byId("shown").textContent = `${exact(rows.length) || 0} of ${exact(all.length) || 0} rows`;
-    byId("more").hidden = rows.length <= limit;
-  }
+function drawTimes({ profile, section }, state) {
+  if (!profile) return;
+  const rows = profile.layers.map((layer, at) => ({ ...layer, order: at + 1, share: layer.median_seconds / profile.whole_seconds }));
+  drawTable(section.querySelector(".times"), TIME_COLUMNS, rows, state, "timeSort");
 }

@@ -1,89 +1,88 @@
 const TITLE_HEIGHT = 17;
+const FIRST_BOX = "#treemap [tabindex='0']";
 
-function layerTree(model, measure) {
-  const branch = (name, path) => ({ name, path, value: 0, children: new Map() });
-  const root = branch(model.name, "");
-  for (const layer of model.layers) {
-    const value = Number(layer[measure]);
-    if (!value) continue;
-    let node = root;
-    root.value += value;
-    for (const part of layer.levels) {
-      if (!node.children.has(part)) node.children.set(part, branch(part, node === root ? part : node.path + model.separator + part));
-      node = node.children.get(part);
-      node.value += value;
-    }
-    node.layer = layer;
-  }
-  return root;
-}
-
-// A group's children, and a box for the cost of the group's own nodes. A chain of only children is one box.
-function contents(group) {
-  const items = [...group.children.values()].map((item) => {
-    while (item.children.size === 1 && !item.layer) {
-      const [only] = item.children.values();
-      item = { ...only, name: item.name + only.path.slice(item.path.length) };
-    }
+// A group's children, and a box for the group's own layer. A chain of only children is one box.
+function contents(group, measure) {
+  const parts = (item) => [...item.children.values(), item.own].filter((part) => part?.[measure]);
+  return parts(group).map((item) => {
+    for (let inner = parts(item); inner.length === 1 && !inner[0].alone; inner = parts(item)) item = inner[0];
     return item;
   });
-  const own = group.value - total(items, (item) => item.value);
-  if (group.layer && own > 0) items.push({ ...group, name: "(itself)", value: own, children: new Map() });
-  return items;
 }
 
 // Halves the list by weight and cuts the longer side, which keeps the boxes in the network's order.
-function* tile(items, x, y, width, height) {
+function* tile(items, size, x, y, width, height) {
   if (items.length === 1) yield [items[0], x, y, width, height];
   if (items.length < 2) return;
-  const whole = total(items, (item) => item.value);
+  const whole = total(items, size);
   let count = 1;
-  let first = items[0].value;
-  while (count < items.length - 1 && first + items[count].value / 2 < whole / 2) first += items[count++].value;
+  let first = size(items[0]);
+  while (count < items.length - 1 && first + size(items[count]) / 2 < whole / 2) first += size(items[count++]);
   const [dx, dy] = width > height ? [(width * first) / whole, 0] : [0, (height * first) / whole];
-  yield* tile(items.slice(0, count), x, y, dx || width, dy || height);
-  yield* tile(items.slice(count), x + dx, y + dy, width - dx, height - dy);
+  yield* tile(items.slice(0, count), size, x, y, dx || width, dy || height);
+  yield* tile(items.slice(count), size, x + dx, y + dy, width - dx, height - dy);
 }
 
-function drawTreemap(target, trail, model, measure, pick) {
-  const root = layerTree(model, measure);
+function dominantFamily(item, measure) {
+  while (!item.alone) item = contents(item, measure).reduce((a, b) => (b[measure] > a[measure] ? b : a));
+  return FAMILY_COLORS.includes(item.family) ? item.family : "other";
+}
+
+function drawTreemap(model, { measure, zoom, selection }) {
+  const map = make("div", { class: "boxes", role: "group", "aria-label": "Layers, sized by cost" });
+  const pointed = make("div", { class: "readout" }, make("span", { class: "quiet" }, "Choose a box to list its rows. The arrow keys move among the boxes."));
+  const selected = branchAt(model, selection);
   const families = new Set();
 
-  function place(groups, ...area) {
-    for (const [item, x, y, width, height] of tile(contents(groups.at(-1)), ...area)) {
-      const isGroup = item.children.size > 0;
+  function place(group, ...area) {
+    for (const [item, x, y, width, height] of tile(contents(group, measure), (part) => Number(part[measure]), ...area)) {
+      const isGroup = contents(item, measure).some((part) => !part.alone);
       const opens = isGroup && width > 50 && height > 45;
-      const family = dominantFamily(item);
-      const figure = `${rounded(item.value)} · ${percent(item.value, root.value)}`;
-      const fill = opens ? "" : `background:${familyColor(family)}`;
-      if (!opens) families.add(FAMILY_COLORS.includes(family) ? family : "other");
+      const family = opens ? null : dominantFamily(item, measure);
+      const name = item.alone ? "(itself)" : item.levels.slice(group.levels.length).join(model.separator);
+      const figure = `${measured(item, measure)} · ${shareOf(model, item, measure)}`;
+      const description = `${nameOf(model, item)}: ${figure}`;
+      const describe = () => pointed.replaceChildren(description);
       const box = {
+        type: "button",
         class: opens ? "box group" : "box",
-        style: `left:${x}px;top:${y}px;width:${width}px;height:${height}px;${fill};${width < 30 ? "padding:0" : ""}`,
-        title: `${item.path}\n${figure}`,
-        click: () => (isGroup ? show([...groups, item]) : pick(item.path)),
+        style: `left:${x}px;top:${y}px;width:${width}px;height:${height}px;${family ? `background:${familyColor(family)};` : ""}${width < 30 ? "padding:0" : ""}`,
+        "aria-label": description,
+        "aria-pressed": item === selected,
+        "data-key": `box ${JSON.stringify(placeOf(item))}`,
+        "data-heir": FIRST_BOX,
+        pointerenter: describe,
+        focus: describe,
+        click: () => update({ selection: item === selected ? zoom : placeOf(item), zoom: isGroup ? placeOf(item) : zoom, search: "" }),
       };
-      const label = opens ? `${item.name}  ${figure}` : height > 32 ? `${item.name}\n${figure}` : item.name;
-      target.append(make("div", box, width > 30 && height > 16 ? label : ""));
-      if (opens) place([...groups, item], x + 2, y + TITLE_HEIGHT, width - 4, height - TITLE_HEIGHT - 2);
+      const label = opens ? `${name}  ${figure}` : height > 32 ? `${name}\n${figure}` : name;
+      map.append(make("button", box, make("span", {}, width > 30 && height > 16 ? label : "")));
+      if (opens) place(item, x + 2, y + TITLE_HEIGHT, width - 4, height - TITLE_HEIGHT - 2);
+      else families.add(family);
     }
   }
 
-  function show(groups) {
-    target.replaceChildren();
-    families.clear();
-    const steps = groups.map((group, index) => make("button", { type: "button", click: () => show(groups.slice(0, index + 1)) }, group.name));
-    trail.replaceChildren(...steps.flatMap((step) => ["›", step]));
-    place(groups, 0, 0, target.clientWidth, target.clientHeight - 22);
-    const key = legend([...families].map((family) => [family, familyColor(family)]));
-    key.style.cssText = "position:absolute;bottom:-2px";
-    target.append(key);
-  }
-
-  show([root]);
+  byId("treemap").replaceChildren(map, pointed);
+  place(branchAt(model, zoom), 0, 0, map.clientWidth, map.clientHeight);
+  oneTabStop(map, [...map.children]);
+  if (!map.children.length) map.append(make("p", { class: "quiet" }, `${nameOf(model, zoom)} has ${measured(branchAt(model, zoom), measure)}.`));
+  map.after(legend([...families].map((family) => [family, swatch(familyColor(family))])));
 }
 
-function dominantFamily(item) {
-  while (item.children.size) item = [...item.children.values()].reduce((a, b) => (b.value > a.value ? b : a));
-  return item.layer.family;
+function drawTrail(model, { zoom }) {
+  const steps = [model.name, ...zoom.levels].flatMap((name, depth) => {
+    const place = placeOf({ levels: zoom.levels.slice(0, depth) });
+    const click = () => update({ zoom: place, selection: place });
+    return ["›", make("button", { type: "button", "data-key": `trail ${depth}`, click }, name)];
+  });
+  byId("trail").replaceChildren(...steps);
+}
+
+function drawSelection(model, { selection, measure }) {
+  const item = branchAt(model, selection);
+  const figures = [`${atLeast(item)}${exact(item.macs)} MACs`, `${atLeast(item)}${exact(item.flops)} FLOPs`, `${exact(item.params)} parameters`];
+  if (!["macs", "flops", "params"].includes(measure)) figures.push(measured(item, measure));
+  const share = `${shareOf(model, item, measure)} by ${MEASURES[measure].title.replace(/^[A-Z](?=[a-z])/, (first) => first.toLowerCase())}`;
+  byId("selection").replaceChildren(make("span", { class: "strong" }, nameOf(model, selection)), `: ${[...figures, share].join(" · ")}`);
+  byId("everything").hidden = !selection.levels.length;
 }
