@@ -21,7 +21,7 @@ from onnxflops._onnx.program import compile_model
 from onnxflops._onnx.unblocking import unblocked
 from onnxflops._report.results import ModelInfo
 from onnxflops._trace.inputs import Input, declared_inputs
-from onnxflops._trace.prepared import Buffer, PreparedModel, Schedule, Weight
+from onnxflops._trace.prepared import Buffer, PreparedModel, Repeat, Schedule, Weight
 from onnxflops._validation.runners import Runner
 from onnxflops_converters.common.conversion import Conversion, Original, Request
 from onnxflops_converters.common.errors import ConversionError
@@ -135,6 +135,7 @@ def from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
         conversion.weights_from_framework,
         dims={},
         weightless_inputs=conversion.weightless_inputs,
+        repeats=tuple(Repeat(**vars(repeat)) for repeat in conversion.repeats),
         layer_separator=conversion.layer_separator,
         cut_names=conversion.cut_names,
         notes=conversion.notes,

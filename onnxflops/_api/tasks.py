@@ -27,6 +27,8 @@ from onnxflops_converters.files.worker import ReportStage
 
 
 def count(model: Any, options: Options, report_stage: ReportStage) -> Report:
+    by_shapes = options.method.convention == "default" and not (options.method.skip_zeros or options.method.rules)
+    options = replace(options, request=replace(options.request, allows_repeats=by_shapes))
     with traced_model(model, options, report_stage) as (opened, graph):
         validation = _validate(opened, graph, options, report_stage)
         report_stage("counting")

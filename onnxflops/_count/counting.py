@@ -12,6 +12,7 @@ from onnxflops._count.method import Method
 from onnxflops._count.peak import with_traced_shapes
 from onnxflops._count.post_processing import cut_notes
 from onnxflops._count.pricing import FROM_CONSTANTS, Priced, custom_rule_for, price_graph
+from onnxflops._count.repeats import with_repeats
 from onnxflops._count.tally import Tally, node_rows
 from onnxflops._ir.graph import INTERNAL, Graph, Node, UncountableError
 from onnxflops._ir.values import first_measured
@@ -37,9 +38,9 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
     written = with_initial_states(traced)
     keep = partial(_has_custom_rule, method)
     graph = canonical(written, keep)
-    ours = forward = price_graph(graph, price_of, method.rules)
+    ours = forward = _priced(graph, prepared, method)
     if method.training:
-        ours = price_graph(_training_step(written, prepared.weights, keep), price_of, method.rules)
+        ours = _priced(_training_step(written, prepared.weights, keep), prepared, method)
     priced, rule, flops_per_mac, notes = ours, DEFAULT_RULE, 2, list(prepared.notes)
     if method.convention != "default":
         from onnxflops._count.conventions import CONVENTIONS
@@ -83,6 +84,11 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
         training=method.training,
         reconciliation=() if priced is ours else _reconcile(ours, priced, flops_per_mac),
     )
+
+
+def _priced(graph: Graph, prepared: PreparedModel, method: Method) -> list[Priced]:
+    rows = with_repeats([(item.node, item) for item in price_graph(graph, price_of, method.rules)], prepared)
+    return [x if node is x.node else Priced(node, x.cost, x.why_uncounted, x.family) for node, x in rows]
 
 
 def _has_custom_rule(method: Method, node: Node) -> bool:

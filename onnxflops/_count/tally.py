@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from onnxflops._count.memory import traffic_of
 from onnxflops._count.peak import Occupancy, graph_schedule
 from onnxflops._count.pricing import FROM_CONSTANTS, Priced
+from onnxflops._count.repeats import original_of, with_repeats
 from onnxflops._count.sparsity import nonzero_macs
 from onnxflops._count.storage import Storage
 from onnxflops._ir.cost import repeated
@@ -65,16 +66,19 @@ class Tally:
         for item in forward:
             for sums in self._sums(item.node.layer) if item.cost.flops else ():
                 sums.forward_flops += item.flops(2)
-        for node, traffic in traffic_of(graph, storage).items():
+        for node, traffic in with_repeats([*traffic_of(graph, storage).items()], prepared):
             for sums in self._sums(node.layer):
                 sums.read += traffic.read
                 sums.written += traffic.written
         occupancy = Occupancy(prepared.schedule or graph_schedule(graph, storage))
         self.peak = occupancy.peak()
-        for layer, held in occupancy.by_layer().items():
-            self._total.live = max(self._total.live, held)
-            if layer in self._layers:
-                self._layers[layer].live = held
+        held = occupancy.by_layer()
+        self._total.live = max(held.values(), default=0)
+        like = {repeat.path: repeat.like for repeat in prepared.repeats}
+        for layer, sums in self._layers.items():
+            sums.live = held.get(layer) or held.get(
+                prepared.layer_separator.join(original_of(self._paths[layer], like)), 0
+            )
         for weight in prepared.weights:
             for sums in self._sums(weight.layer):
                 sums.params += weight.elements

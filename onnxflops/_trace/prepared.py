@@ -52,6 +52,16 @@ class Schedule(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Repeat:
+    """A block that is left out of the graph, since it does exactly what another one does."""
+
+    path: tuple[str, ...]
+    like: tuple[str, ...]
+    after: tuple[str, ...]  # the last block before it that is in the graph
+    source_nodes: Mapping[str, str]  # its own names for the source nodes of `like`
+
+
+@dataclass(frozen=True)
 class PreparedModel:
     info: ModelInfo
     model: OnnxModel
@@ -62,6 +72,7 @@ class PreparedModel:
     # Binds the symbols in the model's stored shapes; None if a resized input made those shapes stale.
     dims: Mapping[str, int] | None
     weightless_inputs: tuple[str, ...] = ()
+    repeats: tuple[Repeat, ...] = ()
     layer_separator: str = "/"
     cut_names: Mapping[str, str] = field(default_factory=dict)  # what --output-node calls a converted tensor
     notes: tuple[str, ...] = ()

@@ -39,6 +39,7 @@ class Request:
     report_stage: Callable[[str], None] = ignore_stage
     validate: bool = True
     training: bool = False
+    allows_repeats: bool = False  # the graph is only to be counted, and by its shapes
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,16 @@ class Schedule(NamedTuple):
 
     layers: tuple[str, ...]
     buffers: tuple[Buffer, ...]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """A block that is left out of the graph, since it does exactly what another one does."""
+
+    path: LayerPath
+    like: LayerPath
+    after: LayerPath  # the last block before it that is in the graph
+    source_nodes: Mapping[str, str]  # its own names for the source nodes of `like`
 
 
 class Original(Protocol):
@@ -113,6 +124,7 @@ class Conversion:
     measured_at: str = ""  # where the source code read its data, if the graph holds for that data alone
     widened: bool = False  # `original` runs bfloat16 as float32
     single_run: bool = False  # `original` can give only the run on the inputs' `data`
+    repeats: tuple[Repeat, ...] = ()
     layer_separator: str = "/"
     # By ONNX tensor, the name in `Request.output_nodes` that ends the model there.
     cut_names: Mapping[str, str] = field(default_factory=dict)

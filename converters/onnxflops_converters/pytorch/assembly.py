@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from onnxflops_converters.common.conversion import KEPT_PREFIX, PYTORCH_DOMAIN, Conversion, Original, Weight
+from onnxflops_converters.common.conversion import KEPT_PREFIX, PYTORCH_DOMAIN, Conversion, Original, Repeat, Weight
 from onnxflops_converters.common.inputs.model import PinnedInput
 from onnxflops_converters.common.origin import LayerPath, Origin
 from onnxflops_converters.pytorch.program import Run
@@ -20,6 +20,7 @@ from onnxflops_converters.pytorch.recording.abstract import is_abstract
 from onnxflops_converters.pytorch.recording.callers import ExportedModule, class_name
 from onnxflops_converters.pytorch.recording.events import AS_DATA, Event, SourceCall, Symbol
 from onnxflops_converters.pytorch.recording.tape import Leaf, plain_parts
+from onnxflops_converters.pytorch.repeats import without_repeats
 from onnxflops_converters.pytorch.tensors import dtype_name, storage_key, to_numpy
 from onnxflops_converters.pytorch.translation.emitter import Emitter, described
 from onnxflops_converters.pytorch.translation.translate import needed, translate
@@ -31,7 +32,7 @@ _MOVES = ("_to_copy", "cat", "clone", "copy", "stack")
 class Assembly:
     """The ONNX model of a run, and how its tensors answer to the run's."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, *, allows_repeats: bool = False) -> None:
         self.run = run
         self.held: dict[str, Callable[[], NDArray[Any]]] = {}
         self.weightless: list[str] = []
@@ -42,6 +43,10 @@ class Assembly:
         self._computed: list[onnx.ValueInfoProto] = []
         self._first_readers: dict[Symbol, LayerPath] = {}
         events = needed(run.tape.events, [*run.outputs.values(), *run.kept], g.read)
+        self._repeats: tuple[Repeat, ...] = ()
+        if allows_repeats:
+            events, self._repeats = without_repeats(run, events)
+            g.read = {*run.outputs.values(), *run.kept, *(x for event in events for x in event.operands)}
         inputs = [self._name(symbol, name) for name, symbol in run.inputs.items()]
         for symbol, leaf in run.tape.leaves.items():
             if symbol in g.read and symbol not in g.names:
@@ -100,7 +105,7 @@ class Assembly:
                     self._first_readers.setdefault(operand, g.builder.origin.path if g.builder.origin else ())
             made = {name for node in g.builder.nodes[start:] for name in node.output} if event.func else ()
             for index, symbol in enumerate(event.results):
-                if symbol in g.read and symbol is not None and g.names.get(symbol) in made:
+                if symbol in g.read and symbol is not None and g.names.get(symbol) in made and event in places:
                     self.inner[g.names[symbol]] = places[event], index
             if first and not any(x.varies or (x.learned and tape.follows_gradients) for x in event.operands):
                 self._replace_opaque_constant(event, start)
@@ -170,6 +175,7 @@ class Assembly:
             why_no_original=why_no_original,
             weightless_inputs=tuple(self.weightless),
             held=self.held,
+            repeats=self._repeats,
             layer_separator=".",
             measured_at=self.run.tape.measured_at,
             notes=tuple(notes),

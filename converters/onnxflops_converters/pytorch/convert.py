@@ -30,7 +30,7 @@ def convert(model: Any, request: Request, example_inputs: Any) -> Conversion:
     program, run, why = (record_exported if isinstance(model, Exported) else record_module)(
         model, request, example_inputs
     )
-    assembly = Assembly(run)
+    assembly = Assembly(run, allows_repeats=request.allows_repeats and bool(why or not request.validate))
     inputs = [in_graph(_with_data(item, program, run)) for item in program.inputs]
     return replace(
         assembly.conversion(

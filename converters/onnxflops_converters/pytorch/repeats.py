@@ -1,0 +1,143 @@
+"""Leave out of a run the blocks that do exactly what another one does, so that each kind is translated and priced once.
+
+A block is a numbered layer, such as `layers.7`. Two are alike if they ran the same ops, with the same arguments, on
+tensors of the same shapes, and share the very same tensors with the rest of the model, such as a mask.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Any
+
+from onnxflops_converters.common.conversion import Repeat
+from onnxflops_converters.common.origin import LayerPath
+from onnxflops_converters.pytorch.program import Run
+from onnxflops_converters.pytorch.recording.abstract import is_abstract
+from onnxflops_converters.pytorch.recording.callers import ExportedModule
+from onnxflops_converters.pytorch.recording.events import Event, Symbol
+
+
+@dataclass(eq=False)
+class _Block:
+    path: LayerPath
+    events: list[Event]
+    taken: list[Symbol] = field(default_factory=list)  # the activations that it alone reads
+    given: list[Symbol] = field(default_factory=list)  # those that it hands on
+
+
+def without_repeats(run: Run, events: list[Event]) -> tuple[list[Event], tuple[Repeat, ...]]:
+    """The graph that remains has other values than the model, so it is for counting alone."""
+    if not events or run.tape.measured_at or any(event.dynamic for event in events):
+        return events, ()
+    paths = run.tape.callers.paths()
+    blocks = list(_blocks(events, paths))
+    readers: defaultdict[Symbol, set[_Block | None]] = defaultdict(set)
+    for symbol in (*run.outputs.values(), *run.kept):
+        readers[symbol].add(None)
+    for block in blocks:
+        for event in block.events:
+            for symbol in event.operands:
+                readers[symbol].add(block)
+
+    calls = Counter(block.path for block in blocks)
+    last = {block.path[:-1]: block for block in blocks}
+    kinds: list[tuple[list[Any], list[_Block]]] = []
+    kept: list[Event] = []
+    passed_on: dict[Symbol, Symbol] = {}
+    repeats, previous = [], blocks[0]
+    for block in blocks:
+        # What lies before the first and after the last may fuse with them, so the second of a kind stands for the rest.
+        is_inner = block.path and calls[block.path] == 1 and last[block.path[:-1]] is not block
+        alike: list[_Block] = []
+        if is_inner and (signature := _signature(block, run, paths, readers)):
+            alike = next((known for other, known in kinds if other == signature), alike)
+            kinds += [] if alike else [(signature, alike)]
+        alike.append(block)
+        if len(alike) <= 2:
+            kept += block.events
+            previous = block if block.path else previous
+            continue
+        passed_on |= {given: passed_on.get(x, x) for given, x in zip(block.given, block.taken, strict=True)}
+        names = {a.source.name: b.source.name for a, b in zip(alike[1].events, block.events, strict=True)}
+        repeats.append(Repeat(block.path, alike[1].path, previous.path, names))
+    return [_reading(event, passed_on) for event in kept], tuple(repeats)
+
+
+def _path_of(event: Event, paths: Mapping[Any, LayerPath]) -> LayerPath:
+    module = event.source.module
+    return module.path if isinstance(module, ExportedModule) else paths.get(module, ())
+
+
+def _blocks(events: list[Event], paths: Mapping[Any, LayerPath]) -> Iterator[_Block]:
+    """All the events, in stretches. One outside any block has no path."""
+
+    def block_of(event: Event) -> LayerPath:
+        path = _path_of(event, paths)
+        return next((path[: depth + 1] for depth, level in enumerate(path) if level.isdigit()), ())
+
+    return (_Block(path, list(stretch)) for path, stretch in groupby(events, block_of))
+
+
+def _signature(
+    block: _Block, run: Run, paths: Mapping[Any, LayerPath], readers: Mapping[Symbol, set[_Block | None]]
+) -> list[Any] | None:
+    """None for a block that cannot be left out. Fills in what it takes and gives."""
+    alone, inputs, numbers = {block}, set(run.inputs.values()), dict[Symbol, int]()
+    signature: list[Any] = []
+
+    def described(value: Any) -> Any:
+        if isinstance(value, Symbol):
+            return numbers.get(value, value if value in readers else (value.shape, value.dtype))
+        return [*map(described, value)] if type(value) in (list, tuple) else value
+
+    for event in block.events:
+        for symbol in event.operands:
+            if symbol in numbers:
+                continue
+            if readers[symbol] != alone:
+                if symbol.learned and run.tape.follows_gradients:  # each reader adds to its gradient
+                    return None
+                continue
+            numbers[symbol] = len(numbers)
+            signature.append((_kind(symbol), _telling_values(symbol, run)))
+            if symbol.event and symbol not in inputs:
+                block.taken.append(symbol)
+        source = event.source
+        signature.append((event.name, event.func, described(event.args), described([*event.kwargs.items()])))
+        signature.append((source.op, source.variant, source.phase, _path_of(event, paths)[len(block.path) :]))
+        for symbol in filter(None, event.results):
+            if None in readers.get(symbol, alone):  # an output
+                return None
+            numbers[symbol] = len(numbers)
+            signature.append((_kind(symbol), is_given := bool(readers.get(symbol, alone) - alone)))
+            block.given += [symbol] * is_given
+    return signature if [*map(_kind, block.taken)] == [*map(_kind, block.given)] else None
+
+
+def _kind(symbol: Symbol) -> tuple[Any, ...]:
+    return symbol.shape, symbol.dtype, symbol.varies, symbol.learned
+
+
+def _telling_values(symbol: Symbol, run: Run) -> Any:
+    """A scalar or a table of integers can decide a cost. Where weights' values do, the run is not shortened."""
+    leaf = run.tape.leaves.get(symbol)
+    if leaf is None or symbol.varies or is_abstract(leaf.tensor):
+        return None
+    if symbol.size == 1:
+        return leaf.value().item()
+    return None if symbol.learned or (symbol.dtype.is_floating_point and symbol.ndim == 1) else symbol
+
+
+def _reading(event: Event, passed_on: Mapping[Symbol, Symbol]) -> Event:
+    def standing_in(value: Any) -> Any:
+        if isinstance(value, Symbol):
+            return passed_on.get(value, value)
+        return [*map(standing_in, value)] if type(value) in (list, tuple) else value
+
+    if passed_on.keys().isdisjoint(event.operands):
+        return event
+    keywords = {name: standing_in(value) for name, value in event.kwargs.items()}
+    return replace(event, args=standing_in(event.args), kwargs=keywords, operands=standing_in(event.operands))

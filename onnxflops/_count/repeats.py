@@ -1,0 +1,54 @@
+"""Give the blocks that a front end left out of the graph the rows of the ones that they repeat."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
+
+from onnxflops._ir.graph import Node
+from onnxflops._trace.prepared import PreparedModel, Repeat
+
+T = TypeVar("T")
+_Path = tuple[str, ...]
+_Place = tuple[_Path, bool]  # a block, and whether in the backward pass
+
+
+def with_repeats(rows: Sequence[tuple[Node, T]], prepared: PreparedModel) -> Iterator[tuple[Node, T]]:
+    """The rows, and in its place a copy of each for every repeat of its block."""
+    if not prepared.repeats:
+        yield from rows
+        return
+    depths = {len(repeat.like) for repeat in prepared.repeats} | {len(repeat.after) for repeat in prepared.repeats}
+    members: defaultdict[_Place, list[int]] = defaultdict(list)
+    for index, (node, _) in enumerate(rows):
+        for depth in depths:
+            if len(node.origin.path) >= depth:
+                members[node.origin.path[:depth], node.origin.phase == "backward"].append(index)
+    before: defaultdict[int, list[tuple[Repeat, list[int]]]] = defaultdict(list)
+    for repeat in prepared.repeats:
+        ahead = members[repeat.after, False]
+        before[ahead[-1] + 1 if ahead else len(rows)].append((repeat, members[repeat.like, False]))
+    for repeat in reversed(prepared.repeats):
+        before[next(iter(members[repeat.after, True]), len(rows))].append((repeat, members[repeat.like, True]))
+    for index in range(len(rows) + 1):
+        for repeat, originals in before.get(index, ()):
+            yield from ((_moved(rows[i][0], repeat, prepared.layer_separator), rows[i][1]) for i in originals)
+        yield from rows[index : index + 1]
+
+
+def original_of(path: _Path, like: Mapping[_Path, _Path]) -> _Path:
+    """The layer in the graph that this one repeats, or itself."""
+    return next(((*like[path[:depth]], *path[depth:]) for depth in range(len(path) + 1) if path[:depth] in like), path)
+
+
+def _moved(node: Node, repeat: Repeat, separator: str) -> Node:
+    """It shares the original's tensors, and so belongs to no graph."""
+    origin = node.origin
+    path = (*repeat.path, *origin.path[len(repeat.like) :])
+    source = repeat.source_nodes.get(origin.node, origin.node)
+    return Node(
+        node.name.replace(origin.node, source, 1), node.op, node.domain, node.inputs, node.outputs, node.opset,
+        node.proto, origin._replace(layer=separator.join(path), path=path, node=source), node.runs, node.why_uncounted,
+        node.why_free, node.family, node.stands_for, node.forward, node.wanted,
+    )  # fmt: skip
