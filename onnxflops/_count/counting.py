@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from onnxflops._count.experts import Experts
 from onnxflops._count.method import Method
 from onnxflops._count.peak import with_traced_shapes
 from onnxflops._count.post_processing import cut_notes
@@ -55,7 +56,8 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
 
     if prepared.schedule:
         prepared = replace(prepared, schedule=with_traced_shapes(prepared.schedule, traced))
-    tally = Tally(prepared, graph, forward, priced, flops_per_mac, method.skip_zeros)
+    experts = Experts(graph, prepared.weights, forward)
+    tally = Tally(prepared, graph, forward, priced, flops_per_mac, method.skip_zeros, experts)
     uncounted = dict.fromkeys(Uncounted(p.node.name, p.node.op, p.why_uncounted) for p in priced if p.why_uncounted)
     measured = traced.measured_at or first_measured(graph.nodes)
     return Report(
@@ -75,6 +77,7 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
         notes=(
             *notes,
             *tally.notes,
+            *experts.notes,
             *cut_notes(prepared, traced, uncounted),
             *_notes(prepared, graph, measured, ours),
             *(_training_notes(prepared, ours) if method.training else ()),

@@ -22,7 +22,7 @@ def traffic_of(graph: Graph, storage: Storage) -> dict[Node, Traffic]:
     for node in graph.nodes:
         if all(tensor.constant for tensor in node.outputs):
             continue
-        if works_in_place(node):
+        if works_in_place(node) or node.outputs[0] in storage.picked:
             traffic[node] = Traffic()
         else:
             written = sum(map(storage.bytes_of, node.outputs))
@@ -37,4 +37,9 @@ def _read(node: Node, storage: Storage) -> int:
     if has_trait(node, SELECTS) and node.outputs[0].dims is not None:
         selected = dtypes.bytes_of(node.outputs[0].size, storage.dtype(node.inputs[0]))
         return selected + sum(storage.bytes_of(tensor) for tensor in tensors if tensor is not node.inputs[0])
+    if (routed := op_of(node).routed) and all(tensor.dims is not None for tensor in node.inputs):
+        stacks, visits, *_ = routed(node)
+        experts = max(stacks[0].shape[0], 1)
+        untouched = sum(storage.bytes_of(t) for t in tensors if t in stacks) * max(experts - visits, 0) // experts
+        return sum(map(storage.bytes_of, tensors)) - untouched
     return sum(map(storage.bytes_of, tensors))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from onnxflops._ir import dtypes
 from onnxflops._ir.graph import Graph, Node, Tensor, Value
 from onnxflops._ops.record import (
@@ -27,7 +29,9 @@ def works_in_place(node: Node) -> bool:
 
 
 class Storage:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, picked: Mapping[Tensor, Tensor] | None = None) -> None:
+        """`picked` gives, for experts' weights that were looked up, the stack in which they can stay."""
+        self.picked = picked or {}
         # By value, which a tensor shares with its copies in other forms of the graph.
         self._buffers: dict[Value, Tensor] = {}
         self._dtypes: dict[Value, str] = {}
@@ -51,13 +55,16 @@ class Storage:
         return self._buffers.get(tensor.value, tensor)
 
     def dtype(self, tensor: Tensor) -> str:
-        if tensor.constant:
+        if (tensor := self.picked.get(tensor, tensor)).constant:
             return made_from(tensor, REARRANGES).dtype
         buffer = self.buffer(tensor)
         return self._dtypes.get(buffer.value, buffer.dtype)
 
     def bytes_of(self, tensor: Tensor) -> int:
-        return 0 if tensor.dims is None else dtypes.bytes_of(tensor.size, self.dtype(tensor))
+        if tensor.dims is None:
+            return 0
+        size = min(tensor.size, self.picked[tensor].size) if tensor in self.picked else tensor.size
+        return dtypes.bytes_of(size, self.dtype(tensor))
 
     def product_dtype(self, node: Node) -> str:
         """The narrowest type of an operand, as quantized or else as multiplied; signed and unsigned are one."""

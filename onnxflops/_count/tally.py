@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from onnxflops._count.experts import Experts
 from onnxflops._count.memory import traffic_of
 from onnxflops._count.peak import Occupancy, graph_schedule
 from onnxflops._count.pricing import FROM_CONSTANTS, Priced
@@ -23,6 +24,7 @@ class _Sums:
     macs: int = 0
     flops: int = 0
     params: int = 0
+    active_params: int = 0
     nonzero_macs: int = 0
     forward_flops: int = 0  # by our own rule, whatever the report's convention
     weight_bytes: int = 0
@@ -49,6 +51,7 @@ class Tally:
         priced: Sequence[Priced],
         flops_per_mac: int,
         skip_zeros: bool,
+        experts: Experts,
     ) -> None:
         """`priced` is what the report counts; `forward` is the canonical forward pass, which the memory describes."""
         self.notes: list[str] = []
@@ -58,7 +61,7 @@ class Tally:
         self._total = _Sums()
         self._paths = {weight.layer: weight.path for weight in prepared.weights}
         self._paths |= {node.layer: node.origin.path for node in (*graph.nodes, *(item.node for item in priced))}
-        storage = Storage(graph)
+        storage = Storage(graph, experts.picked)
         for item in priced:
             # A layer stands where it first works, not where an exporter prepares its weights.
             if item.cost is not FROM_CONSTANTS:
@@ -82,6 +85,7 @@ class Tally:
         for weight in prepared.weights:
             for sums in self._sums(weight.layer):
                 sums.params += weight.elements
+                sums.active_params += experts.active_elements(weight)
                 sums.weight_bytes += weight.stored_bytes
 
     def _sums(self, layer: str) -> tuple[_Sums, _Sums]:
@@ -103,7 +107,15 @@ class Tally:
     def layers(self) -> tuple[LayerCount, ...]:
         return tuple(
             LayerCount(
-                name, s.macs, s.flops, s.params, s.memory(), s.macs_by_dtype(), self._nonzero(s), self._paths[name]
+                name,
+                s.macs,
+                s.flops,
+                s.params,
+                s.memory(),
+                s.macs_by_dtype(),
+                self._nonzero(s),
+                self._paths[name],
+                active_params=s.active_params,
             )
             for name, s in self._layers.items()
         )
@@ -120,6 +132,7 @@ class Tally:
             memory=total.memory(),
             macs_by_dtype=total.macs_by_dtype(),
             nonzero_macs=self._nonzero(total),
+            active_params=total.active_params,
         )
 
     def _nonzero(self, sums: _Sums) -> int | None:

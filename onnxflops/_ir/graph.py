@@ -144,6 +144,7 @@ class Graph:
     # For each loop-carried value, the tensor that a trip reads and the one that it hands to the next trip.
     carried: list[tuple[Tensor, Tensor]] = field(default_factory=list)
     measured_at: str = ""  # the first tensor whose sampled value decided a shape, a branch or a loop
+    kept: frozenset[str] = frozenset()  # tensors that are no outputs and count all the same, as when Python read them
 
     def results(self) -> list[Tensor]:
         """The output tensors, with sequences spelled out."""
@@ -178,6 +179,7 @@ class Graph:
             {name: own(tensor) for name, tensor in self.outputs.items()},
             [(own(entry), own(result)) for entry, result in self.carried],
             self.measured_at,
+            self.kept,
         )
 
 

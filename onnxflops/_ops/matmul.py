@@ -9,7 +9,7 @@ from onnxflops._ir.cost import FREE, Cost, macs
 from onnxflops._ir.graph import INTERNAL, Node
 from onnxflops._onnx.inference import OutputTypes
 from onnxflops._ops.gradients import contraction
-from onnxflops._ops.record import INTEGER_SUMS, SEVERAL_PRODUCTS, Facts, op, op_of, operands_of
+from onnxflops._ops.record import INTEGER_SUMS, SEVERAL_PRODUCTS, Facts, Routed, op, op_of, operands_of
 from onnxflops._ops.work import ARITHMETIC
 
 
@@ -69,7 +69,12 @@ def gemm(node: Node) -> Cost:
     return cost
 
 
-@op("GroupedMatMul", like=PRODUCT, bias=3, weights=(0, 1, 3))
+def _selected_groups(node: Node) -> Routed:
+    groups = node.inputs[2]
+    return Routed([node.inputs[i] for i in (1, 3) if node.has_input(i)], groups.size, groups.shape[-1], groups)
+
+
+@op("GroupedMatMul", like=PRODUCT, bias=3, weights=(0, 1, 3), routed=_selected_groups)
 def grouped_matmul(node: Node) -> Cost:
     """O × contracted length MACs: the selected groups alone."""
     # A constant bias is one per group and channel, so it folds.
@@ -91,7 +96,20 @@ def _routed_output(node: Node) -> OutputTypes:
     return [((rows.shape[0], weights.shape[-1]), rows.dtype)]
 
 
-@op("RoutedMatMul", like=PRODUCT, domain=INTERNAL, weights=(0, 1), shape=_routed_output, traits=SEVERAL_PRODUCTS)
+def _sorted_groups(node: Node) -> Routed:
+    rows, weights, ends = node.inputs
+    return Routed([weights], rows.shape[0], route=ends)
+
+
+@op(
+    "RoutedMatMul",
+    like=PRODUCT,
+    domain=INTERNAL,
+    weights=(0, 1),
+    shape=_routed_output,
+    traits=SEVERAL_PRODUCTS,
+    routed=_sorted_groups,
+)
 def routed_matmul(node: Node) -> Cost:
     """O × contracted length MACs: each row meets the weights of one group, whichever that is."""
     return product(node)

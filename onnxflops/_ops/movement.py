@@ -151,8 +151,22 @@ def _gather(node: Node, data: Array, indices: Array) -> Array:
     return np.asarray(np.take(data, indices, node.attribute("axis", 0)))
 
 
+def _listed_choice(node: Node) -> tuple[int, int, int] | None:
+    """A table can hold each token's experts."""
+    table, tokens = node.inputs[:2]
+    is_list = table.constant and table.dtype in ("int32", "int64") and len(table.shape) == 2
+    return (tokens.size, 0, table.shape[1]) if is_list and not node.attribute("axis") else None
+
+
 LOOKS_UP = SELECTS | INTEGER_WEIGHTS
-declare_free("Gather", weights=_DATA, traits=LOOKS_UP | KEEPS_INDICES, table_size=axis_length, kernel=_gather)
+declare_free(
+    "Gather",
+    weights=_DATA,
+    traits=LOOKS_UP | KEEPS_INDICES,
+    table_size=axis_length,
+    kernel=_gather,
+    choice=_listed_choice,
+)
 declare_free("GatherElements", weights=_DATA, traits=LOOKS_UP, table_size=axis_length)
 declare_free("GatherND", weights=_DATA, traits=LOOKS_UP | KEEPS_INDICES, table_size=shortest_indexed_axis)
 declare_free("OneHot", weights=(), shaping=(1,), table_size=_depth)

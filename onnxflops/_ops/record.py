@@ -6,7 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable, Collection, Container, Mapping, Set
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from onnxflops._ir.cost import Cost
 from onnxflops._ir.graph import ABSENT, Array, Node, Tensor
@@ -60,6 +60,15 @@ class Gradient:
     formula: str
 
 
+class Routed(NamedTuple):
+    """Of an op that multiplies each row by the weights of some experts only."""
+
+    stacks: list[Tensor]  # its inputs that hold something for each expert, along their first axis
+    visits: int  # of rows to experts
+    chosen: int = 0  # experts for each token, if the op itself says so
+    route: Tensor | None = None  # the input that tells which
+
+
 @dataclass(frozen=True)
 class Op:
     name: str
@@ -86,6 +95,10 @@ class Op:
     zero_points: Mapping[int, int] = field(default_factory=dict)  # by operand
     unpacked: Callable[[Node, int], tuple[int, str] | None] | None = None  # the true size and type of a packed input
     nonzero: Callable[[Node, Array], Array] | None = None  # which of its packed weights are not zero
+
+    # Experts
+    choice: Callable[[Node], tuple[int, int, int] | None] | None = None  # as a router: tokens, options, and how many
+    routed: Callable[[Node], Routed] | None = None
 
     # The canonical form
     absorbs_scale: Callable[[Node], Container[int]] | None = None  # the result's axes along which a scale folds in

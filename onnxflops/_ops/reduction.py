@@ -12,6 +12,7 @@ from onnxflops._ir.graph import Node
 from onnxflops._ir.values import required_value
 from onnxflops._ops.gradients import PASSES, STOPS, each_input, linear, reduced
 from onnxflops._ops.record import Facts, declare, op
+from onnxflops._ops.selection import best_of
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work
 
 
@@ -35,7 +36,7 @@ declare_reduction("ReduceSum", gradient=PASSES, statistic=lambda x, length: np.m
 declare_reduction("ReduceProd", gradient=reduced(each=ARITHMETIC, finish=ARITHMETIC))  # dy * y / x
 declare_reduction("ReduceMax", combine=COMPARISON, gradient=_PER_OUTPUT, statistic=lambda x, length: np.max(x))
 declare_reduction("ReduceMin", combine=COMPARISON, gradient=_PER_OUTPUT)
-declare_reduction("ArgMax", "ArgMin", combine=COMPARISON, gradient=STOPS)
+declare_reduction("ArgMax", "ArgMin", combine=COMPARISON, gradient=STOPS, choice=best_of)
 declare_reduction("ReduceL1", each=COMPARISON, gradient=reduced(each=COMPARISON))
 declare_reduction(
     "ReduceL2",

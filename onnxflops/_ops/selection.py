@@ -19,7 +19,17 @@ def search_depth(length: int) -> int:
     return max(length - 1, 0).bit_length()
 
 
-@op("TopK", family="reduction", weights=(0,), shaping=(1,), gradient=PASSES)
+def best_of(node: Node) -> tuple[int, int, int] | None:
+    """Sorting integers only puts choices in order that were made before."""
+    scores = node.inputs[0]
+    if "float" not in scores.dtype or not scores.shape or not scores.size:
+        return None
+    options = scores.shape[node.attribute("axis", -1 if node.op == "TopK" else 0)]
+    tokens = scores.size // options
+    return tokens, options, node.outputs[0].size // tokens
+
+
+@op("TopK", family="reduction", weights=(0,), shaping=(1,), gradient=PASSES, choice=best_of)
 def top_k(node: Node) -> Cost:
     """(length − 1) × ceil(log2(k + 1)) comparisons per row."""
     shape, axis = list(node.inputs[0].shape), node.attribute("axis", -1)

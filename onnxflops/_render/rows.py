@@ -95,4 +95,5 @@ def _added_up(name: str, path: tuple[str, ...], layers: Sequence[LayerCount]) ->
         tuple(DtypeMacs(*item) for item in sorted(by_dtype.items())),
         None if layers[0].nonzero_macs is None else sum(layer.nonzero_macs or 0 for layer in layers),
         path,
+        active_params=None if layers[0].active_params is None else sum(layer.active_params or 0 for layer in layers),
     )

@@ -69,6 +69,7 @@ class Totals:
     memory: Memory = Memory()
     macs_by_dtype: tuple[DtypeMacs, ...] = ()
     nonzero_macs: int | None = None  # with zero weights skipped, if that was asked for
+    active_params: int | None = None  # less the experts that one token does not use; None in reports from before it
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +95,7 @@ class LayerCount:
     macs_by_dtype: tuple[DtypeMacs, ...] = ()
     nonzero_macs: int | None = None
     path: tuple[str, ...] = ()  # the levels of `name` in the layer tree, outermost first
+    active_params: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

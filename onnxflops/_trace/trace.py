@@ -54,6 +54,7 @@ def trace(
         or next((name for name, tensor in tensors.items() if tensor.value.measured), ""),
     )
     graph.nodes = live_nodes(graph)
+    graph.kept = frozenset(tensor.name for name, tensor in graph.outputs.items() if name.startswith(_KEPT_PREFIX))
     graph.outputs = {name: tensor for name, tensor in graph.outputs.items() if not name.startswith(_KEPT_PREFIX)}
     return graph
 

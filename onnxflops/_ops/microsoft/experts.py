@@ -17,7 +17,7 @@ from onnxflops._ops.activation import (
     swish_work,
 )
 from onnxflops._ops.gradients import products, summed
-from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, gradient, op, unpacked_weight
+from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, Routed, gradient, op, unpacked_weight
 from onnxflops._ops.selection import search_depth
 from onnxflops._ops.shapes import like_input
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, Work, weighted_sum
@@ -95,7 +95,14 @@ def _experts_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     return cost + routing.on(tokens=tokens, experts=experts)
 
 
+def _routed(node: Node) -> Routed:
+    experts, k = node.inputs[2].shape[:1], node.attribute("k", 1)
+    stacks = [t for t in node.inputs[2:] if t is node.inputs[2] or (t.constant and t.shape[:1] == experts)]
+    return Routed(stacks, prod(node.inputs[0].shape[:-1]) * k, k)
+
+
 _EXPERTS: Facts = {
+    "routed": _routed,
     "gradient": _experts_gradient,
     "family": "matmul",
     "domain": MICROSOFT,
