@@ -56,7 +56,7 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
 
     if prepared.schedule:
         prepared = replace(prepared, schedule=with_traced_shapes(prepared.schedule, traced))
-    experts = Experts(graph, prepared.weights, forward)
+    experts = Experts(graph, prepared, forward)
     tally = Tally(prepared, graph, forward, priced, flops_per_mac, method.skip_zeros, experts)
     uncounted = dict.fromkeys(Uncounted(p.node.name, p.node.op, p.why_uncounted) for p in priced if p.why_uncounted)
     measured = traced.measured_at or first_measured(graph.nodes)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 from onnxflops._count.pricing import Priced
+from onnxflops._count.repeats import repeated_weights
 from onnxflops._count.routing import Router, Routing
 from onnxflops._ir.graph import Graph, Node, Tensor
 from onnxflops._ops.record import PLUMBING, VIEWS, data_inputs, has_trait, op_of, operands_of
 from onnxflops._trace.dataflow import readers_of
-from onnxflops._trace.prepared import Weight
+from onnxflops._trace.prepared import PreparedModel, Weight
 
 Path = tuple[str, ...]
 
@@ -27,11 +28,13 @@ class _Bank:
 
 
 class Experts:
-    def __init__(self, graph: Graph, weights: Sequence[Weight], priced: Sequence[Priced]) -> None:
+    def __init__(self, graph: Graph, prepared: PreparedModel, priced: Sequence[Priced]) -> None:
         """`priced` is the forward pass of `graph`."""
         self.notes: list[str] = []
         self.picked: dict[Tensor, Tensor] = {}  # experts' weights that were looked up, and their stack
-        self._graph, self._weights, self._priced = graph, weights, priced
+        self._graph, self._weights, self._priced = graph, prepared.weights, priced
+        self._originals = repeated_weights(prepared)
+        self._repeats = Counter(self._originals.values())
         self._shares: dict[Weight, tuple[int, int]] = {}  # the experts that one token uses, and all of them
         self._behind: dict[Tensor, frozenset[Weight]] = {}
         self._fixed_cost: set[Router] = set()
@@ -51,7 +54,7 @@ class Experts:
             )
 
     def active_elements(self, weight: Weight) -> int:
-        chosen, experts = self._shares.get(weight, (1, 1))
+        chosen, experts = self._shares.get(self._originals.get(weight, weight), (1, 1))
         return weight.elements * chosen // experts
 
     @property
@@ -140,7 +143,8 @@ class Experts:
         if macs == (everything := sum(r.tokens * r.node.runs for r in routers) * experts * each) or (
             macs > everything and not any(router.is_read for router in routers)
         ):
-            self._masked.append((macs - macs * chosen // experts, elements - elements * chosen // experts))
+            spared = macs - macs * chosen // experts, elements - elements * chosen // experts
+            self._masked += [spared] * (1 + self._repeats[bank.weights[0]])
             return
         self._share(bank.weights, chosen, experts)
         if not bank.alike:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from onnxflops._ir.graph import Node
-from onnxflops._trace.prepared import PreparedModel, Repeat
+from onnxflops._trace.prepared import PreparedModel, Repeat, Weight
 
 T = TypeVar("T")
 _Path = tuple[str, ...]
@@ -40,6 +40,15 @@ def with_repeats(rows: Sequence[tuple[Node, T]], prepared: PreparedModel) -> Ite
 def original_of(path: _Path, like: Mapping[_Path, _Path]) -> _Path:
     """The layer in the graph that this one repeats, or itself."""
     return next(((*like[path[:depth]], *path[depth:]) for depth in range(len(path) + 1) if path[:depth] in like), path)
+
+
+def repeated_weights(prepared: PreparedModel) -> dict[Weight, Weight]:
+    """For each weight of a block that was left out, the one that stands for it in the graph."""
+    like = {repeat.path: repeat.like for repeat in prepared.repeats}
+    places = {weight: (weight.path, weight.name.removeprefix(weight.layer)) for weight in prepared.weights if like}
+    at = {place: weight for weight, place in places.items()}
+    originals = {weight: at.get((original_of(path, like), name), weight) for weight, (path, name) in places.items()}
+    return {weight: original for weight, original in originals.items() if original is not weight}
 
 
 def _moved(node: Node, repeat: Repeat, separator: str) -> Node:
