@@ -70,6 +70,7 @@ def _stamps(file: Detected) -> list[tuple[Path, int, int, int]]:
 
 
 def _content(file: Detected, paths: list[Path]) -> Iterator[str]:
+    yield file.member
     # Which checkpoint of a folder is meant depends on its name.
     if file.kind == "checkpoint":
         yield "" if file.path.is_dir() else file.path.name

@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from onnxflops._api.model_files import files_of, identified, info_of, is_path
+from onnxflops._api.model_files import bundled_sources, files_of, identified, info_of, is_path
 from onnxflops._api.options import Options, given_shape
 from onnxflops._api.saved_reports import read_saved
 from onnxflops._api.syntax import is_shape
 from onnxflops._count.method import Method
 from onnxflops._ir.errors import ModelError
 from onnxflops._report.results import Comparison, Failure, Report
+from onnxflops_converters.files.foreign import why_foreign_in
 from onnxflops_converters.files.search import find_models
 
 
@@ -74,13 +75,15 @@ def _entries_at(
     try:
         if search and (folder := Path(source)).is_dir():
             if not (found := list(find_models(folder))):
-                raise ModelError(f"There is no model in the folder {source}.")
+                raise ModelError(why_foreign_in(folder) or f"There is no model in the folder {source}.")
             for path in found:
                 yield from _entries_at(str(path), options, resized, search=False)
         elif (file := identified(source)).kind == "report" and search:
             if resized:
                 raise ModelError(f"{source} is a saved report, whose input size is settled. Give the model instead.")
             yield from (_as_asked(saved, options.method) for saved in read_saved(file.path))
+        elif len(bundled := bundled_sources(file)) > 1:
+            yield from (Entry(identified(member), options) for member in bundled)
         else:
             yield Entry(file, options)
     except ModelError as error:

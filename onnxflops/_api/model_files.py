@@ -34,6 +34,18 @@ def identified(model: Any) -> Any:
         raise ModelError(str(error)) from None
 
 
+def bundled_sources(file: Detected) -> list[str]:
+    """The models of a MediaPipe bundle, each as a user would name it."""
+    if file.kind != "archive" or file.member:
+        return []
+    from onnxflops_converters.files.bundle import bundled_models
+
+    try:
+        return [f"{file.source}/{member}" for member in bundled_models(file.path)]
+    except ConversionError as error:
+        raise ModelError(str(error)) from None
+
+
 def info_of(model: Any) -> ModelInfo:
     """Its path and name. The format is for the converter to say."""
     model = model.source if isinstance(model, Detected) else model

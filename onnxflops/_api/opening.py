@@ -12,11 +12,12 @@ from typing import Any
 
 import onnx
 
-from onnxflops._api.model_files import identified, info_of, is_onnx
+from onnxflops._api.model_files import bundled_sources, identified, info_of, is_onnx
 from onnxflops._count.parameters import tied_weight_notes, weights_of
 from onnxflops._ir.errors import ModelError
 from onnxflops._ir.graph import Array
 from onnxflops._onnx.load import OnnxModel, load
+from onnxflops._onnx.ort_format import read_ort
 from onnxflops._onnx.program import compile_model
 from onnxflops._onnx.unblocking import unblocked
 from onnxflops._report.results import ModelInfo
@@ -63,6 +64,8 @@ def open_model(model: Any, request: Request, example_inputs: Any = None) -> Iter
             yield _open_object(found, request, examples, info)
         elif file.kind == "onnx":
             yield Opened(_onnx_prepared(load(file.path), request, info))
+        elif file.kind == "ort":
+            yield Opened(_onnx_prepared(OnnxModel(read_ort(file.path)), request, info))
         elif file.kind == "report":
             raise ModelError(
                 f"{model.source} is JSON, not a model. If it is a saved report, `onnxflops compare` reads it."
@@ -76,7 +79,7 @@ def _unpacked(file: Detected) -> Iterator[Detected]:
     if file.kind in ("onnx", "code"):
         yield file
         return
-    from onnxflops_converters.files import archive, search
+    from onnxflops_converters.files import archive
 
     if file.kind != "archive":
         if file.path.is_file():
@@ -86,17 +89,32 @@ def _unpacked(file: Detected) -> Iterator[Detected]:
     with tempfile.TemporaryDirectory() as folder:
         archive.unpack(file.path, Path(folder))
         try:
-            models = list(search.find_models(Path(folder)))
-            detected = cache(lambda path: detect(str(path)))
-            # Model zoos ship a checkpoint and a frozen graph of the same network beside the SavedModel.
-            alike = all(detected(path).kind in ("checkpoint", "graphdef", "saved_model") for path in models)
-            chosen = [path for path in models if alike and (path / "saved_model.pb").exists()] or models
-            if len(chosen) != 1 or (inner := detected(chosen[0])).kind == "archive":
-                listed = ", ".join(str(path.relative_to(folder)) for path in models[:8]) or "no model"
-                raise ModelError(f"{file.path} holds {listed}. Unpack it, and name the one model to count.")
-            yield inner
+            with _unpacked(_model_in(file, Path(folder))) as inner:
+                yield inner
         except (ConversionError, ModelError) as error:
             raise ModelError(str(error).replace(folder, str(file.path))) from None
+
+
+def _model_in(archive: Detected, folder: Path) -> Detected:
+    from onnxflops_converters.files.foreign import why_foreign_in
+    from onnxflops_converters.files.search import find_models
+
+    if archive.member:
+        if (named := detect(str(folder / archive.member))).kind == "code":
+            raise ModelError(f"{archive.source} is code in an archive. Unpack it, and name the script.")
+        return named
+    models = list(find_models(folder))
+    detected = cache(lambda path: detect(str(path)))
+    # Model zoos ship a checkpoint and a frozen graph of the same network beside the SavedModel.
+    alike = all(detected(path).kind in ("checkpoint", "graphdef", "saved_model") for path in models)
+    chosen = [path for path in models if alike and (path / "saved_model.pb").exists()] or models
+    if not chosen:
+        raise ModelError(why_foreign_in(folder) or f"{archive.path} holds no model. Unpack it, and name a model file.")
+    if len(chosen) > 1 or (inner := detected(chosen[0])).kind == "archive":
+        names = [path.relative_to(folder).as_posix() for path in models[:8]]
+        every = ", or count them all with `compare`" if len(bundled_sources(archive)) > 1 else ""
+        raise ModelError(f"{archive.path} holds {', '.join(names)}. Name one, as in {archive.path}/{names[0]}{every}.")
+    return inner
 
 
 def _open_object(model: Any, request: Request, example_inputs: Any, info: ModelInfo) -> Opened:

@@ -14,6 +14,7 @@ import typer
 from typer import Argument, Option
 
 from onnxflops._api.bounded import has_abandoned_work
+from onnxflops._api.model_files import bundled_sources, identified
 from onnxflops._api.running import Launcher
 from onnxflops._api.syntax import parse_size
 from onnxflops._cli import console
@@ -84,6 +85,9 @@ def count(model: Model, reading: Reading, writing: Writing, rows: Rows, counting
       onnxflops count bert.onnx --dim sequence_length=128 --depth 2
       onnxflops count models.py:build --max-macs 600M -o report.html
     """
+    if len(bundled_sources(identified(model))) > 1:
+        _compare([model], reading, writing, counting, limits)
+        return
     options, view = counting.options(reading), rows.view()
     gates = limits.gates(options.method)
     console.check_output(writing.output, [model], reading.input_data, limits.baseline)
@@ -112,6 +116,18 @@ def compare(
       onnxflops compare model.pb@1,224,224,3 net.py:build@1,3,224,224
       onnxflops compare candidates/ --jobs 8 -o zoo.csv
     """
+    _compare(models, reading, writing, counting, limits, jobs, scheduler)
+
+
+def _compare(
+    models: list[str],
+    reading: Reading,
+    writing: Writing,
+    counting: Counting,
+    limits: Limits,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+) -> None:
     from onnxflops._api.many import compare_models, dask_executor
 
     if scheduler and jobs:

@@ -13,6 +13,7 @@ from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 
 from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.files.kinds import ZIP_START
 
 MOST_MEMBERS = 10_000
 MOST_UNPACKED_BYTES = 16 * 2**30
@@ -51,12 +52,12 @@ def unpack(path: Path, target: Path) -> None:
 
 def _members(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
     with path.open("rb") as file:
-        magic = file.read(2)
-    if magic == b"PK":
+        head = file.read(16)
+    if ZIP_START.match(head):
         with zipfile.ZipFile(path) as archive:
             _check_zip(path, archive)
             yield from ((item.filename, archive.open(item)) for item in archive.infolist() if not item.is_dir())
-    elif magic in _DECOMPRESSORS and not tarfile.is_tarfile(path):
+    elif (magic := head[:2]) in _DECOMPRESSORS and not tarfile.is_tarfile(path):
         yield path.stem, _DECOMPRESSORS[magic](path)
     else:
         with tarfile.open(path) as tar:

@@ -13,10 +13,12 @@ from google.protobuf.internal import decoder
 from google.protobuf.message import DecodeError
 
 from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.files.foreign import why_foreign, why_foreign_in
 from onnxflops_converters.files.kinds import (
     CHECKPOINT_PART,
     KINDS,
     SAVED_MODEL_FILES,
+    ZIP_START,
     Fields,
     first_kind,
     is_checkpoint_file,
@@ -31,6 +33,7 @@ class Detected:
     kind: str  # a key of KINDS
     path: Path  # what its front end opens
     source: str  # as the user wrote it
+    member: str = ""  # the model's path inside an archive, if the user named one
 
 
 def detect(source: str) -> Detected:
@@ -52,6 +55,9 @@ def _without_file(source: str, path: Path) -> Detected:
             return Detected(name, meant, source)
     if path.exists():
         raise ConversionError(f"{source} is not a regular file or folder. Save the model to a file first.")
+    archive = next((parent for parent in path.parents if parent.is_file()), None)
+    if archive and ".." not in (member := path.relative_to(archive)).parts and _file_kind(archive) == "archive":
+        return Detected("archive", archive, source, member.as_posix())
     script = source.rpartition(":")[0]
     missing = script if script.lower().endswith(".py") else source
     raise ConversionError(f"{missing} does not exist. Give the path of a model file or folder, or FILE.py:NAME.")
@@ -67,6 +73,9 @@ def _folder_kind(folder: Path) -> str:
         _file_kind(folder / "saved_model.pb")  # names the cause if it is empty, truncated or a pointer
     if found := first_kind(lambda kind: kind.in_folder and kind.in_folder(names)):
         return found
+    has_models = any(name.lower().endswith(kind.suffixes) for name in names for kind in KINDS.values())
+    if why := not has_models and why_foreign_in(folder):
+        raise ConversionError(why)
     raise ConversionError(
         f"{folder} is a folder without a saved_model.pb or a checkpoint. Name a model file in it, or count all of "
         "them with `onnxflops compare`."
@@ -79,12 +88,15 @@ def _file_kind(path: Path) -> str:
         _refuse_failed_download(path, head)
         if CHECKPOINT_PART.search(path.name):  # a shard of raw values can start with anything
             return "checkpoint"
-        return (
-            _zip_kind(path, head)
-            or first_kind(lambda kind: kind.head and re.match(kind.head, head, re.DOTALL))
-            or _text_kind(path, head)
-            or _protobuf_kind(path, head, file)
-        )
+        try:
+            return (
+                _zip_kind(path, head)
+                or first_kind(lambda kind: kind.head and re.match(kind.head, head, re.DOTALL))
+                or _text_kind(path, head)
+                or _protobuf_kind(path, head, file)
+            )
+        except ConversionError as error:
+            raise ConversionError(why_foreign(path) or str(error)) from None
 
 
 def _refuse_failed_download(path: Path, head: bytes) -> None:
@@ -94,6 +106,8 @@ def _refuse_failed_download(path: Path, head: bytes) -> None:
     if start.startswith(b"version https://git-lfs"):
         raise ConversionError(f"{path} is a Git LFS pointer, not the model itself. Run `git lfs pull` to fetch it.")
     if start.startswith((b"<!doctype", b"<html", b"<head", b"<body", b"<?xml", b"<!--")):
+        if b"<net " in start and (why := why_foreign(path)):
+            raise ConversionError(why)
         raise ConversionError(
             f"{path} is an HTML or XML page, not a model: probably the error page of a failed download. "
             "Download the raw file again."
@@ -101,7 +115,7 @@ def _refuse_failed_download(path: Path, head: bytes) -> None:
 
 
 def _zip_kind(path: Path, head: bytes) -> str | None:
-    if not head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+    if not ZIP_START.match(head):
         return None
     try:
         with zipfile.ZipFile(path) as archive:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 Fields = list[tuple[int, int]]  # the number and wire type of each field at the top of a protobuf message
 
+ZIP_START = re.compile(rb"\0{0,8}PK(\x03\x04|\x05\x06)")  # MediaPipe aligns a bundle with leading zeros
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 CHECKPOINT_PART = re.compile(r"(?i)\.(index|data-\d+-of-\d+)$")
 _KERAS_MEMBERS = ("config.json", "metadata.json", "model.weights", "assets", "variables.h5")
@@ -102,11 +103,12 @@ KINDS = {
         "tf.function", "tensorflow.tf_function", classes=("tensorflow.Function", "tensorflow.ConcreteFunction")
     ),
     "onnx": Kind("ONNX", protobuf=lambda fields: (7, 2) in fields, suffixes=(".onnx",)),
+    "ort": Kind("ORT", head=rb".{4}ORTM", suffixes=(".ort",)),
     "archive": Kind(
         "Archive",
         head=rb"\x1f\x8b|BZh|\xfd7zXZ|.{257}ustar",
         in_zip=lambda names: True,
-        suffixes=(".bz2", ".gz", ".tar", ".tgz", ".xz", ".zip"),
+        suffixes=(".bz2", ".gz", ".tar", ".task", ".tgz", ".xz", ".zip"),
     ),
     "report": Kind("Report", text=r'\{\s*"'),
 }
