@@ -12,7 +12,7 @@ PATH = Path(__file__).with_name("report.schema.json")
 
 
 def schema() -> dict[str, Any]:
-    generated = TypeAdapter(onnxflops.Report | onnxflops.Comparison).json_schema()
+    generated = TypeAdapter(onnxflops.Report | onnxflops.Comparison | onnxflops.Diff).json_schema()
     for definition in generated["$defs"].values():
         for field in definition["properties"].values():
             field.pop("title", None)

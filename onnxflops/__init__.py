@@ -8,20 +8,35 @@ from typing import TYPE_CHECKING, Any
 from onnxflops._version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from onnxflops._api.public import compare, count
+    from onnxflops._api.public import compare, count, diff
     from onnxflops._api.recording import record
     from onnxflops._ir.cost import Cost
     from onnxflops._ir.errors import ModelError
     from onnxflops._ir.graph import Node
+    from onnxflops._report.difference import Diff
     from onnxflops._report.results import Comparison, Report
 
-__all__ = ["Comparison", "Cost", "ModelError", "Node", "Report", "__version__", "compare", "count", "record"]
+__all__ = [
+    "Comparison",
+    "Cost",
+    "Diff",
+    "ModelError",
+    "Node",
+    "Report",
+    "__version__",
+    "compare",
+    "count",
+    "diff",
+    "record",
+]
 
 # Imported on first use, so that `--help` and a cached count start quickly.
 _HOMES = {
     "Comparison": "_report.results",
     "compare": "_api.public",
     "Cost": "_ir.cost",
+    "Diff": "_report.difference",
+    "diff": "_api.public",
     "ModelError": "_ir.errors",
     "Node": "_ir.graph",
     "Report": "_report.results",

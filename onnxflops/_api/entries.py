@@ -17,6 +17,7 @@ from onnxflops._api.syntax import is_shape
 from onnxflops._count.method import Method
 from onnxflops._ir.errors import ModelError
 from onnxflops._report.results import Comparison, Failure, Report
+from onnxflops._report.summaries import sizes_text
 from onnxflops_converters.files.foreign import why_foreign_in
 from onnxflops_converters.files.search import find_models
 
@@ -102,11 +103,18 @@ def _as_asked(saved: Report | Failure, method: Method) -> Report | Failure:
 
 
 def with_distinct_names(rows: Sequence[Report | Failure]) -> list[Report | Failure]:
-    """Files of one name are told apart by their folders, and what is still alike by its place in the list."""
+    """Files of one name are told apart by their folders, one model by its input sizes, and the rest by place."""
     paths: dict[str, set[str | None]] = {}
     for row in rows:
         paths.setdefault(row.model.name, set()).add(row.model.path)
     names = [(row.model.path or row.model.name) if len(paths[row.model.name]) > 1 else row.model.name for row in rows]
+    sizes: dict[str, set[str]] = {}
+    for row, name in zip(rows, names, strict=True):
+        sizes.setdefault(name, set()).update([sizes_text(row)] if isinstance(row, Report) else [])
+    names = [
+        f"{name} ({sizes_text(row)})" if len(sizes[name]) > 1 and isinstance(row, Report) else name
+        for row, name in zip(rows, names, strict=True)
+    ]
     uses = Counter(names)
     names = [f"{name} ({place})" if uses[name] > 1 else name for place, name in enumerate(names, 1)]
     return [replace(row, model=replace(row.model, name=name)) for row, name in zip(rows, names, strict=True)]

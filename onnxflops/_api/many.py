@@ -15,8 +15,10 @@ from onnxflops._api.model_files import info_of
 from onnxflops._api.options import Options
 from onnxflops._api.pool import WorkerPool, pool_of_this_process
 from onnxflops._api.running import Launcher
+from onnxflops._compare.difference import diff_reports
 from onnxflops._compare.findings import findings_for, warnings_for
 from onnxflops._ir.errors import ModelError, describe_bug
+from onnxflops._report.difference import Diff
 from onnxflops._report.results import SCHEMA_VERSION, Comparison, Failure, Report
 from onnxflops_converters.common.errors import raises_bugs
 from onnxflops_converters.files.detect import Detected
@@ -31,7 +33,28 @@ def compare_models(
 ) -> Comparison:
     if jobs is not None and jobs < 1:
         raise ModelError(f"The number of jobs must be 1 or more, not {jobs}.")
-    entries = entries_of(models, options)
+    rows = _counted(entries_of(models, options), jobs, executor, progress)
+    reports = [row for row in rows if isinstance(row, Report)]
+    words = (tuple(findings_for(reports)), tuple(warnings_for(reports))) if reports else ()
+    return Comparison(SCHEMA_VERSION, tuple(rows), *words)
+
+
+def diff_models(before: Any, after: Any, options: Options, progress: Progress) -> Diff:
+    entries = []
+    for model in (before, after):
+        if len(found := entries_of([model], options)) > 1:
+            raise ModelError(f"{info_of(model).name} holds {len(found):,} models. Give diff one, or use compare.")
+        entries += found
+    # A missing file is reported before the other model is counted.
+    rows = [entry for entry in entries if isinstance(entry, Failure)] or _counted(entries, None, None, progress)
+    if errors := [f"{row.model.name}: {row.error}" for row in rows if isinstance(row, Failure)]:
+        raise ModelError("\n".join(errors))
+    return diff_reports(*(row for row in rows if isinstance(row, Report)))
+
+
+def _counted(
+    entries: Sequence[Entry | Report | Failure], jobs: int | None, executor: Executor | None, progress: Progress
+) -> list[Report | Failure]:
     results = {index: entry for index, entry in enumerate(entries) if not isinstance(entry, Entry)}
     with ExitStack() as stack:
         pool = None
@@ -60,10 +83,7 @@ def compare_models(
             if slot and isinstance(row, Report):
                 slot.write(row)
             progress(len(results), len(entries))
-    rows = with_distinct_names([results[index] for index in range(len(entries))])
-    reports = [row for row in rows if isinstance(row, Report)]
-    words = (tuple(findings_for(reports)), tuple(warnings_for(reports))) if reports else ()
-    return Comparison(SCHEMA_VERSION, tuple(rows), *words)
+    return with_distinct_names([results[index] for index in range(len(entries))])
 
 
 def _count(model: Any, options: Options, pool: WorkerPool | None) -> Outcome:

@@ -9,6 +9,7 @@ from typing import Any, Unpack
 from onnxflops._api.model_files import is_path
 from onnxflops._api.options import CountOptions, read_options
 from onnxflops._api.running import Launcher
+from onnxflops._report.difference import Diff
 from onnxflops._report.results import Comparison, Report
 
 
@@ -52,3 +53,15 @@ def compare(
 
     items = [models] if is_path(models) else list(models)
     return compare_models(items, read_options(**options), jobs, executor, lambda done, in_all: None)
+
+
+def diff(before: Any, after: Any, **options: Unpack[CountOptions]) -> Diff:
+    """Find the layers that were added, removed or changed, and what each adds to the difference of the totals.
+
+    Each side is one item of `compare`, and the options are those of `count`, for both.
+
+    Raises `ModelError` if either cannot be counted.
+    """
+    from onnxflops._api.many import diff_models
+
+    return diff_models(before, after, read_options(**options), lambda done, in_all: None)

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -16,7 +17,7 @@ from typer import Argument, Option
 from onnxflops._api.bounded import has_abandoned_work
 from onnxflops._api.model_files import bundled_sources, identified
 from onnxflops._api.running import Launcher
-from onnxflops._api.syntax import parse_size
+from onnxflops._api.syntax import parse_percentage, parse_size
 from onnxflops._cli import console
 from onnxflops._cli.flags import Counting, Limits, Model, NoValidate, Reading, Rows, Writing
 from onnxflops._cli.groups import with_option_groups
@@ -30,6 +31,7 @@ from onnxflops._report.results import Failure, Report, Validation
 from onnxflops._version import VERSION
 
 FAILED, UNUSABLE = 1, 2
+_DIFF_FORMATS = ("table", "json", "csv", "markdown")
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -60,14 +62,18 @@ def _root(
 def _finish(reports: Sequence[Report], gates: Gates, failed: bool = False) -> None:
     """After the result is out: say what failed, and set the exit status."""
     for report in reports:
-        problems = [f"gate failed: {breach}" for breach in gates.breaches(report)]
-        if report.validation.status == "failed":
-            problems.append(f"validation failed, so do not rely on the count: {report.validation.detail}")
-        for problem in problems:
-            console.say(f"{report.model.name}: {problem}.")
-        failed |= bool(problems)
+        failed |= _say_problems(report, gates)
     if failed:
         raise typer.Exit(FAILED)
+
+
+def _say_problems(report: Report, gates: Gates) -> bool:
+    problems = [f"gate failed: {breach}" for breach in gates.breaches(report)]
+    if report.validation.status == "failed":
+        problems.append(f"validation failed, so do not rely on the count: {report.validation.detail}")
+    for problem in problems:
+        console.say(f"{report.model.name}: {problem}.")
+    return bool(problems)
 
 
 def _validation_line(validation: Validation) -> str:
@@ -144,6 +150,42 @@ def _compare(
     if len(failures) == len(comparison.models):
         raise typer.Exit(UNUSABLE)
     _finish(reports_of(comparison), gates, failed=bool(failures))
+
+
+@app.command()
+@with_option_groups
+def diff(
+    before: Annotated[str, Argument(metavar="BEFORE", help="A model or a JSON report.")],
+    after: Annotated[str, Argument(metavar="AFTER", help="Another one. The gates apply to it.")],
+    reading: Reading,
+    writing: Writing,
+    counting: Counting,
+    limits: Limits,
+) -> None:
+    """Show the layers that changed, and what each adds to the difference.
+
+    The formats are table, json, csv and markdown. --max-growth needs no --baseline: it is BEFORE.
+
+    \b
+    Examples:
+      onnxflops diff model.keras model.tflite
+      onnxflops diff baseline.json model.onnx --max-growth 5% -o cost.md
+    """
+    from onnxflops._api.many import diff_models
+
+    if writing.chosen_format not in _DIFF_FORMATS:
+        raise ModelError(f"diff writes no {writing.chosen_format}. Choose {', '.join(_DIFF_FORMATS)}, or use compare.")
+    options = counting.options(reading)
+    growth = None if limits.baseline or limits.max_growth is None else parse_percentage(limits.max_growth)
+    gates = (limits if growth is None else replace(limits, max_growth=None)).gates(options.method)
+    console.check_output(writing.output, [before, after], reading.input_data, limits.baseline)
+    with console.progress_bar() as progress:
+        result = diff_models(before, after, options, progress)
+    if growth is not None:
+        gates = replace(gates, baseline=result.before, growth=growth)
+        gates.check_baseline()
+    console.show(result, writing, View())
+    _finish([result.after], gates, failed=_say_problems(result.before, Gates()))
 
 
 @app.command()

@@ -19,9 +19,10 @@ from onnxflops._ir.errors import ModelError
 from onnxflops._render import render
 from onnxflops._render.rows import FILE_WIDTH, View
 from onnxflops._render.words import printable
+from onnxflops._report.difference import Diff
 from onnxflops._report.results import Comparison, Report
 
-_ASCII = {"≥": ">=", "≤": "<=", "×": "x", "−": "-", "─": "-", "…": "..."}
+_ASCII = {"≥": ">=", "≤": "<=", "×": "x", "−": "-", "─": "-", "…": "...", "→": "->"}
 IN_ASCII = "onnxflops.ascii"  # an error handler for streams that cannot encode our signs
 
 
@@ -70,7 +71,7 @@ def encode_for(format: str) -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
 
 
-def show(result: Report | Comparison, writing: Writing, view: View) -> None:
+def show(result: Report | Comparison | Diff, writing: Writing, view: View) -> None:
     encode_for(writing.chosen_format)
     deliver(render(result, writing.chosen_format, fitted(view, writing.output)), writing.output)
 

@@ -15,8 +15,13 @@ from onnxflops._ir.errors import ModelError
 from onnxflops._ir.limits import DEFAULT_TIMEOUT
 from onnxflops._render.rows import By, View
 
-Format = Literal["table", "json", "csv", "markdown", "html"]
-_FORMATS_BY_SUFFIX: dict[str, Format] = {".md": "markdown", ".htm": "html", **{f".{f}": f for f in get_args(Format)}}
+Format = Literal["table", "json", "csv", "markdown", "latex", "html"]
+_FORMATS_BY_SUFFIX: dict[str, Format] = {
+    ".md": "markdown",
+    ".tex": "latex",
+    ".htm": "html",
+    **{f".{f}": f for f in get_args(Format)},
+}
 _TOOLS = ", ".join(get_args(ConventionName)[1:])
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A model file or folder, or FILE.py:NAME.")]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 
-from onnxflops._report.results import LayerCount, Report
-from onnxflops._report.summaries import flops_by_family, shape_text, without_state
+from onnxflops._compare.changes import Changes, changes_between
+from onnxflops._report.results import Report
+from onnxflops._report.summaries import flops_by_family, sizes_text, without_state
 
 _MOST_EXPLAINED = 6  # models besides the first; a zoo gets its table
 _MOST_NAMED = 5
@@ -14,10 +15,10 @@ _MOST_NAMED = 5
 
 def warnings_for(reports: Sequence[Report]) -> list[str]:
     first = reports[0]
-    resized = [f"{r.model.name} at {sizes_text(r)}" for r in reports if not same_input_sizes(r, first)]
+    resized = [_at_its_size(r) for r in reports if not same_input_sizes(r, first)]
     warnings = []
     if resized:
-        warnings.append(f"The input sizes differ: {first.model.name} at {sizes_text(first)}, but {_listed(resized)}.")
+        warnings.append(f"The input sizes differ: {_at_its_size(first)}, but {_listed(resized)}.")
     for text, affected in (
         ("Counted by another rule than the first", [r for r in reports if _method(r) != _method(first)]),
         ("Only a lower bound, since nodes are uncounted", [r for r in reports if r.certainty == "lower_bound"]),
@@ -31,7 +32,10 @@ def warnings_for(reports: Sequence[Report]) -> list[str]:
 
 def findings_for(reports: Sequence[Report]) -> list[str]:
     first, others = reports[0], reports[1 : 1 + _MOST_EXPLAINED]
-    findings = [finding for other in others for finding in (*_work(first, other), *_parameters(first, other))]
+    findings: list[str] = []
+    for other in others:
+        changes = cache(partial(changes_between, first, other))  # only if the totals leave something to explain
+        findings += [*_work(first, other, changes), *_parameters(first, other, changes)]
     by_note: dict[str, list[str]] = {}
     for report in reports:
         for note in report.notes:
@@ -56,8 +60,9 @@ def same_input_sizes(one: Report, other: Report) -> bool:
     return not theirs
 
 
-def sizes_text(report: Report) -> str:
-    return " and ".join(shape_text(item.shape) for item in report.inputs[:3]) or "no input"
+def _at_its_size(report: Report) -> str:
+    name, sizes = report.model.name, sizes_text(report)
+    return name if f"({sizes})" in name else f"{name} at {sizes}"
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -69,25 +74,26 @@ def _more_or_fewer(difference: int) -> str:
     return f"{abs(difference):,} {'more' if difference > 0 else 'fewer'}"
 
 
-def _work(first: Report, other: Report) -> Iterator[str]:
+def _work(first: Report, other: Report, changes: Callable[[], Changes]) -> Iterator[str]:
     if "lower_bound" in (first.certainty, other.certainty) or _method(first) != _method(other):
         return  # the difference is unknown, and a warning says why
     name, base = other.model.name, first.model.name
     macs, flops = other.totals.macs - first.totals.macs, other.totals.flops - first.totals.flops
     if macs:
-        cause = "" if same_input_sizes(first, other) else " It was counted at another input size."
-        yield f"{name} has {_more_or_fewer(macs)} MACs than {base}.{cause}{_first_unlike(first, other, 'macs', 'MACs')}"
+        resized = not same_input_sizes(first, other)
+        cause = " It was counted at another input size." if resized else _largest_change(changes, "macs", "MACs")
+        yield f"{name} has {_more_or_fewer(macs)} MACs than {base}.{cause}"
     elif flops:
         theirs, ours = flops_by_family(other), flops_by_family(first)
-        changes = {family: theirs.get(family, 0) - ours.get(family, 0) for family in theirs | ours}
-        largest = sorted((family for family in changes if changes[family]), key=lambda family: -abs(changes[family]))
-        where = ", ".join(f"{family} {changes[family]:+,}" for family in largest[:3])
+        gaps = {family: theirs.get(family, 0) - ours.get(family, 0) for family in theirs | ours}
+        largest = sorted((family for family in gaps if gaps[family]), key=lambda family: -abs(gaps[family]))
+        where = ", ".join(f"{family} {gaps[family]:+,}" for family in largest[:3])
         yield f"{name} has the same MACs as {base}, and {_more_or_fewer(flops)} FLOPs ({where})."
     else:
         yield f"{name} has the same MACs and FLOPs as {base}."
 
 
-def _parameters(first: Report, other: Report) -> Iterator[str]:
+def _parameters(first: Report, other: Report, changes: Callable[[], Changes]) -> Iterator[str]:
     difference = other.totals.params - first.totals.params
     if not difference:
         return
@@ -111,25 +117,14 @@ def _parameters(first: Report, other: Report) -> Iterator[str]:
             "exporter may have folded, merged or copied weights."
         )
     else:
-        yield f"{fact}.{_first_unlike(first, other, 'params', 'parameters')}"
+        yield f"{fact}.{_largest_change(changes, 'params', 'parameters')}"
 
 
-def _first_unlike(first: Report, other: Report, measure: str, unit: str) -> str:
-    """Layers pair up by their figure, since formats name them differently and may order branches differently."""
-    found = []
-    for own, opposite in ((first, other), (other, first)):
-        unpaired = Counter(getattr(layer, measure) for layer in opposite.layers)
-        if layer := _first_unpaired(own.layers, unpaired, measure):
-            found.append(f"'{layer.name}' of {own.model.name} ({getattr(layer, measure):,} {unit})")
-    if len(found) == 2:
-        return f" The first layers that differ are {found[0]} and {found[1]}."
-    return "".join(f" The first layer without a counterpart is {text}." for text in found)
-
-
-def _first_unpaired(layers: Sequence[LayerCount], unpaired: Counter[int], measure: str) -> LayerCount | None:
-    for layer in layers:
-        if figure := getattr(layer, measure):
-            if not unpaired[figure]:
-                return layer
-            unpaired[figure] -= 1
-    return None
+def _largest_change(changes: Callable[[], Changes], measure: str, unit: str) -> str:
+    rows = [row for row in changes().rows if getattr(row, measure)]
+    if not (rows and changes().related):
+        return ""
+    row = max(rows, key=lambda row: abs(getattr(row, measure)))
+    names = " → ".join(dict.fromkeys(f"'{name}'" for name in (row.before, row.after) if name is not None))
+    lead = "All of it is in" if len(rows) == 1 else f"Of {len(rows):,} layers that differ, the most is in"
+    return f" {lead} {names} ({getattr(row, measure):+,} {unit}): {row.reason}."

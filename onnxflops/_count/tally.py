@@ -14,8 +14,9 @@ from onnxflops._count.repeats import original_of, with_repeats
 from onnxflops._count.sparsity import nonzero_macs
 from onnxflops._count.storage import Storage
 from onnxflops._ir.cost import repeated
-from onnxflops._ir.graph import ABSENT, Graph
-from onnxflops._report.results import DtypeMacs, LayerCount, Memory, NodeCount, Totals
+from onnxflops._ir.graph import ABSENT, Graph, Node
+from onnxflops._ops.record import op_of, operands_of
+from onnxflops._report.results import DtypeMacs, LayerCount, Memory, NodeCount, Totals, Window
 from onnxflops._trace.prepared import PreparedModel
 
 
@@ -169,4 +170,17 @@ def _node_row(item: Priced, flops_per_mac: int) -> NodeCount:
         transcendentals=int(cost.transcendentals),
         output_shape=next((tensor.dims for tensor in node.outputs if tensor is not ABSENT), None),
         phase=node.origin.phase,
+        window=_window(node) if item.family in ("convolution", "pooling") else None,
     )
+
+
+def _window(node: Node) -> Window | None:
+    """Only where the node says it in ONNX's own terms."""
+    kernel = node.attribute("kernel_shape")
+    if not kernel and not node.domain and op_of(node).family == "convolution":
+        *_, weight = operands_of(node).values()
+        kernel = (weight.dims or ())[2:]
+    if not kernel:
+        return None
+    stride, dilation = (tuple(node.attribute(name) or [1] * len(kernel)) for name in ("strides", "dilations"))
+    return Window(tuple(kernel), stride, dilation, node.attribute("group", 1))

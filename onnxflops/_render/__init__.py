@@ -1,4 +1,4 @@
-"""Reports as text. These modules read only a Report or a Comparison."""
+"""Reports as text. These modules read only a Report, a Comparison or a Diff."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import importlib
 import json
 
 from onnxflops._render.rows import View
+from onnxflops._report.difference import Diff
 from onnxflops._report.results import Comparison, Report
 
-_MODULES = {"table": "terminal", "csv": "spreadsheet", "markdown": "markdown", "html": "html"}
+_MODULES = {"table": "terminal", "csv": "spreadsheet", "markdown": "markdown", "latex": "latex", "html": "html"}
 
 
-def render(result: Report | Comparison, format: str, view: View) -> str:
+def render(result: Report | Comparison | Diff, format: str, view: View) -> str:
     if format == "json":
         return json.dumps(result.to_dict()) + "\n"
     text: str = importlib.import_module(f"onnxflops._render.{_MODULES[format]}").render(result, view)

@@ -9,16 +9,22 @@ from itertools import zip_longest
 from onnxflops._render import words
 from onnxflops._render.blocks import Facts, Table
 from onnxflops._render.comparison_blocks import comparison_blocks
+from onnxflops._render.diff_blocks import diff_blocks
 from onnxflops._render.report_blocks import report_blocks
 from onnxflops._render.rows import View
+from onnxflops._report.difference import Diff
 from onnxflops._report.results import Comparison, Report
 
 # An underscore inside a word is safe, and too common to escape. The last two would make links of bare addresses.
 _ACTIVE = re.compile(r"[\\`*\[\]|~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")
+_MOST_CHANGES = 30  # a comment on a pull request holds 65,536 characters
 
 
-def render(result: Report | Comparison, view: View) -> str:
-    blocks = report_blocks(result, view, "{:,}".format) if isinstance(result, Report) else comparison_blocks(result)
+def render(result: Report | Comparison | Diff, view: View) -> str:
+    if isinstance(result, Diff):
+        blocks = diff_blocks(result, _MOST_CHANGES)
+    else:
+        blocks = report_blocks(result, view, "{:,}".format) if isinstance(result, Report) else comparison_blocks(result)
     # Two lists in a row would be read as one loose list.
     text = "".join(_facts(block) if isinstance(block, Facts) else f"\n{_table(block)}\n" for block in blocks)
     return text.replace("\n\n\n", "\n\n").strip() + "\n"

@@ -4,29 +4,39 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, fields
 from typing import Any
 
 from onnxflops._render import words
 from onnxflops._render.rows import View, layer_rows, op_rows, reports_of
-from onnxflops._report.results import Comparison, Failure, LayerCount, Report, Totals
+from onnxflops._report.difference import Change, Diff
+from onnxflops._report.results import Comparison, Failure, LayerCount, NodeCount, Report, Totals
 from onnxflops._report.summaries import shape_text
 
 Record = Mapping[str, Any]
 
 
-def render(result: Report | Comparison, view: View) -> str:
-    if isinstance(result, Comparison):
-        records = list(_models(result))
-    else:
-        records = [{**record, "certainty": result.certainty} for record in _rows(result, view)]
+def render(result: Report | Comparison | Diff, view: View) -> str:
+    records = records_of(result, view)
     buffer = io.StringIO()
-    columns = dict.fromkeys(column for record in records for column in record) or {"layer": None}
-    writer = csv.DictWriter(buffer, list(columns), lineterminator="\n")
+    columns = [field.name for field in fields(Change)] if isinstance(result, Diff) else columns_of(records)
+    writer = csv.DictWriter(buffer, columns, lineterminator="\n")
     writer.writeheader()
     writer.writerows({column: _inert(value) for column, value in record.items()} for record in records)
     return buffer.getvalue()
+
+
+def records_of(result: Report | Comparison | Diff, view: View) -> list[Record]:
+    if isinstance(result, Diff):
+        return [asdict(change) for change in result.changes]
+    if isinstance(result, Comparison):
+        return list(_models(result))
+    return [{**record, "certainty": result.certainty} for record in _rows(result, view)]
+
+
+def columns_of(records: Sequence[Record]) -> list[str]:
+    return list(dict.fromkeys(column for record in records for column in record)) or ["name", "macs", "flops"]
 
 
 def _inert(value: Any) -> Any:
@@ -41,10 +51,15 @@ def _rows(report: Report, view: View) -> Iterable[Record]:
     if report.profile is not None:
         return [asdict(row) | {"fused_layers": " ".join(row.fused_layers)} for row in report.profile.layers]
     if view.by == "node":
-        return [asdict(node) | {"output_shape": shape_text(node.output_shape)} for node in report.nodes]
+        return map(_node, report.nodes)
     if view.by == "op":
         return map(asdict, op_rows(report))
     return [{"name": layer.name, **_figures(layer)} for layer in layer_rows(report, view.depth)]
+
+
+def _node(node: NodeCount) -> Record:
+    record = {field.name: getattr(node, field.name) for field in fields(node) if field.name != "window"}
+    return record | {"output_shape": shape_text(node.output_shape)}
 
 
 def _figures(item: LayerCount | Totals) -> Record:

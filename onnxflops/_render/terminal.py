@@ -10,8 +10,10 @@ from itertools import zip_longest
 from onnxflops._render import words
 from onnxflops._render.blocks import Block, Facts, Row, Table, Tone
 from onnxflops._render.comparison_blocks import comparison_blocks
+from onnxflops._render.diff_blocks import diff_blocks
 from onnxflops._render.report_blocks import report_blocks
 from onnxflops._render.rows import FILE_WIDTH, View
+from onnxflops._report.difference import Diff
 from onnxflops._report.results import Comparison, Report
 
 _ANSI = {"strong": "1", "quiet": "2", "good": "32", "warning": "33", "bad": "1;31"}
@@ -20,12 +22,14 @@ _LABEL_WIDTHS = range(10, 31)
 _LEAST_NAME_WIDTH = 12
 
 
-def render(result: Report | Comparison, view: View) -> str:
+def render(result: Report | Comparison | Diff, view: View) -> str:
+    if isinstance(result, Diff):
+        return draw(diff_blocks(result), view)
     blocks = report_blocks(result, view, words.rounded) if isinstance(result, Report) else comparison_blocks(result)
     return draw(blocks, view)
 
 
-def plain(result: Report | Comparison) -> str:
+def plain(result: Report | Comparison | Diff) -> str:
     """For `print`: no colour, and one width wherever it goes."""
     return render(result, View(width=FILE_WIDTH)).removesuffix("\n")
 

@@ -99,6 +99,16 @@ class LayerCount:
 
 
 @dataclass(frozen=True, slots=True)
+class Window:
+    """Of a convolution or a pool."""
+
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int
+
+
+@dataclass(frozen=True, slots=True)
 class NodeCount:
     name: str
     op: str
@@ -112,6 +122,7 @@ class NodeCount:
     transcendentals: int = 0
     output_shape: tuple[int, ...] | None = None
     phase: Literal["forward", "backward", "optimizer"] = "forward"
+    window: Window | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,6 +212,12 @@ class Report:
 
         return subtree(self, name)
 
+    def to_pandas(self, by: Literal["layer", "op", "node"] = "layer") -> Any:
+        """A DataFrame whose rows add up to the totals. Counts that could overflow int64 are Python integers."""
+        from onnxflops._render.frames import data_frame
+
+        return data_frame(replace(self, profile=None), by)
+
     def __str__(self) -> str:
         from onnxflops._render.terminal import plain
 
@@ -245,6 +262,12 @@ class Comparison:
         """Read a JSON comparison of this or any earlier release."""
         read = _read(cls, data)
         return replace(read, models=tuple(_with_layer_paths(m) if isinstance(m, Report) else m for m in read.models))
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with one row for each model. Counts that could overflow int64 are Python integers."""
+        from onnxflops._render.frames import data_frame
+
+        return data_frame(self)
 
     def __str__(self) -> str:
         from onnxflops._render.terminal import plain

@@ -19,5 +19,9 @@ def shape_text(shape: tuple[int, ...] | None) -> str:
     return "unknown" if shape is None else "×".join(map(str, shape)) or "scalar"
 
 
+def sizes_text(report: Report) -> str:
+    return " and ".join(shape_text(item.shape) for item in report.inputs[:3]) or "no input"
+
+
 def without_state(tensors: Iterable[TensorInfo]) -> list[TensorInfo]:
     return [tensor for tensor in tensors if not tensor.name.startswith(STATE_PREFIX)]

@@ -75,14 +75,14 @@ def test_a_transformer_block_has_the_same_flops_from_every_exporter(tmp_path, so
     assert (totals.macs, totals.flops) == (macs, 2 * macs + pointwise)
 
 
-def test_the_first_layers_that_differ_are_named_and_saved_reports_take_part(cli, tmp_path):
+def test_the_layer_that_differs_is_named_and_saved_reports_take_part(cli, tmp_path):
     text = "(float[1,8] x) => (float[] y) { [stem] h = MatMul(x, w)  [head] y = MatMul(h, v) }"
     for name, classes in (("ten", 10), ("five", 5)):
         onnx.save(model(text, w=(8, 4), v=(4, classes)), tmp_path / f"{name}.onnx")
     cli("count", "ten.onnx", "-o", "ten.json", cwd=tmp_path)
     shown = " ".join(cli("compare", "ten.json", "five.onnx", cwd=tmp_path).stdout.split())
     assert f"×{(32 + 20) / (32 + 40):.4f}" in shown
-    assert "'head' of ten.onnx (40 MACs) and 'head' of five.onnx (20 MACs)" in shown
+    assert "All of it is in 'head' (-20 MACs): fewer output features, 10 → 5." in shown
 
 
 def test_a_model_gets_its_own_shape_and_different_sizes_are_flagged(cli, tmp_path):
@@ -90,7 +90,8 @@ def test_a_model_gets_its_own_shape_and_different_sizes_are_flagged(cli, tmp_pat
     done = cli("compare", "m@2.onnx", "m@2.onnx@1,3,5,5", "--input-shape", "1,8,8,3", "--format", "json", cwd=tmp_path)
     comparison = json.loads(done.stdout)
     assert [item["totals"]["macs"] for item in comparison["models"]] == [8 * 8 * 4 * 3, 5 * 5 * 4 * 3]
-    assert "input sizes differ" in comparison["warnings"][0]
+    assert [item["model"]["name"] for item in comparison["models"]] == ["m@2.onnx (1×3×8×8)", "m@2.onnx (1×3×5×5)"]
+    assert comparison["warnings"] == ["The input sizes differ: m@2.onnx (1×3×8×8), but m@2.onnx (1×3×5×5)."]
 
 
 def test_files_of_one_name_are_told_apart(tmp_path):
@@ -120,3 +121,21 @@ def test_a_recurrent_state_is_no_input_size():
     comparison = onnxflops.compare([network(False), network(True)])
     assert [(r.totals.macs, r.validation.status) for r in comparison.models] == [(3 * 4 * 5 * (4 + 5), "passed")] * 2
     assert comparison.warnings == ()
+
+
+def test_keras_against_pytorch_shows_no_change_in_work():
+    import keras
+
+    block = onnxflops.diff(keras_block(keras), torch_block(), input_shapes=(1, TOKENS, WIDTH), validate=False)
+    assert block.changes == ()
+    options = {"input_shapes": (1, 16, 16, 3), "validate": False}
+    cnn = onnxflops.diff(keras_cnn(), torch_cnn(), **options)
+    assert [(change.after, change.macs, change.flops, change.params) for change in cnn.changes] == [("1", 0, 0, -2 * 8)]
+    assert "batch-norm statistics" in cnn.changes[0].reason
+
+    from torch import nn
+
+    wider = torch_cnn()
+    wider[3] = nn.Conv2d(8, 16, 5, 2, padding=1)
+    change, _ = onnxflops.diff(cnn.before, wider, **options).changes
+    assert (change.after, change.macs, change.reason) == ("3", 6 * 6 * 16 * 8 * (25 - 9), "a wider kernel, 3×3 → 5×5")

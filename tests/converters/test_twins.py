@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import onnxflops
 from architectures import ARCHITECTURES
 from networks import frozen
 from onnxflops._api import tasks
@@ -34,3 +35,6 @@ def test_every_format_gives_the_same_count(name, tmp_path):
     _, macs, flops = counts["model.keras"]
     assert flops > 2 * macs > 0
     assert counts == dict.fromkeys(FILES, ("exact", macs, flops))
+    for file in FILES[1:]:
+        changes = onnxflops.diff(reports["model.keras"], reports[file]).changes
+        assert [change for change in changes if change.macs or change.flops] == [], file
