@@ -52,6 +52,24 @@ def chains(folder: Path) -> None:
         save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]), folder / f"chain_{size}.onnx")
 
 
+def edited_chains(folder: Path) -> None:
+    """50,000 nodes, each a layer that is named by its place: as they are, with one more, and at another width too."""
+    import numpy as np
+    from onnx import TensorProto, helper, numpy_helper, save
+
+    ops = ["MatMul", "Tanh"] * 25_000
+    edited = [*ops[:100], "Softmax", *ops[100:]]
+    for name, steps, width in (("before", ops, 8), ("inserted", edited, 8), ("widened", edited, 12)):
+        nodes, weights = [], []
+        for place, op in enumerate(steps):
+            own = [f"w{place}"] if op == "MatMul" else []
+            nodes.append(helper.make_node(op, [f"x{place}", *own], [f"x{place + 1}"], f"layer_{place}"))
+            weights += [numpy_helper.from_array(np.ones((width, width), np.float32), weight) for weight in own]
+        x, y = (helper.make_tensor_value_info(f"x{index}", TensorProto.FLOAT, (1, width)) for index in (0, len(steps)))
+        graph = helper.make_graph(nodes, "chain", [x], [y], weights)
+        save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]), folder / f"{name}.onnx")
+
+
 def zoo(folder: Path) -> None:
     """200 different small Keras networks, as an architecture search would leave them."""
     import keras
@@ -63,4 +81,6 @@ def zoo(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    {maker.__name__: maker for maker in (mobilenet_v2, bert_base, chains, zoo)}[sys.argv[1]](Path(sys.argv[2]))
+    {maker.__name__: maker for maker in (mobilenet_v2, bert_base, chains, edited_chains, zoo)}[sys.argv[1]](
+        Path(sys.argv[2])
+    )

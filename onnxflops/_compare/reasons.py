@@ -99,7 +99,7 @@ def _ops(nodes: Iterable[NodeCount]) -> str:
 
 def _node(old: NodeCount, new: NodeCount) -> Iterator[str]:
     known = set(_OF_THE_OUTPUT)
-    phrases = []
+    phrases: list[str] = []
     if old.window and new.window:
         phrases += _window(old.window, new.window)
         known |= {"kernel", "channels"} if old.window.groups != new.window.groups else {"kernel"}

@@ -86,7 +86,7 @@ def _escaped(text: str) -> str:
 def _character(char: str) -> str:
     if char in _SIGNS or (char.isascii() and char.isprintable()):
         return _SIGNS.get(char, char)
-    letter, *marks = unicodedata.normalize("NFD", char)
+    letter, *marks = list(unicodedata.normalize("NFD", char))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
     return f"{{[U+{ord(char):04X}]}}"  # pdflatex has no glyph for it

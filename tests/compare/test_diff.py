@@ -98,7 +98,7 @@ def test_the_rows_add_up_to_the_difference_of_the_totals_after_random_edits():
 @pytest.mark.parametrize("naming", ["{op}_{number}", "{place}"])
 def test_one_inserted_layer_is_one_row_however_it_renumbers_the_rest(naming):
     draw = random.Random(1)
-    choices = [Spec(kernel=1), Spec(kernel=3), Spec(kernel=3), Spec("Relu"), Spec("Tanh")]
+    choices = [Spec(kernel=1), Spec(kernel=3), Spec(kernel=3), Spec("Softmax"), Spec("Tanh")]
     for _ in range(25):
         old = draw.choices(choices, k=10)
         place, added = draw.randint(0, 10), draw.choice([*choices, Spec(kernel=5)])
@@ -139,7 +139,7 @@ def test_layers_that_keep_their_names_are_paired_by_them(names):
         (Spec(), Spec(groups=2), "more groups, 1 → 2"),
         (Spec("Relu"), Spec("Softmax"), "Softmax in place of Relu"),
         (Spec("Relu"), Spec(), "Conv in place of Relu"),
-        (Spec("Relu"), Spec("Identity"), "now free"),
+        (Spec("Relu"), Spec("Flatten"), "now free: moves data"),
     ],
 )
 def test_the_reason_is_given_in_words(old, new, reason):
