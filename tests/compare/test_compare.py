@@ -109,7 +109,7 @@ def test_swapped_sides_are_another_size_and_a_lower_bound_is_never_the_same():
     whole = model("(float[1,8] x) => (float[] y) { y = MatMul(x, w) }", w=(8, 4))
     comparison = onnxflops.compare([whole, with_unknown_op()])
     assert "≥ ×1.000" in render(comparison, "table", View())
-    assert comparison.findings == ()
+    assert [finding.partition(": ")[2] for finding in comparison.findings] == list(comparison.models[1].notes)
 
 
 def test_a_recurrent_state_is_no_input_size():
