@@ -43,8 +43,18 @@ def open_model(model: OnnxModel, options: Any, edit: Callable[[onnx.ModelProto],
     return onnxruntime.InferenceSession(serialized, options, providers=["CPUExecutionProvider"])
 
 
-def feeds_for(session: Any, feeds: Mapping[str, Array]) -> dict[str, Array]:
-    return {item.name: np.require(feeds[item.name], requirements="C") for item in session.get_inputs()}
+def feeds_for(session: Any, feeds: Mapping[str, Array]) -> dict[str, Any]:
+    return {item.name: _feed(np.require(feeds[item.name], requirements="C")) for item in session.get_inputs()}
+
+
+def _feed(array: Array) -> Any:
+    """onnxruntime takes float8 only as bytes with a type beside them."""
+    import onnxruntime
+
+    if not array.dtype.name.startswith("float8"):
+        return array
+    kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint8), kind)
 
 
 def summary_of(error: Exception) -> str:

@@ -65,7 +65,8 @@ def tensors_by_name(graph: Graph) -> dict[str, Tensor]:
 
 def _offered(graph: Graph, inner_tensors: Sequence[str]) -> dict[str, str]:
     """The inner tensors that can be compared, with their layers."""
-    unfit = _incomparable(graph)
+    # onnxruntime gives float8 as bare bytes.
+    unfit = _incomparable(graph) | {t for node in graph.nodes for t in node.outputs if t.dtype.startswith("float8")}
     varying = {t.name: node.layer for node in graph.nodes for t in node.outputs if not t.constant and t not in unfit}
     return {name: varying[name] for name in inner_tensors if name in varying and name not in graph.outputs}
 

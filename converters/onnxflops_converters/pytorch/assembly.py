@@ -17,7 +17,7 @@ from onnxflops_converters.common.inputs.model import PinnedInput
 from onnxflops_converters.common.origin import LayerPath, Origin
 from onnxflops_converters.pytorch.program import Run
 from onnxflops_converters.pytorch.recording.abstract import is_abstract
-from onnxflops_converters.pytorch.recording.callers import ExportedModule, class_name
+from onnxflops_converters.pytorch.recording.callers import ExportedModule, class_name, layer_of
 from onnxflops_converters.pytorch.recording.events import AS_DATA, Event, SourceCall, Symbol
 from onnxflops_converters.pytorch.recording.tape import Leaf, plain_parts
 from onnxflops_converters.pytorch.repeats import without_repeats
@@ -153,7 +153,7 @@ class Assembly:
             if name in self.run.parameters:
                 # The root module has no row of its own, so its parameters go with the op that reads them.
                 readers = (self._first_readers[x] for x in symbols[name] if x in self._first_readers)
-                path = tuple(level for level in name.split(".")[:-1] if level != "_orig_mod") or next(readers, (name,))
+                path = layer_of(name.split(".")[:-1]) or next(readers, (name,))
                 parts = plain_parts(tensor)
                 size = sum(part.numel() * part.element_size() for part in parts)
                 tensors = tuple(names[symbol] for symbol in symbols[name] if symbol in names)

@@ -23,6 +23,7 @@ from onnxflops_converters.pytorch.program import Run, first_names
 from onnxflops_converters.pytorch.recording.callers import Callers, class_name
 from onnxflops_converters.pytorch.recording.events import Event, Layout, Symbol
 from onnxflops_converters.pytorch.recording.memory import has_storage, layout_of
+from onnxflops_converters.pytorch.recording.packed import packed_parameters
 from onnxflops_converters.pytorch.recording.recorder import Recorder
 from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.running import why_too_heavy
@@ -143,7 +144,7 @@ class Block:
         for kind in ("_parameters", "_buffers"):
             for module, path in self._tape.callers.paths().items():
                 own = (
-                    module.named_parameters(recurse=False)
+                    [*module.named_parameters(recurse=False), *packed_parameters(module)]
                     if kind == "_parameters"
                     else module.named_buffers(recurse=False)
                 )

@@ -21,6 +21,7 @@ from onnxflops_converters.pytorch.faults import stop_if_our_bug
 from onnxflops_converters.pytorch.isolation import borrowed
 from onnxflops_converters.pytorch.program import Program, Recorded, Tensors, first_names
 from onnxflops_converters.pytorch.recording.abstract import NoValueError
+from onnxflops_converters.pytorch.recording.packed import packed_parameters
 from onnxflops_converters.pytorch.recording.recorder import Recorder
 from onnxflops_converters.pytorch.running import record_program
 from onnxflops_converters.pytorch.tensors import from_numpy, named_results
@@ -97,6 +98,8 @@ def _program(module: Any, call: Call, training: bool) -> Program:
             return results | {STATE_PREFIX + name: tensor for name, tensor in module.named_buffers()}
 
     parameters = dict(module.named_parameters())
+    for path, part in module.named_modules():
+        parameters |= {f"{path}.{name}".lstrip("."): x for name, x in packed_parameters(part)}
     held = {**parameters, **dict(module.named_buffers()), **dict(_plain_attributes(module))}
     first = first_names(held.items())
     stored = {name: tensor for name, tensor in held.items() if first[name] == name}

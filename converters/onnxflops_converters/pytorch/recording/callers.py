@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -12,6 +14,8 @@ from typing import Any, NamedTuple
 import torch
 
 _NOT_THE_MODEL = (str(Path(torch.__file__).parent), str(Path(__file__).parents[2]))
+_UNNAMED = ("", "_orig_mod")  # torch.compile wraps a module in one that the author never named
+_HOLDERS = {"_packed_params", "_all_weight_values", "parametrizations"}
 
 
 class ExportedModule(NamedTuple):
@@ -27,7 +31,7 @@ class Callers:
         self.roots = [] if root is None else [root]
         self._boundary = boundary
         self._finds_roots = root is None
-        self._known = set() if root is None else {id(part) for part in root.modules()}
+        self._known = set() if root is None else _layers(root)
         self.running: Any = None  # where no frame shows it, as in TorchScript: a module, or an ExportedModule
 
     def owner(self) -> Any:
@@ -48,7 +52,7 @@ class Callers:
         if outermost is None:
             return None
         self.roots.append(outermost)
-        self._known.update(id(part) for part in outermost.modules())
+        self._known.update(_layers(outermost))
         return self.owner()
 
     def paths(self) -> dict[Any, tuple[str, ...]]:
@@ -62,11 +66,19 @@ class Callers:
             uses[name := class_name(root)] += 1
             prefix = () if models == [root] else (name if uses[name] == 1 else f"{name}_{uses[name] - 1}",)
             for path, part in root.named_modules():
-                # torch.compile wraps a module in one that the author never named.
-                paths.setdefault(
-                    part, (*prefix, *(level for level in path.split(".") if level not in ("", "_orig_mod")))
-                )
+                paths.setdefault(part, (*prefix, *(level for level in path.split(".") if level not in _UNNAMED)))
         return paths
+
+
+def _layers(root: Any) -> set[int]:
+    """The modules that can have a row. What a holder of weights computes belongs to the layer that it serves."""
+    return {id(part) for path, part in root.named_modules() if _HOLDERS.isdisjoint(path.split("."))}
+
+
+def layer_of(levels: Sequence[str]) -> tuple[str, ...]:
+    """The row of the module with this path."""
+    named = takewhile(lambda level: level not in _HOLDERS, levels)
+    return tuple(level for level in named if level not in _UNNAMED)
 
 
 @cache

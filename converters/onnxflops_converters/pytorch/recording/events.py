@@ -17,6 +17,7 @@ REINTERPRET = (
 )
 STOP_GRADIENT = "stop_gradient"
 AS_DATA = "as_data"  # a constant to the graph, which came from the data all the same, or stands for a state
+DEQUANTIZE = "dequantize_weight"  # (integers, their grid), or (float16 values, None)
 UNSEEN = "unseen_kernel"  # memory that something wrote without going through PyTorch's dispatcher
 
 
@@ -50,6 +51,15 @@ class Layout(NamedTuple):
         return True
 
 
+class Grid(NamedTuple):
+    """The values that a quantized tensor can take. With an axis, there is a scale and a zero point for each slice."""
+
+    scale: float | tuple[float, ...]
+    zero_point: float | tuple[float, ...]
+    axis: int | None
+    dtype: Any  # of its integers
+
+
 @dataclass(eq=False, slots=True)
 class Symbol:
     """The content of a tensor at one time. It keeps no activation alive."""
@@ -62,6 +72,7 @@ class Symbol:
     learned: bool = False  # it depends on a tensor that requires a gradient
     abstract: bool = False  # it was not really computed, as on the meta device
     blank: bool = False  # allocated, and never written
+    grid: Grid | None = None  # to which an op rounds it
 
     @property
     def ndim(self) -> int:

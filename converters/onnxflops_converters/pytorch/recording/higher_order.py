@@ -20,11 +20,35 @@ def _while_loop(goes_on: Any, body: Any, carried: Any, fixed: Any) -> Any:
     return tuple(carried)
 
 
-IN_PYTHON: dict[str, Callable[..., Any]] = {"cond": _cond, "while_loop": _while_loop}
+def _scan(step: Any, carried: Any, sequences: Any, fixed: Any) -> Any:
+    steps = []
+    for items in zip(*sequences, strict=True):
+        results = step(*carried, *items, *fixed)
+        carried = results[: len(carried)]
+        steps.append(results[len(carried) :])
+    return (*carried, *(None if items[0] is None else torch.stack(items) for items in zip(*steps, strict=True)))
+
+
+def _flex_attention(*args: Any, **kwargs: Any) -> Any:
+    from torch._higher_order_ops.flex_attention import math_attention
+
+    return math_attention(*args, **kwargs)
+
+
+IN_PYTHON: dict[str, Callable[..., Any]] = {
+    "cond": _cond,
+    "while_loop": _while_loop,
+    "scan": _scan,
+    "invoke_subgraph": lambda function, _name, *operands: function(*operands),
+    "flex_attention": _flex_attention,
+}
+
+
+def python_form(func: Any) -> Callable[..., Any] | None:
+    return IN_PYTHON.get(func.name()) or func.py_kernels.get(torch._C.DispatchKey.CompositeExplicitAutograd)
 
 
 def run_higher_order(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    run = IN_PYTHON.get(func.name()) or func.py_kernels.get(torch._C.DispatchKey.CompositeExplicitAutograd)
-    if run is None:
+    if (run := python_form(func)) is None:
         raise ConversionError(f"The higher-order op {func.name()} cannot be recorded. Count the function inside it.")
     return run(*args, **kwargs)

@@ -16,8 +16,9 @@ from torch.utils._pytree import tree_map_only
 from onnxflops_converters.common.origin import Phase
 from onnxflops_converters.pytorch.recording.abstract import is_abstract, run_on_meta, tensors_in
 from onnxflops_converters.pytorch.recording.events import Event, SourceCall, Symbol, mapped
-from onnxflops_converters.pytorch.recording.higher_order import run_higher_order
+from onnxflops_converters.pytorch.recording.higher_order import python_form, run_higher_order
 from onnxflops_converters.pytorch.recording.memory import has_storage
+from onnxflops_converters.pytorch.recording.packed import PACKED_LAYERS, is_packed, note_grids, packed_operands
 from onnxflops_converters.pytorch.recording.schemas import (
     COMPOSITE,
     RECURRENT,
@@ -56,7 +57,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        with torch.jit.optimized_execution(False), _Calls(self), self:  # TorchScript would fuse ops out of sight
+        # Both compilers would fuse ops out of sight.
+        with torch.jit.optimized_execution(False), torch.compiler.set_stance("force_eager"), _Calls(self), self:
             yield
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -148,11 +150,18 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                     operands.append(symbol)
                 on_meta |= (symbol.abstract or value.is_meta) and not isinstance(value, torch._subclasses.FakeTensor)
                 return symbol
+            if is_packed(value):
+                parts = packed_operands(tape, value)
+                operands.extend(x for x in parts if isinstance(x, Symbol))
+                return parts
             return [symbolic(item, is_read) for item in value] if type(value) in (list, tuple) else value
 
         lenders = schema.lenders
         arguments = [symbolic(value, index not in lenders) for index, value in enumerate(args)]
         keywords = {name: symbolic(value, name not in lenders) for name, value in kwargs.items()}
+        if schema.name in PACKED_LAYERS and func._overloadname == "data":  # C++ reads the sizes of the steps unseen
+            tape.note_read([arguments[1]], numbers=False)
+            arguments[1] = args[1].tolist()
         event = Event(schema.name, func, arguments, keywords, operands, source)
         if any(operand.blank for operand in operands):
             self._note_unseen_writes(event, schema)
@@ -196,6 +205,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 (tape.memory.write if is_written else tape.memory.hold)(
                     tensor, tape.as_data(symbol) if random else symbol
                 )
+        if tensors and tensors[0] is not None and tensors[0].is_quantized:
+            note_grids(event, tensors)
         if self._watch is not None:
             self._watch(event, tensors)
         return result
@@ -273,6 +284,9 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
         kwargs, recorder = kwargs or {}, self._recorder
         if type(func) is MethodWrapperType:  # an attribute, such as the shape
             return func(*args, **kwargs)
+        if isinstance(func, torch._ops.HigherOrderOperator) and (run := python_form(func)):
+            with self:  # before autograd, which would trace its functions
+                return run(*args, **kwargs)
         if func in _HANDS_VALUES_TO_PYTHON:
             return self._hand_over(func, args, kwargs)
         # A method that wraps its C++ namesake arrives twice as itself.

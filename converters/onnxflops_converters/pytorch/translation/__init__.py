@@ -7,6 +7,7 @@ from onnxflops_converters.pytorch.translation import (  # noqa: F401
     norms,
     pointwise,
     products,
+    quantized,
     recurrent,
     reductions,
     spatial,

@@ -16,7 +16,7 @@ from onnx import helper
 
 from onnxflops_converters.common.builder import GraphBuilder
 from onnxflops_converters.common.errors import UnsupportedError
-from onnxflops_converters.pytorch.recording.events import AS_DATA, Event, SourceCall, Symbol
+from onnxflops_converters.pytorch.recording.events import AS_DATA, Event, Grid, SourceCall, Symbol
 from onnxflops_converters.pytorch.tensors import dtype_name
 
 # A symbol, the name of an ONNX tensor, a list of integers, or None for an input that is left out.
@@ -168,6 +168,12 @@ class Emitter:
         if dtype.is_complex:
             return self.expand(self.constant((value.real, value.imag), dtype), (*shape, 2), (2,))
         return self.expand(self.constant(value, dtype), shape, ())
+
+    def rounded(self, operand: Operand, grid: Grid | None) -> str:
+        if grid is None or grid.dtype is torch.int32:  # which ONNX cannot quantize to
+            return self.name(operand)
+        steps = self.constant(grid.scale, torch.float32), self.constant(grid.zero_point, grid.dtype)
+        return self("DequantizeLinear", self("QuantizeLinear", operand, *steps, axis=grid.axis), *steps, axis=grid.axis)
 
     def marked(self, operand: Operand, variant: str) -> str:
         """An Identity that tells the backend what ONNX cannot."""

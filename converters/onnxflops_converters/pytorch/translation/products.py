@@ -28,7 +28,8 @@ def data_operand(g: Emitter, x: Symbol) -> str:
     while event is not None and event.name in _PASSES_ON and event.operands:
         event = event.operands[0].event
     assert g.source is not None
-    is_state = g.source.op.removeprefix("aten.") in RECURRENT or (event is not None and event.name in _ZEROS)
+    layer = g.source.op.removeprefix("aten.").removeprefix("quantized_")
+    is_state = layer in RECURRENT or (event is not None and event.name in _ZEROS)
     return g.as_data(x) if is_state else g.name(x)
 
 

@@ -37,12 +37,14 @@ def _layer(
     """`cells` has, for each direction, the two weights and perhaps the two biases. States have an axis for it."""
     units = cells[0][1].shape[1]
 
+    def reordered(weight: Symbol) -> Operand:
+        if not kind.gates[1:]:
+            return weight
+        gates = g.several(len(kind.gates), "Split", weight, num_outputs=len(kind.gates))
+        return g("Concat", *(gates[gate] for gate in kind.gates), axis=0)
+
     def stacked(position: int) -> str:
-        rows = [gate * units + unit for gate in kind.gates for unit in range(units)]
-        parts = [
-            g("Unsqueeze", g("Gather", cell[position], rows) if kind.gates[1:] else cell[position], [0])
-            for cell in cells
-        ]
+        parts = [g("Unsqueeze", reordered(cell[position]), [0]) for cell in cells]
         return g("Concat", *parts, axis=0) if parts[1:] else parts[0]
 
     bias = g("Concat", stacked(2), stacked(3), axis=1) if len(cells[0]) > 2 else None

@@ -86,7 +86,7 @@ def _name_results(g: Emitter, event: Event, results: Any) -> None:
     )
     for symbol, result in named:
         if symbol is not None and result is not None:
-            g.names[symbol] = g.name(result)
+            g.names[symbol] = g.rounded(result, symbol.grid)
         elif symbol is not None and not symbol.size:
             g.names[symbol] = g.array(np.zeros(held_shape(symbol), numpy_type(symbol.dtype)))
 
