@@ -84,7 +84,7 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
         ),
         peak=tally.peak,
         rule=rule,
-        training=method.training,
+        training=method.training or any(node.origin.phase == "backward" for node in graph.nodes),
         reconciliation=() if priced is ours else _reconcile(ours, priced, flops_per_mac),
     )
 

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from onnxflops._render import words
 from onnxflops._render.comparison_blocks import findings, totals_table
 from onnxflops._render.profile_blocks import profile_facts, time_sums, whole_seconds
-from onnxflops._render.report_blocks import heading, reconciliation_table, resources, verdicts
+from onnxflops._render.report_blocks import heading, phase_table, reconciliation_table, resources, verdicts
 from onnxflops._render.rows import View
 from onnxflops._report.results import Comparison, Profile, Report
 from onnxflops._report.summaries import flops_by_family, shape_text
@@ -65,6 +65,7 @@ def _section(report: Report) -> dict[str, Any]:
         "cards": [(label, sign + words.rounded(number), f"{sign}{number:,}") for label, number, sign in figures],
         "params": words.params_line(report),
         "facts": [*heading(report), *resources(report), *verdicts(report)],
+        "phases": phase_table(report, "{:,}".format),
         "reconciliation": reconciliation_table(report) if report.reconciliation else None,
         "timing": report.profile and profile_facts(report.profile),
         "time_sums": report.profile and time_sums(report.profile),

@@ -33,6 +33,8 @@ def report_blocks(report: Report, view: View, number: Number) -> list[Block]:
         blocks += [_memory_table(report, view), *_peak_blocks(report)]
     else:
         blocks.append(_work_table(report, view, number))
+    if phases := phase_table(report, number):
+        blocks.append(phases)
     if report.reconciliation:
         blocks.append(reconciliation_table(report))
     return [*blocks, Facts(_totals(report)), Facts([*resources(report), *verdicts(report)])]
@@ -102,6 +104,18 @@ def _peak_blocks(report: Report) -> list[Block]:
         rows[_MOST_ALIVE - 1 :] = [Row([f"({len(rest):,} more)", "", "", f"{sum(item.bytes for item in rest):,}"])]
     held = f"{words.at_least(report)}{report.totals.memory.peak_activation_bytes:,} bytes, in {peak.layer}"
     return [Facts([Fact("Peak", [held], "strong")]), Table(["Alive at the peak", "Shape", "Type", "Bytes"], rows)]
+
+
+def phase_table(report: Report, number: Number) -> Table | None:
+    if all(node.phase == "forward" for node in report.nodes):
+        return None
+    rows = []
+    for phase in ("forward", "backward", "optimizer"):
+        if nodes := [node for node in report.nodes if node.phase == phase]:
+            macs, flops = sum(node.macs for node in nodes), sum(node.flops for node in nodes)
+            figures = [number(figure) if figure else "" for figure in (macs, flops)]
+            rows.append(Row([phase, *figures, words.share(flops, report.totals.flops)]))
+    return Table(["Phase", "MACs", "FLOPs", "Share"], rows)
 
 
 def reconciliation_table(report: Report) -> Table:

@@ -89,17 +89,14 @@ class Assembly:
     def _translate(self, events: Sequence[Event]) -> None:
         g, tape = self._emitter, self.run.tape
         places = {event: index for index, event in enumerate(event for event in tape.events if event.func)}
-        trains = any(event.source.phase == "backward" and not event.source.recomputed for event in events)
+        trains = any(event.source.phase != "forward" and not event.source.recomputed for event in events)
         for event in events:
             self._enter(event.source)
             first, start = next(iter(event.operands), None), len(g.builder.nodes)
-            # In a real training step, work on weights and on a constant gradient is done again in every step.
-            if trains and first and event.func and first in g.names and _is_work_of_training(event):
-                constant, g.names[first] = g.names[first], g.marked(first, AS_DATA)
-                translate(g, event)
-                g.names[first] = constant
-            else:
-                translate(g, event)
+            constants = {x: g.names[x] for x in _new_in_every_step(event) if x in g.names} if trains else {}
+            g.names.update({symbol: g.marked(symbol, AS_DATA) for symbol in constants})
+            translate(g, event)
+            g.names.update(constants)
             for operand in event.operands:
                 if operand.event is None:
                     self._first_readers.setdefault(operand, g.builder.origin.path if g.builder.origin else ())
@@ -130,9 +127,9 @@ class Assembly:
             path = module.path if isinstance(module, ExportedModule) else self._paths.get(module, ())
             # The root module has no row of its own: each op in its forward has one.
             layer_class = class_name(module) if module is not None else ""
-            g.source = source
+            g.source, path = source, path or (source.row or source.name,)
             g.builder.origin = Origin(
-                "pytorch", source.op, source.name, path or (source.name,), layer_class, source.phase, source.variant
+                "pytorch", source.op, source.name, path, layer_class, source.phase, source.variant
             )
 
     def _output(self, name: str, symbol: Symbol) -> onnx.ValueInfoProto:
@@ -182,9 +179,15 @@ class Assembly:
         )
 
 
-def _is_work_of_training(event: Event) -> bool:
-    is_work = event.source.phase != "forward" or (event.name not in _MOVES and any(x.learned for x in event.operands))
-    return is_work and not any(operand.varies for operand in event.operands)
+def _new_in_every_step(event: Event) -> list[Symbol]:
+    """The operands that are constant to the graph, although the work on them is done again in every training step."""
+    source, operands = event.source, event.operands
+    if source.phase == "forward" or source.recomputed:
+        on_weights = any(x.learned for x in operands) and not any(x.varies for x in operands)
+        operands = operands[:1] if on_weights else []
+    elif source.phase == "backward":
+        operands = operands[:1]  # the gradient
+    return [x for x in operands if not x.varies] if event.func and event.name not in _MOVES else []
 
 
 def in_graph(item: PinnedInput) -> PinnedInput:

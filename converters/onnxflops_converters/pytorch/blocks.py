@@ -28,6 +28,8 @@ from onnxflops_converters.pytorch.recording.recorder import Recorder
 from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.running import why_too_heavy
 from onnxflops_converters.pytorch.tensors import dtype_name, to_numpy
+from onnxflops_converters.pytorch.translation.backward_lstm import open_workspaces
+from onnxflops_converters.pytorch.updates import place_updates
 
 _MOST_SAMPLES = 32  # inner tensors that are copied for validation
 _MOST_OUTPUTS = 8
@@ -55,7 +57,10 @@ class Block:
         symbol, tensor = event.results[0], tensors[0]
         if symbol is None or not symbol.varies or not has_storage(tensor):
             return
-        self._latest.append((symbol, weakref.ref(tensor.untyped_storage()), layout_of(tensor)))
+        if event.source.phase == "forward":
+            self._latest.append((symbol, weakref.ref(tensor.untyped_storage()), layout_of(tensor)))
+        elif event.source.phase == "optimizer" or sum(size > 1 for size in symbol.shape) < 2:
+            return  # a bias before a norm has only rounding errors for a gradient, and Adam blows those up
         self._seen += 1
         if (
             self._keeps_values
@@ -79,11 +84,10 @@ class Block:
 
     def conversion(self) -> Conversion:
         tape = self._tape
+        place_updates(tape)
+        open_workspaces(tape.events)
         read = {operand for event in tape.events for operand in event.operands}
-        ends = [
-            x for event in tape.events if event.func and read.isdisjoint(event.results) for x in event.results[:1] if x
-        ]
-        ends = [symbol for symbol in ends if symbol.event and (symbol.varies or symbol.event.source.phase != "forward")]
+        ends = [symbol for event in tape.events for symbol in _ends_of(event, read)]
         alive = self._still_held(set(ends) - tape.seen.keys())
         if not ends and not tape.seen:
             raise ConversionError(
@@ -124,7 +128,7 @@ class Block:
         """The last results that the caller still has, unchanged."""
         found = {}
         for symbol, reference, layout in self._latest:
-            if symbol in ends and (storage := reference()) is not None:
+            if symbol in ends and _is_forward(symbol) and (storage := reference()) is not None:
                 tensor = torch.empty(0, dtype=layout.dtype, device=storage.device).set_(storage, *layout[:3])
                 if self._tape.memory.buffer_of(tensor).views.get(layout) is symbol:
                     found[symbol] = tensor
@@ -168,3 +172,15 @@ class Block:
 
     def run(self, feeds: Mapping[str, NDArray[Any]], tensors: Sequence[str]) -> list[NDArray[Any]]:
         return [self._values[name] for name in tensors]
+
+
+def _is_forward(symbol: Symbol) -> bool:
+    return symbol.event is not None and symbol.event.source.phase == "forward"
+
+
+def _ends_of(event: Event, read: set[Symbol]) -> list[Symbol]:
+    """The results that no op read. Of a forward op only the first matters; the others serve its backward pass."""
+    if event.source.phase != "forward" and not event.source.recomputed:
+        return [x for x in event.results if x and x not in read]
+    is_work = event.source.recomputed or any(x and x.varies for x in event.results)
+    return [x for x in event.results[:1] if x] if is_work and read.isdisjoint(event.results) else []

@@ -36,7 +36,8 @@ class Editor:
         readers = self._readers[tensor]
         if len(readers) != 1 or tensor in self._escaping or readers[0] not in self._working:
             return None
-        return readers[0]
+        # Nothing folds across phases, as a learning rate would into the product that gives the gradient.
+        return readers[0] if (tensor.producer or readers[0]).origin.phase == readers[0].origin.phase else None
 
     def chain_after(self, tensor: Tensor) -> Iterator[tuple[Tensor, Node]]:
         """Each tensor with its only reader, for as long as there is one."""

@@ -44,7 +44,7 @@ class Callers:
                 owner = frame.f_locals.get("self")
                 if id(owner) in self._known:
                     return owner
-                if isinstance(owner, torch.optim.Optimizer):
+                if isinstance(owner, torch.optim.Optimizer) and not _runs_closure(frame):
                     return owner
                 if self._finds_roots and isinstance(owner, torch.nn.Module) and frame.f_code.co_name != "__init__":
                     outermost = owner
@@ -79,6 +79,11 @@ def layer_of(levels: Sequence[str]) -> tuple[str, ...]:
     """The row of the module with this path."""
     named = takewhile(lambda level: level not in _HOLDERS, levels)
     return tuple(level for level in named if level not in _UNNAMED)
+
+
+def _runs_closure(frame: FrameType) -> bool:
+    """An optimizer's step may call back for the loss and its gradients."""
+    return torch.is_grad_enabled() and frame.f_locals.get("closure") is not None
 
 
 @cache

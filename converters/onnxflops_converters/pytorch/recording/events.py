@@ -93,6 +93,7 @@ class SourceCall:
     module: Any = None
     phase: Phase = "forward"
     recomputed: bool = False  # a checkpoint runs it again in the backward pass
+    row: str = ""  # in place of its name, as its layer where the module has none
 
 
 @dataclass(eq=False, slots=True)

@@ -13,12 +13,13 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_map_only
 
-from onnxflops_converters.common.origin import Phase
 from onnxflops_converters.pytorch.recording.abstract import is_abstract, run_on_meta, tensors_in
 from onnxflops_converters.pytorch.recording.events import Event, SourceCall, Symbol, mapped
+from onnxflops_converters.pytorch.recording.foreach import one_by_one, takes_lists
 from onnxflops_converters.pytorch.recording.higher_order import python_form, run_higher_order
 from onnxflops_converters.pytorch.recording.memory import has_storage
 from onnxflops_converters.pytorch.recording.packed import PACKED_LAYERS, is_packed, note_grids, packed_operands
+from onnxflops_converters.pytorch.recording.phases import Phases
 from onnxflops_converters.pytorch.recording.schemas import (
     COMPOSITE,
     RECURRENT,
@@ -53,7 +54,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.after_forward: Callable[[Any], None] | None = None  # runs while the model is still borrowed
         self._watch, self._widen = watch, widen
         self._floats_read: set[float] = set()
-        self._forward_modules: dict[int, Any] = {}  # by the number of the autograd node that they made
+        self._phases = Phases(tape)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -81,7 +82,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 return self._view(func, schema, args, kwargs or {})
             if not (schema.returns_tensors or schema.written or schema.reads_values):
                 return func(*args, **kwargs or {})
+            if takes_lists(schema.name, args):
+                return one_by_one(func, args, lambda own: self._record_part(func, schema, own, kwargs or {}))
             return self._record(func, schema, args, kwargs or {})
+
+    def _record_part(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
+        self.call_source = None
+        return self._record(func, schema, args, kwargs)
 
     @contextmanager
     def calling(self, op: str, variant: str) -> Iterator[None]:
@@ -105,18 +112,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if (source := self.call_source) is None:
             owner = tape.callers.owner()
             tape.hold_roots()
-            phase: Phase = "forward"
-            if isinstance(owner, torch.optim.Optimizer):
-                owner, phase = None, "optimizer"
-            if (node := torch._C._current_autograd_node()) is not None:
-                phase = "backward"
-                if owner is None or not torch.is_grad_enabled():
-                    owner = self._forward_modules.get(node._sequence_nr())
-            source = tape.new_source(*self.written_call or (op, variant), owner, phase)
-            source.recomputed = phase == "backward" and torch.is_grad_enabled()
+            source = tape.new_source(*self.written_call or (op, variant), owner)
+            self._phases.place(source)
             self.call_source = source if self.written_call else None
         if torch.is_grad_enabled() or not torch._C._is_fwd_grad_enabled():
-            self._forward_modules.setdefault(torch._C._autograd._get_sequence_nr() - 1, source.module)
+            self._phases.note_node(source)
             self.saw_checkpoint |= not torch.is_grad_enabled() or _hooks_saved_tensors()
         tape.source = source
         return source
@@ -126,6 +126,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             # Python may have had the index from the data.
             self.begin(schema.qualified_name)
             self.tape.memory.revise(args[0], self.tape.as_data)
+        if args[0].requires_grad and torch.is_grad_enabled():  # its backward pass may be work
+            self.begin(schema.qualified_name)
         return func(*args, **kwargs)
 
     @staticmethod
@@ -337,7 +339,11 @@ def _written_call(func: Any) -> tuple[str, str, bool] | None:
         op, variant = schema_of(func).qualified_name, func._overloadname
     elif isinstance(func, torch._ops.OpOverloadPacket):
         op, variant = func._qualified_op_name.replace("::", "."), "default"
-    elif (name := getattr(func, "__name__", "_")).startswith("__") or not hasattr(torch.ops.aten, name):
+    elif (
+        (name := getattr(func, "__name__", "_")).startswith("__")
+        or not hasattr(torch.ops.aten, name)
+        or name in ("backward", "grad")
+    ):
         return None
     else:
         op, variant = f"aten.{name}", "default"

@@ -53,6 +53,7 @@ class Tape:
         self.events: list[Event] = []
         self.leaves: dict[Symbol, Leaf] = {}
         self.seen: dict[Symbol, None] = {}  # by Python
+        self.gradients: dict[Symbol, Symbol] = {}  # what a parameter's `grad` has held, with the parameter
         self.measured_at = ""
         self.memory = Memory(self.leaf, self.derive)
         self.evaluator = Evaluator(lambda symbol: self.leaves[symbol].value())
@@ -107,6 +108,7 @@ class Tape:
         is_weight = identity(tensor) in self._held or isinstance(tensor, torch.nn.Parameter)
         symbol = Symbol(tuple(tensor.shape), tensor.dtype, learned=tensor.requires_grad, abstract=is_abstract(tensor))
         symbol.varies = symbol.sampled = self.outside_is_input and not is_weight and made_by is None
+        symbol.sampled &= self.source is None or self.source.phase != "optimizer"  # its count of steps decides no work
         self.leaves[symbol] = Leaf(tensor, self._buffer(tensor), made_by)
         return self.as_data(symbol) if self.numbers_read and not is_weight else symbol
 
@@ -143,7 +145,8 @@ class Tape:
         """An event of our own. It belongs to the layer that is running, but is no part of its op."""
         operands = [item for item in args if isinstance(item, Symbol)]
         reader = self.source or self.new_source("output")
-        event = Event(name, None, args, {}, operands, SourceCall(name, "", reader.name, reader.module, reader.phase))
+        source = SourceCall(name, "", reader.name, reader.module, reader.phase, reader.recomputed, reader.row)
+        event = Event(name, None, args, {}, operands, source)
         (symbol,) = self.add(event, [like])
         assert symbol is not None
         symbol.blank = bool(operands) and all(operand.blank for operand in operands)

@@ -1,10 +1,16 @@
 """From recorded events to ONNX nodes. Importing this package registers every translator."""
 
 from onnxflops_converters.pytorch.translation import (  # noqa: F401
+    backward_layers,
+    backward_lstm,
+    backward_products,
+    backward_spatial,
     complex_numbers,
     indexing,
+    losses,
     movement,
     norms,
+    optimizers,
     pointwise,
     products,
     quantized,
