@@ -20,7 +20,7 @@ def _length(args: Any) -> int:
 
 def one_by_one(func: Any, args: Any, run: Callable[[list[Any]], Any]) -> list[Any] | None:
     """`run` takes the arguments for one tensor. A list that an optimizer does not use is empty."""
-    results = []
+    results: list[Any] = []
     for index in range(_length(args)):
         own = [
             value[index : index + 1] if isinstance(value, list | tuple) or _holds_numbers(argument, value) else value
