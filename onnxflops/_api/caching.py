@@ -25,7 +25,7 @@ from onnxflops_converters.files.detect import Detected
 
 _TOOLS = (
     *("ai-edge-litert", "h5py", "keras", "ml_dtypes", "numpy", "onnx", "onnx-ir", "onnxruntime", "onnxscript"),
-    *("protobuf", "tensorflow", "tensorflow-cpu", "tf-keras", "tf2onnx", "torch"),
+    *("protobuf", "tensorflow", "tensorflow-cpu", "tf-keras", "tf2onnx", "torch", "transformers"),
 )
 
 
@@ -82,7 +82,7 @@ def _content(file: Detected, paths: list[Path]) -> Iterator[str]:
 
 def _options(options: Options) -> Iterator[str]:
     request, inputs = options.request, options.request.inputs
-    yield repr((options.method, options.validate, request.output_nodes, request.signature))
+    yield repr((options.method, options.validate, request.output_nodes, request.signature, request.tokens))
     yield repr((inputs.shapes, sorted(inputs.dims.items()), inputs.batch, inputs.shared))
     yield repr(list(_arrays(inputs.values)))
     yield repr(list(_arrays(inputs.data)))

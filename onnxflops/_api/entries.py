@@ -75,7 +75,7 @@ def _entries_at(
 ) -> Iterator[Entry | Report | Failure]:
     try:
         if search and (folder := Path(source)).is_dir():
-            if not (found := list(find_models(folder))):
+            if not (found := list(find_models(folder, configs_first=bool(options.request.tokens)))):
                 raise ModelError(why_foreign_in(folder) or f"There is no model in the folder {source}.")
             for path in found:
                 yield from _entries_at(str(path), options, resized, search=False)

@@ -53,7 +53,8 @@ def info_of(model: Any) -> ModelInfo:
         name = getattr(getattr(model, "graph", model), "name", None) or getattr(model, "__name__", None)
         return ModelInfo(None, None, name if isinstance(name, str) and name else type(model).__name__)
     path = Path(os.path.normpath(Path(model).absolute()))
-    return ModelInfo(os.fspath(model), None, (path.parent if path.stem == "saved_model" and path.suffix else path).name)
+    is_part = (path.stem == "saved_model" and path.suffix) or path.name == "config.json"
+    return ModelInfo(os.fspath(model), None, (path.parent if is_part else path).name)
 
 
 def files_of(file: Detected) -> Iterator[Path]:

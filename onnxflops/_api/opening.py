@@ -28,6 +28,7 @@ from onnxflops_converters.common.conversion import Conversion, Original, Request
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.guest import as_guest
 from onnxflops_converters.common.inputs import DeclaredInput, pin_inputs
+from onnxflops_converters.common.language import Language
 from onnxflops_converters.dispatch import convert_file, convert_object
 from onnxflops_converters.files.detect import Detected, detect
 
@@ -42,6 +43,7 @@ class Opened:
     original: Runner | None = None
     why_no_original: str = "the model is ONNX already, so there is no conversion to check"
     validation_caveat: str = ""
+    language: Language[PreparedModel] | None = None
     file: Path | None = None  # the file that was converted, unpacked if it came in an archive
 
 
@@ -154,6 +156,7 @@ def from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
         dims={},
         weightless_inputs=conversion.weightless_inputs,
         repeats=tuple(Repeat(**vars(repeat)) for repeat in conversion.repeats),
+        cache_tensors=conversion.cache_tensors,
         layer_separator=conversion.layer_separator,
         cut_names=conversion.cut_names,
         notes=conversion.notes,
@@ -163,7 +166,10 @@ def from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
         schedule=None if plan is None else Schedule(plan.layers, tuple(map(Buffer._make, plan.buffers))),
     )
     original = None if conversion.original is None else _OriginalRunner(conversion.original)
-    return Opened(prepared, original, conversion.why_no_original, conversion.validation_caveat)
+    language = None
+    if conversion.language is not None:
+        language = conversion.language.map(lambda step: from_conversion(step, info).prepared)
+    return Opened(prepared, original, conversion.why_no_original, conversion.validation_caveat, language)
 
 
 class _OriginalRunner:

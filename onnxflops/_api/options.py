@@ -13,10 +13,12 @@ import numpy as np
 
 from onnxflops._api.syntax import parse_shape
 from onnxflops._count.method import Method
+from onnxflops._count.precision import checked_type
 from onnxflops._ir.errors import ModelError
 from onnxflops._ir.limits import DEFAULT_TIMEOUT, Deadline
 from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.common.inputs import GivenShape, InputRequest
+from onnxflops_converters.common.language import MOST_TOKENS, TokenRequest
 
 ShapeLike = str | Sequence[int | None]
 _MOST_DATA_BYTES = 4 * 2**30
@@ -39,6 +41,10 @@ class CountOptions(TypedDict, total=False):
     convention: str
     training: bool
     skip_zeros: bool
+    prompt: int | None
+    generate: int | None
+    weight_type: str | None
+    cache_type: str | None
     cache: bool
     rules: Mapping[str, Callable[[Any], Any]] | None
 
@@ -72,7 +78,7 @@ def read_options(**given: Unpack[CountOptions]) -> Options:
     outputs = given.get("output_nodes") or ()
     outputs = (outputs,) if isinstance(outputs, str) else tuple(outputs)
     return Options(
-        Request(inputs, outputs, given.get("signature"), bool(given.get("trust_code"))),
+        Request(inputs, outputs, given.get("signature"), bool(given.get("trust_code")), tokens=_tokens(given)),
         example_inputs=given.get("example_inputs"),
         timeout=timeout,
         validate=given.get("validate", True),
@@ -82,8 +88,23 @@ def read_options(**given: Unpack[CountOptions]) -> Options:
             bool(given.get("training")),
             bool(given.get("skip_zeros")),
             dict(given.get("rules") or {}),
+            weight_type=checked_type(given.get("weight_type"), "--weight-type"),
+            cache_type=checked_type(given.get("cache_type"), "--cache-type"),
         ),
     )
+
+
+def _tokens(given: CountOptions) -> TokenRequest:
+    counts = {"prompt": given.get("prompt"), "generate": given.get("generate")}
+    for name, count in counts.items():
+        if count is not None and not (isinstance(count, Integral) and 0 < count <= MOST_TOKENS):
+            raise ModelError(f"--{name} takes a whole number of tokens from 1 to {MOST_TOKENS:,}, not {count!r}.")
+    tokens = TokenRequest(*(count and int(count) for count in counts.values()))
+    if tokens.generate and given.get("training"):
+        raise ModelError("Training writes no tokens. Give --training with --prompt alone, or leave it out.")
+    if given.get("cache_type") and not tokens:
+        raise ModelError("--cache-type is for a language model's cache. Add --prompt, or leave it out.")
+    return tokens
 
 
 def _shapes(given: Any) -> Iterable[GivenShape]:

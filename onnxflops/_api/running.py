@@ -36,6 +36,9 @@ class Launcher:
         if options.method.rules and self._needs_worker(model):
             from onnxflops._api import tasks
 
+            if options.request.tokens:  # a decoder cannot be sent from a worker, any more than rules to one
+                with user_errors():
+                    return tasks.count(model, options, self.report_stage)
             prepared, validation = self.run(
                 "prepare", model, replace(options, method=Method(training=options.method.training))
             )

@@ -41,6 +41,11 @@ def traced_model(model: Any, options: Options, report_stage: ReportStage) -> Ite
         except InputSizeError as error:
             inputs = [Input(**vars(item)) for item in error.inputs]
             raise ModelError(f"{error}{_suggestion(inputs, reopen, Deadline(options.timeout))}") from None
+        if request.tokens and opened.language is None and not request.inputs.shared:
+            raise ModelError(
+                "--prompt and --generate are for a Hugging Face model, a GGUF file, or an ONNX model with input_ids. "
+                "For this one, give --input-shape."
+            )
         if opened.prepared.info.format == "onnx":
             reopen = partial(_with_inputs, opened)
         deadline = options.deadline or Deadline(options.timeout)

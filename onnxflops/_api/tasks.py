@@ -9,6 +9,7 @@ from typing import Any
 
 from onnxflops._api.opening import Opened, from_conversion
 from onnxflops._api.options import Options
+from onnxflops._api.reporting import report_of
 from onnxflops._api.sizing import traced_model
 from onnxflops._count.counting import count_graph
 from onnxflops._count.method import ProfileSettings
@@ -32,7 +33,7 @@ def count(model: Any, options: Options, report_stage: ReportStage) -> Report:
     with traced_model(model, options, report_stage) as (opened, graph):
         validation = _validate(opened, graph, options, report_stage)
         report_stage("counting")
-        return count_graph(opened.prepared, graph, validation, options.method)
+        return report_of(opened, graph, validation, options.method)
 
 
 def prepare(model: Any, options: Options, report_stage: ReportStage) -> tuple[PreparedModel, Validation]:

@@ -61,6 +61,10 @@ class Counting:
     convention: Annotated[ConventionName, Option(metavar="NAME", help=f"Count as {_TOOLS} would.")] = "default"
     training: Annotated[bool, Option("--training", help="Count the forward and the backward pass.")] = False
     skip_zeros: Annotated[bool, Option("--skip-zeros", help="Also give the MACs without zero weights.")] = False
+    prompt: Annotated[int | None, Option(metavar="N", help="Tokens that a language model reads.")] = None
+    generate: Annotated[int | None, Option(metavar="M", help="Tokens that it writes, with its cache.")] = None
+    weight_type: Annotated[str | None, Option(metavar="TYPE", help="The weights' bytes as bf16, int4, q4_k…")] = None
+    cache_type: Annotated[str | None, Option(metavar="TYPE", help="The cache's bytes in another type.")] = None
     no_validate: NoValidate = False
     no_cache: Annotated[bool, Option("--no-cache", help="Neither read nor write the cache.")] = False
 
@@ -69,6 +73,10 @@ class Counting:
             convention=self.convention,
             training=self.training,
             skip_zeros=self.skip_zeros,
+            prompt=self.prompt,
+            generate=self.generate,
+            weight_type=self.weight_type,
+            cache_type=self.cache_type,
             validate=not self.no_validate,
             cache=not self.no_cache,
         )

@@ -12,6 +12,7 @@ from onnxflops._count.experts import Experts
 from onnxflops._count.method import Method
 from onnxflops._count.peak import with_traced_shapes
 from onnxflops._count.post_processing import cut_notes
+from onnxflops._count.precision import bytes_as
 from onnxflops._count.pricing import FROM_CONSTANTS, Priced, custom_rule_for, price_graph
 from onnxflops._count.repeats import with_repeats
 from onnxflops._count.tally import Tally, node_rows
@@ -36,6 +37,8 @@ from onnxflops._trace.samples import made_up_values
 
 
 def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, method: Method) -> Report:
+    if method.weight_type:
+        prepared = replace(prepared, weights=tuple(_stored_as(w, method.weight_type) for w in prepared.weights))
     written = with_initial_states(traced)
     keep = partial(_has_custom_rule, method)
     graph = canonical(written, keep)
@@ -87,6 +90,10 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
         training=method.training or any(node.origin.phase == "backward" for node in graph.nodes),
         reconciliation=() if priced is ours else _reconcile(ours, priced, flops_per_mac),
     )
+
+
+def _stored_as(weight: Weight, dtype: str) -> Weight:
+    return replace(weight, dtype=dtype, stored_bytes=bytes_as(weight.elements, dtype), repacked=True)
 
 
 def _priced(graph: Graph, prepared: PreparedModel, method: Method) -> list[Priced]:

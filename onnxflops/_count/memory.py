@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from onnxflops._count.storage import Storage, works_in_place
-from onnxflops._ir import dtypes
-from onnxflops._ir.graph import Graph, Node
+from onnxflops._ir.graph import Graph, Node, Tensor
 from onnxflops._ops.record import SELECTS, data_inputs, has_trait, op_of
 
 
@@ -14,6 +13,7 @@ from onnxflops._ops.record import SELECTS, data_inputs, has_trait, op_of
 class Traffic:
     read: int = 0
     written: int = 0
+    weights_read: int = 0
 
 
 def traffic_of(graph: Graph, storage: Storage) -> dict[Node, Traffic]:
@@ -26,20 +26,21 @@ def traffic_of(graph: Graph, storage: Storage) -> dict[Node, Traffic]:
             traffic[node] = Traffic()
         else:
             written = sum(map(storage.bytes_of, node.outputs))
-            traffic[node] = Traffic(_read(node, storage) * node.runs, written * node.runs)
+            read = _read(node, storage)
+            weights = sum(size for tensor, size in read.items() if tensor.constant or tensor in storage.picked)
+            traffic[node] = Traffic(sum(read.values()) * node.runs, written * node.runs, weights * node.runs)
     return traffic
 
 
-def _read(node: Node, storage: Storage) -> int:
+def _read(node: Node, storage: Storage) -> dict[Tensor, int]:
     weights = op_of(node).weights
     settings = {tensor for index, tensor in enumerate(node.inputs) if tensor.constant and index not in weights}
-    tensors = [t for t in dict.fromkeys(data_inputs(node)) if t not in settings and not (t.constant and t.dims == ())]
+    tensors = [t for t in data_inputs(node) if t not in settings and not (t.constant and t.dims == ())]
+    read = {tensor: storage.bytes_of(tensor) for tensor in tensors}
     if has_trait(node, SELECTS) and node.outputs[0].dims is not None:
-        selected = dtypes.bytes_of(node.outputs[0].size, storage.dtype(node.inputs[0]))
-        return selected + sum(storage.bytes_of(tensor) for tensor in tensors if tensor is not node.inputs[0])
-    if (routed := op_of(node).routed) and all(tensor.dims is not None for tensor in node.inputs):
+        read[node.inputs[0]] = storage.bytes_of_part(node.inputs[0], node.outputs[0].size)
+    elif (routed := op_of(node).routed) and all(tensor.dims is not None for tensor in node.inputs):
         stacks, visits, *_ = routed(node)
         experts = max(stacks[0].shape[0], 1)
-        untouched = sum(storage.bytes_of(t) for t in tensors if t in stacks) * max(experts - visits, 0) // experts
-        return sum(map(storage.bytes_of, tensors)) - untouched
-    return sum(map(storage.bytes_of, tensors))
+        read |= {stack: read[stack] * min(visits, experts) // experts for stack in stacks if stack in read}
+    return read

@@ -21,6 +21,8 @@ class Method:
     training: bool = False
     skip_zeros: bool = False
     rules: Mapping[str, Callable[[Node], Cost]] = field(default_factory=dict)
+    weight_type: str | None = None
+    cache_type: str | None = None
 
     def __post_init__(self) -> None:
         if self.convention not in get_args(ConventionName):

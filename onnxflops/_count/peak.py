@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from itertools import chain, groupby
 from math import prod
 
@@ -36,7 +37,7 @@ class Occupancy:
         return Peak(self._schedule.layers[step], tuple(tensor for tensor in tensors if tensor.bytes))
 
 
-def graph_schedule(graph: Graph, storage: Storage) -> Schedule:
+def graph_schedule(graph: Graph, storage: Storage, cache_tensors: Collection[str]) -> Schedule:
     """One step for each op of the source. What the nodes that spell it out hand to each other has no buffer."""
     working = [node for node in graph.nodes if not node.outputs or not all(t.constant for t in node.outputs)]
     if not working:
@@ -44,10 +45,12 @@ def graph_schedule(graph: Graph, storage: Storage) -> Schedule:
     ops = [list(nodes) for _, nodes in groupby(working, _source_op)]
     steps = [step for step, nodes in enumerate(ops) for _ in nodes]
     ends = set(map(storage.buffer, [*graph.inputs, *graph.results(), *chain(*graph.carried)]))
+    named = [*graph.outputs.items(), *((tensor.name, tensor) for tensor in graph.inputs)]
+    cache = {storage.buffer(tensor) for name, tensor in named if name in cache_tensors}
     buffers = (
         Buffer(tensor.name, tensor.name, tensor.dims, storage.dtype(tensor), steps[first], steps[last])
         for tensor, (first, last) in lifetimes(Graph(working, graph.inputs, graph.outputs), storage.buffer).items()
-        if tensor in ends or first == last or steps[first] != steps[last]
+        if tensor not in cache and (tensor in ends or first == last or steps[first] != steps[last])
     )
     return Schedule(tuple(nodes[0].layer for nodes in ops), tuple(buffers))
 

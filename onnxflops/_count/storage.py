@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from onnxflops._ir import dtypes
 from onnxflops._ir.graph import Graph, Node, Tensor, Value
@@ -21,6 +21,7 @@ from onnxflops._ops.record import (
     unpacked_weight,
 )
 from onnxflops._trace.dataflow import made_from
+from onnxflops._trace.prepared import Weight
 
 
 def works_in_place(node: Node) -> bool:
@@ -29,9 +30,12 @@ def works_in_place(node: Node) -> bool:
 
 
 class Storage:
-    def __init__(self, graph: Graph, picked: Mapping[Tensor, Tensor] | None = None) -> None:
+    def __init__(
+        self, graph: Graph, picked: Mapping[Tensor, Tensor] | None = None, weights: Sequence[Weight] = ()
+    ) -> None:
         """`picked` gives, for experts' weights that were looked up, the stack in which they can stay."""
         self.picked = picked or {}
+        self._repacked = {w.tensors[0]: w.stored_bytes for w in weights if w.repacked and len(w.tensors) == 1}
         # By value, which a tensor shares with its copies in other forms of the graph.
         self._buffers: dict[Value, Tensor] = {}
         self._dtypes: dict[Value, str] = {}
@@ -64,7 +68,14 @@ class Storage:
         if tensor.dims is None:
             return 0
         size = min(tensor.size, self.picked[tensor].size) if tensor in self.picked else tensor.size
-        return dtypes.bytes_of(size, self.dtype(tensor))
+        return self.bytes_of_part(tensor, size)
+
+    def bytes_of_part(self, tensor: Tensor, elements: int) -> int:
+        if self._repacked and (held := self.picked.get(tensor, tensor)).constant:
+            weight = made_from(held, REARRANGES)
+            if weight.name in self._repacked and weight.dims is not None and weight.size:
+                return self._repacked[weight.name] * elements // weight.size
+        return dtypes.bytes_of(elements, self.dtype(tensor))
 
     def product_dtype(self, node: Node) -> str:
         """The narrowest type of an operand, as quantized or else as multiplied; signed and unsigned are one."""

@@ -31,13 +31,14 @@ class _Sums:
     weight_bytes: int = 0
     read: int = 0
     written: int = 0
+    weights_read: int = 0
     live: int = 0
     by_dtype: dict[str, int] = field(default_factory=dict)
 
     def memory(self) -> Memory:
         moved = self.read + self.written
         intensity = round(self.forward_flops / moved, 3) if moved else 0.0
-        return Memory(self.weight_bytes, self.read, self.written, self.live, intensity)
+        return Memory(self.weight_bytes, self.read, self.written, self.live, intensity, self.weights_read)
 
     def macs_by_dtype(self) -> tuple[DtypeMacs, ...]:
         return tuple(DtypeMacs(dtype, self.by_dtype[dtype]) for dtype in sorted(self.by_dtype))
@@ -62,7 +63,7 @@ class Tally:
         self._total = _Sums()
         self._paths = {weight.layer: weight.path for weight in prepared.weights}
         self._paths |= {node.layer: node.origin.path for node in (*graph.nodes, *(item.node for item in priced))}
-        storage = Storage(graph, experts.picked)
+        storage = Storage(graph, experts.picked, prepared.weights)
         for item in priced:
             # A layer stands where it first works, not where an exporter prepares its weights.
             if item.cost is not FROM_CONSTANTS:
@@ -74,7 +75,8 @@ class Tally:
             for sums in self._sums(node.layer):
                 sums.read += traffic.read
                 sums.written += traffic.written
-        occupancy = Occupancy(prepared.schedule or graph_schedule(graph, storage))
+                sums.weights_read += traffic.weights_read
+        occupancy = Occupancy(prepared.schedule or graph_schedule(graph, storage, prepared.cache_tensors))
         self.peak = occupancy.peak()
         held = occupancy.by_layer()
         self._total.live = max(held.values(), default=0)

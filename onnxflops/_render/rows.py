@@ -91,6 +91,7 @@ def _added_up(name: str, path: tuple[str, ...], layers: Sequence[LayerCount]) ->
             sum(memory.bytes_written for memory in memories),
             max(memory.peak_activation_bytes for memory in memories),
             round(work / sum(moved), 3) if any(moved) else 0.0,
+            sum(memory.weight_bytes_read for memory in memories),
         ),
         tuple(DtypeMacs(*item) for item in sorted(by_dtype.items())),
         None if layers[0].nonzero_macs is None else sum(layer.nonzero_macs or 0 for layer in layers),

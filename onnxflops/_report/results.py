@@ -44,6 +44,7 @@ class Memory:
     bytes_written: int = 0
     peak_activation_bytes: int = 0
     arithmetic_intensity: float = 0.0  # FLOPs for each byte read or written
+    weight_bytes_read: int = 0  # among `bytes_read`
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +71,41 @@ class Totals:
     macs_by_dtype: tuple[DtypeMacs, ...] = ()
     nonzero_macs: int | None = None  # with zero weights skipped, if that was asked for
     active_params: int | None = None  # less the experts that one token does not use; None in reports from before it
+    unmasked_macs: int | None = None  # without the attention scores that a mask hides, if that was asked for
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    macs: int = 0
+    flops: int = 0
+    weight_bytes_read: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """The step that brings each sequence of the batch to this many tokens."""
+
+    tokens: int
+    cache_bytes: int
+    activation_bytes: int
+    step: Work
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    """A language model's figures. All but those per token are for the whole batch."""
+
+    prompt: int
+    generated: int
+    batch: int
+    flops_per_token: int  # of those that the model reads: the prompt, and all that it writes but the last
+    prefill: Work
+    decode: Work
+    cache_bytes: int = 0  # after the last step
+    cache_bytes_per_token: int = 0  # while no window is full
+    unmasked_flops_per_token: int | None = None
+    positions: int | None = None  # the longest context that the model is made for
+    contexts: tuple[Context, ...] = ()  # between two of them, the cache and a step's work are linear
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,6 +232,7 @@ class Report:
     reconciliation: tuple[FamilyFlops, ...] = ()  # under another tool's convention
     profile: Profile | None = None
     peak: Peak | None = None
+    tokens: Tokens | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report, as plain dictionaries and lists."""

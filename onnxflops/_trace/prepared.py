@@ -31,6 +31,7 @@ class Weight:
     is_statistic: bool = False  # a batch norm's moving mean or variance
     tensors: tuple[str, ...] = ()  # its names in the ONNX graph, where they are known
     path: tuple[str, ...] = ()  # `layer`, level by level
+    repacked: bool = False  # it is stored in another type than the graph holds it in
 
 
 class Buffer(NamedTuple):
@@ -73,6 +74,7 @@ class PreparedModel:
     dims: Mapping[str, int] | None
     weightless_inputs: tuple[str, ...] = ()
     repeats: tuple[Repeat, ...] = ()
+    cache_tensors: frozenset[str] = frozenset()  # the inputs and outputs that are a decoder's cache, and no activations
     layer_separator: str = "/"
     cut_names: Mapping[str, str] = field(default_factory=dict)  # what --output-node calls a converted tensor
     notes: tuple[str, ...] = ()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from onnxflops_converters.common.inputs import InputRequest, PinnedInput
+from onnxflops_converters.common.language import Language, TokenRequest
 from onnxflops_converters.common.origin import LayerPath
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Request:
     report_stage: Callable[[str], None] = ignore_stage
     validate: bool = True
     training: bool = False
+    tokens: TokenRequest = field(default_factory=TokenRequest)
     allows_repeats: bool = False  # the graph is only to be counted, and by its shapes
 
 
@@ -55,6 +57,7 @@ class Weight:
     is_statistic: bool = False  # a batch norm's moving mean or variance
     tensors: tuple[str, ...] = ()  # the ONNX initializers or inputs that hold it, where they are known
     path: LayerPath = ()  # `layer`, part by part
+    repacked: bool = False  # it is stored in another type than the graph holds it in
 
 
 class Buffer(NamedTuple):
@@ -125,6 +128,8 @@ class Conversion:
     widened: bool = False  # `original` runs bfloat16 as float32
     single_run: bool = False  # `original` can give only the run on the inputs' `data`
     repeats: tuple[Repeat, ...] = ()
+    language: Language[Conversion] | None = None
+    cache_tensors: frozenset[str] = frozenset()  # the inputs and outputs that are a decoder's cache, and no activations
     layer_separator: str = "/"
     # By ONNX tensor, the name in `Request.output_nodes` that ends the model there.
     cut_names: Mapping[str, str] = field(default_factory=dict)

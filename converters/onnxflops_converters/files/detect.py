@@ -71,7 +71,7 @@ def _folder_kind(folder: Path) -> str:
                 _refuse_failed_download(part, file.read(_HEAD))
     if "saved_model.pb" in names:
         _file_kind(folder / "saved_model.pb")  # names the cause if it is empty, truncated or a pointer
-    if found := first_kind(lambda kind: kind.in_folder and kind.in_folder(names)):
+    if found := first_kind(lambda kind: kind.in_folder and kind.in_folder(names)) or _content_kind(folder):
         return found
     has_models = any(name.lower().endswith(kind.suffixes) for name in names for kind in KINDS.values())
     if why := not has_models and why_foreign_in(folder):
@@ -92,6 +92,7 @@ def _file_kind(path: Path) -> str:
             return (
                 _zip_kind(path, head)
                 or first_kind(lambda kind: kind.head and re.match(kind.head, head, re.DOTALL))
+                or _content_kind(path)
                 or _text_kind(path, head)
                 or _protobuf_kind(path, head, file)
             )
@@ -123,6 +124,10 @@ def _zip_kind(path: Path, head: bytes) -> str | None:
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
         raise _truncated(path, "zip archive") from None
     return first_kind(lambda kind: kind.in_zip and kind.in_zip(names))
+
+
+def _content_kind(path: Path) -> str | None:
+    return first_kind(lambda kind: kind.content and kind.content(path))
 
 
 def _text_kind(path: Path, head: bytes) -> str | None:

@@ -12,6 +12,7 @@ Fields = list[tuple[int, int]]  # the number and wire type of each field at the 
 ZIP_START = re.compile(rb"\0{0,8}PK(\x03\x04|\x05\x06)")  # MediaPipe aligns a bundle with leading zeros
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 CHECKPOINT_PART = re.compile(r"(?i)\.(index|data-\d+-of-\d+)$")
+_MOST_CONFIG_BYTES = 2**24
 _KERAS_MEMBERS = ("config.json", "metadata.json", "model.weights", "assets", "variables.h5")
 _TORCH_MEMBERS = ("data.pkl", "archive_format", "serialized_exported_program.json")
 
@@ -30,6 +31,7 @@ class Kind:
     in_zip: Callable[[Collection[str]], bool] | None = None  # given the members' names
     in_folder: Callable[[Collection[str]], bool] | None = None  # given the entries' names
     protobuf: Callable[[Fields], bool] | None = None
+    content: Callable[[Path], bool] | None = None  # given the file or folder, where its start or names do not tell
     spelled: Callable[[str], Path | None] | None = None  # for an argument that names no file: the path that it means
     classes: tuple[str, ...] = ()  # of a model in memory, as package.Class: isinstance would import every framework
     suffixes: tuple[str, ...] = ()  # a search lists such a file even if it is broken, so that its error gets a row
@@ -44,6 +46,15 @@ def _script(source: str) -> Path | None:
 def _checkpoint_prefix(source: str) -> Path | None:
     path = Path(source)
     return path if any(Path(f"{path}{suffix}").is_file() for suffix in (".meta", ".index")) else None
+
+
+def is_model_config(path: Path) -> bool:
+    """Its keys are sorted, so a long list of labels may come first."""
+    file = path / "config.json" if path.is_dir() else path
+    if file.suffix.lower() != ".json" or not file.is_file() or file.stat().st_size > _MOST_CONFIG_BYTES:
+        return False
+    content = file.read_bytes().replace(b"\0", b"")  # as UTF-16 too
+    return b'"model_type"' in content and b'"schema_version"' not in content
 
 
 def is_checkpoint_file(name: str) -> bool:
@@ -89,6 +100,15 @@ KINDS = {
         suffixes=(".pb", ".pbtxt"),
     ),
     "tflite": Kind("TFLite", "tflite", head=rb".{4}TFL3", suffixes=(".lite", ".tflite")),
+    "huggingface": Kind(
+        "Hugging Face",
+        "huggingface",
+        needs=("torch", "onnxscript", "transformers"),
+        extra="huggingface",
+        content=is_model_config,
+        classes=("transformers.PreTrainedModel",),
+        parts=("config.json",),
+    ),
     "pytorch": Kind(
         "PyTorch",
         "pytorch",

@@ -19,16 +19,26 @@ _CHECKPOINT_SUFFIXES = (".index", ".meta")
 _MOST_MEMBERS_READ = 100  # a tar has no index, and may be a whole data set
 
 
-def find_models(folder: Path, visited: set[Path] | None = None) -> Iterator[Path]:
-    """In order of name. A SavedModel's folder is one model, and so is the latest checkpoint of a training run."""
+def find_models(folder: Path, visited: set[Path] | None = None, *, configs_first: bool = False) -> Iterator[Path]:
+    """In order of name. A SavedModel's folder is one model, and so is the latest checkpoint of a training run.
+
+    A Hugging Face folder is one with `configs_first`, or else if it holds no other model, such as an ONNX export.
+    """
     visited = set() if visited is None else visited
     if folder.resolve() in visited:  # through a link
         return
     visited.add(folder.resolve())
     entries = [entry for entry in sorted(folder.iterdir()) if entry.name[0] != "." and entry.name != "__MACOSX"]
-    if any(entry.name in SAVED_MODEL_FILES for entry in entries) or _kind(folder) not in (None, "checkpoint"):
+    kind = _kind(folder)
+    if kind == "huggingface" and not configs_first:
+        yield from list(_models_among(folder, entries, visited, configs_first)) or [folder]
+    elif any(entry.name in SAVED_MODEL_FILES for entry in entries) or kind not in (None, "checkpoint"):
         yield folder
-        return
+    else:
+        yield from _models_among(folder, entries, visited, configs_first)
+
+
+def _models_among(folder: Path, entries: list[Path], visited: set[Path], configs_first: bool) -> Iterator[Path]:
     stems = [{entry.stem for entry in entries if entry.suffix.lower() == suffix} for suffix in _CHECKPOINT_SUFFIXES]
     graphs = [entry for entry in entries if entry.suffix.lower() == ".meta"]
     is_training_run = bool(stems[0] & stems[1]) or any(_kind(graph) == "checkpoint" for graph in graphs)
@@ -36,7 +46,7 @@ def find_models(folder: Path, visited: set[Path] | None = None) -> Iterator[Path
         yield folder
     for entry in entries:
         if entry.is_dir():
-            yield from find_models(entry, visited)
+            yield from find_models(entry, visited, configs_first=configs_first)
         elif not (is_training_run and entry.name == "graph.pbtxt") and _is_model_file(entry):
             yield entry
 
@@ -52,7 +62,7 @@ def _is_model_file(file: Path) -> bool:
             return _lists_a_model(file)
         case "checkpoint":  # a training run's own files are listed as their folder
             return not (is_checkpoint_file(file.name) or file.name.startswith("checkpoint"))
-    return kind not in (None, "report")
+    return kind not in (None, "huggingface", "report")
 
 
 def _holds_a_module(file: Path) -> bool:

@@ -33,6 +33,11 @@ def start_block(boundary: FrameType | None, keeps_values: bool) -> Any:
 
 
 def _prepare(request: Request, stage: str) -> None:
+    check_options(request)
+    request.report_stage(stage)
+
+
+def check_options(request: Request) -> None:
     if not request.inputs.shared:
         if request.signature:
             raise ConversionError("A PyTorch model has no signatures. Leave --signature out.")
@@ -41,4 +46,3 @@ def _prepare(request: Request, stage: str) -> None:
                 "A PyTorch model is counted up to what its forward returns. Leave --output-node out, and count a "
                 "submodule or a module that returns what you want."
             )
-    request.report_stage(stage)

@@ -16,7 +16,7 @@ from onnxflops_converters.pytorch.exported import Exported, from_exported_progra
 from onnxflops_converters.pytorch.exported_inputs import record_exported
 from onnxflops_converters.pytorch.modules import record_module
 from onnxflops_converters.pytorch.original import TorchOriginal
-from onnxflops_converters.pytorch.program import Program, Run
+from onnxflops_converters.pytorch.program import Program, Recorded, Run
 from onnxflops_converters.pytorch.recording.abstract import is_abstract
 from onnxflops_converters.pytorch.running import is_given
 from onnxflops_converters.pytorch.tensors import to_numpy
@@ -27,9 +27,12 @@ _MOST_DENSE_ELEMENTS = 2**28  # of a sparse example
 def convert(model: Any, request: Request, example_inputs: Any) -> Conversion:
     if isinstance(model, torch.export.ExportedProgram):
         model = from_exported_program(model)
-    program, run, why = (record_exported if isinstance(model, Exported) else record_module)(
-        model, request, example_inputs
-    )
+    record = record_exported if isinstance(model, Exported) else record_module
+    return from_recorded(record(model, request, example_inputs), request)
+
+
+def from_recorded(recorded: Recorded, request: Request) -> Conversion:
+    program, run, why = recorded
     assembly = Assembly(run, allows_repeats=request.allows_repeats and bool(why or not request.validate))
     inputs = [in_graph(_with_data(item, program, run)) for item in program.inputs]
     return replace(

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,11 @@ from onnxflops_converters.pytorch.program import Program, Recorded, Tensors, fir
 from onnxflops_converters.pytorch.recording.abstract import NoValueError
 from onnxflops_converters.pytorch.recording.packed import packed_parameters
 from onnxflops_converters.pytorch.recording.recorder import Recorder
+from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.running import record_program
 from onnxflops_converters.pytorch.tensors import from_numpy, named_results
 
+Invoke = Callable[[Tape, dict[str, Any]], Any]  # runs in place of the module's own call, given the keywords
 _WANTS_INTEGERS = re.compile(r"indices|index|\blong\b|int64|integer", re.IGNORECASE)
 _NOT_THE_MODEL = (Path(torch.__file__).parent, Path(__file__).parent, Path(contextlib.__file__))
 
@@ -42,12 +44,12 @@ def record_module(module: Any, request: Request, example_inputs: Any) -> Recorde
             "The TorchScript module has no forward method. Give a module that calls the one to count."
         )
     if example_inputs is not None:
-        return _record_any_reading(module, call_from_examples(module, request.inputs, example_inputs), request)
+        return record_call(module, call_from_examples(module, request.inputs, example_inputs), request)
     has_convolution = convolution_input(module) is not None
     nothing_given = not request.inputs.shapes and not request.inputs.data
     call = call_from_signature(module, request.inputs, declare_channels=has_convolution and nothing_given)
     try:
-        return _record_any_reading(module, call, request)
+        return record_call(module, call, request)
     except _RunError:
         # Only now, since forward may well reorder or regroup its input before the first convolution.
         if not has_convolution or not call.inputs or not _may_lack_layout(call.inputs[0].shape, module):
@@ -55,7 +57,7 @@ def record_module(module: Any, request: Request, example_inputs: Any) -> Recorde
         moved = call_from_signature(module, request.inputs, declare_channels=True)
         if moved.inputs[0].shape == call.inputs[0].shape:
             raise
-    return _record_any_reading(module, moved, request)
+    return record_call(module, moved, request)
 
 
 def _may_lack_layout(shape: tuple[int, ...], module: Any) -> bool:
@@ -63,37 +65,37 @@ def _may_lack_layout(shape: tuple[int, ...], module: Any) -> bool:
     return len(shape) == len(expected) and shape[1] != expected[1] == shape[-1]
 
 
-def _record_any_reading(module: Any, call: Call, request: Request) -> Recorded:
+def record_call(module: Any, call: Call, request: Request, invoke: Invoke | None = None) -> Recorded:
     try:
-        return _record(module, call, request)
+        return _record(module, call, request, invoke)
     except ConversionError:
         raise
     except Exception as error:
         stop_if_our_bug(error)
         for alternative in call.alternatives(wants_integers=bool(_WANTS_INTEGERS.search(str(error)))):
             try:
-                return _record(module, alternative, request)
+                return _record(module, alternative, request, invoke)
             except Exception as other:
                 stop_if_our_bug(other)
                 error = other if isinstance(other, NoValueError) else error
         raise _RunError(_explain(error, module, call)) from error
 
 
-def _record(module: Any, call: Call, request: Request) -> Recorded:
+def _record(module: Any, call: Call, request: Request, invoke: Invoke | None) -> Recorded:
     if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
         module = copy.deepcopy(module).eval()  # its first call creates its parameters
         args, kwargs = call.bind({item.name: from_numpy(sample_input(item, blank=True)) for item in call.tensors})
         with torch.no_grad():
             module(*args, **kwargs)
-    program = _program(module, call, request.training)
+    program = _program(module, call, request.training, invoke)
     return Recorded(program, *record_program(program, request))
 
 
-def _program(module: Any, call: Call, training: bool) -> Program:
+def _program(module: Any, call: Call, training: bool, invoke: Invoke | None) -> Program:
     def run(recorder: Recorder, inputs: Tensors, widen: bool) -> Tensors:
         args, kwargs = call.bind(inputs)
         with borrowed(module, recorder.tape.callers, widen=widen, training=training), recorder.active():
-            results = named_results(module(*args, **kwargs))
+            results = named_results(invoke(recorder.tape, kwargs) if invoke else module(*args, **kwargs))
             recorder.finish_forward(results)
             return results | {STATE_PREFIX + name: tensor for name, tensor in module.named_buffers()}
 

@@ -14,7 +14,16 @@ _CONVOLUTIONS = frozenset(f"aten.conv{kind}{rank}d" for kind in ("", "_transpose
 def substituted(op: str, func: Callable[..., Any], args: Any) -> Callable[..., Any] | None:
     if op in _CONVOLUTIONS and len(args) > 1 and args[1].is_complex() and args[0].is_complex():
         return partial(_complex_convolution, func, "transpose" in op)
+    if op in ("aten.tensor", "aten.as_tensor") and args and not torch.is_tensor(args[0]):
+        return partial(_literal, func)
     return None
+
+
+def _literal(func: Callable[..., Any], *args: Any, device: Any = None, **options: Any) -> Any:
+    """One that is made on the meta device would have no values, should Python ask for them."""
+    if device is None or torch.device(device).type != "meta" or options.get("requires_grad"):
+        return func(*args, device=device, **options)
+    return func(*args, device="cpu", **options).to(device)
 
 
 def _complex_convolution(

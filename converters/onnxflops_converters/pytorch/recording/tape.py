@@ -60,6 +60,7 @@ class Tape:
         self.saved: list[tuple[Any, Buffer]] = []  # the external storages that were written to
         self.numbers_read = False  # Python holds numbers from the data, and may make tensors and indices of them
         self.source: SourceCall | None = None  # of the op that is being recorded
+        self.only_checks: Any = None  # a module whose own code reads values only to see that they are valid
         self.outside_is_input = outside_is_input
         self.follows_gradients = follows_gradients
         self._held: set[Any] = set()  # the storages of the weights and the modules' other tensors
@@ -73,6 +74,10 @@ class Tape:
         return SourceCall(
             op, variant, name if self._uses[name] == 1 else f"{name}_{self._uses[name] - 1}", module, phase
         )
+
+    def restart_names(self) -> None:
+        """So that the calls of one step have the names of those of another."""
+        self._uses.clear()
 
     def add_input(self, tensor: Any, value: Any = None, *, sampled: bool = True) -> Symbol:
         """`value` is what an input on the meta device stands for."""
@@ -176,7 +181,8 @@ class Tape:
     def note_read(self, symbols: Sequence[Symbol], *, numbers: bool) -> None:
         """Python saw these values, or a shape that follows from them."""
         self.seen.update(dict.fromkeys(symbol for symbol in symbols if symbol.varies))
-        if any(symbol.sampled for symbol in symbols):
+        is_check = self.only_checks is not None and self.source is not None and self.source.module is self.only_checks
+        if not is_check and any(symbol.sampled for symbol in symbols):
             self.measured_at = self.measured_at or line_of_the_model()
             self.numbers_read |= numbers
 

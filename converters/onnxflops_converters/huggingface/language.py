@@ -1,0 +1,89 @@
+"""A model under --prompt and --generate: the pass over the prompt, and a way to its steps."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from onnxflops_converters.common.conversion import Conversion, Request
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.inputs import GivenShape, InputRequest
+from onnxflops_converters.common.language import Decoder, Language, positions_note
+from onnxflops_converters.huggingface.passes import Passes
+
+_POSITIONS = ("max_position_embeddings", "max_target_positions", "max_seq_len")
+_SPARE_POSITIONS = 2  # some tables keep their first rows for padding
+
+
+def convert_language(model: Any, request: Request, example_inputs: Any) -> Conversion:
+    if example_inputs is not None:
+        raise ConversionError(
+            "prompt and generate make up the tokens. Leave example_inputs out, and give any other input in "
+            "input_shapes; or put your own call under onnxflops.record()."
+        )
+    prompt, generated = request.tokens.prompt or 1, request.tokens.generate or 0
+    notes = ["The prompt was taken as one token; --prompt gives its length."] * (request.tokens.prompt is None)
+    takes = inspect.signature(model.forward).parameters
+    has_encoder = model.config.is_encoder_decoder and "decoder_input_ids" in takes
+    name = "decoder_input_ids" if has_encoder else "input_ids"
+    if name not in takes:
+        raise ConversionError(f"A {type(model).__name__} reads no tokens. Give --input-shape in place of --prompt.")
+    if generated and not model.can_generate():
+        raise ConversionError(f"A {type(model).__name__} does not generate text. Leave --generate out.")
+
+    inputs, start = request.inputs, prompt
+    batch = inputs.batch or next((given.shape[0] for given in inputs.shapes if given.shape and given.shape[0]), 1)
+    if has_encoder and model.main_input_name == "input_ids":  # the prompt goes to the encoder
+        inputs, target = _without(inputs, name)
+        start = target or (1 if generated else prompt)
+        inputs = _with_prompt(inputs, "input_ids", batch, prompt)
+        if not (target or generated):
+            notes.append(f"The decoder reads {prompt:,} tokens too; --input-shape {name}=1,N gives another length.")
+    elif inputs.shapes and model.main_input_name == name and any(x.name in (None, name) for x in inputs.shapes):
+        raise _two_lengths(name)
+
+    positions = _positions(model.config)
+    notes += positions_note(max(prompt, start + generated - 1), positions, is_table=_has_table(model, positions))
+    passes = Passes(model, replace(request, inputs=replace(inputs, batch=batch)), name, positions)
+    conversion = passes.prefill(start, generated) if generated else passes.forward(start)
+    decoder = Decoder(start, passes.cache, passes.step, positions, passes.reach) if model.can_generate() else None
+    return replace(conversion, language=Language(batch, prompt, generated, decoder), notes=(*conversion.notes, *notes))
+
+
+def _without(inputs: InputRequest, name: str) -> tuple[InputRequest, int | None]:
+    """Also the length that was given for it."""
+    lengths = (given.shape[-1] for given in inputs.shapes if given.name == name and given.shape)
+    return replace(inputs, shapes=tuple(x for x in inputs.shapes if x.name != name)), next(lengths, None)
+
+
+def _with_prompt(inputs: InputRequest, name: str, batch: int, prompt: int) -> InputRequest:
+    if any(given.name in (None, name) for given in inputs.shapes):
+        raise _two_lengths(name)
+    return replace(inputs, shapes=(*inputs.shapes, GivenShape(name, (batch, prompt))))
+
+
+def _two_lengths(name: str) -> ConversionError:
+    return ConversionError(
+        f"--prompt gives the shape of {name}. Leave its --input-shape out, or name the input that the shape is for."
+    )
+
+
+def _positions(config: Any) -> int | None:
+    text = config.get_text_config(decoder=True)
+    lengths = (getattr(text, name, None) for name in _POSITIONS)
+    return next((length for length in lengths if isinstance(length, int) and length > 0), None)
+
+
+def _has_table(model: Any, positions: int | None) -> bool:
+    return positions is not None and any(0 <= rows - positions <= _SPARE_POSITIONS for rows in _table_rows(model))
+
+
+def _table_rows(model: Any) -> Iterator[int]:
+    """Of the embeddings other than the tokens' own."""
+    vocabulary = getattr(model.config.get_text_config(decoder=True), "vocab_size", None)
+    tables = [part.num_embeddings for part in model.modules() if isinstance(part, torch.nn.Embedding)]
+    return (rows for rows in tables if rows != vocabulary)

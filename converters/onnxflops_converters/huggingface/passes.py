@@ -1,0 +1,153 @@
+"""Record a language model's passes. The prefill and the steps are cut from a run of transformers' own `generate`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import GenerationConfig, GenerationMixin
+from transformers.generation.utils import ALL_CACHE_NAMES
+
+from onnxflops_converters.common.conversion import Conversion, Request
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.inputs import GivenShape, PinnedInput
+from onnxflops_converters.common.language import Cache
+from onnxflops_converters.pytorch.arguments import call_from_signature
+from onnxflops_converters.pytorch.assembly import Assembly
+from onnxflops_converters.pytorch.convert import from_recorded
+from onnxflops_converters.pytorch.modules import Invoke, record_call
+from onnxflops_converters.pytorch.program import Recorded, Run
+from onnxflops_converters.pytorch.recording.events import Symbol
+from onnxflops_converters.pytorch.recording.tape import Tape
+from onnxflops_converters.pytorch.stretches import stretch_of
+from onnxflops_converters.pytorch.tensors import dtype_name, leaves, storage_key
+
+_UNCHECKED = "a prompt is counted from shapes alone"
+_START = 1
+_STEPS_AT_ONCE = 2  # two neighbours give a slope
+_MOST_OPS = 50_000  # in a prefill that is recorded only for the step after it
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """One call of the model within `generate`, with the choice of the token that follows it."""
+
+    end: int  # on the tape
+    token: Symbol
+    cache: Cache
+
+
+class Passes:
+    def __init__(self, model: Any, request: Request, token_input: str, positions: int | None) -> None:
+        self._model, self._token_input, self._positions = model, token_input, positions
+        self._request = replace(request, validate=False)
+        self._caches: dict[int, Cache] = {}
+        self._steps: dict[int, Callable[[], Conversion]] = {}
+        self._ops: dict[int, int] = {}  # of the pass over each number of tokens
+
+    def forward(self, tokens: int) -> Conversion:
+        """With logits at every position."""
+
+        def invoke(tape: Tape, inputs: Mapping[str, Any]) -> Any:
+            if not self._model.can_generate():
+                return self._model(**inputs)
+            outputs = self._model(**inputs, use_cache=True, return_dict=True)
+            self._caches[tokens], self._ops[tokens] = _cache_in(outputs), len(tape.events)
+            return {"logits": outputs.logits}
+
+        conversion = from_recorded(self._record(tokens, invoke, self._request), self._request)
+        return replace(conversion, original=None, why_no_original=_UNCHECKED)
+
+    def prefill(self, tokens: int, generated: int) -> Conversion:
+        recorded, passes = self._generate(tokens, min(generated - 1, _STEPS_AT_ONCE))
+        run = stretch_of(recorded.run, 0, passes[0].end, {"token": passes[0].token})
+        return from_recorded(
+            Recorded(recorded.program, replace(run, inputs=recorded.run.inputs), _UNCHECKED), self._request
+        )
+
+    def cache(self, context: int) -> Cache:
+        if context not in self._caches:
+            self._generate(context, 0 if context + 1 in self._caches else 1)
+        return self._caches[context]
+
+    def step(self, context: int) -> Conversion:
+        if context not in self._steps:
+            self._generate(context, 1 if context + 1 == self._positions else _STEPS_AT_ONCE)
+        return self._steps.pop(context)()
+
+    def reach(self) -> int | None:
+        """Code that loops over its tokens in Python takes the longer to record, the more there are."""
+        (short, few), (long, many) = min(self._ops.items()), max(self._ops.items())
+        return None if many < 1.5 * few else max(long, _MOST_OPS * (long - short) // (many - few))
+
+    def _record(self, tokens: int, invoke: Invoke, request: Request) -> Recorded:
+        given = request.inputs
+        inputs = replace(given, shapes=(*given.shapes, GivenShape(self._token_input, (given.batch, tokens))))
+        if self._token_input != "input_ids":  # `generate` looks whether a decoder's tokens begin with the start token
+            inputs = replace(
+                inputs, values={**inputs.values, self._token_input: np.full((given.batch, tokens), _START)}
+            )
+        call = call_from_signature(self._model, inputs)
+        return record_call(self._model, replace(call, positional=0), request, invoke)
+
+    def _generate(self, tokens: int, steps: int) -> tuple[Recorded, list[_Pass]]:
+        passes: list[_Pass] = []
+
+        def invoke(tape: Tape, inputs: Mapping[str, Any]) -> Any:
+            passes.clear()
+            return _greedy(self._model, inputs, steps + 1, tape, passes.append)
+
+        recorded = self._record(tokens, invoke, replace(self._request, training=False))
+        if len(passes) != steps + 1 or not passes[0].cache:
+            raise ConversionError(
+                f"A {type(self._model).__name__} keeps no cache between its tokens, so its steps cannot be counted "
+                "apart. Leave --generate out, or put a real generate() under onnxflops.record()."
+            )
+        self._ops[tokens] = passes[0].end
+        for index, one in enumerate(passes):
+            self._caches[tokens + index] = one.cache
+            if index:
+                self._steps[tokens + index - 1] = partial(self._step, recorded.run, passes[index - 1].end, one)
+        return recorded, passes
+
+    def _step(self, whole: Run, start: int, one: _Pass) -> Conversion:
+        run = stretch_of(whole, start, one.end, {"token": one.token})
+        inputs = [PinnedInput(name, x.shape, dtype_name(x.dtype)) for name, x in run.inputs.items()]
+        conversion = Assembly(run, allows_repeats=self._request.allows_repeats).conversion(inputs, None, _UNCHECKED, ())
+        return replace(conversion, cache_tensors=frozenset(run.inputs))
+
+
+def _greedy(model: Any, inputs: Mapping[str, Any], tokens: int, tape: Tape, add: Callable[[_Pass], None]) -> Any:
+    """The model is borrowed, so what is set on it here does not stay."""
+    caches: list[Cache] = []
+
+    def after_each_token(so_far: Any, *_: Any, **__: Any) -> Any:
+        appending = tape.memory.read(so_far).event
+        assert appending is not None
+        add(_Pass(len(tape.events), appending.operands[-1], caches[-1]))
+        tape.restart_names()
+        return False
+
+    tape.only_checks = model
+    # Without an end token or sampling, as the model's own settings would bring them.
+    model.generation_config = GenerationConfig(decoder_start_token_id=_START)
+    with model.register_forward_hook(lambda _, __, outputs: caches.append(_cache_in(outputs))):
+        # Not the model's own generate, which for speech also detects the language and splits the audio.
+        return GenerationMixin.generate(
+            model, **inputs, max_new_tokens=tokens, use_cache=True, stopping_criteria=[after_each_token]
+        )
+
+
+def _cache_in(outputs: Any) -> Cache:
+    """A cache's other tensors, such as its length, are scalars."""
+    held = (leaf for name in ALL_CACHE_NAMES for _, leaf in leaves(outputs.get(name)))
+    elements: Counter[str] = Counter()
+    with torch._C.DisableTorchFunction():
+        for tensor in {storage_key(x): x for x in held if torch.is_tensor(x) and x.ndim}.values():
+            elements[dtype_name(tensor.dtype)] += tensor.numel()
+    return elements

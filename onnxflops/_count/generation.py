@@ -1,0 +1,175 @@
+"""From the report of the pass over a prompt, and a way to count any one step, to the report of the whole generation."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from onnxflops._count.steps import Figures, knots, summed
+from onnxflops._report.results import Context, DtypeMacs, LayerCount, NodeCount, Report, Tokens, Totals, Work
+
+Row = TypeVar("Row", LayerCount, Totals)
+_WORK = ("macs", "flops", "nonzero_macs", "unmasked_macs", "tool_flops")
+_TRAFFIC = ("bytes_read", "bytes_written", "weight_bytes_read")
+_NODE_WORK = ("macs", "flops", "arithmetic", "comparisons", "transcendentals")
+_FAMILY_WORK = ("default_flops", "convention_flops")
+_CACHE = "cache"
+_CERTAINTIES = ("exact", "measured", "lower_bound")
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A context is the number of tokens that the decoder has read."""
+
+    start: int  # the context after the prompt
+    report: Callable[[int], Report]  # of reading one more token, from a context
+    cache_bytes: Callable[[int], int]  # at a context
+    positions: int | None
+    reach: Callable[[], int | None]  # past this context, a step is too slow to count
+
+
+def with_tokens(
+    prompt_pass: Report, batch: int, prompt: int, generated: int, steps: Steps | None, every_context: bool
+) -> Report:
+    """With `every_context`, steps are looked at up to the model's longest context, and not only the ones that run."""
+    tokens = Tokens(prompt, generated, batch, 0, _work(prompt_pass.totals), Work())
+    report = prompt_pass
+    if steps is not None:
+        report, tokens = _Generation(steps, generated).add_to(prompt_pass, tokens, every_context)
+    read, totals = batch * (prompt + max(generated - 1, 0)), report.totals
+    unmasked = None if totals.unmasked_macs is None else totals.flops - 2 * (totals.macs - totals.unmasked_macs)
+    per_token = replace(
+        tokens,
+        flops_per_token=totals.flops // read,
+        unmasked_flops_per_token=None if unmasked is None or report.convention != "default" else unmasked // read,
+    )
+    return replace(report, tokens=per_token)
+
+
+class _Generation:
+    def __init__(self, steps: Steps, generated: int) -> None:
+        self._steps = steps
+        self._generated = generated
+        self._counted: dict[int, tuple[Report, Figures]] = {}
+        self._steady: int | None = None
+
+    def add_to(self, report: Report, tokens: Tokens, every_context: bool) -> tuple[Report, Tokens]:
+        steps, count = self._steps, max(self._generated - 1, 0)
+        last = steps.start + max(count - 1, 0)
+        contexts = self._knots(steps.start, last) if count or every_context else []
+        if count:
+            sums = summed(self._figures_at, contexts)
+            report = _with_decode(report, [self._step(context)[0] for context in contexts], sums, count)
+            decode = Work(*(sums[None, name] for name in ("macs", "flops", "weight_bytes_read")))
+            tokens = replace(tokens, decode=decode)
+        if contexts:
+            contexts = [*self._knots(1, steps.start), *contexts]
+        if every_context:
+            limits = [limit for limit in (steps.positions, steps.reach()) if limit]
+            contexts += self._knots(last, max(min(limits, default=2 * last + 2) - 1, last))
+        first, second = steps.cache_bytes(1), steps.cache_bytes(2)
+        return report, replace(
+            tokens,
+            cache_bytes=self._figures_at(last)[_CACHE] if count else steps.cache_bytes(steps.start),
+            cache_bytes_per_token=(second - first) // tokens.batch,
+            positions=steps.positions,
+            contexts=tuple(map(self._context, sorted(set(contexts)))),
+        )
+
+    def _step(self, context: int) -> tuple[Report, Figures]:
+        """Once a step leaves every figure as it was, the cache's size too, all later ones are alike."""
+        context = min(context, self._steady or context)
+        if context not in self._counted:
+            report = self._steps.report(context)
+            figures = {**dict(_figures_of(report)), _CACHE: self._steps.cache_bytes(context + 1)}
+            self._counted[context] = report, figures
+            if context - 1 in self._counted and self._counted[context - 1][1] == figures:
+                self._steady = context
+        return self._counted[context]
+
+    def _figures_at(self, context: int) -> Figures:
+        return self._step(context)[1]
+
+    def _knots(self, first: int, last: int) -> list[int]:
+        return knots(self._figures_at, first, last)
+
+    def _context(self, context: int) -> Context:
+        report, figures = self._step(context)
+        return Context(context + 1, figures[_CACHE], report.totals.memory.peak_activation_bytes, _work(report.totals))
+
+
+def _work(totals: Totals) -> Work:
+    return Work(totals.macs, totals.flops, totals.memory.weight_bytes_read)
+
+
+def _figures_of(report: Report) -> Iterator[tuple[Hashable, int]]:
+    """All that adds up over steps. The totals are the row without a name."""
+    rows: list[tuple[str | None, Any]] = [(None, report.totals), *((row.name, row) for row in report.layers)]
+    for name, row in rows:
+        yield from (((name, field), figure) for field in _WORK if (figure := getattr(row, field, None)))
+        yield from (((name, field), getattr(row.memory, field)) for field in _TRAFFIC)
+        yield from (((name, "in", item.dtype), item.macs) for item in row.macs_by_dtype)
+    for node in report.nodes:
+        yield from (((_key(node), field), getattr(node, field)) for field in _NODE_WORK if node.flops)
+    for family in report.reconciliation:
+        yield from (((family.family, field), getattr(family, field)) for field in _FAMILY_WORK)
+
+
+def _key(node: NodeCount) -> Hashable:
+    return node.name, node.op, node.layer
+
+
+def _with_decode(prefill: Report, steps: Sequence[Report], sums: Counter[Hashable], count: int) -> Report:
+    """`steps` are the ones at the knots."""
+    layers: dict[str, list[LayerCount]] = {layer.name: [layer] for layer in prefill.layers}
+    for layer in (layer for step in steps for layer in step.layers):
+        layers.setdefault(layer.name, [_without_work(layer)]).append(layer)
+    nodes = {_key(node): node for step in steps for node in step.nodes if node.flops}
+    families = {item.family: replace(item, default_flops=0, convention_flops=0) for item in steps[-1].reconciliation}
+    families |= {item.family: item for item in prefill.reconciliation}
+    passes = [prefill, *steps]
+    return replace(
+        prefill,
+        totals=_added([report.totals for report in passes], None, sums),
+        layers=tuple(_added(rows, name, sums) for name, rows in layers.items()),
+        nodes=(*prefill.nodes, *(_decode_row(node, sums, count) for node in nodes.values())),
+        reconciliation=tuple(
+            replace(item, **{field: getattr(item, field) + sums[name, field] for field in _FAMILY_WORK})
+            for name, item in families.items()
+        ),
+        certainty=max((report.certainty for report in passes), key=_CERTAINTIES.index),
+        uncounted=tuple(dict.fromkeys(item for report in passes for item in report.uncounted)),
+        peak=max(passes, key=lambda report: report.totals.memory.peak_activation_bytes).peak,
+    )
+
+
+def _without_work(layer: LayerCount) -> LayerCount:
+    work: dict[str, Any] = {field: 0 for field in _WORK if getattr(layer, field, None)}
+    memory = replace(layer.memory, bytes_read=0, bytes_written=0, weight_bytes_read=0)
+    return replace(layer, **work, memory=memory, macs_by_dtype=())
+
+
+def _added(rows: Sequence[Row], name: str | None, sums: Counter[Hashable]) -> Row:
+    """The first row is the prefill's."""
+    row = rows[0]
+    work = {field: own + sums[name, field] for field in _WORK if (own := getattr(row, field, None)) is not None}
+    traffic = {field: getattr(row.memory, field) + sums[name, field] for field in _TRAFFIC}
+    moved = traffic["bytes_read"] + traffic["bytes_written"]
+    before = {item.dtype: item.macs for item in row.macs_by_dtype}
+    dtypes = sorted({item.dtype for other in rows for item in other.macs_by_dtype})
+    memory = replace(
+        row.memory,
+        **traffic,
+        peak_activation_bytes=max(other.memory.peak_activation_bytes for other in rows),
+        arithmetic_intensity=round(work["flops"] / moved, 3) if moved else 0.0,
+    )
+    by_dtype = tuple(DtypeMacs(dtype, before.get(dtype, 0) + sums[name, "in", dtype]) for dtype in dtypes)
+    return replace(row, **work, memory=memory, macs_by_dtype=by_dtype)
+
+
+def _decode_row(node: NodeCount, sums: Counter[Hashable], count: int) -> NodeCount:
+    work: dict[str, Any] = {field: sums[_key(node), field] for field in _NODE_WORK}
+    formula = node.formula if count == 1 else f"the sum of {count:,} steps, the last of them {node.formula}"
+    return replace(node, name=f"decode/{node.name}", formula=formula, **work)

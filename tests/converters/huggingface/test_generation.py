@@ -1,0 +1,77 @@
+"""The figures from a configuration against those of a real `generate()` with real weights."""
+
+import pytest
+import torch
+import transformers
+
+import onnxflops
+
+PROMPT, GENERATED, BATCH = 5, 9, 2
+CACHED = ("keys", "values", "conv_states", "recurrent_states")
+DENSE = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 4}
+GROUPED = DENSE | {"num_key_value_heads": 2, "head_dim": 4}
+MAMBA = {"hidden_size": 16, "num_hidden_layers": 2, "state_size": 4}
+FAMILIES = {
+    "gpt2": {"n_embd": 16, "n_layer": 6, "n_head": 4, "n_positions": PROMPT + GENERATED - 1},
+    "llama": GROUPED,
+    "mistral": GROUPED | {"sliding_window": 8},  # it fills while the model writes
+    "gemma2": GROUPED | {"sliding_window": 4},  # in every other layer, and full from the start
+    "falcon": {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4},
+    "mixtral": GROUPED | {"num_local_experts": 4, "num_experts_per_tok": 2},
+    "deepseek_v3": DENSE
+    | {"num_key_value_heads": 4, "q_lora_rank": 8, "kv_lora_rank": 6, "qk_rope_head_dim": 2, "qk_nope_head_dim": 4}
+    | {"v_head_dim": 4, "n_routed_experts": 4, "num_experts_per_tok": 2, "n_group": 2, "topk_group": 1}
+    | {"first_k_dense_replace": 1, "moe_intermediate_size": 8},
+    "mamba": MAMBA,
+    "mamba2": MAMBA | {"num_heads": 4, "head_dim": 8, "n_groups": 1, "chunk_size": 4},
+    "lfm2": GROUPED | {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False},
+    "t5": {"d_model": 16, "d_kv": 4, "d_ff": 24, "num_layers": 2, "num_heads": 4, "decoder_start_token_id": 0},
+    "bart": {"d_model": 16, "encoder_layers": 1, "decoder_layers": 2, "encoder_attention_heads": 4}
+    | {"decoder_attention_heads": 4, "encoder_ffn_dim": 24, "decoder_ffn_dim": 24},
+}
+
+
+def tiny(kind):
+    config = transformers.AutoConfig.for_model(kind, vocab_size=50, **FAMILIES[kind])
+    seq2seq = config.is_encoder_decoder
+    model = (transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM).from_config(config)
+    model.generation_config = transformers.GenerationConfig(decoder_start_token_id=0)  # no end token
+    return model.eval()
+
+
+def cache_bytes(cache):
+    parts = [cache.self_attention_cache, cache.cross_attention_cache] if hasattr(cache, "is_updated") else [cache]
+    held = [getattr(layer, name, None) for part in parts for layer in part.layers for name in CACHED]
+    tensors = [x for item in held for x in (item.values() if isinstance(item, dict) else [item])]
+    return sum(x.nbytes for x in tensors if x is not None)
+
+
+def real_cache(model, prompt, generated):
+    tokens = torch.randint(3, 50, (BATCH, prompt), generator=torch.Generator().manual_seed(0))
+    result = model.generate(tokens, max_new_tokens=generated, return_dict_in_generate=True)
+    return cache_bytes(result.cache)
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_the_figures_are_those_of_a_real_generation(kind, tmp_path):
+    model = tiny(kind)
+    model.config.architectures = [type(model).__name__]
+    model.config.save_pretrained(tmp_path)
+    tokens = torch.randint(3, 50, (BATCH, PROMPT), generator=torch.Generator().manual_seed(0))
+    # As an input: work on a start token that `generate` makes itself is work on a constant.
+    start = {"decoder_input_ids": torch.zeros(BATCH, 1, dtype=torch.long)} if model.config.is_encoder_decoder else {}
+    with onnxflops.record(validate=False) as recording:
+        model.generate(tokens, max_new_tokens=GENERATED, **start)
+    real = recording.report
+
+    with torch.device("meta"):
+        weightless = type(model)(transformers.AutoConfig.from_pretrained(tmp_path))
+    report = onnxflops.count(weightless, prompt=PROMPT, generate=GENERATED, batch=BATCH)
+    assert (report.certainty, real.uncounted) == ("exact", ())
+    for measure in ("macs", "flops", "params"):
+        assert getattr(report.totals, measure) == getattr(real.totals, measure)
+        assert sum(getattr(layer, measure) for layer in report.layers) == getattr(report.totals, measure)
+    assert sum(node.flops for node in report.nodes) == report.totals.flops
+    assert report.tokens.prefill.macs + report.tokens.decode.macs == report.totals.macs
+    assert report.tokens.cache_bytes == real_cache(model, PROMPT, GENERATED)
+    assert report.tokens.cache_bytes_per_token == (real_cache(model, 1, 2) - real_cache(model, 1, 1)) // BATCH
