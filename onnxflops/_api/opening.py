@@ -16,6 +16,7 @@ from onnxflops._api.model_files import bundled_sources, identified, info_of, is_
 from onnxflops._count.parameters import tied_weight_notes, weights_of
 from onnxflops._ir.errors import ModelError
 from onnxflops._ir.graph import Array
+from onnxflops._onnx import file_graph
 from onnxflops._onnx.load import OnnxModel, load
 from onnxflops._onnx.ort_format import read_ort
 from onnxflops._onnx.program import compile_model
@@ -141,6 +142,7 @@ def _onnx_prepared(model: OnnxModel, request: Request, info: ModelInfo) -> Prepa
         weights_from_framework=False,
         dims=None if resized else pinned.dims,
         notes=(*pinned.notes, *layout_notes, *tied_weight_notes(main), *[_PADDING_NOTE] * resized),
+        file_graph=file_graph.of_onnx(model.proto),
     )
 
 
@@ -163,6 +165,9 @@ def from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
         widened=conversion.widened,
         measured_at=conversion.measured_at,
         single_run=conversion.single_run or bool(conversion.measured_at),
+        file_graph=file_graph.of_operators(conversion.subgraph, conversion.operators)
+        if conversion.operators
+        else file_graph.of_onnx(model.proto),
         schedule=None if plan is None else Schedule(plan.layers, tuple(map(Buffer._make, plan.buffers))),
     )
     original = None if conversion.original is None else _OriginalRunner(conversion.original)

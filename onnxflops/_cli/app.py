@@ -136,6 +136,7 @@ def _compare(
 ) -> None:
     from onnxflops._api.many import compare_models, dask_executor
 
+    writing.refuse_viewers()
     if scheduler and jobs:
         raise ModelError("With --scheduler, the cluster's workers set how many models run at once. Leave --jobs out.")
     options = counting.options(reading)
@@ -250,6 +251,7 @@ def profile(
       onnxflops profile model.tflite -o profile.html
       onnxflops profile model.onnx --peak-flops 2T --bandwidth 50G
     """
+    writing.refuse_viewers()
     rates = [None if rate is None else parse_size(rate) for rate in (peak_flops, bandwidth)]
     if 0 in rates:
         raise ModelError("--peak-flops and --bandwidth must be above 0.")

@@ -13,9 +13,10 @@ from onnxflops._compare.gates import Gates
 from onnxflops._count.method import ConventionName, Method
 from onnxflops._ir.errors import ModelError
 from onnxflops._ir.limits import DEFAULT_TIMEOUT
+from onnxflops._render import VIEWERS
 from onnxflops._render.rows import By, View
 
-Format = Literal["table", "json", "csv", "markdown", "latex", "html"]
+Format = Literal["table", "json", "csv", "markdown", "latex", "html", "netron", "model-explorer"]
 _FORMATS_BY_SUFFIX: dict[str, Format] = {
     ".md": "markdown",
     ".tex": "latex",
@@ -93,6 +94,10 @@ class Writing:
     @property
     def chosen_format(self) -> Format:
         return self.format or _FORMATS_BY_SUFFIX.get(self.output.suffix.lower() if self.output else "", "table")
+
+    def refuse_viewers(self) -> None:
+        if self.format in VIEWERS:
+            raise ModelError(f"--format {self.format} holds one model's count. Use it with `onnxflops count`.")
 
 
 @dataclass(frozen=True)

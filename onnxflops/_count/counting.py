@@ -74,7 +74,7 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
         uncounted=tuple(uncounted),
         validation=validation,
         layers=tally.layers(),
-        nodes=node_rows(priced, flops_per_mac),
+        nodes=node_rows(priced, flops_per_mac, prepared.file_graph.by_step(prepared.main)),
         params_from="framework" if prepared.weights_from_framework else "weight_tensors",
         layer_separator=prepared.layer_separator,
         notes=(
@@ -88,6 +88,7 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
         peak=tally.peak,
         rule=rule,
         training=method.training or any(node.origin.phase == "backward" for node in graph.nodes),
+        file_graph=prepared.file_graph.name,
         reconciliation=() if priced is ours else _reconcile(ours, priced, flops_per_mac),
     )
 

@@ -56,8 +56,10 @@ def _moved(node: Node, repeat: Repeat, separator: str) -> Node:
     origin = node.origin
     path = (*repeat.path, *origin.path[len(repeat.like) :])
     source = repeat.source_nodes.get(origin.node, origin.node)
+    outer = origin.outer.replace(origin.node, source, 1)
+    origin_there = origin._replace(layer=separator.join(path), path=path, node=source, outer=outer)
     return Node(
         node.name.replace(origin.node, source, 1), node.op, node.domain, node.inputs, node.outputs, node.opset,
-        node.proto, origin._replace(layer=separator.join(path), path=path, node=source), node.runs, node.why_uncounted,
-        node.why_free, node.family, node.stands_for, node.forward, node.wanted,
+        node.proto, origin_there, node.runs, node.why_uncounted, node.why_free, node.family, node.stands_for,
+        node.forward, node.wanted,
     )  # fmt: skip

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from onnxflops._count.experts import Experts
@@ -15,6 +15,7 @@ from onnxflops._count.sparsity import nonzero_macs
 from onnxflops._count.storage import Storage
 from onnxflops._ir.cost import repeated
 from onnxflops._ir.graph import ABSENT, Graph, Node
+from onnxflops._onnx.file_graph import FileNode
 from onnxflops._ops.record import op_of, operands_of
 from onnxflops._report.results import DtypeMacs, LayerCount, Memory, NodeCount, Totals, Window
 from onnxflops._trace.prepared import PreparedModel
@@ -142,23 +143,25 @@ class Tally:
         return sums.nonzero_macs if self._skip_zeros else None
 
 
-def node_rows(priced: Sequence[Priced], flops_per_mac: int) -> tuple[NodeCount, ...]:
+def node_rows(priced: Sequence[Priced], flops_per_mac: int, in_file: Mapping[str, FileNode]) -> tuple[NodeCount, ...]:
     """One row for a node that ran several times at one cost, as in a loop that was traced trip by trip."""
     first: dict[tuple[object, ...], Priced] = {}
     times: Counter[tuple[object, ...]] = Counter()
     for item in priced:
-        key = (item.node.name, item.node.op, item.node.layer, item.cost, item.why_uncounted)
+        key = (item.node.name, item.node.op, item.node.layer, item.node.origin.outer, item.cost, item.why_uncounted)
         first.setdefault(key, item)
         times[key] += 1
     merged = (
         item if times[key] == 1 else replace(item, cost=repeated(item.cost, runs=times[key]))
         for key, item in first.items()
     )
-    return tuple(_node_row(item, flops_per_mac) for item in merged)
+    return tuple(_node_row(item, flops_per_mac, in_file) for item in merged)
 
 
-def _node_row(item: Priced, flops_per_mac: int) -> NodeCount:
+def _node_row(item: Priced, flops_per_mac: int, in_file: Mapping[str, FileNode]) -> NodeCount:
     node, cost = item.node, item.cost
+    # A repeated block is not in this graph. In the whole one, its nodes have the names of their outputs.
+    file_node = in_file.get(node.origin.outer) or FileNode(node.origin.outer)
     return NodeCount(
         name=node.name,
         op=node.op,
@@ -173,6 +176,8 @@ def _node_row(item: Priced, flops_per_mac: int) -> NodeCount:
         output_shape=next((tensor.dims for tensor in node.outputs if tensor is not ABSENT), None),
         phase=node.origin.phase,
         window=_window(node) if item.family in ("convolution", "pooling") else None,
+        file_node=file_node.id,
+        file_output=file_node.output,
     )
 
 

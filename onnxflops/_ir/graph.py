@@ -90,6 +90,7 @@ class Origin(NamedTuple):
     node: str = ""  # shared by the nodes that spell out one source op
     layer_class: str = ""
     phase: Phase = "forward"
+    outer: str = ""  # the first output of the main graph's node that it is, or lies in
 
 
 @dataclass(eq=False, slots=True)

@@ -20,15 +20,15 @@ _PHASES: dict[str, Phase] = {"backward": "backward", "optimizer": "optimizer"}
 _KEYS = [f"onnxflops.{key}" for key in ("framework", "source_op", "source_variant", "source_node", "layer_class")]
 
 
-def origin_of(node: onnx.NodeProto, name: str, constants: Container[str]) -> Origin:
+def origin_of(node: onnx.NodeProto, name: str, constants: Container[str], outer: str) -> Origin:
     recorded = {entry.key: str(entry.value) for entry in node.metadata_props}
     if (layer := recorded.get("onnxflops.layer")) is None:
         layer = _layer_of(node, name, constants)
-        return Origin(layer, _path("", layer))
+        return Origin(layer, _path("", layer), outer=outer)
     framework, op, variant, source, layer_class = [recorded.get(key, "") for key in _KEYS]
     phase = _PHASES.get(recorded.get("onnxflops.phase", ""), "forward")
     path = _path(recorded.get("onnxflops.path", ""), layer)
-    return Origin(layer, path, framework, op, variant, source, layer_class, phase)
+    return Origin(layer, path, framework, op, variant, source, layer_class, phase, outer)
 
 
 @lru_cache(4096)

@@ -81,8 +81,12 @@ def name_nodes(graph: onnx.GraphProto) -> None:
                 name_nodes(attribute.g)
 
 
+def first_output(node: onnx.NodeProto) -> str:
+    return next(filter(None, node.output), "")
+
+
 def _name_of(node: onnx.NodeProto) -> str:
-    return node.name or f"{node.op_type}_{next(filter(None, node.output), '')}"
+    return node.name or f"{node.op_type}_{first_output(node)}"
 
 
 def _tensor_named(graph: onnx.GraphProto, name: str) -> str:
@@ -97,6 +101,7 @@ class _Compiler:
     def __init__(self, functions: Iterable[onnx.FunctionProto]) -> None:
         self._functions = {(function.domain, function.name, function.overload): function for function in functions}
         self._instances: dict[tuple[object, ...], Body] = {}
+        self._outer = ""
 
     def graph(self, graph: onnx.GraphProto, opsets: Mapping[str, int], depth: int, ends: Sequence[str] = ()) -> Body:
         constants: dict[str, Stored] = {tensor.name: tensor for tensor in graph.initializer}
@@ -146,10 +151,12 @@ class _Compiler:
         if not all(isinstance(text, str) for text in (node.name, domain, op, *inputs, *outputs)):
             raise ModelError("A name in the graph is not valid text, so the file is corrupt. Export the model again.")
         name = _name_of(node)
+        if depth == 0:
+            self._outer = first_output(node)
         bodies = {a.name: self.graph(a.g, opsets, depth + 1) for a in node.attribute if a.type == a.GRAPH}
         needs = inputs + tuple(captured for body in bodies.values() for captured in body.captures)
         function = self._call(node, opsets, depth) if self._functions else None
-        origin = origin_of(node, name, constants)
+        origin = origin_of(node, name, constants, self._outer)
         return Step(node, name, op, domain, opsets.get(domain, 1), origin, inputs, outputs, bodies, function, needs)
 
     def _call(self, node: onnx.NodeProto, opsets: Mapping[str, int], depth: int) -> Body | None:

@@ -159,6 +159,9 @@ class NodeCount:
     output_shape: tuple[int, ...] | None = None
     phase: Literal["forward", "backward", "optimizer"] = "forward"
     window: Window | None = None
+    # The node of the file's main graph that it is or lies in: a TFLite operator's index, or a unique ONNX name.
+    file_node: str = ""
+    file_output: str = ""  # that node's first output, where `file_node` is made up or also names something else
 
 
 @dataclass(frozen=True, slots=True)
@@ -231,6 +234,7 @@ class Report:
     training: bool = False
     reconciliation: tuple[FamilyFlops, ...] = ()  # under another tool's convention
     profile: Profile | None = None
+    file_graph: str | None = None  # the name of the counted graph, if the file has several
     peak: Peak | None = None
     tokens: Tokens | None = None
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from onnxflops._ir import dtypes
 from onnxflops._ir.graph import Graph
 from onnxflops._ir.limits import MOST_EMBEDDED_BYTES, Deadline
+from onnxflops._onnx.file_graph import FileGraph
 from onnxflops._onnx.inference import fixed_shape
 from onnxflops._onnx.load import OnnxModel
 from onnxflops._onnx.program import Body, compile_model
@@ -82,6 +83,7 @@ class PreparedModel:
     single_run: bool = False  # the graph can be validated only on the inputs' `data`
     widened: bool = False  # its original runs bfloat16 as float32
     schedule: Schedule | None = None  # of a format that fixes its operators and their order
+    file_graph: FileGraph = field(default_factory=FileGraph)
     deadline: Deadline = field(default_factory=Deadline)
 
     def in_memory(self) -> PreparedModel:

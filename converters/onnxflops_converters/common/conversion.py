@@ -135,5 +135,9 @@ class Conversion:
     cut_names: Mapping[str, str] = field(default_factory=dict)
     # Of a format that fixes its operators and their order. The peak of activations then follows it.
     schedule: Schedule | None = None
+    # Where viewers read the source file itself: by ONNX tensor, the index of the operator behind it, with that
+    # operator's output if a tensor has the index as its name; and the name of their subgraph if the file has several.
+    operators: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    subgraph: str | None = None
     # Choices made for the user, one sentence each.
     notes: tuple[str, ...] = ()

@@ -75,10 +75,28 @@ def convert_file(path: Path, request: Request) -> Conversion:
         why_no_original=why_no_original,
         validation_caveat=_CLIP_CAVEAT if translation.unclipped_lstms else "",
         cut_names={name: ends[tensor] for name, tensor in in_graph if tensor in ends},
+        operators=_addresses(translation),
+        subgraph=_shown_name(model, main) if len(model.subgraphs) > 1 else None,
         weightless_inputs=tuple(value.name for value in translation.weightless),
         schedule=schedule_of(translation),
         notes=tuple(dict.fromkeys([*notes, *pinned.notes, *translation.notes])),
     )
+
+
+def _addresses(translation: Translation) -> dict[str, tuple[str, str]]:
+    """Model Explorer takes a key for a tensor's name before it takes it for an operator's index."""
+    operators = translation.model.subgraphs[translation.main.index].operators
+    names = {tensor.name for operator in operators for tensor in (*operator.operands, *operator.outputs)}
+    return {
+        tensor: (str(op.index), op.outputs[0].name if op.outputs and str(op.index) in names else "")
+        for tensor, op in translation.operator_behind.items()
+    }
+
+
+def _shown_name(model: Model, main: Subgraph) -> str:
+    """As in Model Explorer."""
+    key = next((signature.key for signature in model.signatures if signature.subgraph == main.index), "")
+    return main.name or key or (f"subgraph_{main.index}" if main.index else "main")
 
 
 def _refuse_compiled(subgraphs: Sequence[Subgraph], path: Path) -> None:

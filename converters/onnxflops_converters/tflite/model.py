@@ -105,6 +105,7 @@ class Subgraph:
     inputs: list[LiteTensor]
     outputs: list[LiteTensor]
     operators: list[Operator]
+    name: str = ""
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,9 @@ def _add(scope: Scope, operator: Operator) -> None:
         reason = our_fault(error)
         translation.notes.append(f"{operator.type} in layer '{origin.layer}' was not converted: {reason}.")
         results = _opaque_instead(op, first_node, reason)
+    if scope.subgraph is translation.main:
+        for node in scope.graph.nodes[first_node:]:
+            translation.operator_behind.update(dict.fromkeys(node.output, operator))
     scope.values.update(zip(operator.outputs, results, strict=True))
     for tensor in operator.outputs:
         scope.dequantized.pop(tensor, None)

@@ -107,7 +107,7 @@ def _subgraph(
         _operator(position, item, codes, tensors, content) for position, item in enumerate(raw.operators or ())
     ]
     inputs, outputs = ([_at(tensors, at, "tensor") for at in _ints(side)] for side in (raw.inputs, raw.outputs))
-    return Subgraph(index, inputs, outputs, operators)
+    return Subgraph(index, inputs, outputs, operators, _text(raw.name))
 
 
 def _tensor(index: int, raw: Any, buffers: Sequence[NDArray[np.uint8] | None]) -> LiteTensor:

@@ -32,6 +32,7 @@ class Translation:
     unclipped_lstms: set[tuple[int, int]] = field(default_factory=set)  # by subgraph and operator
     opaque: set[Operator] = field(default_factory=set)
     values: dict[LiteTensor, Value] = field(default_factory=dict)  # of every subgraph's inputs and results
+    operator_behind: dict[str, Operator] = field(default_factory=dict)  # of the main subgraph, by ONNX tensor
     _constants: dict[Hashable, Value] = field(default_factory=dict)
 
     def constant(self, tensor: LiteTensor) -> Value:

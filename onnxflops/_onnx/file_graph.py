@@ -1,0 +1,64 @@
+"""What a viewer calls the nodes of the model's file."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import onnx
+
+from onnxflops._onnx.program import Body, first_output
+
+
+class FileNode(NamedTuple):
+    id: str = ""
+    output: str = ""  # where a viewer would not find the node by `id`
+
+
+@dataclass(frozen=True)
+class FileGraph:
+    name: str | None = None  # None for a file's only graph
+    nodes: Mapping[str, FileNode] = field(default_factory=dict)  # by `Origin.outer`
+
+    def by_step(self, main: Body) -> dict[str, FileNode]:
+        """A step that a rewrite added goes with the next of the file's own."""
+        nodes, latest = {}, FileNode()
+        for step in reversed(main.steps):
+            nodes[step.origin.outer] = latest = self.nodes.get(step.origin.outer, latest)
+        return nodes
+
+
+def of_operators(subgraph: str | None, operators: Mapping[str, tuple[str, str]]) -> FileGraph:
+    return FileGraph(subgraph, {tensor: FileNode(*operator) for tensor, operator in operators.items()})
+
+
+def of_onnx(model: onnx.ModelProto) -> FileGraph:
+    everywhere = list(_with_ids(model.graph.node, Counter(), is_main=True))
+    uses = Counter(node.name for node, _, _ in everywhere)
+    uses.update(node.name for function in model.functions for node in function.node)
+    nodes = {}
+    for node, unique, is_main in everywhere:
+        if is_main:
+            output = first_output(node)
+            nodes[output] = FileNode(unique, "" if unique == node.name and uses[unique] == 1 else output)
+    alone = not model.functions and len(everywhere) == len(model.graph.node)
+    return FileGraph(None if alone else model.graph.name, nodes)
+
+
+def _with_ids(
+    nodes: Iterable[onnx.NodeProto], repeats: Counter[str], is_main: bool = False
+) -> Iterator[tuple[onnx.NodeProto, str, bool]]:
+    """Missing and repeated names are numbered as by onnx-ir, through which Model Explorer reads the file."""
+    taken = set()
+    for node in nodes:
+        unique = stem = node.name or "node"
+        while unique in taken:
+            repeats[stem] += 1
+            unique = f"{stem}_{repeats[stem]}"
+        taken.add(unique)
+        yield node, unique, is_main
+        for attribute in node.attribute:
+            if attribute.type == attribute.GRAPH:
+                yield from _with_ids(attribute.g.node, repeats)
