@@ -19,7 +19,8 @@ ONNX_ML = "ai.onnx.ml"
 # Converters keep source ops without an ONNX form under these domains.
 TENSORFLOW = "org.tensorflow"
 TFLITE = "org.tensorflow.lite"
-SOURCE_DOMAINS = (TENSORFLOW, TFLITE, "io.keras", "org.pytorch")
+PYTORCH = "org.pytorch"
+SOURCE_DOMAINS = (TENSORFLOW, TFLITE, "io.keras", PYTORCH)
 # Nodes of our own, made by the tracer and by the canonical rewrites.
 INTERNAL = "onnxflops"
 

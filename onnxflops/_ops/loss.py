@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from onnxflops._ir.cost import Cost
-from onnxflops._ir.graph import Node
+from onnxflops._ir.graph import PYTORCH, Node
 from onnxflops._ops.activation import SOFTMAX
 from onnxflops._ops.gradients import linear, reduced
 from onnxflops._ops.record import op
-from onnxflops._ops.work import ARITHMETIC, TRANSCENDENTAL
+from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL
+
+# The log-sum-exp of the three states that lead to one, plus its own score.
+_CTC_STATE = 2 * COMPARISON + 7 * ARITHMETIC + 4 * TRANSCENDENTAL
 
 
 @op("NegativeLogLikelihoodLoss", family="reduction", weights=(0,), gradient=linear)
@@ -25,3 +28,17 @@ def negative_log_likelihood(node: Node) -> Cost:
 def softmax_cross_entropy(node: Node) -> Cost:
     """As LogSoftmax and NegativeLogLikelihoodLoss."""
     return SOFTMAX.on(scores=node.inputs[0].size) + negative_log_likelihood(node)
+
+
+@op("aten._ctc_loss.default", "aten._ctc_loss.Tensor", domain=PYTORCH, family="reduction", weights=())
+def ctc_loss(node: Node) -> Cost:
+    """13 for each step and state of the padded batch. A target of L labels has 2L + 1 states."""
+    return _CTC_STATE.on(states=node.outputs[1].size)
+
+
+@op("aten._ctc_loss_backward.default", "aten._ctc_loss_backward.Tensor", domain=PYTORCH, family="reduction", weights=())
+def ctc_loss_gradient(node: Node) -> Cost:
+    """The same recursion in reverse, 7 per state to add it to its class, and 6 per score."""
+    of_state = _CTC_STATE + COMPARISON + 4 * ARITHMETIC + 2 * TRANSCENDENTAL
+    of_score = 4 * ARITHMETIC + 2 * TRANSCENDENTAL  # (exp(score) - exp(class + loss - score)) * dy
+    return of_state.on(states=node.inputs[-1].size) + of_score.on(scores=node.outputs[0].size)

@@ -113,3 +113,23 @@ def _sorted_groups(node: Node) -> Routed:
 def routed_matmul(node: Node) -> Cost:
     """O × contracted length MACs: each row meets the weights of one group, whichever that is."""
     return product(node)
+
+
+def _one_matrix_for_each_group(node: Node) -> OutputTypes:
+    columns, rows, ends = node.inputs
+    return [((ends.size, columns.shape[0], rows.shape[1]), rows.dtype)]
+
+
+@op(
+    "RoutedMatMulWeightGradient",
+    family="matmul",
+    domain=INTERNAL,
+    operands=(0, 1),
+    shape=_one_matrix_for_each_group,
+    traits=SEVERAL_PRODUCTS,
+    gradient=contraction,
+)
+def routed_weight_gradient(node: Node) -> Cost:
+    """The MACs of its RoutedMatMul: each row adds to the gradient of one group."""
+    columns, rows, _ = node.inputs
+    return macs(rows=rows.shape[0], inputs=columns.shape[0], outputs=rows.shape[1])

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from onnxflops._ir.graph import SOURCE_DOMAINS, Graph, Node, Tensor
+from onnxflops._ir.values import known_value
 from onnxflops._ops.record import (
     CASTS,
     CLAMPS,
@@ -108,7 +109,13 @@ def logits_of(output: Tensor, among: Collection[str] | None = None) -> Tensor | 
 
 def _incomparable(graph: Graph) -> set[Tensor]:
     """What is drawn at random, or has no ONNX form, and all that follows from it."""
-    return downstream(graph, lambda node: has_trait(node, RANDOM) or node.domain in SOURCE_DOMAINS)
+    return downstream(graph, lambda node: _is_random(node) or node.domain in SOURCE_DOMAINS)
+
+
+def _is_random(node: Node) -> bool:
+    if node.op == "Dropout" and node.has_input(2):
+        return (training := known_value(node.inputs[2])) is not None and bool(training.any())
+    return has_trait(node, RANDOM)
 
 
 def _same_elements(tensor: Tensor) -> Iterator[Tensor]:

@@ -19,6 +19,7 @@ from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.guest import as_guest
 from onnxflops_converters.common.inputs.model import PinnedInput
 from onnxflops_converters.pytorch.assembly import Assembly, in_graph
+from onnxflops_converters.pytorch.draws import Draws
 from onnxflops_converters.pytorch.program import Run, first_names
 from onnxflops_converters.pytorch.recording.callers import Callers, class_name
 from onnxflops_converters.pytorch.recording.events import Event, Layout, Symbol
@@ -45,6 +46,7 @@ class Block:
         self._tape = Tape(Callers(boundary), outside_is_input=True)
         self.recorder = Recorder(self._tape, self._watch)
         self.recorder.saves_writes = self._keeps_values = keeps_values
+        self._draws = Draws(keeps_values=keeps_values)
         self._samples: dict[Symbol, Any] = {}
         self._latest: deque[tuple[Symbol, weakref.ref[Any], Layout]] = deque(maxlen=256)
         self._seen, self._stride = 0, 1
@@ -57,6 +59,7 @@ class Block:
         symbol, tensor = event.results[0], tensors[0]
         if symbol is None or not symbol.varies or not has_storage(tensor):
             return
+        self._draws.watch(event, tensor)
         if event.source.phase == "forward":
             self._latest.append((symbol, weakref.ref(tensor.untyped_storage()), layout_of(tensor)))
         elif event.source.phase == "optimizer" or sum(size > 1 for size in symbol.shape) < 2:
@@ -86,6 +89,7 @@ class Block:
         tape = self._tape
         place_updates(tape)
         open_workspaces(tape.events)
+        drawn = self._draws.feed(tape)
         read = {operand for event in tape.events for operand in event.operands}
         ends = [symbol for event in tape.events for symbol in _ends_of(event, read)]
         alive = self._still_held(set(ends) - tape.seen.keys())
@@ -94,7 +98,7 @@ class Block:
                 "The block ran no PyTorch op on an input in this thread, so there is nothing to count."
             )
         outputs = {f"output.{index}" if len(alive) > 1 else "output": symbol for index, symbol in enumerate(alive)}
-        inputs = self._inputs(read | tape.seen.keys())
+        inputs = self._inputs(read | tape.seen.keys(), drawn)
         stored, parameters = self._stored()
         run = Run(tape, inputs, outputs, stored, parameters, [*tape.seen, *(x for x in ends if x not in alive)])
         assembly = Assembly(run)
@@ -106,6 +110,8 @@ class Block:
             if self._keeps_values
             else "it was turned off"
         )
+        why = why or "it draws too many random numbers to keep" * (not self._draws.are_kept)
+        why = why or "the block left no result to compare" * (not alive and not self._samples)
         if not why:
             self._keep_values(assembly, {name: alive[outputs[own]] for name, own in assembly.outputs.items()})
         pinned = [
@@ -128,15 +134,16 @@ class Block:
         """The last results that the caller still has, unchanged."""
         found = {}
         for symbol, reference, layout in self._latest:
-            if symbol in ends and _is_forward(symbol) and (storage := reference()) is not None:
+            if symbol in ends and _phase(symbol) == "forward" and (storage := reference()) is not None:
                 tensor = torch.empty(0, dtype=layout.dtype, device=storage.device).set_(storage, *layout[:3])
                 if self._tape.memory.buffer_of(tensor).views.get(layout) is symbol:
                     found[symbol] = tensor
         return dict(list(found.items())[-_MOST_OUTPUTS:])
 
-    def _inputs(self, read: set[Symbol]) -> dict[str, Symbol]:
-        """What only the optimizer reads is its state."""
+    def _inputs(self, read: set[Symbol], drawn: set[Symbol]) -> dict[str, Symbol]:
+        """What only the optimizer reads is a state, and so are the random numbers."""
         forward = {x for event in self._tape.events if event.source.phase != "optimizer" for x in event.operands}
+        forward -= drawn
         symbols = [symbol for symbol in self._tape.leaves if symbol.varies and symbol in read]
         return {
             f"{'' if symbol in forward or symbol in self._tape.seen else STATE_PREFIX}input_{index}": symbol
@@ -165,6 +172,8 @@ class Block:
 
     def _keep_values(self, assembly: Assembly, outputs: Mapping[str, Any]) -> None:
         events = [event for event in self._tape.events if event.func]
+        # Only now is it known that clipping is the optimizer's work.
+        self._samples = {x: kept for x, kept in self._samples.items() if _phase(x) != "optimizer"}
         inner = {name: events[place].results[index] for name, (place, index) in assembly.inner.items()}
         kept = {name: self._samples[symbol] for name, symbol in inner.items() if symbol in self._samples}
         self.inner_tensors = list(kept)
@@ -174,8 +183,8 @@ class Block:
         return [self._values[name] for name in tensors]
 
 
-def _is_forward(symbol: Symbol) -> bool:
-    return symbol.event is not None and symbol.event.source.phase == "forward"
+def _phase(symbol: Symbol) -> str:
+    return symbol.event.source.phase if symbol.event else ""
 
 
 def _ends_of(event: Event, read: set[Symbol]) -> list[Symbol]:

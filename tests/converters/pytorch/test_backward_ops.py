@@ -34,6 +34,7 @@ def with_last_cell(m, x):
 ATTENTION = 2 * 4 * 5 * 7 * 8  # one product
 QKV = [(2, 4, 5, 8), (2, 4, 7, 8), (2, 4, 7, 8)]
 MASK = torch.arange(35).reshape(5, 7) % 3 > 0
+ENDS = torch.tensor([3, 3, 8], dtype=torch.int32)
 PRODUCTS = {
     "conv": (lambda: nn.Conv2d(3, 4, 3, padding=1), [(2, 3, 6, 6)], 3 * 2 * 4 * 36 * 27),
     "strided conv": (lambda: nn.Conv2d(3, 4, (3, 2), (2, 3), (1, 0)), [(2, 3, 8, 9)], 3 * 2 * 4 * 4 * 3 * 18),
@@ -53,6 +54,7 @@ PRODUCTS = {
     "both ways": (lambda: Net(with_last_cell, part=nn.LSTM(3, 5, bidirectional=True)), [(4, 2, 3)], 3 * 16 * 20 * 8),
     # The first state needs no gradient.
     "GRU": (lambda: first_result(nn.GRU(3, 5)), [(4, 2, 3)], 3 * 8 * 15 * 8 - 2 * 15 * 5),
+    "experts": (lambda: lambda x, w: torch._grouped_mm(x, w, ENDS), [(8, 4), (3, 4, 12)], 3 * 8 * 4 * 12),
     "distances": (lambda: torch.cdist, [(4, 3), (5, 3)], 3 * 4 * 5 * 3),
 }
 
@@ -124,6 +126,7 @@ WITHOUT_PRODUCTS = {
             lambda x: F.cross_entropy(x, CLASSES),
             lambda x: F.cross_entropy(x, CLASSES, SOFT[0, :, 0], reduction="none", label_smoothing=0.1),
             lambda x: F.nll_loss(x[..., 2], CLASSES[:, 2], reduction="sum"),
+            lambda x: F.multi_margin_loss(x[0], CLASSES[0, :3].clamp(min=0)),
             lambda x: F.binary_cross_entropy(x.sigmoid(), SOFT),
             *(
                 lambda x, loss=loss: loss(x, SOFT)
@@ -137,6 +140,10 @@ WITHOUT_PRODUCTS = {
             lambda x: F.embedding(CLASSES.clamp(min=0), x, padding_idx=1),
             lambda x: x[1:, ::2],
             lambda x: x[2],
+            lambda x: x[:, -1],
+            lambda x: x[-3:-1, 2:],
+            lambda x: F.embedding(CLASSES.clamp(min=0), x, scale_grad_by_freq=True),
+            lambda x: F.embedding_bag(CLASSES.clamp(min=0).flatten(), x, torch.tensor([0, 3, 4]), mode="mean"),
             lambda x: x[[0, 0, 2]],
             lambda x: x.topk(2).values,
             lambda x: x.unfold(1, 3, 2),
@@ -144,6 +151,7 @@ WITHOUT_PRODUCTS = {
         ),
         (4, 7),
     ),
+    "sampling": (lambda: lambda x: F.grid_sample(x, x[..., :2] / 2, align_corners=False), (2, 3, 4, 5)),
     "weight norm": (lambda: lambda x: torch._weight_norm(x, x[:, :1], 0), (4, 7)),
 }
 
@@ -151,3 +159,12 @@ WITHOUT_PRODUCTS = {
 @pytest.mark.parametrize(("build", "shape"), WITHOUT_PRODUCTS.values(), ids=WITHOUT_PRODUCTS)
 def test_ops_without_products(build, shape):
     assert_counted(record_gradients(build(), shape), 0)
+
+
+def test_ctc_loss():
+    scores, targets = torch.randn(7, 2, 5).log_softmax(2).requires_grad_(), torch.tensor([[1, 2, 2], [3, 1, 4]])
+    with onnxflops.record(validate=False) as recording:
+        F.ctc_loss(scores, targets, [7, 7], [3, 3]).backward()
+    states = 2 * 7 * (2 * 3 + 1)
+    assert not recording.report.uncounted
+    assert [node.flops for node in recording.report.nodes if "_ctc_" in node.op] == [13 * states, 20 * states + 6 * 70]

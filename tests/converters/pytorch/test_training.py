@@ -13,6 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import onnxflops
 from converters.pytorch.torch_parts import Net, assert_counted, count
+from onnxflops_converters.pytorch.translation.emitter import SPELLINGS
 
 
 def recorded(step, **options):
@@ -87,9 +88,31 @@ def test_a_step_equals_pytorchs_count_and_runs_as_without_us(build):
     report = recorded(training_step(model, x))
 
     assert (2 * report.totals.macs, report.certainty) == (counter.get_total_flops(), "exact")
-    assert report.validation.status in ("passed", "inconclusive"), report.validation.detail
+    assert report.validation.status == "passed", report.validation.detail
     torch.testing.assert_close(model.state_dict(), alone.state_dict(), rtol=0, atol=0)
     assert torch.equal(torch.get_rng_state(), random_state)
+
+
+def test_validation_catches_a_wrong_gradient_behind_a_dropout(monkeypatch):
+    model, x = mlp().insert(0, nn.Dropout()), torch.randn(2, 4)
+    monkeypatch.setitem(SPELLINGS, "tanh_backward", lambda gradient, y: gradient * (1 + y * y))
+    assert recorded(lambda: model(x).sum().backward()).validation.status == "failed"
+
+
+def test_gradients_for_each_sample():
+    model, x = mlp(), torch.randn(2, 4)
+    gradient = torch.func.grad(lambda weights, row: torch.func.functional_call(model, weights, (row,)).sum())
+    report = recorded(lambda: torch.func.vmap(gradient, (None, 0))(dict(model.named_parameters()), x))
+    assert by_layer(report, "forward") == {"0": 48, "2": 36}
+    assert by_layer(report, "backward") == {"0": 48, "2": 2 * 36}
+    assert not report.uncounted
+
+
+def test_dropout_inside_attention_is_not_compared():
+    model = Net(lambda m, x: functional.scaled_dot_product_attention(*[m.fc(x)] * 3, dropout_p=0.5), fc=nn.Linear(4, 4))
+    with torch.no_grad():
+        x = torch.randn(1, 5, 4)
+        assert_counted(recorded(lambda: model(x).sum()), 5 * 16 + 2 * 25 * 4)
 
 
 def test_the_torch_convention_gives_pytorchs_count():

@@ -23,7 +23,7 @@ class Phases:
         if isinstance(source.module, torch.optim.Optimizer):
             source.module, source.phase = None, "optimizer"
         if (node := torch._C._current_autograd_node()) is not None:
-            source.phase, source.recomputed = "backward", torch.is_grad_enabled()
+            source.phase, source.recomputed = "backward", torch.is_grad_enabled() and _may_recompute(node)
             if source.module is None or not source.recomputed:
                 self._inherit(source, node)
         elif source.phase != self._last and self._last != "optimizer" and self._tape.outside_is_input:
@@ -39,6 +39,15 @@ class Phases:
         found = (self._makers.get(number - back) for back in range(_MOST_NODES_OF_ONE_OP))
         maker = next(filter(None, found), None)
         source.module, source.row = (maker.module, maker.row or maker.name) if maker else (None, "")
+
+
+def hooks_saved_tensors() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def _may_recompute(node: Any) -> bool:
+    """A checkpoint is a custom Function, or works by such hooks. Elsewhere autograd is on for a second derivative."""
+    return isinstance(node, torch.autograd.function.BackwardCFunction) or hooks_saved_tensors()
 
 
 def note_gradients(tape: Tape) -> None:

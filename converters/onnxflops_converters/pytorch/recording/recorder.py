@@ -19,7 +19,7 @@ from onnxflops_converters.pytorch.recording.foreach import one_by_one, takes_lis
 from onnxflops_converters.pytorch.recording.higher_order import python_form, run_higher_order
 from onnxflops_converters.pytorch.recording.memory import has_storage
 from onnxflops_converters.pytorch.recording.packed import PACKED_LAYERS, is_packed, note_grids, packed_operands
-from onnxflops_converters.pytorch.recording.phases import Phases
+from onnxflops_converters.pytorch.recording.phases import Phases, hooks_saved_tensors
 from onnxflops_converters.pytorch.recording.schemas import (
     COMPOSITE,
     RECURRENT,
@@ -117,7 +117,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self.call_source = source if self.written_call else None
         if torch.is_grad_enabled() or not torch._C._is_fwd_grad_enabled():
             self._phases.note_node(source)
-            self.saw_checkpoint |= not torch.is_grad_enabled() or _hooks_saved_tensors()
+            self.saw_checkpoint |= not torch.is_grad_enabled() or hooks_saved_tensors()
         tape.source = source
         return source
 
@@ -227,7 +227,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             if schema.written or event.kwargs.get("beta") == 0 or "scatter" in event.name or "index" in event.name
             else []
         )
-        if event.name not in _COPIES:
+        if event.name not in _COPIES and event.source.op != "aten.ctc_loss":  # which writes its lengths in C++
             revised = {x: self.tape.written(x) for x in event.operands if x not in spared}
             event.args, event.operands = (
                 mapped(lambda x: revised.get(x, x), list(xs)) for xs in (event.args, event.operands)
@@ -263,10 +263,6 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def value_of(self, symbol: Symbol) -> Any:
         with _disable_current_modes():
             return self.tape.evaluator.value(symbol)
-
-
-def _hooks_saved_tensors() -> bool:
-    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
 def _running_statistics(schema: Schema, args: Any) -> list[Any]:
@@ -308,6 +304,8 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
         try:
             if substitute := substituted(op, func, args):
                 return substitute(*args, **kwargs)
+            # Forward gradients are off too in a reentrant checkpoint, whose second run will take the op apart.
+            is_whole = is_whole and torch._C._is_fwd_grad_enabled()
             if is_whole and not torch.is_grad_enabled() and not any(map(_is_special, args)):
                 with torch._C._AutoDispatchBelowAutograd():  # which would take the op apart
                     return func(*args, **kwargs)

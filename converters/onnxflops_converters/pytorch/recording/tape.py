@@ -211,6 +211,8 @@ def identity(tensor: Any) -> Any:
 
 def plain_parts(tensor: Any) -> list[Any]:
     """A tensor subclass, such as one of torchao's, wraps plain ones."""
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):  # inside torch.func's grad or vmap
+        return plain_parts(torch._C._functorch.get_unwrapped(tensor))
     if not is_traceable_wrapper_subclass(tensor):
         return [tensor]
     return [part for name in tensor.__tensor_flatten__()[0] for part in plain_parts(getattr(tensor, name))]

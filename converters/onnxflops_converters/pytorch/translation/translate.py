@@ -235,7 +235,7 @@ def _exported(func: Any, call: _Call, results: tuple[Any, ...]) -> onnx.GraphPro
 
 
 def _by_exporter(g: Emitter, event: Event, depth: int) -> list[Any]:
-    if event.func is None or event.name.endswith("backward") or event.name in RECURRENT or None in event.results:
+    if event.func is None or "backward" in event.name or event.name in RECURRENT or None in event.results:
         raise UnsupportedError  # it has no backward ops, and it drops an LSTM's projection without a word
     if _is_complex(event):
         raise UnsupportedError

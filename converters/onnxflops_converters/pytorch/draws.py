@@ -1,0 +1,43 @@
+"""In a training step, onnxruntime is given the random numbers that were drawn, so that validation goes past them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from onnxflops_converters.pytorch.recording.events import Event, Symbol
+from onnxflops_converters.pytorch.recording.schemas import schema_of
+from onnxflops_converters.pytorch.recording.tape import Leaf, Tape
+
+_MOST_KEPT_BYTES = 2**28
+
+
+class Draws:
+    def __init__(self, *, keeps_values: bool) -> None:
+        self._room = _MOST_KEPT_BYTES * keeps_values
+        self._drawn: dict[Event, Any] = {}
+
+    @property
+    def are_kept(self) -> bool:
+        return all(values is not None for values in self._drawn.values())
+
+    def watch(self, event: Event, tensor: Any) -> None:
+        if event.func and not event.operands and schema_of(event.func).random:
+            dtype = torch.bool if event.name == "bernoulli" else tensor.dtype
+            self._room -= tensor.numel() * dtype.itemsize
+            self._drawn[event] = tensor.detach().to(dtype, copy=True) if self._room >= 0 else None
+
+    def feed(self, tape: Tape) -> set[Symbol]:
+        """Each result becomes an input. Its op stays, with a result that nothing reads, and so it still counts."""
+        if all(event.source.phase == "forward" for event in tape.events):
+            self._drawn.clear()
+        inputs = set()
+        for event, drawn in self._drawn.items():
+            (symbol,) = filter(None, event.results)
+            event.results, symbol.event = [replace(symbol)], None
+            values = torch.empty(symbol.shape, device="meta") if drawn is None else drawn
+            tape.leaves[symbol] = Leaf(values.to(symbol.dtype), None)
+            inputs.add(symbol)
+        return inputs
