@@ -6,7 +6,7 @@ import importlib.util
 from types import FrameType
 from typing import Any
 
-from onnxflops_converters.common.conversion import Conversion, Request
+from onnxflops_converters.common.conversion import Conversion, HandOver, Request
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.files.detect import Detected
 from onnxflops_converters.files.kinds import KINDS, Kind, first_kind
@@ -23,7 +23,10 @@ def convert_object(model: Any, request: Request, example_inputs: Any = None) -> 
             f"A {type(model).__name__} is not a model that onnxflops can count. Give a path, a Keras model, "
             "a tf.function, a torch.nn.Module or an onnx.ModelProto."
         )
-    return _convert(KINDS[name], "convert_model", model, request, example_inputs)
+    try:
+        return _convert(KINDS[name], "convert_model", model, request, example_inputs)
+    except HandOver as handed:
+        return handed.finish(convert_object)
 
 
 def start_block(boundary: FrameType | None, *, keeps_values: bool) -> Any:

@@ -59,9 +59,10 @@ class Launcher:
         if not self._needs_worker(model):
             return call(self.report_stage)
         with user_errors():
-            runs_code = options.request.trust_code or model.kind == "code"
+            is_script = model.kind == "code"
+            runs_code = options.request.trust_code or is_script
             with self.pool.borrow(fresh=runs_code) if self.pool else Worker() as worker:
-                return worker.call(call, timeout=options.timeout, report_stage=self.report_stage)
+                return worker.call(call, timeout=options.timeout, report_stage=self.report_stage, is_script=is_script)
 
     def _needs_worker(self, model: Any) -> bool:
         return isinstance(model, Detected) and (model.kind != "onnx" or self.pool is not None)

@@ -141,3 +141,13 @@ class Conversion:
     subgraph: str | None = None
     # Choices made for the user, one sentence each.
     notes: tuple[str, ...] = ()
+
+
+ConvertObject = Callable[[Any, Request, Any], Conversion]  # given a model in memory, a request and example inputs
+
+
+class HandOver(Exception):
+    """The model needs another front end, which its own may not import. `finish` is given the way to it."""
+
+    def __init__(self, finish: Callable[[ConvertObject], Conversion]) -> None:
+        self.finish = finish

@@ -25,7 +25,6 @@ ReportStage = Callable[[str], None]
 _SETTINGS = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "CUDA_VISIBLE_DEVICES": "-1",
-    "KERAS_BACKEND": "tensorflow",
     "PYTHONWARNINGS": "ignore",
 }
 _MOST_TASKS = 250  # for one child: TensorFlow keeps about a megabyte of each model for good
@@ -51,15 +50,20 @@ class Worker:
         self.close()
 
     def call(
-        self, task: Callable[[ReportStage], Result], *, timeout: float | None, report_stage: ReportStage
+        self,
+        task: Callable[[ReportStage], Result],
+        *,
+        timeout: float | None,
+        report_stage: ReportStage,
+        is_script: bool = False,
     ) -> Result:
-        """Run a picklable task in the child. Its exceptions are raised here."""
+        """Run a picklable task in the child. Its exceptions are raised here. A script needs a new worker."""
         with self._lock:
             if self._closed:
                 raise ConversionError("The run was interrupted.")
             if self._child is None or self._child.process.poll() is not None or self._child.tasks >= _MOST_TASKS:
                 self._end_child()
-                self._child = _Child()
+                self._child = _Child(is_script)
             child = self._child
             child.tasks += 1
         child.send(pickle.dumps(task))  # unpacked by the main thread, since that can import a lot
@@ -101,18 +105,20 @@ class Worker:
 
 
 class _Child:
-    def __init__(self) -> None:
+    def __init__(self, is_script: bool) -> None:
         self.messages: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self.tasks = 0
         self._folder = tempfile.mkdtemp(prefix="onnxflops-")
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the child
         scratch = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), self._folder)
+        # A file counts alike for everybody, whatever their keras.json says. A script runs as it does for its author.
+        keras = {} if is_script else {"KERAS_BACKEND": "tensorflow", "KERAS_HOME": self._folder}
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", _START.format(__name__)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | _SETTINGS | scratch,
+            env=os.environ | _SETTINGS | scratch | keras,
             start_new_session=True,  # Ctrl-C reaches only the parent, which then ends the child
         )
         # Without the working folder, where a user's `keras.py` would shadow the real one.

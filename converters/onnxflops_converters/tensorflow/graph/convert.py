@@ -26,7 +26,11 @@ _RANDOM_TYPES = frozenset({"RandomUniform", "RandomUniformLike", "RandomNormal",
 
 
 def convert(
-    source: SourceGraph, format_name: str, parameters: Sequence[Weight] = (), run_outputs: RunOutputs | None = None
+    source: SourceGraph,
+    format_name: str,
+    parameters: Sequence[Weight] = (),
+    run_outputs: RunOutputs | None = None,
+    runtime: str = "TensorFlow",
 ) -> Conversion:
     """Without the framework's own `parameters`, those are the graph's weight constants."""
     try:
@@ -42,7 +46,7 @@ def convert(
     model = translation.model()
     is_random = any(node.op_type in _RANDOM_TYPES for node in all_nodes(model.graph.node))
     original = TensorFlowOriginal(
-        source, translation.inner_tensors(), translation.outputs, None if withheld else run_outputs
+        source, translation.inner_tensors(), translation.outputs, None if withheld else run_outputs, runtime
     )
     listed = tuple(translation.located(parameters or translation.constant_weights()))
     return Conversion(

@@ -115,12 +115,16 @@ def _own_variable(op: TfOp, array: NDArray[Any]) -> TfOp:
 class TensorFlowOriginal:
     """Outputs come from the model as it was given; inner tensors from its graph with the calls inlined."""
 
-    runtime = "TensorFlow"
-
     def __init__(
-        self, source: SourceGraph, inner: Mapping[str, str], outputs: Mapping[str, str], run_outputs: RunOutputs | None
+        self,
+        source: SourceGraph,
+        inner: Mapping[str, str],
+        outputs: Mapping[str, str],
+        run_outputs: RunOutputs | None,
+        runtime: str,
     ) -> None:
         """`inner` and `outputs` map ONNX names to tensors; `outputs` starts with the source's own."""
+        self.runtime = runtime
         self._source = source
         self._tensors = {**inner, **outputs}
         self._outputs = list(outputs)[: len(source.outputs)]
@@ -145,7 +149,7 @@ class TensorFlowOriginal:
         except harmless.WithheldError as error:
             raise ConversionError(str(error)) from None
         except RefusedError as error:
-            raise ConversionError(f"TensorFlow cannot run the model: {error}") from None
+            raise ConversionError(f"{self.runtime} cannot run the model: {error}") from None
         arrays = [np.asarray(results[name]) for name in tensors]
         return [np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array for array in arrays]
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import tensorflow as tf
@@ -33,18 +33,8 @@ class Calls:
         """
         keras = self._keras
         classes = [keras.layers.Layer, *([keras.Operation] if frameworks.is_keras_3(keras) else [])]
-        checks = frameworks.internal(keras, "layers.input_spec", "engine.input_spec")
-        check, thread = checks.assert_input_compatibility, threading.get_ident()
-
-        def check_without_shape(specs: Any, *args: Any, **kwargs: Any) -> None:
-            check(
-                tf.nest.map_structure(_without_shape, specs) if threading.get_ident() == thread else specs,
-                *args,
-                **kwargs,
-            )
-
-        with ExitStack() as patches:
-            patches.enter_context(replaced(checks, "assert_input_compatibility", check_without_shape))
+        thread = threading.get_ident()
+        with any_size(keras), ExitStack() as patches:
             for cls in classes:
                 patches.enter_context(replaced(cls, "__call__", self._marking(cls.__call__, thread)))
             for layer in self._model._flatten_layers():
@@ -83,14 +73,31 @@ class Calls:
         return not isinstance(layer, self._keras.layers.Layer) and layer not in getattr(caller, "operations", ())
 
 
+def any_size(keras: Any) -> AbstractContextManager[None]:
+    """Let this thread's layers take other sizes than they were built for."""
+    checks = frameworks.internal(keras, "layers.input_spec", "engine.input_spec")
+    check, thread = checks.assert_input_compatibility, threading.get_ident()
+
+    def check_without_shape(specs: Any, *args: Any, **kwargs: Any) -> None:
+        check(
+            tf.nest.map_structure(_without_shape, specs) if threading.get_ident() == thread else specs, *args, **kwargs
+        )
+
+    return replaced(checks, "assert_input_compatibility", check_without_shape)
+
+
 @contextmanager
 def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
     before = getattr(owner, name)
+    is_inherited = isinstance(owner, type) and name not in vars(owner)
     setattr(owner, name, value)
     try:
         yield
     finally:
-        setattr(owner, name, before)
+        if is_inherited:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, before)
 
 
 def _without_shape(spec: Any) -> Any:

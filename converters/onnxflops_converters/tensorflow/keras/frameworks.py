@@ -5,16 +5,9 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from onnxflops_converters.common.errors import ConversionError
-
 
 def for_version(major: int) -> Any:
-    if major < 3:
-        return importlib.import_module("tf_keras")
-    keras = importlib.import_module("keras")
-    if (backend := keras.backend.backend()) != "tensorflow":
-        raise ConversionError(f"Keras runs on {backend} here. Count its .keras file with KERAS_BACKEND=tensorflow.")
-    return keras
+    return importlib.import_module("tf_keras" if major < 3 else "keras")
 
 
 def of_model(model: Any) -> Any:

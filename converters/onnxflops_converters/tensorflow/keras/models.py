@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from onnxflops_converters.common.conversion import Conversion, Request, Weight
+from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.errors import ConversionError, first_line, stop_if_ours
-from onnxflops_converters.common.inputs import DeclaredInput, format_shape, pin_inputs
-from onnxflops_converters.tensorflow.graph import tracing, weights
+from onnxflops_converters.common.inputs import DeclaredInput, Pinned, format_shape, pin_inputs
+from onnxflops_converters.common.samples import sample_input
+from onnxflops_converters.tensorflow.graph import tracing
 from onnxflops_converters.tensorflow.graph.convert import convert
-from onnxflops_converters.tensorflow.graph.session import Feeds, refusals
-from onnxflops_converters.tensorflow.keras import frameworks, ragged
-from onnxflops_converters.tensorflow.keras.calls import Calls
-from onnxflops_converters.tensorflow.keras.unbuilt import TemporaryBuild
+from onnxflops_converters.tensorflow.graph.session import Feeds, RefusedError, refusals
+from onnxflops_converters.tensorflow.keras import frameworks, own_ops, ragged
+from onnxflops_converters.tensorflow.keras.backends import OtherBackend
+from onnxflops_converters.tensorflow.keras.calls import Calls, any_size
+from onnxflops_converters.tensorflow.keras.parameters import parameters_of
+from onnxflops_converters.tensorflow.keras.unbuilt import Built, TemporaryBuild
 
 _COLOURS = re.compile(r"\x1b\[\d+m")
 _PREAMBLE = re.compile(r"in user code:|\s+File \".*\n.*|Exception encountered when calling.*")
+
+
+class _CallError(ConversionError):
+    def __init__(self, message: str, layer: str = "") -> None:
+        super().__init__(message)
+        self.layer = layer
 
 
 def convert_model(
@@ -34,23 +43,57 @@ def convert_model(
 ) -> Conversion:
     """`before_tracing` gets a function that tries whether the model takes its inputs."""
     request.report_stage("converting")
-    built: Callable[[], AbstractContextManager[None]] = nullcontext if model.built else TemporaryBuild(model).built
+    keras = frameworks.of_model(model)
+    other = None if keras.backend.backend() == "tensorflow" else OtherBackend(keras, model)
+    built: Built = nullcontext if model.built and not other else TemporaryBuild(model).built
     with built():
-        return _convert(model, request, example_inputs, before_tracing, built, trusted)
+        if other:
+            return _convert_from(other, model, request, other.as_arrays(example_inputs), built)
+        arguments, declared = _arguments(model, request, example_inputs)
+        return _convert(model, request, arguments, pin_inputs(declared, request.inputs), built, before_tracing, trusted)
+
+
+def _convert_from(backend: OtherBackend, model: Any, request: Request, examples: Any, built: Built) -> Conversion:
+    arguments, declared = _arguments(model, request, examples)
+    pinned = pin_inputs(declared, request.inputs)
+
+    def call(*flat: Any) -> dict[str, Any]:
+        with any_size(frameworks.of_model(model)):
+            results = model(*tf.nest.pack_sequence_as(arguments, flat), training=False)
+        return _named_outputs(model, results, backend.is_tensor)
+
+    def run(feeds: Feeds) -> dict[str, Any]:
+        with built():
+            return backend.run(call, [feeds[item.name] for item in pinned.inputs])
+
+    try:
+        backend.build(call, pinned.inputs)
+    except Exception as error:  # a layer may raise anything
+        stop_if_ours(error)
+        raise ConversionError(_cannot_take(pinned, "", error)) from None
+    try:
+        with backend.as_tensorflow():
+            return _convert(model, request, arguments, pinned, built, own=(f"Keras on {backend.title}", run))
+    except _CallError as error:
+        try:
+            backend.run(call, [sample_input(item) for item in pinned.inputs])
+        except RefusedError:
+            raise error from None
+        raise own_ops.hand_over(backend, model, error.layer, call, pinned, request, built) from None
 
 
 def _convert(
     model: Any,
     request: Request,
-    example_inputs: Any,
-    before_tracing: Callable[[Callable[[], bool]], None] | None,
-    built: Callable[[], AbstractContextManager[None]],
-    trusted: bool,
+    arguments: tuple[Any, ...],
+    pinned: Pinned,
+    built: Built,
+    before_tracing: Callable[[Callable[[], bool]], None] | None = None,
+    trusted: bool = True,
+    own: tuple[str, Callable[[Feeds], dict[str, Any]]] | None = None,
 ) -> Conversion:
-    keras = frameworks.of_model(model)
-    arguments, declared = _arguments(model, request, example_inputs)
-    pinned = pin_inputs(declared, request.inputs)
-    calls = Calls(keras, model)
+    """`own` is the name of the model's backend and a run on it, if that is not TensorFlow."""
+    calls = Calls(frameworks.of_model(model), model)
     names: list[str] = []
     ragged_ranks = ragged.ranks(tf.nest.flatten(arguments))
     wrapping: dict[int, int] = {}
@@ -58,7 +101,7 @@ def _convert(
     def call(*flat: Any) -> list[Any]:
         given = tf.nest.pack_sequence_as(arguments, ragged.wrapped(flat, wrapping))
         with calls.watched():
-            results = _named_outputs(model, model(*given, training=False))
+            results = _named_outputs(model, model(*given, training=False), tf.is_tensor)
         names[:] = results
         return [*map(ragged.values, results.values())]
 
@@ -92,19 +135,23 @@ def _convert(
         raise
     except Exception as error:  # a layer may raise anything
         stop_if_ours(error)
-        shapes = "; ".join(format_shape(item.shape) for item in pinned.inputs)
-        raise ConversionError(_cannot_take(shapes, any(item.resized for item in pinned.inputs), calls, error)) from None
+        raise _CallError(_cannot_take(pinned, calls.failed_in, error), calls.failed_in) from None
     source = replace(tracing.prepare(traced, pinned, names, request), trusted=trusted)
     nodes = {id(variable.handle): node for node, variable in tracing.variables_by_node(traced).items()}
 
     def run_outputs(feeds: Feeds) -> list[Any]:
+        if own:
+            return [*map(own[1](feeds).get, source.outputs)]
         with built(), tracing.state_kept(traced, source), tf.device("CPU:0"):
             with refusals():
                 results = call(*(tf.constant(feeds[item.name], item.dtype) for item in pinned.inputs))
             return [np.asarray(results[names.index(name)]) for name in source.outputs]
 
-    parameters = list(_parameters(model, model.name, calls, nodes, set()))
-    conversion = convert(source, "keras", parameters, run_outputs)
+    def node_of(variable: Any) -> str | None:
+        return nodes.get(id(getattr(variable, "_value", variable).handle))
+
+    parameters = [weight for _, weight in parameters_of(model, calls.paths, node_of)]
+    conversion = convert(source, "keras", parameters, run_outputs, own[0] if own else "TensorFlow")
     return conversion if parameters else replace(conversion, weights=(), weights_from_framework=True)
 
 
@@ -113,10 +160,11 @@ def _traced(call: Callable[..., Any]) -> Any:
     return tf.function(call)
 
 
-def _cannot_take(shapes: str, resized: bool, calls: Calls, error: Exception) -> str:
+def _cannot_take(pinned: Pinned, layer: str, error: Exception) -> str:
+    shapes = "; ".join(format_shape(item.shape) for item in pinned.inputs)
     cause = first_line(Exception(_PREAMBLE.sub("", _COLOURS.sub("", str(error))))).split(" for '{{node")[0].rstrip(".")
-    where = f"layer '{calls.failed_in}'" if calls.failed_in else "the model"
-    if resized:
+    where = f"layer '{layer}'" if layer else "the model"
+    if any(item.resized for item in pinned.inputs):
         return (
             f"The model cannot take the input shape {shapes}: its size is fixed at {where}. {cause}. "
             "Give --input-shape the size that the model was made for."
@@ -188,30 +236,10 @@ def _inputs_at_build(model: Any, parameters: Sequence[str]) -> Any:
     return tuple(DeclaredInput(name, None, None) for name in parameters)
 
 
-def _named_outputs(model: Any, results: Any) -> dict[str, Any]:
-    leaves = {name: leaf for name, leaf in tracing.named_leaves(results, "output").items() if tf.is_tensor(leaf)}
+def _named_outputs(model: Any, results: Any, is_tensor: Callable[[Any], bool]) -> dict[str, Any]:
+    leaves = {name: leaf for name, leaf in tracing.named_leaves(results, "output").items() if is_tensor(leaf)}
     graph = getattr(model, "_functional", None) or model
     names = list(getattr(graph, "output_names", None) or ())
     if isinstance(results, dict) or len(set(names)) != len(leaves):
         return leaves
     return dict(zip(names, leaves.values(), strict=False))
-
-
-def _parameters(layer: Any, path: str, calls: Calls, nodes: dict[int, str], seen: set[int]) -> Iterator[Weight]:
-    """What `count_params` adds up. A weight belongs to the innermost layer around it that was called."""
-    path = calls.paths.get(id(layer), path)
-    children = list(layer._flatten_layers(include_self=False, recursive=False))
-    for child in children:
-        yield from _parameters(child, path, calls, nodes, seen)
-    if not layer.built and hasattr(layer, "_assert_weights_created"):  # Keras 2 refuses to list an unbuilt model's
-        return
-    metrics = {id(variable) for metric in getattr(layer, "_metrics", ()) for variable in metric.variables}
-    trainable = {id(variable) for variable in layer.trainable_weights}
-    for variable in layer.weights:
-        is_tensor = hasattr(variable, "assign")  # Keras 2 lists vocabularies too
-        if is_tensor and id(variable) not in seen and id(variable) not in metrics:
-            seen.add(id(variable))
-            name = f"{path}/{variable.name.rpartition('/')[2].removesuffix(':0')}"
-            stored = getattr(variable, "_value", variable)
-            array = np.broadcast_to(np.zeros((), stored.dtype.as_numpy_dtype), stored.shape)
-            yield weights.describe(name, array, nodes.get(id(stored.handle)), id(variable) in trainable, path)

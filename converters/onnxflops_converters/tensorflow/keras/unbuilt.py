@@ -6,12 +6,13 @@ A copy would not do: Keras copies a model from its config, which lacks a subclas
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 # Each mutable container of the layers with its base type and a shallow copy of its contents.
 Snapshot = list[tuple[Any, Any, Any]]
+Built = Callable[[], AbstractContextManager[None]]  # a block in which the model has its variables
 
 
 class TemporaryBuild:
@@ -31,12 +32,23 @@ class TemporaryBuild:
             _restore(self._unbuilt)
 
 
+@contextmanager
+def left_unchanged(model: Any) -> Iterator[None]:
+    """Undo what a call leaves in the layers' attributes, such as losses."""
+    before = _snapshot(model)
+    try:
+        yield
+    finally:
+        _restore(before)
+
+
 def _snapshot(model: Any) -> Snapshot:
     saved: dict[int, tuple[Any, Any, Any]] = {}
     pending = [vars(layer) for layer in model._flatten_layers()]
     while pending:
         item = pending.pop()
-        if type(item).__name__ == "Tracker":  # Keras 3's record of a layer's variables and sublayers
+        # Keras 3's record of a layer's variables and sublayers, and a preprocessing layer's choice of backend.
+        if type(item).__name__ in ("Tracker", "DynamicBackend"):
             item = vars(item)
         base: Any = next((kind for kind in (OrderedDict, dict, list, set) if issubclass(type(item), kind)), None)
         if base is not None and id(item) not in saved:
