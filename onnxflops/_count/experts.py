@@ -10,12 +10,16 @@ from functools import cache, cached_property
 from onnxflops._count.pricing import Priced
 from onnxflops._count.repeats import repeated_weights
 from onnxflops._count.routing import Router, Routing
-from onnxflops._ir.graph import Graph, Node, Tensor
+from onnxflops._ir.graph import Graph, Node, Shape, Tensor
 from onnxflops._ops.record import PLUMBING, VIEWS, data_inputs, has_trait, op_of, operands_of
-from onnxflops._trace.dataflow import readers_of
 from onnxflops._trace.prepared import PreparedModel, Weight
 
 Path = tuple[str, ...]
+_LOOPED = (
+    "The code loops over its experts at {}. The MACs hold whichever are chosen; the bytes, each expert's row and the "
+    "loop's own bookkeeping are those of one choice."
+)
+_MEASURED = "What runs depends on a choice that the model makes, first at {}, so the count holds for this run."
 
 
 @dataclass
@@ -35,7 +39,7 @@ class Experts:
         self._graph, self._weights, self._priced = graph, prepared.weights, priced
         self._originals = repeated_weights(prepared)
         self._repeats = Counter(self._originals.values())
-        self._shares: dict[Weight, tuple[int, int]] = {}  # the experts that one token uses, and all of them
+        self._active: dict[Weight, int] = {}
         self._behind: dict[Tensor, frozenset[Weight]] = {}
         self._fixed_cost: set[Router] = set()
         self._masked: list[tuple[int, int]] = []  # the MACs and the parameters that only masking throws away
@@ -45,6 +49,12 @@ class Experts:
         for bank in self._banks(r for r in routing.routers if r not in self._fixed_cost and r.chosen < r.options):
             self._judge(bank)
         self.notes = list(dict.fromkeys(self.notes))
+        self.measured_at = prepared.measured_at  # unless what the code read there cannot change the MACs
+        if prepared.steady_routing:
+            read = {router for router in routing.routers if router.is_read}
+            is_fixed = bool(read) and read <= self._fixed_cost
+            self.notes.append((_LOOPED if is_fixed else _MEASURED).format(prepared.measured_at))
+            self.measured_at = "" if is_fixed else prepared.measured_at
         if self._masked:
             macs, params = map(sum, zip(*self._masked, strict=True))
             self.notes.append(
@@ -54,18 +64,14 @@ class Experts:
             )
 
     def active_elements(self, weight: Weight) -> int:
-        chosen, experts = self._shares.get(self._originals.get(weight, weight), (1, 1))
-        return weight.elements * chosen // experts
-
-    @property
-    def cost_is_fixed(self) -> bool:
-        """Whether each choice that the model's code read sends a fixed number of tokens to experts of one size."""
-        read = {router for router in self._routing.routers if router.is_read}
-        return bool(read) and read <= self._fixed_cost
+        return self._active.get(self._originals.get(weight, weight), weight.elements)
 
     def _share(self, weights: Iterable[Weight], chosen: int, experts: int) -> None:
+        """Of experts that lie in weights of their own, each gets an equal share, rounded so that the sum is right."""
+        remainder = 0
         for weight in weights:
-            self._shares[weight] = min(max(chosen, self._shares.get(weight, (0, 0))[0]), experts), experts
+            share, remainder = divmod(weight.elements * min(chosen, experts) + remainder, experts)
+            self._active[weight] = max(share, self._active.get(weight, 0))
 
     def _chosen_by_ops(self) -> None:
         for node in self._graph.nodes:
@@ -107,27 +113,21 @@ class Experts:
 
     def _bank_in(self, scope: Path, router: Path, count: int) -> _Bank | None:
         inside = self._below.get(scope, [])
-        stacks = [weight for weight in inside if self._is_stack(weight, count)]
-        if any(len(self._stored[weight].shape) > 2 for weight in stacks):
-            return _Bank(tuple(stacks))
+        if matrices := [weight for weight in inside if self._stacks_matrices(weight, count)]:
+            biases = (weight for weight in inside if weight not in self._products)
+            return _Bank((*matrices, *(w for w in biases if self._shapes.get(w, ())[:-1] == (count,))))
         siblings = [experts for experts in _families(inside, len(scope), router) if len(experts) == count]
         weights = dict.fromkeys(weight for experts in siblings for expert in experts for weight in expert)
         alike = all(len({tuple(w.elements for w in expert) for expert in experts}) == 1 for experts in siblings)
         return _Bank(tuple(weights), alike) if weights else None
 
-    def _is_stack(self, weight: Weight, count: int) -> bool:
-        """A router's own matrix has a row for each expert too, but is multiplied whole."""
-        if (tensor := self._stored.get(weight)) is None or len(tensor.shape) < 2 or tensor.shape[0] != count:
-            return False
-        products = [op_of(node).family for node in self._final_readers(tensor) if op_of(node).contracts]
-        return not products or (len(tensor.shape) == 3 and "convolution" not in products)
-
-    def _final_readers(self, tensor: Tensor) -> Iterator[Node]:
-        for node in self._readers[tensor]:
-            if has_trait(node, VIEWS | PLUMBING) and node.outputs:
-                yield from self._final_readers(node.outputs[0])
-            else:
-                yield node
+    def _stacks_matrices(self, weight: Weight, count: int) -> bool:
+        """It is multiplied one expert's part at a time, or else whole, with the experts as a batch."""
+        products = self._products.get(weight, ())
+        parts = {t.size for node in products for t in operands_of(node).values() if weight in self._weights_behind(t)}
+        shape = self._shapes.get(weight, (0,))
+        is_batch = len(shape) == 3 and shape[0] == count and all(op_of(n).family != "convolution" for n in products)
+        return bool(parts) and (is_batch or (parts == {weight.elements // count} and shape[0] % count == 0))
 
     def _judge(self, bank: _Bank) -> None:
         routers = bank.routers
@@ -138,13 +138,19 @@ class Experts:
             return
         elements = sum(weight.elements for weight in bank.weights)
         # What one expert multiplies a token by. An expert that did not run has matrices where the others have.
-        sizes = {weight.elements for weight in used.values()}
-        each = sum(weight.elements for weight in bank.weights if weight.elements in sizes) // experts
-        if macs == (everything := sum(r.tokens * r.node.runs for r in routers) * experts * each) or (
-            macs > everything and not any(router.is_read for router in routers)
-        ):
+        ran = set(used.values())
+        sizes = {weight.elements for weight in ran}
+        matrices = [weight.elements for weight in bank.weights if weight.elements in sizes]
+        each = max(sum(matrices) // experts, 1)
+        everything = sum(router.tokens * router.node.runs for router in routers) * experts * each
+        # A router that chooses for a whole image or sequence sends more than one row with each choice.
+        is_selective = any(router.is_read and (router.selects or len(ran) < len(matrices)) for router in routers)
+        if macs == everything or (macs > everything and not is_selective):
             spared = macs - macs * chosen // experts, elements - elements * chosen // experts
-            self._masked += [spared] * (1 + self._repeats[bank.weights[0]])
+            blocks = 1 + self._repeats[bank.weights[0]]
+            self._masked += [spared] * blocks * any(router.weighs for router in routers)
+            return
+        if min(map(self._places.__getitem__, used)) < self._places[routers[0].node]:
             return
         self._share(bank.weights, chosen, experts)
         if not bank.alike:
@@ -171,16 +177,17 @@ class Experts:
         return {name: weight for weight in self._weights for name in weight.tensors}
 
     @cached_property
-    def _stored(self) -> dict[Weight, Tensor]:
-        return {self._named[t.name]: t for t in self._readers if t.name in self._named and t.dims is not None}
+    def _shapes(self) -> dict[Weight, Shape]:
+        tensors = (tensor for node in self._graph.nodes for tensor in node.inputs)
+        return {self._named[t.name]: t.dims for t in tensors if t.name in self._named and t.dims is not None}
 
     @cached_property
-    def _readers(self) -> defaultdict[Tensor, list[Node]]:
-        return readers_of(self._graph.nodes)
+    def _places(self) -> dict[Node, int]:
+        return {node: place for place, node in enumerate(self._graph.nodes)}
 
     @cached_property
     def _macs(self) -> dict[Node, int]:
-        return {item.node: item.cost.macs for item in self._priced if item.cost.macs}
+        return {item.node: item.cost.macs for item in self._priced if item.cost.macs and item.node in self._places}
 
     @cached_property
     def _products(self) -> dict[Weight, list[Node]]:

@@ -18,6 +18,7 @@ class Router:
     options: int  # 0 where a table holds the choices
     chosen: int  # for each token
     is_read: bool = False  # by the model's own code, or by a shape
+    selects: bool = False  # it picks rows of the data
     weighs: bool = False  # it multiplies the data
 
 
@@ -70,8 +71,13 @@ class Routing:
     def _follow(self, node: Node, router: Router, *, alone: bool) -> None:
         record = op_of(node)
         router.is_read |= node.op in ("NonZero", "Compress")
+        router.selects |= not alone and has_trait(node, SELECTS)
         router.weighs |= not alone and (record.contracts or has_trait(node, SCALES) or node.op == "Where")
-        if record.traits & SELECTS and router.chosen == router.options and node.inputs[0] in router.node.outputs:
+        if (
+            record.traits & SELECTS
+            and router.chosen == router.options
+            and made_from(node.inputs[0]).producer is router.node
+        ):
             router.chosen = node.outputs[0].size // router.tokens or router.chosen  # the head of a full sort
         if record.contracts:
             return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 
 import onnx
@@ -40,6 +41,11 @@ def infer(node: Node, schema: onnx.defs.OpSchema, values: Mapping[int, Array]) -
     for tensor in node.inputs:
         if tensor is not ABSENT and not dtypes.code_of(tensor.dtype):
             raise UncountableError(tensor.why_unknown or f"the type of '{tensor.name}' is unknown")
+    if any(tensor.dtype == "bfloat16" for tensor in node.inputs) and _lacks_bfloat16(schema):
+        wide = [replace(t, dtype="float32") if t.dtype == "bfloat16" else t for t in node.inputs]
+        values = {i: value.astype(dtypes.to_numpy(wide[i].dtype)) for i, value in values.items()}
+        types = infer(replace(node, inputs=wide), schema, values)
+        return [(shape, "bfloat16" if dtype == "float32" else dtype) for shape, dtype in types]
     inputs, outputs = _numbered("input", node.inputs), _numbered("output", node.outputs)
     proto = onnx.NodeProto(op_type=node.op, domain=node.domain, input=inputs, output=outputs)
     proto.attribute.extend(attribute for attribute in node.proto.attribute if attribute.name in schema.attributes)
@@ -61,6 +67,13 @@ def infer(node: Node, schema: onnx.defs.OpSchema, values: Mapping[int, Array]) -
             raise misfit(node, detail) from None
         raise UncountableError(f"node '{node.name}' is not a valid {node.op}: {detail}") from None
     return [_type_of(inferred.get(name, onnx.TypeProto())) for name in outputs]
+
+
+@cache
+def _lacks_bfloat16(schema: onnx.defs.OpSchema) -> bool:
+    """ONNX gave it to some ops, such as TopK and Einsum, long after frameworks did."""
+    allowed = {name for constraint in schema.type_constraints for name in constraint.allowed_type_strs}
+    return "tensor(float)" in allowed and "tensor(bfloat16)" not in allowed
 
 
 def _numbered(prefix: str, tensors: Sequence[Tensor]) -> list[str]:

@@ -80,6 +80,7 @@ class PreparedModel:
     cut_names: Mapping[str, str] = field(default_factory=dict)  # what --output-node calls a converted tensor
     notes: tuple[str, ...] = ()
     measured_at: str = ""  # where the source code read its data
+    steady_routing: bool = False  # it read only its routers' choices, and other choices gave the same products
     single_run: bool = False  # the graph can be validated only on the inputs' `data`
     widened: bool = False  # its original runs bfloat16 as float32
     schedule: Schedule | None = None  # of a format that fixes its operators and their order

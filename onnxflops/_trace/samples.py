@@ -28,7 +28,7 @@ def draw(item: Input, variant: int, bound: int | None, others: Sequence[Input]) 
     dtype = dtypes.to_numpy(item.dtype)
     random = np.random.default_rng([zlib.crc32(item.name.encode()), variant])
     if item.data is not None:  # the same values in another order are as valid as any that we could draw
-        return np.roll(item.data, item.data.size // 3 + 1) if bound or dtype.kind == "f" else item.data
+        return np.roll(item.data, item.data.size // 3 + 1) if bound or dtypes.is_float(item.dtype) else item.data
     if "mask" in item.name.lower() and not dtypes.is_float(item.dtype):
         return np.ones(item.shape, dtype)
     if bound is not None:

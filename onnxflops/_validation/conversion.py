@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import SOURCE_DOMAINS, Array, Graph
+from onnxflops._ir.graph import SOURCE_DOMAINS, Array, Graph, Tensor
 from onnxflops._ops.record import QUANTIZES, has_trait, op_of
 from onnxflops._report.results import Validation
 from onnxflops._trace import samples
@@ -62,8 +62,13 @@ def _compare(
     result = None
     if not probes or not any("int" in dtype for dtype in _precisions(prepared, graph)):
         model = prepared.model if is_whole else cut_at(prepared.model, [probe.onnx_name for probe in probes])
-        result = compare_runs(prepared, graph, probes, original, OnnxRunner(model).run, bound)
-        if result.status != "failed" or not any(map(ties.chooses, graph.nodes)):
+        may_tie = any(map(ties.chooses, graph.nodes))
+        try:
+            result = compare_runs(prepared, graph, probes, original, OnnxRunner(model).run, bound)
+        except ModelError:  # another choice need not fit the shapes that were recorded
+            if not (may_tie and prepared.measured_at):
+                raise
+        if result and (result.status != "failed" or not may_tie):
             return result
     layers = layer_probes(graph, original.inner_tensors)
     try:
@@ -94,6 +99,9 @@ def _compare_layers(
         feeds |= {name: wanted[name] for name in cuts}
         got = runner.run(feeds, names)
         differing = [name for name in choices if _differs(wanted[name], got[name], bound)]
+        for name in _tied(differing, tensors, runner, feeds, wanted, got):
+            got[name] = wanted[name]
+            differing.remove(name)
         nudged = [runner.run(moved, differing) for moved in ties.nudged(feeds, settings, bound)] if differing else []
         for name in differing:
             settled = ties.settled(wanted[name], got[name], [other[name] for other in nudged], bound)
@@ -108,6 +116,21 @@ def _compare_layers(
     return Validation(
         "inconclusive", f"rounding decides {tied}, where a choice sits on a tie, and the rest agrees; try --input-data"
     )
+
+
+def _tied(
+    names: Sequence[str], tensors: Mapping[str, Tensor], runner: LayerRunner, feeds: Feeds, wanted: Feeds, got: Feeds
+) -> list[str]:
+    """The results of rankings in which both runtimes made a right choice."""
+    rankings = {name: node for name in names if (node := ties.ranking_behind(tensors[name]))}
+    missing = list({node.inputs[0].name for node in rankings.values()} & runner.computed - feeds.keys())
+    scores = {**feeds, **(runner.run(feeds, missing) if missing else {})}
+    return [
+        name
+        for name, node in rankings.items()
+        if node.inputs[0].name in scores
+        and ties.is_as_good(tensors[name], node, scores[node.inputs[0].name], wanted[name], got[name])
+    ]
 
 
 def _differs(wanted: Array, got: Array, bound: float) -> bool:

@@ -22,6 +22,7 @@ class LayerRunner:
     def __init__(self, model: OnnxModel, cuts: Collection[str]) -> None:
         self._model = model
         self._cuts = frozenset(cuts)
+        self.computed = {name for node in model.proto.graph.node for name in node.output}
         self._runners: dict[tuple[str, ...], OnnxRunner] = {}
 
     def run(self, feeds: Mapping[str, Array], tensors: Sequence[str]) -> dict[str, Array]:

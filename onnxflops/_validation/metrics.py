@@ -16,6 +16,7 @@ QUANTIZED_BOUND = 0.1
 SATURATED_BOUND = 0.6
 
 _LEAST_SPREAD = 0.01  # of the norm: below this, float32 rounding alone would be a large part of the spread
+_INFINITE = 1e38  # masks spell infinity as the largest number, which is not the same in bfloat16 and float32
 _DENORMAL = 1e-30  # runtimes differ in whether they flush such values to zero
 
 
@@ -56,8 +57,8 @@ def distance(expected: Array, actual: Array, *, centred: bool) -> float:
     wide = np.complex128 if "c" in (expected.dtype.kind, actual.dtype.kind) else np.float64
     centred |= expected.dtype.kind in "iu"  # the zero point is no part of the signal
     reference, result = expected.astype(wide).reshape(-1), actual.astype(wide).reshape(-1)
-    finite = np.isfinite(reference)
-    if not np.array_equal(finite, np.isfinite(result)):
+    finite = np.abs(reference) < _INFINITE
+    if not np.array_equal(finite, np.abs(result) < _INFINITE):
         return math.inf
     reference, result = reference[finite], result[finite]
     if reference.size == 0:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
+from math import prod
 
 import numpy as np
 
-from onnxflops._ir.graph import Array, Node
+from onnxflops._ir.graph import Array, Node, Tensor
+from onnxflops._ops.record import CONVERTS, RESHAPES
+from onnxflops._trace.dataflow import made_from
 from onnxflops._validation import metrics
 
 Values = Mapping[str, Array]
@@ -15,9 +18,39 @@ _NUDGE_SIZE = 0.1  # of the bound
 
 
 def chooses(node: Node) -> bool:
-    """Whether it turns real numbers into indices or truth values."""
+    """Whether it ranks something, or turns real numbers into indices or truth values."""
+    if _ranks(node) and not node.inputs[0].constant:
+        return True
     reads_reals = any("float" in tensor.dtype and not tensor.constant for tensor in node.inputs)
     return reads_reals and any(t.dtype in ("bool", "int32", "int64") and not t.constant for t in node.outputs)
+
+
+def _ranks(node: Node) -> bool:
+    return node.op in ("TopK", "ArgMax", "ArgMin") and not node.domain
+
+
+def ranking_behind(tensor: Tensor) -> Node | None:
+    """The top-k, sort or argmax of which the tensor is a result."""
+    node = made_from(tensor, RESHAPES | CONVERTS).producer
+    return node if node is not None and _ranks(node) and node.runs == 1 else None
+
+
+def is_as_good(tensor: Tensor, ranking: Node, scores: Array, wanted: Array, got: Array) -> bool:
+    """Whether two results of a ranking differ only in which of equal scores they took, or in an order left open."""
+    shape, axis = ranking.outputs[0].dims, ranking.attribute("axis", -1 if ranking.op == "TopK" else 0)
+    if shape is None or wanted.shape != got.shape or wanted.size != prod(shape):
+        return False
+    kept = list(scores.shape)
+    kept[axis] = -1
+    results = [result.reshape(kept) for result in (wanted, got)]
+    if made_from(tensor, RESHAPES | CONVERTS) is ranking.outputs[-1]:
+        results = [places.astype(np.int64) for places in results]
+        if any(places.min() < 0 or places.max() >= scores.shape[axis] for places in results):
+            return False
+        results = [np.take_along_axis(scores, places, axis) for places in results]
+    if not ranking.attribute("sorted", 1):
+        results = [np.sort(result, axis) for result in results]
+    return np.array_equal(results[0], results[1], equal_nan=True)
 
 
 def nudged(feeds: Values, fixed: Collection[str], bound: float) -> Iterator[Values]:

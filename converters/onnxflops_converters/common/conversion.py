@@ -125,6 +125,7 @@ class Conversion:
     weightless_inputs: tuple[str, ...] = ()
     held: Mapping[str, Callable[[], NDArray[Any]]] = field(default_factory=dict)
     measured_at: str = ""  # where the source code read its data, if the graph holds for that data alone
+    steady_routing: bool = False  # it read only its routers' choices, and other choices gave the same products
     widened: bool = False  # `original` runs bfloat16 as float32
     single_run: bool = False  # `original` can give only the run on the inputs' `data`
     repeats: tuple[Repeat, ...] = ()

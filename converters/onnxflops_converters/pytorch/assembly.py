@@ -26,6 +26,7 @@ from onnxflops_converters.pytorch.translation.emitter import Emitter, described
 from onnxflops_converters.pytorch.translation.translate import needed, translate
 
 _MOST_EMBEDDED_ELEMENTS = 256  # a larger weight stays where it is, and is read only if something needs its values
+_MADE_UP = "Without weights the router cannot choose, so the tokens were spread evenly over the experts."
 _MOVES = ("_to_copy", "cat", "clone", "copy", "stack")
 
 
@@ -175,7 +176,7 @@ class Assembly:
             repeats=self._repeats,
             layer_separator=".",
             measured_at=self.run.tape.measured_at,
-            notes=tuple(notes),
+            notes=(*notes, *[_MADE_UP] * self.run.tape.routing.made_up),
         )
 
 

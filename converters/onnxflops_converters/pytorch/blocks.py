@@ -26,6 +26,7 @@ from onnxflops_converters.pytorch.recording.events import Event, Layout, Symbol
 from onnxflops_converters.pytorch.recording.memory import has_storage, layout_of
 from onnxflops_converters.pytorch.recording.packed import packed_parameters
 from onnxflops_converters.pytorch.recording.recorder import Recorder
+from onnxflops_converters.pytorch.recording.routing import RANKINGS
 from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.running import why_too_heavy
 from onnxflops_converters.pytorch.tensors import dtype_name, to_numpy
@@ -33,6 +34,8 @@ from onnxflops_converters.pytorch.translation.backward_lstm import open_workspac
 from onnxflops_converters.pytorch.updates import place_updates
 
 _MOST_SAMPLES = 32  # inner tensors that are copied for validation
+_MOST_CHOICES = 1024
+_MOST_CHOICE_ELEMENTS = 2**17
 _MOST_OUTPUTS = 8
 _MOST_SAMPLE_ELEMENTS = 2**24
 
@@ -44,10 +47,12 @@ class Block:
 
     def __init__(self, boundary: FrameType | None, *, keeps_values: bool) -> None:
         self._tape = Tape(Callers(boundary), outside_is_input=True)
+        self._tape.routing.spread = "even"
         self.recorder = Recorder(self._tape, self._watch)
         self.recorder.saves_writes = self._keeps_values = keeps_values
         self._draws = Draws(keeps_values=keeps_values)
         self._samples: dict[Symbol, Any] = {}
+        self._choices: dict[Symbol, Any] = {}  # all are kept, since on a tie another runtime may choose otherwise
         self._latest: deque[tuple[Symbol, weakref.ref[Any], Layout]] = deque(maxlen=256)
         self._seen, self._stride = 0, 1
         self._values: dict[str, NDArray[Any]] = {}
@@ -56,6 +61,13 @@ class Block:
     def _watch(self, event: Event, tensors: Sequence[Any]) -> None:
         if not tensors:
             return
+        if self._keeps_values and event.name in RANKINGS and len(self._choices) < _MOST_CHOICES:
+            pairs = zip(event.results, tensors, strict=True)
+            self._choices |= {
+                x: t.detach().clone()
+                for x, t in pairs
+                if x and x.varies and not x.abstract and x.size <= _MOST_CHOICE_ELEMENTS
+            }
         symbol, tensor = event.results[0], tensors[0]
         if symbol is None or not symbol.varies or not has_storage(tensor):
             return
@@ -175,7 +187,8 @@ class Block:
         # Only now is it known that clipping is the optimizer's work.
         self._samples = {x: kept for x, kept in self._samples.items() if _phase(x) != "optimizer"}
         inner = {name: events[place].results[index] for name, (place, index) in assembly.inner.items()}
-        kept = {name: self._samples[symbol] for name, symbol in inner.items() if symbol in self._samples}
+        samples = self._samples | self._choices
+        kept = {name: samples[symbol] for name, symbol in inner.items() if symbol in samples}
         self.inner_tensors = list(kept)
         self._values = {name: to_numpy(tensor, copy=False) for name, tensor in (kept | dict(outputs)).items()}
 

@@ -12,10 +12,11 @@ from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.inputs.model import PinnedInput
 from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.pytorch.assembly import Assembly, in_graph
+from onnxflops_converters.pytorch.experts import is_steady
 from onnxflops_converters.pytorch.exported import Exported, from_exported_program
 from onnxflops_converters.pytorch.exported_inputs import record_exported
 from onnxflops_converters.pytorch.modules import record_module
-from onnxflops_converters.pytorch.original import TorchOriginal
+from onnxflops_converters.pytorch.original import TorchOriginal, is_widened
 from onnxflops_converters.pytorch.program import Program, Recorded, Run
 from onnxflops_converters.pytorch.recording.abstract import is_abstract
 from onnxflops_converters.pytorch.running import is_given
@@ -35,14 +36,16 @@ def from_recorded(recorded: Recorded, request: Request) -> Conversion:
     program, run, why = recorded
     assembly = Assembly(run, allows_repeats=request.allows_repeats and bool(why or not request.validate))
     inputs = [in_graph(_with_data(item, program, run)) for item in program.inputs]
+    steady = is_steady(program, run, request.training)
     return replace(
         assembly.conversion(
             inputs,
             None if why else TorchOriginal(program, assembly, request.training),
             why,
-            [*program.notes, *_measured_note(program, run)],
+            [*program.notes, *(() if steady else _measured_note(program, run))],
         ),
-        widened=True,
+        steady_routing=steady,
+        widened=not why and is_widened(run.tape),
     )
 
 

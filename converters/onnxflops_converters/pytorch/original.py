@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -13,36 +15,54 @@ from onnxflops_converters.common.guest import as_guest
 from onnxflops_converters.pytorch.assembly import Assembly
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
 from onnxflops_converters.pytorch.program import Program, Tensors
-from onnxflops_converters.pytorch.recording.events import Event
-from onnxflops_converters.pytorch.recording.tape import plain_parts
+from onnxflops_converters.pytorch.recording.events import LITERAL, Event, behind
+from onnxflops_converters.pytorch.recording.tape import Tape, plain_parts
 from onnxflops_converters.pytorch.running import on_its_device, run_once
 from onnxflops_converters.pytorch.tensors import like_example, to_numpy, widened
 
 
 class TorchOriginal:
-    """A bfloat16 model runs in float32, as its graph does in onnxruntime."""
+    """A bfloat16 model runs in float32 where it can, as its graph does in onnxruntime."""
 
     runtime = "PyTorch"
 
     def __init__(self, program: Program, assembly: Assembly, training: bool) -> None:
         self._program, self._assembly, self._training = program, assembly, training
-        self._ops = [event.name for event in assembly.run.tape.events if event.func]
-        self._widen = any(symbol.dtype is torch.bfloat16 for symbol in assembly.run.tape.leaves)
+        self._widen = is_widened(assembly.run.tape)
 
     @property
     def inner_tensors(self) -> Sequence[str]:
-        return [] if self._widen else list(self._assembly.inner)
+        return list(self._inner)
+
+    @cached_property
+    def _inner(self) -> dict[str, tuple[str, int, int]]:
+        """Each by its op, which call of that op it is, and which result. In float32, fewer casts and copies run."""
+        calls: Counter[str] = Counter()
+        places = []
+        for event in self._assembly.run.tape.events:
+            if event.func:
+                calls[event.name] += 1
+                places.append((event.name, calls[event.name]))
+        return {
+            name: (*places[place], index)
+            for name, (place, index) in self._assembly.inner.items()
+            if not (self._widen and places[place][0] in ("_to_copy", "clone", "copy"))
+        }
 
     def run(self, feeds: Mapping[str, NDArray[Any]], tensors: Sequence[str]) -> list[NDArray[Any]]:
         program, assembly = self._program, self._assembly
-        wanted = {assembly.inner[name]: name for name in tensors if name not in assembly.outputs}
+        wanted = {self._inner[name]: name for name in tensors if name not in assembly.outputs}
         found: dict[str, NDArray[Any]] = {}
-        places: dict[Event, int] = {}
+        calls: Counter[str] = Counter()
+        literals = (symbol for symbol, leaf in assembly.run.tape.leaves.items() if leaf.made_by)
 
         def watch(event: Event, results: Sequence[Any]) -> None:
-            place = places.setdefault(event, len(places))
+            # The graph holds such a tensor as it was rounded.
+            if event.name == LITERAL and (literal := next(literals, None)) and literal.dtype is torch.bfloat16:
+                results[0].copy_(results[0].bfloat16())
+            calls[event.name] += 1
             for index, tensor in enumerate(results):
-                if (name := wanted.get((place, index))) and self._ops[place] == event.name:
+                if name := wanted.get((event.name, calls[event.name], index)):
                     found[name] = to_numpy(tensor)
 
         def keep(results: Tensors) -> None:
@@ -60,7 +80,7 @@ class TorchOriginal:
         }
         try:
             with as_guest():
-                widened_inputs = {name: widened(tensor) for name, tensor in inputs.items()}
+                widened_inputs = {name: widened(x) if self._widen else x for name, x in inputs.items()}
                 run_once(program, widened_inputs, self._training, watch=watch, keep=keep, widen=self._widen)
         except Exception as error:
             stop_if_our_bug(error)
@@ -68,3 +88,14 @@ class TorchOriginal:
         if missing := [name for name in tensors if name not in found]:
             raise ConversionError(f"a second run took another path before '{missing[0]}'")
         return [found[name] for name in tensors]
+
+
+def is_widened(tape: Tape) -> bool:
+    """Not if Python read something that bfloat16's rounding went into: in float32 it could take another path."""
+
+    def is_narrow(event: Event) -> bool:
+        return any(x is not None and x.dtype is torch.bfloat16 for x in (*event.operands, *event.results))
+
+    return any(map(is_narrow, tape.events)) and not any(
+        map(is_narrow, behind([*tape.seen], lambda symbol: not symbol.sampled))
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -21,6 +21,7 @@ from onnxflops_converters.pytorch.recording.abstract import is_abstract
 from onnxflops_converters.pytorch.recording.callers import Callers
 from onnxflops_converters.pytorch.recording.events import AS_DATA
 from onnxflops_converters.pytorch.recording.recorder import Recorder, Watch
+from onnxflops_converters.pytorch.recording.routing import Spread
 from onnxflops_converters.pytorch.recording.tape import Tape, plain_parts
 from onnxflops_converters.pytorch.tensors import from_numpy, torch_dtype
 
@@ -38,8 +39,8 @@ def record_program(program: Program, request: Request) -> tuple[Run, str]:
     held = [part for tensor in program.stored.values() for part in plain_parts(tensor)]
     inputs = {item.name: _sample(program, item) for item in program.tensor_inputs if is_given(program, item)}
     if any(map(is_abstract, (*held, *inputs.values()))):
-        return _without_weights(
-            program, request, held, inputs
+        return run_without_values(
+            program, request.training, "even"
         ), "the model is on the meta device, so it has no weights to run with"
     if len(inputs) < len(program.tensor_inputs) or not program.examples:
         try:
@@ -97,9 +98,11 @@ def _for_validation(program: Program, request: Request, run: Run) -> tuple[Run, 
         return run, f"the original did not run: {first_line(error)}"
 
 
-def _without_weights(program: Program, request: Request, held: Sequence[Any], given: Tensors) -> Run:
+def run_without_values(program: Program, training: bool, spread: Spread) -> Run:
     """Python may still read masks and lengths, so the inputs keep their values beside them."""
-    like = next(filter(is_abstract, (*held, *given.values())))
+    held = (part for tensor in program.stored.values() for part in plain_parts(tensor))
+    given = {item.name: _sample(program, item) for item in program.tensor_inputs if is_given(program, item)}
+    like = next(filter(is_abstract, (*held, *given.values())), torch.empty(0, device="meta"))
     inputs, values = {}, {}
     for item in program.tensor_inputs:
         example = given.get(item.name)
@@ -111,7 +114,7 @@ def _without_weights(program: Program, request: Request, held: Sequence[Any], gi
         if example is not None or "float" not in item.dtype:
             values[item.name] = _sample(program, item).cpu()
     with getattr(like, "fake_mode", None) or nullcontext():
-        return run_once(program, inputs, request.training, values=values)
+        return run_once(program, inputs, training, values=values, spread=spread)
 
 
 def run_once(program: Program, inputs: Tensors, training: bool, **options: Any) -> Run:
@@ -128,8 +131,10 @@ def run_once(program: Program, inputs: Tensors, training: bool, **options: Any) 
 def _run(
     program: Program, inputs: Tensors, with_gradients: bool, training: bool, *, values: Tensors | None = None,
     watch: Watch | None = None, keep: Callable[[Tensors], None] | None = None, widen: bool = False,
+    spread: Spread | None = None,
 ) -> Run:  # fmt: skip
     tape = Tape(Callers(inspect.currentframe(), program.root or torch.nn.Module()), follows_gradients=training)
+    tape.routing.spread = spread
     recorder = Recorder(tape, watch, widen=widen)
     fixed = {item.name for item in program.inputs if item.value is not None}
     symbols = {

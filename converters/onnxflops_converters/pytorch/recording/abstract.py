@@ -96,9 +96,9 @@ _SHAPES_ONLY: dict[str, Callable[..., Any]] = {
 class Evaluator:
     """Runs the events behind a symbol again, on the CPU."""
 
-    def __init__(self, leaf_value: Callable[[Symbol], Any]) -> None:
-        """`leaf_value` raises NoValueError for a tensor without values."""
-        self._leaf_value = leaf_value
+    def __init__(self, leaf_value: Callable[[Symbol], Any], made_up: Callable[[Event], list[Any] | None]) -> None:
+        """`leaf_value` raises NoValueError for a tensor without values. `made_up` may stand in for an event."""
+        self._leaf_value, self._made_up = leaf_value, made_up
         self.known: dict[Symbol | None, Any] = {}
 
     def value(self, symbol: Symbol) -> Any:
@@ -108,10 +108,15 @@ class Evaluator:
             found = values.get(operand, self.known.get(operand))
             return self._leaf_value(operand) if found is None else found
 
-        for event in behind([symbol], self.known.__contains__):
+        for event in behind([symbol], self._is_known):
             values.update(zip(event.results, _run(event, value_of), strict=False))
         self.known[symbol] = value = value_of(symbol)
         return value
+
+    def _is_known(self, symbol: Symbol) -> bool:
+        if symbol not in self.known and symbol.event and (results := self._made_up(symbol.event)):
+            self.known.update(zip(symbol.event.results, results, strict=True))
+        return symbol in self.known
 
 
 def _run(event: Event, value_of: Callable[[Symbol], Any]) -> list[Any]:

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_map_only
 
 from onnxflops_converters.pytorch.recording.abstract import is_abstract, run_on_meta, tensors_in
-from onnxflops_converters.pytorch.recording.events import Event, SourceCall, Symbol, mapped
+from onnxflops_converters.pytorch.recording.events import LITERAL, Event, SourceCall, Symbol, mapped
 from onnxflops_converters.pytorch.recording.foreach import one_by_one, takes_lists
 from onnxflops_converters.pytorch.recording.higher_order import python_form, run_higher_order
 from onnxflops_converters.pytorch.recording.memory import has_storage
@@ -122,7 +122,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return source
 
     def _view(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
-        if self.tape.numbers_read and self._picks(schema, args) and not self.tape.memory.read(args[0]).varies:
+        picks = self.tape.numbers_read and self._picks(schema, args) and not self.tape.routing.holds_experts(args[0])
+        if picks and not self.tape.memory.read(args[0]).varies:
             # Python may have had the index from the data.
             self.begin(schema.qualified_name)
             self.tape.memory.revise(args[0], self.tape.as_data)
@@ -237,6 +238,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         """A tensor from a list or an array."""
         symbol = self.tape.leaf(tensor, self.tape.source)
         self.tape.memory.write(tensor, symbol)
+        if self._widen and self._watch is not None:
+            self._watch(Event(LITERAL, None, (), {}, [], self.begin("aten.lift_fresh")), [tensor])
         return tensor
 
     def _holds_a_float_read(self, args: Any) -> bool:
@@ -285,7 +288,7 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
         if isinstance(func, torch._ops.HigherOrderOperator) and (run := python_form(func)):
             with self:  # before autograd, which would trace its functions
                 return run(*args, **kwargs)
-        if func in _HANDS_VALUES_TO_PYTHON:
+        if func in _HANDS_VALUES_TO_PYTHON or (func is _Tensor.__format__ and _is_index_without_value(args[0])):
             return self._hand_over(func, args, kwargs)
         # A method that wraps its C++ namesake arrives twice as itself.
         if type(func) is FunctionType and func is not self._entered and all(kind is _Tensor for kind in types):
@@ -324,6 +327,11 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
             if symbol.abstract:
                 tensor = recorder.value_of(symbol)
         return func(tensor, *args[1:], **kwargs)
+
+
+def _is_index_without_value(tensor: Any) -> bool:
+    """In a text, as in the name of an expert, it must read as its number."""
+    return bool(tensor.is_meta and not tensor.ndim and tensor.dtype is torch.int64)
 
 
 def _is_special(value: Any) -> bool:

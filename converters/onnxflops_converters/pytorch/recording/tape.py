@@ -26,6 +26,7 @@ from onnxflops_converters.pytorch.recording.events import (
     Symbol,
 )
 from onnxflops_converters.pytorch.recording.memory import Buffer, Memory, has_storage
+from onnxflops_converters.pytorch.recording.routing import Routing
 
 
 @dataclass(eq=False, slots=True)
@@ -56,7 +57,9 @@ class Tape:
         self.gradients: dict[Symbol, Symbol] = {}  # what a parameter's `grad` has held, with the parameter
         self.measured_at = ""
         self.memory = Memory(self.leaf, self.derive)
-        self.evaluator = Evaluator(lambda symbol: self.leaves[symbol].value())
+        self.routing = Routing(callers)
+        self.reads_only_routing = True  # Python saw nothing of the data but which experts were chosen
+        self.evaluator = Evaluator(lambda symbol: self.leaves[symbol].value(), self.routing.results)
         self.saved: list[tuple[Any, Buffer]] = []  # the external storages that were written to
         self.numbers_read = False  # Python holds numbers from the data, and may make tensors and indices of them
         self.source: SourceCall | None = None  # of the op that is being recorded
@@ -185,6 +188,7 @@ class Tape:
         if not is_check and any(symbol.sampled for symbol in symbols):
             self.measured_at = self.measured_at or line_of_the_model()
             self.numbers_read |= numbers
+            self.reads_only_routing &= self.routing.note_read(symbols)
 
     def save_before_write(self, tensor: Any) -> None:
         buffer = self._buffer(tensor)

@@ -133,6 +133,9 @@ class Emitter:
 
     def constant(self, value: Any, dtype: Any) -> str:
         """Of a number, or of a tuple of them."""
+        if dtype is torch.bfloat16 and isinstance(value, float) and float(ml_dtypes.bfloat16(value)) != value:
+            # Rounded by a node, which a run in float32 leaves out.
+            return self("Cast", self.constant(value, torch.float32), to=onnx_type(dtype))
         key = (value, dtype, str(value) if not value else "")  # 0.0 and -0.0 are equal
         if key not in self._constants:
             with np.errstate(all="ignore"):

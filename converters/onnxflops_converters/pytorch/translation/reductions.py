@@ -71,7 +71,9 @@ def extreme(g: Emitter, x: Symbol, dim: int, keepdim: bool = False) -> list[Oper
 def top(g: Emitter, x: Symbol, k: int, dim: int = -1, largest: bool = True, ordered: bool = True) -> list[Operand]:
     if not x.shape:
         return [x, g.constant(0, torch.int64)]
-    values, places = g.several(2, "TopK", _comparable(g, x), [k], axis=dim, largest=int(largest))
+    values, places = g.several(
+        2, "TopK", _comparable(g, x), [k], axis=dim, largest=int(largest), sorted=None if ordered else 0
+    )
     return [
         values
         if x.dtype.is_floating_point
