@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import onnxflops
 from converters.pytorch.torch_parts import Net, assert_counted, count, small_cnn, small_cnn_macs
-from onnxflops_converters.pytorch.translation.emitter import TRANSLATORS
+from onnxflops_converters.pytorch.translation.emitter import SPELLINGS, TRANSLATORS
 
 aten = torch.ops.aten
 NARROW = {
@@ -60,6 +60,17 @@ def encoder():
     return nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
 
 
+def faked(model, shape, device):
+    """Without a GPU, a model cannot be initialised on one or moved there."""
+    with FakeTensorMode() as mode:
+        for part in model.modules():
+            for name, x in list(part.named_parameters(recurse=False)):
+                setattr(part, name, nn.Parameter(torch.empty(x.shape, device=device)))
+            for name, x in list(part.named_buffers(recurse=False)):
+                setattr(part, name, torch.empty(x.shape, dtype=x.dtype, device=device))
+        return mode, model, torch.empty(shape, device=device)
+
+
 MODELS = {
     "cnn": (small_cnn, (2, 3, 8, 8), small_cnn_macs(8, 8, 2)),
     "encoder": (encoder, (2, 5, 16), 10 * (4 * 16 * 16 + 2 * 5 * 16 + 2 * 16 * 32)),
@@ -68,14 +79,16 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
+NEEDS_CUDA_BUILD = pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="PyTorch cannot fake it otherwise")
+ON_A_GPU = [("cnn", "cuda"), ("lstm", "cuda"), pytest.param("encoder", "cuda", marks=NEEDS_CUDA_BUILD)]
+
+
+@pytest.mark.parametrize(("name", "device"), [*((name, "cpu") for name in MODELS), *ON_A_GPU])
 @pytest.mark.parametrize("given", ["example_inputs", "input_shapes"])
 def test_fake_tensors_count_as_real_ones_do(name, device, given):
     build, shape, macs = MODELS[name]
     real = count(build(), input_shapes=shape, validate=False).totals
-    with FakeTensorMode(), torch.device(device):
-        model, x = build(), torch.empty(shape)
+    _, model, x = faked(build(), shape, device)
     report = count(model, **{given: x if given == "example_inputs" else shape})
     assert (report.totals.macs, report.totals.flops, report.totals.params) == (macs, real.flops, real.params)
     assert (report.certainty, report.validation.status) == ("exact", "skipped")
@@ -83,10 +96,9 @@ def test_fake_tensors_count_as_real_ones_do(name, device, given):
 
 
 def test_a_block_with_fake_tensors_on_a_gpu():
-    with FakeTensorMode(), torch.device("cuda"), torch.no_grad():
-        model, x = small_cnn().eval(), torch.empty(2, 3, 8, 8)
-        with onnxflops.record() as recording:
-            result = model(x)
+    mode, model, x = faked(small_cnn().eval(), (2, 3, 8, 8), "cuda")
+    with mode, torch.no_grad(), onnxflops.record() as recording:
+        result = model(x)
     assert (recording.report.totals.macs, result.device.type) == (small_cnn_macs(8, 8, 2), "cuda")
 
 
@@ -141,3 +153,56 @@ def test_a_gpu_kernel_costs_what_its_function_does(name):
         plain.totals.flops,
         "exact",
     )
+
+
+def cudnn_rnn(x, weights, each, flat, h, c, mode, units, projected, depth, batch_first, dropout, train, both, *_):
+    run = (torch.rnn_relu, torch.rnn_tanh, torch.lstm, torch.gru)[mode]
+    results = run(x, h if c is None else (h, c), weights, each == 4, depth, dropout, train, both, batch_first)
+    return (*results, *(x.new_empty(0) for _ in range(5 - len(results))))
+
+
+def lstm_cell(given, held, c, *biases):
+    """With weights that pass on the two halves of its input."""
+    same, h = torch.eye(given.shape[1]), torch.zeros_like(c)
+    weights = torch.cat([same, same], 1), torch.zeros(given.shape[1], c.shape[1])
+    return *torch.lstm_cell(torch.cat([given, held], 1), (h, c), *weights, *biases), given + held
+
+
+@pytest.fixture
+def gpu_kernels_on_the_cpu():
+    """These run only on a GPU, so PyTorch's own functions stand in, and validation checks the translations."""
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("_cudnn_rnn", cudnn_rnn, "CPU")
+        library.impl("_thnn_fused_lstm_cell", lstm_cell, "CPU")
+        library.impl("cudnn_grid_sampler", lambda x, grid: functional.grid_sample(x, grid, align_corners=True), "CPU")
+        yield
+
+
+@pytest.mark.parametrize(("kind", "mode", "gates"), [(nn.RNN, 1, 1), (nn.LSTM, 2, 4), (nn.GRU, 3, 3)])
+def test_cudnn_recurrences(gpu_kernels_on_the_cpu, kind, mode, gates):
+    def forward(m, x, h):
+        cell, options = h.sin() if kind is nn.LSTM else None, (True, 0.0, False, True, [], None)
+        return aten._cudnn_rnn(x, m.rnn._flat_weights, 4, None, h, cell, mode, 6, 0, 2, *options)[:2]
+
+    model = Net(forward, rnn=kind(4, 6, 2, bidirectional=True))
+    report = count(model, example_inputs=(torch.randn(3, 5, 4), torch.randn(4, 3, 6)))
+    assert_counted(report, 15 * 2 * gates * 6 * (4 + 6 + 12 + 6))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "shapes"),
+    [
+        (lambda *x: aten._thnn_fused_lstm_cell(*x)[:2], [(3, 24), (3, 24), (3, 6), (24,), (24,)]),
+        (aten.cudnn_grid_sampler, [(1, 2, 4, 4), (1, 3, 3, 2)]),
+    ],
+)
+def test_other_gpu_kernels(gpu_kernels_on_the_cpu, kernel, shapes):
+    assert_counted(count(Net(lambda m, *x: kernel(*x)), example_inputs=tuple(map(torch.randn, shapes))), 0)
+
+
+def test_the_gates_of_a_fused_gru_cell():
+    cell, x, h = nn.GRUCell(4, 6), torch.randn(3, 4), torch.randn(3, 6)
+    spelled = SPELLINGS["_thnn_fused_gru_cell"](
+        x @ cell.weight_ih.T, h @ cell.weight_hh.T, h, cell.bias_ih, cell.bias_hh
+    )
+    torch.testing.assert_close(spelled, cell(x, h))

@@ -6,6 +6,7 @@ from onnxflops_converters.pytorch.translation import (  # noqa: F401
     backward_products,
     backward_spatial,
     complex_numbers,
+    gpu_kernels,
     indexing,
     losses,
     movement,

@@ -221,6 +221,17 @@ def bincount(g: Emitter, x: Symbol, weights: Symbol | None = None, minlength: in
     return g("ScatterElements", g.filled(g.out.shape, 0, g.out.dtype), _indices(g, x), updates, reduction="add")
 
 
+@translates("_unique2")
+def unique(
+    g: Emitter, x: Symbol, ordered: bool = True, return_inverse: bool = False, return_counts: bool = False
+) -> list[str | None]:
+    values, firsts, inverse, counts = g.several(4, "Unique", x)
+    for name, dtype in ((values, x.dtype), (firsts, torch.int64), (counts, torch.int64)):
+        g.declare(name, Symbol(g.out.shape, dtype))
+    g.declare(inverse, Symbol((x.size,), torch.int64))
+    return [values, g.reshape(inverse, x.shape) if return_inverse else None, counts if return_counts else None]
+
+
 @translates("_pack_padded_sequence")
 def pack(g: Emitter, x: Symbol, lengths: Symbol, batch_first: bool) -> list[str]:
     """Step by step, the sequences that are still running."""

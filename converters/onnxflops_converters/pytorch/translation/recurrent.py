@@ -60,7 +60,7 @@ def _layer(
 @translates("lstm.input gru.input rnn_tanh.input rnn_relu.input")
 def layers(
     g: Emitter, x: Symbol, initial: Symbol | list[Symbol], weights: Sequence[Symbol], has_biases: bool, depth: int,
-    dropout: float, train: bool, bidirectional: bool, batch_first: bool,
+    dropout: float, train: bool, bidirectional: bool, batch_first: bool, kind: str = "",
 ) -> list[str]:  # fmt: skip
     states, directions, each = (
         initial if isinstance(initial, list) else [initial],
@@ -78,7 +78,7 @@ def layers(
         starts: list[Operand] = [
             g("Slice", state, [first], [first + directions]) if depth > 1 else state for state in states
         ]
-        outputs, *last = _layer(g, _KINDS[g.event.name], sequence, starts, cells[first : first + directions])
+        outputs, *last = _layer(g, _KINDS[kind or g.event.name], sequence, starts, cells[first : first + directions])
         sequence = g("Reshape", g.transpose(outputs, [0, 2, 1, 3]), [0, 0, -1])
         finals.append(last)
     joined = [g("Concat", *parts, axis=0) if depth > 1 else parts[0] for parts in zip(*finals, strict=True)]

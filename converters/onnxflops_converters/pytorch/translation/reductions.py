@@ -44,7 +44,13 @@ def reduction(g: Emitter, x: Symbol, dim: Any = None, keepdim: bool = False, dty
 
 def _comparable(g: Emitter, x: Symbol) -> str:
     """onnxruntime ranks only some types."""
-    return g.typed(x, x.dtype if x.dtype.is_floating_point or x.dtype is torch.int64 else torch.int32)
+    return g.typed(x, _ranked_type(x))
+
+
+def _ranked_type(x: Symbol) -> Any:
+    if x.dtype is torch.bfloat16:
+        return torch.float32
+    return x.dtype if x.dtype.is_floating_point or x.dtype is torch.int64 else torch.int32
 
 
 @translates("argmax argmin")
@@ -74,12 +80,7 @@ def top(g: Emitter, x: Symbol, k: int, dim: int = -1, largest: bool = True, orde
     values, places = g.several(
         2, "TopK", _comparable(g, x), [k], axis=dim, largest=int(largest), sorted=None if ordered else 0
     )
-    return [
-        values
-        if x.dtype.is_floating_point
-        else g.cast(values, torch.int64 if x.dtype is torch.int64 else torch.int32, x.dtype),
-        places,
-    ]
+    return [g.cast(values, _ranked_type(x), x.dtype), places]
 
 
 @translates("sort")
