@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from onnxflops._compare.changes import bound_of, changes_between
-from onnxflops._compare.findings import warnings_for
+from onnxflops._compare.findings import notes_of, warnings_for
 from onnxflops._report.difference import Diff
 from onnxflops._report.results import SCHEMA_VERSION, Report
 
 
 def diff_reports(before: Report, after: Report) -> Diff:
     changes = changes_between(before, after)
-    notes = [f"{report.model.name}: {note}" for report in (before, after) for note in report.notes]
+    notes = notes_of([before, after])
     if changes.regrouped:
         notes.insert(0, "Work and weights that the two models only divide differently among their layers are left out.")
     return Diff(

@@ -36,11 +36,16 @@ def findings_for(reports: Sequence[Report]) -> list[str]:
     for other in others:
         changes = cache(partial(changes_between, first, other))  # only if the totals leave something to explain
         findings += [*_work(first, other, changes), *_parameters(first, other, changes)]
+    return findings + notes_of(reports)[: 2 * _MOST_EXPLAINED]
+
+
+def notes_of(reports: Sequence[Report]) -> list[str]:
+    """Each once, after the models that it is about."""
     by_note: dict[str, list[str]] = {}
     for report in reports:
         for note in report.notes:
             by_note.setdefault(note, []).append(report.model.name)
-    return findings + [f"{_listed(names)}: {note}" for note, names in list(by_note.items())[: 2 * _MOST_EXPLAINED]]
+    return [f"{_listed(names)}: {note}" for note, names in by_note.items()]
 
 
 def _method(report: Report) -> tuple[str, bool]:

@@ -36,7 +36,8 @@ class Layer:
     @property
     def sizes(self) -> tuple[int, ...]:
         """Of its output, in any layout."""
-        shape = self.main.output_shape if self.main else None
+        node = self.main or (self.free_nodes[-1] if self.free_nodes else None)
+        shape = node.output_shape if node else None
         return tuple(sorted(size for size in shape or () if size != 1))
 
     @property
@@ -45,8 +46,8 @@ class Layer:
 
     @property
     def work(self) -> tuple[object, ...]:
-        """What stays when an exporter folds a batch norm or an activation into the layer."""
-        return self.family, self.count.macs or self.count.flops or self.count.params, self.sizes, self.uncounted_ops
+        """What stays when an activation is fused into the layer, or a format counts other weights."""
+        return self.family, self.count.macs or self.count.flops, self.sizes or self.count.params, self.uncounted_ops
 
     @property
     def content(self) -> tuple[object, ...]:

@@ -42,7 +42,9 @@ def _unpaired(row: Delta, layer: Layer, lacking: Report, alike: bool) -> str:
 
 
 def _changed(row: Delta, old: Layer, new: Layer, before: Report, after: Report) -> Iterator[str]:
-    if row.macs or row.flops:
+    if (row.macs or row.flops) and (before.convention, before.training) != (after.convention, after.training):
+        yield "counted by another rule"
+    elif row.macs or row.flops:
         yield from list(_work(row, old, new, before.model.format == after.model.format)) or [
             f"{old.main.formula if old.main else 'free'} → {new.main.formula if new.main else 'free'}"
         ]
@@ -77,6 +79,8 @@ def _work(row: Delta, old: Layer, new: Layer, same_format: bool) -> Iterator[str
     pairs = [pair for kind in ours for pair in zip(ours[kind], theirs.get(kind, ()), strict=False)]
     if lost and gained:
         yield f"{_ops(gained)} in place of {_ops(lost)}"
+    elif (lost or gained) and ours.keys() == theirs.keys():
+        yield f"{_ops(lost or gained)} runs {'more' if gained else 'less'} often"
     elif lost or gained:
         yield f"now with {_ops(gained)}" if gained else f"now without {_ops(lost)}"
     if changed := [(one, other) for one, other in pairs if one.flops != other.flops]:
@@ -98,7 +102,8 @@ def _ops(nodes: Iterable[NodeCount]) -> str:
 
 
 def _node(old: NodeCount, new: NodeCount) -> Iterator[str]:
-    known = set(_OF_THE_OUTPUT)
+    output = list(_output(old, new))
+    known = set(_OF_THE_OUTPUT if output else ())
     phrases: list[str] = []
     if old.window and new.window:
         phrases += _window(old.window, new.window)
@@ -107,7 +112,7 @@ def _node(old: NodeCount, new: NodeCount) -> Iterator[str]:
     for name, size in ours.items():
         if name not in known and theirs.get(name, size) != size:
             phrases.append(_more_or_fewer(_FACTOR_NAMES.get(name, name), size, theirs[name]))
-    phrases += _output(old, new)
+    phrases += output
     if not phrases and old.op != new.op:
         phrases.append(f"{new.op} in place of {old.op}")
     yield from phrases or [f"{old.formula} → {new.formula}"]

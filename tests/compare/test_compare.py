@@ -123,6 +123,18 @@ def test_a_recurrent_state_is_no_input_size():
     assert comparison.warnings == ()
 
 
+def test_norms_are_paired_by_their_shapes_where_their_parameters_mislead():
+    """A batch norm in Keras has as many parameters as one of twice the channels in PyTorch."""
+    import keras
+    from torch import nn
+
+    layers = [layer for n in (4, 8) for layer in (keras.layers.Conv2D(n, 1), keras.layers.BatchNormalization())]
+    modules = nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), nn.Conv2d(4, 8, 1), nn.BatchNorm2d(8))
+    network = keras.Sequential([keras.Input((5, 5, 3)), *layers])
+    changes = onnxflops.diff(network, modules, input_shapes=(1, 5, 5, 3), validate=False).changes
+    assert [(c.before, c.after, c.params) for c in changes] == [(layers[3].name, "3", -16), (layers[1].name, "1", -8)]
+
+
 def test_keras_against_pytorch_shows_no_change_in_work():
     import keras
 

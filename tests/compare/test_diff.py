@@ -147,6 +147,20 @@ def test_the_reason_is_given_in_words(old, new, reason):
     assert (change.before, change.after, change.reason) == ("layer", "layer", reason)
 
 
+def test_a_pool_with_the_same_output_is_explained_by_its_input():
+    reports = [network([Spec("ReduceMean")], side=side) for side in (8, 4)]
+    assert [change.reason for change in onnxflops.diff(*reports).changes] == ["fewer inputs, 256 → 64"]
+
+
+def test_another_convention_is_named_as_the_cause(tmp_path):
+    path = dense(tmp_path / "net.onnx")
+    diff = onnxflops.diff(onnxflops.count(path, convention="fvcore"), path)
+    assert [(change.macs, change.flops, change.reason) for change in diff.changes] == [
+        (0, 32, "counted by another rule")
+    ]
+    assert "another rule" in diff.warnings[0]
+
+
 def test_an_uncounted_layer_is_a_row_and_the_difference_is_a_bound():
     whole = model("(float[1,8] x) => (float[] y) { y = MatMul(x, w) }", w=(8, 4))
     for sides, bound, sign in (
