@@ -19,7 +19,7 @@ from onnxflops_converters.common.origin import Origin
 OPSET = 22  # has 4-bit and blockwise quantization, and bfloat16 for every op
 IR_VERSION = 10  # the first with metadata on nodes
 # onnxruntime has these only up to opset 21, in which every op is written as in 22.
-_NO_KERNEL_IN_OPSET = ("Random", "Multinomial", "RoiAlign")
+_NO_KERNEL_IN_OPSET = ("Random", "Multinomial", "RoiAlign", "MaxRoiPool")
 
 
 class Namespace:

@@ -93,8 +93,8 @@ def _record(module: Any, call: Call, request: Request, invoke: Invoke | None) ->
 
 def _program(module: Any, call: Call, training: bool, invoke: Invoke | None) -> Program:
     def run(recorder: Recorder, inputs: Tensors, widen: bool) -> Tensors:
-        args, kwargs = call.bind(inputs)
         with borrowed(module, recorder.tape.callers, widen=widen, training=training), recorder.active():
+            args, kwargs = call.bind(inputs)
             results = named_results(invoke(recorder.tape, kwargs) if invoke else module(*args, **kwargs))
             recorder.finish_forward(results)
             return results | {STATE_PREFIX + name: tensor for name, tensor in module.named_buffers()}

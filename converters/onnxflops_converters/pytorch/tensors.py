@@ -72,6 +72,8 @@ def rebuilt(value: Any, replace: Callable[[str, Any], Any], path: str = "", pare
     if children is None:
         return replace(path, value)
     new = {key: rebuilt(child, replace, _join(path, key), (*parents, id(value))) for key, child in children.items()}
+    if isinstance(value, torch.Tensor):
+        return _nested_like(value, new)
     if isinstance(value, list | tuple):
         return getattr(type(value), "_make", type(value))(new.values())
     if isinstance(value, Mapping) and not isinstance(value, MutableMapping):
@@ -83,7 +85,18 @@ def rebuilt(value: Any, replace: Callable[[str, Any], Any], path: str = "", pare
     return duplicate
 
 
+def _nested_like(example: Any, parts: Mapping[Any, Any]) -> Any:
+    if example.layout is torch.strided:
+        return torch.nested.as_nested_tensor(list(parts.values()))
+    return torch.nested.nested_tensor_from_jagged(
+        parts["values"], example.offsets(), example.lengths(), example._ragged_idx,
+        example._maybe_min_seqlen, example._maybe_max_seqlen,
+    )  # fmt: skip
+
+
 def _children(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, torch.Tensor) and value.is_nested:  # the lengths of its sequences are part of its shape
+        return dict(enumerate(value.unbind())) if value.layout is torch.strided else {"values": value.values()}
     if isinstance(value, Mapping):
         return value
     if isinstance(value, list | tuple):

@@ -8,8 +8,7 @@ from torch.ao.nn import quantized
 from torch.ao.quantization import quantize_fx
 from torch.nn.utils import parametrizations, prune, rnn
 
-import onnxflops
-from converters.pytorch.torch_parts import Net, assert_counted, count, rows
+from converters.pytorch.torch_parts import Net, assert_counted, count, recorded, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:(?s).*deprecated")
 
@@ -36,12 +35,6 @@ def eager_cnn(x):
     prepared = quantization.prepare(model)
     prepared(x)
     return quantization.convert(prepared)
-
-
-def recorded(model, x):
-    with onnxflops.record() as recording:
-        model(x)
-    return recording.report
 
 
 @pytest.mark.parametrize(

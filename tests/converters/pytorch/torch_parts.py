@@ -3,6 +3,7 @@
 import torch
 from torch import nn
 
+import onnxflops
 from onnxflops._api import tasks
 from onnxflops._api.options import read_options
 from onnxflops._api.running import user_errors
@@ -25,6 +26,12 @@ def count(model, **options):
     """Files too are counted in this process, which has PyTorch imported already."""
     with user_errors():
         return tasks.count(model, read_options(**options), lambda stage: None)
+
+
+def recorded(model, *inputs):
+    with onnxflops.record() as recording:
+        _results = model(*inputs)
+    return recording.report
 
 
 def assert_counted(report, macs):

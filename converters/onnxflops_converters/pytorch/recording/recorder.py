@@ -18,6 +18,7 @@ from onnxflops_converters.pytorch.recording.events import LITERAL, Event, Source
 from onnxflops_converters.pytorch.recording.foreach import one_by_one, takes_lists
 from onnxflops_converters.pytorch.recording.higher_order import python_form, run_higher_order
 from onnxflops_converters.pytorch.recording.memory import has_storage
+from onnxflops_converters.pytorch.recording.nested import involves_nested, record_nested
 from onnxflops_converters.pytorch.recording.packed import PACKED_LAYERS, is_packed, note_grids, packed_operands
 from onnxflops_converters.pytorch.recording.phases import Phases, hooks_saved_tensors
 from onnxflops_converters.pytorch.recording.schemas import (
@@ -28,6 +29,7 @@ from onnxflops_converters.pytorch.recording.schemas import (
     has_dynamic_shape,
     schema_of,
 )
+from onnxflops_converters.pytorch.recording.sparse import PARTS, has_parts, record_part
 from onnxflops_converters.pytorch.recording.substitutes import substituted
 from onnxflops_converters.pytorch.recording.tape import Tape
 
@@ -70,6 +72,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 with self:
                     return run_higher_order(func, args, kwargs or {})
             schema = schema_of(func)
+            if involves_nested(schema, args):
+                return record_nested(self, func, schema, args, kwargs or {})
+            if schema.name in PARTS and has_parts(args[0]):
+                return record_part(self, func, args[0])
             if schema.decomposes:
                 if schema.name in RECURRENT:  # the sizes of a packed sequence's steps, which C++ reads unseen
                     self.begin(schema.qualified_name)
@@ -84,11 +90,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 return func(*args, **kwargs or {})
             if takes_lists(schema.name, args):
                 return one_by_one(func, args, lambda own: self._record_part(func, schema, own, kwargs or {}))
-            return self._record(func, schema, args, kwargs or {})
+            return self.record(func, schema, args, kwargs or {})
 
     def _record_part(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
         self.call_source = None
-        return self._record(func, schema, args, kwargs)
+        return self.record(func, schema, args, kwargs)
 
     @contextmanager
     def calling(self, op: str, variant: str) -> Iterator[None]:
@@ -137,7 +143,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             return len(args) > 2 and bool(args[2])
         return schema.qualified_name in _PICKS
 
-    def _record(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
+    def record(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any], made: Any = None) -> Any:
+        """Runs the op, unless its result was `made` already."""
         tape = self.tape
         source = self.begin(schema.qualified_name, func._overloadname)
         if schema.name == "lift_fresh":
@@ -178,7 +185,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         for tensor in (*written, *_running_statistics(schema, args)) if self.saves_writes else ():
             tape.save_before_write(tensor)
 
-        if (schema.reads_values or event.dynamic) and any(operand.abstract for operand in operands):
+        if made is not None:
+            result = made
+        elif (schema.reads_values or event.dynamic) and any(operand.abstract for operand in operands):
             result = self._run_on_values(event, args)
         elif on_meta:
             result = run_on_meta(func, schema, args, kwargs)

@@ -6,6 +6,7 @@ from onnxflops_converters.pytorch.translation import (  # noqa: F401
     backward_products,
     backward_spatial,
     complex_numbers,
+    fused,
     gpu_kernels,
     indexing,
     losses,
@@ -15,8 +16,10 @@ from onnxflops_converters.pytorch.translation import (  # noqa: F401
     pointwise,
     products,
     quantized,
+    ragged,
     recurrent,
     reductions,
     spatial,
     views,
+    vision,
 )

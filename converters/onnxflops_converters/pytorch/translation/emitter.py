@@ -96,7 +96,7 @@ class Emitter:
         return result
 
     def wants(self, index: int) -> bool:
-        return self.event.results[index] in self.read
+        return not self.read.isdisjoint(self.event.results[index : index + 1])
 
     def name(self, operand: Operand) -> str:
         if isinstance(operand, str):

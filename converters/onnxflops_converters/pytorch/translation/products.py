@@ -142,12 +142,24 @@ def fused_attention(g: Emitter, query: Symbol, key: Symbol, value: Symbol, *args
 @translates("_cdist_forward _euclidean_dist")
 def distances(g: Emitter, x: Symbol, y: Symbol, p: float = 2, compute_mode: int | None = None) -> str:
     """One MAC for each pair and feature, whichever way PyTorch computes it."""
-    differences = g("Sub", g("Unsqueeze", x, [-2]), g("Unsqueeze", y, [-3]))
+    return _lengths(g, g("Sub", g("Unsqueeze", x, [-2]), g("Unsqueeze", y, [-3])), x, p)
+
+
+@translates("_pdist_forward")
+def distances_within(g: Emitter, x: Symbol, p: float = 2) -> str:
+    pairs = g("NonZero", g("Trilu", g.filled((x.shape[0],) * 2, 1, torch.int64), g.constant(1, torch.int64)))
+    sides = g("Gather", x, g.declare(pairs, Symbol((2, g.out.size), torch.int64)))
+    return _lengths(g, g("Sub", *(g("Gather", sides, g.constant(side, torch.int64)) for side in (0, 1))), x, p)
+
+
+def _lengths(g: Emitter, differences: str, x: Symbol, p: float) -> str:
     if p == 2:
         return g("Sqrt", g("Einsum", differences, differences, equation="...i,...i->..."))
-    if p in (0, math.inf):
-        raise UnsupportedError
     sizes = g("Abs", differences)
+    if p == math.inf:
+        return g("ReduceMax", sizes, [-1], keepdims=0)
+    if p == 0:
+        sizes, p = g("Sign", sizes), 1
     lower = g.filled((x.shape[-1],), 1, x.dtype) if p == 1 else g("Pow", sizes, g.constant(p - 1, x.dtype))
     total = g("MatMul", sizes, lower) if p == 1 else g("Einsum", sizes, lower, equation="...i,...i->...")
     return total if p == 1 else g("Pow", total, g.constant(1 / p, x.dtype))

@@ -12,6 +12,7 @@ from torch.nn import functional
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.events import DEQUANTIZE, Grid, Symbol
 from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, spells, translates
+from onnxflops_converters.pytorch.translation.fused import whole
 
 
 @translates(DEQUANTIZE)
@@ -111,13 +112,8 @@ def _convolution(x: Any, packed: Sequence[Any], *_: Any) -> Any:
     return torch.convolution(x, packed[0].squeeze(2), *options)
 
 
-def _whole(function: Callable[..., Any], *args: Any) -> Any:
-    with torch._C._AutoDispatchBelowAutograd():  # which would take the op apart
-        return function(*args)
-
-
 def _linear(x: Any, packed: Sequence[Any], *_: Any, **__: Any) -> Any:
-    return _whole(functional.linear, x, *packed)
+    return whole(functional.linear, x, *packed)
 
 
 def _batch_norm(x: Any, scale: Any, shift: Any, mean: Any, variance: Any, eps: float, *_: Any) -> Any:
@@ -144,7 +140,7 @@ _FLOAT_FORMS: dict[str, Callable[..., Any]] = {
     "linear* linear*_dynamic linear*_dynamic_fp16": _linear,
     "linear_tanh": lambda x, packed, *_: _linear(x, packed).tanh(),
     "linear_leaky_relu": lambda x, packed, *options: functional.leaky_relu(_linear(x, packed), options[-1]),
-    "matmul": lambda x, y, *_: _whole(torch.matmul, x, y),
+    "matmul": lambda x, y, *_: whole(torch.matmul, x, y),
     "add* add_scalar*": lambda x, y, *_: x + y,
     "mul* mul_scalar*": lambda x, y, *_: x * y,
     "cat*": lambda tensors, dim, *_: torch.cat(tensors, dim),
@@ -190,7 +186,7 @@ def _weights(cells: Sequence[Sequence[Any]]) -> tuple[list[Any], bool]:
 
 
 def _layers(function: Callable[..., Any], x: Any, states: Any, cells: Any, *options: Any, **_: Any) -> Any:
-    return _whole(function, x, states, *_weights(cells), *options[1:])
+    return whole(function, x, states, *_weights(cells), *options[1:])
 
 
 def _layers_on_packed_steps(
@@ -200,7 +196,7 @@ def _layers_on_packed_steps(
 
 
 def _cell(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, states, first, second, *_: _whole(function, x, states, first[0], second[0], first[1], second[1])
+    return lambda x, states, first, second, *_: whole(function, x, states, first[0], second[0], first[1], second[1])
 
 
 for _kind in ("lstm", "gru"):

@@ -36,7 +36,7 @@ from onnxflops_converters.pytorch.translation.emitter import (
 )
 
 # They say where a result lies, and not what it holds.
-_PLACEMENT = {"device", "generator", "layout", "memory_format", "non_blocking", "pin_memory"}
+_PLACEMENT = {"device", "generator", "memory_format", "non_blocking", "pin_memory"}
 _MOST_DEPTH = 12  # of spellings inside spellings
 
 
@@ -106,7 +106,8 @@ def _keywords(event: Event) -> dict[str, Any]:
     if not event.kwargs:
         return event.kwargs
     lenders = schema_of(event.func).lenders
-    return {name: value for name, value in event.kwargs.items() if name not in _PLACEMENT and name not in lenders}
+    ignored = _PLACEMENT | lenders | (set() if event.name == "sparse_compressed_tensor" else {"layout"})
+    return {name: value for name, value in event.kwargs.items() if name not in ignored}
 
 
 def _directly(g: Emitter, event: Event, depth: int) -> Any:
