@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 
 import onnx
 
@@ -53,11 +53,7 @@ def infer(node: Node, schema: onnx.defs.OpSchema, values: Mapping[int, Array]) -
         inferred = onnx.shape_inference.infer_node_outputs(
             schema,
             proto,
-            {
-                name: onnx.helper.make_tensor_type_proto(dtypes.code_of(tensor.dtype), tensor.dims)
-                for name, tensor in zip(inputs, node.inputs, strict=True)
-                if name
-            },
+            {name: _type_proto(t.dtype, t.dims) for name, t in zip(inputs, node.inputs, strict=True) if name},
             {inputs[index]: onnx.numpy_helper.from_array(value) for index, value in values.items()},
             opset_imports=[onnx.helper.make_opsetid(node.domain, max(node.opset, schema.since_version))],
         )
@@ -74,6 +70,11 @@ def _lacks_bfloat16(schema: onnx.defs.OpSchema) -> bool:
     """ONNX gave it to some ops, such as TopK and Einsum, long after frameworks did."""
     allowed = {name for constraint in schema.type_constraints for name in constraint.allowed_type_strs}
     return "tensor(float)" in allowed and "tensor(bfloat16)" not in allowed
+
+
+@lru_cache(1024)
+def _type_proto(dtype: str, dims: Shape | None) -> onnx.TypeProto:
+    return onnx.helper.make_tensor_type_proto(dtypes.code_of(dtype), dims)
 
 
 def _numbered(prefix: str, tensors: Sequence[Tensor]) -> list[str]:

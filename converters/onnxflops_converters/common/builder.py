@@ -104,7 +104,7 @@ class GraphBuilder:
         graph.output.extend(outputs)
         graph.value_info.extend(self.value_info)
         nodes = list(all_nodes(self.nodes))
-        read = {name for node in nodes for name in node.input} | {info.name for info in outputs}
+        read = {name for node in nodes for name in node.input[:]} | {info.name for info in outputs}
         for name, array in self.names.constants.items():
             if name in read:
                 graph.initializer.append(numpy_helper.from_array(array, name))

@@ -51,7 +51,7 @@ def _warnings_dropped() -> Iterator[None]:
     """`catch_warnings` would silence every thread, and undo the filters that they add."""
     warnings.simplefilter("ignore", _GuestWarning)
     filters: Any = warnings.filters
-    imported = set(sys.modules.copy())
+    imported = sys.modules.copy()
     try:
         yield
     finally:

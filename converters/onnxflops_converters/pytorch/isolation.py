@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,7 +29,7 @@ def borrowed(module: Any, callers: Callers, *, widen: bool, training: bool) -> I
                     scripted.update(part.modules())
                     state["forward"] = scripted_forward(part, callers, widen=widen)
                 continue
-            state.update({name: copy.copy(value) for name, value in state.items() if type(value) in _CONTAINERS})
+            state.update({name: value.copy() for name, value in state.items() if type(value) in _CONTAINERS})
             # Not eval(), which a module may override to change its weights. Hugging Face checkpoints only in training.
             state["training"] = training and state.get("gradient_checkpointing") is True
             for held in (state, part._parameters, part._buffers) if widen else ():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import prod
+from operator import mul
 from typing import Any, NamedTuple
 
 from onnxflops_converters.common.origin import Phase
@@ -33,11 +34,7 @@ class Layout(NamedTuple):
 
     @property
     def span(self) -> int:
-        return (
-            0
-            if 0 in self.shape
-            else 1 + sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
-        )
+        return 0 if 0 in self.shape else 1 + int(sum(map(mul, self.shape, self.strides))) - sum(self.strides)
 
     @property
     def is_dense(self) -> bool:

@@ -1,0 +1,94 @@
+"""Live PyTorch models beside FlopCounterMode in one process. Arguments: any of `zoo`, `llama` and `generate`."""
+
+import gc
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import transformers
+from torch.utils.flop_counter import FlopCounterMode
+from torch_models import FULL_SIZE, TINY
+
+import onnxflops
+
+
+def medians(*contenders: Callable[[], object], rounds: int) -> list[float]:
+    """Seconds, after one warm-up. The contenders take turns, so that a busy moment hits them alike."""
+
+    def seconds(call: Callable[[], object]) -> float:
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start
+
+    gc.collect()
+    turns = [[seconds(call) for call in contenders] for _ in range(1 + rounds)][1:]
+    return [statistics.median(times) for times in zip(*turns, strict=True)]
+
+
+def flop_counter(call: Callable[..., object], inputs: dict[str, torch.Tensor]) -> None:
+    with torch.no_grad(), FlopCounterMode(display=False):
+        call(**inputs)
+
+
+def zoo() -> None:
+    print(f"{'':28}{'FlopCounterMode':>16}{'count':>9}{'validated':>11}")
+    ratios: dict[str, list[tuple[float, float]]] = {"tiny": [], "full-size": []}
+    for found, models, rounds in zip(ratios.values(), (TINY, FULL_SIZE), (9, 3), strict=True):
+        for name, build in models.items():
+            model, inputs = build()
+            count = partial(onnxflops.count, model, example_inputs=inputs)
+            peer, plain, validated = medians(
+                partial(flop_counter, model, inputs), partial(count, validate=False), count, rounds=rounds
+            )
+            found.append((plain / peer, validated / peer))
+            print(f"{name:28}{1000 * peer:13.1f} ms{plain / peer:8.1f}×{validated / peer:10.1f}×", flush=True)
+    for size, found in (ratios | {"all": ratios["tiny"] + ratios["full-size"]}).items():
+        plain, validated = map(statistics.median, zip(*found, strict=True))
+        print(f"{f'median of {len(found)}, {size}':44}{plain:8.1f}×{validated:10.1f}×")
+
+
+def llama() -> None:
+    with torch.device("meta"):
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig()).eval()
+        inputs = {"input_ids": torch.zeros(1, 128, dtype=torch.int64)}
+    peer, ours = medians(
+        partial(flop_counter, model, inputs), partial(onnxflops.count, model, input_shapes=(1, 128)), rounds=5
+    )
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(f"Llama-7B on the meta device: {ours:.2f} s, {ours / peer:.1f}× its time; process peak {peak / 1e6:.0f} MB")
+
+
+def generate() -> None:
+    model, inputs = TINY["llama"]()
+
+    def record(tokens: int) -> None:
+        with onnxflops.record(validate=False):
+            model.generate(**inputs, min_new_tokens=tokens, max_new_tokens=tokens)
+
+    for tokens in (100, 1000):
+        peer, ours = medians(
+            partial(flop_counter, partial(model.generate, min_new_tokens=tokens, max_new_tokens=tokens), inputs),
+            partial(record, tokens),
+            rounds=1,
+        )
+        tracemalloc.start()
+        record(tokens)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        each = f"{1000 * ours / tokens:.1f} ms and {peak / 1e3 / tokens:.0f} kB a token"
+        print(f"{tokens:5} generated tokens: {each}, {ours / peer:.1f}× its time", flush=True)
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("zoo", "llama", "generate"):  # each in a fresh process, for its peak memory
+        process = multiprocessing.get_context("spawn").Process(target=globals()[part])
+        process.start()
+        process.join()
+        if process.exitcode:
+            sys.exit(process.exitcode)
