@@ -13,9 +13,9 @@ from functools import partial
 import torch
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
-from torch_models import FULL_SIZE, TINY
 
 import onnxflops
+from torch_models import FULL_SIZE, TINY
 
 
 def medians(*contenders: Callable[[], object], rounds: int) -> list[float]:

@@ -27,7 +27,7 @@ def as_guest() -> Iterator[None]:
             return
         _this_thread.is_guest = True
         try:
-            with _warnings_dropped(), _records_dropped(), _generators_kept():
+            with _warnings_dropped(), _records_dropped(), generators_kept():
                 yield
         finally:
             _this_thread.is_guest = False
@@ -81,7 +81,7 @@ def _records_dropped() -> Iterator[None]:
 
 
 @contextmanager
-def _generators_kept() -> Iterator[None]:
+def generators_kept() -> Iterator[None]:
     """Undo the model's draws, unless another thread may have drawn too: it would get the same numbers again."""
     generators: list[tuple[Any, Any]] = [(random.getstate, random.setstate), (np.random.get_state, np.random.set_state)]
     if torch := sys.modules.get("torch"):

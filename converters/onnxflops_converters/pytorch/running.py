@@ -13,6 +13,7 @@ import torch
 
 from onnxflops_converters.common.conversion import STATE_PREFIX, Request
 from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.guest import generators_kept
 from onnxflops_converters.common.inputs.model import PinnedInput
 from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
@@ -143,6 +144,7 @@ def _run(
     tape.hold(program.stored.values())
     with ExitStack() as undo:
         undo.callback(tape.undo_writes)
+        undo.enter_context(generators_kept())  # so that validation's runs draw the same numbers
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.set_grad_enabled(with_gradients))
         if with_gradients:

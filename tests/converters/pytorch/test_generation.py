@@ -27,7 +27,7 @@ LONGEST = PROMPT + NEW - 1
 WAYS = {
     "cache": ({}, CACHED),
     "no cache": ({"use_cache": False}, sum(step(PROMPT + n, PROMPT + n) for n in range(NEW))),
-    "static cache": ({"cache_implementation": "static"}, step(PROMPT, LONGEST) + (NEW - 1) * step(1, LONGEST)),
+    "static cache": ({"cache_implementation": "static"}, step(PROMPT, PROMPT) + (NEW - 1) * step(1, LONGEST)),
     "beams": ({"num_beams": 3}, 3 * CACHED),
     "sampling": ({"do_sample": True, "top_p": 0.9, "repetition_penalty": 1.2}, CACHED),
 }
@@ -47,7 +47,7 @@ def test_generate(options, macs):
     report = recording.report
     assert torch.equal(tokens, expected)
     assert (report.certainty, report.validation.status) == ("measured", "passed"), report.validation.detail
-    assert report.totals.macs - report.layer("model.rotary_emb").macs == macs
+    assert report.totals.macs == macs
     assert report.totals.params == model.num_parameters()
 
 

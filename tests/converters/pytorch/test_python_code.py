@@ -1,5 +1,6 @@
 """Models whose Python code reads the data."""
 
+import copy
 import math
 
 import numpy as np
@@ -22,8 +23,8 @@ def net(function):
 
 def halve_until_small(m, x):
     while x.max() > 1:
-        x, y = x / 2, m.fc(x)
-    return y
+        x = x / 2 + 0 * m.fc(x)
+    return x
 
 
 def written_through_numpy(m, x):
@@ -45,13 +46,19 @@ def one_array_used_twice(m, x):
     return first + m.fc(torch.from_numpy(array))
 
 
+def shown_in_an_array(m, x):
+    array = x.clone().numpy()
+    torch.from_numpy(array).copy_(m.fc(x))
+    return array
+
+
 def one_hot(m, x):
     place, y = int(x.argmax()) % 4, torch.ones(1, 4)
     y[0, place] = 5
     return m.fc(y)
 
 
-# Each reads the data in the first line of its body.
+LINES_TO_THE_READ = {written_through_numpy: 2, filled_through_numpy: 2}
 MEASURED = {
     "branch": (lambda m, x: m.fc(x) if x.sum() > 0 else x, 3 * ROW),
     "branch not taken": (lambda m, x: m.fc(x) if x.sum() < 0 else m.fc(x[:1]), ROW),
@@ -74,6 +81,12 @@ MEASURED = {
     "through NumPy": (lambda m, x: m.other(torch.from_numpy(np.tanh(m.fc(x).numpy()))), 2 * 3 * ROW),
     "through a list": (lambda m, x: m.other(torch.tensor(m.fc(x).tolist())), 2 * 3 * ROW),
     "a list of tensors": (lambda m, x: m.other(torch.tensor(list(m.fc(x)[0]))), 3 * ROW + ROW),
+    "an old constructor": (lambda m, x: m.other(torch.FloatTensor([[m.fc(x).sum()] * 4])), 3 * ROW + ROW),
+    "new_tensor": (lambda m, x: m.other(x.new_tensor([m.fc(x).sum(), 1, 2, 3])), 3 * ROW + ROW),
+    "tensors in an index list": (lambda m, x: m.fc(m.fixed[[x.argmax(), x.argmin()], :]), 2 * ROW),
+    "a place to split": (lambda m, x: m.fc(x.tensor_split((x[:, :1] > 0).sum(0))[0]), 2 * ROW),
+    "a factor from NumPy": (lambda m, x: m.fc(m.fixed * float(x.numpy().std())), 20 * ROW),
+    "shown in an array": (shown_in_an_array, 3 * ROW),
     "written through NumPy": (written_through_numpy, 2 * 3 * ROW),
     "filled through NumPy": (filled_through_numpy, 3 * ROW),
     "one array used twice": (one_array_used_twice, 2 * 3 * ROW),
@@ -95,9 +108,8 @@ def test_reading_the_data_is_measured(function, macs):
     report = count(net(function), example_inputs=EXAMPLE)
     assert (report.totals.macs, report.certainty) == (macs, "measured")
     assert report.validation.status != "failed", report.validation.detail
-    first = function.__code__.co_firstlineno + (function.__name__ != "<lambda>")
-    lines = [first + (function in (written_through_numpy, filled_through_numpy))]
-    assert any(f"test_python_code.py, line {line}," in note for note in report.notes for line in lines), report.notes
+    line = function.__code__.co_firstlineno + LINES_TO_THE_READ.get(function, function.__name__ != "<lambda>")
+    assert f"test_python_code.py, line {line}," in report.notes[0]
 
 
 @pytest.mark.parametrize(("function", "macs"), MEASURED.values(), ids=MEASURED)
@@ -117,6 +129,8 @@ EXACT = {
     "a branch on a weight": (lambda m, x: m.fc(x) if m.fixed.sum() > 0 else x, 3 * ROW),
     "a weight through NumPy": (lambda m, x: x @ torch.from_numpy(m.fixed.detach().numpy().T * 2), 3 * 4 * 20),
     "a constant mask": (lambda m, x: m.fc(x[torch.arange(3) > 0]), 2 * ROW),
+    "a deep copy": (lambda m, x: m.other(copy.deepcopy(m.fc(x))), 2 * 3 * ROW),
+    "noise from NumPy": (lambda m, x: m.fc(x + torch.from_numpy(np.random.rand(4)).float()), 3 * ROW),
     "where": (lambda m, x: torch.where(x > 0, m.fc(x), m.other(x)), 2 * 3 * ROW),
     "indices that stay tensors": (lambda m, x: m.fc(m.fixed[x.argmax(1)]), 3 * ROW),
     "an integer mask": (lambda m, x: m.fc(1.0 - (x > 0).long()), 3 * ROW),

@@ -21,6 +21,7 @@ from onnxflops_converters.pytorch.recording.memory import has_storage
 from onnxflops_converters.pytorch.recording.nested import involves_nested, record_nested
 from onnxflops_converters.pytorch.recording.packed import PACKED_LAYERS, is_packed, note_grids, packed_operands
 from onnxflops_converters.pytorch.recording.phases import Phases, hooks_saved_tensors
+from onnxflops_converters.pytorch.recording.python_values import MAY_READ_UNSEEN, read_unseen
 from onnxflops_converters.pytorch.recording.schemas import (
     COMPOSITE,
     RECURRENT,
@@ -31,7 +32,7 @@ from onnxflops_converters.pytorch.recording.schemas import (
 )
 from onnxflops_converters.pytorch.recording.sparse import PARTS, has_parts, record_part
 from onnxflops_converters.pytorch.recording.substitutes import substituted
-from onnxflops_converters.pytorch.recording.tape import Tape
+from onnxflops_converters.pytorch.recording.tape import Tape, plain_parts
 
 Watch = Callable[[Event, Sequence[Any]], None]  # sees each event with its real results
 
@@ -39,7 +40,6 @@ _Tensor = torch.Tensor
 _HANDS_VALUES_TO_PYTHON = {_Tensor.tolist, _Tensor.numpy, _Tensor.__array__, _Tensor.__dlpack__}
 _PICKS = ("aten.select", "aten.narrow")
 _COPIES = ("_to_copy", "cat", "clone", "copy", "repeat", "stack")
-_FILLS = ("fill", "full", "full_like", "new_full", "scalar_tensor")
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
@@ -55,7 +55,6 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.saw_checkpoint = False
         self.after_forward: Callable[[Any], None] | None = None  # runs while the model is still borrowed
         self._watch, self._widen = watch, widen
-        self._floats_read: set[float] = set()
         self._phases = Phases(tape)
 
     @contextmanager
@@ -200,13 +199,14 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             )
 
         if schema.reads_values:
-            self.note_read(event, result)
+            tape.note_read(event.operands, numbers=not isinstance(result, bool))
+            tape.note_numbers(event.operands, result)
             return result
         if event.dynamic:
             tape.note_read(operands[1:] if schema.name == "index" else operands, numbers=False)
         returned = tensors_in(result) if schema.returns_tensors else []
         tensors = returned + [tensor for tensor in written if not any(tensor is other for other in returned)]
-        random = schema.random or (schema.name in _FILLS and self._holds_a_float_read(args))
+        random = schema.random or (tape.numbers_read and self._takes_a_number_read(event, schema, tensors))
         abstract = on_meta or any(tensor is not None and is_abstract(tensor) for tensor in tensors)
         for tensor, symbol in zip(
             tensors, tape.add(event, tensors, random=schema.random, abstract=abstract), strict=True
@@ -214,7 +214,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             if symbol is not None:
                 symbol.blank = schema.blank or (schema.name in _COPIES and all(x.blank for x in operands))
                 is_written = any(tensor is other for other in written)
-                (tape.memory.write if is_written else tape.memory.hold)(
+                (tape.note_write if is_written else tape.memory.hold)(
                     tensor, tape.as_data(symbol) if random else symbol
                 )
         if tensors and tensors[0] is not None and tensors[0].is_quantized:
@@ -245,19 +245,15 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def _literal(self, tensor: Any) -> Any:
         """A tensor from a list or an array."""
-        symbol = self.tape.leaf(tensor, self.tape.source)
-        self.tape.memory.write(tensor, symbol)
+        self.tape.add_literal(tensor)
         if self._widen and self._watch is not None:
             self._watch(Event(LITERAL, None, (), {}, [], self.begin("aten.lift_fresh")), [tensor])
         return tensor
 
-    def _holds_a_float_read(self, args: Any) -> bool:
-        return any(isinstance(value, float) and value in self._floats_read for value in args)
-
-    def note_read(self, event: Event, result: Any) -> None:
-        self.tape.note_read(event.operands, numbers=not isinstance(result, bool))
-        if isinstance(result, float) and any(operand.varies for operand in event.operands):
-            self._floats_read.add(result)
+    def _takes_a_number_read(self, event: Event, schema: Schema, results: Sequence[Any]) -> bool:
+        if any(operand.varies for operand in event.operands) or not results or results[0] is None:
+            return False
+        return self.tape.numbers.may_be_among([event.args[i] for i in schema.values if i < len(event.args)], results[0])
 
     def _run_on_values(self, event: Event, args: Any) -> Any:
         """For an op whose result, or its shape, needs values that were never computed."""
@@ -299,6 +295,9 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
                 return run(*args, **kwargs)
         if func in _HANDS_VALUES_TO_PYTHON or (func is _Tensor.__format__ and _is_index_without_value(args[0])):
             return self._hand_over(func, args, kwargs)
+        if func in MAY_READ_UNSEEN:
+            for tensor in read_unseen(func, args, kwargs):
+                self._note_read(tensor)
         # A method that wraps its C++ namesake arrives twice as itself.
         if type(func) is FunctionType and func is not self._entered and all(kind is _Tensor for kind in types):
             outer, self._entered = self._entered, func
@@ -329,13 +328,22 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
         tensor, recorder = args[0], self._recorder
         if is_traceable_wrapper_subclass(tensor):
             return func(*args, **kwargs)
+        symbol = self._note_read(tensor)
         with torch._C.DisableTorchFunction():
-            recorder.begin("aten.tolist")
-            symbol = recorder.tape.memory.read(tensor)
-            recorder.tape.note_read([symbol], numbers=True)
             if symbol.abstract:
                 tensor = recorder.value_of(symbol)
-        return func(tensor, *args[1:], **kwargs)
+            elif func is not _Tensor.tolist:
+                recorder.tape.shared.watch(tensor)
+        result = func(tensor, *args[1:], **kwargs)
+        recorder.tape.note_numbers([symbol], result)
+        return result
+
+    def _note_read(self, tensor: Any) -> Symbol:
+        with torch._C.DisableTorchFunction():
+            self._recorder.begin("aten.tolist")
+            symbol = self._recorder.tape.memory.read(plain_parts(tensor)[0])
+            self._recorder.tape.note_read([symbol], numbers=True)
+        return symbol
 
 
 def _is_index_without_value(tensor: Any) -> bool:

@@ -28,6 +28,7 @@ class Schema:
     is_view: bool  # or it changes only a tensor's layout
     written: tuple[tuple[int, str], ...]  # the position and the name of each argument that it writes to
     lenders: frozenset[int | str]
+    values: tuple[int, ...]  # the positions at which a Python number is an operand, and not a size or an axis
     returns_tensors: bool
     reads_values: bool  # into Python
     dynamic: bool
@@ -56,6 +57,7 @@ def schema_of(func: Any) -> Schema:
         is_view=(aliases and name != "lift_fresh") or torch.Tag.inplace_view in tags,
         written=tuple((index, x.name) for index, x in written),
         lenders=frozenset([0] * lends + [x.name for _, x in written if x.is_out]),
+        values=tuple(index for index, x in enumerate(arguments) if str(x.type) in ("Tensor", "number")),
         returns_tensors=any("Tensor" in str(x.type) for x in returns),
         reads_values=torch.Tag.data_dependent_output in tags,
         dynamic=torch.Tag.dynamic_output_shape in tags or name in ("_pack_padded_sequence", "nms"),

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
 
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.limits import MOST_NODES
@@ -26,6 +26,7 @@ from onnxflops_converters.pytorch.recording.events import (
     Symbol,
 )
 from onnxflops_converters.pytorch.recording.memory import Buffer, Memory, has_storage
+from onnxflops_converters.pytorch.recording.python_values import NumbersRead, SharedMemory
 from onnxflops_converters.pytorch.recording.routing import Routing
 
 
@@ -62,6 +63,7 @@ class Tape:
         self.evaluator = Evaluator(lambda symbol: self.leaves[symbol].value(), self.routing.results)
         self.saved: list[tuple[Any, Buffer]] = []  # the external storages that were written to
         self.numbers_read = False  # Python holds numbers from the data, and may make tensors and indices of them
+        self.numbers, self.shared = NumbersRead(), SharedMemory()
         self.source: SourceCall | None = None  # of the op that is being recorded
         self.only_checks: Any = None  # a module whose own code reads values only to see that they are valid
         self.outside_is_input = outside_is_input
@@ -130,7 +132,20 @@ class Tape:
     def _buffer(self, tensor: Any) -> Buffer | None:
         return self.memory.buffer_of(tensor) if has_storage(tensor) else None
 
+    def add_literal(self, tensor: Any) -> None:
+        """A tensor from a list, or from an array that may change later."""
+        is_shared = has_storage(tensor) and not tensor.untyped_storage().resizable() and self.shared.watch(tensor)
+        self.memory.write(tensor, self.leaf(tensor.detach().clone() if is_shared else tensor, self.source))
+
+    def note_write(self, tensor: Any, symbol: Symbol) -> None:
+        self.memory.write(tensor, symbol)
+        if self.shared.copies and self.shared.changed(tensor) is not None and symbol.varies:
+            self.seen[symbol] = None  # the array shows it
+
     def operand(self, tensor: Any) -> Symbol:
+        if self.shared.copies and (changed := self.shared.changed(tensor)) is not None:
+            with _disable_current_modes():
+                self.add_literal(changed)
         symbol = self.memory.read(tensor)
         if not self.follows_gradients or not symbol.learned or tensor.requires_grad:
             return symbol
@@ -189,6 +204,10 @@ class Tape:
             self.measured_at = self.measured_at or line_of_the_model()
             self.numbers_read |= numbers
             self.reads_only_routing &= self.routing.note_read(symbols)
+
+    def note_numbers(self, symbols: Sequence[Symbol], value: Any) -> None:
+        if not self.reads_only_routing and any(symbol.sampled for symbol in symbols):
+            self.numbers.add(value, in_module=self.source is not None and self.source.module is not None)
 
     def save_before_write(self, tensor: Any) -> None:
         buffer = self._buffer(tensor)
