@@ -43,6 +43,8 @@ def zoo() -> None:
         for name, build in models.items():
             model, inputs = build()
             count = partial(onnxflops.count, model, example_inputs=inputs)
+            if (validation := count().validation).status != "passed":
+                sys.exit(f"{name}: validation {validation.status}: {validation.detail}")
             peer, plain, validated = medians(
                 partial(flop_counter, model, inputs), partial(count, validate=False), count, rounds=rounds
             )

@@ -295,6 +295,8 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
                 return run(*args, **kwargs)
         if func in _HANDS_VALUES_TO_PYTHON or (func is _Tensor.__format__ and _is_index_without_value(args[0])):
             return self._hand_over(func, args, kwargs)
+        if func is _Tensor.__deepcopy__ and not _is_special(args[0]):
+            return self._deep_copy(func, *args)
         if func in MAY_READ_UNSEEN:
             for tensor in read_unseen(func, args, kwargs):
                 self._note_read(tensor)
@@ -337,6 +339,15 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
         result = func(tensor, *args[1:], **kwargs)
         recorder.tape.note_numbers([symbol], result)
         return result
+
+    def _deep_copy(self, func: Any, tensor: Any, memo: dict[int, Any]) -> Any:
+        """PyTorch copies the storage as bytes."""
+        with _disable_current_modes():
+            copy = func(tensor, memo)
+        with torch._C.DisableTorchFunction():
+            self._recorder.begin("aten.clone")
+            self._recorder.tape.memory.write(copy, self._recorder.tape.operand(tensor))
+        return copy
 
     def _note_read(self, tensor: Any) -> Symbol:
         with torch._C.DisableTorchFunction():

@@ -100,3 +100,10 @@ def group_norm_with_statistics(
 ) -> Any:
     result, mean, inverse = _normalized(x.reshape(batch, groups, -1), [2], eps)
     return _affine(result.reshape(x.shape), weight, bias), mean.squeeze(2), inverse.squeeze(2)
+
+
+@spells("_weight_norm_interface")
+def weight_norm(direction: Any, length: Any, dim: int = 0) -> Any:
+    others = [axis for axis in range(direction.ndim) if axis != dim]
+    norm = torch.linalg.vector_norm(direction, dim=others, keepdim=True) if others else direction.abs()
+    return direction * (length / norm), norm

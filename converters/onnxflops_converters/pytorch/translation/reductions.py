@@ -120,3 +120,9 @@ def variance(*args: Any, **options: Any) -> Any:
 @spells("std")
 def deviation(*args: Any, **options: Any) -> Any:
     return moments(*args, **options)[0].sqrt()
+
+
+@spells("isin.Tensor_Tensor")
+def is_among(x: Any, values: Any, *, assume_unique: bool = False, invert: bool = False) -> Any:
+    found = (x.unsqueeze(-1) == values.reshape(-1)).any(-1)
+    return ~found if invert else found

@@ -1,0 +1,47 @@
+"""The architectures of the benchmark. The full-size ones are on the meta device."""
+
+import pytest
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from converters.pytorch.torch_parts import count
+from torch_models import FULL_SIZE, TINY
+
+# Our MACs less FlopCounterMode's.
+DIFFERENCES = {
+    # It has no formula for the grouped product: layers × tokens × chosen experts × three matrices.
+    "mixtral": 2 * 16 * 2 * 3 * 32 * 64,
+    # It counts work on weights alone, which is free by our rule:
+    "deberta-v2": -2 * 2 * 1024 * 32 * 32,  # each layer projects the table of relative positions twice
+    "timm/test_vit3": -96 * 96,  # the projection of the pooling's learned query
+    "timm/xcit_tiny_12_p16_224": -14 * 14 * 64 * 192,  # the projection of the positional encoding
+    "timm/maxvit_tiny_tf_224": -168 * 49 * 13 * (13 + 49),  # each head looks its position bias up with two products
+}
+
+
+def their_macs(model, inputs):
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        model(**inputs)
+    return counter.get_total_flops() // 2
+
+
+@pytest.mark.parametrize("name", [*TINY, *FULL_SIZE])
+def test_macs_equal_flop_counter_modes(name):
+    pytest.importorskip("timm" if name.startswith("timm/") else "transformers")
+    with torch.device("cpu" if name in TINY else "meta"):
+        model, inputs = (TINY | FULL_SIZE)[name]()
+    report = count(model, example_inputs=inputs)
+    with sdpa_kernel(SDPBackend.MATH):  # see the next test
+        assert report.totals.macs - their_macs(model, inputs) == DIFFERENCES.get(name, 0)
+    assert report.totals.params == sum(weight.numel() for weight in model.parameters())
+    # DeBERTa looks for padding among its tokens, to warn of a missing mask.
+    assert report.certainty == ("measured" if name == "deberta-v2" else "exact")
+    assert report.validation.status == ("passed" if name in TINY else "skipped"), report.validation.detail
+
+
+def test_flop_counter_mode_misses_the_cpus_fused_attention():
+    model, inputs = TINY["bert"]()
+    layers, tokens, width = 2, 16, 32
+    ours = count(model, example_inputs=inputs, validate=False).totals.macs
+    assert ours - their_macs(model, inputs) == layers * 2 * tokens * tokens * width
