@@ -109,7 +109,8 @@ FULL_SIZE: dict[str, Build] = {
         f"timm/{name}": _timm(name, 224)
         for name in (
             "resnet50", "densenet121", "mobilenetv3_large_100", "efficientnet_b0", "regnety_016", "convnextv2_tiny",
-            "ghostnet_100", "mixer_b16_224", "levit_128", "poolformer_s12", "maxvit_tiny_tf_224", "xcit_tiny_12_p16_224",
+            "ghostnet_100", "mixer_b16_224", "levit_128", "poolformer_s12", "maxvit_tiny_tf_224",
+            "xcit_tiny_12_p16_224",
         )
     },
 }  # fmt: skip
