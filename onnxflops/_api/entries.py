@@ -14,7 +14,6 @@ from onnxflops._api.model_files import bundled_sources, files_of, identified, in
 from onnxflops._api.options import Options, given_shape
 from onnxflops._api.saved_reports import read_saved
 from onnxflops._api.syntax import is_shape
-from onnxflops._count.method import Method
 from onnxflops._ir.errors import ModelError
 from onnxflops._report.results import Comparison, Failure, Report
 from onnxflops._report.summaries import sizes_text
@@ -82,7 +81,7 @@ def _entries_at(
         elif (file := identified(source)).kind == "report" and search:
             if resized:
                 raise ModelError(f"{source} is a saved report, whose input size is settled. Give the model instead.")
-            yield from (_as_asked(saved, options.method) for saved in read_saved(file.path))
+            yield from (_as_asked(saved, options) for saved in read_saved(file.path))
         elif len(bundled := bundled_sources(file)) > 1:
             yield from (Entry(identified(member), options) for member in bundled)
         else:
@@ -93,10 +92,16 @@ def _entries_at(
         yield Failure(info_of(source), f"Cannot read {error.filename}: {error.strerror}.")
 
 
-def _as_asked(saved: Report | Failure, method: Method) -> Report | Failure:
+def _as_asked(saved: Report | Failure, options: Options) -> Report | Failure:
     """A saved report cannot be counted again in a way that the user asks for."""
-    if isinstance(saved, Report) and (
-        method.convention not in ("default", saved.convention) or (method.training and not saved.training)
+    if isinstance(saved, Failure):
+        return saved
+    method, asked, tokens = options.method, options.request.tokens, saved.tokens
+    if (
+        method.convention not in ("default", saved.convention)
+        or (method.training and not saved.training)
+        or (method.device and not (saved.device and saved.device.name == method.device.name))
+        or (asked and tokens and (tokens.prompt, tokens.generated) != (asked.prompt or 1, asked.generate or 0))
     ):
         return Failure(saved.model, "The saved report was counted in another way. Give the model instead.")
     return saved

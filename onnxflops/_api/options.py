@@ -12,6 +12,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from onnxflops._api.syntax import parse_shape
+from onnxflops._count.devices import read_device
 from onnxflops._count.method import Method
 from onnxflops._count.precision import checked_type
 from onnxflops._ir.errors import ModelError
@@ -45,6 +46,8 @@ class CountOptions(TypedDict, total=False):
     generate: int | None
     weight_type: str | None
     cache_type: str | None
+    device: str | Mapping[str, Any] | None
+    tokens_per_second: float | None
     cache: bool
     rules: Mapping[str, Callable[[Any], Any]] | None
 
@@ -90,6 +93,8 @@ def read_options(**given: Unpack[CountOptions]) -> Options:
             dict(given.get("rules") or {}),
             weight_type=checked_type(given.get("weight_type"), "--weight-type"),
             cache_type=checked_type(given.get("cache_type"), "--cache-type"),
+            device=read_device(given.get("device")),
+            tokens_per_second=given.get("tokens_per_second"),
         ),
     )
 

@@ -9,6 +9,7 @@ from onnxflops._count.counting import count_graph
 from onnxflops._count.generation import Steps, with_tokens
 from onnxflops._count.method import Method
 from onnxflops._count.precision import bytes_as
+from onnxflops._count.roofline import on_device
 from onnxflops._ir.graph import Graph
 from onnxflops._report.results import Report, Validation
 from onnxflops._trace.prepared import PreparedModel
@@ -17,7 +18,7 @@ from onnxflops._trace.prepared import PreparedModel
 def report_of(opened: Opened, graph: Graph, validation: Validation, method: Method) -> Report:
     report = count_graph(opened.prepared, graph, validation, method)
     if (language := opened.language) is None:
-        return report
+        return on_device(report, method)
 
     def count_step(step: PreparedModel) -> Report:
         step = replace(step, deadline=opened.prepared.deadline)
@@ -32,4 +33,6 @@ def report_of(opened: Opened, graph: Graph, validation: Validation, method: Meth
             decoder.positions,
             decoder.reach,
         )
-    return with_tokens(report, language.batch, language.prompt, language.generated, steps, every_context=False)
+    every_context = method.device is not None and not method.training
+    report = with_tokens(report, language.batch, language.prompt, language.generated, steps, every_context)
+    return on_device(report, method)

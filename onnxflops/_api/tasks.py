@@ -45,7 +45,7 @@ def prepare(model: Any, options: Options, report_stage: ReportStage) -> tuple[Pr
 
 def count_prepared(prepared: PreparedModel, validation: Validation, options: Options) -> Report:
     prepared = replace(prepared, deadline=Deadline(options.timeout))
-    return count_graph(prepared, prepared.trace(), validation, options.method)
+    return report_of(Opened(prepared), prepared.trace(), validation, options.method)
 
 
 def count_conversion(conversion: Conversion, name: str, options: Options) -> Report:

@@ -66,10 +66,21 @@ class Counting:
     generate: Annotated[int | None, Option(metavar="M", help="Tokens that it writes, with its cache.")] = None
     weight_type: Annotated[str | None, Option(metavar="TYPE", help="The weights' bytes as bf16, int4, q4_k…")] = None
     cache_type: Annotated[str | None, Option(metavar="TYPE", help="The cache's bytes in another type.")] = None
+    device: Annotated[str | None, Option(metavar="NAME", help="Whether it fits, and how fast: h100, rtx-4090…")] = None
+    peak_flops: Annotated[str | None, Option(metavar="SIZE", help="Your own device's FLOP/s, such as 2T.")] = None
+    bandwidth: Annotated[str | None, Option(metavar="SIZE", help="Its bytes per second, such as 50G.")] = None
+    device_memory: Annotated[str | None, Option(metavar="SIZE", help="Its memory, such as 16GiB.")] = None
+    tokens_per_second: Annotated[float | None, Option(metavar="N", help="A measured rate, for the MFU.")] = None
     no_validate: NoValidate = False
     no_cache: Annotated[bool, Option("--no-cache", help="Neither read nor write the cache.")] = False
 
     def options(self, reading: Reading) -> Options:
+        device = {
+            "name": self.device,
+            "peak_flops": self.peak_flops and parse_size(self.peak_flops),
+            "bandwidth": self.bandwidth and parse_bytes(self.bandwidth.removesuffix("/s")),
+            "memory": self.device_memory and parse_bytes(self.device_memory),
+        }
         return reading.options(
             convention=self.convention,
             training=self.training,
@@ -78,6 +89,8 @@ class Counting:
             generate=self.generate,
             weight_type=self.weight_type,
             cache_type=self.cache_type,
+            device={key: figure for key, figure in device.items() if figure is not None} or None,
+            tokens_per_second=self.tokens_per_second,
             validate=not self.no_validate,
             cache=not self.no_cache,
         )

@@ -62,7 +62,7 @@ def same_input_sizes(one: Report, other: Report) -> bool:
         if (match := next((layout for layout in layouts if layout in theirs), None)) is None:
             return False
         theirs.remove(match)
-    return not theirs
+    return not theirs and (one.tokens.generated if one.tokens else 0) == (other.tokens.generated if other.tokens else 0)
 
 
 def _at_its_size(report: Report) -> str:

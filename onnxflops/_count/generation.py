@@ -15,7 +15,8 @@ _WORK = ("macs", "flops", "nonzero_macs", "unmasked_macs", "tool_flops")
 _TRAFFIC = ("bytes_read", "bytes_written", "weight_bytes_read")
 _NODE_WORK = ("macs", "flops", "arithmetic", "comparisons", "transcendentals")
 _FAMILY_WORK = ("default_flops", "convention_flops")
-_CACHE = "cache"
+_CACHE, _LEAST_BYTES = "cache", "least bytes"
+_FAR = 2**17  # tokens, for a model that names no longest context
 _CERTAINTIES = ("exact", "measured", "lower_bound")
 
 
@@ -34,7 +35,8 @@ def with_tokens(
     prompt_pass: Report, batch: int, prompt: int, generated: int, steps: Steps | None, every_context: bool
 ) -> Report:
     """With `every_context`, steps are looked at up to the model's longest context, and not only the ones that run."""
-    tokens = Tokens(prompt, generated, batch, 0, _work(prompt_pass.totals), Work())
+    prefill = _work(prompt_pass.totals, steps.cache_bytes(steps.start) if steps else 0)
+    tokens = Tokens(prompt, generated, batch, 0, prefill, Work())
     report = prompt_pass
     if steps is not None:
         report, tokens = _Generation(steps, generated).add_to(prompt_pass, tokens, every_context)
@@ -62,18 +64,19 @@ class _Generation:
         if count:
             sums = summed(self._figures_at, contexts)
             report = _with_decode(report, [self._step(context)[0] for context in contexts], sums, count)
-            decode = Work(*(sums[None, name] for name in ("macs", "flops", "weight_bytes_read")))
-            tokens = replace(tokens, decode=decode)
+            report = replace(report, notes=(*report.notes, *self._rework_note(contexts, sums, tokens.batch)))
+            tokens = replace(tokens, decode=Work(sums[None, "macs"], sums[None, "flops"], sums[_LEAST_BYTES]))
         if contexts:
             contexts = [*self._knots(1, steps.start), *contexts]
         if every_context:
             limits = [limit for limit in (steps.positions, steps.reach()) if limit]
-            contexts += self._knots(last, max(min(limits, default=2 * last + 2) - 1, last))
+            contexts += self._knots(last, max(min(limits, default=_FAR) - 1, last))
         first, second = steps.cache_bytes(1), steps.cache_bytes(2)
         return report, replace(
             tokens,
             cache_bytes=self._figures_at(last)[_CACHE] if count else steps.cache_bytes(steps.start),
             cache_bytes_per_token=(second - first) // tokens.batch,
+            context=steps.start + count,
             positions=steps.positions,
             contexts=tuple(map(self._context, sorted(set(contexts)))),
         )
@@ -83,7 +86,12 @@ class _Generation:
         context = min(context, self._steady or context)
         if context not in self._counted:
             report = self._steps.report(context)
-            figures = {**dict(_figures_of(report)), _CACHE: self._steps.cache_bytes(context + 1)}
+            cache = self._steps.cache_bytes(context + 1)
+            figures = {
+                **dict(_figures_of(report)),
+                _CACHE: cache,
+                _LEAST_BYTES: _work(report.totals, cache).least_bytes,
+            }
             self._counted[context] = report, figures
             if context - 1 in self._counted and self._counted[context - 1][1] == figures:
                 self._steady = context
@@ -97,11 +105,26 @@ class _Generation:
 
     def _context(self, context: int) -> Context:
         report, figures = self._step(context)
-        return Context(context + 1, figures[_CACHE], report.totals.memory.peak_activation_bytes, _work(report.totals))
+        totals, cache = report.totals, figures[_CACHE]
+        return Context(context + 1, cache, totals.memory.peak_activation_bytes, _work(totals, cache))
+
+    def _rework_note(self, contexts: Sequence[int], sums: Counter[Hashable], batch: int) -> Iterator[str]:
+        """A layer whose MACs grow by its own size with each token multiplies the whole cache by its weights."""
+        first = contexts[0] - (len(contexts) == 1 and contexts[0] > 1)
+        (report, before), after = self._step(first), self._figures_at(first + 1)
+        growth = {row: after.get((row.name, "macs"), 0) - before.get((row.name, "macs"), 0) for row in report.layers}
+        layers = [row.name for row, macs in growth.items() if row.params // 2 < macs // batch <= row.params]
+        if layers:
+            share = sum(sums[name, "macs"] for name in layers) / sums[None, "macs"]
+            yield (
+                f"Each step multiplies its whole cache by weights again, first in '{layers[0]}'. That is {share:.0%} "
+                "of the decode's MACs. It is counted as the code is written; serving engines avoid it."
+            )
 
 
-def _work(totals: Totals) -> Work:
-    return Work(totals.macs, totals.flops, totals.memory.weight_bytes_read)
+def _work(totals: Totals, cache_bytes: int) -> Work:
+    weights = min(totals.memory.weight_bytes_read, totals.memory.weight_bytes)
+    return Work(totals.macs, totals.flops, weights + cache_bytes)
 
 
 def _figures_of(report: Report) -> Iterator[tuple[Hashable, int]]:

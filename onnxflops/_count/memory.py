@@ -27,7 +27,7 @@ def traffic_of(graph: Graph, storage: Storage) -> dict[Node, Traffic]:
         else:
             written = sum(map(storage.bytes_of, node.outputs))
             read = _read(node, storage)
-            weights = sum(size for tensor, size in read.items() if tensor.constant or tensor in storage.picked)
+            weights = sum(size for tensor, size in read.items() if storage.is_stored(tensor))
             traffic[node] = Traffic(sum(read.values()) * node.runs, written * node.runs, weights * node.runs)
     return traffic
 

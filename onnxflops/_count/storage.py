@@ -70,6 +70,11 @@ class Storage:
         size = min(tensor.size, self.picked[tensor].size) if tensor in self.picked else tensor.size
         return self.bytes_of_part(tensor, size)
 
+    def is_stored(self, tensor: Tensor) -> bool:
+        """Whether it is a view of the model's own data, and not a constant that is computed, such as a mask."""
+        held = self.picked.get(tensor, tensor)
+        return held.constant and made_from(held, REARRANGES).producer is None
+
     def bytes_of_part(self, tensor: Tensor, elements: int) -> int:
         if self._repacked and (held := self.picked.get(tensor, tensor)).constant:
             weight = made_from(held, REARRANGES)

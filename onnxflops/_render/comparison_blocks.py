@@ -6,6 +6,7 @@ from collections import Counter
 
 from onnxflops._render import words
 from onnxflops._render.blocks import Block, Fact, Facts, Row, Table, Tone
+from onnxflops._render.language_blocks import serving_table
 from onnxflops._render.rows import reports_of
 from onnxflops._report.results import Comparison, Failure, Report
 from onnxflops._report.summaries import flops_by_family, shape_text
@@ -16,7 +17,7 @@ _MOST_COLUMNS = 5
 def comparison_blocks(comparison: Comparison) -> list[Block]:
     blocks: list[Block] = [totals_table(comparison)]
     if reports_of(comparison):
-        blocks += [_family_table(comparison), Facts(findings(comparison))]
+        blocks += [*filter(None, [serving_table(comparison)]), _family_table(comparison), Facts(findings(comparison))]
     return blocks
 
 

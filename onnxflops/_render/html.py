@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from onnxflops._render import words
 from onnxflops._render.comparison_blocks import findings, totals_table
+from onnxflops._render.language_blocks import serving_table
 from onnxflops._render.profile_blocks import profile_facts, time_sums, whole_seconds
 from onnxflops._render.report_blocks import heading, phase_table, reconciliation_table, resources, verdicts
 from onnxflops._render.rows import View
@@ -42,6 +43,8 @@ def render(result: Report | Comparison, view: View) -> str:
         style=loader.get_source(environment, "page.css")[0],
         script="".join(loader.get_source(environment, name)[0] for name in _SCRIPTS),
         totals=comparison and totals_table(comparison),
+        serving=comparison and serving_table(comparison),
+        has_contexts=any(report.tokens and report.tokens.contexts for _, report in detailed),
         findings=comparison and findings(comparison),
         failed=len(models) - len(reports),
         left_out=len(reports) - len(detailed),
@@ -59,6 +62,8 @@ def notebook_frame(result: Report | Comparison) -> str:
 def _section(report: Report) -> dict[str, Any]:
     totals, bound = report.totals, words.at_least(report)
     figures = [("MACs", totals.macs, bound), ("FLOPs", totals.flops, bound), ("Parameters", totals.params, "")]
+    if totals.active_params not in (None, totals.params):
+        figures.append(("Active parameters", totals.active_params or 0, ""))
     if totals.nonzero_macs is not None:
         figures.append(("MACs without zero weights", totals.nonzero_macs, bound))
     return {
@@ -74,7 +79,7 @@ def _section(report: Report) -> dict[str, Any]:
 
 def _data(report: Report, place: int | None) -> dict[str, Any]:
     """Counts are strings, which the script reads as BigInt: a JavaScript number is exact only up to 2**53."""
-    name = words.printable(report.model.name)
+    name, device = words.printable(report.model.name), report.device
     return {
         "name": name,
         "place": place,
@@ -102,6 +107,15 @@ def _data(report: Report, place: int | None) -> dict[str, Any]:
             ]
             for n in report.nodes
         ],
+        "contexts": [
+            {
+                "tokens": context.tokens,
+                "bytes": report.totals.memory.weight_bytes + context.cache_bytes + context.activation_bytes,
+                "flops": context.step.flops,
+            }
+            for context in (report.tokens.contexts if report.tokens else ())
+        ],
+        "capacity": device and device.memory_bytes and [words.printable(device.name), device.memory_bytes],
         "profile": report.profile and _profile_data(report.profile),
     }
 

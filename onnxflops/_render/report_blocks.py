@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from onnxflops._render import words
 from onnxflops._render.blocks import Block, Fact, Facts, Row, Table, Tone
+from onnxflops._render.language_blocks import device_facts, token_facts
 from onnxflops._render.profile_blocks import profile_facts, profile_table
 from onnxflops._render.rows import View, layer_rows, op_rows
 from onnxflops._report.results import Report
@@ -159,7 +160,8 @@ def resources(report: Report) -> list[Fact]:
         f"{read} read, {written} written, {memory.arithmetic_intensity:,.1f} FLOPs per byte",
     ]
     types = ", ".join(f"{item.dtype} {words.share(item.macs, totals.macs)}" for item in totals.macs_by_dtype)
-    return [Fact("Memory", lines), *([Fact("MACs in", [types])] if types else [])]
+    own = [Fact("Memory", lines), *([Fact("MACs in", [types])] if types else [])]
+    return [*token_facts(report), *own, *device_facts(report)]
 
 
 def verdicts(report: Report) -> list[Fact]:

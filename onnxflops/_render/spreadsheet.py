@@ -69,7 +69,7 @@ def _figures(item: LayerCount | Totals) -> Record:
         "macs": item.macs,
         "flops": item.flops,
         "params": item.params,
-        **asdict(item.memory),
+        **{name: size for name, size in asdict(item.memory).items() if name != "weight_bytes_read"},
         "dtypes": types,
         **nonzero,
     }
@@ -98,4 +98,17 @@ def _models(comparison: Comparison) -> Iterator[Record]:
             "training": model.training,
             "certainty": model.certainty,
             "validation": model.validation.status,
+            **_serving(model),
         }
+
+
+def _serving(report: Report) -> Record:
+    record: dict[str, Any] = {}
+    if tokens := report.tokens:
+        names = ("prompt", "generated", "flops_per_token", "cache_bytes", "cache_bytes_per_token")
+        record |= {"active_params": report.totals.active_params, **{name: getattr(tokens, name) for name in names}}
+        record |= {"prefill_flops": tokens.prefill.flops, "decode_flops": tokens.decode.flops}
+    if device := report.device:
+        names = ("needed_bytes", "fits", "longest_context", "least_seconds", "most_tokens_per_second")
+        record |= {"device": device.name, **{name: getattr(device, name) for name in names}}
+    return record

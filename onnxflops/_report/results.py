@@ -78,7 +78,7 @@ class Totals:
 class Work:
     macs: int = 0
     flops: int = 0
-    weight_bytes_read: int = 0
+    least_bytes: int = 0  # that must move: in each pass the weights that it reads, once, and the cache
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,8 +104,29 @@ class Tokens:
     cache_bytes: int = 0  # after the last step
     cache_bytes_per_token: int = 0  # while no window is full
     unmasked_flops_per_token: int | None = None
+    context: int = 0  # the tokens that the decoder has read after the last step
     positions: int | None = None  # the longest context that the model is made for
     contexts: tuple[Context, ...] = ()  # between two of them, the cache and a step's work are linear
+
+
+@dataclass(frozen=True, slots=True)
+class OnDevice:
+    """Its times are the roofline's bounds. A figure is None if the device or the model does not give it."""
+
+    name: str
+    peak_flops_per_second: float | None  # for this model's MACs, in `peak_types`
+    peak_types: tuple[str, ...]
+    bytes_per_second: float | None
+    memory_bytes: int | None
+    needed_bytes: int  # weights, cache and the peak of activations
+    fits: bool | None = None
+    least_seconds: float | None = None  # of one pass; for a generation, to its first token
+    most_tokens_per_second: float | None = None  # written, by the whole batch
+    longest_context: int | None = None
+    context_limit: Literal["memory", "positions"] | None = None
+    tokens_per_second: float | None = None  # as it was given
+    mfu: float | None = None
+    unmasked_mfu: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -237,6 +258,7 @@ class Report:
     file_graph: str | None = None  # the name of the counted graph, if the file has several
     peak: Peak | None = None
     tokens: Tokens | None = None
+    device: OnDevice | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report, as plain dictionaries and lists."""

@@ -20,7 +20,8 @@ def shape_text(shape: tuple[int, ...] | None) -> str:
 
 
 def sizes_text(report: Report) -> str:
-    return " and ".join(shape_text(item.shape) for item in report.inputs[:3]) or "no input"
+    written = f", writing {report.tokens.generated:,}" if report.tokens and report.tokens.generated else ""
+    return (" and ".join(shape_text(item.shape) for item in report.inputs[:3]) or "no input") + written
 
 
 def without_state(tensors: Iterable[TensorInfo]) -> list[TensorInfo]:

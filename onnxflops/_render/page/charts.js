@@ -68,3 +68,30 @@ function drawRoofline({ profile, section }) {
     keys: [...Object.entries(color).map(([bound, fill]) => [`bound by ${bound}`, swatch(fill)]), ["a larger dot takes longer", ""]],
   });
 }
+
+function drawContexts() {
+  const decoders = MODELS.map((model, index) => ({ model, look: seriesLook(index) })).filter(({ model }) => model.contexts.length);
+  if (!decoders.length) return;
+  const longest = largest(decoders.map(({ model }) => model.contexts.at(-1).tokens));
+  const keys = MODELS.length > 1 ? decoders.map(({ model, look }) => [boundedName(model), lineKey(look)]) : [];
+  const plot = (id, label, figure, unit, limits) => {
+    const curves = decoders.map(({ model }) => model.contexts.map((context) => [context.tokens, context[figure]]));
+    const owner = (at) => (MODELS.length > 1 ? `${decoders[at].model.label}, ` : "");
+    const text = (at, x, y) => `${owner(at)}${exact(x)} tokens: ${atLeast(decoders[at].model)}${rounded(y, unit)}`;
+    const limit = { stroke: "var(--text)", "stroke-dasharray": "2 4" };
+    drawPlot(byId(id), {
+      label,
+      caption: "tokens in the context",
+      x: linearAxis(longest, rounded),
+      y: linearAxis(largest([...curves.flat().map(([, y]) => y), ...limits.values()]), (y) => rounded(y, unit === "B" ? unit : "")),
+      lines: [
+        ...curves.map((points, at) => ({ points, look: decoders[at].look })),
+        ...[...limits.values()].map((y) => ({ points: [[0, y], [longest, y]], look: limit })),
+      ],
+      marks: curves.flatMap((points, at) => points.map(([x, y]) => ({ x, y, r: 3, fill: decoders[at].look.stroke, text: text(at, x, y) }))),
+      keys: [...keys, ...[...limits].map(([name, y]) => [`${name}: ${rounded(y, unit)}`, lineKey(limit)])],
+    });
+  };
+  plot("context-memory", "Memory against context", "bytes", "B", new Map(decoders.map(({ model }) => model.capacity).filter(Boolean)));
+  plot("context-cost", "FLOPs of a step against context", "flops", "FLOPs", new Map());
+}

@@ -11,6 +11,7 @@ const VIEWS = [
   [drawControls, "model", "measure", "rows", "search", "free"],
   [drawFamilies],
   [drawCumulative, "width"],
+  [drawContexts, "width"],
   [drawRoofline, "model", "width"],
   [drawTimes, "model", "timeSort"],
   [drawTrail, "model", "zoom"],

@@ -14,9 +14,22 @@ _CONVOLUTIONS = frozenset(f"aten.conv{kind}{rank}d" for kind in ("", "_transpose
 def substituted(op: str, func: Callable[..., Any], args: Any) -> Callable[..., Any] | None:
     if op in _CONVOLUTIONS and len(args) > 1 and args[1].is_complex() and args[0].is_complex():
         return partial(_complex_convolution, func, "transpose" in op)
+    if op == "aten.scaled_dot_product_attention" and args and args[0].is_meta and torch.is_grad_enabled():
+        return partial(_attention_in_its_own_type, func)
     if op in ("aten.tensor", "aten.as_tensor") and args and not torch.is_tensor(args[0]):
         return partial(_literal, func)
     return None
+
+
+def _attention_in_its_own_type(func: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """The meta device has no fused kernel, and the plain spelling would multiply 16-bit operands in float32."""
+    backend = torch.backends.cuda
+    allowed = backend.fp16_bf16_reduction_math_sdp_allowed()
+    backend.allow_fp16_bf16_reduction_math_sdp(True)
+    try:
+        return func(*args, **options)
+    finally:
+        backend.allow_fp16_bf16_reduction_math_sdp(allowed)
 
 
 def _literal(func: Callable[..., Any], *args: Any, device: Any = None, **options: Any) -> Any:

@@ -1,0 +1,143 @@
+"""What a report says of a language model's tokens, and of a device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from onnxflops._render import words
+from onnxflops._render.blocks import Fact, Row, Table
+from onnxflops._report.results import Comparison, OnDevice, Report, Tokens, Work
+
+_MOST_COLUMNS = 5
+
+
+def token_facts(report: Report) -> list[Fact]:
+    if (tokens := report.tokens) is None:
+        return []
+    bound = words.at_least(report)
+
+    def work(item: Work) -> str:
+        return f"{bound}{words.rounded(item.macs, 'MACs')}, {bound}{words.rounded(item.flops, 'FLOPs')}"
+
+    per_token = f"{bound}{words.rounded(tokens.flops_per_token, 'FLOPs')}"
+    if tokens.unmasked_flops_per_token is not None:
+        per_token += f"; {bound}{words.rounded(tokens.unmasked_flops_per_token, 'FLOPs')} without masked scores"
+    facts = [Fact("Tokens", [_asked(tokens)]), Fact("Per token", [per_token])]
+    if tokens.generated:
+        facts.append(Fact("Prefill", [work(tokens.prefill)]))
+        facts.append(Fact("Decode", [f"{work(tokens.decode)}, in {tokens.generated - 1:,} steps"]))
+    if tokens.cache_bytes:
+        growth = (
+            f"each token adds {tokens.cache_bytes_per_token:,} B" if tokens.cache_bytes_per_token else "it is fixed"
+        )
+        facts.append(Fact("Cache", [f"{words.rounded(tokens.cache_bytes, 'B')}; {growth}"]))
+    return facts
+
+
+def _asked(tokens: Tokens) -> str:
+    written = f", {tokens.generated:,} written" if tokens.generated else ""
+    return f"{tokens.prompt:,} read{written}" + (f", in each of {tokens.batch:,} sequences" if tokens.batch > 1 else "")
+
+
+def device_facts(report: Report) -> list[Fact]:
+    if (device := report.device) is None:
+        return []
+    facts = [Fact("Device", [_described(device)])]
+    if device.memory_bytes is not None:
+        parts = "weights, cache and activations" if report.tokens else "weights and activations"
+        lines = [f"{_verdict(device)}: {words.rounded(device.needed_bytes, 'B')} of {parts}"]
+        lines += ["that is the forward pass, without gradients, saved activations or optimizer"] * report.training
+        lines += [f"longest context: {longest}"] if (longest := _longest(report)) else []
+        facts.append(Fact("Fits", lines, "warning" if device.fits is None else "good" if device.fits else "bad"))
+    if bounds := list(_bounds(report, device)):
+        facts.append(Fact("Roofline", [*bounds, "a bound from the peaks: a real run is slower"]))
+    if device.mfu is not None:
+        unmasked = "" if device.unmasked_mfu is None else f"; {device.unmasked_mfu:.1%} without masked scores"
+        lines = [f"{device.mfu:.1%} of the peak at {device.tokens_per_second:,g} tokens a second{unmasked}"]
+        impossible = (device.unmasked_mfu or device.mfu) > 1
+        lines += ["over 100%: give one device's rate, and the type that it runs in as --weight-type"] * impossible
+        facts.append(Fact("MFU", lines, "warning" if impossible else ""))
+    return facts
+
+
+def _described(device: OnDevice) -> str:
+    figures = []
+    if device.peak_flops_per_second:
+        figures.append(f"{words.rounded(device.peak_flops_per_second, 'FLOP/s')} in {' and '.join(device.peak_types)}")
+    figures += [words.rounded(device.bytes_per_second, "B/s")] if device.bytes_per_second else []
+    figures += [words.rounded(device.memory_bytes, "B")] if device.memory_bytes else []
+    return f"{device.name}: {', '.join(figures)}"
+
+
+def _verdict(device: OnDevice) -> str:
+    return "unknown" if device.fits is None else "yes" if device.fits else "no"
+
+
+def _longest(report: Report) -> str:
+    device, tokens = report.device, report.tokens
+    if not (device and device.memory_bytes and tokens and tokens.contexts):
+        return ""
+    if device.longest_context is None:
+        return "any"
+    return f"{device.longest_context:,} tokens, by {device.context_limit}" if device.longest_context else "none"
+
+
+def _bounds(report: Report, device: OnDevice) -> Iterator[str]:
+    if device.least_seconds is not None:
+        what = "to the first token" if report.tokens and report.tokens.generated else "for this pass"
+        yield f"at least {_duration(device.least_seconds)} {what}"
+    if device.most_tokens_per_second is not None:
+        yield f"at most {words.rounded(device.most_tokens_per_second)} tokens written a second"
+
+
+def _duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{seconds * scale:,.4g} {unit}"
+
+
+def serving_table(comparison: Comparison) -> Table | None:
+    """A column for each model, or for many a row. None if there is nothing of the kind to show."""
+    columns = {
+        f"#{place}": dict(_serving_figures(model))
+        for place, model in enumerate(comparison.models, 1)
+        if isinstance(model, Report) and (model.tokens or model.device)
+    }
+    labels = list(dict.fromkeys(label for figures in columns.values() for label in figures))
+    if len(columns) > _MOST_COLUMNS:
+        rows = [Row([name], "\n".join(f"{label}: {x}" for label, x in own.items())) for name, own in columns.items()]
+        return Table(["Tokens and device"], rows)
+    rows = [Row([label, *(figures.get(label, "") for figures in columns.values())]) for label in labels]
+    return Table(["Tokens and device", *columns], rows) if columns else None
+
+
+def _serving_figures(report: Report) -> Iterator[tuple[str, str]]:
+    totals, tokens, device, bound = report.totals, report.tokens, report.device, words.at_least(report)
+
+    def shown(label: str, figure: float | None, text: Callable[[float], str]) -> list[tuple[str, str]]:
+        return [(label, text(figure))] if figure else []
+
+    def work(flops: float) -> str:
+        return bound + words.rounded(flops)
+
+    def size(count: float) -> str:
+        return words.rounded(count, "B")
+
+    yield from shown("Active parameters", totals.active_params, words.rounded)
+    yield from shown("Weights", totals.memory.weight_bytes, size)
+    if tokens:
+        yield "Read + written", f"{tokens.prompt:,} + {tokens.generated:,}"
+        yield from shown("FLOPs per token", tokens.flops_per_token, work)
+        yield from shown("Without masked scores", tokens.unmasked_flops_per_token, work)
+        yield from shown("Prefill FLOPs", tokens.generated and tokens.prefill.flops, work)
+        yield from shown("Decode FLOPs", tokens.decode.flops, work)
+        yield from shown("Cache", tokens.cache_bytes, size)
+        yield from shown("Cache per token", tokens.cache_bytes_per_token, size)
+    if device:
+        yield "Device", device.name
+        yield "Memory needed", size(device.needed_bytes)
+        yield from [("Fits", _verdict(device))] if device.memory_bytes else []
+        yield from [("Longest context", longest.partition(" ")[0])] if (longest := _longest(report)) else []
+        what = "First token" if tokens and tokens.generated else "One pass"
+        yield from shown(f"{what}, bound", device.least_seconds, lambda time: f"≥ {_duration(time)}")
+        yield from shown("Tokens a second, bound", device.most_tokens_per_second, lambda x: f"≤ {words.rounded(x)}")
+        yield from shown("MFU", device.mfu, "{:.1%}".format)
