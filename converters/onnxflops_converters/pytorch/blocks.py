@@ -55,6 +55,7 @@ class Block:
         self._choices: dict[Symbol, Any] = {}  # all are kept, since on a tie another runtime may choose otherwise
         self._latest: deque[tuple[Symbol, weakref.ref[Any], Layout]] = deque(maxlen=256)
         self._seen, self._stride = 0, 1
+        self._in_16_bits = False  # then rounding tips so many ReLUs that right gradients differ
         self._values: dict[str, NDArray[Any]] = {}
         self.inner_tensors: list[str] = []
 
@@ -73,8 +74,9 @@ class Block:
             return
         self._draws.watch(event, tensor)
         if event.source.phase == "forward":
+            self._in_16_bits |= symbol.dtype in (torch.bfloat16, torch.float16)
             self._latest.append((symbol, weakref.ref(tensor.untyped_storage()), layout_of(tensor)))
-        elif event.source.phase == "optimizer" or sum(size > 1 for size in symbol.shape) < 2:
+        elif self._in_16_bits or event.source.phase == "optimizer" or sum(size > 1 for size in symbol.shape) < 2:
             return  # a bias before a norm has only rounding errors for a gradient, and Adam blows those up
         self._seen += 1
         if (

@@ -9,7 +9,7 @@ from onnxflops._ir.graph import Node
 from onnxflops._ops.record import op_of
 
 _SEEN = aten.CONVOLUTIONS | {
-    *("_scaled_mm", "addmm", "addmm_", "baddbmm", "baddbmm_", "bmm", "mm"),
+    *("_scaled_mm", "addmm", "addmm_", "baddbmm", "baddbmm_", "bmm", "convolution_backward", "mm"),
     # These have no formula, and break down into ops that do.
     *("chain_matmul", "einsum", "inner", "linalg_matmul", "linalg_multi_dot", "linear", "matmul", "tensordot"),
     *("gru", "gru_cell", "lstm_cell", "rnn_relu", "rnn_relu_cell", "rnn_tanh", "rnn_tanh_cell"),
@@ -24,7 +24,8 @@ def _price(node: Node, source: SourceOp) -> ToolCost:
     if name in _SEEN or (name == "scaled_dot_product_attention" and cost.macs and len(source.result.shape) != 4):
         by_vector = cost.macs and node.op == "MatMul" and len(node.inputs[1].shape) == 1
         return missed(cost, "products with a vector") if by_vector else ToolCost(cost)
-    return missed(cost, _FUSED_ATTENTION if "attention" in name else _FUSED_LSTM if name == "lstm" else name)
+    is_lstm = name in ("lstm", "mkldnn_rnn_layer_backward")
+    return missed(cost, _FUSED_ATTENTION if "attention" in name else _FUSED_LSTM if is_lstm else name)
 
 
 def _price_equivalent(node: Node) -> ToolCost:

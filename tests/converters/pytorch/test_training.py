@@ -2,10 +2,12 @@
 
 import copy
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 import torch
 from torch import nn, optim
+from torch._subclasses import FakeTensorMode
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
@@ -119,7 +121,8 @@ def test_the_torch_convention_gives_pytorchs_count():
     step = training_step(*cnn())
     with FlopCounterMode(display=False) as counter:
         step()
-    assert recorded(step, convention="torch", validate=False).totals.flops == counter.get_total_flops()
+    report = recorded(step, convention="torch", validate=False)
+    assert (report.totals.flops, report.notes) == (counter.get_total_flops(), ())
 
 
 @pytest.mark.parametrize("reentrant", [True, False])
@@ -221,6 +224,16 @@ def test_autocast_with_a_scaler(dtype):
     assert not report.uncounted
     assert report.validation.status == "passed", report.validation.detail
     assert [(f"torch.{item.dtype}", item.macs) for item in report.totals.macs_by_dtype] == [(str(dtype), 204)]
+
+
+@pytest.mark.parametrize("without_values", [lambda: torch.device("meta"), FakeTensorMode], ids=["meta", "fake"])
+def test_steps_without_values(without_values):
+    with without_values():
+        model, x = mlp(), torch.randn(2, 4)
+    optimizer = optim.AdamW(model.parameters())
+    with getattr(x, "fake_mode", nullcontext()):
+        reports = [recorded(lambda: (model(x).sum().backward(), optimizer.step())) for _ in range(2)]
+    assert [(report.totals.macs, report.certainty) for report in reports] == [(2 * 48 + 3 * 36, "exact")] * 2
 
 
 @pytest.mark.parametrize("reentrant", [True, False])

@@ -147,7 +147,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         tape = self.tape
         source = self.begin(schema.qualified_name, func._overloadname)
         if schema.name == "lift_fresh":
-            return self._literal(args[0])
+            return self._literal(args[0], func(*args))
         operands: list[Symbol] = []
         on_meta = False
 
@@ -186,6 +186,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
         if made is not None:
             result = made
+        elif schema.reads_values and all(getattr(x, "constant", None) is not None for x in args if torch.is_tensor(x)):
+            result = func(*args, **kwargs)  # a fake tensor knows a number from Python, such as an optimizer's step
         elif (schema.reads_values or event.dynamic) and any(operand.abstract for operand in operands):
             result = self._run_on_values(event, args)
         elif on_meta:
@@ -243,12 +245,14 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 mapped(lambda x: revised.get(x, x), list(xs)) for xs in (event.args, event.operands)
             )
 
-    def _literal(self, tensor: Any) -> Any:
-        """A tensor from a list or an array."""
+    def _literal(self, tensor: Any, result: Any) -> Any:
+        """A tensor from a list or an array. The result is that tensor, or among fake tensors a fake one."""
         self.tape.add_literal(tensor)
+        if result is not tensor:
+            self.tape.memory.write(result, self.tape.memory.read(tensor))
         if self._widen and self._watch is not None:
             self._watch(Event(LITERAL, None, (), {}, [], self.begin("aten.lift_fresh")), [tensor])
-        return tensor
+        return result
 
     def _takes_a_number_read(self, event: Event, schema: Schema, results: Sequence[Any]) -> bool:
         if any(operand.varies for operand in event.operands) or not results or results[0] is None:
