@@ -13,6 +13,7 @@ from typing import Any
 import onnx
 
 from onnxflops._api.model_files import bundled_sources, identified, info_of, is_onnx
+from onnxflops._api.onnx_decoder import OnnxDecoder, reads_tokens
 from onnxflops._count.parameters import tied_weight_notes, weights_of
 from onnxflops._ir.errors import ModelError
 from onnxflops._ir.graph import Array
@@ -66,9 +67,9 @@ def open_model(model: Any, request: Request, example_inputs: Any = None) -> Iter
             found, examples = load_script_model(file.path, file.source.rpartition(":")[2])
             yield _open_object(found, request, examples, info)
         elif file.kind == "onnx":
-            yield Opened(_onnx_prepared(load(file.path), request, info))
+            yield _open_onnx(load(file.path), request, info)
         elif file.kind == "ort":
-            yield Opened(_onnx_prepared(OnnxModel(read_ort(file.path)), request, info))
+            yield _open_onnx(OnnxModel(read_ort(file.path)), request, info)
         elif file.kind == "report":
             raise ModelError(
                 f"{model.source} is JSON, not a model. If it is a saved report, `onnxflops compare` reads it."
@@ -122,18 +123,20 @@ def _model_in(archive: Detected, folder: Path) -> Detected:
 
 def _open_object(model: Any, request: Request, example_inputs: Any, info: ModelInfo) -> Opened:
     if isinstance(model, onnx.ModelProto):
-        return Opened(_onnx_prepared(OnnxModel(model), request, info))
+        return _open_onnx(OnnxModel(model), request, info)
     return from_conversion(convert_object(model, request, example_inputs), info)
 
 
-def _onnx_prepared(model: OnnxModel, request: Request, info: ModelInfo) -> PreparedModel:
+def _open_onnx(model: OnnxModel, request: Request, info: ModelInfo) -> Opened:
     if request.signature and not request.inputs.shared:
         raise ModelError("An ONNX model has no signatures. Leave --signature out.")
     written, layout_notes = unblocked(model)
     main = compile_model(written, request.output_nodes)
-    pinned = pin_inputs([DeclaredInput(*declared) for declared in declared_inputs(main)], request.inputs)
+    declared = [DeclaredInput(*item) for item in declared_inputs(main)]
+    decoder = OnnxDecoder(declared, request) if request.tokens and reads_tokens(declared) else None
+    pinned = decoder.prompt_pass() if decoder else pin_inputs(declared, request.inputs)
     resized = any(item.resized for item in pinned.inputs)
-    return PreparedModel(
+    prepared = PreparedModel(
         replace(info, format="onnx"),
         model,
         main,
@@ -144,6 +147,10 @@ def _onnx_prepared(model: OnnxModel, request: Request, info: ModelInfo) -> Prepa
         notes=(*pinned.notes, *layout_notes, *tied_weight_notes(main), *[_PADDING_NOTE] * resized),
         file_graph=file_graph.of_onnx(model.proto),
     )
+    if decoder is None:
+        return Opened(prepared)
+    prepared, language = decoder.opened(prepared, pinned)
+    return Opened(prepared, language=language)
 
 
 def from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:

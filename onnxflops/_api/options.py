@@ -42,6 +42,7 @@ class CountOptions(TypedDict, total=False):
     convention: str
     training: bool
     skip_zeros: bool
+    skip_masked: bool
     prompt: int | None
     generate: int | None
     weight_type: str | None
@@ -91,6 +92,7 @@ def read_options(**given: Unpack[CountOptions]) -> Options:
             bool(given.get("training")),
             bool(given.get("skip_zeros")),
             dict(given.get("rules") or {}),
+            skip_masked=bool(given.get("skip_masked")),
             weight_type=checked_type(given.get("weight_type"), "--weight-type"),
             cache_type=checked_type(given.get("cache_type"), "--cache-type"),
             device=read_device(given.get("device")),

@@ -29,6 +29,11 @@ def count(model: Any, **options: Unpack[CountOptions]) -> Report:
         convention: "default", "tf-profiler", "torch", "fvcore" or "tflite-flops".
         training: count the backward pass too.
         skip_zeros: also give the MACs that remain without zero weights.
+        skip_masked: also give the MACs that remain without the attention scores that a mask hides.
+        prompt, generate: the tokens that a language model reads, and writes with its cache.
+        weight_type, cache_type: their bytes at another precision, such as "int4".
+        device: a name such as "h100", or a mapping with any of `name`, `peak_flops`, `bandwidth` and `memory`.
+        tokens_per_second: a measured rate, for the share of the device's peak that it uses.
         cache: reuse the report of an unchanged file (default True).
         validate: compare the conversion with the original (default True).
         trust_code: load files that can run code (default False).

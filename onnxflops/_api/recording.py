@@ -65,6 +65,8 @@ def record(
     validate: bool = True,
     convention: str = "default",
     skip_zeros: bool = False,
+    skip_masked: bool = False,
+    device: str | Mapping[str, Any] | None = None,
     rules: Mapping[str, Callable[[Any], Any]] | None = None,
     timeout: float | None = DEFAULT_TIMEOUT,
 ) -> Recording:
@@ -78,5 +80,13 @@ def record(
     an input. The keywords are those of `count`.
     """
     return Recording(
-        read_options(validate=validate, convention=convention, skip_zeros=skip_zeros, rules=rules, timeout=timeout)
+        read_options(
+            validate=validate,
+            convention=convention,
+            skip_zeros=skip_zeros,
+            skip_masked=skip_masked,
+            device=device,
+            rules=rules,
+            timeout=timeout,
+        )
     )

@@ -51,7 +51,7 @@ def count_prepared(prepared: PreparedModel, validation: Validation, options: Opt
 def count_conversion(conversion: Conversion, name: str, options: Options) -> Report:
     opened = from_conversion(conversion, ModelInfo(None, None, name))
     graph = replace(opened.prepared, deadline=Deadline(options.timeout)).trace()
-    return count_graph(opened.prepared, graph, _validate(opened, graph, options, ignore_stage), options.method)
+    return report_of(opened, graph, _validate(opened, graph, options, ignore_stage), options.method)
 
 
 def convert(model: Any, options: Options, report_stage: ReportStage) -> tuple[bytes, Validation, tuple[str, ...]]:

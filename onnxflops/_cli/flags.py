@@ -62,6 +62,7 @@ class Counting:
     convention: Annotated[ConventionName, Option(metavar="NAME", help=f"Count as {_TOOLS} would.")] = "default"
     training: Annotated[bool, Option("--training", help="Count the forward and the backward pass.")] = False
     skip_zeros: Annotated[bool, Option("--skip-zeros", help="Also give the MACs without zero weights.")] = False
+    skip_masked: Annotated[bool, Option("--skip-masked", help="Also give the MACs without masked scores.")] = False
     prompt: Annotated[int | None, Option(metavar="N", help="Tokens that a language model reads.")] = None
     generate: Annotated[int | None, Option(metavar="M", help="Tokens that it writes, with its cache.")] = None
     weight_type: Annotated[str | None, Option(metavar="TYPE", help="The weights' bytes as bf16, int4, q4_k…")] = None
@@ -85,6 +86,7 @@ class Counting:
             convention=self.convention,
             training=self.training,
             skip_zeros=self.skip_zeros,
+            skip_masked=self.skip_masked,
             prompt=self.prompt,
             generate=self.generate,
             weight_type=self.weight_type,

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from onnxflops._count.experts import Experts
+from onnxflops._count.masks import Masks
 from onnxflops._count.method import Method
 from onnxflops._count.peak import with_traced_shapes
 from onnxflops._count.post_processing import cut_notes
@@ -63,13 +64,17 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
     tally = Tally(prepared, graph, forward, priced, flops_per_mac, method.skip_zeros, experts)
     uncounted = dict.fromkeys(Uncounted(p.node.name, p.node.op, p.why_uncounted) for p in priced if p.why_uncounted)
     measured = traced.measured_at or first_measured(graph.nodes)
+    totals, mask_notes = tally.totals(), []
+    if method.skip_masked:  # only now, since a look at a mask's values does not make the count measured
+        masks = Masks(written)
+        totals, mask_notes = replace(totals, unmasked_macs=masks.unmasked_macs(priced)), masks.notes
     return Report(
         schema_version=SCHEMA_VERSION,
         model=prepared.info,
         inputs=tuple(TensorInfo(item.name, item.shape, item.dtype) for item in prepared.inputs),
         outputs=tuple(TensorInfo(name, tensor.dims, tensor.dtype) for name, tensor in graph.outputs.items()),
         convention=method.convention,
-        totals=tally.totals(),
+        totals=totals,
         certainty="lower_bound" if uncounted else "measured" if measured or experts.measured_at else "exact",
         uncounted=tuple(uncounted),
         validation=validation,
@@ -81,6 +86,7 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
             *notes,
             *tally.notes,
             *experts.notes,
+            *mask_notes,
             *cut_notes(prepared, traced, uncounted),
             *_notes(prepared, graph, measured, ours),
             *(_training_notes(prepared, ours) if method.training else ()),

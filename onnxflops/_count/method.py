@@ -22,6 +22,7 @@ class Method:
     training: bool = False
     skip_zeros: bool = False
     rules: Mapping[str, Callable[[Node], Cost]] = field(default_factory=dict)
+    skip_masked: bool = False
     weight_type: str | None = None
     cache_type: str | None = None
     device: Device | None = None

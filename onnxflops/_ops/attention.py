@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Set
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
 
 from onnxflops._ir.cost import Cost, macs, repeated
 from onnxflops._ir.graph import INTERNAL, Node, Shape, UncountableError
 from onnxflops._ops.activation import SIGMOID_BACKWARD, SOFTMAX, SOFTMAX_BACKWARD
 from onnxflops._ops.gradients import each_input, linear, products
-from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, Gradient, gradient, op
+from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, Gradient, Masking, gradient, op
 from onnxflops._ops.work import ARITHMETIC, NOTHING, TRANSCENDENTAL
 
 ROTATION = 3 * ARITHMETIC  # x * cos ± y * sin
@@ -49,6 +49,28 @@ def attend(node: Node, sizes: Sizes, *mask_inputs: int) -> Cost:
     return both + (SOFTMAX + masks * ARITHMETIC + capping).on(scores=batch * heads * queries * keys)
 
 
+def masking(
+    node: Node,
+    sizes: Sizes,
+    mask_input: int,
+    *,
+    causal: bool,
+    before: int = -1,
+    after: int = -1,
+    offset: int | None = None,
+) -> Masking:
+    """A negative bound is none. Unless `offset` says otherwise, the last query stands at the last key."""
+    scores = sizes.scores()
+    return Masking(
+        scores,
+        prod(scores) * (sizes.key_width + sizes.value_width),
+        sizes.keys - sizes.queries if offset is None else offset,
+        inf if before < 0 else before,
+        0 if causal else inf if after < 0 else after,
+        node.inputs[mask_input] if node.has_input(mask_input) else None,
+    )
+
+
 def attend_backward(node: Node, sizes: Sizes, wanted: Set[int]) -> Cost:
     """`wanted` holds 0, 1 and 2 for the queries, keys and values, and anything else for a bias on the scores."""
     scores, through_softmax = prod(sizes.scores()), bool(wanted - {2})
@@ -79,6 +101,14 @@ def _sizes(node: Node) -> Sizes:
     return Sizes(query[0], heads, key_heads, query[-2], key[-2], keys, keys, key_width, value_width)
 
 
+def _masking(node: Node) -> Masking:
+    """Given the filled length of an outer cache, it is taken as full."""
+    sizes, causal = _sizes(node), bool(node.attribute("is_causal"))
+    before, after = (node.attribute(f"{side}_window_size", -1) for side in ("left", "right"))
+    offset = None if node.has_input(6) else sizes.keys - sizes.new_keys
+    return masking(node, sizes, 3, causal=causal, before=before, after=after, offset=offset)
+
+
 def _ranks_agree(node: Node) -> str:
     ranks = {len(tensor.shape) for tensor in node.inputs[:3]}
     caches = {len(node.inputs[index].shape) for index in (4, 5) if node.has_input(index)}
@@ -94,6 +124,7 @@ ATTENTION: Facts = {"family": "attention", "operands": (0, 1, 2)}
     weights=(0, 1, 2),
     traits=SEVERAL_PRODUCTS,
     check=_ranks_agree,
+    masking=_masking,
     gradient=attention_gradient(_sizes),
 )
 def attention(node: Node) -> Cost:

@@ -69,6 +69,17 @@ class Routed(NamedTuple):
     route: Tensor | None = None  # the input that tells which
 
 
+class Masking(NamedTuple):
+    """Of a fused attention: the keys that a query sees, by their distance from its own place among them."""
+
+    scores: tuple[int, ...]  # their shape
+    macs: int  # of both products
+    offset: int  # the place of the first query
+    before: float  # may be infinite
+    after: float
+    mask: Tensor | None  # true where a score stays, or a number to add to it
+
+
 @dataclass(frozen=True)
 class Op:
     name: str
@@ -99,6 +110,8 @@ class Op:
     # Experts
     choice: Callable[[Node], tuple[int, int, int] | None] | None = None  # as a router: tokens, options, and how many
     routed: Callable[[Node], Routed] | None = None
+
+    masking: Callable[[Node], Masking] | None = None
 
     # The canonical form
     absorbs_scale: Callable[[Node], Container[int]] | None = None  # the result's axes along which a scale folds in

@@ -64,6 +64,8 @@ def _section(report: Report) -> dict[str, Any]:
     figures = [("MACs", totals.macs, bound), ("FLOPs", totals.flops, bound), ("Parameters", totals.params, "")]
     if totals.active_params not in (None, totals.params):
         figures.append(("Active parameters", totals.active_params or 0, ""))
+    if totals.unmasked_macs is not None:
+        figures.append(("MACs without masked scores", totals.unmasked_macs, bound))
     if totals.nonzero_macs is not None:
         figures.append(("MACs without zero weights", totals.nonzero_macs, bound))
     return {

@@ -143,6 +143,9 @@ def _totals(report: Report) -> list[Fact]:
     if totals.nonzero_macs is not None:
         share = words.share(totals.nonzero_macs, totals.macs) or "0%"
         facts.append(Fact("Nonzero", [f"{both(totals.nonzero_macs)} MACs without zero weights, {share}"], "strong"))
+    if totals.unmasked_macs is not None:
+        share = words.share(totals.unmasked_macs, totals.macs) or "0%"
+        facts.append(Fact("Unmasked", [f"{both(totals.unmasked_macs)} MACs without masked scores, {share}"], "strong"))
     facts += [Fact("Parameters", [both(totals.params, "")], "strong"), Fact("", [words.params_line(report)], "quiet")]
     if totals.active_params is not None and totals.active_params != totals.params:
         facts.append(Fact("Active", [f"{both(totals.active_params, '')} parameters for one token"], "strong"))

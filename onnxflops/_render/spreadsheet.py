@@ -103,7 +103,8 @@ def _models(comparison: Comparison) -> Iterator[Record]:
 
 
 def _serving(report: Report) -> Record:
-    record: dict[str, Any] = {}
+    unmasked = report.totals.unmasked_macs
+    record: dict[str, Any] = {} if unmasked is None else {"unmasked_macs": unmasked}
     if tokens := report.tokens:
         names = ("prompt", "generated", "flops_per_token", "cache_bytes", "cache_bytes_per_token")
         record |= {"active_params": report.totals.active_params, **{name: getattr(tokens, name) for name in names}}

@@ -22,6 +22,7 @@ class Input:
     data: Array | None = None  # a real sample, for validation and measuring
     resized: bool = False  # the shape differs from one fixed in the file
     declared: tuple[int | None, ...] = ()  # the sizes that the file fixes, and None for those that it leaves open
+    is_constant: bool = False  # its value follows from the sizes alone, as positions do
 
     @property
     def own_shape(self) -> Shape:

@@ -61,7 +61,7 @@ def trace(
 
 def _input_tensor(item: Input, inputs: Sequence[Input], tracer: Tracer) -> Tensor:
     if item.value is not None:
-        return values.literal(item.name, item.value, constant=False)
+        return values.literal(item.name, item.value, constant=item.is_constant)
     tensor = Tensor(item.name, item.shape, item.dtype)
     traced_so_far = tracer.recording.nodes
 

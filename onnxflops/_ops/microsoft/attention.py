@@ -14,6 +14,7 @@ from onnxflops._ops.attention import (
     attend,
     attend_backward,
     attention_gradient,
+    masking,
 )
 from onnxflops._ops.gradients import linear, products, summed
 from onnxflops._ops.matmul import bias
@@ -24,7 +25,7 @@ from onnxflops._ops.microsoft.attention_sizes import (
     sparse_sizes,
 )
 from onnxflops._ops.microsoft.preparation import Preparation, new_vectors
-from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, gradient, op
+from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, Masking, gradient, op
 from onnxflops._ops.shapes import dtype_of, like_input
 from onnxflops._ops.work import TRANSCENDENTAL
 
@@ -49,7 +50,13 @@ def _projected_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     return cost + summed(node, 2, tokens * node.inputs[2].size) if 2 in wanted else cost
 
 
+def _projected_masking(node: Node) -> Masking:
+    bias_input = len(node.inputs) if node.op == "QAttention" else 5
+    return masking(node, projected_sizes(node), bias_input, causal=bool(node.attribute("unidirectional")))
+
+
 _PROJECTED: Facts = {
+    "masking": _projected_masking,
     "family": "attention",
     "domain": MICROSOFT,
     "operands": (0, 1),
@@ -79,7 +86,13 @@ def _multi_head_outputs(node: Node) -> OutputTypes:
     return [(shape, node.inputs[0].dtype) for shape in shapes]
 
 
+def _multi_head_masking(node: Node) -> Masking:
+    bias_input = 5 if node.op == "MultiHeadAttention" else 4
+    return masking(node, multi_head_sizes(node), bias_input, causal=bool(node.attribute("unidirectional")))
+
+
 _MULTI_HEAD: Facts = ATTENTION | {
+    "masking": _multi_head_masking,
     "domain": MICROSOFT,
     "shape": _multi_head_outputs,
     "gradient": attention_gradient(multi_head_sizes),
@@ -109,6 +122,12 @@ def _sparse_outputs(node: Node) -> OutputTypes:
     return [(sparse_sizes(node).output(), query.dtype), (keys.shape, keys.dtype), (values.shape, values.dtype)]
 
 
+def _grouped_query_masking(node: Node) -> Masking:
+    """Its window includes the query's own key."""
+    causal, window = bool(node.attribute("causal", 1)), node.attribute("local_window_size", -1)
+    return masking(node, grouped_query_sizes(node), 10, causal=causal, before=window - 1)
+
+
 _GROUPED = Preparation(cosines=7, scales=(14, 15))
 _SPARSE = Preparation(cosines=9)
 
@@ -119,6 +138,7 @@ _SPARSE = Preparation(cosines=9)
     domain=MICROSOFT,
     weights=(0, 1, 2, 11, 14, 15),
     shape=_grouped_query_outputs,
+    masking=_grouped_query_masking,
     gradient=_GROUPED.gradient(lambda node: [grouped_query_sizes(node)]),
 )
 def grouped_query_attention(node: Node) -> Cost:

@@ -1,0 +1,253 @@
+"""The MACs of attention scores that a mask hides.
+
+A mask is found by what it does, whatever its spelling: it leaves a score very negative on the way to a softmax.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+from functools import cache
+from itertools import pairwise
+from math import prod
+
+import numpy as np
+
+from onnxflops._count.pricing import Priced
+from onnxflops._count.steps import Figures, knots, summed
+from onnxflops._ir import dtypes
+from onnxflops._ir.graph import Array, Graph, Node, Shape, Tensor, UncountableError, Value
+from onnxflops._ir.values import required_value
+from onnxflops._onnx.execute import execute
+from onnxflops._ops.record import (
+    CONVERTS,
+    COPIES,
+    JOINS,
+    POINTWISE,
+    REARRANGES,
+    RESHAPES,
+    VIEWS,
+    Masking,
+    data_inputs,
+    has_trait,
+    op_of,
+    operands_of,
+)
+from onnxflops._trace.dataflow import downstream, readers_of
+
+_VERY_NEGATIVE = -9000  # early models add -10,000, which bfloat16 rounds up
+_MOST_AT_ONCE = 2**20  # elements of a mask; a larger one is looked at row by row
+_STRETCHES = 16  # of its rows, in each of which it is checked to change linearly
+_MOST_STEPS = 24  # between a product and the softmax
+_NOTHING = np.zeros((1, 1), bool)
+Row = int | None  # one query's, or all
+
+
+class Masks:
+    def __init__(self, written: Graph) -> None:
+        self.notes: list[str] = []
+        self._readers = readers_of(written.nodes)
+        # What follows from float data is no mask, and would take a run of the model to know.
+        self._from_data = downstream(written, _reads_numbers) | set(filter(_is_float, written.inputs))
+        self._shares: dict[Value, Fraction] = {}  # of a product's MACs, by its result
+        self._values: dict[tuple[Tensor, Row], Array] = {}
+        for node in written.nodes:
+            try:
+                if (masking := op_of(node).masking) is not None:
+                    self._shares[node.outputs[0].value] = self._in_fused(node, masking(node))
+                elif node.op == "Softmax":
+                    self._in_spelled_out(node)
+                elif op_of(node).family == "attention" and node.op != "LinearAttention":
+                    self._note(f"Masks are not looked for in {node.op} nodes.")
+            except UncountableError:
+                self._note("A mask has no values to look at, so its scores count in full.")
+
+    def unmasked_macs(self, priced: Sequence[Priced]) -> int:
+        """A gradient's product leaves out the same share."""
+        products = [(item.node.forward or item.node, int(item.cost.macs)) for item in priced if item.cost.macs]
+        if any(node.origin.phase == "backward" for node, _ in products):
+            self._note("Masked scores are left out of the forward pass alone, since the backward pass was recorded.")
+        return int(sum(macs * (1 - self._shares.get(node.outputs[0].value, 0)) for node, macs in products))
+
+    def _note(self, note: str) -> None:
+        self.notes += [note] * (note not in self.notes)
+
+    def _in_fused(self, node: Node, masking: Masking) -> Fraction:
+        queries, keys = masking.scores[-2:]
+
+        def hidden(row: Row) -> Array:
+            distance = np.arange(keys) - _positions(queries, row) - masking.offset
+            found = (distance < -masking.before) | (distance > masking.after)
+            if (mask := masking.mask) is not None:
+                own = ~self._value(mask, row) if mask.dtype == "bool" else self._hidden(mask, row)
+                missing = keys - mask.shape[-1] if mask.shape[-1] > 1 else 0  # a short mask hides the rest
+                own = np.broadcast_to(own, (*own.shape[:-1], mask.shape[-1]))
+                found = found | np.pad(own, [(0, 0)] * (own.ndim - 1) + [(0, missing)], constant_values=True)
+            return np.asarray(found)
+
+        price = op_of(node).price
+        macs = price(node).macs if price else 0
+        return self._share(hidden, masking.scores) * masking.macs / macs if macs else Fraction(0)
+
+    def _in_spelled_out(self, softmax: Node) -> None:
+        if (path := self._back_to_product(softmax.inputs[0], _MOST_STEPS)) is None:
+            return
+        # Views on the way to the softmax change no share, nor does a column that is joined to the scores.
+        masked = [node.outputs[0] for node in path if not has_trait(node, REARRANGES)]
+        joined = next((index for index, node in enumerate(path) if has_trait(node, JOINS)), len(path))
+        scores = next(tensor for tensor in reversed(masked) if tensor.producer in path[:joined])
+        if len(scores.shape) > 1 and scores.size:
+            share = self._share(lambda row: self._hidden(scores, row), scores.shape)
+            for product in (path[0], *self._on_to_products(softmax.outputs[0], _MOST_STEPS)):
+                self._shares[product.outputs[0].value] = share
+
+    def _back_to_product(self, tensor: Tensor, steps: int) -> list[Node] | None:
+        """The product of queries and keys, and the nodes from it to the tensor."""
+        if (node := tensor.producer) is None or tensor.constant or tensor.dims is None or not steps:
+            return None
+        if op_of(node).contracts or node.op == "Softmax":
+            return [node] if _multiplies_activations(node) else None
+        for source in data_inputs(node):
+            if source.dims is not None and 2 * source.size >= tensor.size and source in self._from_data:
+                if path := self._back_to_product(source, steps - 1):
+                    return [*path, node]
+                steps = min(steps, 3)  # so that a branching graph is not searched in full
+        return None
+
+    def _on_to_products(self, weights: Tensor, steps: int) -> Iterator[Node]:
+        for node in self._readers[weights] if steps else ():
+            if _multiplies_activations(node):
+                yield node
+            elif node.outputs and (has_trait(node, VIEWS | COPIES | POINTWISE) or node.op == "Where"):
+                result = node.outputs[0]
+                if _is_float(result) and result.dims is not None and result.size <= weights.size:
+                    yield from self._on_to_products(result, steps - 1)
+
+    def _share(self, hidden: Callable[[Row], Array], scores: Shape) -> Fraction:
+        queries, keys = scores[-2:]
+        self._values.clear()
+        if queries * keys <= _MOST_AT_ONCE:
+            found = hidden(None)
+            return Fraction(int(np.count_nonzero(found)), found.size)
+
+        @cache
+        def in_row(row: int) -> Figures:
+            self._values.clear()
+            found = hidden(row)
+            return {"hidden": int(np.count_nonzero(found)) * (prod(scores) // queries // found.size)}
+
+        ends = sorted({(queries - 1) * index // _STRETCHES for index in range(_STRETCHES + 1)})
+        rows = sorted({0, *(row for start, end in pairwise(ends) for row in knots(in_row, start, end))})
+        return Fraction(summed(in_row, rows)["hidden"], prod(scores))
+
+    def _hidden(self, tensor: Tensor, row: Row) -> Array:
+        """Where the tensor is very negative whatever the data, in a shape that broadcasts to its own."""
+        node = tensor.producer
+        if self._is_known(tensor):
+            return _very_negative(self._value(tensor, row))
+        if node is None or op_of(node).contracts:
+            return _NOTHING
+        if node.op == "Where":
+            condition, *branches = node.inputs
+            chosen, other = (self._hidden(branch, row) for branch in branches)
+            if not (chosen.any() or other.any()):
+                return _NOTHING
+            return (
+                chosen & other if condition in self._from_data else np.where(self._value(condition, row), chosen, other)
+            )
+        if node.op in ("Add", "Sum", "Min"):
+            return np.asarray(np.logical_or.reduce(np.broadcast_arrays(*(self._hidden(x, row) for x in node.inputs))))
+        if node.op == "Sub":
+            scores, less = self._hidden(node.inputs[0], row), node.inputs[1]
+            return scores | _very_negative(-self._value(less, row)) if self._is_known(less) else scores
+        if node.op in ("Mul", "Div", "Max") and len(node.inputs) == 2:  # by a scale, or against the lowest number
+            others = [x for x in node.inputs if x.size > 1 or not x.constant]
+            return self._hidden(others[0], row) if len(others) == 1 else _NOTHING
+        if has_trait(node, REARRANGES) and not has_trait(node, JOINS):
+            return self._rearranged(node, row)
+        return _NOTHING
+
+    def _is_known(self, tensor: Tensor) -> bool:
+        return tensor not in self._from_data and tensor.value.measurable
+
+    def _rearranged(self, node: Node, row: Row) -> Array:
+        source, result = node.inputs[0], node.outputs[0]
+        if has_trait(node, CONVERTS) or node.op == "Expand":
+            return self._hidden(source, row)
+        if has_trait(node, RESHAPES) and source.shape[-2:] == result.shape[-2:]:
+            found = self._hidden(source, row)
+            if found.size == prod(last := found.shape[-2:]):
+                return found.reshape(last)
+            return np.broadcast_to(found, (*source.shape[:-2], *last)).reshape(*result.shape[:-2], *last)
+        if not (found := self._hidden(source, None if source.size <= _MOST_AT_ONCE else 0)).any():
+            return _NOTHING
+        if source.size > _MOST_AT_ONCE:
+            raise UncountableError("the mask is too large to rearrange")
+        marks = np.broadcast_to(found, source.shape).astype(dtypes.to_numpy(source.dtype))
+        moved = execute(node, [marks, *map(required_value, node.inputs[1:])], op_of(node).kernel)[0]
+        return _row_of(moved.astype(bool), row)
+
+    def _value(self, tensor: Tensor, row: Row) -> Array:
+        if (tensor, row) not in self._values:
+            if not tensor.constant:
+                self._note("A mask follows from an input, which is taken as given, or else without padding.")
+            self._values[tensor, row] = self._computed(tensor, row)
+        return self._values[tensor, row]
+
+    def _computed(self, tensor: Tensor, row: Row) -> Array:
+        """In a shape that broadcasts to the tensor's own, so that a large mask is never made whole."""
+        node = tensor.producer
+        if node is None or len(tensor.shape) < 2 or tensor.size <= _MOST_AT_ONCE:
+            return _row_of(required_value(tensor), row)
+        source = node.inputs[0]
+        if node.op == "Expand" or (has_trait(node, RESHAPES) and _only_adds_axes(source, tensor)):
+            return self._value(source, row)
+        if node.op == "ConstantOfShape":
+            return execute(node, [np.ones(2, np.int64)], op_of(node).kernel)[0]
+        if node.op == "Trilu":
+            diagonal = int(required_value(node.inputs[1]).item()) if node.has_input(1) else 0
+            distance = np.arange(tensor.shape[-1]) - _positions(tensor.shape[-2], row)
+            kept = distance >= diagonal if node.attribute("upper", 1) else distance <= diagonal
+            values = self._value(source, row)
+            return np.where(kept, values, np.zeros((), values.dtype))
+        if has_trait(node, POINTWISE | CONVERTS) or node.op == "Where":
+            return execute(node, [self._value(x, row) for x in node.inputs], op_of(node).kernel)[0]
+        if node.op == "Slice" and source.shape == tensor.shape:
+            return self._value(source, row)
+        return _row_of(required_value(tensor), row)
+
+
+def _reads_numbers(node: Node) -> bool:
+    """Whether it is a layer, or reads a float input."""
+    if all(tensor.constant for tensor in node.outputs):
+        return False
+    return op_of(node).contracts or any(not t.constant and not t.producer and _is_float(t) for t in data_inputs(node))
+
+
+def _is_float(tensor: Tensor) -> bool:
+    return dtypes.is_float(tensor.dtype)
+
+
+def _multiplies_activations(node: Node) -> bool:
+    operands = operands_of(node).values() if op_of(node).family == "matmul" else ()
+    return len(operands) > 1 and not any(tensor.constant for tensor in operands)
+
+
+def _only_adds_axes(source: Tensor, result: Tensor) -> bool:
+    return source.shape[-2:] == result.shape[-2:] and result.size == result.shape[-2] * result.shape[-1]
+
+
+def _positions(queries: int, row: Row) -> Array:
+    return np.arange(queries)[:, None] if row is None else np.array([[row]])
+
+
+def _row_of(array: Array, row: Row) -> Array:
+    array = np.atleast_2d(array)
+    return array if row is None or array.shape[-2] == 1 else array[..., row : row + 1, :]
+
+
+def _very_negative(values: Array) -> Array:
+    """A bias that falls with the distance passes through all sizes. Beside it, only the lowest numbers are a mask."""
+    wide = values.astype(np.float32)
+    is_bias = bool(((wide < -100) & (wide > _VERY_NEGATIVE)).any())
+    return np.asarray(wide <= ((-6e4 if values.dtype == np.float16 else -1e8) if is_bias else _VERY_NEGATIVE))
