@@ -99,7 +99,9 @@ def _candidates(term: Term, terms: Terms) -> Iterator[Function]:
         values = np.maximum(_X, 0) + sign * terms.weight("Mul").value * np.minimum(_X, 0)
         yield Function("PRelu", values, _EXACT, comparisons=(1, 2), roles=frozenset(["Mul"]))
     slope = -float(term.value[_AT_MINUS_ONE])  # of a PReLU that has only one
-    yield Function("LeakyRelu", np.maximum(_X, 0) + slope * np.minimum(_X, 0), _EXACT, comparisons=(2,), alpha=slope)
+    if slope:
+        leaky = np.maximum(_X, 0) + slope * np.minimum(_X, 0)
+        yield Function("LeakyRelu", leaky, _EXACT, comparisons=(2,), alpha=slope)
     if 0.5 < (gate := term.value[_AT_A_QUARTER] * 4) < 1:  # x * sigmoid(alpha * x), solved for alpha
         alpha = 4 * float(np.log(gate / (1 - gate)))
         yield Function("Swish", _X * sigmoid(alpha * _X), _EXACT, alpha=alpha)

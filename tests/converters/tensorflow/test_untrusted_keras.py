@@ -72,7 +72,9 @@ def test_a_vocabulary_file_is_read_only_with_trust(k, tmp_path):
     with zipfile.ZipFile(path := tmp_path / "m.keras", "w") as archive:
         archive.writestr("config.json", json.dumps(config))
         archive.writestr("metadata.json", metadata)
-    assert count(path, trust_code=True).certainty == "exact"
+    trusted = count(path, trust_code=True)
+    assert any(node.op == "LookupTableFindV2" for node in trusted.nodes)  # the layer was built
+    assert not any("--trust-code" in note for note in trusted.notes)
     untrusted = count(path)
     assert untrusted.certainty == "lower_bound"
     assert any("--trust-code" in note and "a vocabulary file" in note for note in untrusted.notes)
