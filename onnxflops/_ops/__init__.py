@@ -14,6 +14,7 @@ from onnxflops._ops import (  # noqa: F401
     movement,
     normalization,
     pooling,
+    pytorch,
     recurrent,
     reduction,
     resampling,

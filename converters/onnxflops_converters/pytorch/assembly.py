@@ -192,7 +192,9 @@ def _new_in_every_step(event: Event) -> list[Symbol]:
 
 
 def in_graph(item: PinnedInput) -> PinnedInput:
-    """A complex input is one of floats, with a last axis for the two parts."""
+    """A quantized input is one of floats, and so is a complex one, with a last axis for the two parts."""
+    if item.dtype.startswith("q"):
+        return replace(item, dtype="float32")
     if not item.dtype.startswith("complex"):
         return item
     real = "float32" if item.dtype == "complex64" else "float64"

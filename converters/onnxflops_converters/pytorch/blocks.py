@@ -75,7 +75,8 @@ class Block:
         self._draws.watch(event, tensor)
         if event.source.phase == "forward":
             self._in_16_bits |= symbol.dtype in (torch.bfloat16, torch.float16)
-            self._latest.append((symbol, weakref.ref(tensor.untyped_storage()), layout_of(tensor)))
+            if not tensor.is_quantized:  # whose storage alone does not give its values
+                self._latest.append((symbol, weakref.ref(tensor.untyped_storage()), layout_of(tensor)))
         elif self._in_16_bits or event.source.phase == "optimizer" or sum(size > 1 for size in symbol.shape) < 2:
             return  # a bias before a norm has only rounding errors for a gradient, and Adam blows those up
         self._seen += 1

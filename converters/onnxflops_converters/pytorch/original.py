@@ -75,8 +75,8 @@ class TorchOriginal:
             )
 
         inputs = {
-            name: on_its_device(program, name, like_example(feeds[name], program.examples.get(name)))
-            for name in assembly.run.inputs
+            name: on_its_device(program, name, like_example(feeds[name], program.examples.get(name), symbol.dtype))
+            for name, symbol in assembly.run.inputs.items()
         }
         try:
             with as_guest():

@@ -119,10 +119,11 @@ def widened(tensor: Any) -> Any:
     return tensor.float() if tensor.dtype is torch.bfloat16 else tensor
 
 
-def like_example(array: NDArray[Any], example: Any) -> Any:
+def like_example(array: NDArray[Any], example: Any, dtype: Any) -> Any:
     """An ONNX graph's input as the kind of tensor that the model was given."""
-    tensor = from_numpy(array)
+    tensor = torch.view_as_complex(from_numpy(array)) if dtype.is_complex else from_numpy(array)
     if example is None:
         return tensor
-    tensor = torch.view_as_complex(tensor) if example.is_complex() else tensor
+    if example.is_quantized:
+        return torch.quantize_per_tensor(tensor, example.q_scale(), example.q_zero_point(), example.dtype)
     return tensor if example.layout is torch.strided else tensor.to_sparse(layout=example.layout)

@@ -45,6 +45,14 @@ def test_a_linear_layer_has_nothing_but_its_products():
     assert count(layer, example_inputs=numbers(1, 8), training=True).totals.macs == 2 * 4 * 8 * 4
 
 
+def test_a_complex_input_needs_no_example():
+    layer = nn.Linear(8, 4, dtype=torch.cfloat)
+    assert_counted(count(torch.export.export(layer, (numbers(3, 8),))), 4 * 3 * 8 * 4)
+    assert_counted(count(layer, input_shapes="3,8:complex64"), 4 * 3 * 8 * 4)
+    with pytest.raises(onnxflops.ModelError, match=":complex64"):
+        count(layer, input_shapes=(3, 8))
+
+
 @pytest.mark.parametrize(
     ("kind", "shape", "macs"),
     [(nn.Conv2d, (2, 4, 5, 5), 2 * 9 * 6 * 9 * 2), (nn.ConvTranspose1d, (4, 5), 4 * 5 * 3 * 3)],

@@ -56,6 +56,20 @@ def test_static_int8_has_the_float_rows(counted):
     assert report.totals.flops == 2 * report.totals.macs
 
 
+def test_a_quantized_layer_alone():
+    x = torch.randn(1, 3, 8, 8)
+    stub, layer, *_ = eager_cnn(x)
+    assert_counted(count(layer, example_inputs=stub(x)), 36 * 4 * 27)
+    assert_counted(recorded(layer, stub(x)), 36 * 4 * 27)
+
+
+def test_observers_are_free():
+    model = nn.Sequential(quantization.QuantStub(), nn.Linear(4, 3))
+    model.qconfig = quantization.get_default_qat_qconfig(torch.backends.quantized.engine)
+    report = count(quantization.prepare_qat(model), example_inputs=torch.randn(2, 4))
+    assert (report.totals.flops, report.certainty) == (2 * 2 * 4 * 3, "exact")
+
+
 class Residual(nn.Module):
     def __init__(self):
         super().__init__()

@@ -56,7 +56,7 @@ def schema_of(func: Any) -> Schema:
         and not func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CPU),
         is_view=(aliases and name != "lift_fresh") or torch.Tag.inplace_view in tags,
         written=tuple((index, x.name) for index, x in written),
-        lenders=frozenset([0] * lends + [x.name for _, x in written if x.is_out]),
+        lenders=frozenset([0] * lends + [1] * (plain == "rrelu_with_noise") + [x.name for _, x in written if x.is_out]),
         values=tuple(index for index, x in enumerate(arguments) if str(x.type) in ("Tensor", "number")),
         returns_tensors=any("Tensor" in str(x.type) for x in returns),
         reads_values=torch.Tag.data_dependent_output in tags,

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.common.errors import ConversionError, UnsupportedError
 from onnxflops_converters.pytorch.recording.events import (
     AS_DATA,
     REINTERPRET,
@@ -105,6 +105,8 @@ def _is_real(x: Symbol) -> bool:
 
 def _product(g: Emitter, x: Symbol, y: Symbol, *, transposed: bool = False) -> str:
     """One real product, of rows that hold both parts with a matrix that has a 2 × 2 block for each number."""
+    if x.dtype != y.dtype:  # which the meta device lets pass
+        raise ConversionError("A product has a real side and a complex one. Give a complex input as SHAPE:complex64.")
     left, right, shape = data_operand(g, x), g.name(y), y.shape
     if y.ndim == 1:
         right, shape = g("Unsqueeze", right, [1]), (*shape, 1)

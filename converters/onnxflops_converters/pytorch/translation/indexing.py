@@ -79,6 +79,31 @@ def copy_slices(x: Any, dim: int, index: Any, source: Any) -> Any:
     return x.scatter(dim, _spread(index, dim, source), source)
 
 
+@spells("scatter_reduce")
+def scatter_mean(x: Any, dim: int, index: Any, source: Any, reduce: str, include_self: bool = True) -> Any:
+    if reduce != "mean" or not x.is_floating_point():
+        raise UnsupportedError
+    counts = torch.full_like(x, include_self).scatter_add(dim, index, x.new_ones(index.shape))
+    return x.scatter_reduce(dim, index, source, "sum", include_self=include_self) / counts.clamp_min(1)
+
+
+@spells("index_reduce")
+def reduce_slices(x: Any, dim: int, index: Any, source: Any, reduce: str, include_self: bool = True) -> Any:
+    return x.scatter_reduce(dim, _spread(index, dim, source), source, reduce, include_self=include_self)
+
+
+@spells("put")
+def put(x: Any, index: Any, source: Any, accumulate: bool = False) -> Any:
+    return x.flatten().index_put((index.flatten(),), source.flatten(), accumulate).reshape(x.shape)
+
+
+@spells("diagonal_scatter")
+def set_diagonal(x: Any, source: Any, *args: int) -> Any:
+    result = x.clone()
+    result.diagonal(*args).copy_(source)
+    return result
+
+
 @translates("nonzero")
 def nonzero(g: Emitter, x: Symbol) -> str:
     return g.transpose(_true_places(g, x, g.out.shape[0]), [1, 0])
@@ -195,10 +220,10 @@ def masked_scatter(g: Emitter, x: Symbol, mask: Symbol, source: Symbol) -> Opera
     """Each place takes the element that the true places before it count up to, so no shape depends on the mask."""
     if not source.size:
         return x
-    flat = g.reshape(g.expand(mask, x.shape, mask.shape), (x.size,))
+    flat = g.reshape(g.expand(mask, g.out.shape, mask.shape), (g.out.size,))
     zero = g.constant(0, torch.int64)
     before = g("Where", flat, g("CumSum", g.cast(flat, torch.bool, torch.int64), zero, exclusive=1), zero)
-    return g("Where", mask, g.reshape(g("Gather", g.reshape(source, (source.size,)), before), x.shape), x)
+    return g("Where", mask, g.reshape(g("Gather", g.reshape(source, (source.size,)), before), g.out.shape), x)
 
 
 @translates("one_hot")

@@ -212,6 +212,35 @@ def add_quotient(x: Any, y: Any, z: Any, value: Any = 1) -> Any:
     return x + (y / z if value == 1 else y / z * value)
 
 
+@spells("hypot")
+def hypotenuse(x: Any, y: Any) -> Any:
+    return (x * x + y * y).sqrt()
+
+
+@spells("copysign")
+def with_sign(x: Any, y: Any) -> Any:
+    size = x.abs()
+    return torch.where(y < 0, -size, size) if torch.is_tensor(y) else -size if y < 0 else size
+
+
+@spells("fmax")
+def larger_number(x: Any, y: Any) -> Any:
+    return torch.where(y.isnan() | (y < x), x, y)
+
+
+@spells("fmin")
+def smaller_number(x: Any, y: Any) -> Any:
+    return torch.where(y.isnan() | (y > x), x, y)
+
+
+@spells("rrelu_with_noise")
+def random_relu(x: Any, noise: Any, low: float = 1 / 8, high: float = 1 / 3, training: bool = False, *_: Any) -> Any:
+    if not training:
+        return torch.nn.functional.leaky_relu(x, (low + high) / 2), noise
+    slopes = torch.empty_like(x).uniform_(low, high).masked_fill(x > 0, 1)
+    return x * slopes, slopes
+
+
 @spells("lerp")
 def interpolate(start: Any, end: Any, weight: Any) -> Any:
     return start + (end - start) * weight

@@ -62,6 +62,15 @@ def add_product(g: Emitter, added: Symbol, x: Symbol, y: Symbol, beta: float = 1
     return g("Add", product, added if beta == 1 else g("Mul", added, g.constant(beta, x.dtype))) if beta else product
 
 
+@translates("_trilinear")
+def trilinear(g: Emitter, *args: Any) -> str:
+    """Each of three operands lacks some of the axes, and some are summed."""
+    operands, lacking, summed = args[:3], args[3:6], args[6]
+    letters = "abcdefghijklmnopqrstuvwxyz"[: operands[0].ndim + len(lacking[0])]
+    *terms, result = ("".join(x for axis, x in enumerate(letters) if axis not in axes) for axes in (*lacking, summed))
+    return g("Einsum", *operands, equation=f"{','.join(terms)}->{result}")
+
+
 @translates("convolution _convolution")
 def convolution(
     g: Emitter, x: Symbol, weight: Symbol, bias: Symbol | None, stride: Sequence[int], padding: Sequence[int],

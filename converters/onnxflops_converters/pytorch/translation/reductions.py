@@ -88,6 +88,18 @@ def sort(g: Emitter, x: Symbol, dim: int = -1, descending: bool = False, stable:
     return top(g, x, x.shape[dim] if x.shape else 1, dim, descending)
 
 
+@spells("kthvalue")
+def kth_smallest(x: Any, k: int, dim: int = -1, keepdim: bool = False) -> list[Any]:
+    found = [part.narrow(dim, k - 1, 1) for part in torch.atleast_1d(x).topk(k, dim, largest=False)]
+    return found if keepdim else [part.squeeze(dim) for part in found]
+
+
+@spells("median")
+def median(x: Any, dim: int | None = None, keepdim: bool = False) -> list[Any]:
+    x, dim = (x.flatten(), 0) if dim is None or not x.ndim else (x, dim)
+    return kth_smallest(x, (x.shape[dim] + 1) // 2, dim, keepdim)
+
+
 @translates("cumsum")
 def running_sum(g: Emitter, x: Symbol, dim: int, dtype: Any = None) -> str:
     data = g.typed(x, g.out.dtype)

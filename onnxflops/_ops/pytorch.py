@@ -1,0 +1,49 @@
+"""Rules for PyTorch ops that have no ONNX form. Their attributes are named as in PyTorch's schemas."""
+
+from __future__ import annotations
+
+from math import prod
+
+from onnxflops._ir.cost import Cost
+from onnxflops._ir.graph import PYTORCH, Node
+from onnxflops._ops.declarations import declare_free, declare_pointwise
+from onnxflops._ops.pooling import MAX_POOL
+from onnxflops._ops.record import op
+from onnxflops._ops.selection import search_depth
+from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL
+
+
+def _aten(names: str) -> list[str]:
+    return [f"aten.{name}" if "." in name else f"aten.{name}.default" for name in names.split()]
+
+
+declare_free("reinterpret", reason="reads the same bytes as another type", domain=PYTORCH)
+declare_free(
+    *_aten("_fused_moving_avg_obs_fq_helper"),
+    *_aten("_fake_quantize_learnable_per_tensor_affine _fake_quantize_learnable_per_channel_affine"),
+    reason="quantizes and dequantizes",
+    domain=PYTORCH,
+)
+declare_pointwise(
+    *_aten("digamma erfinv i0 lgamma polygamma"), work=TRANSCENDENTAL, family="elementwise", domain=PYTORCH
+)
+
+
+@op(*_aten("cumprod cummax cummin"), family="reduction", domain=PYTORCH)
+def running(node: Node) -> Cost:
+    """1 arithmetic or comparison for each output that combines two or more elements."""
+    data = node.inputs[0]
+    rows = data.size // max((data.shape or (1,))[node.attribute("dim")], 1)
+    return (ARITHMETIC if "prod" in node.op else COMPARISON).on(steps=data.size - rows)
+
+
+@op(*_aten("searchsorted.Tensor searchsorted.Scalar"), family="other", domain=PYTORCH)
+def search(node: Node) -> Cost:
+    """O × ceil(log2 places) comparisons."""
+    return (search_depth(node.inputs[0].shape[-1] + 1) * COMPARISON).on(values=node.outputs[0].size)
+
+
+@op(*_aten("fractional_max_pool2d fractional_max_pool3d"), like=MAX_POOL, domain=PYTORCH)
+def fractional_max_pool(node: Node) -> Cost:
+    """(window − 1) × O comparisons."""
+    return ((prod(node.attribute("kernel_size")) - 1) * COMPARISON).on(outputs=node.outputs[0].size)

@@ -1,0 +1,46 @@
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from converters.pytorch.torch_parts import Net, assert_counted, count
+
+ROWS = torch.tensor([0, 2, 2, 0])
+
+SPELLED = {
+    "means": lambda x: [
+        x.scatter_reduce(0, ROWS[:, None].expand(4, 6), x, "mean", include_self=s) for s in (True, False)
+    ],
+    "reduced slices": lambda x: x.index_reduce(0, ROWS, x * 2, "amax"),
+    "put": lambda x: x.put(ROWS, x[1, :4], accumulate=True),
+    "diagonal": lambda x: x.diagonal_scatter(x[0, :4], 1),
+    "broadcast masked scatter": lambda x: x[0].masked_scatter(x > 0, x),
+    "ranks": lambda x: (x.median(), *x.median(1), *x.kthvalue(2, 0, keepdim=True)),
+    "pointwise": lambda x: (x.hypot(x[0]), x.copysign(x[1]), x.fmax(x[2].log()), x.fmin(x[3]), functional.rrelu(x)),
+}
+
+
+@pytest.mark.parametrize("function", SPELLED.values(), ids=SPELLED)
+def test_agrees_with_pytorch(function):
+    assert_counted(count(Net(lambda m, x: function(x)), example_inputs=torch.randn(4, 6)), 0)
+
+
+def test_bilinear_takes_one_side_after_the_other():
+    report = count(nn.Bilinear(3, 4, 5), example_inputs=(torch.randn(2, 3), torch.randn(2, 4)))
+    assert_counted(report, 2 * 5 * 3 * 4 + 2 * 5 * 4)
+
+
+WITHOUT_ONNX_FORM = {
+    "running product": (lambda x: x.cumprod(-1), 4 * 5),
+    "running maximum": (lambda x: x.cummax(0)[0], 3 * 6),
+    "search": (lambda x: torch.searchsorted(torch.arange(7.0), x), 24 * 3),
+    "special function": (torch.lgamma, 24),
+    "bits": (lambda x: x.view(torch.int32) + 1, 24),
+    "fractional pool": (lambda x: functional.fractional_max_pool2d(x[None], 2, (2, 3)), 6 * 3),
+}
+
+
+@pytest.mark.parametrize(("function", "flops"), WITHOUT_ONNX_FORM.values(), ids=WITHOUT_ONNX_FORM)
+def test_priced_by_a_rule(function, flops):
+    report = count(Net(lambda m, x: function(x)), example_inputs=torch.rand(4, 6))
+    assert (report.totals.flops, report.certainty) == (flops, "exact")
