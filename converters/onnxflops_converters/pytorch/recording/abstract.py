@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from onnxflops_converters.pytorch.recording.events import (
 from onnxflops_converters.pytorch.recording.memory import has_storage, layout_of
 from onnxflops_converters.pytorch.recording.schemas import Schema, schema_of
 
+_MOST_BASES = 4
 _MOST_REMEMBERED = 20_000
 _layouts: dict[Any, Any] = {}  # of the results of each call; PyTorch works many of them out in Python, slowly
 
@@ -100,6 +102,7 @@ class Evaluator:
         """`leaf_value` raises NoValueError for a tensor without values. `made_up` may stand in for an event."""
         self._leaf_value, self._made_up = leaf_value, made_up
         self.known: dict[Symbol | None, Any] = {}
+        self._bases: deque[Symbol] = deque()  # known for a while: a loop reads one slice after another
 
     def value(self, symbol: Symbol) -> Any:
         values: dict[Symbol | None, Any] = {}
@@ -110,7 +113,14 @@ class Evaluator:
 
         for event in behind([symbol], self._is_known):
             values.update(zip(event.results, _run(event, value_of), strict=False))
-        self.known[symbol] = value = value_of(symbol)
+        value = value_of(symbol)
+        if symbol.event is None or symbol.event.name != VIEW:
+            self.known[symbol] = value
+        elif (base := symbol.event.operands[0]) not in self.known:
+            self.known[base] = value_of(base)
+            self._bases.append(base)
+            if len(self._bases) > _MOST_BASES:
+                del self.known[self._bases.popleft()]
         return value
 
     def _is_known(self, symbol: Symbol) -> bool:
@@ -134,7 +144,14 @@ def _run(event: Event, value_of: Callable[[Symbol], Any]) -> list[Any]:
         return [torch.zeros(result.shape, dtype=result.dtype, device="cpu")]
     if event.name in (VIEW, WRITE):
         base, layout = args[1], args[-1]
-        memory = torch.empty_strided(base.shape, base.strides, dtype=base.dtype, device="cpu").copy_(args[0])
+        memory = args[0]
+        if (
+            event.name == WRITE
+            or not has_storage(memory)
+            or not memory.is_cpu
+            or layout_of(memory) != base._replace(offset=0, conjugated=False)
+        ):
+            memory = torch.empty_strided(base.shape, base.strides, dtype=base.dtype, device="cpu").copy_(memory)
         view = memory.as_strided(layout.shape, layout.strides, layout.offset - base.offset)
         return [view if event.name == VIEW else (view.copy_(args[2]), memory)[1]]
     if event.name == REINTERPRET:
