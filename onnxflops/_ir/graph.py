@@ -20,7 +20,8 @@ ONNX_ML = "ai.onnx.ml"
 TENSORFLOW = "org.tensorflow"
 TFLITE = "org.tensorflow.lite"
 PYTORCH = "org.pytorch"
-SOURCE_DOMAINS = (TENSORFLOW, TFLITE, "io.keras", PYTORCH)
+JAX = "dev.jax"
+SOURCE_DOMAINS = (TENSORFLOW, TFLITE, "io.keras", PYTORCH, JAX)
 # Nodes of our own, made by the tracer and by the canonical rewrites.
 INTERNAL = "onnxflops"
 

@@ -151,6 +151,8 @@ class Tracer:
             node.inputs = [site.scope[name] for name in site.step.needs]
             why = f"it follows the {node.op} node '{node.name}', whose result is unknown"
             return self._finish_unresolved(node, site.body, why)
+        if node.origin.variant == "helper":
+            node.why_free = f"part of the source's {node.origin.op}"
         outputs = [tensor for tensor in node.outputs if tensor is not ABSENT]
         values.derive(outputs, _values_read(node), partial(_execute, node, self.deadline))
         if has_trait(node, RANDOM):

@@ -20,6 +20,7 @@ TENSORFLOW_DOMAIN = "org.tensorflow"
 TFLITE_DOMAIN = "org.tensorflow.lite"
 KERAS_DOMAIN = "io.keras"
 PYTORCH_DOMAIN = "org.pytorch"
+JAX_DOMAIN = "dev.jax"
 STATE_PREFIX = "state:"  # of the inputs and outputs that stand for a model's inner state
 KEPT_PREFIX = "kept:"  # of an output that is there only so that the work behind it counts
 OWN_DOMAIN = "onnxflops"  # of functions that the backend prices by a record, and that runtimes run by their body

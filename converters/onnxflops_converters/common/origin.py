@@ -6,7 +6,7 @@ import json
 from dataclasses import dataclass
 from typing import Literal
 
-Framework = Literal["tensorflow", "tflite", "pytorch"]
+Framework = Literal["tensorflow", "tflite", "pytorch", "jax"]
 Phase = Literal["forward", "backward", "optimizer"]
 LayerPath = tuple[str, ...]  # from the outermost layer in
 
@@ -23,7 +23,9 @@ class Origin:
     path: LayerPath
     layer_class: str = ""  # where the format keeps it
     phase: Phase = "forward"
-    variant: str = ""  # PyTorch's overload, or "compiled" for a TensorFlow op inside a compiled function
+    # PyTorch's overload; "compiled" for a TensorFlow op inside a compiled function; "helper" for a node that is free,
+    # since only ONNX needs it to spell the source op.
+    variant: str = ""
 
     @property
     def layer(self) -> str:

@@ -25,7 +25,7 @@ def load_script_model(path: Path, attribute: str) -> tuple[Any, Any]:
     try:
         spec.loader.exec_module(module)
         found = _look_up(module, path, attribute)
-        if inspect.isroutine(found) or inspect.isclass(found):
+        if inspect.isclass(found) or (inspect.isroutine(found) and not _is_jax_function(found, module)):
             found = found()
     except ConversionError:
         raise
@@ -37,6 +37,17 @@ def load_script_model(path: Path, attribute: str) -> tuple[Any, Any]:
             "NAME must be a model, or a function without arguments that returns one."
         ) from None
     return found if isinstance(found, tuple) and len(found) == 2 else (found, None)
+
+
+def _is_jax_function(function: Any, module: Any) -> bool:
+    """One that needs arguments, in a file that uses JAX, is the model itself."""
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        items = vars(module).values()
+        sources = (x.__name__ if inspect.ismodule(x) else getattr(x, "__module__", None) for x in items)
+        return any(str(source).partition(".")[0] in ("equinox", "flax", "jax") for source in sources)
+    return False
 
 
 def _look_up(module: Any, path: Path, attribute: str) -> Any:

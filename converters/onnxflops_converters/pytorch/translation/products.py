@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from onnx import parser
 
 from onnxflops_converters.common.conversion import OWN_DOMAIN
 from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.common.routed import routed_matmul
 from onnxflops_converters.pytorch.recording.events import VIEW, Symbol
 from onnxflops_converters.pytorch.recording.schemas import RECURRENT
 from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, translates
@@ -174,33 +174,6 @@ def _lengths(g: Emitter, differences: str, x: Symbol, p: float) -> str:
     return total if p == 1 else g("Pow", total, g.constant(1 / p, x.dtype))
 
 
-# The backend prices this by its record. The body is for runtimes.
-_ROUTED = f"""<domain: "{OWN_DOMAIN}", opset_import: ["" : 21]>
-RoutedMatMul (rows, weights, ends) => (result) {{
-    zero = Constant<value_ints = [0]>()
-    groups = Size(ends)
-    wide_ends = Cast<to = 7>(ends)
-    no_rows = Slice(rows, zero, zero)
-    first_place = Constant<value_int = 0>()
-    first = Gather(weights, first_place)
-    nothing = MatMul(no_rows, first)
-    last, products = Loop(groups, "", zero, nothing) <body = group (int64 i, bool go, int64[1] start, earlier)
-        => (more, end, joined) {{
-        more = Identity(go)
-        place = Unsqueeze(i, zero)
-        end = Gather(wide_ends, place)
-        own = Slice(rows, start, end)
-        weight = Gather(weights, i)
-        product = MatMul(own, weight)
-        joined = Concat<axis = 0>(earlier, product)
-    }}>
-    length = Shape<end = 1>(rows)
-    rest = Sub(length, last)
-    pads = Concat<axis = 0>(zero, zero, rest, zero)
-    result = Pad(products, pads)
-}}"""
-
-
 @translates("_grouped_mm transformers.grouped_mm_fallback")
 def grouped_product(
     g: Emitter, rows: Symbol, weights: Symbol, offs: Symbol | None = None, bias: Any = None, out_dtype: Any = None
@@ -209,6 +182,5 @@ def grouped_product(
         return matmul(g, rows, weights)
     if (rows.ndim, weights.ndim) != (2, 3) or bias is not None:
         raise UnsupportedError("only groups of rows are known")
-    if "RoutedMatMul" not in g.functions:
-        g.functions["RoutedMatMul"] = parser.parse_function(_ROUTED)
+    g.functions["RoutedMatMul"] = routed_matmul()
     return g.cast(g.several(1, "RoutedMatMul", rows, weights, offs, domain=OWN_DOMAIN)[0], rows.dtype, g.out.dtype)

@@ -1,0 +1,41 @@
+"""The product of each row with the weights of its group, as the experts of a mixture take it."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import onnx
+from onnx import parser
+
+from onnxflops_converters.common.conversion import OWN_DOMAIN
+
+# The backend prices this by its record. The body is for runtimes.
+_ROUTED = f"""<domain: "{OWN_DOMAIN}", opset_import: ["" : 21]>
+RoutedMatMul (rows, weights, ends) => (result) {{
+    zero = Constant<value_ints = [0]>()
+    groups = Size(ends)
+    wide_ends = Cast<to = 7>(ends)
+    no_rows = Slice(rows, zero, zero)
+    first_place = Constant<value_int = 0>()
+    first = Gather(weights, first_place)
+    nothing = MatMul(no_rows, first)
+    last, products = Loop(groups, "", zero, nothing) <body = group (int64 i, bool go, int64[1] start, earlier)
+        => (more, end, joined) {{
+        more = Identity(go)
+        place = Unsqueeze(i, zero)
+        end = Gather(wide_ends, place)
+        own = Slice(rows, start, end)
+        weight = Gather(weights, i)
+        product = MatMul(own, weight)
+        joined = Concat<axis = 0>(earlier, product)
+    }}>
+    length = Shape<end = 1>(rows)
+    rest = Sub(length, last)
+    pads = Concat<axis = 0>(zero, zero, rest, zero)
+    result = Pad(products, pads)
+}}"""
+
+
+@cache
+def routed_matmul() -> onnx.FunctionProto:
+    return parser.parse_function(_ROUTED)

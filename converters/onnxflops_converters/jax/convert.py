@@ -1,0 +1,160 @@
+"""From any JAX model to its Conversion."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from onnxflops_converters.common.conversion import KEPT_PREFIX, Conversion, Request, Weight
+from onnxflops_converters.common.errors import ConversionError, first_line, stop_if_ours
+from onnxflops_converters.common.inputs import PinnedInput
+from onnxflops_converters.common.origin import LayerPath, Origin
+from onnxflops_converters.jax.idioms import free_idioms
+from onnxflops_converters.jax.inlining import inlined
+from onnxflops_converters.jax.layers import origins_of
+from onnxflops_converters.jax.models import MOST_WEIGHT_BYTES, Model, Outcome, model_of
+from onnxflops_converters.jax.modules import module_scopes
+from onnxflops_converters.jax.original import JaxOriginal, as_in_graph
+from onnxflops_converters.jax.program import Body, Equation, Stored, Value, is_complex, is_float, is_key
+from onnxflops_converters.jax.translation import Emitter, described, translate
+
+_LIBRARIES = {"equinox", "flax", "jax", "jaxlib", "onnxflops_converters", "contextlib.py"}
+
+
+def convert(source: Any, request: Request, example_inputs: Any) -> Conversion:
+    try:
+        model = model_of(source, request.inputs, example_inputs)
+        closed, outcome = _trace(model)
+    except ConversionError:
+        raise
+    except Exception as error:
+        stop_if_ours(error)
+        raise ConversionError(_why_not_traced(error)) from error
+    if not outcome.results and not outcome.updates:
+        raise ConversionError("The model returns no array, so nothing in it would run. Return what it computes.")
+    # An array that a call replaces is a state, such as a cache, and no constant.
+    held = [
+        Value(item.shape, item.dtype, replaced and not item.is_parameter and is_float(item.dtype), stored=item)
+        for item, replaced in zip(model.stored, outcome.replaced, strict=True)
+    ]
+    given = [Value(item.shape, np.dtype(item.dtype), varies=True) for item in model.call.inputs]
+    body = inlined(closed, [*held, *given])
+    free_idioms(body)
+    origins = origins_of(body, is_module=model.own is not None)
+    declared = bool(model.holders)
+    weights = held if declared else _closed_over(body)
+
+    g = Emitter(origins, trains=any(equation.place.backward for equation in origins))
+    inputs = [described(g.declare(x, item.name), x) for item, x in zip(model.call.inputs, given, strict=True)]
+    translate(g, body.equations)
+    inner = {g.names[x]: x for equation in body.equations for x in equation.outputs if x in g.made and x.readers}
+    ends = [*outcome.results, *(f"{KEPT_PREFIX}{index}" for index in range(len(outcome.updates)))]
+    ends = [f"{KEPT_PREFIX}{name}" if is_key(x.dtype) else name for name, x in zip(ends, body.outputs, strict=True)]
+    outputs = {g.output(value, name): name for name, value in zip(ends, body.outputs, strict=True)}
+    proto = g.builder.model([*inputs, *g.weightless], list(map(described, outputs, body.outputs)))
+    proto.functions.extend(g.functions.values())
+
+    why = _why_no_original(weights)
+    steers = any(equation.name in ("cond", "while") for equation in origins)
+    return Conversion(
+        proto,
+        "jax",
+        tuple(_in_graph(item, model.call.examples.get(item.name), steers) for item in model.call.inputs),
+        tuple(_weights(weights, origins, g.leaves, declared)),
+        weights_from_framework=declared,
+        original=None if why else JaxOriginal(model, body, outputs, inner),
+        why_no_original=why,
+        weightless_inputs=tuple(item.name for item in g.weightless),
+        held=g.held,
+        notes=(*model.call.notes, *model.notes),
+    )
+
+
+def _trace(model: Model) -> tuple[Any, Outcome]:
+    outcomes = []
+
+    def flat(arrays: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+        named = {item.name: array for item, array in zip(model.call.inputs, inputs, strict=True)}
+        outcomes.append(outcome := model.run(arrays, named, scope))
+        return [*outcome.results.values(), *outcome.updates]
+
+    specs = [[jax.ShapeDtypeStruct(x.shape, x.dtype) for x in items] for items in (model.stored, model.call.inputs)]
+    with module_scopes() as scope:
+        return jax.make_jaxpr(flat)(*specs), outcomes[0]
+
+
+def _why_not_traced(error: Exception) -> str:
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if _LIBRARIES.isdisjoint(Path(f.filename).parts)]
+    where = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
+    advice = "Check the inputs' shapes and types, or give example_inputs with which it runs."
+    if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+        advice = "The model must run under jax.jit. Give a setting as a Python value, not as an array."
+    return f"JAX cannot trace the model{where}: {type(error).__name__}: {first_line(error).rstrip('.')}. {advice}"
+
+
+def _closed_over(body: Body) -> list[Value]:
+    """The weight tensors of a function that is given no parameters: its float and quantized arrays."""
+    read = dict.fromkeys(value for equation in body.walk() for value in equation.inputs if value.array is not None)
+    weights = [
+        value
+        for value in read
+        if value.size > 1 and not is_key(value.dtype) and value.dtype != bool
+        if is_float(value.dtype) or is_complex(value.dtype) or value.dtype.itemsize == 1
+    ]
+    for index, value in enumerate(weights):
+        value.stored = Stored(f"weight_{index}", value.shape, value.dtype, lambda x=value: x.array, True)  # type: ignore[misc]
+    return weights
+
+
+def _weights(
+    values: Sequence[Value], origins: Mapping[Equation, Origin], names: Mapping[Value, str], declared: bool
+) -> Iterator[Weight]:
+    users: dict[Stored, LayerPath] = {}
+    for equation, origin in origins.items():
+        for value in equation.inputs if equation.outputs[0].varies and not equation.bodies else ():
+            if stored := value.stored or _behind(value):
+                users.setdefault(stored, origin.path)
+    for value in values:
+        if (item := value.stored) and item.is_parameter:
+            first = (origins[reader].path for reader in reversed(value.readers) if reader in origins)
+            path = item.layer or users.get(item) or next(first, (item.name,))
+            tensors = (names[value],) if value in names else ()
+            trainable = True if declared else None
+            yield Weight(
+                item.name, "/".join(path), prod(item.shape), item.dtype.name, item.stored_bytes, trainable, False,
+                tensors, path,
+            )  # fmt: skip
+
+
+def _behind(value: Value) -> Stored | None:
+    while value.stored is None and not value.varies and value.equation and value.equation.inputs:
+        value = value.equation.inputs[0]
+    return value.stored
+
+
+def _why_no_original(weights: Sequence[Value]) -> str:
+    stored = [value.stored for value in weights if value.stored]
+    if any(item.read is None for item in stored):
+        return "the model has only the shapes of its weights"
+    if sum(item.stored_bytes for item in stored) > MOST_WEIGHT_BYTES:
+        return f"the model has over {MOST_WEIGHT_BYTES // 2**30} GiB of weights"
+    return ""
+
+
+def _in_graph(item: PinnedInput, example: Any, steers: bool) -> PinnedInput:
+    """An example of one repeated number only gives a shape, unless it may decide a loop or a branch."""
+    if example is not None:
+        array = np.asarray(example, item.dtype)
+        if steers or array.size < 2 or (array != array.flat[0]).any():
+            item = replace(item, data=array)
+    if not item.dtype.startswith("complex"):
+        return item
+    value, data = (None if array is None else as_in_graph(array) for array in (item.value, item.data))
+    return replace(item, shape=(*item.shape, 2), dtype=np.finfo(item.dtype).dtype.name, value=value, data=data)

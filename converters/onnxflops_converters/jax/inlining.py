@@ -1,0 +1,166 @@
+"""From a jaxpr to a `Body`: calls are inlined, loops and branches keep their bodies, and dead work is dropped."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.limits import MOST_NODES
+from onnxflops_converters.jax.program import Body, Equation, Place, Scope, Value, is_key
+
+# Primitives that only call a jaxpr, with the parameter that holds it.
+_CALLS = {
+    **dict.fromkeys(["jit", "remat2", "checkpoint", "eval_jaxpr", "composite", "xla_metadata_call"], "jaxpr"),
+    **dict.fromkeys(["call", "closed_call", "custom_jvp_call", "custom_vjp_call"], "call_jaxpr"),
+    **dict.fromkeys(["custom_vmap_call", "custom_partitioning"], "call"),
+}
+# JAX's own functions that are one op in other frameworks.
+_ACTIVATIONS = ("celu", "elu", "hard_tanh", "leaky_relu", "log_softmax", "mish", "selu", "soft_sign", "softplus")
+_DRAWS = ("_normal", "_truncated_normal", "_uniform")
+_MOVES_DATA = ("_one_hot", "_take", "take_along_axis")
+_JAX_FOLDER = str(Path(jax.__file__).parent / "_src")
+
+
+def inlined(closed: Any, inputs: Sequence[Value], place: Place | None = None) -> Body:
+    return _Inliner().body(closed, [], list(inputs), place or Place())
+
+
+def value_like(aval: Any, **facts: Any) -> Value:
+    """A token, and the gradient of an integer, hold nothing, and are taken as booleans."""
+    dtype = getattr(aval, "dtype", jax.dtypes.float0)
+    return Value(tuple(getattr(aval, "shape", ())), np.dtype(bool) if dtype == jax.dtypes.float0 else dtype, **facts)
+
+
+class _Inliner:
+    def __init__(self) -> None:
+        self._constants: dict[int, Value] = {}
+        self._count = 0
+
+    def body(self, closed: Any, captured: Sequence[Value], inputs: list[Value], place: Place) -> Body:
+        equations: list[Equation] = []
+        outputs = self._call(closed, [*captured, *inputs], place, equations)
+        needed, live = set(outputs), []
+        for value in outputs:
+            value.readers.append(None)
+        for equation in reversed(equations):
+            if not needed.isdisjoint(equation.outputs):
+                live.append(equation)
+                needed.update(equation.inputs)
+                for value in equation.inputs:
+                    value.readers.append(equation)
+        return Body(inputs, live[::-1], outputs)
+
+    def _call(self, closed: Any, inputs: Sequence[Value], place: Place, equations: list[Equation]) -> list[Value]:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        values = dict(zip(jaxpr.invars, inputs, strict=True))
+        for variable, array in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
+            values[variable] = self._constant(variable.aval, array)
+        entered: dict[int, Scope] = {}
+
+        def read(atom: Any) -> Value:
+            return self._constant(atom.aval, atom.val) if isinstance(atom, Literal) else values[atom]
+
+        for source in jaxpr.eqns:
+            inner = _within(place, source.source_info.name_stack.stack, entered)
+            results = self._equation(source, list(map(read, source.invars)), inner, equations)
+            values.update(zip(source.outvars, results, strict=True))
+        return list(map(read, jaxpr.outvars))
+
+    def _constant(self, aval: Any, array: Any) -> Value:
+        """An array that is closed over twice is one weight."""
+        if not aval.shape:
+            return value_like(aval, array=array)
+        return self._constants.setdefault(id(array), value_like(aval, array=array))
+
+    def _equation(self, source: Any, inputs: list[Value], place: Place, equations: list[Equation]) -> list[Value]:
+        name, params = source.primitive.name, source.params
+        if name == "custom_linear_solve":
+            lengths = params["const_lengths"]
+            start = lengths.matvec + lengths.vecmat
+            operands = inputs[start : start + lengths.solve] + inputs[sum(lengths) :]
+            return self._call(params["jaxprs"].solve, operands, place, equations)
+        if name in _CALLS:
+            function = _library_function(source)
+            if function:
+                place = replace(place, function=place.function or Scope(function.strip("_")))
+            if not (whole := _as_one_op(function, source, inputs)):
+                place = replace(place, free=True) if function in _MOVES_DATA and not place.transposed else place
+                return self._call(params[_CALLS[name]], inputs, place, equations)
+            name, params = whole
+        self._count += 1
+        if self._count > MOST_NODES:
+            raise ConversionError(
+                f"The model has more than {MOST_NODES:,} primitives, the limit. Write its Python loops with lax.scan."
+            )
+        equation = Equation(name, inputs, [], params, source, place, self._bodies(name, params, inputs, place))
+        varies = bool(source.effects) or any(value.varies for value in inputs) or name.startswith(("random", "rng"))
+        stored = None if varies else next((value.stored for value in inputs if value.stored), None)
+        equation.outputs = [value_like(v.aval, varies=varies, equation=equation, stored=stored) for v in source.outvars]
+        equation.free = place.free
+        equations.append(equation)
+        return equation.outputs
+
+    def _bodies(self, name: str, params: Any, inputs: list[Value], place: Place) -> list[Body]:
+        if name == "cond":
+            return [self.body(branch, inputs[1:], [], place) for branch in params["branches"]]
+        if name == "scan":
+            first, last = params["num_consts"], params["num_consts"] + params["num_carry"]
+            slices = [Value(x.shape[1:], x.dtype, x.varies, stored=x.stored) for x in inputs[last:]]
+            return [self.body(params["jaxpr"], inputs[:first], [*_states(inputs[first:last]), *slices], place)]
+        if name == "while":
+            first, last = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+            return [
+                self.body(params["cond_jaxpr"], inputs[:first], _states(inputs[last:]), place),
+                self.body(params["body_jaxpr"], inputs[first:last], _states(inputs[last:]), place),
+            ]
+        return []
+
+
+def _states(starts: Sequence[Value]) -> list[Value]:
+    return [Value(start.shape, start.dtype, varies=True) for start in starts]
+
+
+def _within(place: Place, stack: Sequence[Any], entered: dict[int, Scope]) -> Place:
+    if not stack:
+        return place
+    scopes, backward, transposed = list(place.scopes), place.backward, place.transposed
+    for entry in stack:
+        if type(entry).__name__ == "Transform":
+            if entry.name == "transpose":
+                backward = transposed = True
+        elif entry.name == "rematted_computation":
+            transposed = False
+        elif entry.name != "checkpoint" and "->" not in entry.name:  # einsum names a scope after its equation
+            scopes.append(entered.setdefault(id(entry), Scope(entry.name)))
+    return Place(tuple(scopes), place.function, backward, transposed, place.free)
+
+
+def _library_function(source: Any) -> str:
+    """The name of the function that a `jit` calls, if it is JAX's own."""
+    if source.primitive.name != "jit":
+        return ""
+    return str(source.params["name"]) if _JAX_FOLDER in source.params["jaxpr"].jaxpr.debug_info.func_src_info else ""
+
+
+def _as_one_op(function: str, source: Any, inputs: Sequence[Value]) -> tuple[str, dict[str, Any]] | None:
+    """A derivative keeps its function's name, but takes or returns further arrays."""
+    if function not in (*_ACTIVATIONS, *_DRAWS) or len(source.outvars) != 1 or not inputs:
+        return None
+    first, result, numbers = inputs[0], source.outvars[0].aval, [value.number for value in inputs[1:]]
+    if None in numbers:
+        return None
+    if function in _DRAWS:
+        return (f"random.{function[1:]}", {"numbers": numbers}) if is_key(first.dtype) else None
+    if (first.shape, first.dtype) != (result.shape, result.dtype):
+        return None
+    axes = [eqn.params["axes"] for eqn in source.params["jaxpr"].eqns if eqn.primitive.name == "reduce_max"]
+    if function == "log_softmax":
+        return ("nn.log_softmax", {"axis": axes[0][0]}) if not numbers and list(map(len, axes)) == [1] else None
+    return f"nn.{function}", {"numbers": numbers}

@@ -1,0 +1,108 @@
+"""Loops and branches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from onnxflops_converters.jax.program import Body, Value
+from onnxflops_converters.jax.translation.emitter import Emitter, described, translates
+from onnxflops_converters.jax.translation.translate import translate
+
+_FLAG, _TRIP = Value((), np.dtype(bool)), Value((), np.dtype(np.int64))
+
+
+def _subgraph(
+    g: Emitter, inputs: Sequence[Value], outputs: Sequence[Value], write: Callable[[list[str]], Sequence[str]]
+) -> onnx.GraphProto:
+    """`inputs` and `outputs` lend their types. `write` takes the names of the former and gives those of the latter."""
+    outer = g.builder
+    g.builder = replace(outer, nodes=[], value_info=[])
+    names = [g.fresh("input") for _ in inputs]
+    results = [g("Identity", name) for name in write(names)]
+    inner, g.builder = g.builder, outer
+    return helper.make_graph(
+        inner.nodes,
+        g.fresh("body"),
+        list(map(described, names, inputs)),
+        list(map(described, results, outputs)),
+        value_info=inner.value_info,
+    )
+
+
+def _run(g: Emitter, body: Body, names: Sequence[str]) -> list[str]:
+    g.names.update(zip(body.inputs, names, strict=False))
+    translate(g, body.equations)
+    return list(map(g.name, body.outputs))
+
+
+@translates("scan")
+def scan(g: Emitter, *inputs: Value) -> list[str]:
+    (body,), states, backward = g.equation.bodies, g["num_carry"], int(g["reverse"])
+    operands, takes = list(map(g.name, inputs[g["num_consts"] :])), body.inputs
+    if len(operands) == states:  # ONNX wants something to scan
+        operands, takes = [*operands, g.count_along(0, g["length"], 1)], [*takes, _TRIP]
+    return g.several(
+        len(body.outputs),
+        "Scan",
+        *operands,
+        body=_subgraph(g, takes, body.outputs, lambda names: _run(g, body, names)),
+        num_scan_inputs=len(operands) - states,
+        scan_input_directions=[backward] * (len(operands) - states),
+        scan_output_directions=[backward] * (len(body.outputs) - states) or None,
+    )
+
+
+@translates("while")
+def while_loop(g: Emitter, *inputs: Value) -> list[str]:
+    """Under vmap each example has its own condition, and keeps its state while the others go on."""
+    test, body = g.equation.bodies
+    (flags,) = test.outputs
+
+    def check(states: Sequence[str]) -> list[str]:
+        """The condition, and then the states, to which that of each example is added."""
+        (each,) = _run(g, test, states)
+        if not flags.shape:
+            return [each, *states]
+        return [g.cast(g.helper("ReduceMax", g.cast(each, bool, np.int32), keepdims=0), np.int32, bool), *states, each]
+
+    def trip(names: list[str]) -> list[str]:
+        states = _run(g, body, names[2:])
+        for index, value in enumerate(body.inputs if flags.shape else ()):
+            goes_on = g.reshape(names[-1], flags.shape + (1,) * (value.ndim - flags.ndim), flags.shape)
+            states[index] = g.where(goes_on, states[index], names[2 + index], value.dtype)
+        return check(states)
+
+    starts = check(list(map(g.name, inputs[g["cond_nconsts"] + g["body_nconsts"] :])))
+    carried = [_FLAG, *body.inputs, *[flags] * bool(flags.shape)]
+    results = g.several(len(carried) - 1, "Loop", None, *starts, body=_subgraph(g, [_TRIP, *carried], carried, trip))
+    return results[: len(body.inputs)]
+
+
+@translates("cond")
+def branch(g: Emitter, index: Value, *_: Value) -> list[str]:
+    bodies, outputs = g.equation.bodies, g.equation.outputs
+
+    def choose(first: int) -> list[str]:
+        if first == len(bodies) - 1:
+            return _run(g, bodies[first], [])
+        return g.several(
+            len(outputs),
+            "If",
+            g.helper("Equal", index, g.constant(first, index.dtype)),
+            then_branch=_subgraph(g, [], outputs, lambda _: _run(g, bodies[first], [])),
+            else_branch=_subgraph(g, [], outputs, lambda _: choose(first + 1)),
+        )
+
+    return choose(0)
+
+
+@translates("platform_index")
+def platform(g: Emitter) -> str:
+    """Of code for several platforms, that for the CPU counts."""
+    index = next((i for i, names in enumerate(g["platforms"]) if names is None or "cpu" in names), 0)
+    return g.constant(index, g.out.dtype)

@@ -1,0 +1,211 @@
+"""What a translator writes nodes with, and the table of translators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper
+
+from onnxflops_converters.common.builder import GraphBuilder
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.origin import Origin
+from onnxflops_converters.jax.original import as_in_graph
+from onnxflops_converters.jax.program import Equation, Value, is_complex, is_key
+
+# A value, the name of an ONNX tensor, a list of integers, or None for an input that is left out.
+Operand = Value | str | Sequence[int] | None
+# Takes an Emitter and the equation's inputs. Returns an operand for each result, or raises UnsupportedError.
+Translator = Callable[..., Any]
+TRANSLATORS: dict[str, Translator] = {}
+_Function = TypeVar("_Function", bound=Translator)
+_MOST_EMBEDDED_ELEMENTS = 256  # a larger array stays where it is, and is read only if something needs its values
+
+
+def translates(names: str) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        for name in names.split():
+            if TRANSLATORS.setdefault(name, function) is not function:
+                raise ValueError(f"{name} is translated twice")
+        return function
+
+    return register
+
+
+def numpy_type(dtype: Any) -> np.dtype[Any]:
+    """A random key is held as one integer, and a complex number as two floats."""
+    return np.dtype(np.int32 if is_key(dtype) else np.finfo(dtype).dtype if is_complex(dtype) else dtype)
+
+
+def onnx_type(dtype: Any) -> int:
+    try:
+        return helper.np_dtype_to_tensor_dtype(numpy_type(dtype))
+    except (KeyError, ValueError):
+        raise ConversionError(f"ONNX has no {dtype} tensors. Count the model in another type.") from None
+
+
+def described(name: str, value: Value) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, onnx_type(value.dtype), (*value.shape, *[2] * is_complex(value.dtype)))
+
+
+class Emitter:
+    """`equation` is the one that is being translated."""
+
+    equation: Equation
+
+    def __init__(self, origins: Mapping[Equation, Origin], trains: bool) -> None:
+        self.origins = origins
+        self.trains = trains  # the model holds a backward pass
+        self.builder = GraphBuilder()
+        self.names: dict[Value, str] = {}  # in the graph that is being written
+        self.leaves: dict[Value, str] = {}  # the inputs and constants, which every subgraph sees
+        self.made: set[Value] = set()  # the values that have a node of their own
+        self.weightless: list[onnx.ValueInfoProto] = []
+        self.held: dict[str, Callable[[], NDArray[Any]]] = {}
+        self.functions: dict[str, onnx.FunctionProto] = {}
+        self._constants: dict[tuple[str, np.dtype[Any]], str] = {}
+
+    @property
+    def out(self) -> Value:
+        """The first result."""
+        return self.equation.outputs[0]
+
+    @property
+    def origin(self) -> Origin:
+        assert self.builder.origin is not None
+        return self.builder.origin
+
+    def __getitem__(self, parameter: str) -> Any:
+        return self.equation.params[parameter]
+
+    def name(self, operand: Operand) -> str:
+        if isinstance(operand, str):
+            return operand
+        if not isinstance(operand, Value):
+            return "" if operand is None else self.constant([int(number) for number in operand], np.int64)
+        if operand in self.names:
+            return self.names[operand]
+        if operand not in self.leaves:
+            self._add_leaf(operand)
+        is_state = operand.varies and operand.stored is not None
+        return self.marked(self.leaves[operand], "as_data") if is_state else self.leaves[operand]
+
+    def _add_leaf(self, value: Value) -> None:
+        stored = value.stored
+        if is_key(value.dtype):
+            self.leaves[value] = self.builder.names.store("constant:", np.zeros(value.shape, np.int32))
+        elif stored is None and value.size == 1:
+            self.leaves[value] = self.constant(as_in_graph(value.array).tolist(), value.dtype)
+        else:
+            read = stored.read if stored else lambda: value.array
+            self.hold(value, stored.name if stored else "constant:", read, embed=value.array is not None)
+
+    def hold(self, value: Value, wanted: str, read: Callable[[], Any] | None, *, embed: bool = False) -> None:
+        """Give a constant its place. `read` is None if it has no values."""
+
+        def array() -> NDArray[Any]:
+            assert read is not None
+            return as_in_graph(read()).astype(numpy_type(value.dtype), copy=False)
+
+        if embed and value.size <= _MOST_EMBEDDED_ELEMENTS:
+            self.leaves[value] = self.builder.names.store(wanted, array())
+            return
+        self.weightless.append(described(name := self.declare(value, wanted), value))
+        if read is not None:
+            self.held[name] = array
+
+    def declare(self, value: Value, wanted: str) -> str:
+        name = self.leaves[value] = self.builder.names.unique(wanted)
+        return name
+
+    def output(self, value: Value, wanted: str) -> str:
+        """Each needs a node of its own, also one that is an input or is returned twice."""
+        made = self.origins.get(value.equation) if value.equation else None
+        self.builder.origin = replace(made or Origin("jax", "", "output", ("output",)), op="output")
+        name = self.builder.names.unique(wanted)
+        self.builder.add_node("Identity", [self.name(value)], [name])
+        return name
+
+    def fresh(self, op_type: str) -> str:
+        return self.builder.names.unique(f"{self.origin.node}/{op_type}")
+
+    def __call__(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
+        """Add a node with one output."""
+        return self.several(1, op_type, *inputs, **attributes)[0]
+
+    def several(
+        self, count: int, op_type: str, *inputs: Operand, domain: str | None = None, **attributes: Any
+    ) -> list[str]:
+        outputs = [self.fresh(op_type) for _ in range(count)]
+        self.builder.add_node(op_type, list(map(self.name, inputs)), outputs, attributes, domain)
+        return outputs
+
+    def helper(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
+        """Add a node that is free, since it is no work of the model's: only ONNX needs it to say the same."""
+        origin, names = self.origin, list(map(self.name, inputs))
+        self.builder.origin = replace(origin, variant="helper")
+        name = self(op_type, *names, **attributes)
+        self.builder.origin = origin
+        return name
+
+    def marked(self, operand: Operand, mark: str) -> str:
+        """An Identity that tells the backend what ONNX cannot."""
+        origin, source = self.origin, self.name(operand)
+        self.builder.origin = replace(origin, op=mark, variant=mark)
+        name = self("Identity", source)
+        self.builder.origin = origin
+        return name
+
+    def constant(self, numbers: Any, dtype: Any) -> str:
+        """Of a number, or of a list of them."""
+        key = (repr(numbers), numpy_type(dtype))
+        if key not in self._constants:
+            with np.errstate(all="ignore"):
+                self._constants[key] = self.builder.names.store("constant:", np.array(numbers).astype(key[1]))
+        return self._constants[key]
+
+    def cast(self, operand: Operand, held: Any, wanted: Any) -> str:
+        same = numpy_type(held) == numpy_type(wanted)
+        return self.name(operand) if same else self("Cast", operand, to=onnx_type(wanted))
+
+    def typed(self, value: Value, dtype: Any) -> str:
+        return self.cast(value, value.dtype, dtype)
+
+    def reshape(self, operand: Operand, shape: Sequence[int], old: Sequence[int] | None = None) -> str:
+        if tuple(shape) == (operand.shape if isinstance(operand, Value) else None if old is None else tuple(old)):
+            return self.name(operand)
+        return self("Reshape", operand, shape, allowzero=1 if 0 in shape else None)
+
+    def transpose(self, operand: Operand, order: Sequence[int]) -> str:
+        order = [int(axis) for axis in order]
+        return self.name(operand) if order == sorted(order) else self("Transpose", operand, perm=order)
+
+    def untranspose(self, operand: Operand, order: Sequence[int]) -> str:
+        return self.transpose(operand, np.argsort(order).tolist())
+
+    def expand(self, operand: Operand, shape: Sequence[int], old: Sequence[int]) -> str:
+        return self.name(operand) if tuple(shape) == tuple(old) else self("Expand", operand, shape)
+
+    def filled(self, shape: Sequence[int], number: Any, dtype: Any) -> str:
+        return self.expand(self.constant(number, dtype), shape, ())
+
+    def count_along(self, axis: int, length: int, rank: int) -> str:
+        """0, 1, … as int64, with a size of 1 along every other axis."""
+        numbers = self("Range", *(self.constant(int(bound), np.int64) for bound in (0, length, 1)))
+        return self.reshape(numbers, [length if other == axis else 1 for other in range(rank)], [length])
+
+    def where(self, condition: Operand, chosen: Operand, other: Operand, dtype: Any) -> str:
+        wide = runnable(dtype)
+        return self.cast(self("Where", condition, *(self.cast(x, dtype, wide) for x in (chosen, other))), wide, dtype)
+
+
+def runnable(dtype: Any) -> np.dtype[Any]:
+    """A type that holds the same numbers, and that onnxruntime can compare and select."""
+    held = numpy_type(dtype)
+    if "float" in held.name:
+        return held
+    return np.dtype(np.int64 if held.name in ("int64", "uint32", "uint64") else np.int32)

@@ -1,0 +1,193 @@
+"""Arithmetic, comparisons, functions and activations."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.jax.program import Value, is_float
+from onnxflops_converters.jax.translation.emitter import Emitter, Operand, Translator, runnable, translates
+from onnxflops_converters.jax.translation.movement import unexpanded
+
+
+def operands(g: Emitter, *values: Value, dtype: Any = None) -> list[str]:
+    """Without the broadcasts that ONNX does by itself, so that a bias or a statistic is seen as one."""
+    found = [unexpanded(g, value) for value in values]
+    names = [name for name, _ in found]
+    if np.broadcast_shapes(*(shape for _, shape in found)) != g.out.shape:
+        names[0] = g.expand(names[0], g.out.shape, found[0][1])
+    return names if dtype is None else [g.cast(name, x.dtype, dtype) for name, x in zip(names, values, strict=True)]
+
+
+def _unary(op_type: str, **attributes: Any) -> Translator:
+    return lambda g, x: g(op_type, x, **attributes)
+
+
+_FUNCTIONS = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Neg Sign Sin Sinh Sqrt Tan Tanh"
+for _op in _FUNCTIONS.split():
+    translates(_op.lower())(_unary(_op))
+translates("logistic")(_unary("Sigmoid"))
+translates("nn.softplus")(_unary("Softplus"))
+translates("nn.soft_sign")(_unary("Softsign"))
+translates("nn.mish")(_unary("Mish"))
+translates("nn.selu")(_unary("Selu"))
+
+
+@translates("nn.elu nn.celu nn.leaky_relu")
+def sloped(g: Emitter, x: Value, *_: Value) -> str:
+    """ONNX has the same defaults."""
+    op_type = {"nn.elu": "Elu", "nn.celu": "Celu", "nn.leaky_relu": "LeakyRelu"}[g.equation.name]
+    return g(op_type, x, alpha=float(g["numbers"][0]) if g["numbers"] else None)
+
+
+@translates("nn.hard_tanh")
+def hard_tanh(g: Emitter, x: Value) -> str:
+    return g("Clip", x, g.constant(-1, x.dtype), g.constant(1, x.dtype))
+
+
+@translates("nn.log_softmax")
+def log_softmax(g: Emitter, x: Value) -> str:
+    return g("LogSoftmax", x, axis=int(g["axis"]))
+
+
+def _binary(op_type: str, on_booleans: str = "", **attributes: Any) -> Translator:
+    def translate(g: Emitter, x: Value, y: Value) -> str:
+        dtype = g.out.dtype
+        return g(on_booleans if dtype == bool else op_type, *operands(g, x, y, dtype=dtype), **attributes)
+
+    return translate
+
+
+translates("add add_any")(_binary("Add", "Or"))
+translates("sub")(_binary("Sub"))
+translates("mul")(_binary("Mul", "And"))
+translates("div")(_binary("Div"))
+translates("pow")(_binary("Pow"))
+translates("rem")(_binary("Mod", fmod=1))
+for _op in ("And", "Or", "Xor"):
+    translates(_op.lower())(_binary(f"Bitwise{_op}", _op))
+
+
+@translates("max min")
+def extreme(g: Emitter, x: Value, y: Value) -> Operand:
+    is_max = g.equation.name == "max"
+    for data, bound in ((x, y), (y, x)):
+        if data.shape == g.out.shape and is_float(data.dtype):
+            if bound.number == (-math.inf if is_max else math.inf):  # the start of a reduction
+                return data
+            if is_max and bound.number == 0:
+                return g("Relu", data)
+    wide = runnable(x.dtype)
+    return g.cast(g("Max" if is_max else "Min", *operands(g, x, y, dtype=wide)), wide, x.dtype)
+
+
+@translates("clamp")
+def clamp(g: Emitter, low: Value, x: Value, high: Value) -> str:
+    data, floor, ceiling = operands(g, x, low, high, dtype=(wide := runnable(x.dtype)))
+    return g.cast(g("Min", g("Max", data, floor), ceiling), wide, x.dtype)
+
+
+_COMPARISONS = {
+    **dict.fromkeys(["eq", "ne", "eq_to"], "Equal"),
+    **dict.fromkeys(["lt", "lt_to"], "Less"),
+    **dict.fromkeys(["le", "le_to"], "LessOrEqual"),
+    "gt": "Greater",
+    "ge": "GreaterOrEqual",
+}
+
+
+@translates(" ".join(_COMPARISONS))
+def compare(g: Emitter, x: Value, y: Value) -> str:
+    result = g(_COMPARISONS[g.equation.name], *operands(g, x, y, dtype=runnable(x.dtype)))
+    return g.helper("Not", result) if g.equation.name == "ne" else result
+
+
+@translates("not")
+def invert(g: Emitter, x: Value) -> str:
+    return g("Not" if x.dtype == bool else "BitwiseNot", x)
+
+
+@translates("is_finite")
+def is_finite(g: Emitter, x: Value) -> str:
+    return g("Less", g.helper("Abs", x), g.constant(math.inf, x.dtype))
+
+
+@translates("select_n")
+def select(g: Emitter, which: Value, *cases: Value) -> str:
+    result, index, *others = operands(g, cases[0], which, *cases[1:])
+    for number, case in enumerate(others, 1):
+        chosen = index if which.dtype == bool else g.helper("Equal", index, g.constant(number, which.dtype))
+        result = g.where(chosen, case, result, g.out.dtype)
+    return result
+
+
+@translates("square integer_pow")
+def whole_power(g: Emitter, x: Value) -> Operand:
+    exponent = g.equation.params.get("y", 2)
+    if exponent in (1, -1):
+        return x if exponent == 1 else g("Reciprocal", x)
+    return g("Pow", x, g.constant(exponent, x.dtype))
+
+
+@translates("rsqrt")
+def inverse_root(g: Emitter, x: Value) -> str:
+    return g("Reciprocal", g("Sqrt", x))
+
+
+@translates("cbrt")
+def cube_root(g: Emitter, x: Value) -> str:
+    return g.helper("Mul", g("Pow", g.helper("Abs", x), g.constant(1 / 3, x.dtype)), g.helper("Sign", x))
+
+
+@translates("exp2")
+def power_of_two(g: Emitter, x: Value) -> str:
+    return g("Exp", g.helper("Mul", x, g.constant(math.log(2), x.dtype)))
+
+
+@translates("expm1")
+def exponential_less_one(g: Emitter, x: Value) -> str:
+    """In double precision, which keeps what is left of a small number."""
+    return g.cast(g.helper("Sub", g("Exp", g.typed(x, float)), g.constant(1, float)), float, x.dtype)
+
+
+@translates("log1p")
+def logarithm_of_one_more(g: Emitter, x: Value) -> str:
+    return g.cast(g("Log", g.helper("Add", g.typed(x, float), g.constant(1, float))), float, x.dtype)
+
+
+@translates("erfc")
+def complementary_error(g: Emitter, x: Value) -> str:
+    return g.helper("Sub", g.constant(1, x.dtype), g("Erf", x))
+
+
+@translates("atan2")
+def angle(g: Emitter, y: Value, x: Value) -> str:
+    rise, run = operands(g, y, x)
+    zero, half_turn, back = (g.constant(number, x.dtype) for number in (0, math.pi, -math.pi))
+    slope = g("Where", g.helper("Equal", rise, zero), zero, g.helper("Div", rise, run))
+    turn = g("Where", g.helper("Less", run, zero), g("Where", g.helper("Less", rise, zero), back, half_turn), zero)
+    return g.helper("Add", g("Atan", slope), turn)
+
+
+@translates("round")
+def rounded(g: Emitter, x: Value) -> str:
+    if g["rounding_method"].name == "TO_NEAREST_EVEN":
+        return g("Round", x)
+    size = g("Floor", g.helper("Add", g.helper("Abs", x), g.constant(0.5, x.dtype)))
+    return g.helper("Mul", size, g.helper("Sign", x))
+
+
+@translates("shift_left shift_right_logical shift_right_arithmetic")
+def shift(g: Emitter, x: Value, places: Value) -> str:
+    """ONNX shifts only unsigned integers. In 64 bits, a narrower one has its sign to shift in."""
+    name, bits = g.equation.name, 8 * x.dtype.itemsize
+    if bits == 64 and name.endswith("arithmetic"):
+        raise UnsupportedError("of 64 bits")
+    data, count = operands(g, x, places)
+    as_read = np.dtype(f"{'int' if name.endswith('arithmetic') else 'uint'}{bits}")
+    wide = g.cast(g.cast(data, x.dtype, as_read), as_read, np.uint64)
+    result = g("BitShift", wide, g.cast(count, x.dtype, np.uint64), direction="LEFT" if "left" in name else "RIGHT")
+    return g.cast(result, np.uint64, x.dtype)

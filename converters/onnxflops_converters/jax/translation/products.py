@@ -1,0 +1,204 @@
+"""Matrix products and convolutions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from string import ascii_letters
+from typing import Any
+
+import numpy as np
+
+from onnxflops_converters.common.conversion import OWN_DOMAIN
+from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.common.routed import routed_matmul
+from onnxflops_converters.jax.program import Value, is_float
+from onnxflops_converters.jax.translation.emitter import Emitter, runnable, translates
+from onnxflops_converters.jax.translation.movement import flipped, padded
+
+
+def _factors(g: Emitter, x: Value, y: Value) -> tuple[str, str, Any]:
+    """Both in the type in which they are multiplied, and that type. A recurrence's first step counts like the others."""
+    dtype = x.dtype if x.dtype == y.dtype and x.dtype.name in ("bfloat16", "float16") else runnable(g.out.dtype)
+    left, right = (g.cast(g.marked(v, "as_data") if v.number == 0 else v, v.dtype, dtype) for v in (x, y))
+    return left, right, dtype
+
+
+def _is_quantized(g: Emitter, x: Value, y: Value) -> bool:
+    return {x.dtype.name, y.dtype.name} <= {"int8", "uint8"} and g.out.dtype == np.int32
+
+
+@translates("dot_general")
+def product(g: Emitter, x: Value, y: Value) -> str:
+    (left_summed, right_summed), (left_batch, right_batch) = g["dimension_numbers"]
+    if len(left_summed) == 1 and not left_batch and y.ndim <= 2:
+        quantized = _is_quantized(g, x, y)
+        left, right, dtype = (g.name(x), g.name(y), np.int32) if quantized else _factors(g, x, y)
+        left = g.transpose(left, [*(axis for axis in range(x.ndim) if axis not in left_summed), *left_summed])
+        right = g.transpose(right, [1, 0]) if right_summed[0] else right
+        return g.cast(g("MatMulInteger" if quantized else "MatMul", left, right), dtype, g.out.dtype)
+    first, second = list(ascii_letters[: x.ndim]), list(ascii_letters[x.ndim : x.ndim + y.ndim])
+    for ours, theirs in zip((*left_summed, *left_batch), (*right_summed, *right_batch), strict=True):
+        second[theirs] = first[ours]
+    result = [first[axis] for axis in left_batch] + [c for c in first + second if (c in first) != (c in second)]
+    left, right, dtype = _factors(g, x, y)
+    if not x.shape or not y.shape:
+        return g.cast(g("Mul", left, right), dtype, g.out.dtype)
+    equation = f"{''.join(first)},{''.join(second)}->{''.join(result)}"
+    return g.cast(g("Einsum", left, right, equation=equation), dtype, g.out.dtype)
+
+
+@translates("ragged_dot_general")
+def ragged_product(g: Emitter, rows: Value, weights: Value, sizes: Value) -> str:
+    numbers = g["ragged_dot_dimension_numbers"]
+    (left_summed, right_summed), (batch, _) = numbers.dot_dimension_numbers
+    if (
+        (rows.ndim, weights.ndim, sizes.ndim, len(left_summed)) != (2, 3, 1, 1)
+        or batch
+        or g["group_offset"] is not None
+    ):
+        raise UnsupportedError("only groups of rows are known")
+    (summed,), (group,) = right_summed, numbers.rhs_group_dimensions
+    left, right, dtype = _factors(g, rows, weights)
+    left, right = (
+        g.transpose(left, [1 - left_summed[0], *left_summed]),
+        g.transpose(right, [group, summed, 3 - group - summed]),
+    )
+    g.functions["RoutedMatMul"] = routed_matmul()
+    ends = g.helper("CumSum", sizes, g.constant(0, np.int64))
+    return g.cast(g.several(1, "RoutedMatMul", left, right, ends, domain=OWN_DOMAIN)[0], dtype, g.out.dtype)
+
+
+@dataclass(frozen=True)
+class _Array:
+    name: str
+    shape: tuple[int, ...]
+
+    def regrouped(self, g: Emitter, split: Sequence[int], order: Sequence[int], joined: Sequence[int]) -> _Array:
+        """Its first two axes are split in three, put in another order, and joined in two again."""
+        image = self.shape[2:]
+        data = g.transpose(g.reshape(self.name, [*split, *image]), [*order, *range(3, 3 + len(image))])
+        return _Array(g.reshape(data, [*joined, *image]), (*joined, *image))
+
+    def groups_to_channels(self, g: Emitter, groups: int) -> _Array:
+        rows, channels = self.shape[0] // groups, self.shape[1]
+        return self.regrouped(g, [groups, rows, channels], [1, 0, 2], [rows, groups * channels])
+
+    def groups_to_rows(self, g: Emitter, groups: int) -> _Array:
+        rows, channels = self.shape[0], self.shape[1] // groups
+        return self.regrouped(g, [rows, groups, channels], [1, 0, 2], [groups * rows, channels])
+
+    def swapped_in_groups(self, g: Emitter, groups: int) -> _Array:
+        rows, channels = self.shape[0] // groups, self.shape[1]
+        return self.regrouped(g, [groups, rows, channels], [0, 2, 1], [groups * channels, rows])
+
+
+@dataclass(frozen=True)
+class _Convolution:
+    """With its channels first. The other fields have an entry for each axis of the image."""
+
+    data: _Array
+    kernel: _Array
+    groups: int
+    strides: list[int]
+    before: list[int]  # padding
+    after: list[int]
+    spacings: list[int]  # of the data
+    dilations: list[int]  # of the kernel
+    image: list[int]  # of the result
+
+    @property
+    def spans(self) -> list[int]:
+        return [(size - 1) * step for size, step in zip(self.kernel.shape[2:], self.dilations, strict=True)]
+
+    def plain(self, g: Emitter, op_type: str = "Conv") -> str:
+        crops = [(0, 0, 0)] * 2 + [(min(lo, 0), min(hi, 0), 0) for lo, hi in zip(self.before, self.after, strict=True)]
+        data, pads = padded(g, self.data.name, self.data.shape, crops), [max(n, 0) for n in self.before + self.after]
+        window = {"strides": self.strides, "pads": pads, "dilations": self.dilations}
+        return g(op_type, data, self.kernel.name, group=self.groups, **window)
+
+    def transposed(self, g: Emitter) -> str:
+        """Its result is that of the fullest padding, less `pads`. What lies beyond that is zeros."""
+        rank = len(self.image)
+        kernel = flipped(g, self.kernel.swapped_in_groups(g, self.groups).name, range(2, 2 + rank))
+        before, after = (
+            [pad - span for pad, span in zip(side, self.spans, strict=True)] for side in (self.before, self.after)
+        )
+        extra = [min(max(count, 0), step - 1) for count, step in zip(after, self.spacings, strict=True)]
+        result = g(
+            "ConvTranspose", self.data.name, kernel, group=self.groups, strides=self.spacings,
+            dilations=self.dilations, pads=[max(-count, 0) for count in before + after], output_padding=extra,
+        )  # fmt: skip
+        zeros = [max(count, 0) for count in before] + [max(n - e, 0) for n, e in zip(after, extra, strict=True)]
+        axes = range(2, 2 + rank)
+        result = g("Pad", result, zeros, None, axes) if any(zeros) else result
+        ends = [size * step for size, step in zip(self.image, self.strides, strict=True)]
+        return g("Slice", result, [0] * rank, ends, axes, self.strides) if max(self.strides) > 1 else result
+
+    def exchanged(self, g: Emitter) -> str:
+        """With the data as the kernel, which then skips the data's gaps and padding. The result comes out reversed."""
+        axes = zip(
+            self.image,
+            self.strides,
+            self.before,
+            self.data.shape[2:],
+            self.spacings,
+            self.kernel.shape[2:],
+            strict=True,
+        )
+        pads = [
+            ((count - 1) * stride - lo, (size - 1) * gap + 1 + lo - length)
+            for count, stride, lo, size, gap, length in axes
+        ]
+        data, kernel = self.kernel.groups_to_channels(g, self.groups), self.data.groups_to_rows(g, self.groups)
+        before, after = map(list, zip(*pads, strict=True))
+        other = replace(self, data=data, kernel=kernel, before=before, after=after, dilations=self.spacings)
+        rows, channels = self.data.shape[0], data.shape[0]
+        result = _Array(
+            flipped(g, other.plain(g), range(2, 2 + len(pads))), (channels, self.groups * rows, *self.image)
+        )
+        return result.regrouped(g, [channels, self.groups, rows], [2, 1, 0], [rows, self.groups * channels]).name
+
+
+@translates("conv_general_dilated")
+def convolution(g: Emitter, x: Value, y: Value) -> str:
+    data_axes, kernel_axes, result_axes = g["dimension_numbers"]
+    quantized = _is_quantized(g, x, y) and set(g["lhs_dilation"]) == {1}
+    left, right, dtype = (g.name(x), g.name(y), np.int32) if quantized else _factors(g, x, y)
+    if x.ndim < 3:
+        raise UnsupportedError("without an image")
+    if not quantized and not is_float(dtype):
+        left, right, dtype = g.cast(left, dtype, np.float32), g.cast(right, dtype, np.float32), np.float32
+    data = _Array(g.transpose(left, data_axes), tuple(x.shape[axis] for axis in data_axes))
+    kernel = _Array(g.transpose(right, kernel_axes), tuple(y.shape[axis] for axis in kernel_axes))
+    if g["batch_group_count"] > 1:
+        data = data.groups_to_channels(g, g["batch_group_count"])
+    lists = (g["window_strides"], *zip(*g["padding"], strict=True), g["lhs_dilation"], g["rhs_dilation"])
+    strides, before, after, spacings, dilations = ([int(number) for number in numbers] for numbers in lists)
+    groups, image = int(g["feature_group_count"] * g["batch_group_count"]), [g.out.shape[i] for i in result_axes[2:]]
+    conv = _Convolution(data, kernel, groups, strides, before, after, spacings, dilations, image)
+    result = conv.plain(g, "ConvInteger") if quantized else _in_its_own_form(g, conv, y)
+    return g.cast(g.untranspose(result, result_axes), dtype, g.out.dtype)
+
+
+def _in_its_own_form(g: Emitter, conv: _Convolution, kernel: Value) -> str:
+    """JAX has one primitive for a convolution, a transposed one, and the gradients of both.
+
+    Each takes the form that has the MACs of the layer. With a stride of 1, only the caller tells them apart.
+    """
+    is_spaced, is_transposed = max(conv.spacings) > 1, _is_called_transposed(g)
+    if not g.equation.place.transposed:
+        return conv.transposed(g) if is_spaced or is_transposed else conv.plain(g)
+    while cast := kernel.made_by("convert_element_type"):
+        kernel = cast.inputs[0]
+    if kernel.made_by("rev"):  # the gradient of the data
+        return conv.transposed(g) if is_spaced or not (is_transposed or max(conv.strides) > 1) else conv.plain(g)
+    if (is_spaced or is_transposed) and max(conv.dilations) == 1:
+        return conv.exchanged(g)
+    return conv.transposed(g) if is_spaced else conv.plain(g)
+
+
+def _is_called_transposed(g: Emitter) -> bool:
+    trace = g.equation.source.source_info.traceback
+    callers = trace.raw_frames()[0] if trace else ()
+    return "ConvTranspose" in g.origin.layer_class or any(code.co_name == "conv_transpose" for code in callers)

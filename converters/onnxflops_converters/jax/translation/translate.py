@@ -1,0 +1,98 @@
+"""Translate equations one by one. What has no ONNX form becomes an opaque node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+
+from onnxflops_converters.common.conversion import JAX_DOMAIN
+from onnxflops_converters.common.errors import ConversionError, UnsupportedError, our_fault
+from onnxflops_converters.jax.inlining import inlined
+from onnxflops_converters.jax.program import Equation, Value, evaluate, is_complex, is_float, leaves_of
+from onnxflops_converters.jax.translation.complex_numbers import translate_complex
+from onnxflops_converters.jax.translation.emitter import TRANSLATORS, Emitter, described
+from onnxflops_converters.jax.translation.movement import MOVES
+
+_FOREIGN = ("call", "callback", "shard_map")  # how the names of primitives end that run code which we cannot see
+
+
+def translate(g: Emitter, equations: Iterable[Equation]) -> None:
+    outer, outer_origin = getattr(g, "equation", None), g.builder.origin
+    for equation in equations:
+        origin = g.origins.get(equation) or outer_origin  # a spelling has that of the equation which it spells
+        assert origin is not None
+        g.equation, g.builder.origin = equation, replace(origin, variant="helper") if equation.free else origin
+        start = len(g.builder.nodes)
+        results = _results(g, equation)
+        made = {name for node in g.builder.nodes[start:] for name in node.output}
+        for value, result in zip(equation.outputs, results, strict=True):
+            g.names[value] = g.name(result)
+            if g.names[value] in made and (is_float(value.dtype) or is_complex(value.dtype)):
+                g.made.add(value)
+    if outer is not None:
+        g.equation, g.builder.origin = outer, outer_origin
+
+
+def spell(g: Emitter, function: Callable[..., Any], *values: Value) -> list[Value]:
+    """Translate what a JAX function does to the values, in place of the current equation."""
+    body = inlined(jax.make_jaxpr(function)(*(value.spec for value in values)), values, g.equation.place)
+    translate(g, body.equations)
+    return body.outputs
+
+
+def _results(g: Emitter, equation: Equation) -> Sequence[Any]:
+    builder, start, origin = g.builder, len(g.builder.nodes), g.origin
+    inputs = equation.inputs
+    try:
+        if g.trains and _is_work_of_training(equation):
+            first = Value(inputs[0].shape, inputs[0].dtype, varies=True)
+            g.names[first] = g.marked(inputs[0], "as_data")
+            inputs = [first, *inputs[1:]]
+        if not equation.bodies and any(is_complex(value.dtype) for value in (*inputs, *equation.outputs)):
+            return translate_complex(g, inputs, partial(spell, g))
+        if equation.name not in TRANSLATORS:
+            raise UnsupportedError
+        results = TRANSLATORS[equation.name](g, *inputs)
+        return results if isinstance(results, list) else [results]
+    except UnsupportedError as error:
+        reason = str(error)
+    except ConversionError:
+        raise
+    except Exception as error:
+        reason = our_fault(error)
+    g.builder, g.equation, builder.origin = builder, equation, origin
+    del builder.nodes[start:]
+    return _computed(g, equation) or _opaque(g, equation, reason)
+
+
+def _is_work_of_training(equation: Equation) -> bool:
+    """In a training step, work on the weights alone and on a constant gradient is done again every time."""
+    result = equation.outputs[0]
+    if result.varies or equation.name in MOVES or equation.bodies or not equation.inputs or not is_float(result.dtype):
+        return False
+    return bool(result.stored and result.stored.is_parameter) or (equation.place.transposed and result.size > 1)
+
+
+def _computed(g: Emitter, equation: Equation) -> list[Value]:
+    """Work on constants alone is free, and JAX can give its result."""
+    if equation.outputs[0].varies or equation.name.endswith(_FOREIGN):
+        return []
+    leaves = list(leaves_of(equation.outputs[0]))
+    is_known = all(leaf.array is not None or (leaf.stored and leaf.stored.read) for leaf in leaves)
+    if any(leaf.array is None and (not leaf.stored or leaf.shape != leaf.stored.shape) for leaf in leaves):
+        return []  # it differs from trip to trip
+    for value in equation.outputs:
+        g.hold(value, "constant:", partial(lambda x: evaluate([x], {})[0], value) if is_known else None)
+    return equation.outputs
+
+
+def _opaque(g: Emitter, equation: Equation, reason: str) -> list[str]:
+    outputs = [described(g.fresh(equation.name), value) for value in equation.outputs]
+    g.builder.add_opaque(
+        JAX_DOMAIN, equation.name, list(map(g.name, equation.inputs)), outputs, equation.params, reason
+    )
+    return [info.name for info in outputs]
