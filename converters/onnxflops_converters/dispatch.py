@@ -9,7 +9,7 @@ from typing import Any
 from onnxflops_converters.common.conversion import Conversion, HandOver, Request
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.files.detect import Detected
-from onnxflops_converters.files.kinds import CALLABLE, KINDS, Kind, first_kind
+from onnxflops_converters.files.kinds import KINDS, Kind, first_kind
 
 
 def convert_file(file: Detected, request: Request) -> Conversion:
@@ -18,7 +18,8 @@ def convert_file(file: Detected, request: Request) -> Conversion:
 
 def convert_object(model: Any, request: Request, example_inputs: Any = None) -> Conversion:
     classes = {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(model).__mro__}
-    classes |= {CALLABLE} if callable(model) and not isinstance(model, type) else set()
+    if callable(model) and not isinstance(model, type):  # functions come in many classes
+        classes |= {f"{name.partition('.')[0]}.callable" for name in classes - {"builtins.object"}}
     if (name := first_kind(lambda kind: classes.intersection(kind.classes))) is None:
         raise ConversionError(
             f"A {type(model).__name__} is not a model that onnxflops can count. Give a path, a Keras model, "

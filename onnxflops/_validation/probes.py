@@ -61,7 +61,8 @@ def layer_probes(graph: Graph, inner_tensors: Sequence[str]) -> list[Probe]:
 
 
 def tensors_by_name(graph: Graph) -> dict[str, Tensor]:
-    return {tensor.name: tensor for node in graph.nodes for tensor in node.outputs} | graph.outputs
+    """A loop's slice of a tensor has its name too, and comes later."""
+    return {tensor.name: tensor for node in reversed(graph.nodes) for tensor in node.outputs} | graph.outputs
 
 
 def _offered(graph: Graph, inner_tensors: Sequence[str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from onnx import parser
 
 from onnxflops_converters.common.conversion import OWN_DOMAIN
 
-# The backend prices this by its record. The body is for runtimes.
+# The backend prices these by their records. The bodies are for runtimes.
 _ROUTED = f"""<domain: "{OWN_DOMAIN}", opset_import: ["" : 21]>
 RoutedMatMul (rows, weights, ends) => (result) {{
     zero = Constant<value_ints = [0]>()
@@ -34,8 +34,23 @@ RoutedMatMul (rows, weights, ends) => (result) {{
     pads = Concat<axis = 0>(zero, zero, rest, zero)
     result = Pad(products, pads)
 }}"""
+_ROUTED_GRADIENT = f"""<domain: "{OWN_DOMAIN}", opset_import: ["" : 21]>
+RoutedMatMulWeightGradient (columns, rows, ends) => (result) {{
+    zero = Constant<value_ints = [0]>()
+    one = Constant<value_ints = [1]>()
+    groups = Size(ends)
+    wide_ends = Cast<to = 7>(ends)
+    last, result = Loop(groups, "", zero) <body = group (int64 i, bool go, int64[1] start) => (more, end, product) {{
+        more = Identity(go)
+        place = Unsqueeze(i, zero)
+        end = Gather(wide_ends, place)
+        left = Slice(columns, start, end, one)
+        right = Slice(rows, start, end, zero)
+        product = MatMul(left, right)
+    }}>
+}}"""
 
 
 @cache
-def routed_matmul() -> onnx.FunctionProto:
-    return parser.parse_function(_ROUTED)
+def routed_function(name: str) -> onnx.FunctionProto:
+    return parser.parse_function({"RoutedMatMul": _ROUTED, "RoutedMatMulWeightGradient": _ROUTED_GRADIENT}[name])

@@ -10,7 +10,6 @@ from pathlib import Path
 Fields = list[tuple[int, int]]  # the number and wire type of each field at the top of a protobuf message
 
 ZIP_START = re.compile(rb"\0{0,8}PK(\x03\x04|\x05\x06)")  # MediaPipe aligns a bundle with leading zeros
-CALLABLE = "callable"  # among `classes`: a function of any class
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 CHECKPOINT_PART = re.compile(r"(?i)\.(index|data-\d+-of-\d+)$")
 _MOST_CONFIG_BYTES = 2**24
@@ -123,7 +122,16 @@ KINDS = {
     "tf_function": Kind(
         "tf.function", "tensorflow.tf_function", classes=("tensorflow.Function", "tensorflow.ConcreteFunction")
     ),
-    "jax": Kind("JAX", "jax", needs=("jax",), extra="jax", classes=("flax.Module", "equinox.Module", CALLABLE)),
+    "jax": Kind(
+        "JAX",
+        "jax",
+        needs=("jax",),
+        extra="jax",
+        classes=tuple(
+            f"{package}.callable" for package in ("builtins", "equinox", "flax", "functools", "jax", "jaxlib")
+        )
+        + ("flax.Module",),
+    ),
     "onnx": Kind("ONNX", protobuf=lambda fields: (7, 2) in fields, suffixes=(".onnx",)),
     "ort": Kind("ORT", head=rb".{4}ORTM", suffixes=(".ort",)),
     "archive": Kind(

@@ -75,8 +75,8 @@ def call_from_examples(parameters: Mapping[str, _Parameter], request: InputReque
     for (_, *keys), leaf in found:
         if not is_array(leaf) and hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
             raise ConversionError(
-                f"The example '{'.'.join(path_of(keys))}' is a {type(leaf).__name__}, which JAX cannot take. A function "
-                "is counted as a JAX function; for another framework, give a module or a tf.function."
+                f"The example '{'.'.join(path_of(keys))}' is a {type(leaf).__name__}, which JAX cannot take. "
+                "A function is counted as a JAX function; for another framework, give a module or a tf.function."
             )
         if is_array(leaf) and is_key(leaf.dtype):
             leaf = jax.random.split(jax.random.key(0), leaf.shape) if isinstance(leaf, jax.ShapeDtypeStruct) else leaf

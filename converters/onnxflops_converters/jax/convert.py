@@ -16,13 +16,13 @@ from onnxflops_converters.common.conversion import KEPT_PREFIX, Conversion, Requ
 from onnxflops_converters.common.errors import ConversionError, first_line, stop_if_ours
 from onnxflops_converters.common.inputs import PinnedInput
 from onnxflops_converters.common.origin import LayerPath, Origin
-from onnxflops_converters.jax.idioms import free_idioms
+from onnxflops_converters.jax.idioms import mark_idioms
 from onnxflops_converters.jax.inlining import inlined
 from onnxflops_converters.jax.layers import origins_of
 from onnxflops_converters.jax.models import MOST_WEIGHT_BYTES, Model, Outcome, model_of
 from onnxflops_converters.jax.modules import module_scopes
 from onnxflops_converters.jax.original import JaxOriginal, as_in_graph
-from onnxflops_converters.jax.program import Body, Equation, Stored, Value, is_complex, is_float, is_key
+from onnxflops_converters.jax.program import Body, Equation, Stored, Value, is_float, is_key
 from onnxflops_converters.jax.translation import Emitter, described, translate
 
 _LIBRARIES = {"equinox", "flax", "jax", "jaxlib", "onnxflops_converters", "contextlib.py"}
@@ -46,10 +46,11 @@ def convert(source: Any, request: Request, example_inputs: Any) -> Conversion:
     ]
     given = [Value(item.shape, np.dtype(item.dtype), varies=True) for item in model.call.inputs]
     body = inlined(closed, [*held, *given])
-    free_idioms(body)
+    mark_idioms(body)
     origins = origins_of(body, is_module=model.own is not None)
-    declared = bool(model.holders)
-    weights = held if declared else _closed_over(body)
+    parameters = [value for value in held if value.stored and value.stored.is_parameter]
+    closed_over = _closed_over(body)
+    declared = bool(parameters) or (model.own is not None and not closed_over)
 
     g = Emitter(origins, trains=any(equation.place.backward for equation in origins))
     inputs = [described(g.declare(x, item.name), x) for item, x in zip(model.call.inputs, given, strict=True)]
@@ -61,13 +62,13 @@ def convert(source: Any, request: Request, example_inputs: Any) -> Conversion:
     proto = g.builder.model([*inputs, *g.weightless], list(map(described, outputs, body.outputs)))
     proto.functions.extend(g.functions.values())
 
-    why = _why_no_original(weights)
+    why = _why_no_original([*held, *closed_over])
     steers = any(equation.name in ("cond", "while") for equation in origins)
     return Conversion(
         proto,
         "jax",
         tuple(_in_graph(item, model.call.examples.get(item.name), steers) for item in model.call.inputs),
-        tuple(_weights(weights, origins, g.leaves, declared)),
+        tuple(_weights(parameters if declared else closed_over, origins, g.leaves, declared)),
         weights_from_framework=declared,
         original=None if why else JaxOriginal(model, body, outputs, inner),
         why_no_original=why,
@@ -100,17 +101,8 @@ def _why_not_traced(error: Exception) -> str:
 
 
 def _closed_over(body: Body) -> list[Value]:
-    """The weight tensors of a function that is given no parameters: its float and quantized arrays."""
-    read = dict.fromkeys(value for equation in body.walk() for value in equation.inputs if value.array is not None)
-    weights = [
-        value
-        for value in read
-        if value.size > 1 and not is_key(value.dtype) and value.dtype != bool
-        if is_float(value.dtype) or is_complex(value.dtype) or value.dtype.itemsize == 1
-    ]
-    for index, value in enumerate(weights):
-        value.stored = Stored(f"weight_{index}", value.shape, value.dtype, lambda x=value: x.array, True)  # type: ignore[misc]
-    return weights
+    read = dict.fromkeys(value for equation in body.walk() for value in equation.inputs)
+    return [value for value in read if value.array is not None and value.stored]
 
 
 def _weights(
@@ -119,24 +111,18 @@ def _weights(
     users: dict[Stored, LayerPath] = {}
     for equation, origin in origins.items():
         for value in equation.inputs if equation.outputs[0].varies and not equation.bodies else ():
-            if stored := value.stored or _behind(value):
-                users.setdefault(stored, origin.path)
+            if value.stored:
+                users.setdefault(value.stored, origin.path)
     for value in values:
-        if (item := value.stored) and item.is_parameter:
+        if item := value.stored:
             first = (origins[reader].path for reader in reversed(value.readers) if reader in origins)
             path = item.layer or users.get(item) or next(first, (item.name,))
             tensors = (names[value],) if value in names else ()
             trainable = True if declared else None
             yield Weight(
-                item.name, "/".join(path), prod(item.shape), item.dtype.name, item.stored_bytes, trainable, False,
+                names.get(value, item.name), "/".join(path), prod(item.shape), item.dtype.name, item.stored_bytes, trainable, False,
                 tensors, path,
             )  # fmt: skip
-
-
-def _behind(value: Value) -> Stored | None:
-    while value.stored is None and not value.varies and value.equation and value.equation.inputs:
-        value = value.equation.inputs[0]
-    return value.stored
 
 
 def _why_no_original(weights: Sequence[Value]) -> str:

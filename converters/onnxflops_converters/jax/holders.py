@@ -15,6 +15,8 @@ from onnxflops_converters.common.origin import LayerPath
 from onnxflops_converters.jax.modules import EQUINOX, NNX, is_instance, submodules
 from onnxflops_converters.jax.program import Stored, is_key
 
+_WRAPPED = jax.tree_util.GetAttrKey("_fun")  # the module inside a transformation of Equinox
+
 
 @dataclass(frozen=True)
 class Holder:
@@ -34,7 +36,7 @@ def dtype_of(array: Any) -> Any:
 
 
 def path_of(keys: Sequence[Any]) -> LayerPath:
-    return tuple(jax.tree_util.keystr([key], simple=True) for key in keys)
+    return tuple(jax.tree_util.keystr([key], simple=True) for key in keys if key != _WRAPPED)
 
 
 def is_variables(tree: Any) -> bool:

@@ -1,22 +1,34 @@
-"""Equations that JAX adds in spelling what is one op elsewhere. They are part of that op's cost."""
+"""What is one op elsewhere, and JAX or Flax spell with extra steps. It gets the cost of that op."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
 
 from onnxflops_converters.jax.program import Body, Equation, Value, is_float
 
 
-def free_idioms(body: Body) -> None:
+def mark_idioms(body: Body) -> None:
     for equation in body.walk():
-        for idiom in (_wrapped_index, _pool_division, _centring):
+        for idiom in (_wrapped_index, _pool_division, _batch_norm):
             for part in idiom(equation):
                 part.free = True
+        equation.spelling = _group_norm(equation) or _mapped_softmax(equation)
 
 
-def _private(value: Value, name: str) -> Equation | None:
+def _private(value: Value, *names: str) -> Equation | None:
     """The equation that makes a value which only one other reads."""
-    return value.made_by(name) if len(value.readers) == 1 else None
+    return value.made_by(*names) if len(value.readers) == 1 else None
+
+
+def _before(value: Value, *names: str) -> Value:
+    while equation := value.made_by(*names):
+        value = equation.inputs[0]
+    return value
 
 
 def _wrapped_index(equation: Equation) -> Iterator[Equation]:
@@ -32,22 +44,86 @@ def _pool_division(equation: Equation) -> Iterator[Equation]:
     """The sum of a window is priced as its average already."""
     if equation.name == "div" and not equation.inputs[1].varies:
         total = equation.inputs[0]
-        while reshape := _private(total, "squeeze") or _private(total, "reshape"):
-            total = reshape.inputs[0]
+        while step := _private(total, "reshape", "squeeze", "transpose"):
+            total = step.inputs[0]
         if _private(total, "reduce_window_sum"):
             yield equation
 
 
-def _centring(equation: Equation) -> Iterator[Equation]:
-    """A batch norm, `(x - mean) * scale + bias` with constants, is one scale and one shift."""
-    step: Equation | None = equation if equation.name == "add" else None
-    for name in ("mul", "sub"):
-        step = _private(step.inputs[0], name) if step and _by_stored(step) else None
-    if step and _by_stored(step):
-        yield step
+def _batch_norm(equation: Equation) -> Iterator[Equation]:
+    """`(x - mean) / deviation * scale + bias` with constants is one scale and one shift."""
+    steps: list[Equation] = []  # from the last back
+    step = equation if equation.name == "add" else None
+    while step and (data := _scaled_or_shifted(step)):
+        steps.append(step)
+        if step.name == "sub":
+            yield from steps[2:]
+            return
+        step = _private(data, "mul", "div", "sub")
 
 
-def _by_stored(equation: Equation) -> bool:
+def _scaled_or_shifted(equation: Equation) -> Value | None:
+    """The data, if the other operand is a stored number for each channel."""
     data, other = equation.inputs
-    is_stored = other.stored is not None or (not other.varies and other.number is None)
-    return data.varies and is_stored and sum(size > 1 for size in other.shape) <= 1
+    data, other = (other, data) if equation.name in ("add", "mul") and other.varies else (data, other)
+    is_vector = sum(size > 1 for size in _before(other, "broadcast_in_dim").shape) <= 1
+    return data if data.varies and other.stored and not other.varies and is_vector else None
+
+
+def _group_norm(equation: Equation) -> tuple[Any, list[Value]] | None:
+    """Flax repeats each group's statistics for its channels, and takes `(x - mean) * (rsqrt(variance + e) * scale)`."""
+    if equation.name != "mul" or not (centring := _private(equation.inputs[0], "sub")):
+        return None
+    scaling = _private(equation.inputs[1], "mul")
+    root = _private((scaling.inputs[0] if scaling else equation.inputs[1]), "rsqrt")
+    if not root or not (total := _private(root.inputs[0], "add")) or total.inputs[1].number is None:
+        return None
+    mean, variance = _repeated(centring.inputs[1]), _repeated(total.inputs[0])
+    division = mean.made_by("div") if mean else None
+    if not mean or not variance or not division or not (summing := division.inputs[0].made_by("reduce_sum")):
+        return None
+    (groups,), axes, data = summing.inputs, summing.params["axes"], centring.inputs[0]
+    sources = {_before(value, "convert_element_type", "reshape") for value in (groups, data)}
+    kept = [1 if axis in axes else size for axis, size in enumerate(groups.shape[:-2])]
+    shapes = {value.shape for value in (centring.inputs[1], total.inputs[0])}
+    if len(sources) > 1 or groups.shape[:-2] != data.shape[:-1] or shapes != {(*kept, data.shape[-1])}:
+        return None
+    if groups.ndim - 1 not in axes or groups.ndim - 2 in axes or mean.shape != variance.shape:
+        return None
+
+    def in_groups(x: Any, mean: Any, variance: Any, epsilon: Any, *scale: Any) -> Any:
+        mean, variance = jnp.expand_dims(mean, axes), jnp.expand_dims(variance, axes)
+        result = ((x - mean) * lax.rsqrt(variance + epsilon)).reshape(data.shape)
+        return result * scale[0] if scale else result
+
+    return in_groups, [groups, mean, variance, total.inputs[1], *(scaling.inputs[1:] if scaling else ())]
+
+
+def _repeated(value: Value) -> Value | None:
+    """What `jnp.repeat` lengthened along its last axis."""
+    joining = _before(value, "broadcast_in_dim").made_by("reshape")
+    copying = joining.inputs[0].made_by("broadcast_in_dim") if joining else None
+    if not copying or list(copying.params["broadcast_dimensions"]) != list(range(copying.outputs[0].ndim - 1)):
+        return None
+    return copying.inputs[0]
+
+
+def _mapped_softmax(equation: Equation) -> tuple[Any, list[Value]] | None:
+    """Under vmap, as in grouped attention, the scores and their maximum are each transposed before they meet."""
+    if equation.name != "sub" or not (moving := equation.inputs[0].made_by("transpose")):
+        return None
+    scores, highest = equation.inputs
+    flipping = _before(highest, "stop_gradient", "broadcast_in_dim").made_by("transpose")
+    start = flipping.inputs[0].made_by("max") if flipping else None
+    search = start.inputs[1].made_by("reduce_max") if start and start.inputs[0].number == -jnp.inf else None
+    if not flipping or not search or search.inputs != moving.inputs or not highest.made_by("stop_gradient"):
+        return None
+    order, searched = list(moving.params["permutation"]), search.params["axes"]
+    others = [axis for axis in range(scores.ndim) if axis not in searched]
+    if [others[axis] for axis in flipping.params["permutation"]] != [axis for axis in order if axis in others]:
+        return None
+    return partial(_less_its_maximum, tuple(map(order.index, searched))), [scores]
+
+
+def _less_its_maximum(axes: tuple[int, ...], x: Any) -> Any:
+    return x - lax.stop_gradient(x.max(axes, keepdims=True))

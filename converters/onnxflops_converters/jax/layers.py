@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnxflops_converters.common.builder import Namespace
-from onnxflops_converters.common.origin import LayerPath, Origin
+from onnxflops_converters.common.origin import LayerPath, Origin, Phase
 from onnxflops_converters.jax.modules import ModuleScope
 from onnxflops_converters.jax.program import Body, Equation, Scope, Stored
+
+_UNNAMED_FUNCTIONS = ("avg_pool", "dot_product_attention", "gelu", "max_pool", "softmax")
 
 
 def origins_of(body: Body, is_module: bool) -> dict[Equation, Origin]:
@@ -19,20 +21,30 @@ def origins_of(body: Body, is_module: bool) -> dict[Equation, Origin]:
                 held.setdefault(scope, {}).update(dict.fromkeys(stored))
     names, origins = Namespace(), {}
     layers: dict[tuple[Scope, ...], tuple[LayerPath, str]] = {}
-    calls: dict[Scope, str] = {}
+    function: Scope | None = None
+    rows: dict[Scope, str] = {}
     for equation in body.walk():
         place = equation.place
         if place.scopes not in layers:
             layers[place.scopes] = _layer(place.scopes, held, is_module)
         path, layer_class = layers[place.scopes]
         node = names.unique(equation.name)
-        if not path and place.function and place.function not in calls:
-            calls[place.function] = names.unique(place.function.name)
-        path = path or (calls[place.function] if place.function else node,)
-        origins[equation] = Origin(
-            "jax", equation.name, node, path, layer_class, "backward" if place.backward else "forward"
-        )
+        if not path:
+            caller = _caller(equation)
+            function = (
+                (function if function and function.name == caller else Scope(caller)) if caller else place.function
+            )
+            if function and function not in rows:
+                rows[function] = names.unique(function.name)
+            path = (rows[function] if function else node,)
+        phase: Phase = "backward" if place.backward else "forward"
+        origins[equation] = Origin("jax", equation.name, node, path, layer_class, phase)
     return origins
+
+
+def _caller(equation: Equation) -> str:
+    """The function that wrote the equation, if that is one whose name the jaxpr lacks."""
+    return next((name for name in reversed(equation.callers) if name in _UNNAMED_FUNCTIONS), "")
 
 
 def _layer(scopes: Sequence[Scope], held: dict[Scope, dict[Stored, None]], is_module: bool) -> tuple[LayerPath, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from math import prod
 from typing import Any
@@ -15,7 +15,7 @@ import jax
 from onnxflops_converters.common.inputs import InputRequest
 from onnxflops_converters.jax.arguments import Call, call_from_examples, call_from_signature, parameters_of
 from onnxflops_converters.jax.holders import Holder, arrays_in, is_array, is_variables, path_of, take_apart
-from onnxflops_converters.jax.modules import EQUINOX, LINEN, NNX, is_instance
+from onnxflops_converters.jax.modules import EQUINOX, LINEN, NNX, is_instance, is_wrapper, submodules
 from onnxflops_converters.jax.program import Stored
 
 MOST_WEIGHT_BYTES = 2**31  # that are made, or handed to onnxruntime
@@ -56,7 +56,7 @@ class Model:
         copies = [holder.rebuild([next(rest) for _ in holder.stored]) for holder in self.holders]
         own = copies.pop(0) if self.own else None
         args, kwargs = self.call.bind(inputs, copies)
-        with scope(own) if self.own and not self.is_linen else nullcontext():
+        with scope(own) if self.own and not self.is_linen and not is_wrapper(type(own)) else nullcontext():
             result, own = self.apply(own, args, kwargs)
         after = arrays_in((own, args, kwargs))
         before, left = set(map(id, (*arrays, *inputs.values()))), set(map(id, after))
@@ -71,11 +71,13 @@ def model_of(model: Any, request: InputRequest, examples: Any) -> Model:
     owner, method, keywords = model, "__call__", {}
     if isinstance(owner, partial) and not owner.args:
         owner, keywords = owner.func, owner.keywords
+    if is_wrapper(type(owner)) and type(owner).__name__ == "_JitWrapper":
+        owner = owner.__wrapped__
     if hasattr(owner, "__self__") and hasattr(owner, "__func__"):
         owner, method = owner.__self__, owner.__func__.__name__
     if is_instance(owner, LINEN) and (method != "apply" or keywords.keys().isdisjoint({"method", "mutable", "rngs"})):
         return _linen(owner, "__call__" if method == "apply" else method, keywords, request, examples)
-    if not (is_instance(owner, NNX) or is_instance(owner, EQUINOX)):
+    if next(submodules(owner), None) is None:
         call = _call(parameters_of(model), request, examples)
         return Model(lambda _, args, kwargs: (model(*args, **kwargs), None), None, call)
     if is_instance(owner, EQUINOX):
@@ -131,4 +133,4 @@ def _linen(module: Any, method: str, keywords: Mapping[str, Any], request: Input
         return Model(apply, take_apart(shapes), call, is_linen=True)
     own = take_apart(shapes, values=cache(lambda: traced.lower().compile()()))
     note = "The module came without variables. Where values are needed, they are those of its own `init`."
-    return replace(Model(apply, own, call, is_linen=True), notes=(note,))
+    return Model(apply, own, call, (note,), is_linen=True)

@@ -26,7 +26,10 @@ def submodules(item: Any, path: LayerPath = (), seen: set[int] | None = None) ->
     if id(item) in seen:
         return
     children: Any = ()
-    if is_instance(item, NNX) or is_instance(item, EQUINOX):
+    if is_wrapper(type(item)):
+        for child in vars(item).values():
+            yield from submodules(child, path, seen)
+    elif is_instance(item, NNX) or is_instance(item, EQUINOX):
         seen.add(id(item))
         yield path, item
         children = vars(item).items()
@@ -95,7 +98,7 @@ def module_scopes() -> Iterator[Callable[[Any], Any]]:
         for kind in {
             kind for name in (NNX, EQUINOX) if name in sys.modules for kind in _kinds(sys.modules[name].Module)
         }:
-            if callable(call := vars(kind).get("__call__")) and not _is_wrapper(kind):
+            if callable(call := vars(kind).get("__call__")) and not is_wrapper(kind):
                 type.__setattr__(kind, "__call__", scoped(call))
                 undo.callback(type.__setattr__, kind, "__call__", call)
         yield enter
@@ -108,9 +111,10 @@ def _kinds(base: type) -> Iterator[type]:
         yield from _kinds(kind)
 
 
-def _is_wrapper(kind: type) -> bool:
+def is_wrapper(kind: type) -> bool:
     """Equinox makes modules of its transformations and of bound methods too."""
-    return kind.__module__.startswith(("equinox._", "equinox.internal"))
+    is_own = kind.__module__.startswith(("equinox._", "equinox.internal"))
+    return is_own and issubclass(kind, sys.modules[EQUINOX].Module)
 
 
 def _in_linen_scope(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
@@ -13,6 +14,7 @@ import numpy as np
 from onnxflops_converters.common.origin import LayerPath
 
 _KEEPS_NUMBERS = ("broadcast_in_dim", "convert_element_type", "reshape", "squeeze", "stop_gradient", "transpose")
+_ON_SIZES = {"gt": operator.gt, "sub": operator.sub}  # a variance asks whether it has enough elements
 
 
 @dataclass(eq=False)
@@ -64,6 +66,9 @@ class Value:
             number = equation.inputs[0].number
             with np.errstate(all="ignore"):
                 return None if number is None else np.asarray(number).astype(self.dtype).item()
+        if (equation := self.made_by(*_ON_SIZES)) and not self.shape and not self.varies:
+            numbers = [value.number for value in equation.inputs]
+            return None if None in numbers else _ON_SIZES[equation.name](*numbers)
         is_literal = self.array is not None and self.size == 1 and not is_key(self.dtype)
         return np.asarray(self.array).item() if is_literal else None
 
@@ -96,6 +101,13 @@ class Equation:
     place: Place
     bodies: list[Body] = field(default_factory=list)
     free: bool = False  # it is part of a neighbour's cost
+    spelling: tuple[Callable[..., Any], list[Value]] | None = None  # a function to translate instead, and its operands
+
+    @property
+    def callers(self) -> list[str]:
+        """The names of the Python functions that were running when it was traced, from the innermost out."""
+        trace = self.source.source_info.traceback
+        return [code.co_name for code in trace.raw_frames()[0]] if trace else []
 
 
 @dataclass(eq=False)

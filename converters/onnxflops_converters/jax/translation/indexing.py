@@ -127,7 +127,7 @@ def gather(g: Emitter, x: Value, indices: Value) -> str:
     result = g.reshape(windows.read(g, starts), shape, windows.shape)
     if g["mode"].name == "FILL_OR_DROP" and starts:
         inside = g.reshape(windows.inside(g, starts), windows.batch + (1,) * (len(shape) - len(windows.batch)))
-        result = g.where(inside, result, g.constant(np.real(g["fill_value"] or 0).item(), x.dtype), x.dtype)
+        result = g.where(inside, result, g.constant(np.asarray(g["fill_value"] or 0).real.item(), x.dtype), x.dtype)
     return g.untranspose(result, order)
 
 

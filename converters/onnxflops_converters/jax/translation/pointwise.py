@@ -56,7 +56,7 @@ def log_softmax(g: Emitter, x: Value) -> str:
 def _binary(op_type: str, on_booleans: str = "", **attributes: Any) -> Translator:
     def translate(g: Emitter, x: Value, y: Value) -> str:
         dtype = g.out.dtype
-        return g(on_booleans if dtype == bool else op_type, *operands(g, x, y, dtype=dtype), **attributes)
+        return g(on_booleans if dtype.name == "bool" else op_type, *operands(g, x, y, dtype=dtype), **attributes)
 
     return translate
 
@@ -116,7 +116,9 @@ def is_finite(g: Emitter, x: Value) -> str:
 
 
 @translates("select_n")
-def select(g: Emitter, which: Value, *cases: Value) -> str:
+def select(g: Emitter, which: Value, *cases: Value) -> Operand:
+    if which.number is not None:
+        return cases[int(which.number)]
     result, index, *others = operands(g, cases[0], which, *cases[1:])
     for number, case in enumerate(others, 1):
         chosen = index if which.dtype == bool else g.helper("Equal", index, g.constant(number, which.dtype))

@@ -11,14 +11,14 @@ import numpy as np
 
 from onnxflops_converters.common.conversion import OWN_DOMAIN
 from onnxflops_converters.common.errors import UnsupportedError
-from onnxflops_converters.common.routed import routed_matmul
+from onnxflops_converters.common.routed import routed_function
 from onnxflops_converters.jax.program import Value, is_float
 from onnxflops_converters.jax.translation.emitter import Emitter, runnable, translates
 from onnxflops_converters.jax.translation.movement import flipped, padded
 
 
 def _factors(g: Emitter, x: Value, y: Value) -> tuple[str, str, Any]:
-    """Both in the type in which they are multiplied, and that type. A recurrence's first step counts like the others."""
+    """Both in the type in which they are multiplied, and that type. Zeros are what a recurrence starts from."""
     dtype = x.dtype if x.dtype == y.dtype and x.dtype.name in ("bfloat16", "float16") else runnable(g.out.dtype)
     left, right = (g.cast(g.marked(v, "as_data") if v.number == 0 else v, v.dtype, dtype) for v in (x, y))
     return left, right, dtype
@@ -49,24 +49,22 @@ def product(g: Emitter, x: Value, y: Value) -> str:
 
 
 @translates("ragged_dot_general")
-def ragged_product(g: Emitter, rows: Value, weights: Value, sizes: Value) -> str:
+def ragged_product(g: Emitter, rows: Value, other: Value, sizes: Value) -> str:
+    """Groups of rows, each with its weights; or groups along the summed axis, which give those weights' gradient."""
     numbers = g["ragged_dot_dimension_numbers"]
     (left_summed, right_summed), (batch, _) = numbers.dot_dimension_numbers
-    if (
-        (rows.ndim, weights.ndim, sizes.ndim, len(left_summed)) != (2, 3, 1, 1)
-        or batch
-        or g["group_offset"] is not None
-    ):
-        raise UnsupportedError("only groups of rows are known")
-    (summed,), (group,) = right_summed, numbers.rhs_group_dimensions
-    left, right, dtype = _factors(g, rows, weights)
-    left, right = (
-        g.transpose(left, [1 - left_summed[0], *left_summed]),
-        g.transpose(right, [group, summed, 3 - group - summed]),
-    )
-    g.functions["RoutedMatMul"] = routed_matmul()
+    groups = list(numbers.rhs_group_dimensions)
+    if (rows.ndim, other.ndim, sizes.ndim, len(left_summed)) != (2, 2 + len(groups), 1, 1) or batch:
+        raise UnsupportedError("only groups in a matrix are known")
+    if g["group_offset"] is not None:
+        raise UnsupportedError("with an offset")
+    left, right, dtype = _factors(g, rows, other)
+    left = g.transpose(left, [1 - left_summed[0], *left_summed])
+    right = g.transpose(right, list(dict.fromkeys([*groups, *right_summed, *range(other.ndim)])))
+    name = "RoutedMatMul" if groups else "RoutedMatMulWeightGradient"
+    g.functions[name] = routed_function(name)
     ends = g.helper("CumSum", sizes, g.constant(0, np.int64))
-    return g.cast(g.several(1, "RoutedMatMul", left, right, ends, domain=OWN_DOMAIN)[0], dtype, g.out.dtype)
+    return g.cast(g.several(1, name, left, right, ends, domain=OWN_DOMAIN)[0], dtype, g.out.dtype)
 
 
 @dataclass(frozen=True)
@@ -186,7 +184,8 @@ def _in_its_own_form(g: Emitter, conv: _Convolution, kernel: Value) -> str:
 
     Each takes the form that has the MACs of the layer. With a stride of 1, only the caller tells them apart.
     """
-    is_spaced, is_transposed = max(conv.spacings) > 1, _is_called_transposed(g)
+    is_spaced = max(conv.spacings) > 1
+    is_transposed = "ConvTranspose" in g.origin.layer_class or "conv_transpose" in g.equation.callers
     if not g.equation.place.transposed:
         return conv.transposed(g) if is_spaced or is_transposed else conv.plain(g)
     while cast := kernel.made_by("convert_element_type"):
@@ -196,9 +195,3 @@ def _in_its_own_form(g: Emitter, conv: _Convolution, kernel: Value) -> str:
     if (is_spaced or is_transposed) and max(conv.dilations) == 1:
         return conv.exchanged(g)
     return conv.transposed(g) if is_spaced else conv.plain(g)
-
-
-def _is_called_transposed(g: Emitter) -> bool:
-    trace = g.equation.source.source_info.traceback
-    callers = trace.raw_frames()[0] if trace else ()
-    return "ConvTranspose" in g.origin.layer_class or any(code.co_name == "conv_transpose" for code in callers)

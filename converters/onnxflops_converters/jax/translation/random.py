@@ -24,11 +24,15 @@ def bits(g: Emitter, *_: Value) -> list[str]:
 
 @translates("random.uniform")
 def uniform(g: Emitter, *_: Value) -> str:
-    low, high = g["numbers"]
+    low, high = sorted(g["numbers"])  # passed by keyword, they come in the order of their names
     return _drawn(g, "RandomUniform", g.out, low=float(low), high=float(high))
 
 
 @translates("random.normal random.truncated_normal")
 def normal(g: Emitter, *_: Value) -> str:
     numbers = _drawn(g, "RandomNormal", g.out)
-    return g.helper("Clip", numbers, *(g.constant(x, g.out.dtype) for x in g["numbers"])) if g["numbers"] else numbers
+    return (
+        g.helper("Clip", numbers, *(g.constant(x, g.out.dtype) for x in sorted(g["numbers"])))
+        if g["numbers"]
+        else numbers
+    )

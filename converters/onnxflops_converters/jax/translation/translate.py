@@ -48,6 +48,8 @@ def _results(g: Emitter, equation: Equation) -> Sequence[Any]:
     builder, start, origin = g.builder, len(g.builder.nodes), g.origin
     inputs = equation.inputs
     try:
+        if equation.spelling:
+            return spell(g, equation.spelling[0], *equation.spelling[1])
         if g.trains and _is_work_of_training(equation):
             first = Value(inputs[0].shape, inputs[0].dtype, varies=True)
             g.names[first] = g.marked(inputs[0], "as_data")
@@ -83,7 +85,7 @@ def _computed(g: Emitter, equation: Equation) -> list[Value]:
         return []
     leaves = list(leaves_of(equation.outputs[0]))
     is_known = all(leaf.array is not None or (leaf.stored and leaf.stored.read) for leaf in leaves)
-    if any(leaf.array is None and (not leaf.stored or leaf.shape != leaf.stored.shape) for leaf in leaves):
+    if any(leaf in g.names for leaf in leaves):
         return []  # it differs from trip to trip
     for value in equation.outputs:
         g.hold(value, "constant:", partial(lambda x: evaluate([x], {})[0], value) if is_known else None)

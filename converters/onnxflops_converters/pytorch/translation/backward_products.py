@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from onnx import parser
 
 from onnxflops_converters.common.conversion import OWN_DOMAIN
 from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.common.routed import routed_function
 from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.translation.emitter import Emitter, spells, translates
 from onnxflops_converters.pytorch.translation.products import (
@@ -100,24 +100,6 @@ def attention_gradients(
     ]
 
 
-# The backend prices this by its record. The body is for runtimes.
-_ROUTED_GRADIENT = f"""<domain: "{OWN_DOMAIN}", opset_import: ["" : 21]>
-RoutedMatMulWeightGradient (columns, rows, ends) => (result) {{
-    zero = Constant<value_ints = [0]>()
-    one = Constant<value_ints = [1]>()
-    groups = Size(ends)
-    wide_ends = Cast<to = 7>(ends)
-    last, result = Loop(groups, "", zero) <body = group (int64 i, bool go, int64[1] start) => (more, end, product) {{
-        more = Identity(go)
-        place = Unsqueeze(i, zero)
-        end = Gather(wide_ends, place)
-        left = Slice(columns, start, end, one)
-        right = Slice(rows, start, end, zero)
-        product = MatMul(left, right)
-    }}>
-}}"""
-
-
 @translates("_grouped_mm.default")
 def grouped_product_or_gradient(
     g: Emitter, x: Symbol, y: Symbol, offs: Symbol | None = None, *args: Any, **options: Any
@@ -125,8 +107,8 @@ def grouped_product_or_gradient(
     """Groups along the contracted axis give the gradient of the experts' weights."""
     if offs is None or (x.ndim, y.ndim) != (2, 2):
         return grouped_product(g, x, y, offs, *args, **options)
-    if (name := "RoutedMatMulWeightGradient") not in g.functions:
-        g.functions[name] = parser.parse_function(_ROUTED_GRADIENT)
+    name = "RoutedMatMulWeightGradient"
+    g.functions[name] = routed_function(name)
     return g.cast(g.several(1, name, x, y, offs, domain=OWN_DOMAIN)[0], x.dtype, g.out.dtype)
 
 

@@ -10,7 +10,7 @@ import torch
 
 from onnxflops_converters.common.conversion import OWN_DOMAIN
 from onnxflops_converters.common.errors import UnsupportedError
-from onnxflops_converters.common.routed import routed_matmul
+from onnxflops_converters.common.routed import routed_function
 from onnxflops_converters.pytorch.recording.events import VIEW, Symbol
 from onnxflops_converters.pytorch.recording.schemas import RECURRENT
 from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, translates
@@ -182,5 +182,5 @@ def grouped_product(
         return matmul(g, rows, weights)
     if (rows.ndim, weights.ndim) != (2, 3) or bias is not None:
         raise UnsupportedError("only groups of rows are known")
-    g.functions["RoutedMatMul"] = routed_matmul()
+    g.functions["RoutedMatMul"] = routed_function("RoutedMatMul")
     return g.cast(g.several(1, "RoutedMatMul", rows, weights, offs, domain=OWN_DOMAIN)[0], rows.dtype, g.out.dtype)

@@ -1,0 +1,170 @@
+"""Flax and Equinox modules, and the ways to give a model and its inputs."""
+
+import json
+import sys
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import linen, nnx
+
+import onnxflops
+from jax_parts import count, normal, rows, work
+
+X = normal(2, 5, 8)
+DENSE, DENSE_PARAMS = 10 * 8 * 8, 8 * 8 + 8
+
+
+class Step(linen.Module):
+    @linen.compact
+    def __call__(self, x, _):
+        return linen.Dense(8, name="dense")(x), None
+
+
+class LinenNet(linen.Module):
+    @linen.compact
+    def __call__(self, x, train):
+        x = linen.BatchNorm(not train, name="norm")(linen.Dense(8, name="first")(x))
+        x = linen.Dropout(0.5, deterministic=not train)(linen.relu(x))
+        return linen.scan(Step, variable_axes={"params": 0}, split_rngs={"params": True}, length=3)(name="stack")(
+            x, None
+        )[0]
+
+
+def drawn(shapes):
+    return jax.tree.map(lambda leaf: abs(normal(*leaf.shape)), shapes)
+
+
+@pytest.mark.parametrize("way", ["alone", "by shape", "with variables", "bound", "apply"])
+def test_linen(way):
+    net = LinenNet()
+    variables = drawn(jax.eval_shape(lambda: net.init(jax.random.key(0), X, False)))
+    report = {
+        "alone": lambda: count(net, X),
+        "by shape": lambda: count(net, input_shapes=X.shape),
+        "with variables": lambda: count(net, variables, X),
+        "bound": lambda: count(net.bind(variables), X, False),
+        "apply": lambda: count(net.apply, variables, X),
+    }[way]()
+    assert work(report) == (4 * DENSE, X.size)
+    assert rows(report) == {"first": DENSE, "stack/dense": 3 * DENSE}
+    assert rows(report, "params") == {"first": DENSE_PARAMS, "norm": 16, "stack/dense": 3 * DENSE_PARAMS}
+    assert (report.model.format, report.params_from) == ("jax", "framework")
+
+
+@pytest.mark.parametrize(
+    ("norm", "each"),
+    [(linen.RMSNorm(), 4), (linen.GroupNorm(2), 7), (linen.BatchNorm(use_running_average=True), 2)],
+)
+def test_norms_cost_what_they_do_elsewhere(norm, each):
+    assert work(count(norm, drawn(jax.eval_shape(norm.init, jax.random.key(0), X)), X)) == (0, each * X.size)
+
+
+class Block(nnx.Module):
+    def __init__(self, rngs):
+        self.dense = nnx.Linear(8, 8, rngs=rngs)
+        self.drop = nnx.Dropout(0.5, rngs=rngs)
+
+    def __call__(self, x):
+        return self.drop(self.dense(x))
+
+
+class Language(nnx.Module):
+    def __init__(self, rngs):
+        self.table = nnx.Embed(11, 8, rngs=rngs)
+        self.blocks = nnx.List([Block(rngs), Block(rngs)])
+        self.blocks[1].dense.bias = self.blocks[0].dense.bias
+
+    def __call__(self, ids):
+        x = self.table(ids)
+        for block in self.blocks:
+            x = nnx.remat(Block.__call__)(block, x)
+        return self.table.attend(x)
+
+
+def test_nnx_is_counted_at_inference_with_tied_weights_once_and_is_left_as_it_was():
+    model, call = Language(nnx.Rngs(0)), Block.__call__
+    report = count(model, input_shapes=(2, 5))
+    assert work(report) == (2 * DENSE + 10 * 8 * 11, 0)
+    assert report.totals.params == report.totals.trainable_params == 11 * 8 + 2 * 64 + 8
+    assert rows(report).items() >= {"blocks/0/dense": DENSE, "blocks/1/dense": DENSE}.items()
+    assert not model.blocks[0].drop.deterministic
+    assert Block.__call__ is call
+
+
+def test_a_step_that_only_updates_its_arguments_counts_that_work():
+    def step(model, optimizer, x):
+        optimizer.update(model, nnx.grad(lambda model: jnp.sin(model(x)).sum())(model))
+
+    model = nnx.Linear(8, 8, rngs=nnx.Rngs(0))
+    report = count(step, model, nnx.Optimizer(model, optax.sgd(0.1), wrt=nnx.Param), X, validate=False)
+    assert (report.totals.macs, report.totals.params) == (2 * DENSE, DENSE_PARAMS)
+
+
+def test_equinox():
+    class Net(eqx.Module):
+        convs: list
+        norm: eqx.nn.GroupNorm
+
+        def __call__(self, x):
+            for conv in self.convs:
+                x = eqx.filter_checkpoint(conv)(x)  # the second call reuses the jaxpr of the first
+            return eqx.nn.AvgPool1d(2, 2)(eqx.nn.Dropout()(self.norm(x), inference=True))
+
+    keys = jax.random.split(jax.random.key(0))
+    net = Net([eqx.nn.Conv1d(4, 4, 3, padding=1, key=key) for key in keys], eqx.nn.GroupNorm(2, 4))
+    for model, x in ((net, normal(4, 6)), (eqx.filter_vmap(net), normal(1, 4, 6))):
+        report = count(model, x)
+        assert work(report) == (2 * 24 * 3 * 4, 7 * 24 + 24)
+        assert rows(report) == {"convs/0": 24 * 3 * 4, "convs/1": 24 * 3 * 4}
+        assert report.totals.params == 2 * (48 + 4) + 8
+
+
+def test_a_model_of_any_size_counts_from_shapes():
+    width = 2**18
+    shapes = nnx.eval_shape(lambda: nnx.Linear(width, width, rngs=nnx.Rngs(0)))
+    for model in (shapes, linen.Dense(width)):
+        report = count(model, jax.ShapeDtypeStruct((3, width), jnp.float32))
+        assert (report.totals.macs, report.totals.params) == (3 * width**2, width**2 + width)
+        assert (report.certainty, report.validation.status) == ("exact", "skipped")
+
+
+def test_inputs_are_pytrees_whose_leaves_can_be_resized():
+    def model(batch, repeats):
+        return {"sum": sum(batch["pair"][0] @ batch["pair"][1] * batch["scale"] for _ in range(repeats))}
+
+    examples = {"repeats": 2, "batch": {"pair": (jnp.ones((3, 4)), jnp.ones((4, 5))), "scale": 2.0}}
+    report = onnxflops.count(model, example_inputs=examples, input_shapes={"batch.pair.0": (6, 4)})
+    assert [(item.name, item.shape) for item in report.inputs] == [("batch.pair.0", (6, 4)), ("batch.pair.1", (4, 5))]
+    assert work(report)[0] == 2 * 6 * 4 * 5
+
+
+def test_a_function_in_a_file(tmp_path, cli):
+    (tmp_path / "net.py").write_text("import jax\n\n@jax.jit\ndef gram(x):\n    return x @ x.T\n")
+    report = json.loads(cli("count", f"{tmp_path}/net.py:gram", "--input-shape", "3,4", "--format", "json").stdout)
+    assert (report["totals"]["macs"], report["validation"]["status"]) == (3 * 3 * 4, "passed")
+
+
+@pytest.mark.parametrize(
+    ("model", "examples", "message"),
+    [
+        (lambda x: x if x.sum() > 0 else -x, [X], r"test_modules.py, line \d+.*must run under jax.jit"),
+        (lambda x: x @ x, [X], "contracting dimensions.*Check the inputs' shapes"),
+        (lambda x: None, [X], "returns no array"),
+        (lambda params, x: x, [], "takes 'params'.*example_inputs"),
+        (linen.Dense(3), [], "--input-shape inputs="),
+    ],
+)
+def test_errors_name_the_cause_and_the_way_out(model, examples, message):
+    with pytest.raises(onnxflops.ModelError, match=message):
+        count(model, *examples)
+
+
+def test_without_the_extra_the_error_has_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", None)
+    monkeypatch.delitem(sys.modules, "onnxflops_converters.jax.convert", raising=False)
+    with pytest.raises(onnxflops.ModelError, match=r'pip install "\.\[jax\]"'):
+        count(lambda x: x, np.ones(3))
