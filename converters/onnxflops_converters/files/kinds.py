@@ -13,6 +13,7 @@ ZIP_START = re.compile(rb"\0{0,8}PK(\x03\x04|\x05\x06)")  # MediaPipe aligns a b
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 CHECKPOINT_PART = re.compile(r"(?i)\.(index|data-\d+-of-\d+)$")
 _MOST_CONFIG_BYTES = 2**24
+_FUNCTION_MAKERS = ("builtins", "equinox", "flax", "functools", "jax", "jaxlib")
 _KERAS_MEMBERS = ("config.json", "metadata.json", "model.weights", "assets", "variables.h5")
 _TORCH_MEMBERS = ("data.pkl", "archive_format", "serialized_exported_program.json")
 
@@ -127,10 +128,7 @@ KINDS = {
         "jax",
         needs=("jax",),
         extra="jax",
-        classes=tuple(
-            f"{package}.callable" for package in ("builtins", "equinox", "flax", "functools", "jax", "jaxlib")
-        )
-        + ("flax.Module",),
+        classes=("flax.Module", *(f"{package}.callable" for package in _FUNCTION_MAKERS)),
     ),
     "onnx": Kind("ONNX", protobuf=lambda fields: (7, 2) in fields, suffixes=(".onnx",)),
     "ort": Kind("ORT", head=rb".{4}ORTM", suffixes=(".ort",)),

@@ -5,8 +5,6 @@ from __future__ import annotations
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from math import prod
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -25,7 +23,7 @@ from onnxflops_converters.jax.original import JaxOriginal, as_in_graph
 from onnxflops_converters.jax.program import Body, Equation, Stored, Value, is_float, is_key
 from onnxflops_converters.jax.translation import Emitter, described, translate
 
-_LIBRARIES = {"equinox", "flax", "jax", "jaxlib", "onnxflops_converters", "contextlib.py"}
+_LIBRARIES = {"equinox", "flax", "jax", "jaxlib", "onnxflops_converters", "contextlib"}
 
 
 def convert(source: Any, request: Request, example_inputs: Any) -> Conversion:
@@ -92,8 +90,12 @@ def _trace(model: Model) -> tuple[Any, Outcome]:
 
 
 def _why_not_traced(error: Exception) -> str:
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if _LIBRARIES.isdisjoint(Path(f.filename).parts)]
-    where = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
+    places = [
+        f" at {frame.f_code.co_filename}, line {line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
+    ]
+    where = "".join(places[-1:])
     advice = "Check the inputs' shapes and types, or give example_inputs with which it runs."
     if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
         advice = "The model must run under jax.jit. Give a setting as a Python value, not as an array."
@@ -115,14 +117,12 @@ def _weights(
                 users.setdefault(value.stored, origin.path)
     for value in values:
         if item := value.stored:
-            first = (origins[reader].path for reader in reversed(value.readers) if reader in origins)
+            first = (origins[reader].path for reader in reversed(value.readers) if reader and reader in origins)
             path = item.layer or users.get(item) or next(first, (item.name,))
             tensors = (names[value],) if value in names else ()
             trainable = True if declared else None
-            yield Weight(
-                names.get(value, item.name), "/".join(path), prod(item.shape), item.dtype.name, item.stored_bytes, trainable, False,
-                tensors, path,
-            )  # fmt: skip
+            name, layer, size = names.get(value, item.name), "/".join(path), item.stored_bytes
+            yield Weight(name, layer, value.size, item.dtype.name, size, trainable, tensors=tensors, path=path)
 
 
 def _why_no_original(weights: Sequence[Value]) -> str:

@@ -51,6 +51,7 @@ def is_holder(item: Any) -> bool:
 
 def take_apart(holder: Any, prefix: LayerPath = (), values: Callable[[], Any] | None = None) -> Holder:
     """`values` makes the same tree with real arrays, for one that has only shapes."""
+    finish: Callable[[Any], Any]
     tree, finish = holder, lambda tree: tree
     if is_instance(holder, NNX):
         structure, tree = sys.modules[NNX].split(holder)
@@ -110,4 +111,4 @@ def _roles(tree: Any) -> Iterator[tuple[LayerPath, bool]]:
 def arrays_in(tree: Any) -> list[Any]:
     """As they are now, after a call that may have changed a module in place."""
     parts = jax.tree.leaves(tree, is_leaf=lambda item: is_instance(item, NNX))
-    return jax.tree.leaves([sys.modules[NNX].state(part) if is_instance(part, NNX) else part for part in parts])
+    return list(jax.tree.leaves([sys.modules[NNX].state(x) if is_instance(x, NNX) else x for x in parts]))

@@ -94,9 +94,12 @@ class _Inliner:
             function = _library_function(source)
             if function:
                 place = replace(place, function=place.function or Scope(function.strip("_")))
-            if not (whole := _as_one_op(function, source, inputs)):
-                place = replace(place, free=True) if function in _MOVES_DATA and not place.transposed else place
-                return self._call(params[_CALLS[name]], inputs, place, equations)
+            place = replace(place, free=True) if function in _MOVES_DATA and not place.transposed else place
+            start = len(equations)
+            results = self._call(params[_CALLS[name]], inputs, place, equations)
+            if not (whole := _as_one_op(function, inputs, equations[start:], results)):
+                return results
+            del equations[start:]
             name, params = whole
         self._count += 1
         if self._count > MOST_NODES:
@@ -157,18 +160,38 @@ def _library_function(source: Any) -> str:
     return str(source.params["name"]) if _JAX_FOLDER in source.params["jaxpr"].jaxpr.debug_info.func_src_info else ""
 
 
-def _as_one_op(function: str, source: Any, inputs: Sequence[Value]) -> tuple[str, dict[str, Any]] | None:
+def _as_one_op(
+    function: str, inputs: Sequence[Value], steps: Sequence[Equation], results: Sequence[Value]
+) -> tuple[str, dict[str, Any]] | None:
     """A derivative keeps its function's name, but takes or returns further arrays."""
-    if function not in (*_ACTIVATIONS, *_DRAWS) or len(source.outvars) != 1 or not inputs:
+    if function not in (*_ACTIVATIONS, *_DRAWS) or len(results) != 1 or not inputs:
         return None
-    first, result, numbers = inputs[0], source.outvars[0].aval, [value.number for value in inputs[1:]]
+    first, numbers = inputs[0], [value.number for value in inputs[1:]]
     if None in numbers:
         return None
     if function in _DRAWS:
         return (f"random.{function[1:]}", {"numbers": numbers}) if is_key(first.dtype) else None
-    if (first.shape, first.dtype) != (result.shape, result.dtype):
+    order = _order(results[0], first)
+    if order is None or first.dtype != results[0].dtype:
         return None
-    axes = [eqn.params["axes"] for eqn in source.params["jaxpr"].eqns if eqn.primitive.name == "reduce_max"]
-    if function == "log_softmax":
-        return ("nn.log_softmax", {"axis": axes[0][0]}) if not numbers and list(map(len, axes)) == [1] else None
-    return f"nn.{function}", {"numbers": numbers}
+    if function != "log_softmax":
+        return f"nn.{function}", {"order": order, "alpha": float(numbers[0]) if numbers else None}
+    search = next((step for step in steps if step.name == "reduce_max"), None)
+    if numbers or not search or len(search.params["axes"]) != 1 or not (searched := _order(search.inputs[0], first)):
+        return None
+    return "nn.log_softmax", {"order": order, "axis": searched[search.params["axes"][0]]}
+
+
+def _order(value: Value, start: Value) -> list[int] | None:
+    """For each axis of a value, the axis of `start` that it comes from. Under vmap, a function may transpose."""
+    order = list(range(value.ndim))
+    while value is not start:
+        if (step := value.equation) is None:
+            return None
+        if step.name == "transpose":
+            order = [int(step.params["permutation"][axis]) for axis in order]
+        alike = [x for x in step.inputs if step.name == "transpose" or x.shape == value.shape]
+        if not (sources := [x for x in alike if x is start or x.number is None]):
+            return None
+        value = sources[0]
+    return order

@@ -70,7 +70,7 @@ class Model:
 def model_of(model: Any, request: InputRequest, examples: Any) -> Model:
     owner, method, keywords = model, "__call__", {}
     if isinstance(owner, partial) and not owner.args:
-        owner, keywords = owner.func, owner.keywords
+        keywords, owner = owner.keywords, owner.func
     if is_wrapper(type(owner)) and type(owner).__name__ == "_JitWrapper":
         owner = owner.__wrapped__
     if hasattr(owner, "__self__") and hasattr(owner, "__func__"):

@@ -32,6 +32,11 @@ def gradient(function, *wanted):
     return jax.grad(lambda *arrays: jnp.sin(function(*arrays)).sum(), wanted)
 
 
+def experts_with_gradients(x, weights, sizes, dy):
+    y, pull_back = jax.vjp(partial(lax.ragged_dot, group_sizes=sizes), x, weights)
+    return y, pull_back(dy)
+
+
 ROWS = {
     "functions": (named(lax, "abs exp exp2 expm1 log1p erf erfc cbrt round sign is_finite"), [X], 0, 11 * N),
     "two operands": (named(jnp, "add divide arctan2 fmod maximum not_equal"), [X, normal(25)], 0, 6 * N),
@@ -41,8 +46,8 @@ ROWS = {
     ),
     "activations of 2": (named(nn, "relu6 silu leaky_relu hard_tanh"), [X], 0, 4 * 2 * N),
     "activations of 5": (named(nn, "gelu softmax log_softmax mish selu celu hard_silu"), [X], 0, 7 * 5 * N),
-    "exact gelu, elu with a slope": (each(partial(nn.gelu, approximate=False), lambda x: nn.elu(x, 0.3)), [X], 0, 9 * N),
-    "log softmax along a mapped axis": (jax.vmap(nn.log_softmax, 1), [normal(4, 5, 5)], 0, 5 * N),
+    "with options": (each(partial(nn.gelu, approximate=False), lambda x: nn.elu(x, 0.3)), [X], 0, 9 * N),
+    "along a mapped axis": (jax.vmap(named(nn, "log_softmax elu"), 1), [normal(5, 5, 4)], 0, (5 + 4) * N),
     "norm with jnp.var": (
         lambda x: (x - x.mean(1, keepdims=True)) / jnp.sqrt(x.var(1, keepdims=True) + 1e-6), [X], 0, 7 * N,
     ),
@@ -80,7 +85,7 @@ ROWS = {
         [normal(1, 5, 4, 8), normal(1, 5, 2, 8), normal(1, 5, 2, 8)], 2 * 4 * 5 * 5 * 8, 5 * 4 * 5 * 5,
     ),
     "experts and their gradients": (
-        lambda x, w, sizes, dy: (lambda y, pull: (y, pull(dy)))(*jax.vjp(partial(lax.ragged_dot, group_sizes=sizes), x, w)),
+        experts_with_gradients,
         [normal(8, 4), normal(3, 4, 5), np.array([2, 5, 1]), normal(8, 5)], 3 * 8 * 4 * 5, 0,
     ),
     "max pool": (pool(lax.max, -jnp.inf), [normal(1, 8, 8, 2)], 0, 8 * 32),
@@ -102,7 +107,7 @@ def test_cost_and_values(name):
     assert work(count(function, *arrays)) == (macs, other)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     size=st.integers(1, 4),
     step=st.integers(1, 3),

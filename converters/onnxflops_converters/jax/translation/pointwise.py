@@ -22,35 +22,31 @@ def operands(g: Emitter, *values: Value, dtype: Any = None) -> list[str]:
     return names if dtype is None else [g.cast(name, x.dtype, dtype) for name, x in zip(names, values, strict=True)]
 
 
-def _unary(op_type: str, **attributes: Any) -> Translator:
-    return lambda g, x: g(op_type, x, **attributes)
+def _unary(op_type: str) -> Translator:
+    return lambda g, x: g(op_type, x)
 
 
 _FUNCTIONS = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Neg Sign Sin Sinh Sqrt Tan Tanh"
 for _op in _FUNCTIONS.split():
     translates(_op.lower())(_unary(_op))
 translates("logistic")(_unary("Sigmoid"))
-translates("nn.softplus")(_unary("Softplus"))
-translates("nn.soft_sign")(_unary("Softsign"))
-translates("nn.mish")(_unary("Mish"))
-translates("nn.selu")(_unary("Selu"))
+
+_ACTIVATIONS = {
+    "nn.celu": "Celu", "nn.elu": "Elu", "nn.leaky_relu": "LeakyRelu", "nn.log_softmax": "LogSoftmax", "nn.mish": "Mish",
+    "nn.selu": "Selu", "nn.soft_sign": "Softsign", "nn.softplus": "Softplus",
+}  # fmt: skip
 
 
-@translates("nn.elu nn.celu nn.leaky_relu")
-def sloped(g: Emitter, x: Value, *_: Value) -> str:
-    """ONNX has the same defaults."""
-    op_type = {"nn.elu": "Elu", "nn.celu": "Celu", "nn.leaky_relu": "LeakyRelu"}[g.equation.name]
-    return g(op_type, x, alpha=float(g["numbers"][0]) if g["numbers"] else None)
+@translates(" ".join(_ACTIVATIONS))
+def activation(g: Emitter, x: Value, *_: Value) -> str:
+    """ONNX has the same default slopes."""
+    options = {name: option for name, option in g.equation.params.items() if name != "order"}
+    return g.transpose(g(_ACTIVATIONS[g.equation.name], x, **options), g["order"])
 
 
 @translates("nn.hard_tanh")
 def hard_tanh(g: Emitter, x: Value) -> str:
-    return g("Clip", x, g.constant(-1, x.dtype), g.constant(1, x.dtype))
-
-
-@translates("nn.log_softmax")
-def log_softmax(g: Emitter, x: Value) -> str:
-    return g("LogSoftmax", x, axis=int(g["axis"]))
+    return g.transpose(g("Clip", x, g.constant(-1, x.dtype), g.constant(1, x.dtype)), g["order"])
 
 
 def _binary(op_type: str, on_booleans: str = "", **attributes: Any) -> Translator:
@@ -64,11 +60,24 @@ def _binary(op_type: str, on_booleans: str = "", **attributes: Any) -> Translato
 translates("add add_any")(_binary("Add", "Or"))
 translates("sub")(_binary("Sub"))
 translates("mul")(_binary("Mul", "And"))
-translates("div")(_binary("Div"))
 translates("pow")(_binary("Pow"))
 translates("rem")(_binary("Mod", fmod=1))
 for _op in ("And", "Or", "Xor"):
     translates(_op.lower())(_binary(f"Bitwise{_op}", _op))
+
+
+@translates("div")
+def divide(g: Emitter, x: Value, y: Value) -> str:
+    """A mean is one op, whose division folds into nothing."""
+    total = x
+    while len(total.readers) == 1 and (step := total.made_by("broadcast_in_dim")) and step.inputs[0].size == x.size:
+        total = step.inputs[0]
+    summing = total.made_by("reduce_sum") if len(total.readers) == 1 and is_float(x.dtype) else None
+    if summing and summing.params["axes"] and x.shape == g.out.shape and y.number:
+        data = summing.inputs[0]
+        if x.size * y.number == data.size and data.varies:
+            return g.reshape(g("ReduceMean", data, summing.params["axes"], keepdims=0), x.shape, total.shape)
+    return g("Div", *operands(g, x, y))
 
 
 @translates("max min")

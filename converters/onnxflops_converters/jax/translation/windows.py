@@ -55,7 +55,7 @@ class _Pool:
             if results > 1:
                 raise UnsupportedError("with padding beyond its window")
             data = padded(g, data, self.shape_of(self._x), self._config, g.constant(filler, self.dtype))
-        window = {"kernel_shape": self.kernel, "strides": self._strides, "dilations": self._dilations}
+        window: dict[str, Any] = {"kernel_shape": self.kernel, "strides": self._strides, "dilations": self._dilations}
         return g.several(results, op_type, data, pads=self._pads, **window, **attributes)
 
 
