@@ -68,14 +68,12 @@ def scenes():
     keras.utils.set_random_seed(0)
     model, image = functional(), np.ones((1, 8, 8, 3), "float32")
     subclassed = Subclassed(Block(layers.Dense(5)))
-    own_ops = keras.Sequential(
-        [keras.Input((4,)), layers.Dense(5, name="first"), OwnOps(name="own"), layers.Dropout(0.5)]
-    )
+    own_ops = keras.Sequential([layers.Dense(5, name="first"), OwnOps(name="own"), layers.Dropout(0.5)])
     before = model(image)
     results = {
         "functional": counted(model, input_shapes=(2, 8, 8, 3)),
         "subclassed": counted(subclassed, example_inputs=ops.ones((1, 6), "int32")),
-        "own_ops": counted(own_ops),
+        "own_ops": counted(own_ops, input_shapes=(1, 4), training=True),
         "misfit": counted(model, input_shapes=(1, 6, 6, 3)),
         "seen_by_others": sorted({name.partition(".")[0] for name in SEEN_BY_OTHERS}),
     }

@@ -41,11 +41,12 @@ def test_a_model_gets_one_report_on_every_backend(on_tensorflow, backend, title,
     assert (results["unchanged"], results["seen_by_others"]) == (True, [library])
 
     report = results["own_ops"]
-    if backend == "jax":
-        assert "Layer 'own' runs on JAX" in report
-        return
+    assert any(f"Layer 'own' runs on {title}" in note for note in report["notes"])
     rows = [(layer["name"], layer["macs"], layer["params"]) for layer in report["layers"] if layer["params"]]
-    assert (rows, report["validation"]["status"]) == ([("first", 20, 25), ("own", 15, 15)], "passed")
+    assert (rows, report["validation"]["status"]) == (
+        [("first", 2 * 20, 25), ("own", 3 * 15, 15)],
+        "passed",
+    )  # training
 
 
 def test_a_file_ignores_the_users_settings_and_a_script_follows_them(small_cnn, tmp_path, monkeypatch):

@@ -20,14 +20,20 @@ class TemporaryBuild:
         self._model = model
         self._unbuilt = _snapshot(model)
         self._built: Snapshot = []
+        self._is_inside = False
 
     @contextmanager
     def built(self) -> Iterator[None]:
         """Inside, the model is as the previous such block left it."""
+        if self._is_inside:
+            yield
+            return
         _restore(self._built)
+        self._is_inside = True
         try:
             yield
         finally:
+            self._is_inside = False
             self._built = _snapshot(self._model)
             _restore(self._unbuilt)
 
