@@ -19,6 +19,7 @@ from onnxflops_converters.pytorch.program import Run
 from onnxflops_converters.pytorch.recording.abstract import is_abstract
 from onnxflops_converters.pytorch.recording.callers import ExportedModule, class_name, layer_of
 from onnxflops_converters.pytorch.recording.events import AS_DATA, Event, SourceCall, Symbol
+from onnxflops_converters.pytorch.recording.sparse import sparse_leaves
 from onnxflops_converters.pytorch.recording.tape import Leaf, plain_parts
 from onnxflops_converters.pytorch.repeats import without_repeats
 from onnxflops_converters.pytorch.tensors import dtype_name, storage_key, to_numpy
@@ -27,6 +28,7 @@ from onnxflops_converters.pytorch.translation.translate import needed, translate
 
 _MOST_EMBEDDED_ELEMENTS = 256  # a larger weight stays where it is, and is read only if something needs its values
 _MADE_UP = "Without weights the router cannot choose, so the tokens were spread evenly over the experts."
+_DENSE_NOTE = "Work on a sparse tensor is counted as on a dense one, whatever the number of its stored elements."
 _MOVES = ("_to_copy", "cat", "clone", "copy", "stack")
 
 
@@ -176,7 +178,11 @@ class Assembly:
             repeats=self._repeats,
             layer_separator=".",
             measured_at=self.run.tape.measured_at,
-            notes=(*notes, *[_MADE_UP] * self.run.tape.routing.made_up),
+            notes=(
+                *notes,
+                *[_MADE_UP] * self.run.tape.routing.made_up,
+                *[_DENSE_NOTE] * bool(sparse_leaves(self.run.tape)),
+            ),
         )
 
 

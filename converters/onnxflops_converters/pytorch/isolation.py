@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from onnxflops_converters.pytorch.recording.callers import Callers
+from onnxflops_converters.pytorch.recording.nested import attention_forward
 from onnxflops_converters.pytorch.tensors import widened
 from onnxflops_converters.pytorch.torchscript import scripted_forward
 
@@ -32,6 +33,8 @@ def borrowed(module: Any, callers: Callers, *, widen: bool, training: bool) -> I
             state.update({name: value.copy() for name, value in state.items() if type(value) in _CONTAINERS})
             # Not eval(), which a module may override to change its weights. Hugging Face checkpoints only in training.
             state["training"] = training and state.get("gradient_checkpointing") is True
+            if isinstance(part, torch.nn.MultiheadAttention):
+                state["forward"] = attention_forward(part)
             for held in (state, part._parameters, part._buffers) if widen else ():
                 held.update({name: widened(x) for name, x in held.items() if torch.is_tensor(x)})
         yield

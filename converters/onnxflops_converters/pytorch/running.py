@@ -23,6 +23,7 @@ from onnxflops_converters.pytorch.recording.callers import Callers
 from onnxflops_converters.pytorch.recording.events import AS_DATA
 from onnxflops_converters.pytorch.recording.recorder import Recorder, Watch
 from onnxflops_converters.pytorch.recording.routing import Spread
+from onnxflops_converters.pytorch.recording.sparse import sparse_leaves
 from onnxflops_converters.pytorch.recording.tape import Tape, plain_parts
 from onnxflops_converters.pytorch.tensors import from_numpy, torch_dtype
 
@@ -203,6 +204,8 @@ def _recompute(recorder: Recorder, results: Tensors) -> None:
 
 
 def why_too_heavy(run: Run) -> str:
+    if any(symbol.size > _MOST_REAL_ELEMENTS for symbol in sparse_leaves(run.tape)):
+        return "a sparse tensor is too large to run in its dense form"
     size = sum(symbol.size * symbol.dtype.itemsize for symbol in run.tape.leaves if not symbol.varies)
     return (
         f"the weights take {size / 1e9:.1f} GB, and validation copies at most 2 GB" if size > _MOST_WEIGHT_BYTES else ""

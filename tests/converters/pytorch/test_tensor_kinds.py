@@ -47,6 +47,13 @@ def test_sparse_tensors_count_as_dense(function, macs):
     assert_both_ways(Net(function, fc=nn.Linear(8, 4)), (torch.randn(10, 8), RING.to_sparse()), macs)
 
 
+def test_a_large_sparse_tensor_is_never_made_dense():
+    edges, x = torch.sparse_coo_tensor(EDGES, torch.rand(20), (10**6, 10**6)), torch.rand(10**6, 1)
+    report = recorded(torch.mm, edges, x)
+    assert (report.totals.macs, report.validation.status) == (10**12, "skipped")
+    assert any("counted as on a dense one" in note for note in report.notes)
+
+
 def test_work_on_the_stored_elements_is_measured():
     edges = (RING * torch.rand(10, 10)).to_sparse()
     assert_both_ways(Net(messages, fc=nn.Linear(8, 4)), (torch.randn(10, 8), edges), 20 * 8 * 4, "measured")
@@ -116,6 +123,11 @@ def test_a_scripted_encoder_that_drops_its_padding_is_measured():
         "measured",
         "passed",
     )
+
+
+def test_an_encoder_takes_nested_sequences():
+    sequences = torch.nested.nested_tensor([torch.randn(3, 8), torch.randn(5, 8)])
+    assert_counted(count(encoder(), example_inputs=sequences), encoder_macs(3, 5))
 
 
 def test_fused_attention_with_a_mask():

@@ -5,7 +5,8 @@ Those of the jagged layout need none of this: they spell their ops on plain tens
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -41,6 +42,18 @@ def involves_nested(schema: Schema, args: Sequence[Any]) -> bool:
 
 def sequences(tensor: Any) -> list[Any]:
     return [x.detach().requires_grad_(tensor.requires_grad) for x in tensor.unbind()]
+
+
+def attention_forward(module: Any) -> Callable[..., Any]:
+    """nn.MultiheadAttention takes nested tensors only on its fused path, which any function mode turns off."""
+    original = module.forward
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        is_nested = any(torch.is_tensor(x) and x.is_nested for x in (*args, *kwargs.values()))
+        with torch._C.DisableTorchFunction() if is_nested else nullcontext():
+            return original(*args, **kwargs)
+
+    return forward
 
 
 def record_nested(recorder: Recorder, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -9,7 +9,9 @@ import torch
 from onnxflops_converters.pytorch.recording.schemas import schema_of
 
 if TYPE_CHECKING:
+    from onnxflops_converters.pytorch.recording.events import Symbol
     from onnxflops_converters.pytorch.recording.recorder import Recorder
+    from onnxflops_converters.pytorch.recording.tape import Tape
 
 _VALUES = ("values", "_values")
 PARTS = frozenset({*_VALUES, "indices", "_indices", "crow_indices", "col_indices", "ccol_indices", "row_indices"})
@@ -31,6 +33,10 @@ def record_part(recorder: Recorder, func: Any, tensor: Any) -> Any:
             index = torch.ops.aten.index.Tensor
             recorder.record(index, schema_of(index), [tensor, list(places)], {}, part)
     return part
+
+
+def sparse_leaves(tape: Tape) -> list[Symbol]:
+    return [symbol for symbol, leaf in tape.leaves.items() if "sparse" in str(leaf.tensor.layout)]
 
 
 def has_parts(tensor: Any) -> bool:
