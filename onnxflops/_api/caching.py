@@ -24,8 +24,8 @@ from onnxflops._report.results import Report
 from onnxflops_converters.files.detect import Detected
 
 _TOOLS = (
-    *("ai-edge-litert", "h5py", "keras", "ml_dtypes", "numpy", "onnx", "onnx-ir", "onnxruntime", "onnxscript"),
-    *("protobuf", "tensorflow", "tensorflow-cpu", "tf-keras", "tf2onnx", "torch", "transformers"),
+    *("ai-edge-litert", "gguf", "h5py", "keras", "ml_dtypes", "numpy", "onnx", "onnx-ir", "onnxruntime", "onnxscript"),
+    *("protobuf", "tensorflow", "tensorflow-cpu", "tf-keras", "tf2onnx", "timm", "torch", "transformers"),
 )
 
 
@@ -48,11 +48,11 @@ class Slot:
 
 
 def slot_for(model: Any, options: Options) -> Slot | None:
-    """None for what is not cached: code can change without its file changing, so nothing that runs code is."""
+    """None for what is not cached: code, and a name on the Hub, can change without any file changing."""
     if not (options.cache and isinstance(model, Detected)) or options.method.rules or options.request.trust_code:
         return None
     # To count an ONNX file is quicker than to hash it, unless its weights must be read anyway.
-    if model.kind == "code" or (model.kind == "onnx" and not options.method.skip_zeros):
+    if model.kind in ("code", "hub") or (model.kind == "onnx" and not options.method.skip_zeros):
         return None
     try:
         stamps = _stamps(model)
@@ -74,6 +74,9 @@ def _content(file: Detected, paths: list[Path]) -> Iterator[str]:
     # Which checkpoint of a folder is meant depends on its name.
     if file.kind == "checkpoint":
         yield "" if file.path.is_dir() else file.path.name
+    if file.kind == "gguf":  # to hash its gigabytes takes longer than to count it
+        yield repr([(path.resolve(), *stamp) for path, *stamp in _stamps(file)])
+        return
     for path in paths:
         yield "" if path == file.path else os.path.relpath(path, file.path)
         with path.open("rb") as content:

@@ -18,6 +18,7 @@ from onnxflops._ir.errors import ModelError
 from onnxflops._report.results import Comparison, Failure, Report
 from onnxflops._report.summaries import sizes_text
 from onnxflops_converters.files.foreign import why_foreign_in
+from onnxflops_converters.files.kinds import HUB_PREFIX
 from onnxflops_converters.files.search import find_models
 
 
@@ -52,6 +53,8 @@ def _split_shapes(argument: str) -> tuple[str, list[str]]:
     while not os.path.lexists(argument):
         path, at, shape = argument.rpartition("@")
         if not (path and at and is_shape(shape)):
+            break
+        if path.startswith(HUB_PREFIX) and shape.isdigit():  # a revision
             break
         argument, shapes = path, [shape, *shapes]
     return argument, shapes

@@ -12,7 +12,7 @@ from onnxflops._ir.errors import ModelError
 from onnxflops._report.results import ModelInfo
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.files.detect import Detected, detect
-from onnxflops_converters.files.kinds import KINDS
+from onnxflops_converters.files.kinds import HUB_PREFIX, KINDS, shards_of
 
 _CHECKPOINT_FILE = re.compile(r"(?i)checkpoint|.*\.(meta|index|data-\d+-of-\d+)")
 
@@ -52,6 +52,8 @@ def info_of(model: Any) -> ModelInfo:
     if not is_path(model):
         name = getattr(getattr(model, "graph", model), "name", None) or getattr(model, "__name__", None)
         return ModelInfo(None, None, name if isinstance(name, str) and name else type(model).__name__)
+    if (name := os.fspath(model)).startswith(HUB_PREFIX):
+        return ModelInfo(name, None, name.removeprefix(HUB_PREFIX))
     path = Path(os.path.normpath(Path(model).absolute()))
     is_part = (path.stem == "saved_model" and path.suffix) or path.name == "config.json"
     return ModelInfo(os.fspath(model), None, (path.parent if is_part else path).name)
@@ -65,6 +67,8 @@ def files_of(file: Detected) -> Iterator[Path]:
         parts = {entry for entry in folder.iterdir() if entry == path or _CHECKPOINT_FILE.fullmatch(entry.name)}
         # Before TensorFlow 0.12, the values lay in one file that is named as the prefix.
         yield from sorted(file for file in {*parts, *(part.with_suffix("") for part in parts)} if file.is_file())
+    elif file.kind == "gguf":
+        yield from shards_of(path)
     elif path.is_dir():
         patterns = KINDS[file.kind].parts
         yield from sorted({entry for pattern in patterns for entry in path.glob(pattern) if entry.is_file()})

@@ -20,7 +20,10 @@ from onnxflops._report.results import Report
 from onnxflops_converters.common.conversion import ignore_stage
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.files.detect import Detected
+from onnxflops_converters.files.kinds import KINDS
 from onnxflops_converters.files.worker import ReportStage, Worker
+
+_NEED_WEIGHTS = ("convert", "profile", "validate")
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,11 @@ class Launcher:
     def run(self, task: str, model: Any, options: Options, **arguments: Any) -> Any:
         """Run the function of tasks.py with this name. By name, so that a parent need not import the backend."""
         model = identified(model)
+        if task in _NEED_WEIGHTS and isinstance(model, Detected) and not KINDS[model.kind].has_weights:
+            raise ModelError(
+                f"{model.source} is counted from its sizes alone, so there are no weights to {task}. Use `count`, "
+                f"whose --device bounds the time; or load the model in a script, and {task} FILE.py:NAME."
+            )
         if is_onnx(model) and not self._needs_worker(model):
             deadline = Deadline(options.timeout)
             call = partial(_call, task, model, replace(options, deadline=deadline), arguments)

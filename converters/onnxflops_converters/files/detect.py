@@ -25,7 +25,8 @@ from onnxflops_converters.files.kinds import (
 )
 
 _HEAD = 4096
-_KNOWN = "Keras (.keras, .h5), SavedModel, frozen graph (.pb, .pbtxt), checkpoint, TFLite, PyTorch (.pt2) or ONNX"
+_BARE_WEIGHTS = (".safetensors", "model.bin", "config.json", "model_index.json")
+_KNOWN = "Keras (.keras, .h5), SavedModel, frozen graph (.pb, .pbtxt), checkpoint, TFLite, PyTorch (.pt2), GGUF or ONNX"
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,9 @@ def _without_file(source: str, path: Path) -> Detected:
         return Detected("archive", archive, source, member.as_posix())
     script = source.rpartition(":")[0]
     missing = script if script.lower().endswith(".py") else source
-    raise ConversionError(f"{missing} does not exist. Give the path of a model file or folder, or FILE.py:NAME.")
+    raise ConversionError(
+        f"{missing} does not exist. Give the path of a model file or folder, hf:ORG/NAME or FILE.py:NAME."
+    )
 
 
 def _folder_kind(folder: Path) -> str:
@@ -76,6 +79,11 @@ def _folder_kind(folder: Path) -> str:
     has_models = any(name.lower().endswith(kind.suffixes) for name in names for kind in KINDS.values())
     if why := not has_models and why_foreign_in(folder):
         raise ConversionError(why)
+    if not has_models and any(name.endswith(_BARE_WEIGHTS) for name in names):
+        raise ConversionError(
+            f"{folder} has no config.json that names a model_type, so it is not a transformers model. For an adapter, "
+            "count its base model. For any other, build it in a script and count FILE.py:NAME."
+        )
     raise ConversionError(
         f"{folder} is a folder without a saved_model.pb or a checkpoint. Name a model file in it, or count all of "
         "them with `onnxflops compare`."

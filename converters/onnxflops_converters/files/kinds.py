@@ -6,12 +6,16 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 Fields = list[tuple[int, int]]  # the number and wire type of each field at the top of a protobuf message
 
 ZIP_START = re.compile(rb"\0{0,8}PK(\x03\x04|\x05\x06)")  # MediaPipe aligns a bundle with leading zeros
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 CHECKPOINT_PART = re.compile(r"(?i)\.(index|data-\d+-of-\d+)$")
+HUB_PREFIX = "hf:"
+_SHARD = re.compile(r"(?i)(.*)-\d{5}(-of-(\d{5})\.gguf)")
+_TRANSFORMERS = ("torch", "onnxscript", "transformers", "huggingface_hub")
 _MOST_CONFIG_BYTES = 2**24
 _FUNCTION_MAKERS = ("builtins", "equinox", "flax", "functools", "jax", "jaxlib")
 _KERAS_MEMBERS = ("config.json", "metadata.json", "model.weights", "assets", "variables.h5")
@@ -37,6 +41,7 @@ class Kind:
     classes: tuple[str, ...] = ()  # of a model in memory, as package.Class: isinstance would import every framework
     suffixes: tuple[str, ...] = ()  # a search lists such a file even if it is broken, so that its error gets a row
     parts: tuple[str, ...] = ("**/*",)  # the files of its folder on which a count depends
+    has_weights: bool = True  # False if only sizes are read, so that there is nothing to convert or run
 
 
 def _script(source: str) -> Path | None:
@@ -49,13 +54,31 @@ def _checkpoint_prefix(source: str) -> Path | None:
     return path if any(Path(f"{path}{suffix}").is_file() for suffix in (".meta", ".index")) else None
 
 
+def _hub_path(source: str) -> Path | None:
+    """As one file name, which stays whole when it is made absolute."""
+    return Path(quote(source, safe="", errors="replace")) if source.startswith(HUB_PREFIX) else None
+
+
+def hub_name(path: Path) -> str:
+    return unquote(path.name)
+
+
+def shards_of(path: Path) -> list[Path]:
+    """All the files of a GGUF model, given any one of them."""
+    if not (found := _SHARD.fullmatch(path.name)):
+        return [path]
+    return [path.with_name(f"{found[1]}-{number + 1:05}{found[2]}") for number in range(int(found[3]))] or [path]
+
+
 def is_model_config(path: Path) -> bool:
     """Its keys are sorted, so a long list of labels may come first."""
     file = path / "config.json" if path.is_dir() else path
     if file.suffix.lower() != ".json" or not file.is_file() or file.stat().st_size > _MOST_CONFIG_BYTES:
         return False
     content = file.read_bytes().replace(b"\0", b"")  # as UTF-16 too
-    return b'"model_type"' in content and b'"schema_version"' not in content
+    is_named = path.name == "config.json"  # its front end says what is wrong with it
+    has_type = b'"model_type"' in content or b'"pretrained_cfg"' in content  # the second is timm's
+    return (is_named or has_type) and b'"schema_version"' not in content
 
 
 def is_checkpoint_file(name: str) -> bool:
@@ -104,11 +127,22 @@ KINDS = {
     "huggingface": Kind(
         "Hugging Face",
         "huggingface",
-        needs=("torch", "onnxscript", "transformers"),
+        needs=_TRANSFORMERS,
         extra="huggingface",
         content=is_model_config,
         classes=("transformers.PreTrainedModel",),
         parts=("config.json",),
+        has_weights=False,
+    ),
+    "hub": Kind("Hugging Face", "huggingface.hub", _TRANSFORMERS, "huggingface", spelled=_hub_path, has_weights=False),
+    "gguf": Kind(
+        "GGUF",
+        "huggingface.gguf",
+        needs=(*_TRANSFORMERS, "gguf"),
+        extra="huggingface",
+        head=rb"GGUF",
+        suffixes=(".gguf",),
+        has_weights=False,
     ),
     "pytorch": Kind(
         "PyTorch",

@@ -13,7 +13,7 @@ from pathlib import Path
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.torch_files import kind_of_file
 from onnxflops_converters.files.detect import detect
-from onnxflops_converters.files.kinds import KINDS, SAVED_MODEL_FILES, is_checkpoint_file
+from onnxflops_converters.files.kinds import KINDS, SAVED_MODEL_FILES, is_checkpoint_file, shards_of
 
 _CHECKPOINT_SUFFIXES = (".index", ".meta")
 _MOST_MEMBERS_READ = 100  # a tar has no index, and may be a whole data set
@@ -23,6 +23,7 @@ def find_models(folder: Path, visited: set[Path] | None = None, *, configs_first
     """In order of name. A SavedModel's folder is one model, and so is the latest checkpoint of a training run.
 
     A Hugging Face folder is one with `configs_first`, or else if it holds no other model, such as an ONNX export.
+    GGUF files come before it either way, since the config.json beside them is often a stub.
     """
     visited = set() if visited is None else visited
     if folder.resolve() in visited:  # through a link
@@ -30,7 +31,7 @@ def find_models(folder: Path, visited: set[Path] | None = None, *, configs_first
     visited.add(folder.resolve())
     entries = [entry for entry in sorted(folder.iterdir()) if entry.name[0] != "." and entry.name != "__MACOSX"]
     kind = _kind(folder)
-    if kind == "huggingface" and not configs_first:
+    if kind == "huggingface" and not (configs_first and all(entry.suffix.lower() != ".gguf" for entry in entries)):
         yield from list(_models_among(folder, entries, visited, configs_first)) or [folder]
     elif any(entry.name in SAVED_MODEL_FILES for entry in entries) or kind not in (None, "checkpoint"):
         yield folder
@@ -52,6 +53,8 @@ def _models_among(folder: Path, entries: list[Path], visited: set[Path], configs
 
 
 def _is_model_file(file: Path) -> bool:
+    if file.suffix.lower() == ".gguf":  # an mmproj file is only a model's image projector
+        return "mmproj" not in file.name.lower() and file == next(filter(Path.exists, shards_of(file)), file)
     if any(file.suffix.lower() in kind.suffixes for kind in KINDS.values()):
         return not file.name.endswith(".weights.h5")
     # Every pickle looks like PyTorch's, and every .npz or office file is an archive: these need a closer look.

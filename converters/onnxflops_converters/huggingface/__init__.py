@@ -7,20 +7,34 @@ from pathlib import Path
 from typing import Any
 
 from onnxflops_converters.common.conversion import Conversion, Request
+from onnxflops_converters.huggingface.configs import Source, read_config
+from onnxflops_converters.huggingface.offline import offline
 from onnxflops_converters.pytorch import check_options
 
 
 def convert_file(path: Path, request: Request) -> Conversion:
     check_options(request)
-    from onnxflops_converters.huggingface.configs import read_config
-
     request.report_stage("reading the configuration")
-    settings = read_config(path)
-    request.report_stage("building with transformers")
-    from onnxflops_converters.huggingface.building import build
+    return convert_source(read_config(path), request)
 
-    conversion = convert_model(build(settings), request)
-    return replace(conversion, format="huggingface", why_no_original="the model was built without its weights")
+
+def convert_source(source: Source, request: Request) -> Conversion:
+    request.report_stage("building with transformers")
+    with offline(unless=request.trust_code):
+        from onnxflops_converters.huggingface.building import build
+        from onnxflops_converters.huggingface.commands import convert_or_advise
+        from onnxflops_converters.huggingface.quantization import quantized
+        from onnxflops_converters.huggingface.storage import with_storage
+
+        model, notes = build(source, request.trust_code)
+        storage = source.storage(model) if source.storage else quantized(model, source)
+        conversion = with_storage(convert_or_advise(convert_model, model, request, source.name), storage)
+    return replace(
+        conversion,
+        format=source.format,
+        why_no_original="the model was built without its weights",
+        notes=(*notes, *conversion.notes),
+    )
 
 
 def convert_model(model: Any, request: Request, example_inputs: Any = None) -> Conversion:

@@ -2,44 +2,161 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+import json
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from huggingface_hub.errors import OfflineModeIsEnabled
 
-from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.huggingface.configs import Source
 
-# They may name a kernel to download and run, and none of them changes what the model computes.
-_KERNEL_CHOICES = ("attn_implementation", "experts_implementation")
+# None of these changes what the model computes. They name kernels, code and files to load, or further outputs.
+_LEFT_OUT = re.compile(
+    r".*(attn|experts)_implementation.*|auto_map|checkpoint_path|configuration_files|quantization_config|"
+    r"return_dict|torchscript|output_attentions|use_cache"
+)
+_MOST_MODULES = 200_000
+_MAIN_SIZES = ("hidden_size", "num_hidden_layers")
 
 
-def build(settings: Mapping[str, Any]) -> Any:
-    kind = settings["model_type"]
+def build(source: Source, trust_code: bool) -> tuple[Any, list[str]]:
+    """The model, and notes on what was chosen for the user."""
+    is_remote = trust_code and bool(source.settings.get("auto_map"))
+    try:
+        config, model_class, notes = _remote(source) if is_remote else _built_in(source)
+        _turn_cache_off(config)
+        dtype = config.dtype or config.get_text_config(decoder=True).dtype or torch.float32
+        return _on_meta(model_class, config, dtype), [*notes, *_default_notes(config, source.settings)]
+    except ConversionError:
+        raise
+    except Exception as error:
+        raise ConversionError(_explain(error, source, trust_code, is_remote)) from None
+
+
+def _built_in(source: Source) -> tuple[Any, Any, list[str]]:
+    kind, has_code = source.settings["model_type"], bool(source.settings.get("auto_map"))
+    named = [str(name) for name in source.settings.get("architectures") or ()]
+    found = next(filter(None, map(_class_named, named)), None) if kind in transformers.CONFIG_MAPPING else None
+    # Code of its own may borrow the model_type of a model that it differs from.
+    if has_code and found is None:
+        raise ConversionError(
+            f"{source.name} needs the Python code that comes with it, since transformers has no "
+            f"'{next(iter(named), kind)}'. If you trust that code, add --trust-code."
+        )
     if kind not in transformers.CONFIG_MAPPING:
         raise ConversionError(
-            f"transformers {transformers.__version__} does not know the architecture '{kind}'. Upgrade it."
+            f"transformers {transformers.__version__} does not know the architecture '{kind}'. Check the model_type, "
+            "or run: pip install --upgrade transformers"
         )
-    config = transformers.CONFIG_MAPPING[kind].from_dict(_without_kernels(settings))
-    config.use_cache = False  # or else the cache is among the outputs
-    with torch.device("meta"):
-        return _model_class(config)._from_config(config, dtype=config.dtype or torch.float32).eval()
+    with tempfile.TemporaryDirectory() as folder:  # only from a file does transformers mend its older formats
+        Path(folder, "config.json").write_text(json.dumps(_cleaned(source.settings)))
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    if has_code:
+        return config, found, [f"This is transformers' own {named[0]}; --trust-code counts the repository's code."]
+    if found and isinstance(config, found.config_class or object):
+        return config, found, []
+    usual = _usual_class(config)
+    why = f"transformers has no '{named[0]}' for this model_type" if named else "The configuration names no class"
+    return config, usual, [f"{why}, so it was counted as a {usual.__name__}."] * (source.format != "gguf")
 
 
-def _without_kernels(value: Any) -> Any:
+def _remote(source: Source) -> tuple[Any, Any, list[str]]:
+    from transformers.dynamic_module_utils import get_class_from_dynamic_module
+
+    def load(reference: str) -> Any:
+        return get_class_from_dynamic_module(reference, source.repository, revision=source.revision)
+
+    settings = source.settings
+    references = dict(settings["auto_map"])
+    own_config = references.pop("AutoConfig", None)
+    config_class = load(own_config) if own_config else transformers.CONFIG_MAPPING[settings["model_type"]]
+    config = config_class.from_dict(_cleaned(settings))
+    models = [reference for task, reference in references.items() if task.startswith("AutoModel")]
+    named = [reference for reference in models if reference.rpartition(".")[2] in (config.architectures or ())]
+    if not models:  # the code is only a tokenizer's or a processor's
+        return (
+            config,
+            next(filter(None, map(_class_named, config.architectures or ())), None) or _usual_class(config),
+            [],
+        )
+    return config, load((named or models)[0]), []
+
+
+def _cleaned(value: Any) -> Any:
     if not isinstance(value, Mapping):
         return value
-    return {key: _without_kernels(x) for key, x in value.items() if not any(name in key for name in _KERNEL_CHOICES)}
+    return {key: _cleaned(item) for key, item in value.items() if not _LEFT_OUT.fullmatch(key)}
 
 
-def _model_class(config: Any) -> Any:
-    for name in config.architectures or ():
-        found = getattr(transformers, name, None)
-        if isinstance(found, type) and issubclass(found, transformers.PreTrainedModel):
-            return found
+def _class_named(name: str) -> Any:
+    found = getattr(transformers, name, None) if name[:1].isupper() else None
+    return found if isinstance(found, type) and issubclass(found, transformers.PreTrainedModel) else None
+
+
+def _usual_class(config: Any) -> Any:
+    """With the head that writes text, unless it is an encoder's configuration."""
+    kind = type(config)
     mappings = (
         transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
-        transformers.MODEL_FOR_CAUSAL_LM_MAPPING,
+        transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING,
+        transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+        *[transformers.MODEL_FOR_CAUSAL_LM_MAPPING] * (kind not in transformers.MODEL_FOR_MASKED_LM_MAPPING),
         transformers.MODEL_MAPPING,
     )
-    return next(mapping[type(config)] for mapping in mappings if type(config) in mapping)
+    for mapping in mappings:
+        if kind in mapping:
+            return found[0] if isinstance(found := mapping[kind], tuple) else found
+    raise ConversionError(f"transformers has no model for '{config.model_type}' alone. Name a class in architectures.")
+
+
+def _turn_cache_off(config: Any) -> None:
+    """Or else the cache is among the outputs."""
+    config.use_cache = False
+    for part in vars(config).values():
+        if isinstance(part, transformers.PreTrainedConfig):
+            _turn_cache_off(part)
+
+
+def _on_meta(model_class: Any, config: Any, dtype: Any) -> Any:
+    modules = itertools.count()
+
+    def count_module(*_: Any) -> None:
+        if next(modules) > _MOST_MODULES:
+            raise ConversionError(f"The model would have over {_MOST_MODULES:,} modules. Check its numbers of layers.")
+
+    with torch.device("meta"), torch.nn.modules.module.register_module_module_registration_hook(count_module):
+        return model_class._from_config(config, dtype=dtype).eval()
+
+
+def _default_notes(config: Any, settings: Mapping[str, Any]) -> Iterator[str]:
+    for name in _MAIN_SIZES:
+        key = config.attribute_map.get(name, name)
+        default = getattr(type(config), key, None)
+        if not {key, name} & settings.keys() and isinstance(default, int) and default == getattr(config, key):
+            yield f"The configuration gives no {key}, so transformers' default of {default:,} was taken."
+
+
+def _explain(error: Exception, source: Source, trust_code: bool, is_remote: bool) -> str:
+    causes = [error, *filter(None, [error.__cause__, error.__context__])]
+    if not trust_code and any(isinstance(cause, OfflineModeIsEnabled) for cause in causes):
+        return (
+            f"{source.name} names a part, such as a backbone, that transformers would look up on the Hub. Add "
+            "--trust-code to allow that."
+        )
+    # A failed check of a field gives its reason in its second line.
+    reason = first_line(ValueError(" ".join(str(error).split()) or type(error).__name__)).rstrip(".")
+    if isinstance(error, ImportError):
+        return f"{source.name} needs a package that is missing: {reason}."
+    if is_remote:
+        return (
+            f"The code of {source.name} did not build the model: {reason}. If transformers has this architecture, "
+            "leave --trust-code out."
+        )
+    return f"transformers cannot build the model of {source.name}: {reason}. Check the sizes in its configuration."

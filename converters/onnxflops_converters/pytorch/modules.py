@@ -32,7 +32,7 @@ _WANTS_INTEGERS = re.compile(r"indices|index|\blong\b|int64|integer", re.IGNOREC
 _NOT_THE_MODEL = (Path(torch.__file__).parent, Path(__file__).parent, Path(contextlib.__file__))
 
 
-class _RunError(ConversionError):
+class RunError(ConversionError):
     """The module does not take these inputs."""
 
 
@@ -50,7 +50,7 @@ def record_module(module: Any, request: Request, example_inputs: Any) -> Recorde
     call = call_from_signature(module, request.inputs, declare_channels=has_convolution and nothing_given)
     try:
         return record_call(module, call, request)
-    except _RunError:
+    except RunError:
         # Only now, since forward may well reorder or regroup its input before the first convolution.
         if not has_convolution or not call.inputs or not _may_lack_layout(call.inputs[0].shape, module):
             raise
@@ -78,7 +78,7 @@ def record_call(module: Any, call: Call, request: Request, invoke: Invoke | None
             except Exception as other:
                 stop_if_our_bug(other)
                 error = other if isinstance(other, NoValueError) else error
-        raise _RunError(_explain(error, module, call)) from error
+        raise RunError(_explain(error, module, call)) from error
 
 
 def _record(module: Any, call: Call, request: Request, invoke: Invoke | None) -> Recorded:

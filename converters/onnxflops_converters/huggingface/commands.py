@@ -1,0 +1,80 @@
+"""Where the inputs are missing or do not fit, find options that the model does run with."""
+
+from __future__ import annotations
+
+import inspect
+import shlex
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from onnxflops_converters.common.conversion import Conversion, Request
+from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.inputs import GivenShape, InputRequest, format_shape
+from onnxflops_converters.common.language import TokenRequest
+from onnxflops_converters.pytorch.modules import RunError
+
+Convert = Callable[[Any, Request], Conversion]
+Shape = tuple[int, ...]
+_PROMPTS = (128, 16)
+_GENERATED = 16
+_SIDE = 224
+_SAMPLES = 16_000  # a second of speech
+
+
+def convert_or_advise(convert: Convert, model: Any, request: Request, source: str) -> Conversion:
+    given = request.inputs
+    try:
+        if request.tokens or given.shapes or given.data:
+            return convert(model, request)
+        problem = "The count depends on the size of the input."
+    except RunError as error:
+        problem = str(error).replace(", or give example inputs with which it runs", "")
+    for tokens, shapes in _guesses(model):
+        try:
+            convert(model, replace(request, inputs=InputRequest(shapes), tokens=tokens, training=False))
+        except ConversionError:
+            continue
+        words = ["onnxflops count", shlex.quote(source), *["--trust-code"] * request.trust_code]
+        words += [f"--input-shape {item.name}={format_shape(item.shape)}" for item in shapes]
+        words += [f"--{name} {count}" for name, count in vars(tokens).items() if count]
+        raise ConversionError(f"{problem} This works:\n{' '.join(words)}")
+    takes = ", ".join(name for name in inspect.signature(model.forward).parameters if name != "kwargs")
+    raise ConversionError(f"{problem} Give --input-shape NAME=SHAPE for the inputs that it needs, of: {takes}.")
+
+
+def _guesses(model: Any) -> Iterator[tuple[TokenRequest, tuple[GivenShape, ...]]]:
+    takes = inspect.signature(model.forward).parameters
+    reads_tokens = "input_ids" in takes or "decoder_input_ids" in takes
+    others = [(GivenShape(name, shape),) for name, shape in _other_inputs(model.config) if name in takes]
+    if not reads_tokens:
+        yield from ((TokenRequest(), shapes) for shapes in others)
+        return
+    is_text_first = model.main_input_name == "input_ids"
+    for shapes in [(), *others] if is_text_first else others:
+        for prompt in _PROMPTS if is_text_first else (1 if model.can_generate() else min(_PROMPTS),):
+            if model.can_generate():
+                yield TokenRequest(prompt, _GENERATED), shapes
+            yield TokenRequest(prompt), shapes
+
+
+def _other_inputs(config: Any) -> Iterator[tuple[str, Shape]]:
+    parts = [getattr(config, name, None) for name in ("vision_config", "audio_config", "encoder")]
+
+    def first(*names: str, default: Any = None) -> Any:
+        found = (getattr(part, name, None) for name in names for part in (*parts, config))
+        return next(filter(None, found), default)
+
+    size = first("image_size", default=_SIDE)
+    image = (first("num_channels", default=3), *(size if isinstance(size, list | tuple) else (size, size)))
+    if timm_size := first("pretrained_cfg", default={}).get("input_size"):
+        image = tuple(timm_size)
+    if frames := first("num_frames"):
+        yield from ((name, (1, frames, *image)) for name in ("pixel_values", "pixel_values_videos"))
+    yield "pixel_values", (1, *image)
+    if bins := first("num_mel_bins", "input_feat_per_channel", "feature_projection_input_dim"):
+        yield "input_features", (1, bins, 2 * first("max_source_positions", default=1500))
+        yield from ((name, (1, first("max_length", default=1024), bins)) for name in ("input_features", "input_values"))
+    yield from (("input_values", shape) for shape in ((1, _SAMPLES), (1, 1, _SAMPLES)))
+    if (steps := first("context_length")) and (series := first("num_input_channels")):
+        yield "past_values", (1, steps, series)

@@ -1,0 +1,64 @@
+"""Pair a model's parameters with a GGUF file's tensors. Only if all of them pair up is it the file's model."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from typing import Any
+
+import gguf
+
+from onnxflops_converters.huggingface.gguf.header import Entry, Header
+from onnxflops_converters.huggingface.storage import Storage, Stored
+
+# The endings of parameters that a file may split, or that the gguf package has no name for, and their tensors.
+_OWN_NAMES = {
+    "experts.gate_up_proj": ("ffn_gate_exps.weight", "ffn_up_exps.weight", "ffn_gate_up_exps.weight"),
+    "experts.gate_up_proj_bias": ("ffn_gate_exps.bias", "ffn_up_exps.bias"),
+    "experts.down_proj_bias": ("ffn_down_exps.bias",),
+    "kv_b_proj.weight": ("attn_k_b.weight", "attn_v_b.weight", "attn_kv_b.weight"),
+    "dt_bias": ("ssm_dt.bias",),
+}
+_BUFFERS = re.compile(r"rope_(freqs|factors_\w+)\.weight|.*\.exp_probs_b\.bias")  # no parameters to transformers
+_BLOCK = re.compile(r"(?:^|\.)(\d+)\.")
+_ONE_EXPERT = re.compile(r"(ffn_(?:gate|up|down))\.\d+\.")  # as the first files of Mixtral have them
+
+
+def storage_of(header: Header, model: Any) -> Storage:
+    layers = model.config.num_hidden_layers
+    architecture = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == header.architecture)
+    names = gguf.get_tensor_name_map(architecture, layers)
+    left: defaultdict[str, list[Entry]] = defaultdict(list)
+    for name, entry in header.tensors.items():
+        left[_ONE_EXPERT.sub(r"\1_exps.", name)].append(entry)
+    weights = {}
+    for name, parameter in model.named_parameters():
+        entries = [entry for tensor in _tensor_names(name, names) for entry in left.pop(tensor, ())]
+        if (found := sum(entry.elements for entry in entries)) != parameter.numel():
+            raise header.refusal(
+                f"is not the {type(model).__name__} that its header describes: it has {found:,} values for '{name}', "
+                f"which takes {parameter.numel():,}"
+            )
+        dtype = max(entries, key=lambda entry: entry.size).dtype
+        weights[name] = Stored(dtype, sum(entry.size for entry in entries))
+    ahead = {name for name in left if layers <= _block(name) < header["block_count"]}
+    if unknown := [name for name in left if name not in ahead and not _BUFFERS.fullmatch(name)]:
+        raise header.refusal(
+            f"has the tensor '{unknown[0]}', for which transformers' {type(model).__name__} has no place"
+        )
+    notes = ["The weights' bytes are the file's. Activations and the cache are taken as 16-bit."]
+    if size := sum(entry.size for name in ahead for entry in left[name]):
+        notes.append(f"The layers that predict further tokens ({size:,} bytes) are left out, as transformers does.")
+    return Storage(weights, tuple(notes))
+
+
+def _tensor_names(parameter: str, names: gguf.TensorNameMap) -> list[str]:
+    for ending, own in _OWN_NAMES.items():
+        if parameter.endswith(f".{ending}"):
+            return [f"blk.{_block(parameter)}.{name}" for name in own]
+    name = names.get_name(parameter, try_suffixes=(".weight", ".bias"))
+    return [name, f"{name}.weight"] if name else []
+
+
+def _block(name: str) -> int:
+    return int(found[1]) if (found := _BLOCK.search(name)) else -1
