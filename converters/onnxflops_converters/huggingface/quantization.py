@@ -89,7 +89,8 @@ def _fp8(settings: Settings, matrix: _Matrix) -> _Packing:
 
 def _compressed(settings: Settings, matrix: _Matrix) -> _Packing | None:
     groups = sorted((settings.get("config_groups") or {}).values(), key=lambda group: "Linear" in group["targets"])
-    group = next((x for x in groups if "Linear" in x["targets"] or _among(tuple(x["targets"]))(matrix)), {})
+    fitting = (x for x in groups if "Linear" in x["targets"] or _among(tuple(x["targets"]))(matrix))
+    group: Settings = next(fitting, {})
     if not (weights := group.get("weights")) or (group.get("format") or settings.get("format")) == "dense":
         return None
     bits, size, is_float = weights["num_bits"], weights.get("group_size"), weights.get("type") == "float"

@@ -94,10 +94,10 @@ def _is_needed(name: str) -> bool:
     return name in ("general.architecture", "general.type") or not name.startswith(("general.", "tokenizer."))
 
 
-class _Reader(GGUFReader):
+class _Reader(GGUFReader):  # type: ignore[misc]
     """It steps over a long array. Its base makes several NumPy arrays of each token, for many seconds."""
 
-    def _get_field_parts(self, orig_offs: int, raw_type: int) -> tuple[int, list[Any], list[int], list[GGUFValueType]]:
+    def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
         if raw_type != GGUFValueType.ARRAY or (length := self._get(orig_offs + 4, np.uint64))[0] <= _MOST_READ:
             return super()._get_field_parts(orig_offs, raw_type)
         kind, items = GGUFValueType(self._get(orig_offs, np.uint32)[0]), _at_most(length[0], _MOST_ITEMS)
@@ -116,7 +116,7 @@ class _Reader(GGUFReader):
         _at_most(length[0], 8 * _MOST_ITEMS)
         return length, text
 
-    def _build_fields(self, offs: int, count: int) -> int:
+    def _build_fields(self, offs: int, count: int) -> Any:
         return super()._build_fields(offs, _at_most(count, _MOST_ENTRIES))
 
     def _build_tensor_info(self, offs: int, count: int) -> Any:
