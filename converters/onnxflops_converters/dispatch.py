@@ -31,8 +31,8 @@ def convert_object(model: Any, request: Request, example_inputs: Any = None) -> 
         return handed.finish(convert_object)
 
 
-def start_block(boundary: FrameType | None, *, keeps_values: bool) -> Any:
-    return _call(KINDS["pytorch"], "start_block", boundary, keeps_values)
+def start_block(boundary: FrameType | None, *, keeps_values: bool, logs_calls: bool) -> Any:
+    return _call(KINDS["pytorch"], "start_block", boundary, keeps_values, logs_calls)
 
 
 def _convert(kind: Kind, function: str, *arguments: Any) -> Conversion:

@@ -15,6 +15,7 @@ import onnx
 from onnxflops._api.model_files import bundled_sources, identified, info_of, is_onnx
 from onnxflops._api.onnx_decoder import OnnxDecoder, reads_tokens
 from onnxflops._count.parameters import tied_weight_notes, weights_of
+from onnxflops._ir.calls import Call
 from onnxflops._ir.errors import ModelError
 from onnxflops._ir.graph import Array
 from onnxflops._onnx import file_graph
@@ -165,6 +166,8 @@ def from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
         dims={},
         weightless_inputs=conversion.weightless_inputs,
         repeats=tuple(Repeat(**vars(repeat)) for repeat in conversion.repeats),
+        calls=None if conversion.calls is None else _calls(conversion.calls),
+        lost_ops=conversion.lost_ops,
         cache_tensors=conversion.cache_tensors,
         layer_separator=conversion.layer_separator,
         cut_names=conversion.cut_names,
@@ -183,6 +186,10 @@ def from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
     if conversion.language is not None:
         language = conversion.language.map(lambda step: from_conversion(step, info).prepared)
     return Opened(prepared, original, conversion.why_no_original, conversion.validation_caveat, language)
+
+
+def _calls(calls: Sequence[Any]) -> tuple[Call, ...]:
+    return tuple(Call(**vars(call) | {"inner": _calls(call.inner)}) for call in calls)
 
 
 class _OriginalRunner:

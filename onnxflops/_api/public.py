@@ -26,7 +26,8 @@ def count(model: Any, **options: Unpack[CountOptions]) -> Report:
         dims, batch: sizes for symbolic dimensions.
         output_nodes, signature: the part of the model to count.
         rules: op names to functions from a `Node` to a `Cost`, which add or override rules for this call.
-        convention: "default", "tf-profiler", "torch", "fvcore" or "tflite-flops".
+        convention: "default", "tf-profiler", "torch", "fvcore", "tflite-flops", "thop", "ultralytics", "ptflops" or
+            "torchinfo".
         training: count the backward pass too.
         skip_zeros: also give the MACs that remain without zero weights.
         skip_masked: also give the MACs that remain without the attention scores that a mask hides.

@@ -32,7 +32,9 @@ class Recording:
         frame = inspect.currentframe()
         with user_errors():
             self._block = start_block(
-                frame and frame.f_back, keeps_values=self._options.validate or self._options.method.skip_zeros
+                frame and frame.f_back,
+                keeps_values=self._options.validate or self._options.method.skip_zeros,
+                logs_calls=self._options.method.needs_calls,
             )
         self._outcome = None
         self._modes.enter_context(self._block.recorder.active())

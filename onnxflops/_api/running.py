@@ -43,7 +43,7 @@ class Launcher:
                 with user_errors():
                     return tasks.count(model, options, self.report_stage)
             prepared, validation = self.run(
-                "prepare", model, replace(options, method=Method(training=options.method.training))
+                "prepare", model, replace(options, method=Method(options.method.convention, options.method.training))
             )
             return tasks.count_prepared(prepared, validation, options)
         report: Report = self.run("count", model, options)

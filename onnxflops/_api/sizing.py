@@ -31,7 +31,11 @@ Reopen = Callable[[Sequence[Input]], AbstractContextManager[Opened]]
 @contextmanager
 def traced_model(model: Any, options: Options, report_stage: ReportStage) -> Iterator[tuple[Opened, Graph]]:
     request = replace(
-        options.request, report_stage=report_stage, validate=options.validate, training=options.method.training
+        options.request,
+        report_stage=report_stage,
+        validate=options.validate,
+        training=options.method.training,
+        logs_calls=options.method.needs_calls,
     )
     report_stage("loading")
     reopen: Reopen = partial(_open_at, model, request)

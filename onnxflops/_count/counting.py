@@ -47,15 +47,17 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
     if method.training:
         ours = _priced(_training_step(written, prepared.weights, keep), prepared, method)
     priced, rule, flops_per_mac, notes = ours, DEFAULT_RULE, 2, list(prepared.notes)
+    tool_flops = None
     if method.convention != "default":
         from onnxflops._count.conventions import CONVENTIONS
-        from onnxflops._count.conventions.tool import ToolPricer, tool_gradient
+        from onnxflops._count.conventions.tool import tool_gradient
 
         convention = CONVENTIONS[method.convention]
-        pricer = ToolPricer(convention, written)
+        pricer = convention.pricer(written, prepared)
         step = with_backward(written, prepared.weights) if method.training else written
         priced = _in_families_of(graph, price_graph(step, pricer.price, method.rules, tool_gradient))
         rule, flops_per_mac = convention.rule, convention.flops_per_mac
+        tool_flops = pricer.tool_flops(priced)
         notes += pricer.notes()
 
     if prepared.schedule:
@@ -64,7 +66,7 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
     tally = Tally(prepared, graph, forward, priced, flops_per_mac, method.skip_zeros, experts)
     uncounted = dict.fromkeys(Uncounted(p.node.name, p.node.op, p.why_uncounted) for p in priced if p.why_uncounted)
     measured = traced.measured_at or first_measured(graph.nodes)
-    totals, mask_notes = tally.totals(), []
+    totals, mask_notes = replace(tally.totals(), tool_flops=tool_flops), []
     if method.skip_masked:  # only now, since a look at a mask's values does not make the count measured
         masks = Masks(written)
         totals, mask_notes = replace(totals, unmasked_macs=masks.unmasked_macs(priced)), masks.notes

@@ -153,6 +153,8 @@ def _with_decode(prefill: Report, steps: Sequence[Report], sums: Counter[Hashabl
     families = {item.family: replace(item, default_flops=0, convention_flops=0) for item in steps[-1].reconciliation}
     families |= {item.family: item for item in prefill.reconciliation}
     passes = [prefill, *steps]
+    if any(step.totals.tool_flops is None for step in steps):
+        passes[0] = replace(prefill, totals=replace(prefill.totals, tool_flops=None))
     return replace(
         prefill,
         totals=_added([report.totals for report in passes], None, sums),

@@ -13,7 +13,9 @@ from onnxflops._ir.errors import ModelError
 if TYPE_CHECKING:
     from onnxflops._ir.graph import Node
 
-ConventionName = Literal["default", "tf-profiler", "torch", "fvcore", "tflite-flops"]
+ConventionName = Literal[
+    "default", "tf-profiler", "torch", "fvcore", "tflite-flops", "thop", "ultralytics", "ptflops", "torchinfo"
+]
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ class Method:
                 raise ModelError(f"--tokens-per-second must be a positive number, not {rate!r}.")
             if not (self.device and self.device.peaks):
                 raise ModelError("--tokens-per-second is set against a peak. Add --device or --peak-flops.")
+
+    @property
+    def needs_calls(self) -> bool:
+        return self.convention in ("fvcore", "thop", "ultralytics", "ptflops", "torchinfo")
 
 
 @dataclass(frozen=True)

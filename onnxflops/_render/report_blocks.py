@@ -140,6 +140,10 @@ def _totals(report: Report) -> list[Fact]:
         return f"{sign}{number:,}" + (f" ({words.rounded(number)})" if number >= 1000 else "")
 
     facts = [Fact("MACs", [both(totals.macs)], "strong"), Fact("FLOPs", [both(totals.flops)], "strong")]
+    if totals.tool_flops is not None:
+        facts.append(
+            Fact("Tool", [f"{both(totals.tool_flops, '')} is what {report.convention} itself prints"], "strong")
+        )
     if totals.nonzero_macs is not None:
         share = words.share(totals.nonzero_macs, totals.macs) or "0%"
         facts.append(Fact("Nonzero", [f"{both(totals.nonzero_macs)} MACs without zero weights, {share}"], "strong"))

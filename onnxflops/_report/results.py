@@ -72,6 +72,7 @@ class Totals:
     nonzero_macs: int | None = None  # with zero weights skipped, if that was asked for
     active_params: int | None = None  # less the experts that one token does not use; None in reports from before it
     unmasked_macs: int | None = None  # without the attention scores that a mask hides, if that was asked for
+    tool_flops: int | None = None  # what the tool of the convention would itself print, where that can be known
 
 
 @dataclass(frozen=True, slots=True)

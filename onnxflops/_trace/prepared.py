@@ -8,6 +8,7 @@ from math import prod
 from typing import NamedTuple
 
 from onnxflops._ir import dtypes
+from onnxflops._ir.calls import Call
 from onnxflops._ir.graph import Graph
 from onnxflops._ir.limits import MOST_EMBEDDED_BYTES, Deadline
 from onnxflops._onnx.file_graph import FileGraph
@@ -75,6 +76,8 @@ class PreparedModel:
     dims: Mapping[str, int] | None
     weightless_inputs: tuple[str, ...] = ()
     repeats: tuple[Repeat, ...] = ()
+    calls: tuple[Call, ...] | None = None  # the outermost ones, where Python ran modules
+    lost_ops: frozenset[str] = frozenset()  # the kinds of source ops that left no node
     cache_tensors: frozenset[str] = frozenset()  # the inputs and outputs that are a decoder's cache, and no activations
     layer_separator: str = "/"
     cut_names: Mapping[str, str] = field(default_factory=dict)  # what --output-node calls a converted tensor

@@ -43,6 +43,7 @@ class Request:
     training: bool = False
     tokens: TokenRequest = field(default_factory=TokenRequest)
     allows_repeats: bool = False  # the graph is only to be counted, and by its shapes
+    logs_calls: bool = False  # for `Conversion.calls`
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,24 @@ class Repeat:
     source_nodes: Mapping[str, str]  # its own names for the source nodes of `like`
 
 
+@dataclass(frozen=True, eq=False)
+class Call:
+    """Of a PyTorch module or function. The backend's class of this name explains the fields."""
+
+    names: tuple[str, ...]
+    args: Sequence[Any]
+    keywords: Mapping[str, Any]
+    result: Any
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    parameters: Mapping[str, int | None] = field(default_factory=dict)
+    is_leaf: bool = True
+    is_frozen: bool = False
+    places: int = 0
+    looked_up: int = 0
+    sources: frozenset[str] = frozenset()
+    inner: tuple[Call, ...] = ()
+
+
 class Original(Protocol):
     """The source model in its own runtime."""
 
@@ -130,6 +149,8 @@ class Conversion:
     widened: bool = False  # `original` runs bfloat16 as float32
     single_run: bool = False  # `original` can give only the run on the inputs' `data`
     repeats: tuple[Repeat, ...] = ()
+    calls: tuple[Call, ...] | None = None  # the outermost ones, where Python ran modules
+    lost_ops: frozenset[str] = frozenset()  # the kinds of source ops that left no node: unused, or worked out by us
     language: Language[Conversion] | None = None
     cache_tensors: frozenset[str] = frozenset()  # the inputs and outputs that are a decoder's cache, and no activations
     layer_separator: str = "/"

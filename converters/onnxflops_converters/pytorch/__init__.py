@@ -26,10 +26,10 @@ def convert_model(model: Any, request: Request, example_inputs: Any = None) -> C
     return convert(model, request, example_inputs)
 
 
-def start_block(boundary: FrameType | None, keeps_values: bool) -> Any:
+def start_block(boundary: FrameType | None, keeps_values: bool, logs_calls: bool) -> Any:
     from onnxflops_converters.pytorch.blocks import Block
 
-    return Block(boundary, keeps_values=keeps_values)
+    return Block(boundary, keeps_values=keeps_values, logs_calls=logs_calls)
 
 
 def _prepare(request: Request, stage: str) -> None:

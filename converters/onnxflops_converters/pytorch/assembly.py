@@ -46,6 +46,7 @@ class Assembly:
         self._computed: list[onnx.ValueInfoProto] = []
         self._first_readers: dict[Symbol, LayerPath] = {}
         events = needed(run.tape.events, [*run.outputs.values(), *run.kept], g.read)
+        self._unused = frozenset(event.source.op for event in set(run.tape.events).difference(events) if event.func)
         self._repeats: tuple[Repeat, ...] = ()
         if allows_repeats:
             events, self._repeats = without_repeats(run, events)
@@ -176,6 +177,8 @@ class Assembly:
             weightless_inputs=tuple(self.weightless),
             held=self.held,
             repeats=self._repeats,
+            calls=None if (log := self.run.tape.calls) is None else log.outermost(self.run.tape.callers.roots),
+            lost_ops=self._unused,
             layer_separator=".",
             measured_at=self.run.tape.measured_at,
             notes=(

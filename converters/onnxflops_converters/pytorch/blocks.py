@@ -45,9 +45,11 @@ class Block:
 
     runtime = "PyTorch"
 
-    def __init__(self, boundary: FrameType | None, *, keeps_values: bool) -> None:
+    def __init__(self, boundary: FrameType | None, *, keeps_values: bool, logs_calls: bool) -> None:
         self._tape = Tape(Callers(boundary), outside_is_input=True)
         self._tape.routing.spread = "even"
+        if logs_calls:
+            self._tape.log_calls()
         self.recorder = Recorder(self._tape, self._watch)
         self.recorder.saves_writes = self._keeps_values = keeps_values
         self._draws = Draws(keeps_values=keeps_values)

@@ -87,13 +87,15 @@ def _record(module: Any, call: Call, request: Request, invoke: Invoke | None) ->
         args, kwargs = call.bind({item.name: from_numpy(sample_input(item, blank=True)) for item in call.tensors})
         with torch.no_grad():
             module(*args, **kwargs)
-    program = _program(module, call, request.training, invoke)
+    program = _program(module, call, request, invoke)
     return Recorded(program, *record_program(program, request))
 
 
-def _program(module: Any, call: Call, training: bool, invoke: Invoke | None) -> Program:
+def _program(module: Any, call: Call, request: Request, invoke: Invoke | None) -> Program:
     def run(recorder: Recorder, inputs: Tensors, widen: bool) -> Tensors:
-        with borrowed(module, recorder.tape.callers, widen=widen, training=training), recorder.active():
+        if request.logs_calls and not isinstance(module, torch.jit.ScriptModule):
+            recorder.tape.log_calls()
+        with borrowed(module, recorder.tape.callers, widen=widen, training=request.training), recorder.active():
             args, kwargs = call.bind(inputs)
             results = named_results(invoke(recorder.tape, kwargs) if invoke else module(*args, **kwargs))
             recorder.finish_forward(results)

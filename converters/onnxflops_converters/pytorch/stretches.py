@@ -27,6 +27,6 @@ def stretch_of(run: Run, start: int, end: int, outputs: Mapping[str, Symbol]) ->
         events.append(event)
         known.update(event.results)
     tape = copy.copy(run.tape)
-    tape.events = events
+    tape.events, tape.calls = events, tape.calls and tape.calls.between(start, end)
     kept = [symbol for symbol in run.kept if symbol.event and symbol in known and symbol not in inputs.values()]
     return replace(run, tape=tape, inputs=inputs, outputs=outputs, kept=kept)

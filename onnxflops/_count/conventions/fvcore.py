@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence, Set
 
 from onnxflops._count.conventions import aten
 from onnxflops._count.conventions.source_ops import SourceOp
 from onnxflops._count.conventions.tool import Convention, ToolCost, missed, products
+from onnxflops._count.pricing import Priced
 from onnxflops._ir.cost import FREE, Cost
 from onnxflops._ir.graph import Node
 from onnxflops._ops.record import COPIES, VIEWS, op_of
 from onnxflops._ops.work import ARITHMETIC
 from onnxflops._trace.dataflow import made_from
+from onnxflops._trace.prepared import PreparedModel
 
 _SEEN = aten.CONVOLUTIONS | {"addmm", "bmm", "einsum", "linear", "matmul", "mm"}
 
@@ -106,6 +108,14 @@ def _price_equivalent(node: Node) -> ToolCost:
     return _contraction(node, cost) if op_of(node).family in ("convolution", "matmul") else missed(cost, node.op)
 
 
+def _doubt(prepared: PreparedModel, priced: Sequence[Priced], misses: Set[str]) -> str:
+    if prepared.calls is None:
+        return "the ops that scripting or exporting has changed"
+    if any(item.node.origin.op == "aten.einsum" for item in priced):
+        return "an einsum, whose count it may round"
+    return "the backward pass" if any(item.node.origin.phase != "forward" for item in priced) else ""
+
+
 CONVENTION = Convention(
     "fvcore",
     "1 FLOP per MAC, plus norms, upsampling and adaptive pools",
@@ -114,5 +124,6 @@ CONVENTION = Convention(
     _price,
     _price_equivalent,
     sees_loops=True,
+    doubt=_doubt,
     flops_per_mac=1,
 )

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence, Set
 from math import prod
 
 from onnxflops._count.conventions.source_ops import SourceOp
-from onnxflops._count.conventions.tool import Convention, ToolCost, has_rule, missed, products
+from onnxflops._count.conventions.tool import Convention, ToolCost, added_backward, has_rule, missed, products
+from onnxflops._count.pricing import Priced
 from onnxflops._ir.cost import FREE, Cost
 from onnxflops._ir.graph import TENSORFLOW, Node
 from onnxflops._ops.activation import SOFTMAX
 from onnxflops._ops.pricing import price_of
 from onnxflops._ops.record import op_of
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL, Work
+from onnxflops._trace.prepared import PreparedModel
 
 Statistic = Callable[[Node, SourceOp], ToolCost]
 
@@ -153,6 +155,12 @@ def _price_equivalent(node: Node) -> ToolCost:
     return ToolCost(cost + ARITHMETIC.on(bias_additions=node.outputs[0].size) if has_bias else cost)
 
 
+def _doubt(prepared: PreparedModel, priced: Sequence[Priced], misses: Set[str]) -> str:
+    if lost := sorted(prepared.lost_ops & STATISTICS.keys()):
+        return f"{lost[0]} ops that are unused, or that work on shapes or small constants"
+    return added_backward(priced)
+
+
 CONVENTION = Convention(
     "tf-profiler",
     "the flops statistics that TensorFlow registers",
@@ -161,4 +169,5 @@ CONVENTION = Convention(
     _price,
     _price_equivalent,
     sees_loops=False,
+    doubt=_doubt,
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnxflops._count.conventions.source_ops import SourceOp
-from onnxflops._count.conventions.tool import Convention, ToolCost, has_rule, products
+from onnxflops._count.conventions.tool import Convention, ToolCost, added_backward, has_rule, products
 from onnxflops._ir.graph import Node
 from onnxflops._ops.record import CONVOLVES, has_trait
 
@@ -41,4 +41,5 @@ CONVENTION = Convention(
     _price,
     _price_equivalent,
     sees_loops=False,
+    doubt=lambda prepared, priced, misses: added_backward(priced),
 )

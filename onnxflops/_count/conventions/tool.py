@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 
 from onnxflops._count.conventions.source_ops import SourceOp, identity, is_constant, source_ops, trips_of
+from onnxflops._count.pricing import Priced
 from onnxflops._ir.cost import FREE, Cost, free
 from onnxflops._ir.graph import INTERNAL, Graph, Node, UncountableError
 from onnxflops._ops.pricing import gradient_price, guarded, price_of
 from onnxflops._ops.record import op_of
+from onnxflops._trace.prepared import PreparedModel
 
 _FRAMEWORKS = {"tensorflow": "TensorFlow", "tflite": "TFLite", "pytorch": "PyTorch"}
 
@@ -39,7 +42,12 @@ class Convention:
     price: Callable[[Node, SourceOp], ToolCost]
     price_equivalent: Callable[[Node], ToolCost]
     sees_loops: bool
+    # What keeps us from knowing the tool's own figure, if anything, given the priced nodes and what it misses of them.
+    doubt: Callable[[PreparedModel, Sequence[Priced], Set[str]], str]
     flops_per_mac: int = 2
+
+    def pricer(self, graph: Graph, prepared: PreparedModel) -> Pricer:
+        return OpPricer(self, graph, prepared)
 
     def own_flops(self, charged: ToolCost) -> int:
         """What the tool itself says."""
@@ -80,27 +88,63 @@ def has_rule(node: Node) -> bool:
     return op_of(node).price is not None
 
 
-class ToolPricer:
+def equivalents_note(title: str, models: str) -> str:
+    return f"{title} reads {models} and this is not one, so each ONNX op is priced as its nearest equivalent there."
+
+
+def unknown_note(title: str, cause: str) -> str:
+    return f"What {title} itself would print cannot be known, because of {cause}."
+
+
+def added_backward(priced: Sequence[Priced]) -> str:
+    return "the backward pass" if any(item.node.forward for item in priced) else ""
+
+
+class Pricer(ABC):
     """Prices one graph as written, and keeps track of where the total is knowingly not the tool's."""
 
-    def __init__(self, tool: Convention, graph: Graph) -> None:
+    def __init__(self, title: str) -> None:
+        self.title = title
+        self.missed: Counter[str] = Counter()
+
+    def price(self, node: Node) -> Cost:
+        cost = self.cost(node)
+        return cost if cost.flops else free(f"{self.title} charges nothing here")
+
+    @abstractmethod
+    def cost(self, node: Node) -> Cost: ...
+
+    @abstractmethod
+    def tool_flops(self, priced: Sequence[Priced]) -> int | None:
+        """What the tool itself would print, once the graph is priced."""
+
+    def notes(self) -> Iterator[str]:
+        for what, flops in self.missed.most_common():
+            yield f"The total includes {flops:,} FLOPs that {self.title} misses: {what}."
+
+
+class OpPricer(Pricer):
+    def __init__(self, tool: Convention, graph: Graph, prepared: PreparedModel) -> None:
+        super().__init__(tool.title)
         self._tool = tool
         self._graph = graph
+        self._prepared = prepared
         self._trips = trips_of(graph)
         self._is_native = any(node.origin.framework == tool.framework for node in graph.nodes)
         self._sources = source_ops(self._trips) if self._is_native else {}
         self._looped = {identity(node) for node, trip in self._trips.items() if trip or node.runs > 1}
-        self._missed: Counter[str] = Counter()
+        self._branches = any(node.op == "If" and not node.outputs for node in graph.nodes)
         self._in_loops = self._in_one_trip = 0
+        self._why_unknown = ""
 
-    def price(self, node: Node) -> Cost:
+    def cost(self, node: Node) -> Cost:
         charged = self._price(node)
         if charged.missed_macs:
-            self._missed[charged.what] += self._tool.flops_per_mac * charged.missed_macs * node.runs
+            self.missed[charged.what] += self._tool.flops_per_mac * charged.missed_macs * node.runs
         if identity(node) in self._looped:
             self._in_loops += self._tool.own_flops(charged) * node.runs
             self._in_one_trip += 0 if self._trips[node] else self._tool.own_flops(charged)
-        return charged.cost if charged.cost.flops else free(f"{self._tool.title} charges nothing here")
+        return charged.cost
 
     def _price(self, node: Node) -> ToolCost:
         if not node.outputs or node.domain == INTERNAL:  # it marks a loop or a branch
@@ -108,24 +152,37 @@ class ToolPricer:
         source = self._sources.get(node)
         return guarded(lambda _: self._tool.price(node, source) if source else self._tool.price_equivalent(node), node)
 
+    def tool_flops(self, priced: Sequence[Priced]) -> int | None:
+        tool = self._tool
+        if not self._is_native or any(item.why_uncounted for item in priced):
+            return None
+        # The tool reads a graph, and sees a body once or not at all.
+        flow = "loops or branches" * (not tool.sees_loops and bool(self._in_loops or self._branches))
+        self._why_unknown = flow or tool.doubt(self._prepared, priced, self.missed.keys())
+        if self._why_unknown:
+            return None
+        own = sum(item.flops(tool.flops_per_mac) for item in priced if item.node.forward)
+        for node in self._graph.nodes:
+            with suppress(UncountableError):
+                own += tool.own_flops(self._price(node)) * node.runs
+        return own
+
     def notes(self) -> Iterator[str]:
-        title = self._tool.title
+        title = self.title
         if not self._is_native:
-            yield (
-                f"{title} reads {_FRAMEWORKS[self._tool.framework]} models and this is not one, so each ONNX op "
-                "is priced as its nearest equivalent there."
-            )
-        for what, flops in self._missed.most_common():
-            yield f"The total includes {flops:,} FLOPs that {title} misses: {what}."
+            yield equivalents_note(title, f"{_FRAMEWORKS[self._tool.framework]} models")
+        yield from super().notes()
         if self._in_loops and not self._tool.sees_loops:
             yield (
                 f"The total includes {self._in_loops:,} FLOPs that {title} misses: loop bodies. "
                 f"One trip of each is {self._in_one_trip:,} FLOPs."
             )
-        if not self._tool.sees_loops and any(node.op == "If" and not node.outputs for node in self._graph.nodes):
+        if not self._tool.sees_loops and self._branches:
             yield f"The total includes the taken side of each branch, where {title} sees both sides or neither."
         if self._is_native and (flops := self._work_on_constants()):
             yield f"The total leaves out work on constants alone, for which {title} adds at least {flops:,} FLOPs."
+        if self._why_unknown:
+            yield unknown_note(title, self._why_unknown)
 
     def _work_on_constants(self) -> int:
         """A lower bound, since converters work out small constants themselves."""

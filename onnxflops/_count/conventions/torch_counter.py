@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence, Set
+
 from onnxflops._count.conventions import aten
 from onnxflops._count.conventions.source_ops import SourceOp
 from onnxflops._count.conventions.tool import Convention, ToolCost, missed, products
+from onnxflops._count.pricing import Priced
 from onnxflops._ir.graph import Node
 from onnxflops._ops.record import op_of
+from onnxflops._trace.prepared import PreparedModel
 
 _SEEN = aten.CONVOLUTIONS | {
     *("_scaled_mm", "addmm", "addmm_", "baddbmm", "baddbmm_", "bmm", "convolution_backward", "mm"),
@@ -18,10 +22,19 @@ _FUSED_ATTENTION = "attention, where the CPU runs it in a fused kernel"
 _FUSED_LSTM = "LSTM, where the CPU runs it in a fused kernel"
 
 
+def _is_spelled_out(name: str, source: SourceOp) -> bool:
+    """Where the CPU's fused kernel does not apply."""
+    if name == "scaled_dot_product_attention":  # it takes [batch, heads, tokens, width], with one width
+        return len(source.result.shape) != 4 or source.result.shape[-1] != source.data.shape[-1]
+    fused = (
+        node for node in source.nodes if node.op == "LSTM" and not node.has_input(4)
+    )  # neither packed nor projected
+    return name == "lstm" and (not any(fused) or source.data.dtype == "float64")
+
+
 def _price(node: Node, source: SourceOp) -> ToolCost:
     name, cost = aten.name_of(source), aten.products_in(node)
-    # The fused kernel takes only [batch, heads, tokens, width].
-    if name in _SEEN or (name == "scaled_dot_product_attention" and cost.macs and len(source.result.shape) != 4):
+    if name in _SEEN or (cost.macs and _is_spelled_out(name, source)):
         by_vector = cost.macs and node.op == "MatMul" and len(node.inputs[1].shape) == 1
         return missed(cost, "products with a vector") if by_vector else ToolCost(cost)
     is_lstm = name in ("lstm", "mkldnn_rnn_layer_backward")
@@ -35,6 +48,20 @@ def _price_equivalent(node: Node) -> ToolCost:
     return missed(cost, _FUSED_LSTM) if "LSTM" in node.op else ToolCost(cost)
 
 
+def _doubt(prepared: PreparedModel, priced: Sequence[Priced], misses: Set[str]) -> str:
+    if any(op.removeprefix("aten.") in _SEEN or "attention" in op for op in prepared.lost_ops):
+        return "products whose results nothing uses"
+    if {_FUSED_ATTENTION, _FUSED_LSTM} & misses and set(prepared.weightless_inputs) - prepared.model.held.keys():
+        return "attention or an LSTM, which it sees on some devices and not on others"
+    if any(item.node.origin.phase != "forward" for item in priced) and (misses or any(map(_has_odd_gradient, priced))):
+        return "the backward pass of a fused kernel, a recurrent layer or a grouped convolution"
+    return ""
+
+
+def _has_odd_gradient(item: Priced) -> bool:
+    return item.family == "recurrent" or item.node.attribute("group", 1) > 1
+
+
 CONVENTION = Convention(
     "torch",
     "2 × MACs and nothing else, by FlopCounterMode's formulas",
@@ -43,4 +70,5 @@ CONVENTION = Convention(
     _price,
     _price_equivalent,
     sees_loops=True,
+    doubt=_doubt,
 )

@@ -23,13 +23,17 @@ FLOPS = {
     "torch": 2 * (CONV + DENSE),
     "fvcore": CONV + 2 * MAP + POOLED + DENSE,
     "tflite-flops": 2 * CONV,
+    "thop": CONV + 4 * MAP + POOLED + 4 + DENSE + 3 * 5 - 1,
+    "ultralytics": CONV + 4 * MAP + POOLED + 4 + DENSE + 3 * 5 - 1,
+    "ptflops": CONV + MAP + 2 * MAP + 2 * (MAP + MAP + POOLED) + DENSE + 5 + 5,
+    "torchinfo": CONV + MAP + 2 * 4 + DENSE + 5,
 }
 
 
 @pytest.mark.parametrize("convention", CONVENTIONS)
 def test_onnx_ops_are_priced_as_their_nearest_equivalents(convention):
     report = count(model(CNN, w=(4, 3, 3, 3), b=(4,), v=(4, 5), a=(5,)), convention)
-    assert (report.totals.flops, missed(report)) == (FLOPS[convention], 0)
+    assert (report.totals.flops, missed(report), report.totals.tool_flops) == (FLOPS[convention], 0, None)
     assert sum("nearest equivalent" in note for note in report.notes) == 1
     assert len(report.rule) <= 68
 

@@ -85,6 +85,14 @@ MODELS = {
         0,
         ATTENTION,
     ),
+    "attention of two widths": (
+        lambda: Call(lambda x: functional.scaled_dot_product_attention(x[None], x[None], x[None, ..., :3])),
+        *(TOKENS, 0, 2 * 5 * 5 * (8 + 3)),
+    ),
+    "projected lstm": (
+        lambda: Call(lambda x, cell: cell(x)[0], nn.LSTM(8, 3, proj_size=2)),
+        *(TOKENS, 0, 2 * 5 * (4 * 3 * (8 + 2) + 3 * 2)),
+    ),
     "lstm": (lambda: Call(lambda x, cell: cell(x)[0], nn.LSTM(8, 3)), TOKENS, LSTM, LSTM),
     "gru": (lambda: Call(lambda x, cell: cell(x)[0], nn.GRU(8, 3)), TOKENS, 0, GRU),
     "op without a rule": (lambda: Call(lambda x, last: last(torch.lgamma(x)), nn.Linear(8, 3)), TOKENS, 0, 0),
@@ -101,6 +109,22 @@ def test_forward(name, convention):
         (flop_counter(model, x), 2 * by_counter) if convention == "torch" else (fvcore(model, x), by_fvcore)
     )
     assert (report.totals.flops, missed(report), report.certainty) == (theirs + misses, misses, "exact")
+    assert report.totals.tool_flops == (None if (name, convention) == ("products", "fvcore") else theirs)
+
+
+@pytest.mark.parametrize("convention, tool", [("torch", flop_counter), ("fvcore", fvcore)])
+def test_the_tools_figure_has_the_products_of_weights_alone(convention, tool):
+    model, x = Call(lambda x, layer: x @ layer(layer.weight), nn.Linear(8, 8)), torch.ones(TOKENS)
+    totals = count(model, convention, example_inputs=x).totals
+    assert totals.flops < totals.tool_flops == tool(model, x)
+
+
+def test_an_unused_product_is_nothing_to_fvcore_and_unknown_for_the_counter():
+    model, x = Call(lambda x, layer: (layer(x), layer(x))[0], nn.Linear(8, 8)), torch.ones(TOKENS)
+    assert count(model, "fvcore", example_inputs=x).totals.tool_flops == fvcore(model, x)
+    report = count(model, "torch", example_inputs=x)
+    assert report.totals.tool_flops is None
+    assert any("results nothing uses" in note for note in report.notes)
 
 
 def freeze(model, *layers):
@@ -189,12 +213,14 @@ def test_an_exported_program_keeps_no_grad(tmp_path):
 
 def test_training_under_the_convention_is_the_counters_total():
     model, x = cnn().eval(), torch.ones(IMAGE)
-    assert count(model, "torch", example_inputs=x, training=True).totals.flops == flop_counter(model, x, backward=True)
+    totals = count(model, "torch", example_inputs=x, training=True).totals
+    assert totals.flops == totals.tool_flops == flop_counter(model, x, backward=True)
 
 
 def test_the_counter_overstates_the_weight_gradient_of_a_grouped_convolution():
     """Its formula for that gradient ignores the groups, and so is too large by their number."""
     model, x, groups = nn.Conv2d(4, 6, 3, groups=2), torch.ones(IMAGE), 2
     forward = 2 * (2 * 6 * 7 * 7) * 9 * 2
-    assert count(model, "torch", example_inputs=x, training=True).totals.flops == forward + forward
+    totals = count(model, "torch", example_inputs=x, training=True).totals
+    assert (totals.flops, totals.tool_flops) == (forward + forward, None)
     assert flop_counter(model, x, backward=True) == forward + groups * forward

@@ -138,6 +138,7 @@ def test_a_keras_model(keras):
     graph = frozen(model).graph
     whole, constant = (sum(profile(part).values()) for part in (graph, constant_part(graph)))
     assert (report.totals.flops, on_constants(report)) == (whole - constant, constant)
+    assert report.totals.tool_flops == whole
     assert sum(row.default_flops for row in report.reconciliation) == count(model).totals.flops
     assert sum(row.convention_flops for row in report.reconciliation) == report.totals.flops
 
@@ -160,7 +161,16 @@ def test_what_the_profiler_misses_is_counted_and_named(name):
     function = traced(call, shape)
     report = count(function, "tf-profiler")
     assert missed(report) == flops
-    assert report.totals.flops - flops == sum(profile(function.graph).values())
+    theirs = sum(profile(function.graph).values())
+    assert report.totals.flops - flops == theirs
+    assert report.totals.tool_flops == (None if name == "loop" else theirs)
+
+
+def test_the_profilers_figure_is_unknown_where_it_counts_arithmetic_on_shapes():
+    function = traced(lambda x: tf.reshape(x, [tf.shape(x)[0] * tf.shape(x)[1]]) + 1, (3, 4))
+    totals = count(function, "tf-profiler").totals
+    assert totals.flops < sum(profile(function.graph).values())
+    assert totals.tool_flops is None
 
 
 def test_the_note_on_loops_gives_one_trip():

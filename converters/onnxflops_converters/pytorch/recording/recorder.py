@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 from types import FunctionType, MethodWrapperType
 from typing import Any
 
@@ -59,8 +59,15 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        calls = self.tape.calls
         # Both compilers would fuse ops out of sight.
-        with torch.jit.optimized_execution(False), torch.compiler.set_stance("force_eager"), _Calls(self), self:
+        with (
+            torch.jit.optimized_execution(False),
+            torch.compiler.set_stance("force_eager"),
+            _Calls(self),
+            self,
+            calls.watching() if calls else nullcontext(),
+        ):
             yield
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -291,9 +298,15 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
         self._entered: Any = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, recorder = kwargs or {}, self._recorder
+        kwargs = kwargs or {}
         if type(func) is MethodWrapperType:  # an attribute, such as the shape
             return func(*args, **kwargs)
+        if (calls := self._recorder.tape.calls) is None:
+            return self._call(func, types, args, kwargs)
+        return calls.function(func, args, kwargs, partial(self._call, func, types, args, kwargs))
+
+    def _call(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        recorder = self._recorder
         if isinstance(func, torch._ops.HigherOrderOperator) and (run := python_form(func)):
             with self:  # before autograd, which would trace its functions
                 return run(*args, **kwargs)

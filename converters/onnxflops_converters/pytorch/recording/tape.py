@@ -15,6 +15,7 @@ from onnxflops_converters.common.limits import MOST_NODES
 from onnxflops_converters.common.origin import Phase
 from onnxflops_converters.pytorch.recording.abstract import Evaluator, NoValueError, is_abstract
 from onnxflops_converters.pytorch.recording.callers import Callers, line_of_the_model
+from onnxflops_converters.pytorch.recording.calls import CallLog
 from onnxflops_converters.pytorch.recording.events import (
     AS_DATA,
     STOP_GRADIENT,
@@ -53,6 +54,7 @@ class Tape:
         """With `outside_is_input`, a tensor from before is an input unless it is a weight; otherwise it is constant."""
         self.callers = callers
         self.events: list[Event] = []
+        self.calls: CallLog | None = None
         self.leaves: dict[Symbol, Leaf] = {}
         self.seen: dict[Symbol, None] = {}  # by Python
         self.gradients: dict[Symbol, Symbol] = {}  # what a parameter's `grad` has held, with the parameter
@@ -79,6 +81,9 @@ class Tape:
         return SourceCall(
             op, variant, name if self._uses[name] == 1 else f"{name}_{self._uses[name] - 1}", module, phase
         )
+
+    def log_calls(self) -> None:
+        self.calls = CallLog(self.events)
 
     def restart_names(self) -> None:
         """So that the calls of one step have the names of those of another."""

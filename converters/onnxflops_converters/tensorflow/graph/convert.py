@@ -58,6 +58,7 @@ def convert(
         original=None if is_random else original,
         why_no_original="the model draws random numbers, which differ between runtimes" if is_random else "",
         cut_names=translation.cut_names(),
+        lost_ops=translation.lost_ops(),
         notes=notes,
     )
 
@@ -209,6 +210,11 @@ class _Translation:
             if isinstance(item, TfValue) and node_of(tensor) in own
         }
         return inner | dict(zip(self.outputs, self._source.outputs, strict=False))
+
+    def lost_ops(self) -> frozenset[str]:
+        live = {self._builder.ops[node.name].name for node in all_nodes(self._nodes)}
+        ops = (*self._source.ops.values(), *self._source.inlined.values())
+        return frozenset(op.type for op in ops if op.name not in live)
 
     def constant_weights(self) -> list[Weight]:
         constants, arrays = self._translator.constants, self._builder.names.constants
