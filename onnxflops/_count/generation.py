@@ -71,15 +71,21 @@ class _Generation:
         if every_context:
             limits = [limit for limit in (steps.positions, steps.reach()) if limit]
             contexts += self._knots(last, max(min(limits, default=_FAR) - 1, last))
-        first, second = steps.cache_bytes(1), steps.cache_bytes(2)
         return report, replace(
             tokens,
             cache_bytes=self._figures_at(last)[_CACHE] if count else steps.cache_bytes(steps.start),
-            cache_bytes_per_token=(second - first) // tokens.batch,
+            cache_bytes_per_token=self._growth() // tokens.batch,
             context=steps.start + count,
             positions=steps.positions,
             contexts=tuple(map(self._context, sorted(set(contexts)))),
         )
+
+    def _growth(self) -> int:
+        """Of the cache, from the first token to the second. One that is in proportion spares a look at the second."""
+        steps = self._steps
+        first = steps.cache_bytes(1)
+        is_in_proportion = steps.start > 1 and steps.cache_bytes(steps.start) == steps.start * first
+        return first if is_in_proportion else steps.cache_bytes(2) - first
 
     def _step(self, context: int) -> tuple[Report, Figures]:
         """Once a step leaves every figure as it was, the cache's size too, all later ones are alike."""

@@ -72,7 +72,7 @@ class Passes:
 
     def cache(self, context: int) -> Cache:
         if context not in self._caches:
-            self._generate(context, 0 if context + 1 in self._caches else 1)
+            self._generate(context, 0)
         return self._caches[context]
 
     def step(self, context: int) -> Conversion:
