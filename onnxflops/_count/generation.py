@@ -16,6 +16,7 @@ _TRAFFIC = ("bytes_read", "bytes_written", "weight_bytes_read")
 _NODE_WORK = ("macs", "flops", "arithmetic", "comparisons", "transcendentals")
 _FAMILY_WORK = ("default_flops", "convention_flops")
 _CACHE, _LEAST_BYTES = "cache", "least bytes"
+_MOST_GUESSES = 6
 _FAR = 2**17  # tokens, for a model that names no longest context
 _CERTAINTIES = ("exact", "measured", "lower_bound")
 
@@ -60,17 +61,17 @@ class _Generation:
     def add_to(self, report: Report, tokens: Tokens, every_context: bool) -> tuple[Report, Tokens]:
         steps, count = self._steps, max(self._generated - 1, 0)
         last = steps.start + max(count - 1, 0)
-        contexts = self._knots(steps.start, last) if count or every_context else []
+        contexts = knots(self._figures_at, steps.start, last) if count or every_context else []
         if count:
             sums = summed(self._figures_at, contexts)
             report = _with_decode(report, [self._step(context)[0] for context in contexts], sums, count)
             report = replace(report, notes=(*report.notes, *self._rework_note(contexts, sums, tokens.batch)))
             tokens = replace(tokens, decode=Work(sums[None, "macs"], sums[None, "flops"], sums[_LEAST_BYTES]))
         if contexts:
-            contexts = [*self._knots(1, steps.start), *contexts]
+            contexts = [*self._outline(1, steps.start), *contexts]
         if every_context:
             limits = [limit for limit in (steps.positions, steps.reach()) if limit]
-            contexts += self._knots(last, max(min(limits, default=_FAR) - 1, last))
+            contexts += self._outline(last, max(min(limits, default=_FAR) - 1, last))
         return report, replace(
             tokens,
             cache_bytes=self._figures_at(last)[_CACHE] if count else steps.cache_bytes(steps.start),
@@ -106,8 +107,13 @@ class _Generation:
     def _figures_at(self, context: int) -> Figures:
         return self._step(context)[1]
 
-    def _knots(self, first: int, last: int) -> list[int]:
-        return knots(self._figures_at, first, last)
+    def _outline(self, first: int, last: int) -> list[int]:
+        """The knots of contexts that do not run, of which only the sizes are shown."""
+
+        def sizes_at(context: int) -> Figures:
+            return {key: self._figures_at(context).get(key, 0) for key in (_CACHE, (None, "macs"))}
+
+        return knots(sizes_at, first, last, _MOST_GUESSES)
 
     def _context(self, context: int) -> Context:
         report, figures = self._step(context)

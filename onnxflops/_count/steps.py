@@ -6,6 +6,7 @@ count the steps at which the slope changes, and to check every figure of the str
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -14,12 +15,12 @@ Figures = Mapping[Hashable, int]
 FiguresAt = Callable[[int], Figures]  # of the step from a context; asked more than once, so it should remember
 
 
-def knots(figures_at: FiguresAt, first: int, last: int) -> list[int]:
-    """Contexts from `first` to `last`, between each two of which all figures are linear."""
+def knots(figures_at: FiguresAt, first: int, last: int, most_guesses: float = math.inf) -> list[int]:
+    """Contexts from `first` to `last`, between each two of which all figures are linear, unless the guesses ran out."""
     found, ends = [first], [last] * (last > first)
     while ends:
         start, end = found[-1], ends[-1]
-        if end == start + 1 or _is_linear(figures_at, start, end):
+        if end == start + 1 or len(found) + len(ends) - 2 >= most_guesses or _is_linear(figures_at, start, end):
             found.append(ends.pop())
         else:
             ends.append(_likely_knee(figures_at, start, end))

@@ -30,7 +30,9 @@ def execute(node: Node, values: Sequence[Array | None], kernel: Kernel | None) -
     if small and all(tensor.value.static for tensor in node.outputs):
         engines = [_in_reference, _in_onnxruntime]
     else:
-        engines = [_in_onnxruntime, _in_reference] if small else [_in_onnxruntime]
+        # onnxruntime has few kernels for bfloat16.
+        may_lack = small or any(tensor.dtype == "bfloat16" for tensor in (*node.inputs, *node.outputs))
+        engines = [_in_onnxruntime, _in_reference] if may_lack else [_in_onnxruntime]
     if kernel is not None and _suits_numpy(node):
         engines.insert(0, partial(_in_numpy, kernel))
     errors = []

@@ -115,6 +115,21 @@ def routed_matmul(node: Node) -> Cost:
     return product(node)
 
 
+@op(
+    "UnitTriangularSolve",
+    family="matmul",
+    domain=INTERNAL,
+    operands=(0, 1),
+    shape=lambda node: [(node.inputs[1].shape, node.inputs[1].dtype)],
+    traits=SEVERAL_PRODUCTS,
+    gradient=contraction,
+)
+def triangular_solve(node: Node) -> Cost:
+    """For each right-hand side, n (n − 1) / 2 MACs: one for each element on one side of the diagonal."""
+    size = node.inputs[0].shape[-1]
+    return macs(sides=node.outputs[0].size // max(size, 1), off_diagonal=size * (size - 1) // 2)
+
+
 def _one_matrix_for_each_group(node: Node) -> OutputTypes:
     columns, rows, ends = node.inputs
     return [((ends.size, columns.shape[0], rows.shape[1]), rows.dtype)]

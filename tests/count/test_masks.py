@@ -43,7 +43,7 @@ def test_a_decoders_hidden_scores(kind, attention, tokens, training):
     sizes, windows = DECODERS[kind]
     config = transformers.AutoConfig.for_model(kind, **sizes)
     with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)
+        model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention, dtype="bfloat16")
     report = onnxflops.count(model, prompt=tokens, batch=2, skip_masked=True, training=training)
     scores = 2 * HEADS * sum(hidden_scores(tokens, window) for window in windows)
     assert saved(report) == scores * 2 * WIDTH * (3 if training else 1)

@@ -19,6 +19,7 @@ from onnxflops_converters.pytorch.translation import (  # noqa: F401
     ragged,
     recurrent,
     reductions,
+    solving,
     spatial,
     views,
     vision,
