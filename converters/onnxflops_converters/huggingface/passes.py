@@ -40,6 +40,10 @@ class _Pass:
     end: int  # on the tape
     token: Symbol
     cache: Cache
+    state: list[Symbol]  # what the cache holds
+
+    def cut_from(self, run: Run, start: int) -> Run:
+        return stretch_of(replace(run, kept=[*run.kept, *self.state]), start, self.end, {"token": self.token})
 
 
 class Passes:
@@ -52,20 +56,22 @@ class Passes:
 
     def forward(self, tokens: int) -> Conversion:
         """With logits at every position."""
+        state: list[Symbol] = []
 
         def invoke(tape: Tape, inputs: Mapping[str, Any]) -> Any:
             if not self._model.can_generate():
                 return self._model(**inputs)
             outputs = self._model(**inputs, use_cache=True, return_dict=True)
-            self._caches[tokens], self._ops[tokens] = _cache_in(outputs), len(tape.events)
+            self._caches[tokens], state[:] = _cache_in(outputs, tape)
+            self._ops[tokens] = len(tape.events)
             return {"logits": outputs.logits}
 
-        conversion = from_recorded(self._record(tokens, invoke, self._request), self._request)
-        return replace(conversion, original=None, why_no_original=_UNCHECKED)
+        program, run, _ = self._record(tokens, invoke, self._request)
+        return from_recorded(Recorded(program, replace(run, kept=[*run.kept, *state]), _UNCHECKED), self._request)
 
     def prefill(self, tokens: int, generated: int) -> Conversion:
         recorded, passes = self._generate(tokens, min(generated - 1, _STEPS_AT_ONCE))
-        run = stretch_of(recorded.run, 0, passes[0].end, {"token": passes[0].token})
+        run = passes[0].cut_from(recorded.run, 0)
         return from_recorded(
             Recorded(recorded.program, replace(run, inputs=recorded.run.inputs), _UNCHECKED), self._request
         )
@@ -116,7 +122,7 @@ class Passes:
         return recorded, passes
 
     def _step(self, whole: Run, start: int, one: _Pass) -> Conversion:
-        run = stretch_of(whole, start, one.end, {"token": one.token})
+        run = one.cut_from(whole, start)
         inputs = [PinnedInput(name, x.shape, dtype_name(x.dtype)) for name, x in run.inputs.items()]
         conversion = Assembly(run, allows_repeats=self._request.allows_repeats).conversion(inputs, None, _UNCHECKED, ())
         return replace(conversion, cache_tensors=frozenset(run.inputs))
@@ -124,30 +130,32 @@ class Passes:
 
 def _greedy(model: Any, inputs: Mapping[str, Any], tokens: int, tape: Tape, add: Callable[[_Pass], None]) -> Any:
     """The model is borrowed, so what is set on it here does not stay."""
-    caches: list[Cache] = []
+    caches: list[tuple[Cache, list[Symbol]]] = []
 
     def after_each_token(so_far: Any, *_: Any, **__: Any) -> Any:
         appending = tape.memory.read(so_far).event
         assert appending is not None
-        add(_Pass(len(tape.events), appending.operands[-1], caches[-1]))
+        add(_Pass(len(tape.events), appending.operands[-1], *caches[-1]))
         tape.restart_names()
         return False
 
     tape.only_checks = model
     # Without an end token or sampling, as the model's own settings would bring them.
     model.generation_config = GenerationConfig(decoder_start_token_id=_START)
-    with model.register_forward_hook(lambda _, __, outputs: caches.append(_cache_in(outputs))):
+    with model.register_forward_hook(lambda _, __, outputs: caches.append(_cache_in(outputs, tape))):
         # Not the model's own generate, which for speech also detects the language and splits the audio.
         return GenerationMixin.generate(
             model, **inputs, max_new_tokens=tokens, use_cache=True, stopping_criteria=[after_each_token]
         )
 
 
-def _cache_in(outputs: Any) -> Cache:
-    """A cache's other tensors, such as its length, are scalars."""
+def _cache_in(outputs: Any, tape: Tape) -> tuple[Cache, list[Symbol]]:
+    """Its size, and what was computed for it. A cache's other tensors, such as its length, are scalars."""
     held = (leaf for name in ALL_CACHE_NAMES for _, leaf in leaves(outputs.get(name)))
     elements: Counter[str] = Counter()
+    state: list[Symbol] = []
     with torch._C.DisableTorchFunction():
         for tensor in {storage_key(x): x for x in held if torch.is_tensor(x) and x.ndim}.values():
             elements[dtype_name(tensor.dtype)] += tensor.numel()
-    return elements
+            state += [x for x in tape.memory.buffer_of(tensor).parts.values() if x.event and x.varies]
+    return elements, state

@@ -118,14 +118,25 @@ def quantized(model: Any, source: Source) -> Storage:
     places = (source.settings, source.settings.get("text_config") or {})
     found = (place.get(key) for place in places for key in ("quantization_config", "compression_config"))
     if not (settings := next(filter(None, found), None)):
-        return Storage()
+        return Storage(_in_the_configured_type(model))
     try:
-        return _storage(model, settings)
+        storage = _storage(model, settings)
+        return Storage({**_in_the_configured_type(model), **storage.weights}, storage.notes)
     except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError, re.error) as error:
         raise ConversionError(
             f"The quantization_config of {source.name} cannot be read ({type(error).__name__}: {first_line(error)}). "
             "Mend it, or remove it and give --weight-type."
         ) from None
+
+
+def _in_the_configured_type(model: Any) -> dict[str, Stored]:
+    """The code may widen a few as it loads them, such as a router's."""
+    dtype = model.config.dtype
+    return {
+        name: Stored(str(dtype).removeprefix("torch."), parameter.numel() * dtype.itemsize)
+        for name, parameter in model.named_parameters()
+        if parameter.is_floating_point() and parameter.dtype != dtype
+    }
 
 
 def _storage(model: Any, settings: Settings) -> Storage:

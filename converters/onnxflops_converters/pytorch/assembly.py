@@ -50,6 +50,8 @@ class Assembly:
         self._repeats: tuple[Repeat, ...] = ()
         if allows_repeats:
             events, self._repeats = without_repeats(run, events)
+            made = {symbol for event in events for symbol in event.results}
+            self.run = run = replace(run, kept=[symbol for symbol in run.kept if symbol in made or not symbol.event])
             g.read = {*run.outputs.values(), *run.kept, *(x for event in events for x in event.operands)}
         inputs = [self._name(symbol, name) for name, symbol in run.inputs.items()]
         for symbol, leaf in run.tape.leaves.items():

@@ -35,7 +35,7 @@ def without_repeats(run: Run, events: list[Event]) -> tuple[list[Event], tuple[R
     paths = run.tape.callers.paths()
     blocks = list(_blocks(events, paths))
     readers: defaultdict[Symbol, set[_Block | None]] = defaultdict(set)
-    for symbol in (*run.outputs.values(), *run.kept):
+    for symbol in run.outputs.values():
         readers[symbol].add(None)
     for block in blocks:
         for event in block.events:
@@ -85,7 +85,7 @@ def _signature(
     block: _Block, run: Run, paths: Mapping[Any, LayerPath], readers: Mapping[Symbol, set[_Block | None]]
 ) -> list[Any] | None:
     """None for a block that cannot be left out. Fills in what it takes and gives."""
-    alone, inputs, numbers = {block}, set(run.inputs.values()), dict[Symbol, int]()
+    alone, inputs, kept, numbers = {block}, set(run.inputs.values()), set(run.kept), dict[Symbol, int]()
     signature: list[Any] = []
 
     def described(value: Any) -> Any:
@@ -112,7 +112,7 @@ def _signature(
             if None in readers.get(symbol, alone):  # an output
                 return None
             numbers[symbol] = len(numbers)
-            signature.append((_kind(symbol), is_given := bool(readers.get(symbol, alone) - alone)))
+            signature.append((_kind(symbol), symbol in kept, is_given := bool(readers.get(symbol, alone) - alone)))
             block.given += [symbol] * is_given
     return signature if [*map(_kind, block.taken)] == [*map(_kind, block.given)] else None
 
