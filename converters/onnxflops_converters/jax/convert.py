@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,17 +34,13 @@ def convert(source: Any, request: Request, example_inputs: Any) -> Conversion:
     except ConversionError:
         raise
     except Exception as error:
-        stop_if_ours(error)
+        if "argument" not in str(error):  # Python refuses a call in the caller's frame, which is ours
+            stop_if_ours(error)
         raise ConversionError(_why_not_traced(error)) from error
     if not outcome.results and not outcome.updates:
         raise ConversionError("The model returns no array, so nothing in it would run. Return what it computes.")
-    # An array that a call replaces is a state, such as a cache, and no constant.
-    held = [
-        Value(item.shape, item.dtype, replaced and not item.is_parameter and is_float(item.dtype), stored=item)
-        for item, replaced in zip(model.stored, outcome.replaced, strict=True)
-    ]
-    given = [Value(item.shape, np.dtype(item.dtype), varies=True) for item in model.call.inputs]
-    body = inlined(closed, [*held, *given])
+    body = _body(model, closed, outcome)
+    held, given = body.inputs[: len(model.stored)], body.inputs[len(model.stored) :]
     mark_idioms(body)
     origins = origins_of(body, is_module=model.own is not None)
     parameters = [value for value in held if value.stored and value.stored.is_parameter]
@@ -54,10 +51,9 @@ def convert(source: Any, request: Request, example_inputs: Any) -> Conversion:
     inputs = [described(g.declare(x, item.name), x) for item, x in zip(model.call.inputs, given, strict=True)]
     translate(g, body.equations)
     inner = {g.names[x]: x for equation in body.equations for x in equation.outputs if x in g.made and x.readers}
-    ends = [*outcome.results, *(f"{KEPT_PREFIX}{index}" for index in range(len(outcome.updates)))]
-    ends = [f"{KEPT_PREFIX}{name}" if is_key(x.dtype) else name for name, x in zip(ends, body.outputs, strict=True)]
-    outputs = {g.output(value, name): name for name, value in zip(ends, body.outputs, strict=True)}
-    proto = g.builder.model([*inputs, *g.weightless], list(map(described, outputs, body.outputs)))
+    ends = _ends(list(outcome.results), body.outputs)
+    outputs = {g.output(value, name): name for name, value in ends.items()}
+    proto = g.builder.model([*inputs, *g.weightless], list(map(described, outputs, ends.values())))
     proto.functions.extend(g.functions.values())
 
     why = _why_no_original([*held, *closed_over])
@@ -89,6 +85,22 @@ def _trace(model: Model) -> tuple[Any, Outcome]:
         return jax.make_jaxpr(flat)(*specs), outcomes[0]
 
 
+def _body(model: Model, closed: Any, outcome: Outcome) -> Body:
+    """An array that the call changes is a state, such as a cache, and no constant."""
+
+    def with_states(states: Container[Stored | None]) -> Body:
+        held = [Value(item.shape, item.dtype, varies=item in states, stored=item) for item in model.stored]
+        given = [Value(item.shape, np.dtype(item.dtype), varies=True) for item in model.call.inputs]
+        return inlined(closed, [*held, *given])
+
+    body = with_states(())
+    # A transformation hands back new arrays also for those that it left alone.
+    unchanged = {value.stored for value in body.outputs if value.equation is None}
+    replaced = itertools.compress(model.stored, outcome.replaced)
+    states = {item for item in replaced if item not in unchanged and not item.is_parameter and is_float(item.dtype)}
+    return with_states(states) if states else body
+
+
 def _why_not_traced(error: Exception) -> str:
     places = [
         f" at {frame.f_code.co_filename}, line {line}"
@@ -100,6 +112,13 @@ def _why_not_traced(error: Exception) -> str:
     if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
         advice = "The model must run under jax.jit. Give a setting as a Python value, not as an array."
     return f"JAX cannot trace the model{where}: {type(error).__name__}: {first_line(error).rstrip('.')}. {advice}"
+
+
+def _ends(names: Sequence[str], values: Sequence[Value]) -> dict[str, Value]:
+    """The results by name, and after them the updates. Those, and keys, are outputs only so that their work counts."""
+    ends = {KEPT_PREFIX * is_key(value.dtype) + name: value for name, value in zip(names, values, strict=False)}
+    updates = [value for value in values[len(names) :] if value.equation or not names]
+    return ends | {f"{KEPT_PREFIX}{index}": value for index, value in enumerate(updates)}
 
 
 def _closed_over(body: Body) -> list[Value]:

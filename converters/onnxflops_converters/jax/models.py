@@ -104,6 +104,8 @@ def _linen(module: Any, method: str, keywords: Mapping[str, Any], request: Input
         module, variables = module.unbind()
     elif type(examples) in (tuple, list) and examples and is_variables(examples[0]):
         variables, *examples = examples
+    elif isinstance(examples, Mapping) and "variables" in examples:
+        variables, examples = examples["variables"], {name: x for name, x in examples.items() if name != "variables"}
     parameters = {name: item for name, item in parameters_of(getattr(module, method)).items() if name not in keywords}
     modes = {name: mode for name, mode in _AT_INFERENCE.items() if name in parameters}
     optional = {name: item.replace(default=None) for name, item in parameters.items() if name in modes}

@@ -27,7 +27,7 @@ class Step(linen.Module):
 class LinenNet(linen.Module):
     @linen.compact
     def __call__(self, x, train):
-        x = linen.BatchNorm(not train, name="norm")(linen.Dense(8, name="first")(x))
+        x = linen.remat(linen.BatchNorm)(not train, name="norm")(linen.Dense(8, name="first")(x))
         x = linen.Dropout(0.5, deterministic=not train)(linen.relu(x))
         return linen.scan(Step, variable_axes={"params": 0}, split_rngs={"params": True}, length=3)(name="stack")(
             x, None
@@ -95,6 +95,18 @@ def test_nnx_is_counted_at_inference_with_tied_weights_once_and_is_left_as_it_wa
     assert Block.__call__ is call
 
 
+def test_a_state_that_the_call_changes_is_data():
+    class Counter(nnx.Module):
+        def __init__(self):
+            self.dense, self.state = nnx.Linear(8, 8, rngs=nnx.Rngs(0)), nnx.Cache(jnp.ones(X.shape))
+
+        def __call__(self, x):
+            self.state[...] = self.dense(self.state[...]) * x
+            return self.state[...]
+
+    assert work(count(Counter(), X)) == (DENSE, X.size)
+
+
 def test_a_step_that_only_updates_its_arguments_counts_that_work():
     def step(model, optimizer, x):
         optimizer.update(model, nnx.grad(lambda model: jnp.sin(model(x)).sum())(model))
@@ -153,6 +165,7 @@ def test_a_function_in_a_file(tmp_path, cli):
     [
         (lambda x: x if x.sum() > 0 else -x, [X], r"test_modules.py, line \d+.*must run under jax.jit"),
         (lambda x: x @ x, [X], "contracting dimensions.*Check the inputs' shapes"),
+        (lambda x, y: x, [X], "missing 1 required positional argument: 'y'"),
         (lambda x: None, [X], "returns no array"),
         (lambda params, x: x, [], "takes 'params'.*example_inputs"),
         (linen.Dense(3), [], "--input-shape inputs="),
