@@ -89,6 +89,10 @@ def extreme(g: Emitter, x: Value, y: Value) -> Operand:
                 return data
             if is_max and bound.number == 0:
                 return g("Relu", data)
+            floor = data.made_by("max") if not is_max and len(data.readers) == 1 and bound.number is not None else None
+            for inner, low in (floor.inputs, floor.inputs[::-1]) if floor else ():
+                if low.number is not None and inner.shape == data.shape:
+                    return g("Clip", inner, g.constant(low.number, x.dtype), g.constant(bound.number, x.dtype))
     wide = runnable(x.dtype)
     return g.cast(g("Max" if is_max else "Min", *operands(g, x, y, dtype=wide)), wide, x.dtype)
 
