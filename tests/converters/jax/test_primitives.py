@@ -52,6 +52,7 @@ ROWS = {
         lambda x: (x - x.mean(1, keepdims=True)) / jnp.sqrt(x.var(1, keepdims=True) + 1e-6), [X], 0, 7 * N,
     ),
     "reductions": (each(*(partial(f, axis=1) for f in (jnp.sum, jnp.max, jnp.argmin))), [X], 0, 3 * (N - 4)),
+    "mean over a named axis": (jax.vmap(lambda x: x - lax.pmean(x, "rows"), axis_name="rows"), [X], 0, 2 * N),
     "running": (
         each(*(partial(f, axis=1, reverse=True) for f in (lax.cumsum, lax.cummax, lax.cumprod))), [X], 0, 3 * (N - 4),
     ),
@@ -83,6 +84,10 @@ ROWS = {
     "grouped attention": (
         partial(nn.dot_product_attention, is_causal=True),
         [normal(1, 5, 4, 8), normal(1, 5, 2, 8), normal(1, 5, 2, 8)], 2 * 4 * 5 * 5 * 8, 5 * 4 * 5 * 5,
+    ),
+    "masked attention": (
+        lambda x, mask: nn.dot_product_attention(x, x, x, mask=mask),
+        [normal(1, 5, 4, 8), normal(1, 1, 5, 5) > -1], 2 * 4 * 5 * 5 * 8, 6 * 4 * 5 * 5,
     ),
     "experts and their gradients": (
         experts_with_gradients,

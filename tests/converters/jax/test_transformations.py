@@ -121,3 +121,12 @@ def test_named_scopes_are_the_rows_and_hold_the_weights_that_they_read():
     report = count(model, X, validate=False)
     assert rows(report) == {"encoder/first": LAYER, "head": 4 * 8 * 2}
     assert (rows(report, "params"), report.params_from) == ({"encoder/first": 64, "head": 16}, "weight_tensors")
+
+
+def test_noise_that_a_loop_carries_is_left_out_of_the_comparison():
+    def sample(x, key):
+        return lax.scan(
+            lambda h, key: (h + jax.random.normal(key, h.shape), layer(h)), layer(x), jax.random.split(key, 3)
+        )[1]
+
+    assert work(count(sample, X, jax.random.key(0)))[0] == 4 * LAYER

@@ -52,6 +52,8 @@ def hard_tanh(g: Emitter, x: Value) -> str:
 def _binary(op_type: str, on_booleans: str = "", **attributes: Any) -> Translator:
     def translate(g: Emitter, x: Value, y: Value) -> str:
         dtype = g.out.dtype
+        if on_booleans == "And" and x.number is True:  # what JAX's attention adds its masks to
+            return g.expand(y, g.out.shape, y.shape)
         return g(on_booleans if dtype.name == "bool" else op_type, *operands(g, x, y, dtype=dtype), **attributes)
 
     return translate

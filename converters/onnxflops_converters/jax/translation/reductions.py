@@ -14,10 +14,10 @@ from onnxflops_converters.jax.translation.emitter import Emitter, Operand, runna
 from onnxflops_converters.jax.translation.translate import spell
 
 _REDUCTIONS = {
-    "reduce_sum": "ReduceSum",
+    **dict.fromkeys(["reduce_sum", "psum"], "ReduceSum"),
     "reduce_prod": "ReduceProd",
-    **dict.fromkeys(["reduce_max", "reduce_or"], "ReduceMax"),
-    **dict.fromkeys(["reduce_min", "reduce_and"], "ReduceMin"),
+    **dict.fromkeys(["reduce_max", "reduce_or", "pmax"], "ReduceMax"),
+    **dict.fromkeys(["reduce_min", "reduce_and", "pmin"], "ReduceMin"),
 }
 
 
@@ -25,6 +25,8 @@ _REDUCTIONS = {
 def reduction(g: Emitter, x: Value) -> Operand:
     if g.equation.name in ("reduce_or", "reduce_and") and x.dtype != bool:
         raise UnsupportedError("of integers")
+    if not all(isinstance(axis, int | np.integer) for axis in g["axes"]):  # vmap has numbered its own
+        raise UnsupportedError("across devices")
     if not g["axes"]:
         return x
     wide = runnable(x.dtype)
