@@ -78,6 +78,6 @@ if __name__ == "__main__":
             [sys.executable, "-m", "onnxflops", "compare", *models, "-o", report], cwd=here.parent, check=True
         )
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1200, "height": 1500})
+        page = browser.new_page(viewport={"width": 1200, "height": 966})
         page.goto(report.as_uri())
         page.screenshot(path=here.with_name("report.png"))

@@ -111,8 +111,12 @@ def logits_of(output: Tensor, among: Collection[str] | None = None) -> Tensor | 
 def _incomparable(graph: Graph) -> set[Tensor]:
     """What is drawn at random, or has no ONNX form, and all that follows from it, also in a loop's later trips."""
     entries: set[Node | None] = set()
+
+    def is_source(node: Node) -> bool:
+        return node in entries or _is_random(node) or node.domain in SOURCE_DOMAINS
+
     while True:
-        found = downstream(graph, lambda node: node in entries or _is_random(node) or node.domain in SOURCE_DOMAINS)
+        found = downstream(graph, is_source)
         if not (more := {entry.producer for entry, result in graph.carried if result in found} - entries):
             return found
         entries |= more
