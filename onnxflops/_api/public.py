@@ -16,7 +16,8 @@ from onnxflops._report.results import Comparison, Report
 def count(model: Any, **options: Unpack[CountOptions]) -> Report:
     """Count a model's MACs, FLOPs and parameters.
 
-    `model` is a path, a Keras model, a `tf.function`, a `torch.nn.Module` or an `onnx.ModelProto`.
+    `model` is a path, a Keras model, a `tf.function`, a `torch.nn.Module`, a JAX function, a Flax or Equinox
+    module or an `onnx.ModelProto`.
 
     Options:
         input_shapes: one shape, or a mapping from input names to shapes.

@@ -48,7 +48,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Count the MACs, FLOPs and parameters of a Keras, TensorFlow, TFLite, PyTorch or ONNX model.
+    """Count the MACs, FLOPs and parameters of a Keras, TensorFlow, TFLite, PyTorch, JAX or ONNX model.
 
     \b
     Examples:
