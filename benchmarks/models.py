@@ -80,7 +80,20 @@ def zoo(folder: Path) -> None:
         keras.Sequential([keras.Input((32, 32, 3)), *layers, *head]).save(folder / f"candidate_{index:03}.keras")
 
 
+def configs(folder: Path) -> None:
+    """Of DeepSeek-V3 and Llama 3 8B."""
+    import transformers
+
+    transformers.DeepseekV3Config(dtype="bfloat16").save_pretrained(folder / "deepseek_v3")
+    sizes = {
+        "intermediate_size": 14336,
+        "num_key_value_heads": 8,
+        "vocab_size": 128256,
+        "max_position_embeddings": 8192,
+    }
+    transformers.LlamaConfig(dtype="bfloat16", **sizes).save_pretrained(folder / "llama_8b")
+
+
 if __name__ == "__main__":
-    {maker.__name__: maker for maker in (mobilenet_v2, bert_base, chains, edited_chains, zoo)}[sys.argv[1]](
-        Path(sys.argv[2])
-    )
+    makers = (mobilenet_v2, bert_base, chains, edited_chains, zoo, configs)
+    {maker.__name__: maker for maker in makers}[sys.argv[1]](Path(sys.argv[2]))

@@ -22,7 +22,7 @@ def on_device(report: Report, method: Method) -> Report:
         return report
     totals, tokens = report.totals, report.tokens
     memory = totals.memory
-    types, peak = _peak(report, device, method.weight_type)
+    peak_type, main_peak, peak = _peaks(report, device, method.weight_type)
 
     def seconds(work: Work) -> float | None:
         """Other arithmetic, and activations that stay on the chip, may well take no time of their own."""
@@ -35,8 +35,8 @@ def on_device(report: Report, method: Method) -> Report:
     is_known = device.memory is not None and (needed > device.memory or not report.training)
     result = OnDevice(
         device.name,
-        peak,
-        types,
+        main_peak,
+        peak_type,
         device.bandwidth,
         device.memory,
         needed,
@@ -55,16 +55,15 @@ def on_device(report: Report, method: Method) -> Report:
     return replace(report, device=result)
 
 
-def _peak(report: Report, device: Device, weight_type: str | None) -> tuple[tuple[str, ...], float | None]:
-    """The types whose peaks apply, and the rate at which they do this model's MACs together."""
+def _peaks(report: Report, device: Device, weight_type: str | None) -> tuple[str, float | None, float | None]:
+    """The type of most MACs and its peak, and the rate for all the MACs, each at its own type's peak."""
     if not device.peaks:
-        return (), None
+        return "", None, None
     is_narrowed = weight_type is not None and bytes_as(256, weight_type) <= bytes_as(256, "float16")
     macs = {item.dtype: item.macs for item in report.totals.macs_by_dtype if item.macs} or {"float32": 1}
     peaks = {dtype: device.peak_for("bfloat16" if is_narrowed and dtype == "float32" else dtype) for dtype in macs}
-    rates = dict(peaks.values())
     mean = sum(macs.values()) / sum(macs[dtype] / rate for dtype, (_, rate) in peaks.items())
-    return tuple(rates), mean if len(rates) > 1 else max(rates.values())
+    return *peaks[max(macs, key=macs.__getitem__)], mean
 
 
 def _decode(tokens: Tokens) -> tuple[Work, int]:

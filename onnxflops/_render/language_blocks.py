@@ -63,7 +63,7 @@ def device_facts(report: Report) -> list[Fact]:
 def _described(device: OnDevice) -> str:
     figures = []
     if device.peak_flops_per_second:
-        figures.append(f"{words.rounded(device.peak_flops_per_second, 'FLOP/s')} in {' and '.join(device.peak_types)}")
+        figures.append(f"{words.rounded(device.peak_flops_per_second, 'FLOP/s')} in {device.peak_type}")
     figures += [words.rounded(device.bytes_per_second, "B/s")] if device.bytes_per_second else []
     figures += [words.rounded(device.memory_bytes, "B")] if device.memory_bytes else []
     return f"{device.name}: {', '.join(figures)}"

@@ -115,8 +115,8 @@ class OnDevice:
     """Its times are the roofline's bounds. A figure is None if the device or the model does not give it."""
 
     name: str
-    peak_flops_per_second: float | None  # for this model's MACs, in `peak_types`
-    peak_types: tuple[str, ...]
+    peak_flops_per_second: float | None  # in `peak_type`
+    peak_type: str  # that of most of the model's MACs
     bytes_per_second: float | None
     memory_bytes: int | None
     needed_bytes: int  # weights, cache and the peak of activations

@@ -11,7 +11,7 @@ import onnxflops
 from graphs import chain, model, with_unknown_op
 from onnxflops._render import render
 from onnxflops._render.rows import View
-from onnxflops._report.results import LayerTime, Profile, Timing
+from onnxflops._report.results import Context, LayerTime, OnDevice, Profile, Timing, Tokens, Work
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script><!--"
 PHONE = {"width": 390, "height": 800}
@@ -225,3 +225,20 @@ def test_on_a_phone_names_stay_whole_and_the_page_fits(show):
     assert [page.eval_on_selector(f"{table} td.name", lines) for table in ("#totals", "#table")] == [1, 1]
     edges = page.locator("td, th, .box").evaluate_all("all => all.map(one => one.getBoundingClientRect().right)")
     assert max(edges) <= PHONE["width"]
+
+
+def test_memory_and_cost_are_plotted_against_the_context(show):
+    report = network(1)
+    weights = report.totals.memory.weight_bytes
+    contexts = (Context(2, 0, 0, Work(5, 10)), Context(4000, 10**6 - weights, 0, Work(500, 1000)))
+    decoder = replace(
+        report,
+        tokens=Tokens(1, 9, 1, 7, Work(), Work(), contexts=contexts),
+        device=OnDevice(HOSTILE, None, "", None, 2 * 10**6, 1, fits=True, longest_context=4000, context_limit="memory"),
+    )
+    page = show(onnxflops.compare([decoder, report]))
+    expect(page.get_by_role("row", name="Longest context")).to_contain_text("4,000")
+    for plot, figure in (("#context-memory", "1 MB"), ("#context-cost", "1 KFLOPs")):
+        page.locator(f"{plot} circle").last.focus()
+        expect(page.locator(f"{plot} .readout")).to_contain_text(f"4,000 tokens: {figure}")
+    expect(page.locator("#context-memory .legend")).to_contain_text(f"{HOSTILE}: 2 MB")

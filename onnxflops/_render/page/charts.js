@@ -73,8 +73,8 @@ function drawContexts() {
   const decoders = MODELS.map((model, index) => ({ model, look: seriesLook(index) })).filter(({ model }) => model.contexts.length);
   if (!decoders.length) return;
   const longest = largest(decoders.map(({ model }) => model.contexts.at(-1).tokens));
-  const keys = MODELS.length > 1 ? decoders.map(({ model, look }) => [boundedName(model), lineKey(look)]) : [];
   const plot = (id, label, figure, unit, limits) => {
+    const keys = MODELS.length > 1 ? decoders.map(({ model, look }) => [boundedName(model), lineKey(look)]) : [];
     const curves = decoders.map(({ model }) => model.contexts.map((context) => [context.tokens, context[figure]]));
     const owner = (at) => (MODELS.length > 1 ? `${decoders[at].model.label}, ` : "");
     const text = (at, x, y) => `${owner(at)}${exact(x)} tokens: ${atLeast(decoders[at].model)}${rounded(y, unit)}`;
@@ -82,8 +82,8 @@ function drawContexts() {
     drawPlot(byId(id), {
       label,
       caption: "tokens in the context",
-      x: linearAxis(longest, rounded),
-      y: linearAxis(largest([...curves.flat().map(([, y]) => y), ...limits.values()]), (y) => rounded(y, unit === "B" ? unit : "")),
+      x: linearAxis(longest, (tokens) => rounded(Number(tokens.toPrecision(3))).replace(" ", "")),
+      y: linearAxis(largest([...curves.flat().map(([, y]) => y), ...limits.values()]), rounded),
       lines: [
         ...curves.map((points, at) => ({ points, look: decoders[at].look })),
         ...[...limits.values()].map((y) => ({ points: [[0, y], [longest, y]], look: limit })),

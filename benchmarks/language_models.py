@@ -1,0 +1,20 @@
+"""Language models from their configurations, beside importing transformers and building them on the meta device."""
+
+import sys
+
+from measure import ONNXFLOPS, made, side_by_side
+
+BUILD = """
+import sys, torch, transformers
+with torch.device("meta"):
+    transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.from_pretrained(sys.argv[1]))
+"""
+
+folder = made("configs")
+for name, options in (("deepseek_v3", ["--prompt", "4096"]), ("llama_8b", ["--generate", "2000"])):
+    contenders = {
+        f"onnxflops, {name}": [[*ONNXFLOPS, "count", folder / name, *options, "--no-cache"]],
+        "import and build": [[sys.executable, "-c", BUILD, folder / name]],
+    }
+    ours, theirs = side_by_side(contenders, rounds=3).values()
+    print(f"our time over theirs: {ours.seconds / theirs.seconds:.2f}")
