@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -76,11 +77,16 @@ def convert_file(path: Path, request: Request) -> Conversion:
         validation_caveat=_CLIP_CAVEAT if translation.unclipped_lstms else "",
         cut_names={name: ends[tensor] for name, tensor in in_graph if tensor in ends},
         operators=_addresses(translation),
+        lost_ops=frozenset(_types(model.subgraphs[main.index]) - _types(main)),
         subgraph=_shown_name(model, main) if len(model.subgraphs) > 1 else None,
         weightless_inputs=tuple(value.name for value in translation.weightless),
         schedule=schedule_of(translation),
         notes=tuple(dict.fromkeys([*notes, *pinned.notes, *translation.notes])),
     )
+
+
+def _types(subgraph: Subgraph) -> Counter[str]:
+    return Counter(operator.type for operator in subgraph.operators)
 
 
 def _addresses(translation: Translation) -> dict[str, tuple[str, str]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence, Set
 
 from onnxflops._count.conventions import aten
 from onnxflops._count.conventions.source_ops import SourceOp
-from onnxflops._count.conventions.tool import Convention, ToolCost, missed, products
+from onnxflops._count.conventions.tool import Convention, ToolCost, backward_pass, missed, products
 from onnxflops._count.pricing import Priced
 from onnxflops._ir.cost import FREE, Cost
 from onnxflops._ir.graph import Node
@@ -15,7 +15,10 @@ from onnxflops._ops.work import ARITHMETIC
 from onnxflops._trace.dataflow import made_from
 from onnxflops._trace.prepared import PreparedModel
 
-_SEEN = aten.CONVOLUTIONS | {"addmm", "bmm", "einsum", "linear", "matmul", "mm"}
+_SEEN = aten.CONVOLUTIONS | {
+    *("addmm", "bmm", "einsum", "linear", "matmul", "mm"),
+    *("gru_cell", "lstm_cell", "rnn_relu_cell", "rnn_tanh_cell"),  # traced as the products inside them
+}
 
 
 def _is_affine(source: SourceOp) -> bool:
@@ -113,7 +116,7 @@ def _doubt(prepared: PreparedModel, priced: Sequence[Priced], misses: Set[str]) 
         return "the ops that scripting or exporting has changed"
     if any(item.node.origin.op == "aten.einsum" for item in priced):
         return "an einsum, whose count it may round"
-    return "the backward pass" if any(item.node.origin.phase != "forward" for item in priced) else ""
+    return backward_pass(priced)
 
 
 CONVENTION = Convention(

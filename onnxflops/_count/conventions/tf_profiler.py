@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence, Set
 from math import prod
 
 from onnxflops._count.conventions.source_ops import SourceOp
-from onnxflops._count.conventions.tool import Convention, ToolCost, added_backward, has_rule, missed, products
+from onnxflops._count.conventions.tool import Convention, ToolCost, backward_pass, has_rule, missed, products
 from onnxflops._count.pricing import Priced
 from onnxflops._ir.cost import FREE, Cost
 from onnxflops._ir.graph import TENSORFLOW, Node
@@ -158,7 +158,7 @@ def _price_equivalent(node: Node) -> ToolCost:
 def _doubt(prepared: PreparedModel, priced: Sequence[Priced], misses: Set[str]) -> str:
     if lost := sorted(prepared.lost_ops & STATISTICS.keys()):
         return f"{lost[0]} ops that are unused, or that work on shapes or small constants"
-    return added_backward(priced)
+    return backward_pass(priced)
 
 
 CONVENTION = Convention(

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence, Set
+
 from onnxflops._count.conventions.source_ops import SourceOp
-from onnxflops._count.conventions.tool import Convention, ToolCost, added_backward, has_rule, products
+from onnxflops._count.conventions.tool import Convention, ToolCost, backward_pass, has_rule, products
+from onnxflops._count.pricing import Priced
 from onnxflops._ir.graph import Node
 from onnxflops._ops.record import CONVOLVES, has_trait
+from onnxflops._trace.prepared import PreparedModel
 
 _OPERATORS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 _CONTROL_FLOW = ("CALL", "CALL_ONCE", "IF", "WHILE")
@@ -33,6 +37,10 @@ def _price_equivalent(node: Node) -> ToolCost:
     return ToolCost()
 
 
+def _doubt(prepared: PreparedModel, priced: Sequence[Priced], misses: Set[str]) -> str:
+    return "convolutions that no output needs" if prepared.lost_ops.intersection(_OPERATORS) else backward_pass(priced)
+
+
 CONVENTION = Convention(
     "tflite-flops",
     "2 × the MACs of ordinary and depthwise convolutions",
@@ -41,5 +49,5 @@ CONVENTION = Convention(
     _price,
     _price_equivalent,
     sees_loops=False,
-    doubt=lambda prepared, priced, misses: added_backward(priced),
+    doubt=_doubt,
 )

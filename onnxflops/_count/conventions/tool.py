@@ -96,8 +96,8 @@ def unknown_note(title: str, cause: str) -> str:
     return f"What {title} itself would print cannot be known, because of {cause}."
 
 
-def added_backward(priced: Sequence[Priced]) -> str:
-    return "the backward pass" if any(item.node.forward for item in priced) else ""
+def backward_pass(priced: Sequence[Priced]) -> str:
+    return "the backward pass" if any(item.node.origin.phase != "forward" for item in priced) else ""
 
 
 class Pricer(ABC):

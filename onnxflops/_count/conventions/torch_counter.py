@@ -6,7 +6,7 @@ from collections.abc import Sequence, Set
 
 from onnxflops._count.conventions import aten
 from onnxflops._count.conventions.source_ops import SourceOp
-from onnxflops._count.conventions.tool import Convention, ToolCost, missed, products
+from onnxflops._count.conventions.tool import Convention, ToolCost, backward_pass, missed, products
 from onnxflops._count.pricing import Priced
 from onnxflops._ir.graph import Node
 from onnxflops._ops.record import op_of
@@ -53,7 +53,7 @@ def _doubt(prepared: PreparedModel, priced: Sequence[Priced], misses: Set[str]) 
         return "products whose results nothing uses"
     if {_FUSED_ATTENTION, _FUSED_LSTM} & misses and set(prepared.weightless_inputs) - prepared.model.held.keys():
         return "attention or an LSTM, which it sees on some devices and not on others"
-    if any(item.node.origin.phase != "forward" for item in priced) and (misses or any(map(_has_odd_gradient, priced))):
+    if backward_pass(priced) and (misses or any(map(_has_odd_gradient, priced))):
         return "the backward pass of a fused kernel, a recurrent layer or a grouped convolution"
     return ""
 

@@ -9,7 +9,7 @@ from torch import nn
 import onnxflops
 from count.conventions.module_tools import TOOLS, printed_by
 from count.conventions.tools import count, missed, noted
-from count.conventions.vision_models import IMAGE, MODELS, Net, resnet, vit
+from count.conventions.vision_models import IMAGE, MODELS, Net, gpt2, resnet, vit
 
 pytestmark = pytest.mark.filterwarnings("ignore:This API is being deprecated", "ignore:distutils Version")
 
@@ -86,3 +86,15 @@ def test_the_figure_is_shown(show):
     model = vit()
     report = count(model, "torchinfo", example_inputs=IMAGE)
     assert f"{printed_by('torchinfo', model, IMAGE):,}" in show(report)
+
+
+@pytest.mark.parametrize("tool", ["ultralytics", "ptflops", "torchinfo"])
+def test_a_generation_adds_up_the_figures_of_its_steps(tool, tmp_path):
+    model, prompt = gpt2().eval(), torch.full((1, 3), 2)
+    model.save_pretrained(tmp_path)
+
+    def generate(x, model):
+        return model.generate(x, min_new_tokens=4, max_new_tokens=4, use_cache=True)
+
+    report = count(tmp_path, tool, prompt=3, generate=4)
+    assert report.totals.tool_flops == printed_by(tool, Net(generate, model), prompt)

@@ -93,6 +93,13 @@ MODELS = {
         lambda: Call(lambda x, cell: cell(x)[0], nn.LSTM(8, 3, proj_size=2)),
         *(TOKENS, 0, 2 * 5 * (4 * 3 * (8 + 2) + 3 * 2)),
     ),
+    "cells": (
+        lambda: Call(
+            lambda x, *cells: cells[3](cells[2](cells[1](cells[0](x))))[0],
+            *(nn.RNNCell(8, 3), nn.RNNCell(3, 3, nonlinearity="relu"), nn.GRUCell(3, 4), nn.LSTMCell(4, 2)),
+        ),
+        *((2, 8), 0, 0),
+    ),
     "lstm": (lambda: Call(lambda x, cell: cell(x)[0], nn.LSTM(8, 3)), TOKENS, LSTM, LSTM),
     "gru": (lambda: Call(lambda x, cell: cell(x)[0], nn.GRU(8, 3)), TOKENS, 0, GRU),
     "op without a rule": (lambda: Call(lambda x, last: last(torch.lgamma(x)), nn.Linear(8, 3)), TOKENS, 0, 0),

@@ -28,6 +28,10 @@ def test_only_ordinary_and_depthwise_convolutions_count(model, tmp_path):
     path.write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())
     report = count(path, "tflite-flops", batch=3)
     assert (report.totals.flops, missed(report)) == (3 * 2 * MACS, 2 * 2 * MACS)  # the script counts one image
+    assert report.totals.tool_flops == 2 * MACS
+    first = tf.lite.Interpreter(str(path))
+    name = next(x["name"] for x in first.get_tensor_details() if tuple(x["shape"]) == (1, 8, 8, 4))
+    assert count(path, "tflite-flops", output_nodes=name).totals.tool_flops is None  # the script reads the whole file
     assert not any("nearest equivalent" in note for note in report.notes)
 
 
