@@ -27,7 +27,8 @@ class Call:
     is_leaf: bool = True
     is_frozen: bool = False
     places: int = 0  # how many parents hold the module, counted along every path from the root
-    looked_up: int = 0  # how often the function was looked up in torch: `a.matmul(b)` once, and `a @ b` never
+    # How often the function was looked up in torch: `a.matmul(b)` once, and `a @ b` never. None if it cannot be told.
+    looked_up: int | None = 0
     sources: frozenset[str] = frozenset()  # the `Origin.node` of all that ran in it
     inner: tuple[Call, ...] = ()
 

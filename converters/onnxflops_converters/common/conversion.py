@@ -103,7 +103,7 @@ class Call:
     is_leaf: bool = True
     is_frozen: bool = False
     places: int = 0
-    looked_up: int = 0
+    looked_up: int | None = 0
     sources: frozenset[str] = frozenset()
     inner: tuple[Call, ...] = ()
 

@@ -118,6 +118,8 @@ def _within(call: Call, samples: int, sees_modules: bool) -> Iterator[Charge]:
         yield from _within(inner, samples, sees_modules and not rule)
     if rule:
         yield charge(call, rule, times=call.places, samples=samples)
+    elif call.looked_up is None and call.name in _FUNCTIONS:
+        yield Charge(call, 0, 0, "code that Python compiled with -X no_debug_ranges")
     elif call.looked_up and call.name in _FUNCTIONS:
         yield charge(call, _FUNCTIONS[call.name], times=call.looked_up)
 

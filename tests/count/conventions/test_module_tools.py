@@ -1,6 +1,7 @@
 """`thop`, `ultralytics`, `ptflops` and `torchinfo` against the tools themselves."""
 
 import threading
+from operator import methodcaller
 
 import pytest
 import torch
@@ -81,11 +82,12 @@ def test_other_threads_are_not_counted_and_no_hook_stays():
     assert not torch.nn.modules.module._has_any_global_hook()
 
 
-@pytest.mark.parametrize("show", [str, onnxflops.Report._repr_html_])
+@pytest.mark.parametrize("show", [str, methodcaller("_repr_html_")])
 def test_the_figure_is_shown(show):
     model = vit()
     report = count(model, "torchinfo", example_inputs=IMAGE)
     assert f"{printed_by('torchinfo', model, IMAGE):,}" in show(report)
+    assert f"{report.totals.tool_flops:,}" in show(onnxflops.compare([report, report], convention="torchinfo"))
 
 
 @pytest.mark.parametrize("tool", ["ultralytics", "ptflops", "torchinfo"])

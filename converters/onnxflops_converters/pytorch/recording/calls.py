@@ -177,8 +177,10 @@ def _caller(frame: FrameType) -> FrameType:
     return frame
 
 
-def _lookups(func: Any, caller: FrameType) -> int:
+def _lookups(func: Any, caller: FrameType) -> int | None:
     """How many names in torch's namespaces the call went through."""
+    if not _has_columns(caller.f_code):
+        return None
     callee = _callee(caller.f_code, caller.f_lasti)
     is_inside = caller.f_globals is vars(functional)
     if callee is None or (callee.opname == "LOAD_GLOBAL" and not is_inside):
@@ -186,6 +188,11 @@ def _lookups(func: Any, caller: FrameType) -> int:
     if callee.argval != func.__name__.removesuffix("_with_indices"):
         return 0
     return 2 if is_inside and caller.f_code.co_name == "upsample" else 1  # an old name for `interpolate`
+
+
+@cache
+def _has_columns(code: CodeType) -> bool:
+    return any(column is not None for _, _, column, _ in code.co_positions())
 
 
 @cache
