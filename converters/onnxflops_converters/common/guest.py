@@ -89,7 +89,8 @@ def generators_kept() -> Iterator[None]:
         if torch.cuda.is_initialized():
             generators.append((torch.cuda.get_rng_state_all, torch.cuda.set_rng_state_all))
     with ExitStack() as undo:
-        if threading.enumerate() == [threading.current_thread()]:
+        # Daemons are taken not to draw: a notebook and a progress bar always have some.
+        if all(thread.daemon or thread is threading.current_thread() for thread in threading.enumerate()):
             for read, put_back in generators:
                 undo.callback(put_back, read())
         yield

@@ -16,7 +16,7 @@ from onnxflops_converters.pytorch.recording.events import Event
 from onnxflops_converters.pytorch.recording.schemas import COMPOSITE, Schema, schema_of
 
 if TYPE_CHECKING:
-    from onnxflops_converters.pytorch.recording.recorder import Recorder
+    from onnxflops_converters.pytorch.recording.interface import Records
 
 _aten = torch.ops.aten
 _MAKERS = frozenset(f"_nested_{name}" for name in ("tensor_from_tensor_list", "tensor_from_mask", "from_padded"))
@@ -56,7 +56,7 @@ def attention_forward(module: Any) -> Callable[..., Any]:
     return forward
 
 
-def record_nested(recorder: Recorder, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
+def record_nested(recorder: Records, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
     tape = recorder.tape
     with recorder.calling(schema.qualified_name, func._overloadname):
         if schema.decomposes and not func.has_kernel_for_dispatch_key(torch._C.DispatchKey.NestedTensorCPU):

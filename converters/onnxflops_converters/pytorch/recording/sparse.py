@@ -10,14 +10,14 @@ from onnxflops_converters.pytorch.recording.schemas import schema_of
 
 if TYPE_CHECKING:
     from onnxflops_converters.pytorch.recording.events import Symbol
-    from onnxflops_converters.pytorch.recording.recorder import Recorder
+    from onnxflops_converters.pytorch.recording.interface import Records
     from onnxflops_converters.pytorch.recording.tape import Tape
 
 _VALUES = ("values", "_values")
 PARTS = frozenset({*_VALUES, "indices", "_indices", "crow_indices", "col_indices", "ccol_indices", "row_indices"})
 
 
-def record_part(recorder: Recorder, func: Any, tensor: Any) -> Any:
+def record_part(recorder: Records, func: Any, tensor: Any) -> Any:
     part, tape = func(tensor), recorder.tape
     if tape.memory.knows(part):  # the tensor was made from it
         return part
