@@ -39,10 +39,12 @@ def convert_source(source: Source, request: Request) -> Conversion:
 
 def convert_model(model: Any, request: Request, example_inputs: Any = None) -> Conversion:
     from onnxflops_converters import pytorch
-    from onnxflops_converters.huggingface.language import convert_language
+    from onnxflops_converters.huggingface.language import convert_language, with_shaped_prompt
 
     if not request.tokens:
-        return pytorch.convert_model(model, request, example_inputs)
+        request, notes = with_shaped_prompt(model, request) if example_inputs is None else (request, [])
+        conversion = pytorch.convert_model(model, request, example_inputs)
+        return replace(conversion, notes=(*conversion.notes, *notes))
     check_options(request)
     request.report_stage("recording")
     return convert_language(model, request, example_inputs)

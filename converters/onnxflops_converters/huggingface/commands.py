@@ -12,11 +12,13 @@ from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import GivenShape, InputRequest, format_shape
 from onnxflops_converters.common.language import TokenRequest
+from onnxflops_converters.huggingface.prompts import takes_image_tokens
 from onnxflops_converters.pytorch.modules import RunError
 
 Convert = Callable[[Any, Request], Conversion]
 Shape = tuple[int, ...]
 _PROMPTS = (128, 16)
+_PROMPTS_WITH_IMAGE = (1024, 8192, *_PROMPTS)
 _GENERATED = 16
 _SIDE = 224
 _SAMPLES = 16_000  # a second of speech
@@ -29,7 +31,7 @@ def convert_or_advise(convert: Convert, model: Any, request: Request, source: st
             return convert(model, request)
         problem = "The count depends on the size of the input."
     except RunError as error:
-        problem = str(error).replace(", or give example inputs with which it runs", "")
+        problem = str(error).partition(" Check the shapes")[0]
     for tokens, shapes in _guesses(model):
         try:
             convert(model, replace(request, inputs=InputRequest(shapes), tokens=tokens, training=False))
@@ -51,8 +53,9 @@ def _guesses(model: Any) -> Iterator[tuple[TokenRequest, tuple[GivenShape, ...]]
         yield from ((TokenRequest(), shapes) for shapes in others)
         return
     is_text_first = model.main_input_name == "input_ids"
-    for shapes in [(), *others] if is_text_first else others:
-        for prompt in _PROMPTS if is_text_first else (1 if model.can_generate() else min(_PROMPTS),):
+    for shapes in [*others, ()] if is_text_first else others:
+        prompts = _PROMPTS_WITH_IMAGE if takes_image_tokens(model, InputRequest(shapes)) else _PROMPTS
+        for prompt in prompts if is_text_first or not model.can_generate() else (1,):
             if model.can_generate():
                 yield TokenRequest(prompt, _GENERATED), shapes
             yield TokenRequest(prompt), shapes
@@ -71,6 +74,8 @@ def _other_inputs(config: Any) -> Iterator[tuple[str, Shape]]:
         image = tuple(timm_size)
     if frames := first("num_frames"):
         yield from ((name, (1, frames, *image)) for name in ("pixel_values", "pixel_values_videos"))
+    if (merged := first("spatial_merge_size")) and isinstance(patch := first("patch_size"), int):
+        image = (image[0], 16 * merged * patch, 16 * merged * patch)
     yield "pixel_values", (1, *image)
     if bins := first("num_mel_bins", "input_feat_per_channel", "feature_projection_input_dim"):
         yield "input_features", (1, bins, 2 * first("max_source_positions", default=1500))

@@ -14,6 +14,7 @@ from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import GivenShape, InputRequest
 from onnxflops_converters.common.language import Decoder, Language, positions_note
 from onnxflops_converters.huggingface.passes import Passes
+from onnxflops_converters.huggingface.prompts import takes_image_tokens, with_special_tokens
 
 _POSITIONS = ("max_position_embeddings", "max_target_positions", "max_seq_len")
 _SPARE_POSITIONS = 2  # some tables keep their first rows for padding
@@ -36,7 +37,9 @@ def convert_language(model: Any, request: Request, example_inputs: Any) -> Conve
         raise ConversionError(f"A {type(model).__name__} does not generate text. Leave --generate out.")
 
     inputs, start = request.inputs, prompt
-    batch = inputs.batch or next((given.shape[0] for given in inputs.shapes if given.shape and given.shape[0]), 1)
+    has_images = takes_image_tokens(model, inputs)  # of which one prompt may hold several
+    sizes = (given.shape[0] for given in inputs.shapes if given.shape and given.shape[0] and not has_images)
+    batch = inputs.batch or next(sizes, 1)
     if has_encoder and model.main_input_name == "input_ids":  # the prompt goes to the encoder
         inputs, target = _without(inputs, name)
         start = target or (1 if generated else prompt)
@@ -46,12 +49,30 @@ def convert_language(model: Any, request: Request, example_inputs: Any) -> Conve
     elif inputs.shapes and model.main_input_name == name and any(x.name in (None, name) for x in inputs.shapes):
         raise _two_lengths(name)
 
-    positions = _positions(model.config)
+    positions = _positions(model)
     notes += positions_note(max(prompt, start + generated - 1), positions, is_table=_has_table(model, positions))
-    passes = Passes(model, replace(request, inputs=replace(inputs, batch=batch)), name, positions)
+    request = replace(request, inputs=replace(inputs, batch=batch))
+    request, token_notes = with_special_tokens(model, request, (batch, prompt))
+    notes += token_notes
+    passes = Passes(model, request, name, positions)
     conversion = passes.prefill(start, generated) if generated else passes.forward(start)
+    if has_images and not has_encoder:  # once it is in the cache, an image's token is like any other
+        passes = Passes(model, replace(request, inputs=InputRequest(batch=batch)), name, positions)
     decoder = Decoder(start, passes.cache, passes.step, positions, passes.reach) if model.can_generate() else None
     return replace(conversion, language=Language(batch, prompt, generated, decoder), notes=(*conversion.notes, *notes))
+
+
+def with_shaped_prompt(model: Any, request: Request) -> tuple[Request, list[str]]:
+    """For tokens that are given by --input-shape. The meta device would not notice a position past its table."""
+    shapes = {given.name or model.main_input_name: given.shape for given in reversed(request.inputs.shapes)}
+    lengths = (shape[-1] or 0 for name, shape in shapes.items() if name.endswith("input_ids") and shape)
+    positions = _positions(model)
+    notes = positions_note(max(lengths, default=0), positions, is_table=_has_table(model, positions))
+    match shapes.get("input_ids"):
+        case (batch, int(length)) if length:
+            request, token_notes = with_special_tokens(model, request, (batch or request.inputs.batch or 1, length))
+            notes += token_notes
+    return request, notes
 
 
 def _without(inputs: InputRequest, name: str) -> tuple[InputRequest, int | None]:
@@ -72,10 +93,16 @@ def _two_lengths(name: str) -> ConversionError:
     )
 
 
-def _positions(config: Any) -> int | None:
-    text = config.get_text_config(decoder=True)
+def _positions(model: Any) -> int | None:
+    """RoBERTa and its kin number their positions from after the padding token."""
+    text = model.config.get_text_config(decoder=True)
     lengths = (getattr(text, name, None) for name in _POSITIONS)
-    return next((length for length in lengths if isinstance(length, int) and length > 0), None)
+    length = next((length for length in lengths if isinstance(length, int) and length > 0), None)
+    for name, part in model.named_modules():
+        is_table = name.endswith("position_embeddings") and getattr(part, "num_embeddings", 0) == length
+        if length and is_table and part.padding_idx is not None:
+            return length - int(part.padding_idx) - 1
+    return length
 
 
 def _has_table(model: Any, positions: int | None) -> bool:

@@ -94,6 +94,8 @@ class Passes:
     def _record(self, tokens: int, invoke: Invoke, request: Request) -> Recorded:
         given = request.inputs
         inputs = replace(given, shapes=(*given.shapes, GivenShape(self._token_input, (given.batch, tokens))))
+        if self._token_input in given.values:  # the images' first axis need not be the batch
+            inputs = replace(inputs, batch=None)
         if self._token_input != "input_ids":  # `generate` looks whether a decoder's tokens begin with the start token
             inputs = replace(
                 inputs, values={**inputs.values, self._token_input: np.full((given.batch, tokens), _START)}

@@ -17,8 +17,8 @@ _REDUCTIONS = {
     "mean": "ReduceMean",
     "prod": "ReduceProd",
     "logsumexp": "ReduceLogSumExp",
-    **dict.fromkeys(["amax", "max.default", "any"], "ReduceMax"),
-    **dict.fromkeys(["amin", "min.default", "all"], "ReduceMin"),
+    **dict.fromkeys(["amax", "max.default", "any", "_is_any_true"], "ReduceMax"),
+    **dict.fromkeys(["amin", "min.default", "all", "_is_all_true"], "ReduceMin"),
 }
 
 
