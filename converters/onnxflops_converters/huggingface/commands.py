@@ -20,6 +20,7 @@ Shape = tuple[int, ...]
 _PROMPTS = (128, 16)
 _PROMPTS_WITH_IMAGE = (1024, 8192, *_PROMPTS)
 _GENERATED = 16
+_MOST_NAMED = 12
 _SIDE = 224
 _SAMPLES = 16_000  # a second of speech
 
@@ -41,8 +42,8 @@ def convert_or_advise(convert: Convert, model: Any, request: Request, source: st
         words += [f"--input-shape {item.name}={format_shape(item.shape)}" for item in shapes]
         words += [f"--{name} {count}" for name, count in vars(tokens).items() if count]
         raise ConversionError(f"{problem} This works:\n{' '.join(words)}")
-    takes = ", ".join(name for name in inspect.signature(model.forward).parameters if name != "kwargs")
-    raise ConversionError(f"{problem} Give --input-shape NAME=SHAPE for the inputs that it needs, of: {takes}.")
+    takes = ", ".join([name for name in inspect.signature(model.forward).parameters if name != "kwargs"][:_MOST_NAMED])
+    raise ConversionError(f"{problem} Give --input-shape NAME=SHAPE for each input that it needs, such as: {takes}.")
 
 
 def _guesses(model: Any) -> Iterator[tuple[TokenRequest, tuple[GivenShape, ...]]]:

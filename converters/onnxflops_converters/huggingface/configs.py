@@ -52,7 +52,7 @@ def settings_in(file: Path, name: str) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise ConversionError(f"{name} is not valid JSON ({error}). Download it again, or mend it.") from None
     if isinstance(settings, dict) and "pretrained_cfg" in settings:
-        settings.setdefault("model_type", "timm_wrapper")
+        settings = {"model_type": "timm_wrapper", "architectures": ["TimmWrapperForImageClassification"], **settings}
     if not isinstance(settings, dict) or not isinstance(settings.get("model_type"), str):
         raise ConversionError(
             f"{name} names no model_type, so it is not the configuration of a transformers model. Build the model "
@@ -82,6 +82,6 @@ def _why_unusable(key: str, value: Any) -> str:
         return "" if value in _FLOAT_TYPES else "Make it float32, float16 or bfloat16; --weight-type gives other bytes"
     for pattern, least, most in _RANGES:
         if re.fullmatch(pattern, key):
-            is_usable = isinstance(value, int) and not (value is True and least) and least <= value <= most
+            is_usable = type(value) in (int, float) and least <= value <= most and value == int(value)
             return "" if is_usable else f"It must be a whole number from {max(least, 0)} to {most:,}"
     return ""

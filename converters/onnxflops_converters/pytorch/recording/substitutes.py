@@ -36,6 +36,8 @@ def _literal(func: Callable[..., Any], *args: Any, device: Any = None, **options
     """One that is made on the meta device would have no values, should Python ask for them."""
     if device is None or torch.device(device).type != "meta" or options.get("requires_grad"):
         return func(*args, device=device, **options)
+    if isinstance(items := args[0], list | tuple) and items and all(torch.is_tensor(x) and x.is_meta for x in items):
+        return torch.stack([x.detach().reshape(()) for x in items]).to(options.get("dtype"))
     return func(*args, device="cpu", **options).to(device)
 
 
