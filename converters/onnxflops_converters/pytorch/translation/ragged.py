@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.translation import movement, products
-from onnxflops_converters.pytorch.translation.emitter import spells, translates
+from onnxflops_converters.pytorch.translation.emitter import Emitter, spells, translates
 
 translates(
     "_to_sparse _to_sparse_csr _to_sparse_csc _to_sparse_bsr _to_sparse_bsc _coalesce _coalesced coalesce to_mkldnn"
@@ -27,6 +28,16 @@ def _row_of_each(starts: Any, count: int) -> Any:
     """Of `count` elements, where rows begin at `starts`."""
     marks = starts.new_zeros(count + 1).scatter_add(0, starts[1:].long(), torch.ones_like(starts[1:]))
     return marks[:count].cumsum(0)
+
+
+@translates("repeat_interleave.Tensor")
+def repeated_places(g: Emitter, repeats: Symbol, output_size: int | None = None) -> str:
+    """Each result is the number of runs that have ended by its place."""
+    (count,), axis = g.out.shape, g.constant(0, torch.int64)
+    ends = g("CumSum", g.typed(repeats, torch.int64), axis)
+    zeros, ones = g.filled([count + 1], 0, torch.int64), g.filled(repeats.shape, 1, torch.int64)
+    marks = g("ScatterElements", zeros, ends, ones, reduction="add")
+    return g.cast(g("CumSum", g("Slice", marks, [0], [count]), axis), torch.int64, g.out.dtype)
 
 
 @spells("sparse_compressed_tensor.comp_plain_value_size")
