@@ -132,7 +132,11 @@ def _on_meta(model_class: Any, config: Any, dtype: Any) -> Any:
             raise ConversionError(f"The model would have over {_MOST_MODULES:,} modules. Check its numbers of layers.")
 
     with torch.device("meta"), torch.nn.modules.module.register_module_module_registration_hook(count_module):
-        return model_class._from_config(config, dtype=dtype).eval()
+        model = model_class._from_config(config, dtype=dtype).eval()
+    for part in model.modules():
+        if isinstance(part, transformers.PreTrainedModel):  # it reads the tokens, only to warn
+            part.warn_if_padding_and_no_attention_mask = lambda *_, **__: None
+    return model
 
 
 def _default_notes(config: Any, settings: Mapping[str, Any]) -> Iterator[str]:

@@ -26,24 +26,36 @@ _SAMPLES = 16_000  # a second of speech
 
 
 def convert_or_advise(convert: Convert, model: Any, request: Request, source: str) -> Conversion:
-    given = request.inputs
+    given, refusal = request.inputs, None
     try:
-        if request.tokens or given.shapes or given.data:
+        if request.tokens or given.shapes or given.names:
             return convert(model, request)
         problem = "The count depends on the size of the input."
     except RunError as error:
-        problem = str(error).partition(" Check the shapes")[0]
+        refusal, problem = error, str(error).partition(" Check the shapes")[0]
+    failure = ""
     for tokens, shapes in _guesses(model):
         try:
-            convert(model, replace(request, inputs=InputRequest(shapes), tokens=tokens, training=False))
-        except ConversionError:
+            _try(convert, model, replace(request, inputs=InputRequest(shapes), tokens=tokens, training=False))
+        except ConversionError as error:
+            failure = failure or f" No usual input works. {error}"
             continue
         words = ["onnxflops count", shlex.quote(source), *["--trust-code"] * request.trust_code]
         words += [f"--input-shape {item.name}={format_shape(item.shape)}" for item in shapes]
         words += [f"--{name} {count}" for name, count in vars(tokens).items() if count]
         raise ConversionError(f"{problem} This works:\n{' '.join(words)}")
+    if refusal is not None:
+        raise refusal
+    if failure:
+        raise ConversionError(problem + failure)
     takes = ", ".join([name for name in inspect.signature(model.forward).parameters if name != "kwargs"][:_MOST_NAMED])
     raise ConversionError(f"{problem} Give --input-shape NAME=SHAPE for each input that it needs, such as: {takes}.")
+
+
+def _try(convert: Convert, model: Any, request: Request) -> None:
+    language = convert(model, request).language
+    if language and language.decoder:  # its steps are recorded only when the count asks for them
+        language.decoder.step(1)
 
 
 def _guesses(model: Any) -> Iterator[tuple[TokenRequest, tuple[GivenShape, ...]]]:
@@ -60,6 +72,8 @@ def _guesses(model: Any) -> Iterator[tuple[TokenRequest, tuple[GivenShape, ...]]
             if model.can_generate():
                 yield TokenRequest(prompt, _GENERATED), shapes
             yield TokenRequest(prompt), shapes
+        name = "input_ids" if "input_ids" in takes else "decoder_input_ids"
+        yield TokenRequest(), (*shapes, GivenShape(name, (1, prompts[0])))
 
 
 def _other_inputs(config: Any) -> Iterator[tuple[str, Shape]]:
@@ -77,7 +91,7 @@ def _other_inputs(config: Any) -> Iterator[tuple[str, Shape]]:
         yield from ((name, (1, frames, *image)) for name in ("pixel_values", "pixel_values_videos"))
     if (merged := first("spatial_merge_size")) and isinstance(patch := first("patch_size"), int):
         image = (image[0], 16 * merged * patch, 16 * merged * patch)
-    yield "pixel_values", (1, *image)
+    yield from (("pixel_values", shape) for shape in ((1, *image), (1, 1, *image)))
     if bins := first("num_mel_bins", "input_feat_per_channel", "feature_projection_input_dim"):
         yield "input_features", (1, bins, 2 * first("max_source_positions", default=1500))
         yield from ((name, (1, first("max_length", default=1024), bins)) for name in ("input_features", "input_values"))

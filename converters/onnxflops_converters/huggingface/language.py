@@ -65,9 +65,10 @@ def convert_language(model: Any, request: Request, example_inputs: Any) -> Conve
 def with_shaped_prompt(model: Any, request: Request) -> tuple[Request, list[str]]:
     """For tokens that are given by --input-shape. The meta device would not notice a position past its table."""
     shapes = {given.name or model.main_input_name: given.shape for given in reversed(request.inputs.shapes)}
-    lengths = (shape[-1] or 0 for name, shape in shapes.items() if name.endswith("input_ids") and shape)
+    if not (lengths := [shape[-1] or 0 for name, shape in shapes.items() if name.endswith("input_ids") and shape]):
+        return request, []
     positions = _positions(model)
-    notes = positions_note(max(lengths, default=0), positions, is_table=_has_table(model, positions))
+    notes = positions_note(max(lengths), positions, is_table=_has_table(model, positions))
     match shapes.get("input_ids"):
         case (batch, int(length)) if length:
             request, token_notes = with_special_tokens(model, request, (batch or request.inputs.batch or 1, length))

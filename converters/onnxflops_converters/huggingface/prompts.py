@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -44,6 +44,8 @@ def _with_images(model: Any, request: Request, shape: tuple[int, int]) -> tuple[
     pixels = next((item.shape for item in inputs.shapes if item.name == _PIXELS), None) or np.shape(
         inputs.data.get(_PIXELS, inputs.values.get(_PIXELS))
     )
+    usual = {name: x for name, x in _usual_values(model.config, pixels).items() if name not in inputs.data}
+    inputs = replace(inputs, values={**usual, **inputs.values})
     images = len(inputs.values[_GRID]) if _GRID in inputs.values else pixels[0] or 1
     vectors, (batch, length) = _image_vectors(model, replace(request, inputs=inputs)), shape
     if images % batch or vectors % images:
@@ -66,6 +68,13 @@ def _with_images(model: Any, request: Request, shape: tuple[int, int]) -> tuple[
     values |= {marks: is_image.astype(np.int64)} if marks in takes else {}
     inputs = replace(inputs, values={**values, **inputs.values})
     return replace(request, inputs=inputs), [f"Images take {each * count:,} of each prompt's {length:,} tokens."]
+
+
+def _usual_values(config: Any, pixels: Sequence[int | None]) -> dict[str, Any]:
+    """What a processor gives for images without padding."""
+    if getattr(getattr(config, "vision_config", None), "model_type", "") == "pixtral":
+        return {"image_sizes": np.tile(np.array(pixels[-2:]), (pixels[0] or 1, 1))}
+    return {_PIXELS: 1.0} if len(pixels) == 5 else {}  # among several tiles, one of zeros is dropped
 
 
 def _as_patches(vision: Any, inputs: InputRequest) -> InputRequest:

@@ -19,6 +19,7 @@ PAIR = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_di
 PAIR |= {"encoder_attention_heads": 2, "decoder_attention_heads": 2, "vocab_size": 50, "decoder_start_token_id": 1}
 IMAGE, PROMPT, GENERATED = 7, 40, 3
 MODELS = {
+    "DebertaV2Model": TEXT,
     "RobertaForMaskedLM": TEXT | {"max_position_embeddings": 34},
     "BartForSequenceClassification": PAIR,
     "ViTForImageClassification": VISION,
@@ -68,7 +69,7 @@ def with_two_images(name):
     return {"input_ids": ids, "mm_token_type_ids": (ids == IMAGE).long(), **patches}
 
 
-@pytest.mark.parametrize("name", list(MODELS)[:7])
+@pytest.mark.parametrize("name", list(MODELS)[:8])
 def test_with_nothing_given_the_error_shows_a_command_that_works(name, real, tmp_path):
     parameters = real(name).num_parameters()
     with pytest.raises(onnxflops.ModelError, match="This works") as raised:
@@ -80,7 +81,7 @@ def test_with_nothing_given_the_error_shows_a_command_that_works(name, real, tmp
     assert '"certainty": "exact"' in done.stdout
 
 
-@pytest.mark.parametrize("name", list(MODELS)[6:])
+@pytest.mark.parametrize("name", list(MODELS)[7:])
 def test_the_prompt_includes_the_images_tokens(name, real, tmp_path):
     model, inputs, images = real(name), with_two_images(name), {"pixel_values": (2, 3, 16, 16)}
     report = onnxflops.count(tmp_path, prompt=PROMPT, generate=GENERATED, input_shapes=images)
