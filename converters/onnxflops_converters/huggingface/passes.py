@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
+from transformers import GenerationConfig, GenerationMixin
 from transformers.generation.utils import ALL_CACHE_NAMES
 
 from onnxflops_converters.common.conversion import Conversion, Request
@@ -144,7 +144,6 @@ def _greedy(model: Any, inputs: Mapping[str, Any], tokens: int, tape: Tape, add:
     tape.only_checks = model
     # Without an end token or sampling, as the model's own settings would bring them.
     model.generation_config = GenerationConfig(decoder_start_token_id=_START)
-    model._get_logits_processor = lambda *_, **__: LogitsProcessorList()  # the search for them reads the audio
     with model.register_forward_hook(lambda _, __, outputs: caches.append(_cache_in(outputs, tape))):
         # Not the model's own generate, which for speech also detects the language and splits the audio.
         return GenerationMixin.generate(

@@ -16,7 +16,7 @@ from onnxflops_converters.pytorch.arguments import call_from_signature
 from onnxflops_converters.pytorch.modules import record_call
 from onnxflops_converters.pytorch.tensors import leaves
 
-_TOKENS, _PIXELS, _GRID = "input_ids", "pixel_values", "image_grid_thw"
+_TOKENS, _SAMPLES, _PIXELS, _GRID = "input_ids", "input_values", "pixel_values", "image_grid_thw"
 
 
 def with_special_tokens(model: Any, request: Request, shape: tuple[int, int]) -> tuple[Request, list[str]]:
@@ -26,6 +26,10 @@ def with_special_tokens(model: Any, request: Request, shape: tuple[int, int]) ->
         return request, []
     if takes_image_tokens(model, inputs):
         return _with_images(model, request, shape)
+    if model.main_input_name == _SAMPLES and request.tokens and inputs.shapes and not inputs.data:
+        # `generate` takes them for tokens, and looks whether any is negative.
+        shapes = tuple(replace(item, name=item.name or _SAMPLES) for item in inputs.shapes)
+        return replace(request, inputs=replace(inputs, shapes=shapes, values={_SAMPLES: 0.0, **inputs.values})), []
     if config.is_encoder_decoder and type(model).__name__.endswith("ForSequenceClassification"):
         ending = np.full(shape, config.eos_token_id + 1)
         ending[:, -1] = config.eos_token_id
@@ -42,7 +46,7 @@ def _with_images(model: Any, request: Request, shape: tuple[int, int]) -> tuple[
     takes = inspect.signature(model.forward).parameters
     inputs = _as_patches(model.config.vision_config, request.inputs) if _GRID in takes else request.inputs
     pixels = next((item.shape for item in inputs.shapes if item.name == _PIXELS), None) or np.shape(
-        inputs.data.get(_PIXELS, inputs.values.get(_PIXELS))
+        {**inputs.values, **inputs.data}[_PIXELS]
     )
     usual = {name: x for name, x in _usual_values(model.config, pixels).items() if name not in inputs.data}
     inputs = replace(inputs, values={**usual, **inputs.values})

@@ -25,6 +25,7 @@ MODELS = {
     "ViTForImageClassification": VISION,
     "Wav2Vec2ForCTC": TEXT | {"conv_dim": [4] * 7, "num_conv_pos_embedding_groups": 2},
     "WhisperForConditionalGeneration": PAIR | {"num_mel_bins": 4, "max_source_positions": 6, "pad_token_id": 0},
+    "MoonshineForConditionalGeneration": TEXT | {"encoder_num_hidden_layers": 1, "encoder_num_attention_heads": 2},
     "CLIPModel": {"text_config": TEXT, "vision_config": VISION},
     "LlavaForConditionalGeneration": {"text_config": DECODER, "vision_config": VISION, "image_token_index": IMAGE}
     | {"vision_feature_layer": -1},
@@ -69,7 +70,7 @@ def with_two_images(name):
     return {"input_ids": ids, "mm_token_type_ids": (ids == IMAGE).long(), **patches}
 
 
-@pytest.mark.parametrize("name", list(MODELS)[:8])
+@pytest.mark.parametrize("name", list(MODELS)[:9])
 def test_with_nothing_given_the_error_shows_a_command_that_works(name, real, tmp_path):
     parameters = real(name).num_parameters()
     with pytest.raises(onnxflops.ModelError, match="This works") as raised:
@@ -79,9 +80,10 @@ def test_with_nothing_given_the_error_shows_a_command_that_works(name, real, tmp
     assert (program, done.exit_code) == ("onnxflops", 0)
     assert f'"params": {parameters},' in done.stdout
     assert '"certainty": "exact"' in done.stdout
+    assert ("--generate" in arguments) == name.endswith("Generation")
 
 
-@pytest.mark.parametrize("name", list(MODELS)[7:])
+@pytest.mark.parametrize("name", list(MODELS)[8:])
 def test_the_prompt_includes_the_images_tokens(name, real, tmp_path):
     model, inputs, images = real(name), with_two_images(name), {"pixel_values": (2, 3, 16, 16)}
     report = onnxflops.count(tmp_path, prompt=PROMPT, generate=GENERATED, input_shapes=images)
