@@ -31,6 +31,8 @@ def borrowed(module: Any, callers: Callers, *, widen: bool, training: bool) -> I
                     state["forward"] = scripted_forward(part, callers, widen=widen)
                 continue
             state.update({name: value.copy() for name, value in state.items() if type(value) in _CONTAINERS})
+            if isinstance(part, torch.nn.DataParallel):  # its replicas would run in other threads, unseen
+                state["device_ids"] = state["device_ids"][:1]
             # Not eval(), which a module may override to change its weights. Hugging Face checkpoints only in training.
             state["training"] = training and state.get("gradient_checkpointing") is True
             if isinstance(part, torch.nn.MultiheadAttention):

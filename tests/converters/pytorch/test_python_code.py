@@ -87,6 +87,8 @@ MEASURED = {
     "a place to split": (lambda m, x: m.fc(x.tensor_split((x[:, :1] > 0).sum(0))[0]), 2 * ROW),
     "a factor from NumPy": (lambda m, x: m.fc(m.fixed * float(x.numpy().std())), 20 * ROW),
     "shown in an array": (shown_in_an_array, 3 * ROW),
+    "apply_": (lambda m, x: m.other(m.fc(x).apply_(math.sin)), 2 * 3 * ROW),
+    "a checked distribution": (lambda m, x: torch.distributions.Normal(m.fc(x), 1).log_prob(x), 3 * ROW),
     "written through NumPy": (written_through_numpy, 2 * 3 * ROW),
     "filled through NumPy": (filled_through_numpy, 3 * ROW),
     "one array used twice": (one_array_used_twice, 2 * 3 * ROW),
@@ -143,6 +145,11 @@ def test_anything_else_is_exact(function, macs):
     report = count(net(function), example_inputs=EXAMPLE)
     assert_counted(report, macs)
     assert not report.notes
+
+
+def test_isin_agrees_with_pytorch():
+    model = net(lambda m, x: m.fc(x * torch.isin(x, x[0]) + torch.isin(x, x[1:], invert=True)))
+    assert_counted(count(model, example_inputs=EXAMPLE), 3 * ROW)
 
 
 @pytest.mark.parametrize("hint", [None, True])

@@ -30,6 +30,9 @@ _layouts: dict[Any, Any] = {}  # of the results of each call; PyTorch works many
 class NoValueError(Exception):
     """Python needs the value of a tensor that was never computed."""
 
+    def __str__(self) -> str:
+        return "The code needs the values in a tensor that has none. Run it with real weights, which may be random."
+
 
 def is_abstract(tensor: Any) -> bool:
     return bool(tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor))

@@ -37,7 +37,7 @@ from onnxflops_converters.pytorch.recording.tape import Tape, plain_parts
 Watch = Callable[[Event, Sequence[Any]], None]  # sees each event with its real results
 
 _Tensor = torch.Tensor
-_HANDS_VALUES_TO_PYTHON = {_Tensor.tolist, _Tensor.numpy, _Tensor.__array__, _Tensor.__dlpack__}
+_HANDS_VALUES_TO_PYTHON = {_Tensor.tolist, _Tensor.numpy, _Tensor.__array__, _Tensor.__dlpack__, _Tensor.apply_}
 _PICKS = ("aten.select", "aten.narrow")
 _COPIES = ("_to_copy", "cat", "clone", "copy", "repeat", "stack")
 

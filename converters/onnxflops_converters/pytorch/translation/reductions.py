@@ -134,6 +134,16 @@ def deviation(*args: Any, **options: Any) -> Any:
     return moments(*args, **options)[0].sqrt()
 
 
+@spells("_is_all_true")
+def is_all_true(x: Any) -> Any:
+    return x.all()
+
+
+@spells("_is_any_true")
+def is_any_true(x: Any) -> Any:
+    return x.any()
+
+
 @spells("isin.Tensor_Tensor")
 def is_among(x: Any, values: Any, *, assume_unique: bool = False, invert: bool = False) -> Any:
     found = (x.unsqueeze(-1) == values.reshape(-1)).any(-1)
