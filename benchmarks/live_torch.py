@@ -6,7 +6,6 @@ import resource
 import statistics
 import sys
 import time
-import tracemalloc
 from collections.abc import Callable
 from functools import partial
 
@@ -18,14 +17,14 @@ import onnxflops
 from torch_models import FULL_SIZE, TINY
 
 
+def seconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
 def medians(*contenders: Callable[[], object], rounds: int) -> list[float]:
     """Seconds, after one warm-up. The contenders take turns, so that a busy moment hits them alike."""
-
-    def seconds(call: Callable[[], object]) -> float:
-        start = time.perf_counter()
-        call()
-        return time.perf_counter() - start
-
     gc.collect()
     turns = [[seconds(call) for call in contenders] for _ in range(1 + rounds)][1:]
     return [statistics.median(times) for times in zip(*turns, strict=True)]
@@ -34,6 +33,10 @@ def medians(*contenders: Callable[[], object], rounds: int) -> list[float]:
 def flop_counter(call: Callable[..., object], inputs: dict[str, torch.Tensor]) -> None:
     with torch.no_grad(), FlopCounterMode(display=False):
         call(**inputs)
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def zoo() -> None:
@@ -62,28 +65,26 @@ def llama() -> None:
     peer, ours = medians(
         partial(flop_counter, model, inputs), partial(onnxflops.count, model, input_shapes=(1, 128)), rounds=5
     )
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"Llama-7B on the meta device: {ours:.2f} s, {ours / peer:.1f}× its time; process peak {peak / 1e6:.0f} MB")
+    print(f"Llama-7B on the meta device: {ours:.2f} s, {ours / peer:.1f}× its time; peak {peak_megabytes():.0f} MB")
 
 
 def generate() -> None:
     model, inputs = TINY["llama"]()
 
+    def write(tokens: int, **prompt: torch.Tensor) -> None:
+        model.generate(**prompt, min_new_tokens=tokens, max_new_tokens=tokens)
+
     def record(tokens: int) -> None:
         with onnxflops.record(validate=False):
-            model.generate(**inputs, min_new_tokens=tokens, max_new_tokens=tokens)
+            write(tokens, **inputs)
 
+    record(2)
+    before = peak_megabytes()
     for tokens in (100, 1000):
-        peer, ours = medians(
-            partial(flop_counter, partial(model.generate, min_new_tokens=tokens, max_new_tokens=tokens), inputs),
-            partial(record, tokens),
-            rounds=1,
-        )
-        tracemalloc.start()
-        record(tokens)
-        _, peak = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
-        each = f"{1000 * ours / tokens:.1f} ms and {peak / 1e3 / tokens:.0f} kB a token"
+        gc.collect()
+        peer = seconds(partial(flop_counter, partial(write, tokens), inputs))
+        ours = seconds(partial(record, tokens))
+        each = f"{1000 * ours / tokens:.0f} ms and {(peak_megabytes() - before) / tokens:.2f} MB a token"
         print(f"{tokens:5} generated tokens: {each}, {ours / peer:.1f}× its time", flush=True)
 
 
