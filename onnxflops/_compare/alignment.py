@@ -7,7 +7,7 @@ break ties.
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Sequence, Set
 
 from onnxflops._compare.edit_path import cheapest_path
@@ -27,7 +27,13 @@ def aligned(old: Sequence[Layer], new: Sequence[Layer]) -> list[Pair]:
     in_order = [(None if i is None else old[i], None if j is None else new[j]) for i, j in steps]
     pairs = [(one, other) for one, other in in_order if one and other]
 
-    partners = {one: other for one, other in pairs if one.name == other.name or one.work == other.work}
+    partners = _edited_in_place(old, new)
+    settled = set(partners.values())
+    partners |= {
+        one: other
+        for one, other in pairs
+        if (one.name == other.name or one.work == other.work) and one not in partners and other not in settled
+    }
     # Formats list parallel branches in different orders.
     _pair_rest(partners, old, new, lambda layer: (layer.name, layer.work))
     renumbered = _renumbered_stems(partners, old, new)
@@ -37,6 +43,10 @@ def aligned(old: Sequence[Layer], new: Sequence[Layer]) -> list[Pair]:
     taken = set(partners.values())
     partners |= {one: other for one, other in pairs if one not in partners and other not in taken}
     _pair_rest(partners, old, new, lambda layer: layer.name)
+    # The order above may have given up two products for the sake of their activations.
+    places = _after_which_product(old, {one: one for one in partners})
+    places |= _after_which_product(new, {other: one for one, other in partners.items()})
+    _pair_rest(partners, old, new, lambda layer: (layer.family, places[layer]) if layer.count.macs else layer)
 
     taken = set(partners.values())
     result: list[Pair] = []
@@ -61,6 +71,29 @@ def _features(layer: Layer, surviving: Set[str]) -> tuple[Hashable, ...]:
         layer.stem,
         layer.name,
     )
+
+
+def _edited_in_place(old: Sequence[Layer], new: Sequence[Layer]) -> dict[Layer, Layer]:
+    """Where a stem keeps all its names, nothing was renumbered, even if a widened `fc1` looks like the old `fc2`."""
+    stems: dict[str, tuple[list[Layer], list[Layer]]] = {}
+    for side, layers in enumerate((old, new)):
+        for layer in layers:
+            stems.setdefault(layer.stem, ([], []))[side].append(layer)
+    partners: dict[Layer, Layer] = {}
+    for ours, theirs in stems.values():
+        keeps_names = [(x.name, x.family) for x in ours] == [(x.name, x.family) for x in theirs]
+        if keeps_names and Counter(x.work for x in ours) != Counter(x.work for x in theirs):
+            partners.update(zip(ours, theirs, strict=True))
+    return partners
+
+
+def _after_which_product(layers: Sequence[Layer], paired: dict[Layer, Layer]) -> dict[Layer, Layer | None]:
+    """For each layer, what `paired` gives for the last one with MACs before it."""
+    places, last = {}, None
+    for layer in layers:
+        places[layer] = last
+        last = paired.get(layer, last) if layer.count.macs else last
+    return places
 
 
 def _renumbered_stems(partners: dict[Layer, Layer], old: Sequence[Layer], new: Sequence[Layer]) -> set[str]:

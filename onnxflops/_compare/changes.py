@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from onnxflops._compare.alignment import aligned
 from onnxflops._compare.layers import Layer, layers_of
 from onnxflops._compare.reasons import reason
-from onnxflops._compare.regrouping import Delta, deltas, regrouped
+from onnxflops._compare.regrouping import Delta, deltas, regrouped, with_counterparts_together
 from onnxflops._report.difference import Bound, Change
 from onnxflops._report.results import Report
 
@@ -24,7 +24,7 @@ def changes_between(before: Report, after: Report) -> Changes:
     old, new = layers_of(before, after)
     rows = whole = deltas(aligned(old, new))
     if before.model.format != after.model.format or not _names_survive(old, new):
-        rows = regrouped(whole, _flops_per_mac(after))
+        rows = regrouped(with_counterparts_together(whole, before, after), _flops_per_mac(after))
     shown = [row for row in rows if row.macs or row.flops or row.params or _uncounted_differs(row)]
     shown.sort(key=lambda row: (-abs(row.flops), -abs(row.params)))
     return Changes(tuple(_change(row, before, after) for row in shown), rows != whole, _related(old, new, shown))

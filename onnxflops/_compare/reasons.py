@@ -21,10 +21,13 @@ def reason(row: Delta, before: Report, after: Report) -> str:
     if row.before and row.after:
         phrases = list(dict.fromkeys(_changed(row, row.before, row.after, before, after)))
         words = "; ".join(phrases[:_MOST_PHRASES])
+    elif row.flops and row.old_nodes and row.new_nodes:  # its counterpart is part of another layer
+        phrases = list(_nodes(row, before.model.format == after.model.format))
+        words = "; ".join(phrases[:_MOST_PHRASES]) or "work that the other model divides differently"
     else:
         layer, lacking = (row.before, after) if row.before else (row.after, before)
         assert layer is not None
-        words = _unpaired(row, layer, lacking, alike=before.params_from == after.params_from)
+        words = _unpaired(row, layer, lacking, alike=before.model.format == after.model.format)
     unpriced = _ops(node for layer in (row.before, row.after) if layer for node in layer.uncounted)
     return "; ".join(filter(None, [words, unpriced and f"{unpriced} is uncounted"]))
 
@@ -32,6 +35,8 @@ def reason(row: Delta, before: Report, after: Report) -> str:
 def _unpaired(row: Delta, layer: Layer, lacking: Report, alike: bool) -> str:
     if layer.main is None and not alike and lacking.params_from == "weight_tensors":
         return f"weights that {lacking.model.name} folds into another layer, or leaves out"
+    if layer.nodes and not (row.macs or row.flops or layer.uncounted):
+        return f"the weights of work that {lacking.model.name} has in another layer"
     what = "weights, and no counted work"
     if main := layer.main:
         kernel = f" {shape_text(main.window.kernel)}" if main.window else ""
@@ -69,9 +74,13 @@ def _work(row: Delta, old: Layer, new: Layer, same_format: bool) -> Iterator[str
             yield f"{'was' if new.nodes else 'now'} {free[-1].formula if free else 'free'}"
         else:
             yield f"{_ops(old.nodes or new.nodes)} is counted on one side only"
-        return
+    else:
+        yield from _nodes(row, same_format)
+
+
+def _nodes(row: Delta, same_format: bool) -> Iterator[str]:
     # Exporters spell one product as MatMul, Gemm or Einsum, so across formats only the family says what a node is.
-    ours, theirs = (_by_kind(layer, row, same_format) for layer in (old, new))
+    ours, theirs = (_by_kind(nodes, row, same_format) for nodes in (row.old_nodes, row.new_nodes))
     lost, gained = (
         [node for kind in one for node in one[kind][len(other.get(kind, ())) :]]
         for one, other in ((ours, theirs), (theirs, ours))
@@ -87,10 +96,10 @@ def _work(row: Delta, old: Layer, new: Layer, same_format: bool) -> Iterator[str
         yield from _node(*max(changed, key=lambda pair: abs(pair[0].flops - pair[1].flops)))
 
 
-def _by_kind(layer: Layer, row: Delta, same_format: bool) -> dict[str, list[NodeCount]]:
+def _by_kind(own: Iterable[NodeCount], row: Delta, same_format: bool) -> dict[str, list[NodeCount]]:
     only_products = not same_format and row.macs and row.flops in (row.macs, 2 * row.macs)
     nodes: dict[str, list[NodeCount]] = {}
-    for node in layer.nodes:
+    for node in own:
         if node.macs or not only_products:
             nodes.setdefault(node.family if node.macs or not same_format else node.op, []).append(node)
     return nodes

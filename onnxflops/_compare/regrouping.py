@@ -6,15 +6,17 @@ one packed projection. Such differences add up to zero over a few neighbouring l
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from onnxflops._compare.alignment import Pair
 from onnxflops._compare.layers import Layer
+from onnxflops._report.results import NodeCount, Report
 
 _MACS, _POINTWISE, _PARAMS = "macs", "pointwise", "params"
 Part = tuple[str, str]  # a measure and an op family
+Placed = tuple[NodeCount, int]  # with its row
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,8 @@ class Delta:
     macs: int
     flops: int
     params: int
+    old_nodes: tuple[NodeCount, ...]  # whose difference this is
+    new_nodes: tuple[NodeCount, ...]
 
 
 def deltas(pairs: Sequence[Pair]) -> list[Delta]:
@@ -33,8 +37,77 @@ def deltas(pairs: Sequence[Pair]) -> list[Delta]:
             (layer.count.macs, layer.count.flops, layer.count.params) if layer else (0, 0, 0)
             for layer in (before, after)
         )
-        found.append(Delta(before, after, new[0] - old[0], new[1] - old[1], new[2] - old[2]))
+        nodes = (layer.nodes if layer else () for layer in (before, after))
+        found.append(Delta(before, after, new[0] - old[0], new[1] - old[1], new[2] - old[2], *nodes))
     return found
+
+
+def with_counterparts_together(rows: Sequence[Delta], before: Report, after: Report) -> list[Delta]:
+    """A node without MACs joins its counterpart's row, so that a ReLU that grew is not one removed and one added."""
+    ours = _after_each_product(before, {id(node): at for at, row in enumerate(rows) for node in row.old_nodes})
+    theirs = _after_each_product(after, {id(node): at for at, row in enumerate(rows) for node in row.new_nodes})
+    moved = list(rows)
+    for key, old in ours.items():
+        new = theirs.get(key, [])
+        if not any(rows[place].flops for _, place in (*old, *new)):
+            continue
+        for (one, source), (other, target) in _counterparts(old, new):
+            if source == target:
+                continue
+            moved[source], moved[target] = _without(moved[source], one, -1), _without(moved[target], other, 1)
+            if growth := other.flops - one.flops:
+                place = max(target, source, key=lambda at: _is_in_both(rows[at]) * (1 + bool(rows[at].macs)))
+                row = moved[place]
+                moved[place] = replace(
+                    row, flops=row.flops + growth, old_nodes=(*row.old_nodes, one), new_nodes=(*row.new_nodes, other)
+                )
+    return list(map(_without_emptied_layer, moved))
+
+
+def _is_in_both(row: Delta) -> bool:
+    return bool(row.before and row.after)
+
+
+def _without_emptied_layer(row: Delta) -> Delta:
+    """A layer whose work all went to other rows was not the counterpart that it seemed."""
+    if not (row.before and row.after) or bool(row.old_nodes) == bool(row.new_nodes):
+        return row
+    emptied = row.after if row.old_nodes else row.before
+    if not emptied.nodes or emptied.count.params or emptied.uncounted:
+        return row
+    return replace(row, after=None) if row.old_nodes else replace(row, before=None)
+
+
+def _after_each_product(report: Report, row_of: dict[int, int]) -> dict[tuple[int, str], list[Placed]]:
+    """The nodes without MACs, by the row of the last product before them and by their op."""
+    groups: dict[tuple[int, str], list[Placed]] = {}
+    last = -1
+    for node in report.nodes:
+        if node.macs:
+            last = row_of.get(id(node), last)
+        elif id(node) in row_of:
+            groups.setdefault((last, node.op), []).append((node, row_of[id(node)]))
+    return groups
+
+
+def _counterparts(old: Sequence[Placed], new: Sequence[Placed]) -> Iterator[tuple[Placed, Placed]]:
+    """Those of equal cost, and then the rest in order."""
+    waiting: dict[int, deque[Placed]] = {}
+    for item in new:
+        waiting.setdefault(item[0].flops, deque()).append(item)
+    rest = []
+    for item in old:
+        if alike := waiting.get(item[0].flops):
+            yield item, alike.popleft()
+        else:
+            rest.append(item)
+    left = {id(node) for items in waiting.values() for node, _ in items}
+    yield from zip(rest, (item for item in new if id(item[0]) in left), strict=False)
+
+
+def _without(row: Delta, node: NodeCount, sign: int) -> Delta:
+    old, new = (tuple(other for other in nodes if other is not node) for nodes in (row.old_nodes, row.new_nodes))
+    return replace(row, flops=row.flops - sign * node.flops, old_nodes=old, new_nodes=new)
 
 
 def regrouped(rows: Sequence[Delta], flops_per_mac: int) -> list[Delta]:
@@ -45,7 +118,7 @@ def regrouped(rows: Sequence[Delta], flops_per_mac: int) -> list[Delta]:
             for part, amount in _parts(row, flops_per_mac).items():
                 if amount:
                     by_part.setdefault(part, {})[place] = amount
-    unpaired = {place for place, row in enumerate(rows) if not (row.before and row.after)}
+    unpaired = {place for place, row in enumerate(rows) if not _is_in_both(row)}
     left: dict[str, Counter[int]] = {_MACS: Counter(), _POINTWISE: Counter(), _PARAMS: Counter()}
     for (measure, _), amounts in by_part.items():
         left[measure].update(_without_zero_sums(amounts, None if measure == _POINTWISE else unpaired))
@@ -54,7 +127,7 @@ def regrouped(rows: Sequence[Delta], flops_per_mac: int) -> list[Delta]:
         for measure, amounts in left.items()
     )
     return [
-        Delta(row.before, row.after, macs[place], flops_per_mac * macs[place] + pointwise[place], params[place])
+        replace(row, macs=macs[place], flops=flops_per_mac * macs[place] + pointwise[place], params=params[place])
         for place, row in enumerate(rows)
     ]
 
@@ -62,8 +135,8 @@ def regrouped(rows: Sequence[Delta], flops_per_mac: int) -> list[Delta]:
 def _parts(row: Delta, flops_per_mac: int) -> Counter[Part]:
     parts = Counter({(_PARAMS, ""): row.params, (_MACS, ""): row.macs})
     parts[_POINTWISE, ""] = row.flops - flops_per_mac * row.macs
-    for sign, layer in ((-1, row.before), (1, row.after)):
-        for node in layer.nodes if layer else ():
+    for sign, nodes in ((-1, row.old_nodes), (1, row.new_nodes)):
+        for node in nodes:
             for measure, amount in ((_MACS, node.macs), (_POINTWISE, node.flops - flops_per_mac * node.macs)):
                 parts[measure, node.family] += sign * amount
                 parts[measure, ""] -= sign * amount

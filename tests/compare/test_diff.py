@@ -130,6 +130,28 @@ def test_layers_that_keep_their_names_are_paired_by_them(names):
     assert rows(onnxflops.diff(before, moved)) == [(second, second, conv_macs(5) - conv_macs(3))]
 
 
+def test_a_changed_layer_keeps_its_name_although_it_now_looks_like_its_neighbour():
+    before, after = (network([Spec(kernel=kernel) for kernel in kernels]) for kernels in ((1, 3, 5), (3, 5, 7)))
+    assert [(old, new) for old, new, _ in rows(onnxflops.diff(before, after))] == [
+        (name, name) for name in ("conv_2", "conv_1", "conv_0")
+    ]
+
+
+def test_an_activation_that_grew_is_one_change_whichever_layer_holds_it():
+    apart = network([Spec(name="a"), Spec("Relu", name="b"), Spec(kernel=1, name="c"), Spec("Relu", name="d")])
+    text = """(float[1,4,8,8] x) => (float[] y) {
+        p = Conv <pads = [1, 1, 1, 1]> (x, v) q = Relu(p) r = Conv(q, w) y = Relu(r) }"""
+    proto = model(text, v=(6, 4, 3, 3), w=(4, 6, 1, 1))
+    for node, name in zip(proto.graph.node, ["first/Conv", "first/Relu", "last/Conv", "last/Relu"], strict=True):
+        node.name = name
+    diff = onnxflops.diff(apart, proto)
+    assert_adds_up(diff)
+    assert [(row.before, row.after, row.flops - 2 * row.macs, row.reason) for row in diff.changes] == [
+        ("a", "first", 2 * SIDE * SIDE, "more output channels, 4 → 6"),
+        ("c", "last", 0, "more input channels, 4 → 6"),
+    ]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "reason"),
     [
