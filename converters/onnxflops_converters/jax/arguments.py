@@ -16,7 +16,7 @@ from onnxflops_converters.common.builder import Namespace
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import DeclaredInput, InputRequest, PinnedInput, pin_inputs
 from onnxflops_converters.jax.holders import Holder, dtype_of, is_array, is_holder, path_of, take_apart
-from onnxflops_converters.jax.program import is_key
+from onnxflops_converters.jax.program import Stored, is_key
 
 _PARAMETER_NAMES = ("params", "variables")
 _INTEGER_NAME = re.compile(r"(.*_)?(ids|tokens)")
@@ -36,6 +36,7 @@ class Call:
     inputs: tuple[PinnedInput, ...]
     notes: tuple[str, ...]
     examples: Mapping[str, Any] = field(default_factory=dict)  # the user's arrays, where they have the size asked for
+    weights_as_inputs: tuple[Stored, ...] = ()  # where there are no other inputs
 
     @property
     def holders(self) -> list[Holder]:
@@ -69,7 +70,10 @@ def call_from_examples(parameters: Mapping[str, _Parameter], request: InputReque
         arguments, positional = dict(zip(_positional_names(parameters), values, strict=False)), len(values)
     listed = [{name: value} for name, value in arguments.items()]  # JAX would sort the keys of one dict
     found, tree = jax.tree.flatten_with_path(listed, lambda keys, item: _holds_weights(keys[1:], item), True)
-    if not any(is_array(leaf) for _, leaf in found):  # then the weights are all that it works on
+    held = [(keys, leaf) for (_, *keys), leaf in found if _holds_weights(keys, leaf)]
+    as_inputs: list[Stored] = []
+    if sum(is_array(leaf) for _, leaf in found) == sum(is_array(leaf) for _, leaf in held):  # it works on weights alone
+        as_inputs = [item for keys, leaf in held for item in take_apart(leaf, path_of(keys)).stored]
         found, tree = jax.tree.flatten_with_path(listed)
     names, leaves, arrays = Namespace(), [], {}
     for (_, *keys), leaf in found:
@@ -80,7 +84,7 @@ def call_from_examples(parameters: Mapping[str, _Parameter], request: InputReque
             )
         if is_array(leaf) and is_key(leaf.dtype):
             leaf = jax.random.split(jax.random.key(0), leaf.shape) if isinstance(leaf, jax.ShapeDtypeStruct) else leaf
-        elif _holds_weights(keys, leaf) and not (is_array(leaf) and len(found) == 1):
+        elif _holds_weights(keys, leaf) and not as_inputs:
             leaf = take_apart(leaf, path_of(keys))
         elif is_array(leaf):
             arrays[name := names.unique(".".join(path_of(keys)))] = leaf
@@ -95,7 +99,7 @@ def call_from_examples(parameters: Mapping[str, _Parameter], request: InputReque
     }
     # The model is traced anew, so no old size is left in the graph.
     inputs = tuple(replace(item, resized=False) for item in pinned.inputs)
-    return Call(tree, leaves, positional, inputs, pinned.notes, used)
+    return Call(tree, leaves, positional, inputs, pinned.notes, used, tuple(as_inputs))
 
 
 def _holds_weights(keys: Sequence[Any], item: Any) -> bool:

@@ -44,6 +44,9 @@ def convert(source: Any, request: Request, example_inputs: Any) -> Conversion:
     mark_idioms(body)
     origins = origins_of(body, is_module=model.own is not None)
     parameters = [value for value in held if value.stored and value.stored.is_parameter]
+    if not parameters:
+        fed = (item for item in model.call.weights_as_inputs if item.is_parameter)
+        parameters = [Value(item.shape, item.dtype, stored=item) for item in fed]
     closed_over = _closed_over(body)
     declared = bool(parameters) or (model.own is not None and not closed_over)
 

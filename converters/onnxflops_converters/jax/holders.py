@@ -13,7 +13,7 @@ import numpy as np
 
 from onnxflops_converters.common.origin import LayerPath
 from onnxflops_converters.jax.modules import EQUINOX, NNX, is_instance, submodules
-from onnxflops_converters.jax.program import Stored, is_key
+from onnxflops_converters.jax.program import Stored, is_key, may_be_weights
 
 _WRAPPED = jax.tree_util.GetAttrKey("_fun")  # the module inside a transformation of Equinox
 
@@ -105,7 +105,7 @@ def _roles(tree: Any) -> Iterator[tuple[LayerPath, bool]]:
                 is_state = is_instance(tree, f"{EQUINOX}.nn", "State") or is_instance(
                     box, f"{EQUINOX}.nn", "StateIndex"
                 )
-                yield path, not is_state and bool(jax.dtypes.issubdtype(leaf.dtype, np.inexact))
+                yield path, not is_state and may_be_weights(dtype_of(leaf))
 
 
 def arrays_in(tree: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from jax.extend.core import Literal
 
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.limits import MOST_NODES
-from onnxflops_converters.jax.program import Body, Equation, Place, Scope, Stored, Value, is_complex, is_float, is_key
+from onnxflops_converters.jax.program import Body, Equation, Place, Scope, Stored, Value, is_key, may_be_weights
 
 # Primitives that only call a jaxpr, with the parameter that holds it.
 _CALLS = {
@@ -79,7 +79,7 @@ class _Inliner:
             return value_like(aval, array=array)
         if id(array) not in self._constants:
             value = self._constants[id(array)] = value_like(aval, array=array)
-            if value.size > 1 and _may_be_weights(value.dtype):
+            if value.size > 1 and may_be_weights(value.dtype):
                 value.stored = Stored("weight", value.shape, value.dtype, lambda: array, is_parameter=False)
         return self._constants[id(array)]
 
@@ -128,10 +128,6 @@ class _Inliner:
                 self.body(params["body_jaxpr"], inputs[first:last], _states(inputs[last:]), place),
             ]
         return []
-
-
-def _may_be_weights(dtype: Any) -> bool:
-    return is_float(dtype) or is_complex(dtype) or dtype.name in ("int4", "int8", "uint4", "uint8")
 
 
 def _states(starts: Sequence[Value]) -> list[Value]:

@@ -125,6 +125,10 @@ class Body:
                 yield from body.walk()
 
 
+def may_be_weights(dtype: Any) -> bool:
+    return is_float(dtype) or is_complex(dtype) or dtype.name in ("int4", "int8", "uint4", "uint8")
+
+
 def is_key(dtype: Any) -> bool:
     return bool(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key))
 

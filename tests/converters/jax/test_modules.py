@@ -181,3 +181,15 @@ def test_without_the_extra_the_error_has_the_install_command(monkeypatch):
     monkeypatch.delitem(sys.modules, "onnxflops_converters.jax.convert", raising=False)
     with pytest.raises(onnxflops.ModelError, match=r'pip install "\.\[jax\]"'):
         count(lambda x: x, np.ones(3))
+
+
+@pytest.mark.parametrize("params", [{"w": normal(8, 3)}, normal(8, 3)], ids=["tree", "array"])
+def test_the_data_that_a_loss_closes_over_are_no_parameters(params):
+    x = normal(4, 8)
+    report = count(jax.grad(lambda params: jnp.tanh(x @ jax.tree.leaves(params)[0]).sum()), params)
+    assert (work(report)[0], report.totals.params) == (2 * 4 * 8 * 3, 8 * 3)
+
+
+def test_quantized_weights_are_parameters():
+    params = {"w": jnp.ones((8, 3), jnp.int8), "step": jnp.int32(0)}
+    assert count(lambda params, x: x @ params["w"], params, normal(4, 8)).totals.params == 8 * 3
