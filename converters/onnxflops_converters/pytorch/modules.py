@@ -83,7 +83,10 @@ def record_call(module: Any, call: Call, request: Request, invoke: Invoke | None
 
 def _record(module: Any, call: Call, request: Request, invoke: Invoke | None) -> Recorded:
     if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
-        module = copy.deepcopy(module).eval()  # its first call creates its parameters
+        # deepcopy cannot copy a lazy buffer.
+        lazy = filter(torch.nn.parameter.is_lazy, module.buffers())
+        buffers = {id(x): torch.nn.UninitializedBuffer(device=x.device, dtype=x.dtype) for x in lazy}
+        module = copy.deepcopy(module, buffers).eval()  # its first call creates its parameters
         args, kwargs = call.bind({item.name: from_numpy(sample_input(item, blank=True)) for item in call.tensors})
         with torch.no_grad():
             module(*args, **kwargs)

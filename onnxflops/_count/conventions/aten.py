@@ -6,12 +6,19 @@ from onnxflops._count.conventions.source_ops import SourceOp
 from onnxflops._count.conventions.tool import has_rule, products
 from onnxflops._ir.cost import FREE, Cost
 from onnxflops._ir.graph import Node
+from onnxflops._trace.prepared import PreparedModel
 
 CONVOLUTIONS = frozenset(
     {"_convolution", "convolution", *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3))}
 )
 # Those for which one of the tools has a formula, by a part of their names.
 _CONTRACTIONS = ("attention", "conv", "einsum", "linear", "matmul", "mm.", "mm_")
+
+
+def frozen_attention(prepared: PreparedModel) -> str:
+    """With no gradient to keep, torch's own attention may run as one kernel, which the tools do not price."""
+    is_frozen = any(weight.name.endswith("in_proj_weight") and weight.trainable is False for weight in prepared.weights)
+    return "a frozen MultiheadAttention, which may run as one kernel" if is_frozen else ""
 
 
 def name_of(source: SourceOp) -> str:

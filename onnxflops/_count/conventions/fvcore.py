@@ -116,7 +116,7 @@ def _doubt(prepared: PreparedModel, priced: Sequence[Priced], misses: Set[str]) 
         return "the ops that scripting or exporting has changed"
     if any(item.node.origin.op == "aten.einsum" for item in priced):
         return "an einsum, whose count it may round"
-    return backward_pass(priced)
+    return backward_pass(priced) or aten.frozen_attention(prepared)
 
 
 CONVENTION = Convention(

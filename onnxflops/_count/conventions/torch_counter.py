@@ -55,7 +55,7 @@ def _doubt(prepared: PreparedModel, priced: Sequence[Priced], misses: Set[str]) 
         return "attention or an LSTM, which it sees on some devices and not on others"
     if backward_pass(priced) and (misses or any(map(_has_odd_gradient, priced))):
         return "the backward pass of a fused kernel, a recurrent layer or a grouped convolution"
-    return ""
+    return aten.frozen_attention(prepared)
 
 
 def _has_odd_gradient(item: Priced) -> bool:

@@ -36,7 +36,9 @@ def _softmax(per_element: int) -> Rule:
 
 def _per_axis(call: Call, name: str, rank: int) -> Sequence[int]:
     value = call.setting(name)
-    return value * (rank // len(value)) if isinstance(value, list) else [value] * rank
+    if isinstance(value, list) and len(value) != rank:  # it then pools along fewer axes than PyTorch does
+        raise NoFigureError(f"a {call.class_name} whose `{name}` is a tuple of one size")
+    return value if isinstance(value, list) else [value] * rank
 
 
 def _pool(rank: int, call: Call) -> int:

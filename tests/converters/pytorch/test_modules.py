@@ -77,6 +77,7 @@ MODELS = {
         0,
     ),
     "weight norm": (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(4, 3)), (2, 4), 2 * 4 * 3),
+    "lazy_norm": (lambda: nn.Sequential(nn.LazyConv1d(3, 1), nn.LazyBatchNorm1d()), (1, 4, 2), 2 * 4 * 3),
     "lazy": (lambda: nn.LazyConv1d(3, 1), (1, 4, 2), 2 * 4 * 3),
     "float64": (lambda: nn.Linear(4, 3).double(), (2, 4), 2 * 4 * 3),
     "compiled": (lambda: torch.compile(nn.Linear(4, 3), backend="eager"), (2, 4), 2 * 4 * 3),

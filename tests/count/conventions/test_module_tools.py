@@ -65,6 +65,18 @@ def test_there_is_no_figure_where_the_tool_fails():
     assert any("Softmax without `dim`" in note for note in report.notes)
 
 
+def test_there_is_no_figure_where_the_tool_misreads_a_pool():
+    report = count(nn.Sequential(nn.Conv2d(3, 4, 1), nn.AvgPool2d((3,))), "ultralytics", example_inputs=IMAGE)
+    assert report.totals.tool_flops is None
+
+
+@pytest.mark.parametrize("tool", ["torch", "fvcore"])
+def test_there_is_no_figure_where_a_frozen_layer_may_run_as_one_kernel(tool):
+    layer, x = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), torch.ones(1, 3, 8)
+    assert count(layer, tool, example_inputs=x).totals.tool_flops
+    assert count(layer.requires_grad_(False), tool, example_inputs=x).totals.tool_flops is None
+
+
 def test_an_exported_program_is_priced_by_its_ops_and_has_no_figure():
     model = resnet().eval()
     totals = count(torch.export.export(model, (IMAGE,)), "thop").totals
