@@ -89,7 +89,8 @@ def _edited_in_place(old: Sequence[Layer], new: Sequence[Layer]) -> dict[Layer, 
 
 def _after_which_product(layers: Sequence[Layer], paired: dict[Layer, Layer]) -> dict[Layer, Layer | None]:
     """For each layer, what `paired` gives for the last one with MACs before it."""
-    places, last = {}, None
+    places: dict[Layer, Layer | None] = {}
+    last = None
     for layer in layers:
         places[layer] = last
         last = paired.get(layer, last) if layer.count.macs else last

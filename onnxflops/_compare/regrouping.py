@@ -46,22 +46,27 @@ def with_counterparts_together(rows: Sequence[Delta], before: Report, after: Rep
     """A node without MACs joins its counterpart's row, so that a ReLU that grew is not one removed and one added."""
     ours = _after_each_product(before, {id(node): at for at, row in enumerate(rows) for node in row.old_nodes})
     theirs = _after_each_product(after, {id(node): at for at, row in enumerate(rows) for node in row.new_nodes})
-    moved = list(rows)
+    gone: set[int] = set()
+    joined: dict[int, list[tuple[NodeCount, NodeCount]]] = {}
     for key, old in ours.items():
         new = theirs.get(key, [])
         if not any(rows[place].flops for _, place in (*old, *new)):
             continue
         for (one, source), (other, target) in _counterparts(old, new):
-            if source == target:
-                continue
-            moved[source], moved[target] = _without(moved[source], one, -1), _without(moved[target], other, 1)
-            if growth := other.flops - one.flops:
-                place = max(target, source, key=lambda at: _is_in_both(rows[at]) * (1 + bool(rows[at].macs)))
-                row = moved[place]
-                moved[place] = replace(
-                    row, flops=row.flops + growth, old_nodes=(*row.old_nodes, one), new_nodes=(*row.new_nodes, other)
-                )
-    return list(map(_without_emptied_layer, moved))
+            if source != target:
+                gone |= {id(one), id(other)}
+                if one.flops != other.flops:
+                    place = max(target, source, key=lambda at: _is_in_both(rows[at]) * (1 + bool(rows[at].macs)))
+                    joined.setdefault(place, []).append((one, other))
+    return [_without_emptied_layer(_with_nodes(row, gone, joined.get(at, []))) for at, row in enumerate(rows)]
+
+
+def _with_nodes(row: Delta, gone: set[int], joined: Sequence[tuple[NodeCount, NodeCount]]) -> Delta:
+    flops, sides = row.flops, []
+    for side, (sign, nodes) in enumerate(((-1, row.old_nodes), (1, row.new_nodes))):
+        sides.append((*(node for node in nodes if id(node) not in gone), *(pair[side] for pair in joined)))
+        flops += sign * (sum(node.flops for node in sides[-1]) - sum(node.flops for node in nodes))
+    return replace(row, flops=flops, old_nodes=sides[0], new_nodes=sides[1])
 
 
 def _is_in_both(row: Delta) -> bool:
@@ -103,11 +108,6 @@ def _counterparts(old: Sequence[Placed], new: Sequence[Placed]) -> Iterator[tupl
             rest.append(item)
     left = {id(node) for items in waiting.values() for node, _ in items}
     yield from zip(rest, (item for item in new if id(item[0]) in left), strict=False)
-
-
-def _without(row: Delta, node: NodeCount, sign: int) -> Delta:
-    old, new = (tuple(other for other in nodes if other is not node) for nodes in (row.old_nodes, row.new_nodes))
-    return replace(row, flops=row.flops - sign * node.flops, old_nodes=old, new_nodes=new)
 
 
 def regrouped(rows: Sequence[Delta], flops_per_mac: int) -> list[Delta]:
