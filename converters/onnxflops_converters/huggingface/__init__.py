@@ -29,8 +29,13 @@ def convert_source(source: Source, request: Request) -> Conversion:
         model, notes = build(source, request.trust_code)
         storage = source.storage(model) if source.storage else quantized(model, source)
         conversion = with_storage(convert_or_advise(convert_model, model, request, source.name), storage)
+    language = conversion.language
+    if language and (decoder := language.decoder):  # its steps are recorded later, as they are asked for
+        guarded = offline(unless=request.trust_code)
+        language = replace(language, decoder=replace(decoder, cache=guarded(decoder.cache), step=guarded(decoder.step)))
     return replace(
         conversion,
+        language=language,
         format=source.format,
         why_no_original="the model was built without its weights",
         notes=(*notes, *conversion.notes),
