@@ -108,7 +108,10 @@ def _litert_seconds(
     from onnxflops._profiling.timing import WARM_UP
     from onnxflops_converters import tflite
 
-    inputs = [PinnedInput(**vars(item)) for item in prepared.inputs]
+    inputs = [
+        PinnedInput(item.name, item.shape, item.dtype, item.value, item.data, item.resized, item.declared)
+        for item in prepared.inputs
+    ]
     runs = like.timings[0].runs
     return tflite.latencies(file, inputs, feeds, warmup=WARM_UP, runs=runs, threads=like.threads, signature=signature)
 
