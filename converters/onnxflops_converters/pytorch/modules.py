@@ -83,15 +83,19 @@ def record_call(module: Any, call: Call, request: Request, invoke: Invoke | None
 
 def _record(module: Any, call: Call, request: Request, invoke: Invoke | None) -> Recorded:
     if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
-        # deepcopy cannot copy a lazy buffer.
-        lazy = filter(torch.nn.parameter.is_lazy, module.buffers())
-        buffers = {id(x): torch.nn.UninitializedBuffer(device=x.device, dtype=x.dtype) for x in lazy}
-        module = copy.deepcopy(module, buffers).eval()  # its first call creates its parameters
+        module = _own_copy(module).eval()  # its first call creates its parameters
         args, kwargs = call.bind({item.name: from_numpy(sample_input(item, blank=True)) for item in call.tensors})
         with torch.no_grad():
             module(*args, **kwargs)
     program = _program(module, call, request, invoke)
     return Recorded(program, *record_program(program, request))
+
+
+def _own_copy(module: Any) -> Any:
+    """PyTorch copies neither a lazy buffer nor a computed attribute, such as a normalized weight."""
+    lazy = filter(torch.nn.parameter.is_lazy, module.buffers())
+    copies = {id(x): torch.nn.UninitializedBuffer(device=x.device, dtype=x.dtype) for x in lazy}
+    return copy.deepcopy(module, copies | {id(x): x.detach() for _, x in _plain_attributes(module) if x.grad_fn})
 
 
 def _program(module: Any, call: Call, request: Request, invoke: Invoke | None) -> Program:

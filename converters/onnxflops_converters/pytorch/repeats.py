@@ -1,7 +1,8 @@
 """Leave out of a run the blocks that do exactly what another one does, so that each kind is translated and priced once.
 
 A block is a numbered layer, such as `layers.7`. Two are alike if they ran the same ops, with the same arguments, on
-tensors of the same shapes, and share the very same tensors with the rest of the model, such as a mask.
+tensors of the same shapes, and share the very same tensors with the rest of the model, such as a mask. A cost also
+depends on the neighbours (a norm folds into a convolution), so only turns of an unbroken pattern are left out.
 """
 
 from __future__ import annotations
@@ -9,7 +10,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import cycle, groupby
+from operator import itemgetter
 from typing import Any
 
 from onnxflops_converters.common.conversion import Repeat
@@ -19,6 +21,8 @@ from onnxflops_converters.pytorch.recording.abstract import is_abstract
 from onnxflops_converters.pytorch.recording.callers import ExportedModule
 from onnxflops_converters.pytorch.recording.events import Event, Symbol
 
+_PERIODS = range(1, 9)  # blocks in one turn of a pattern, such as a sliding window and a full one
+
 
 @dataclass(eq=False)
 class _Block:
@@ -26,6 +30,7 @@ class _Block:
     events: list[Event]
     taken: list[Symbol] = field(default_factory=list)  # the activations that it alone reads
     given: list[Symbol] = field(default_factory=list)  # those that it hands on
+    kind: int | None = None  # the same for blocks that are alike
 
 
 def without_repeats(run: Run, events: list[Event]) -> tuple[list[Event], tuple[Repeat, ...]]:
@@ -43,27 +48,47 @@ def without_repeats(run: Run, events: list[Event]) -> tuple[list[Event], tuple[R
                 readers[symbol].add(block)
 
     calls = Counter(block.path for block in blocks)
-    last = {block.path[:-1]: block for block in blocks}
-    kinds: list[tuple[list[Any], list[_Block]]] = []
-    kept: list[Event] = []
-    passed_on: dict[Symbol, Symbol] = {}
-    repeats, previous = [], blocks[0]
+    signatures: list[Any] = []
     for block in blocks:
-        # What lies before the first and after the last may fuse with them, so the second of a kind stands for the rest.
-        is_inner = block.path and calls[block.path] == 1 and last[block.path[:-1]] is not block
-        alike: list[_Block] = []
-        if is_inner and (signature := _signature(block, run, paths, readers)):
-            alike = next((known for other, known in kinds if other == signature), alike)
-            kinds += [] if alike else [(signature, alike)]
-        alike.append(block)
-        if len(alike) <= 2:
-            kept += block.events
-            previous = block if block.path else previous
-            continue
-        passed_on |= {given: passed_on.get(x, x) for given, x in zip(block.given, block.taken, strict=True)}
-        names = {a.source.name: b.source.name for a, b in zip(alike[1].events, block.events, strict=True)}
-        repeats.append(Repeat(block.path, alike[1].path, previous.path, names))
-    return [_reading(event, passed_on) for event in kept], tuple(repeats)
+        if block.path and calls[block.path] == 1 and (signature := _signature(block, run, paths, readers)):
+            signatures += [] if signature in signatures else [signature]
+            block.kind = signatures.index(signature)
+
+    left_out: set[_Block] = set()
+    passed_on: dict[Symbol, Symbol] = {}
+    repeats = []
+    for pattern, copies in _repetitions(blocks):
+        left_out.update(copies)
+        passed_on |= zip(copies[-1].given, pattern[-1].given, strict=True)
+        for block, like in zip(copies, cycle(pattern)):
+            names = {a.source.name: b.source.name for a, b in zip(like.events, block.events, strict=True)}
+            repeats.append(Repeat(block.path, like.path, pattern[-1].path, names))
+    kept = [_reading(event, passed_on) for block in blocks if block not in left_out for event in block.events]
+    return kept, tuple(repeats)
+
+
+def _repetitions(blocks: list[_Block]) -> Iterator[tuple[list[_Block], list[_Block]]]:
+    """Each turn of a pattern that stands for later turns, and the blocks of those.
+
+    What lies before the first turn and after the last may fuse with them, so they stay, and the second is the model.
+    """
+    start = 0
+    while start < len(blocks):
+        chain = blocks[start : start + 1]
+        for block in blocks[start + 1 :]:
+            if chain[-1].kind is None or block.kind is None or set(block.taken) != set(chain[-1].given):
+                break
+            chain.append(block)
+        count, period = max(((_spare(chain, period), period) for period in _PERIODS), key=itemgetter(0))
+        if count:
+            yield chain[period : 2 * period], chain[2 * period : 2 * period + count]
+        start += 2 * period + count if count else 1
+
+
+def _spare(chain: list[_Block], period: int) -> int:
+    """How many blocks lie in whole turns between the second and the last."""
+    length = next((i for i in range(period, len(chain)) if chain[i].kind != chain[i - period].kind), len(chain))
+    return max(length // period - 3, 0) * period
 
 
 def _path_of(event: Event, paths: Mapping[Any, LayerPath]) -> LayerPath:
@@ -114,7 +139,7 @@ def _signature(
             numbers[symbol] = len(numbers)
             signature.append((_kind(symbol), symbol in kept, is_given := bool(readers.get(symbol, alone) - alone)))
             block.given += [symbol] * is_given
-    return signature if [*map(_kind, block.taken)] == [*map(_kind, block.given)] else None
+    return signature
 
 
 def _kind(symbol: Symbol) -> tuple[Any, ...]:

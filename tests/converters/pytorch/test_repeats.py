@@ -6,6 +6,7 @@ import transformers
 from torch import nn
 
 import onnxflops
+from converters.pytorch.torch_parts import Net
 from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.dispatch import convert_object
 
@@ -25,6 +26,20 @@ def stack(widths, frozen=()):
     return model
 
 
+def layers(letters):
+    kinds = {"L": lambda: nn.Linear(8, 8), "N": lambda: nn.BatchNorm1d(8), "R": nn.ReLU}
+    return nn.Sequential(*(kinds[letter]() for letter in letters))
+
+
+def looped(between):
+    def forward(model, x):
+        for index, block in enumerate(model.blocks):
+            x = between(index, block(x))
+        return x
+
+    return Net(forward, blocks=stack([4] * 10))
+
+
 class Scaled(nn.Module):
     def __init__(self, factor):
         super().__init__()
@@ -39,11 +54,15 @@ CASES = {  # the model, its input, and the blocks that are left out
     "windows in turn": (
         lambda: language_model("gemma2", num_key_value_heads=2, head_dim=4, sliding_window=4, use_cache=False),
         TOKENS,
-        range(5, 9),
+        range(5, 7),
     ),
-    "one wider block": (lambda: stack([4, 4, 4, 4, 5, 4, 4]), torch.ones(3, 8), [3, 5]),
-    "one frozen block": (lambda: stack([4] * 7, frozen=[4]), torch.ones(3, 8), [3, 5]),
-    "a factor of 1": (lambda: nn.Sequential(*map(Scaled, [2.0, 2.0, 2.0, 1.0, 2.0, 2.0])), torch.ones(3), [4]),
+    "one wider block": (lambda: stack([4] * 5 + [5] + [4] * 4), torch.ones(3, 8), [3, 8]),
+    "one frozen block": (lambda: stack([4] * 10, frozen=[5]), torch.ones(3, 8), [3, 8]),
+    "a factor of 1": (lambda: nn.Sequential(*map(Scaled, [2.0] * 4 + [1.0, 2.0])), torch.ones(3), [2]),
+    "layers in turn": (lambda: layers("LNR" * 5), torch.ones(3, 8), [7, 8, 9]),
+    "norms that fold and norms that do not": (lambda: layers("LNLNLNRNRNLLRL"), torch.ones(3, 8), []),
+    "work between the blocks": (lambda: looped(lambda i, x: x * 2 if i % 3 == 1 else x.relu()), torch.ones(3, 8), []),
+    "a cut gradient": (lambda: looped(lambda i, x: x.detach() + 1 if i == 5 else x), torch.ones(3, 8), [3, 4, 8]),
     "one block called again": (lambda: nn.Sequential(*[nn.Linear(8, 8), nn.Tanh()] * 5), torch.ones(3, 8), []),
 }
 
