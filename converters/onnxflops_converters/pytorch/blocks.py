@@ -176,7 +176,7 @@ class Block:
                     if kind == "_parameters"
                     else module.named_buffers(recurse=False)
                 )
-                named += [(".".join((*path, name)), tensor) for name, tensor in own]
+                named += [(".".join((*path, name)), x) for name, x in own if not torch.nn.parameter.is_lazy(x)]
             if kind == "_parameters":
                 loose = (
                     leaf.tensor for leaf in self._tape.leaves.values() if isinstance(leaf.tensor, torch.nn.Parameter)
@@ -192,13 +192,24 @@ class Block:
         # Only now is it known that clipping is the optimizer's work.
         self._samples = {x: kept for x, kept in self._samples.items() if _phase(x) != "optimizer"}
         inner = {name: events[place].results[index] for name, (place, index) in assembly.inner.items()}
-        samples = self._samples | self._choices
+        unfilled = _partly_blank(self._tape.events)
+        samples = {x: kept for x, kept in self._samples.items() if x not in unfilled} | self._choices
         kept = {name: samples[symbol] for name, symbol in inner.items() if symbol in samples}
         self.inner_tensors = list(kept)
         self._values = {name: to_numpy(tensor, copy=False) for name, tensor in (kept | dict(outputs)).items()}
 
     def run(self, feeds: Mapping[str, NDArray[Any]], tensors: Sequence[str]) -> list[NDArray[Any]]:
         return [self._values[name] for name in tensors]
+
+
+def _partly_blank(events: Sequence[Event]) -> set[Symbol]:
+    """What code writes into `torch.empty`, piece by piece, lies among whatever that memory held."""
+    found: set[Symbol] = set()
+    for event in events:
+        is_move = event.func is None or any(word in event.name for word in ("index", "scatter", "put", "copy"))
+        if is_move and any(x.blank or x in found for x in event.operands):
+            found.update(filter(None, event.results))
+    return found
 
 
 def _phase(symbol: Symbol) -> str:

@@ -52,7 +52,8 @@ def record_program(program: Program, request: Request) -> tuple[Run, str]:
         except Exception as error:  # it needs values, or has an op that the meta device lacks
             stop_if_our_bug(error)
         else:
-            return _for_validation(program, request, run)
+            if not run.tape.wanted_values:
+                return _for_validation(program, request, run)
     run = run_once(program, _real_inputs(program), request.training)
     return run, why_too_heavy(run)
 

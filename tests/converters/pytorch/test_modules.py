@@ -1,7 +1,9 @@
+import contextlib
 import copy
 import logging
 import random
 import re
+from types import SimpleNamespace
 
 import onnx
 import pytest
@@ -9,7 +11,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from converters.pytorch.torch_parts import Net, assert_counted, count, rows, small_cnn, small_cnn_macs, with_custom_op
+from converters.pytorch.torch_parts import Net, assert_counted, count, recorded, rows, small_cnn, small_cnn_macs, with_custom_op
 from onnxflops_converters.common.conversion import PYTORCH_DOMAIN, Request
 from onnxflops_converters.common.origin import Origin
 from onnxflops_converters.pytorch import convert_model
@@ -192,6 +194,53 @@ def test_module_and_process_are_left_as_they_were(capfd, caplog):
     # torch.__trace is for a tool that attaches a handler to it, as pytest does to every logger.
     assert [record for record in caplog.records if record.name != "torch.__trace"] == []
     assert capfd.readouterr() == ("", "")
+
+
+def test_caches_and_replaced_data_are_put_back():
+    def forward(model, x):
+        model.fc.weight.data = model.fc.weight.data * 2
+        model.helper.seen.append(x)
+        scale = model.tables["scales"].setdefault(4, torch.full((4,), 2.0, device=x.device))
+        return model.fc(torch.cat(model.helper.seen) * scale)
+
+    model = Net(forward, fc=nn.Linear(4, 3), helper=SimpleNamespace(seen=[]), tables={"scales": {}})
+    weight = model.fc.weight.clone()
+    assert_counted(count(model, input_shapes=(2, 4)), 2 * 4 * 3)
+    assert (model.helper.seen, model.tables) == ([], {"scales": {}})
+    assert torch.equal(model.fc.weight, weight)
+
+
+def _twice_unless_it_fails(model, x):
+    with contextlib.suppress(Exception):
+        return model.fc(model.fc(x)) if x.abs().sum() > 0 else x
+    return x
+
+
+@pytest.mark.parametrize(
+    "forward", [_twice_unless_it_fails, torch.autocast("cpu")(lambda model, x: model.fc(model.fc(x)))]
+)
+def test_shapes_alone_give_the_count_of_an_example(forward):
+    model = Net(forward, fc=nn.Linear(4, 4))
+    by_shapes = count(model, input_shapes=(2, 4), validate=False)
+    assert by_shapes.totals.macs == 2 * 2 * 4 * 4
+    assert by_shapes.totals == count(model, example_inputs=torch.ones(2, 4), validate=False).totals
+
+
+HALF = torch.arange(3)
+RECORDED = {
+    "lazy layers": (lambda m, x: m.lazy(m.fc(x)), 6 * 4 * 4 + 6 * 4 * 2),
+    "statistics that a first pass updates": (lambda m, x: m.fc(m.norm(x)) + m.norm.eval()(x), 6 * 4 * 4),
+    "empty memory, filled in parts": (
+        lambda m, x: (torch.full_like(x, 9).sum(), torch.empty_like(x).index_copy_(0, HALF, x[:3]).index_copy_(0, HALF + 3, m.fc(x[3:]))), 3 * 4 * 4
+    ),
+}
+
+
+@pytest.mark.parametrize(("forward", "macs"), RECORDED.values(), ids=RECORDED)
+def test_a_recording_of(forward, macs):
+    model = Net(forward, fc=nn.Linear(4, 4), norm=nn.BatchNorm1d(4), lazy=nn.LazyLinear(2))
+    report = recorded(model, torch.randn(6, 4))
+    assert (report.totals.macs, report.validation.status != "failed") == (macs, True)
 
 
 def test_meta_device_needs_no_weights():

@@ -37,7 +37,7 @@ def looped(between):
             x = between(index, block(x))
         return x
 
-    return Net(forward, blocks=stack([4] * 10))
+    return Net(forward, blocks=stack([4] * 11))
 
 
 class Scaled(nn.Module):
@@ -56,13 +56,13 @@ CASES = {  # the model, its input, and the blocks that are left out
         TOKENS,
         range(5, 7),
     ),
-    "one wider block": (lambda: stack([4] * 5 + [5] + [4] * 4), torch.ones(3, 8), [3, 8]),
-    "one frozen block": (lambda: stack([4] * 10, frozen=[5]), torch.ones(3, 8), [3, 8]),
+    "one wider block": (lambda: stack([4] * 5 + [5] + [4] * 5), torch.ones(3, 8), [3, 8]),
+    "one frozen block": (lambda: stack([4] * 11, frozen=[5]), torch.ones(3, 8), [3, 8]),
     "a factor of 1": (lambda: nn.Sequential(*map(Scaled, [2.0] * 4 + [1.0, 2.0])), torch.ones(3), [2]),
     "layers in turn": (lambda: layers("LNR" * 5), torch.ones(3, 8), [7, 8, 9]),
     "norms that fold and norms that do not": (lambda: layers("LNLNLNRNRNLLRL"), torch.ones(3, 8), []),
     "work between the blocks": (lambda: looped(lambda i, x: x * 2 if i % 3 == 1 else x.relu()), torch.ones(3, 8), []),
-    "a cut gradient": (lambda: looped(lambda i, x: x.detach() + 1 if i == 5 else x), torch.ones(3, 8), [3, 4, 8]),
+    "a cut gradient": (lambda: looped(lambda i, x: x.detach() + 1 if i == 6 else x), torch.ones(3, 8), [3, 4, 5]),
     "one block called again": (lambda: nn.Sequential(*[nn.Linear(8, 8), nn.Tanh()] * 5), torch.ones(3, 8), []),
 }
 

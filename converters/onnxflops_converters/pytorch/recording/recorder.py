@@ -38,6 +38,7 @@ Watch = Callable[[Event, Sequence[Any]], None]  # sees each event with its real 
 
 _Tensor = torch.Tensor
 _HANDS_VALUES_TO_PYTHON = {_Tensor.tolist, _Tensor.numpy, _Tensor.__array__, _Tensor.__dlpack__, _Tensor.apply_}
+_SETS_DATA = _Tensor.data.__set__
 _PICKS = ("aten.select", "aten.narrow")
 _COPIES = ("_to_copy", "cat", "clone", "copy", "repeat", "stack")
 
@@ -226,6 +227,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 (tape.note_write if is_written else tape.memory.hold)(
                     tensor, tape.as_data(symbol) if random else symbol
                 )
+        if tape.outside_is_input and not abstract:  # a later pass in evaluation mode reads them as they are now
+            for tensor in _running_statistics(schema, args):
+                tape.memory.write(tensor, tape.leaf(tensor.detach().clone(), source))
         if tensors and tensors[0] is not None and tensors[0].is_quantized:
             note_grids(event, tensors)
         if self._watch is not None:
@@ -300,6 +304,8 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if type(func) is MethodWrapperType:  # an attribute, such as the shape
+            if func == _SETS_DATA:
+                self._recorder.tape.before_assignment(args[0])
             return func(*args, **kwargs)
         if (calls := self._recorder.tape.calls) is None:
             return self._call(func, types, args, kwargs)
@@ -328,6 +334,7 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
         if (call := _written_call(func)) is None or recorder.written_call is not None:
             return func(*args, **kwargs)
         op, variant, is_whole = call
+        recorder.tape.wanted_values |= torch._C._is_any_autocast_enabled()  # which passes over the meta device
         if op.startswith("aten.conv") and any(isinstance(value, str) for value in (*args, *kwargs.values())):
             variant = "padding"
         recorder.written_call = op, variant

@@ -62,8 +62,10 @@ class Tape:
         self.memory = Memory(self.leaf, self.derive)
         self.routing = Routing(callers)
         self.reads_only_routing = True  # Python saw nothing of the data but which experts were chosen
-        self.evaluator = Evaluator(lambda symbol: self.leaves[symbol].value(), self.routing.results)
+        self.evaluator = Evaluator(self._leaf_value, self.routing.results)
         self.saved: list[tuple[Any, Buffer]] = []  # the external storages that were written to
+        self.assigned: list[tuple[Any, Any]] = []  # each tensor whose `data` was replaced, with the one before
+        self.wanted_values = False  # the code may have gone another way than it does with real tensors
         self.numbers_read = False  # Python holds numbers from the data, and may make tensors and indices of them
         self.numbers, self.shared = NumbersRead(), SharedMemory()
         self.source: SourceCall | None = None  # of the op that is being recorded
@@ -82,6 +84,10 @@ class Tape:
             op, variant, name if self._uses[name] == 1 else f"{name}_{self._uses[name] - 1}", module, phase
         )
 
+    def _leaf_value(self, symbol: Symbol) -> Any:
+        self.wanted_values |= is_abstract(self.leaves[symbol].tensor)  # the code may catch the error
+        return self.leaves[symbol].value()
+
     def log_calls(self) -> None:
         self.calls = CallLog(self.events)
 
@@ -99,7 +105,7 @@ class Tape:
     def hold_roots(self) -> None:
         """Make a leaf of each weight of the models found so far, so that a view of one is known for that."""
         for root in self.callers.roots[self._roots_held :]:
-            self.hold([*root.parameters(), *root.buffers()])
+            self.hold(x for x in (*root.parameters(), *root.buffers()) if not torch.nn.parameter.is_lazy(x))
         self._roots_held = len(self.callers.roots)
 
     def hold(self, tensors: Iterable[Any]) -> None:
@@ -220,6 +226,10 @@ class Tape:
             buffer.saved = tensor.untyped_storage().clone()
             self.saved.append((tensor.untyped_storage(), buffer))
 
+    def before_assignment(self, tensor: Any) -> None:
+        if not self.outside_is_input and identity(tensor) in self._held:
+            self.assigned.append((tensor, tensor.data))
+
     def undo_writes(self) -> None:
         for storage, buffer in self.saved:
             if storage.nbytes() != buffer.saved.nbytes():
@@ -227,6 +237,8 @@ class Tape:
             storage.copy_(buffer.saved)
             buffer.saved = None
         self.saved.clear()
+        while self.assigned:
+            tensor, tensor.data = self.assigned.pop()
 
 
 def _is_continuous(dtype: Any) -> bool:
