@@ -15,7 +15,7 @@ from onnxflops._trace import samples
 from onnxflops._trace.dataflow import downstream
 from onnxflops._trace.footprint import why_too_large
 from onnxflops._trace.prepared import PreparedModel
-from onnxflops._validation import metrics, ties
+from onnxflops._validation import metrics, rounding, ties
 from onnxflops._validation.judge import Probe, judge
 from onnxflops._validation.layers import LayerRunner, cut_at, piece_of
 from onnxflops._validation.probes import conversion_probes, layer_probes, tensors_by_name
@@ -45,6 +45,8 @@ def _validate(prepared: PreparedModel, graph: Graph, original: Runner, *, is_who
         return Validation("skipped", cannot_run)
     try:
         result = _compare(prepared, graph, probes, original, is_whole=is_whole and not opaque)
+        if result.status == "failed" and prepared.single_run and not opaque:
+            result = _without_noise(prepared, graph, probes, original) or result
     except ModelError as error:
         return Validation("skipped", str(error).rstrip("."))
     if not opaque or result.status == "skipped":
@@ -78,6 +80,31 @@ def _compare(
             raise
         return result
     return result if result and by_layer.status == "skipped" else by_layer
+
+
+def _without_noise(
+    prepared: PreparedModel, graph: Graph, probes: Sequence[Probe], original: Runner
+) -> Validation | None:
+    """None unless all that differs is rounding error, which a made-up loss can leave of every gradient."""
+    if precision_bound(prepared, graph) != metrics.FLOAT_BOUND:
+        return None
+    names = [probe.name for probe in probes]
+    runner = OnnxRunner(cut_at(prepared.model, names))
+    feeds = {name: read() for name, read in prepared.model.held.items()} | samples.draw_all(prepared.inputs, graph, 0)
+
+    def run(values: Feeds) -> Feeds:
+        return dict(zip(names, runner.run(values, names), strict=True))
+
+    try:
+        wanted, got = dict(zip(names, original.run(feeds, names), strict=True)), run(feeds)
+        noise = rounding.decided_by_rounding(run, feeds, wanted, got)
+    except ModelError:  # another choice need not fit the shapes that were recorded
+        return None
+    rest = [probe for probe in probes if probe.name not in noise]
+    if not noise or judge(rest, [wanted], [got], metrics.FLOAT_BOUND, original.runtime).status == "failed":
+        return None
+    first = next(probe for probe in probes if probe.name in noise)
+    return Validation("inconclusive", f"rounding decides {first}, where terms cancel, and the rest agrees")
 
 
 def _compare_layers(

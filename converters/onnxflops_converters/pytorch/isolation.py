@@ -66,12 +66,12 @@ def _note_contents(values: Iterable[Any], noted: dict[int, tuple[Any, Any]], *, 
             if id(value) not in noted and len(value) <= _MOST_ITEMS:
                 noted[id(value)] = value, (before := value.copy())
                 _note_contents(_items(before), noted, in_objects=in_objects)
-        elif in_objects and _is_helper(type(value)):
+        elif in_objects and _is_helper(value.__class__):
             _note_contents([getattr(value, "__dict__", None)], noted, in_objects=False)
 
 
 def _items(container: Any) -> Iterable[Any]:
-    return container.values() if isinstance(container, dict) else container  # type: ignore[no-any-return]
+    return container.values() if isinstance(container, dict) else container
 
 
 @lru_cache(256)

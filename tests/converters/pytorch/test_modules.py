@@ -11,7 +11,16 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from converters.pytorch.torch_parts import Net, assert_counted, count, recorded, rows, small_cnn, small_cnn_macs, with_custom_op
+from converters.pytorch.torch_parts import (
+    Net,
+    assert_counted,
+    count,
+    recorded,
+    rows,
+    small_cnn,
+    small_cnn_macs,
+    with_custom_op,
+)
 from onnxflops_converters.common.conversion import PYTORCH_DOMAIN, Request
 from onnxflops_converters.common.origin import Origin
 from onnxflops_converters.pytorch import convert_model
@@ -226,13 +235,15 @@ def test_shapes_alone_give_the_count_of_an_example(forward):
     assert by_shapes.totals == count(model, example_inputs=torch.ones(2, 4), validate=False).totals
 
 
-HALF = torch.arange(3)
+def _filled_in_parts(model, x):
+    rows = torch.arange(3)
+    return torch.empty_like(x).index_copy_(0, rows, x[:3]).index_copy_(0, rows + 3, model.fc(x[3:]))
+
+
 RECORDED = {
     "lazy layers": (lambda m, x: m.lazy(m.fc(x)), 6 * 4 * 4 + 6 * 4 * 2),
     "statistics that a first pass updates": (lambda m, x: m.fc(m.norm(x)) + m.norm.eval()(x), 6 * 4 * 4),
-    "empty memory, filled in parts": (
-        lambda m, x: (torch.full_like(x, 9).sum(), torch.empty_like(x).index_copy_(0, HALF, x[:3]).index_copy_(0, HALF + 3, m.fc(x[3:]))), 3 * 4 * 4
-    ),
+    "empty memory, filled in parts": (_filled_in_parts, 3 * 4 * 4),
 }
 
 

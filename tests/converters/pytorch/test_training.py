@@ -15,7 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import onnxflops
 from converters.pytorch.torch_parts import Net, assert_counted, count
-from onnxflops_converters.pytorch.translation.emitter import SPELLINGS
+from onnxflops_converters.pytorch.translation.emitter import SPELLINGS, TRANSLATORS
 
 
 def recorded(step, **options):
@@ -98,6 +98,15 @@ def test_a_step_equals_pytorchs_count_and_runs_as_without_us(build):
 def test_validation_catches_a_wrong_gradient_behind_a_dropout(monkeypatch):
     model, x = mlp().insert(0, nn.Dropout()), torch.randn(2, 4)
     monkeypatch.setitem(SPELLINGS, "tanh_backward", lambda gradient, y: gradient * (1 + y * y))
+    assert recorded(lambda: model(x).sum().backward()).validation.status == "failed"
+
+
+@pytest.mark.parametrize("first", [nn.Linear(1, 16), nn.Embedding(20, 16)], ids=["floats", "tokens"])
+def test_a_loss_that_is_all_rounding_error_does_not_fail(first, monkeypatch):
+    model = nn.Sequential(first, nn.Tanh(), nn.Linear(16, 16), nn.LayerNorm(16))
+    x = torch.arange(20) if isinstance(first, nn.Embedding) else torch.randn(20, 1)
+    assert recorded(lambda: model(x).sum().backward()).validation.status == "inconclusive"
+    monkeypatch.setitem(TRANSLATORS, "tanh", lambda g, x: g("Sigmoid", x))
     assert recorded(lambda: model(x).sum().backward()).validation.status == "failed"
 
 

@@ -237,8 +237,9 @@ class Tape:
             storage.copy_(buffer.saved)
             buffer.saved = None
         self.saved.clear()
-        while self.assigned:
-            tensor, tensor.data = self.assigned.pop()
+        for tensor, data in reversed(self.assigned):
+            tensor.data = data
+        self.assigned.clear()
 
 
 def _is_continuous(dtype: Any) -> bool:
