@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -79,7 +80,7 @@ class TorchOriginal:
             for name, symbol in assembly.run.inputs.items()
         }
         try:
-            with as_guest():
+            with as_guest(), _in_full_precision(on_gpu=any(x.is_cuda for x in inputs.values())):
                 widened_inputs = {name: widened(x) if self._widen else x for name, x in inputs.items()}
                 run_once(program, widened_inputs, self._training, watch=watch, keep=keep, widen=self._widen)
         except Exception as error:
@@ -88,6 +89,20 @@ class TorchOriginal:
         if missing := [name for name in tensors if name not in found]:
             raise ConversionError(f"a second run took another path before '{missing[0]}'")
         return [found[name] for name in tensors]
+
+
+@contextmanager
+def _in_full_precision(*, on_gpu: bool) -> Iterator[None]:
+    """TF32, which a GPU's convolutions use by default, rounds by as much as validation allows."""
+    with ExitStack() as undo:
+        with suppress(RuntimeError):  # PyTorch gives neither setting once they were made for each backend apart
+            if (precision := torch.get_float32_matmul_precision()) != "highest":
+                undo.callback(torch.set_float32_matmul_precision, precision)
+                torch.set_float32_matmul_precision("highest")
+            if on_gpu and torch.backends.cudnn.allow_tf32:
+                undo.callback(setattr, torch.backends.cudnn, "allow_tf32", True)
+                torch.backends.cudnn.allow_tf32 = False
+        yield
 
 
 def is_widened(tape: Tape) -> bool:

@@ -254,6 +254,17 @@ def test_a_recording_of(forward, macs):
     assert (report.totals.macs, report.validation.status != "failed") == (macs, True)
 
 
+def test_validation_multiplies_in_full_precision():
+    seen = []
+    model = Net(lambda m, x: (seen.append(torch.get_float32_matmul_precision()), m.fc(x))[1], fc=nn.Linear(4, 3))
+    torch.set_float32_matmul_precision("high")
+    try:
+        assert_counted(count(model, example_inputs=torch.randn(2, 4)), 2 * 4 * 3)
+        assert (seen[-1], torch.get_float32_matmul_precision()) == ("highest", "high")
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
 def test_meta_device_needs_no_weights():
     with torch.device("meta"):
         model = nn.Sequential(nn.Linear(2**20, 2**20), nn.Linear(2**20, 2**20))

@@ -1,4 +1,7 @@
 import copy
+import importlib
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -165,17 +168,25 @@ def test_fused_products_of_bytes():
         assert macs_by_type(report) == {name: 3 * 32 * 16}
 
 
-@pytest.mark.parametrize(
-    "config",
-    ["Int8WeightOnlyConfig", "Int8DynamicActivationInt8WeightConfig", "IntxWeightOnlyConfig", "Float8WeightOnlyConfig"],
-)
-def test_torchao(config):
-    torchao = pytest.importorskip("torchao.quantization")
-    model = nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 32))
-    torchao.quantize_(model, getattr(torchao, config)())
-    report = count(model, input_shapes=(20, 32))
-    assert_counted(report, 2 * 20 * 32 * 64)
-    assert rows(report) == {"0": (20 * 32 * 64, 33 * 64), "2": (20 * 32 * 64, 65 * 32)}
+@pytest.fixture
+def torchao(monkeypatch):
+    """`./run` installs it apart, and it is hidden again, since transformers imports it wherever it finds it."""
+    folder = Path(sys.prefix, "torchao")
+    assert folder.is_dir(), f"run: pip install --no-deps --target {folder} torchao==0.18.0"
+    monkeypatch.setattr(sys, "path", [*sys.path, str(folder)])
+    yield importlib.import_module("torchao.quantization")
+    for name in [name for name in sys.modules if name.partition(".")[0] == "torchao"]:
+        del sys.modules[name]
+
+
+def test_torchao(torchao):
+    """In one test, because its ops can be registered only once."""
+    for kind in ("Int8WeightOnly", "Int8DynamicActivationInt8Weight", "IntxWeightOnly", "Float8WeightOnly"):
+        model = nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 32))
+        torchao.quantize_(model, getattr(torchao, f"{kind}Config")())
+        report = count(model, input_shapes=(20, 32))
+        assert_counted(report, 2 * 20 * 32 * 64)
+        assert rows(report) == {"0": (20 * 32 * 64, 33 * 64), "2": (20 * 32 * 64, 65 * 32)}, kind
 
 
 @pytest.mark.parametrize(
