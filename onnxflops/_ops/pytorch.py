@@ -8,7 +8,7 @@ from onnxflops._ir.cost import Cost
 from onnxflops._ir.graph import PYTORCH, Node
 from onnxflops._ops.declarations import declare_free, declare_pointwise
 from onnxflops._ops.pooling import MAX_POOL
-from onnxflops._ops.record import op
+from onnxflops._ops.record import RANDOM, op
 from onnxflops._ops.selection import search_depth
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL
 
@@ -23,6 +23,9 @@ declare_free(
     *_aten("_fake_quantize_learnable_per_tensor_affine _fake_quantize_learnable_per_channel_affine"),
     reason="quantizes and dequantizes",
     domain=PYTORCH,
+)
+declare_free(
+    *_aten("random_ randperm randperm.generator"), reason="draws random numbers", traits=RANDOM, domain=PYTORCH
 )
 declare_pointwise(
     *_aten("digamma erfinv i0 lgamma polygamma"), work=TRANSCENDENTAL, family="elementwise", domain=PYTORCH

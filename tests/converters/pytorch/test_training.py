@@ -11,6 +11,7 @@ from torch._subclasses import FakeTensorMode
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
+from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
 import onnxflops
@@ -108,6 +109,45 @@ def test_a_loss_that_is_all_rounding_error_does_not_fail(first, monkeypatch):
     assert recorded(lambda: model(x).sum().backward()).validation.status == "inconclusive"
     monkeypatch.setitem(TRANSLATORS, "tanh", lambda g, x: g("Sigmoid", x))
     assert recorded(lambda: model(x).sum().backward()).validation.status == "failed"
+
+
+class Surrogate(torch.autograd.Function):
+    @staticmethod
+    def forward(context, step, x):
+        return step(x)
+
+    @staticmethod
+    def backward(context, gradient):
+        return None, gradient
+
+
+STEPS = {
+    "sign": torch.sign,
+    "levels": lambda x: (x * 4).round().clamp(-3, 3) / 4,
+    "spikes": lambda x: (x > 0).float(),
+    "scaled sign": lambda x: x.sign() * x.abs().mean(),
+}
+
+
+@pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
+def test_a_custom_function_passes_a_gradient_through_a_step(step):
+    def forward(model, x):
+        return Surrogate.apply(step, model.first(x)) @ Surrogate.apply(step, model.second.weight).T
+
+    model = Net(forward, first=nn.Linear(4, 6), second=nn.Linear(6, 3))
+    assert_counted(count(model, input_shapes=(5, 4), training=True), 2 * 5 * 4 * 6 + 3 * 5 * 6 * 3)
+
+
+def test_a_loop_over_shuffled_batches_that_replaces_its_weights():
+    model, batches = nn.Linear(4, 3), DataLoader(torch.randn(6, 4), batch_size=2, shuffle=True)
+
+    def epoch():
+        for x in batches:
+            model(x).square().sum().backward()
+            model.weight.data = model.weight.data - 0.1 * model.weight.grad
+
+    report = recorded(epoch)
+    assert (report.totals.macs, report.uncounted, report.validation.status) == (2 * 6 * 4 * 3, (), "passed")
 
 
 def test_gradients_for_each_sample():

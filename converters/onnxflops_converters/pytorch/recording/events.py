@@ -17,6 +17,7 @@ REINTERPRET = (
     "reinterpret"  # (flat memory, whether it is conjugated, whether the result is): the same bytes as another type
 )
 STOP_GRADIENT = "stop_gradient"
+STRAIGHT_THROUGH = "straight_through"  # (a result, the tensor to which its gradient goes)
 AS_DATA = "as_data"  # a constant to the graph, which came from the data all the same, or stands for a state
 DEQUANTIZE = "dequantize_weight"  # (integers, their grid), or (float16 values, None)
 LITERAL = "literal"  # a tensor from Python's numbers; only a run in float32 is told of it

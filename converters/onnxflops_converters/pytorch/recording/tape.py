@@ -19,6 +19,7 @@ from onnxflops_converters.pytorch.recording.calls import CallLog
 from onnxflops_converters.pytorch.recording.events import (
     AS_DATA,
     STOP_GRADIENT,
+    STRAIGHT_THROUGH,
     UNSEEN,
     VIEW,
     Event,
@@ -29,6 +30,7 @@ from onnxflops_converters.pytorch.recording.events import (
 from onnxflops_converters.pytorch.recording.memory import Buffer, Memory, has_storage
 from onnxflops_converters.pytorch.recording.python_values import NumbersRead, SharedMemory
 from onnxflops_converters.pytorch.recording.routing import Routing
+from onnxflops_converters.pytorch.recording.surrogates import Surrogates
 
 
 @dataclass(eq=False, slots=True)
@@ -75,6 +77,7 @@ class Tape:
         self._held: set[Any] = set()  # the storages of the weights and the modules' other tensors
         self._roots_held = len(callers.roots)
         self._stopped: dict[Symbol, Symbol] = {}
+        self._surrogates, self._passed = Surrogates(), dict[Symbol, Symbol]()
         self._uses: Counter[str] = Counter()
 
     def new_source(self, op: str, variant: str = "default", module: Any = None, phase: Phase = "forward") -> SourceCall:
@@ -158,6 +161,10 @@ class Tape:
             with _disable_current_modes():
                 self.add_literal(changed)
         symbol = self.memory.read(tensor)
+        if self.follows_gradients and (source := self._surrogates.before_step.get(symbol)) and tensor.requires_grad:
+            if symbol not in self._passed:
+                self._passed[symbol] = self.derive(STRAIGHT_THROUGH, [symbol, source], symbol)
+            return self._passed[symbol]
         if not self.follows_gradients or not symbol.learned or tensor.requires_grad:
             return symbol
         # Autograd knows where a gradient stops, except inside the forward of a custom Function, where it is off.
@@ -203,6 +210,8 @@ class Tape:
             for x in results
         ]
         self.events.append(event)
+        if self.follows_gradients and event.name != STRAIGHT_THROUGH:
+            self._surrogates.follow(event)
         if len(self.events) > MOST_NODES:
             raise ConversionError(f"The code runs more than {MOST_NODES:,} ops, the limit. Count a shorter run of it.")
         return event.results
@@ -227,8 +236,15 @@ class Tape:
             self.saved.append((tensor.untyped_storage(), buffer))
 
     def before_assignment(self, tensor: Any) -> None:
-        if not self.outside_is_input and identity(tensor) in self._held:
+        """The tensor is about to get another `data`. Its leaf stands for the one that it has now."""
+        if identity(tensor) not in self._held:
+            return
+        if not self.outside_is_input:
             self.assigned.append((tensor, tensor.data))
+            return
+        for leaf in self.leaves.values():
+            if leaf.tensor is tensor:
+                leaf.tensor = tensor.data
 
     def undo_writes(self) -> None:
         for storage, buffer in self.saved:

@@ -7,8 +7,18 @@ from math import prod
 
 import numpy as np
 import torch
+from onnx import parser
 
-from onnxflops_converters.pytorch.recording.events import AS_DATA, STOP_GRADIENT, VIEW, WRITE, Layout, Symbol
+from onnxflops_converters.common.conversion import OWN_DOMAIN
+from onnxflops_converters.pytorch.recording.events import (
+    AS_DATA,
+    STOP_GRADIENT,
+    STRAIGHT_THROUGH,
+    VIEW,
+    WRITE,
+    Layout,
+    Symbol,
+)
 from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, translates
 
 
@@ -86,6 +96,14 @@ def write(g: Emitter, memory: Operand, base: Layout, values: Operand, layout: La
 @translates(STOP_GRADIENT)
 def stop_gradient(g: Emitter, data: Symbol) -> str:
     return g.marked(data, STOP_GRADIENT)
+
+
+@translates(STRAIGHT_THROUGH)
+def straight_through(g: Emitter, data: Symbol, source: Symbol) -> str:
+    g.functions["StraightThrough"] = parser.parse_function(
+        f'<domain: "{OWN_DOMAIN}", opset_import: ["" : 21]> StraightThrough (x, source) => (y) {{ y = Identity(x) }}'
+    )
+    return g.several(1, "StraightThrough", data, source, domain=OWN_DOMAIN)[0]
 
 
 @translates(AS_DATA)
