@@ -37,10 +37,12 @@ def render(result: Report | Comparison, view: View) -> str:
         remarks += [f"{result.model.name} at {sizes_text(result)}; {words.certainty_line(result)}"]
         remarks += [f"Validation {result.validation.status}", *result.notes]
         table = next(block for block in report_blocks(result, view, "{:,}".format) if isinstance(block, Table))
-        tables = _tabulars(table, _total(result, table.headings))
+        tables = _tabulars(table, [*_total(result, table.headings), *_tool(result, table.headings)])
     else:
         remarks += result.warnings
-        tables = _tabulars(Table(["Model", "Input", "MACs", "FLOPs", "Params"], list(map(_model, result.models))), [])
+        headings = ["Model", "Input", "MACs", "FLOPs", "Params"]
+        headings += ["The tool prints"] * any(report.totals.tool_flops is not None for report in reports)
+        tables = _tabulars(Table(headings, list(map(_model, result.models))), [])
     return "".join(map(_comment, remarks)) + "\n".join(tables)
 
 
@@ -52,11 +54,19 @@ def _total(report: Report, headings: Sequence[str]) -> list[Row]:
     return [Row(["Total", *figures])] if any(figures) else []
 
 
+def _tool(report: Report, headings: Sequence[str]) -> list[Row]:
+    """The figure that stands beside published ones."""
+    if (flops := report.totals.tool_flops) is None or "FLOPs" not in headings:
+        return []
+    return [Row([f"{report.convention} prints", *(f"{flops:,}" * (name == "FLOPs") for name in headings[1:])])]
+
+
 def _model(model: Report | Failure) -> Row:
     if isinstance(model, Failure):
         return Row([model.model.name, "failed"])
     (total,) = _total(model, ["", "MACs", "FLOPs", "Params"])
-    return Row([model.model.name, sizes_text(model), *total.cells[1:]])
+    tool = [] if model.totals.tool_flops is None else [f"{model.totals.tool_flops:,}"]
+    return Row([model.model.name, sizes_text(model), *total.cells[1:], *tool])
 
 
 def _tabulars(table: Table, last: Sequence[Row]) -> Iterator[str]:

@@ -98,6 +98,7 @@ def _models(comparison: Comparison) -> Iterator[Record]:
             "training": model.training,
             "certainty": model.certainty,
             "validation": model.validation.status,
+            **({} if model.totals.tool_flops is None else {"tool_flops": model.totals.tool_flops}),
             **_serving(model),
         }
 
