@@ -98,14 +98,14 @@ def _is_discrete(tensor: Tensor) -> bool:
 def _trainable_tensors(graph: Graph, weights: Sequence[Weight]) -> set[Tensor]:
     """By name; or, for a weight whose tensor the converter lost track of, by its layer."""
     trainable = [w for w in weights if w.trainable or (w.trainable is None and not w.is_statistic)]
+    names = {name for weight in trainable for name in weight.tensors}
     stored = [
         (node, index, tensor)
         for node in graph.nodes
         for index, tensor in enumerate(node.inputs)
-        if tensor.constant and tensor.producer is None and tensor.name
+        if (tensor.constant or tensor.name in names) and tensor.producer is None and tensor.name
     ]
     present = {tensor.name for _, _, tensor in stored}
-    names = {name for weight in trainable for name in weight.tensors}
     known = {name for weight in weights for name in weight.tensors}
     lost = {weight.layer for weight in trainable if present.isdisjoint(weight.tensors)}
     return {

@@ -36,7 +36,7 @@ class Call:
     inputs: tuple[PinnedInput, ...]
     notes: tuple[str, ...]
     examples: Mapping[str, Any] = field(default_factory=dict)  # the user's arrays, where they have the size asked for
-    weights_as_inputs: tuple[Stored, ...] = ()  # where there are no other inputs
+    weights_as_inputs: Mapping[str, Stored] = field(default_factory=dict)  # where there are no other inputs
 
     @property
     def holders(self) -> list[Holder]:
@@ -99,7 +99,13 @@ def call_from_examples(parameters: Mapping[str, _Parameter], request: InputReque
     }
     # The model is traced anew, so no old size is left in the graph.
     inputs = tuple(replace(item, resized=False) for item in pinned.inputs)
-    return Call(tree, leaves, positional, inputs, pinned.notes, used, tuple(as_inputs))
+    return Call(tree, leaves, positional, inputs, pinned.notes, used, _by_input(as_inputs, arrays))
+
+
+def _by_input(stored: Sequence[Stored], inputs: Mapping[str, Any]) -> dict[str, Stored]:
+    """The name of an input may go on into the box that holds its array."""
+    unboxed = {name.rpartition(".")[0]: name for name in inputs} | {name: name for name in inputs}
+    return {unboxed.get(item.name.replace("/", "."), item.name): item for item in stored}
 
 
 def _holds_weights(keys: Sequence[Any], item: Any) -> bool:

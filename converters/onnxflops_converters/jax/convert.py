@@ -44,9 +44,10 @@ def convert(source: Any, request: Request, example_inputs: Any) -> Conversion:
     mark_idioms(body)
     origins = origins_of(body, is_module=model.own is not None)
     parameters = [value for value in held if value.stored and value.stored.is_parameter]
-    if not parameters:
-        fed = (item for item in model.call.weights_as_inputs if item.is_parameter)
-        parameters = [Value(item.shape, item.dtype, stored=item) for item in fed]
+    fed = {
+        Value(x.shape, x.dtype, stored=x): name for name, x in model.call.weights_as_inputs.items() if x.is_parameter
+    }
+    parameters = parameters or list(fed)
     closed_over = _closed_over(body)
     declared = bool(parameters) or (model.own is not None and not closed_over)
 
@@ -65,7 +66,7 @@ def convert(source: Any, request: Request, example_inputs: Any) -> Conversion:
         proto,
         "jax",
         tuple(_in_graph(item, model.call.examples.get(item.name), steers) for item in model.call.inputs),
-        tuple(_weights(parameters if declared else closed_over, origins, g.leaves, declared)),
+        tuple(_weights(parameters if declared else closed_over, origins, g.leaves | fed, declared)),
         weights_from_framework=declared,
         original=None if why else JaxOriginal(model, body, outputs, inner),
         why_no_original=why,

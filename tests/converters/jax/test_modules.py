@@ -186,8 +186,12 @@ def test_without_the_extra_the_error_has_the_install_command(monkeypatch):
 @pytest.mark.parametrize("params", [{"w": normal(8, 3)}, normal(8, 3)], ids=["tree", "array"])
 def test_the_data_that_a_loss_closes_over_are_no_parameters(params):
     x = normal(4, 8)
-    report = count(jax.grad(lambda params: jnp.tanh(x @ jax.tree.leaves(params)[0]).sum()), params)
-    assert (work(report)[0], report.totals.params) == (2 * 4 * 8 * 3, 8 * 3)
+
+    def loss(params):
+        return jnp.tanh(x @ jax.tree.leaves(params)[0]).sum()
+
+    for report in (count(jax.grad(loss), params), count(loss, params, training=True)):
+        assert (work(report)[0], report.totals.params) == (2 * 4 * 8 * 3, 8 * 3)
 
 
 def test_quantized_weights_are_parameters():
