@@ -34,7 +34,11 @@ def raises_bugs() -> bool:
 
 def stop_if_ours(error: Exception) -> None:
     """For a handler round a framework's call that calls back into our code, whose slips are not the model's."""
-    *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
+    first: BaseException = error
+    # Keras raises a copy without its own frames, which then seems to end in the wrapper that called the layer.
+    while first.__suppress_context__ and isinstance(first.__context__, type(error)):
+        first = first.__context__
+    *_, (frame, _line) = traceback.walk_tb(first.__traceback__)
     is_slip = isinstance(error, LookupError | TypeError | AttributeError)
     if is_slip and frame.f_globals.get("__name__", "").startswith("onnxflops_converters."):
         raise ConversionError(f"The conversion failed: {our_fault(error)}.")

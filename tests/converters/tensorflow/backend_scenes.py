@@ -77,6 +77,9 @@ def scenes():
         "misfit": counted(model, input_shapes=(1, 6, 6, 3)),
         "seen_by_others": sorted({name.partition(".")[0] for name in SEEN_BY_OTHERS}),
     }
+    if BACKEND == "jax":
+        wrapped = layers.JaxLayer(lambda params, inputs: inputs @ params, params=np.eye(4, 3, dtype="float32"))
+        results["wrapped"] = counted(keras.Sequential([keras.Input((4,)), wrapped]))
     after = model(image)
     results["unchanged"] = type(after) is type(before) and bool(ops.all(after == before)) and not subclassed.weights
     return json.dumps(results)

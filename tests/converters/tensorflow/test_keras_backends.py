@@ -40,6 +40,7 @@ def test_a_model_gets_one_report_on_every_backend(on_tensorflow, backend, title,
     assert "layer 'reshape'" in results["misfit"]
     assert (results["unchanged"], results["seen_by_others"]) == (True, [library])
 
+    assert backend != "jax" or results["wrapped"]["totals"]["macs"] == 4 * 3
     report = results["own_ops"]
     assert any(f"Layer 'own' runs on {title}" in note for note in report["notes"])
     rows = [(layer["name"], layer["macs"], layer["params"]) for layer in report["layers"] if layer["params"]]
