@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from onnxflops._ir.cost import Cost, free
-from onnxflops._ir.graph import Node
+from onnxflops._ir.graph import INTERNAL, Node
 from onnxflops._ir.values import required_value
 from onnxflops._ops.gradients import PASSES, STOPS, each_input, linear, reduced
 from onnxflops._ops.record import Facts, declare, op
 from onnxflops._ops.selection import best_of
+from onnxflops._ops.shapes import like_input
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work
 
 
@@ -85,7 +86,11 @@ def cumulative(node: Node) -> Cost:
     return ARITHMETIC.on(steps=_later_elements(node, axis, skipped=2 if node.attribute("exclusive") else 1))
 
 
-@op("LogCumSumExp", family="reduction", gradient=each_input(2 * TRANSCENDENTAL + 3 * ARITHMETIC))
+_RUNNING_LOG_SUM: Facts = {"family": "reduction", "gradient": each_input(2 * TRANSCENDENTAL + 3 * ARITHMETIC)}
+
+
+@op("LogCumSumExp", like=_RUNNING_LOG_SUM)
+@op("RunningLogSum", like=_RUNNING_LOG_SUM, domain=INTERNAL, weights=(), shape=like_input)
 def log_cumulative_sum_exp(node: Node) -> Cost:
     """As Exp, CumSum and Log."""
     additions = ARITHMETIC.on(steps=_later_elements(node, node.attribute("axis", 0)))

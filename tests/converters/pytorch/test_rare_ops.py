@@ -25,6 +25,14 @@ def test_agrees_with_pytorch(function):
     assert_counted(count(Net(lambda m, x: function(x)), example_inputs=torch.randn(4, 6)), 0)
 
 
+@pytest.mark.parametrize("hidden", [-torch.inf, -1e9])
+def test_a_running_log_sum_holds_over_any_range(hidden):
+    model = Net(lambda m, x: (x * 100).masked_fill(x < 0, hidden).logcumsumexp(-1))
+    report = count(model, example_inputs=torch.randn(4, 6))
+    assert_counted(report, 0)
+    assert sum(node.flops for node in report.nodes if node.op.endswith("RunningLogSum")) == 2 * 24 + 4 * 5
+
+
 def test_bilinear_takes_one_side_after_the_other():
     report = count(nn.Bilinear(3, 4, 5), example_inputs=(torch.randn(2, 3), torch.randn(2, 4)))
     assert_counted(report, 2 * 5 * 3 * 4 + 2 * 5 * 4)
