@@ -99,7 +99,11 @@ class Assembly:
         for event in events:
             self._enter(event.source)
             first, start = next(iter(event.operands), None), len(g.builder.nodes)
-            constants = {x: g.names[x] for x in _new_in_every_step(event) if x in g.names} if trains else {}
+            changing = [
+                *(x for x in event.operands if x in tape.states),
+                *(_new_in_every_step(event) if trains else ()),
+            ]
+            constants = {x: g.names[x] for x in changing if x in g.names}
             g.names.update({symbol: g.marked(symbol, AS_DATA) for symbol in constants})
             translate(g, event)
             g.names.update(constants)

@@ -106,6 +106,7 @@ def _program(module: Any, call: Call, request: Request, invoke: Invoke | None) -
             args, kwargs = call.bind(inputs)
             results = named_results(invoke(recorder.tape, kwargs) if invoke else module(*args, **kwargs))
             recorder.finish_forward(results)
+            recorder.tape.note_states(stored, dict(_plain_attributes(module)))
             return results | {STATE_PREFIX + name: tensor for name, tensor in module.named_buffers()}
 
     parameters = dict(module.named_parameters())

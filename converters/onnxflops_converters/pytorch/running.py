@@ -158,6 +158,7 @@ def _run(
             keep(results)
         outputs = {name: tape.result(x) for name, x in results.items() if torch.is_tensor(x)}
         states = {name: x for name, x in outputs.items() if name.startswith(STATE_PREFIX)}
+        tape.note_states(program.stored, {name.removeprefix(STATE_PREFIX): results[name] for name in states})
         outputs = {
             name: x
             for name, x in outputs.items()

@@ -219,6 +219,22 @@ def test_caches_and_replaced_data_are_put_back():
     assert torch.equal(model.fc.weight, weight)
 
 
+@pytest.mark.parametrize("form", ["attribute", "buffer", "exported buffer"])
+def test_work_on_a_state_from_the_last_call_counts(form):
+    def forward(model, x):
+        result = model.new(x) + model.old(model.state)
+        if form == "attribute":
+            model.state = result
+        else:
+            model.state.copy_(result.detach())
+        return result
+
+    model, x = Net(forward, new=nn.Linear(4, 3), old=nn.Linear(3, 3)), torch.randn(2, 4)
+    model.state = torch.randn(2, 3) if form == "attribute" else nn.Buffer(torch.randn(2, 3))
+    report = count(torch.export.export(model, (x,))) if "exported" in form else count(model, example_inputs=x)
+    assert_counted(report, 2 * 4 * 3 + 2 * 3 * 3)
+
+
 def _twice_unless_it_fails(model, x):
     with contextlib.suppress(Exception):
         return model.fc(model.fc(x)) if x.abs().sum() > 0 else x

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,6 +67,7 @@ class Tape:
         self.evaluator = Evaluator(self._leaf_value, self.routing.results)
         self.saved: list[tuple[Any, Buffer]] = []  # the external storages that were written to
         self.assigned: list[tuple[Any, Any]] = []  # each tensor whose `data` was replaced, with the one before
+        self.states: set[Symbol] = set()  # stored tensors that the run replaced with data, for its next call
         self.wanted_values = False  # the code may have gone another way than it does with real tensors
         self.numbers_read = False  # Python holds numbers from the data, and may make tensors and indices of them
         self.numbers, self.shared = NumbersRead(), SharedMemory()
@@ -234,6 +235,12 @@ class Tape:
         if buffer is not None and buffer.is_external and buffer.saved is None and not is_abstract(tensor):
             buffer.saved = tensor.untyped_storage().clone()
             self.saved.append((tensor.untyped_storage(), buffer))
+
+    def note_states(self, stored: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+        """Both give a model's tensors by name, from before the run and from after it."""
+        names = [name for name, x in now.items() if name in stored and self.memory.read(plain_parts(x)[0]).varies]
+        replaced = {id(stored[name]) for name in names}
+        self.states.update(symbol for symbol, leaf in self.leaves.items() if id(leaf.tensor) in replaced)
 
     def before_assignment(self, tensor: Any) -> None:
         """The tensor is about to get another `data`. Its leaf stands for the one that it has now."""
