@@ -88,7 +88,7 @@ MEASURED = {
     "a factor from NumPy": (lambda m, x: m.fc(m.fixed * float(x.numpy().std())), 20 * ROW),
     "shown in an array": (shown_in_an_array, 3 * ROW),
     "apply_": (lambda m, x: m.other(m.fc(x).apply_(math.sin)), 2 * 3 * ROW),
-    "a checked distribution": (lambda m, x: torch.distributions.Normal(m.fc(x), 1).log_prob(x), 3 * ROW),
+    "a checked distribution": (lambda m, x: torch.distributions.Normal(m.fc(x), 1, True).log_prob(x), 3 * ROW),
     "written through NumPy": (written_through_numpy, 2 * 3 * ROW),
     "filled through NumPy": (filled_through_numpy, 3 * ROW),
     "one array used twice": (one_array_used_twice, 2 * 3 * ROW),

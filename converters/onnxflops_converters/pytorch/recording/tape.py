@@ -244,7 +244,7 @@ class Tape:
 
     def before_assignment(self, tensor: Any) -> None:
         """The tensor is about to get another `data`. Its leaf stands for the one that it has now."""
-        if identity(tensor) not in self._held:
+        if torch.nn.parameter.is_lazy(tensor) or identity(tensor) not in self._held:
             return
         if not self.outside_is_input:
             self.assigned.append((tensor, tensor.data))
