@@ -1,0 +1,140 @@
+"""The mode that sees the calls that the author wrote, before PyTorch spells them in ops."""
+
+from __future__ import annotations
+
+from functools import cache, partial
+from types import FunctionType, MethodWrapperType
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
+
+from onnxflops_converters.pytorch.recording.events import Symbol
+from onnxflops_converters.pytorch.recording.higher_order import python_form
+from onnxflops_converters.pytorch.recording.interface import Records
+from onnxflops_converters.pytorch.recording.memory import has_storage
+from onnxflops_converters.pytorch.recording.python_values import MAY_READ_UNSEEN, read_unseen
+from onnxflops_converters.pytorch.recording.schemas import (
+    WHOLE,
+    schema_of,
+)
+from onnxflops_converters.pytorch.recording.substitutes import substituted
+from onnxflops_converters.pytorch.recording.tape import plain_parts
+
+_Tensor = torch.Tensor
+_SETS_DATA = _Tensor.data.__set__
+_HANDS_VALUES_TO_PYTHON = {_Tensor.tolist, _Tensor.numpy, _Tensor.__array__, _Tensor.__dlpack__, _Tensor.apply_}
+
+
+class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, recorder: Records) -> None:
+        super().__init__()
+        self._recorder = recorder
+        self._entered: Any = None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if type(func) is MethodWrapperType:  # an attribute, such as the shape
+            if func == _SETS_DATA:
+                self._recorder.tape.before_assignment(args[0])
+            return func(*args, **kwargs)
+        if (calls := self._recorder.tape.calls) is None:
+            return self._call(func, types, args, kwargs)
+        return calls.function(func, args, kwargs, partial(self._call, func, types, args, kwargs))
+
+    def _call(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        recorder = self._recorder
+        if isinstance(func, torch._ops.HigherOrderOperator) and (run := python_form(func)):
+            with self:  # before autograd, which would trace its functions
+                return run(*args, **kwargs)
+        if func in _HANDS_VALUES_TO_PYTHON or (func is _Tensor.__format__ and _is_index_without_value(args[0])):
+            return self._hand_over(func, args, kwargs)
+        if func is _Tensor.__deepcopy__ and not _is_special(args[0]):
+            return self._deep_copy(func, *args)
+        if func in MAY_READ_UNSEEN:
+            for tensor in read_unseen(func, args, kwargs):
+                self._note_read(tensor)
+        # A method that wraps its C++ namesake arrives twice as itself.
+        if type(func) is FunctionType and func is not self._entered and all(kind is _Tensor for kind in types):
+            outer, self._entered = self._entered, func
+            try:
+                with self:  # to see the calls that it makes
+                    return redispatch_function(func, types, args, kwargs)
+            finally:
+                self._entered = outer
+        if (call := _written_call(func)) is None or recorder.written_call is not None:
+            return func(*args, **kwargs)
+        op, variant, is_whole = call
+        recorder.tape.wanted_values |= torch._C._is_any_autocast_enabled()  # which passes over the meta device
+        if op.startswith("aten.conv") and any(isinstance(value, str) for value in (*args, *kwargs.values())):
+            variant = "padding"
+        recorder.written_call = op, variant
+        try:
+            if substitute := substituted(op, func, args):
+                return substitute(*args, **kwargs)
+            # Forward gradients are off too in a reentrant checkpoint, whose second run will take the op apart.
+            is_whole = is_whole and torch._C._is_fwd_grad_enabled()
+            if is_whole and not torch.is_grad_enabled() and not any(map(_is_special, args)):
+                with torch._C._AutoDispatchBelowAutograd():  # which would take the op apart
+                    return func(*args, **kwargs)
+            return func(*args, **kwargs)
+        finally:
+            recorder.written_call = recorder.call_source = None
+
+    def _hand_over(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        tensor, recorder = args[0], self._recorder
+        if is_traceable_wrapper_subclass(tensor):
+            return func(*args, **kwargs)
+        symbol = self._note_read(tensor)
+        with torch._C.DisableTorchFunction():
+            if symbol.abstract:
+                tensor = recorder.value_of(symbol)
+            elif func is not _Tensor.tolist:
+                recorder.tape.shared.watch(tensor)
+        result = func(tensor, *args[1:], **kwargs)
+        recorder.tape.note_numbers([symbol], result)
+        return result
+
+    def _deep_copy(self, func: Any, tensor: Any, memo: dict[int, Any]) -> Any:
+        """PyTorch copies the storage as bytes."""
+        with _disable_current_modes():
+            copy = func(tensor, memo)
+        with torch._C.DisableTorchFunction():
+            self._recorder.begin("aten.clone")
+            self._recorder.tape.memory.write(copy, self._recorder.tape.operand(tensor))
+        return copy
+
+    def _note_read(self, tensor: Any) -> Symbol:
+        with torch._C.DisableTorchFunction():
+            self._recorder.begin("aten.tolist")
+            symbol = self._recorder.tape.memory.read(plain_parts(tensor)[0])
+            self._recorder.tape.note_read([symbol], numbers=True)
+        return symbol
+
+
+def _is_index_without_value(tensor: Any) -> bool:
+    """In a text, as in the name of an expert, it must read as its number."""
+    return bool(tensor.is_meta and not tensor.ndim and tensor.dtype is torch.int64)
+
+
+def _is_special(value: Any) -> bool:
+    return isinstance(value, _Tensor) and (not has_storage(value) or is_traceable_wrapper_subclass(value))
+
+
+@cache
+def _written_call(func: Any) -> tuple[str, str, bool] | None:
+    """The op and the variant that a function stands for, and whether we take it whole."""
+    if isinstance(func, torch._ops.OpOverload):
+        op, variant = schema_of(func).qualified_name, func._overloadname
+    elif isinstance(func, torch._ops.OpOverloadPacket):
+        op, variant = func._qualified_op_name.replace("::", "."), "default"
+    elif (
+        (name := getattr(func, "__name__", "_")).startswith("__")
+        or not hasattr(torch.ops.aten, name)
+        or name in ("backward", "grad")
+    ):
+        return None
+    else:
+        op, variant = f"aten.{name}", "default"
+    return op, variant, op.removeprefix("aten.") in WHOLE
