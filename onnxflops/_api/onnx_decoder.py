@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from onnxflops._ir.errors import ModelError
+from onnxflops._ir.graph import Graph
 from onnxflops._trace.inputs import Input
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops._trace.samples import index_bounds
@@ -25,10 +26,18 @@ _POSITIONS = ("position_ids", "cache_position")
 _PAST = re.compile(r"past(_|\.|\d|$)(?!sequence_length)")
 _PRESENT = re.compile(r"present|past")
 _LENGTH = re.compile(r"past|seq|len", re.IGNORECASE)
+_OPEN_WIDTH = "kv_cache_dim"  # onnxruntime-genai leaves the width of a cached head to its runtime
 
 
 def reads_tokens(declared: Sequence[DeclaredInput]) -> bool:
     return any(item.name in _TOKENS for item in declared)
+
+
+def _width_after(graph: Graph, past: str) -> int:
+    present = graph.outputs.get(past.replace("past_key_values", "present"))
+    if present is None or not present.dims or not present.dims[-1]:
+        raise ModelError(f"The export leaves the width of its cache '{past}' open. Give --dim {_OPEN_WIDTH}=N.")
+    return present.shape[-1]
 
 
 class OnnxDecoder:
@@ -37,6 +46,15 @@ class OnnxDecoder:
         self._prompt, self._generated = request.tokens.prompt or 1, request.tokens.generate or 0
         self._notes = ["The prompt was taken as one token; --prompt gives its length."] * (not request.tokens.prompt)
         self._past = [item.name for item in declared if _PAST.match(item.name)]
+        self._windows: dict[str, int] = {}  # the most tokens that a cache input keeps
+        if any(item.name == "input_ids" and len(item.shape or ()) == 1 for item in declared):
+            raise ModelError(
+                "The export packs all sequences in one axis, as for paged attention. Leave --prompt and --generate "
+                "out, and give one step's sizes with --dim and its lengths with --input-value."
+            )
+        is_given = _OPEN_WIDTH in request.inputs.dims
+        self._open = [] if is_given else [item.name for item in declared if _OPEN_WIDTH in (item.shape or ())[-1:]]
+        self._set_widths(dict.fromkeys(self._open, 0))  # the prompt's cache is empty, and its pass shows the widths
         if self._generated and not self._past:
             raise ModelError(
                 "The model has no past_key_values inputs, so it keeps no cache. Leave --generate out, or count the "
@@ -52,6 +70,11 @@ class OnnxDecoder:
         cache = frozenset([*self._past, *filter(_PRESENT.match, prepared.main.outputs)])
         prepared = self._at(replace(prepared, cache_tensors=cache), pinned)
         graph = prepared.trace()
+        evicting = (node for node in graph.nodes if node.attribute("sliding_window_cache"))
+        self._windows = {x.name: node.attribute("local_window_size") for node in evicting for x in node.inputs[3:5]}
+        if self._open:
+            self._set_widths({name: _width_after(graph, name) for name in self._open})
+            prepared = self._at(prepared, self.prompt_pass())
         tables = index_bounds([tensor for tensor in graph.inputs if tensor.name in _POSITIONS], graph.nodes)
         positions = min(filter(None, tables.values()), default=None)
         notes = self._notes + positions_note(self._prompt + max(self._generated - 1, 0), positions, is_table=True)
@@ -62,6 +85,12 @@ class OnnxDecoder:
         batch = next(item.shape[0] for item in pinned.inputs if item.name in _TOKENS)
         language = Language(batch, self._prompt, self._generated, decoder if self._past else None)
         return replace(prepared, notes=(*prepared.notes, *notes)), language
+
+    def _set_widths(self, widths: Mapping[str, int]) -> None:
+        self._declared = [
+            replace(item, shape=(*item.shape[:-1], widths[item.name])) if item.shape and item.name in widths else item
+            for item in self._declared
+        ]
 
     def _at(self, prepared: PreparedModel, pinned: Pinned) -> PreparedModel:
         """The mask and the positions are constants here, as they are where the model's own code makes them."""
@@ -109,7 +138,7 @@ class OnnxDecoder:
             elif item.name in self._past and "encoder" not in item.name and "cross" not in item.name:
                 axes = [axis for axis, dim in enumerate(item.shape or ()) if axis and not isinstance(dim, int)]
                 named = [axis for axis in axes if _LENGTH.search(str((item.shape or ())[axis]))]
-                lengths = dict.fromkeys((named or axes)[-1:], past)
+                lengths = dict.fromkeys((named or axes)[-1:], min(past, self._windows.get(item.name, past)))
             else:
                 continue
             yield GivenShape(item.name, tuple(lengths.get(axis) for axis in range(rank)))

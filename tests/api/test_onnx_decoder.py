@@ -5,6 +5,8 @@ import torch
 import transformers
 
 import onnxflops
+from graphs import ints
+from graphs import model as onnx_model
 
 WIDTH, VOCABULARY, POSITIONS = 16, 50, 32
 CONFIGS = {
@@ -71,3 +73,54 @@ def test_past_the_positions_a_table_ends_and_a_rotation_goes_on(pair):
     for model in (original, exported):
         with pytest.raises(onnxflops.ModelError, match="only 32 positions"):
             onnxflops.count(model, prompt=POSITIONS, generate=2)
+
+
+def as_genai(cache_type="float", tokens="batch_size, sequence_length", **attributes):
+    """One fused attention of 4 heads over 2, each 8 wide, whose cache leaves that width open."""
+    cache = f"{cache_type}[batch_size, 2, past_sequence_length, kv_cache_dim]"
+    options = "".join(f", {name} = {value}" for name, value in attributes.items())
+    return onnx_model(
+        f"""(int64[{tokens}] input_ids, int64[batch_size, total_sequence_length] attention_mask,
+             {cache} "past_key_values.0.key", {cache} "past_key_values.0.value")
+            => (float[?, ?, 32] y, {cache_type}[?, ?, ?, ?] "present.0.key", {cache_type}[?, ?, ?, ?] "present.0.value")
+        {{
+            packed = Gather(table, input_ids)
+            lengths = ReduceSum <keepdims = 0> (attention_mask, axis)
+            lasts = Sub(lengths, axis)
+            last = Cast <to = 6> (lasts)
+            longest = ReduceMax <keepdims = 0> (lengths)
+            total = Cast <to = 6> (longest)
+            y, "present.0.key", "present.0.value" = com.microsoft.GroupQueryAttention
+                <num_heads = 4, kv_num_heads = 2{options}>
+                (packed, "", "", "past_key_values.0.key", "past_key_values.0.value", last, total)
+        }}""",
+        table=(VOCABULARY, 64),
+        axis=ints(1),
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "keys", "cache_bytes"),
+    [
+        ({}, range(6, 15), 14 * 2 * 2 * 8 * 4),
+        ({"cache_type": "uint8", "kv_cache_bit_width": 4}, range(6, 15), 14 * 2 * 2 * 8 // 2),
+        ({"local_window_size": 8}, range(6, 15), 14 * 2 * 2 * 8 * 4),
+        ({"local_window_size": 8, "sliding_window_cache": 1}, [6, 7, *[8] * 7], 8 * 2 * 2 * 8 * 4),
+    ],
+)
+def test_the_attention_gives_its_cache_a_width_and_a_window(options, keys, cache_bytes):
+    report = onnxflops.count(as_genai(**options), prompt=5, generate=10)
+    assert report.certainty == "exact"
+    assert report.tokens.prefill.macs == 4 * 5 * 5 * 2 * 8
+    assert report.tokens.decode.macs == 4 * sum(keys) * 2 * 8
+    assert report.tokens.cache_bytes == cache_bytes
+
+
+def test_a_cache_of_another_width_is_refused():
+    with pytest.raises(onnxflops.ModelError, match="cache must be 8 long"):
+        onnxflops.count(as_genai(), prompt=5, dims={"kv_cache_dim": 4})
+
+
+def test_packed_sequences_take_no_prompt():
+    with pytest.raises(onnxflops.ModelError, match="paged attention"):
+        onnxflops.count(as_genai(tokens="num_tokens"), prompt=5, dims={"num_tokens": 3})

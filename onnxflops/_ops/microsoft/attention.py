@@ -7,6 +7,7 @@ from collections.abc import Set
 from onnxflops._ir.cost import FREE, Cost, macs
 from onnxflops._ir.graph import MICROSOFT, Node
 from onnxflops._onnx.inference import OutputTypes
+from onnxflops._onnx.validity import misfit
 from onnxflops._ops.attention import (
     ATTENTION,
     ROTATION,
@@ -111,8 +112,10 @@ def multi_head_attention(node: Node) -> Cost:
 
 def _grouped_query_outputs(node: Node) -> OutputTypes:
     sizes, dtype = grouped_query_sizes(node), node.inputs[0].dtype
-    # A quantized cache has a type and a packed width of its own.
-    stored_width = node.inputs[3].shape[-1] if node.has_input(3) else sizes.key_width
+    # A quantized cache has a type of its own, and at 4 bits two values to the byte.
+    stored_width = (sizes.key_width + 1) // 2 if node.attribute("kv_cache_bit_width") == 4 else sizes.key_width
+    if node.has_input(3) and any(node.inputs[3].shape[-2:]) and node.inputs[3].shape[-1] != stored_width:
+        raise misfit(node, f"the last axis of its cache must be {stored_width:,} long")
     present = (sizes.present(stored_width), dtype_of(node, 3, dtype))
     return [(sizes.output(), dtype), present, present, (sizes.scores(), dtype)]
 

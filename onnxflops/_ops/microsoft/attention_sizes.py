@@ -72,13 +72,17 @@ def grouped_query_sizes(node: Node) -> Sizes:
     new, past = queries if packed else node.inputs[1].shape[1], _past_length(node, 3)
     # Only the total length tells a cache that grows from a shared buffer that is partly filled.
     total = _given_length(node, 6)
-    windowed = node.attribute("sliding_window_cache")
+    windowed, window = node.attribute("sliding_window_cache"), node.attribute("local_window_size", -1)
+    if windowed and window < 1:
+        raise misfit(node, "its cache slides, and it has no local_window_size")
     only_a_bound = windowed or node.has_input(16) or not node.has_input(3)
     if total is None:
         total = past + new
     elif not only_a_bound and not new <= total <= past + new:
         raise misfit(node, f"a total length of {total:,} does not go with {past:,} cached and {new:,} new tokens")
-    keys, cache = max(min(total, past + new), new), past if windowed else max(past, total)
+    # A cache that evicts gives the first new token the rest of its window, whatever its capacity.
+    reached = min(past, window - 1) if windowed else past
+    keys, cache = max(min(total, reached + new), new), past if windowed else max(past, total)
     return Sizes(batch, heads, key_heads, queries, new, keys, cache, width, width)
 
 
