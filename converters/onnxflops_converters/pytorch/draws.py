@@ -1,8 +1,9 @@
-"""In a training step, onnxruntime is given the random numbers that were drawn, so that validation goes past them."""
+"""onnxruntime is given the random numbers that a recorded block drew, so that validation goes past them."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -30,14 +31,19 @@ class Draws:
             self._drawn[event] = tensor.detach().to(dtype, copy=True) if self._room >= 0 else None
 
     def feed(self, tape: Tape) -> set[Symbol]:
-        """Each result becomes an input. Its op stays, with a result that nothing reads, and so it still counts."""
+        """What the block draws before any work is an input. In a training step each later draw becomes one too, and
+        these are returned: the op stays, with a result that nothing reads, and so it still counts.
+        """
+        first = set(takewhile(lambda event: not event.operands and event.source.module is None, tape.events))
         if all(event.source.phase == "forward" for event in tape.events):
-            self._drawn.clear()
-        inputs = set()
+            # An input takes memory from the start, which a sampler's noise for all its steps does not.
+            self._drawn = {event: drawn for event, drawn in self._drawn.items() if event in first}
+        later = set()
         for event, drawn in self._drawn.items():
             (symbol,) = filter(None, event.results)
-            event.results, symbol.event = [replace(symbol)], None
+            event.results, symbol.event = [None if event in first else replace(symbol)], None
             values = torch.empty(symbol.shape, device="meta") if drawn is None else drawn
             tape.leaves[symbol] = Leaf(values.to(symbol.dtype), None)
-            inputs.add(symbol)
-        return inputs
+            if event not in first:
+                later.add(symbol)
+        return later

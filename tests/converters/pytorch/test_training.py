@@ -96,6 +96,24 @@ def test_a_step_equals_pytorchs_count_and_runs_as_without_us(build):
     assert torch.equal(torch.get_rng_state(), random_state)
 
 
+def test_an_input_that_the_block_draws_is_validated(monkeypatch):
+    model = mlp()
+    assert recorded(lambda: model(torch.randn(2, 4))).validation.status == "passed"
+    monkeypatch.setitem(TRANSLATORS, "tanh", lambda g, x: g("Sigmoid", x))
+    assert recorded(lambda: model(torch.randn(2, 4))).validation.status == "failed"
+
+
+def test_the_noise_of_a_sampler_takes_memory_one_step_at_a_time():
+    model = nn.Linear(8, 8)
+
+    def sample():
+        x = torch.randn(100, 8)
+        for _ in range(20):
+            x = model(x) + torch.randn(100, 8)
+
+    assert recorded(sample).totals.memory.peak_activation_bytes == 3 * 100 * 8 * 4
+
+
 def test_validation_catches_a_wrong_gradient_behind_a_dropout(monkeypatch):
     model, x = mlp().insert(0, nn.Dropout()), torch.randn(2, 4)
     monkeypatch.setitem(SPELLINGS, "tanh_backward", lambda gradient, y: gradient * (1 + y * y))
