@@ -46,7 +46,7 @@ def record_program(program: Program, request: Request) -> tuple[Run, str]:
         ), "the model is on the meta device, so it has no weights to run with"
     if len(inputs) < len(program.tensor_inputs) or not program.examples:
         try:
-            run = run_once(
+            run = _counted_run(
                 program, {item.name: _blank(item, "meta") for item in program.tensor_inputs}, request.training
             )
         except Exception as error:  # it needs values, or has an op that the meta device lacks
@@ -54,8 +54,14 @@ def record_program(program: Program, request: Request) -> tuple[Run, str]:
         else:
             if not run.tape.wanted_values:
                 return _for_validation(program, request, run)
-    run = run_once(program, _real_inputs(program), request.training)
+    run = _counted_run(program, _real_inputs(program), request.training)
     return run, why_too_heavy(run)
+
+
+def _counted_run(program: Program, inputs: Tensors, training: bool) -> Run:
+    """Only a second run tells a global constant from what another thread, a pickle or DLPack hands in each time."""
+    run = run_once(program, inputs, training)
+    return run_once(program, inputs, training, lasting=run.tape.strangers) if run.tape.strangers else run
 
 
 def is_given(program: Program, item: PinnedInput) -> bool:
@@ -95,7 +101,7 @@ def _for_validation(program: Program, request: Request, run: Run) -> tuple[Run, 
     ):
         return run, "the input is too large to run; use a smaller one"
     try:
-        return run_once(program, _real_inputs(program), request.training), ""
+        return _counted_run(program, _real_inputs(program), request.training), ""
     except Exception as error:
         stop_if_our_bug(error)
         return run, f"the original did not run: {first_line(error)}"
@@ -134,10 +140,10 @@ def run_once(program: Program, inputs: Tensors, training: bool, **options: Any) 
 def _run(
     program: Program, inputs: Tensors, with_gradients: bool, training: bool, *, values: Tensors | None = None,
     watch: Watch | None = None, keep: Callable[[Tensors], None] | None = None, widen: bool = False,
-    spread: Spread | None = None,
+    spread: Spread | None = None, lasting: set[Any] | None = None,
 ) -> Run:  # fmt: skip
     tape = Tape(Callers(inspect.currentframe(), program.root or torch.nn.Module()), follows_gradients=training)
-    tape.routing.spread = spread
+    tape.routing.spread, tape.lasting = spread, lasting
     recorder = Recorder(tape, watch, widen=widen)
     fixed = {item.name for item in program.inputs if item.value is not None}
     symbols = {

@@ -2,6 +2,8 @@
 
 import copy
 import math
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -195,3 +197,26 @@ def test_gradients_inputs_and_random_state_are_left_as_they_were(training, fails
     else:
         assert onnxflops.count(model, example_inputs=example, training=training).totals.macs == 3 * ROW * (1 + training)
     assert state() == before
+
+
+def in_another_thread(m, x):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(m.other, x).result()
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        in_another_thread,
+        lambda m, x: pickle.loads(pickle.dumps(m.other(x))),
+        lambda m, x: torch.from_dlpack(torch.utils.dlpack.to_dlpack(m.other(x))),
+    ],
+)
+def test_a_tensor_made_out_of_sight_gives_a_lower_bound(hidden):
+    report = onnxflops.count(net(lambda m, x: m.fc(hidden(m, x)) + x), example_inputs=EXAMPLE, validate=False)
+    assert (report.certainty, report.totals.macs) == ("lower_bound", 3 * ROW)
+    assert "another thread" in report.uncounted[0].reason
+
+
+def test_a_global_tensor_is_a_constant():
+    assert_counted(count(net(lambda m, x: m.fc(x) + m.other(EXAMPLE[1])), example_inputs=EXAMPLE), 3 * ROW)

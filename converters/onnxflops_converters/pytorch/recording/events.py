@@ -21,7 +21,7 @@ STRAIGHT_THROUGH = "straight_through"  # (a result, the tensor to which its grad
 AS_DATA = "as_data"  # a constant to the graph, which came from the data all the same, or stands for a state
 DEQUANTIZE = "dequantize_weight"  # (integers, their grid), or (float16 values, None)
 LITERAL = "literal"  # a tensor from Python's numbers; only a run in float32 is told of it
-UNSEEN = "unseen_kernel"  # memory that something wrote without going through PyTorch's dispatcher
+UNSEEN = "unseen_kernel"  # memory that something wrote without going through this thread's dispatcher
 
 
 class Layout(NamedTuple):

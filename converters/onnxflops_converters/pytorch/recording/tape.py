@@ -73,6 +73,8 @@ class Tape:
         self.numbers, self.shared = NumbersRead(), SharedMemory()
         self.source: SourceCall | None = None  # of the op that is being recorded
         self.only_checks: Any = None  # a module whose own code reads values only to see that they are valid
+        self.strangers: set[Any] = set()  # the storages of floats from outside that the model does not hold
+        self.lasting: set[Any] | None = None  # those of an earlier run; any other was made out of sight in this one
         self.outside_is_input = outside_is_input
         self.follows_gradients = follows_gradients
         self._held: set[Any] = set()  # the storages of the weights and the modules' other tensors
@@ -135,6 +137,10 @@ class Tape:
         symbol.varies = symbol.sampled = self.outside_is_input and not is_weight and made_by is None
         symbol.sampled &= self.source is None or self.source.phase != "optimizer"  # its count of steps decides no work
         self.leaves[symbol] = Leaf(tensor, self._buffer(tensor), made_by)
+        if not is_weight and made_by is None and _is_continuous(tensor.dtype):
+            self.strangers.add(identity(tensor))
+            if self.lasting is not None and identity(tensor) not in self.lasting:
+                return self.derive(UNSEEN, [self.as_data(symbol)], symbol)
         return self.as_data(symbol) if self.numbers_read and not is_weight else symbol
 
     def is_made_outside(self, symbol: Symbol) -> bool:

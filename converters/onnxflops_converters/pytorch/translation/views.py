@@ -10,10 +10,12 @@ import torch
 from onnx import parser
 
 from onnxflops_converters.common.conversion import OWN_DOMAIN
+from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.events import (
     AS_DATA,
     STOP_GRADIENT,
     STRAIGHT_THROUGH,
+    UNSEEN,
     VIEW,
     WRITE,
     Layout,
@@ -104,6 +106,11 @@ def straight_through(g: Emitter, data: Symbol, source: Symbol) -> str:
         f'<domain: "{OWN_DOMAIN}", opset_import: ["" : 21]> StraightThrough (x, source) => (y) {{ y = Identity(x) }}'
     )
     return g.several(1, "StraightThrough", data, source, domain=OWN_DOMAIN)[0]
+
+
+@translates(UNSEEN)
+def unseen(g: Emitter, data: Symbol) -> str:
+    raise UnsupportedError("a kernel outside PyTorch, another thread, a pickle or DLPack gave this tensor its values")
 
 
 @translates(AS_DATA)
