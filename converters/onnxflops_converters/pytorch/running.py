@@ -155,8 +155,7 @@ def _run(
         undo.enter_context(generators_kept())  # so that validation's runs draw the same numbers
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.set_grad_enabled(with_gradients))
-        if with_gradients:
-            undo.enter_context(_gradients_kept(program))
+        undo.enter_context(_gradients_kept(program))
         recorder.after_forward = partial(_recompute, recorder) if training else None
         results = program.call(recorder, inputs, widen)
         tape.source = None
@@ -189,7 +188,8 @@ def _run(
 
 @contextmanager
 def _gradients_kept(program: Program) -> Iterator[None]:
-    gradients = [(tensor, tensor.grad) for tensor in program.stored.values() if tensor.requires_grad and tensor.is_leaf]
+    flags = [(tensor, tensor.requires_grad) for tensor in program.stored.values() if tensor.is_leaf]
+    gradients = [(tensor, tensor.grad) for tensor, is_trained in flags if is_trained]
     try:
         for tensor, _ in gradients:
             tensor.grad = None
@@ -197,6 +197,9 @@ def _gradients_kept(program: Program) -> Iterator[None]:
     finally:
         for tensor, gradient in gradients:
             tensor.grad = gradient
+        for tensor, is_trained in flags:
+            if tensor.requires_grad != is_trained:
+                tensor.requires_grad_(is_trained)
 
 
 def _recompute(recorder: Recorder, results: Tensors) -> None:

@@ -205,6 +205,12 @@ def test_module_and_process_are_left_as_they_were(capfd, caplog):
     assert capfd.readouterr() == ("", "")
 
 
+def test_a_layer_that_forward_freezes_is_thawed():
+    model = Net(lambda m, x: m.fc.requires_grad_(False)(x), fc=nn.Linear(4, 3))
+    assert count(model, input_shapes=(1, 4)).totals.trainable_params == 4 * 3 + 3
+    assert model.fc.weight.requires_grad
+
+
 def test_caches_and_replaced_data_are_put_back():
     def forward(model, x):
         model.fc.weight.data = model.fc.weight.data * 2
