@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import pickle
 import queue
@@ -169,12 +170,16 @@ def serve(requests: IO[bytes]) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     tasks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_receive, args=(requests, tasks), daemon=True).start()
+    # The first task imports a framework, whose objects all stay: searching them for cycles is time lost.
+    usual_pace = gc.get_threshold()
+    gc.set_threshold(200_000, 20, 100)
     while True:
         try:
             task = pickle.loads(tasks.get())
             _write(replies, ("result", task(lambda stage: _write(replies, ("stage", stage)))))
         except Exception as error:
             _write(replies, ("error", _portable(error)))
+        gc.set_threshold(*usual_pace)
 
 
 def _receive(requests: IO[bytes], tasks: queue.SimpleQueue[bytes]) -> None:
