@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib.util
+import sys
+from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
@@ -20,15 +22,28 @@ def convert_object(model: Any, request: Request, example_inputs: Any = None) -> 
     classes = {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(model).__mro__}
     if callable(model) and not isinstance(model, type):  # functions come in many classes
         classes |= {f"{name.partition('.')[0]}.callable" for name in classes - {"builtins.object"}}
+        if _uses_pytorch(model, example_inputs):
+            classes.add("torch.callable")
     if (name := first_kind(lambda kind: classes.intersection(kind.classes))) is None:
         raise ConversionError(
             f"A {type(model).__name__} is not a model that onnxflops can count. Give a path, a Keras model, "
-            "a tf.function, a torch.nn.Module, a JAX function, a Flax or Equinox module or an onnx.ModelProto."
+            "a tf.function, a torch.nn.Module, a PyTorch or JAX function, a Flax or Equinox module or an "
+            "onnx.ModelProto."
         )
     try:
         return _convert(KINDS[name], "convert_model", model, request, example_inputs)
     except HandOver as handed:
         return handed.finish(convert_object)
+
+
+def _uses_pytorch(function: Any, example_inputs: Any) -> bool:
+    """A function shows its framework by its owner or by its examples."""
+    if (torch := sys.modules.get("torch")) is None:
+        return False
+    examples = torch.utils._pytree.tree_leaves(
+        dict(example_inputs) if isinstance(example_inputs, Mapping) else example_inputs
+    )
+    return isinstance(getattr(function, "__self__", None), torch.nn.Module) or any(map(torch.is_tensor, examples))
 
 
 def start_block(boundary: FrameType | None, *, keeps_values: bool, logs_calls: bool) -> Any:

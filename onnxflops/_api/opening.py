@@ -175,6 +175,7 @@ def from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
         widened=conversion.widened,
         measured_at=conversion.measured_at,
         steady_routing=conversion.steady_routing,
+        only_start=conversion.only_start,
         single_run=conversion.single_run or bool(conversion.measured_at),
         file_graph=file_graph.of_operators(conversion.subgraph, conversion.operators)
         if conversion.operators

@@ -37,15 +37,15 @@ class Recording:
                 logs_calls=self._options.method.needs_calls,
             )
         self._outcome = None
-        self._modes.enter_context(self._block.recorder.active())
+        self._modes.enter_context(self._block.active())
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        self._modes.close()  # first of all, since Ctrl-C may come during the slow imports
+        block, self._block = self._block, None
         from onnxflops._api.tasks import count_conversion
         from onnxflops_converters.common.errors import ConversionError
 
-        block, self._block = self._block, None
-        self._modes.close()
         if isinstance(error, ConversionError):  # one of our limits
             raise ModelError(str(error)) from None
         if error is None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from onnxflops._count.experts import Experts
 from onnxflops._count.masks import Masks
@@ -14,16 +14,15 @@ from onnxflops._count.method import Method
 from onnxflops._count.peak import with_traced_shapes
 from onnxflops._count.post_processing import cut_notes
 from onnxflops._count.precision import bytes_as
-from onnxflops._count.pricing import FROM_CONSTANTS, Priced, custom_rule_for, price_graph
+from onnxflops._count.pricing import Priced, custom_rule_for, price_graph
 from onnxflops._count.repeats import with_repeats
 from onnxflops._count.tally import Tally, node_rows
-from onnxflops._ir.graph import INTERNAL, Graph, Node, UncountableError
+from onnxflops._ir.graph import INTERNAL, Graph, Node
 from onnxflops._ir.values import first_measured
 from onnxflops._ops.pricing import price_of
-from onnxflops._ops.record import SCALES, has_trait, op_of
+from onnxflops._ops.record import RANDOM, SCALES, STANDS_FOR_DATA, data_inputs, has_trait, op_of
 from onnxflops._passes.backward import tensors_with_gradients, with_backward
 from onnxflops._passes.canonical import Keep, canonical, folded, fused
-from onnxflops._passes.first_steps import with_initial_states
 from onnxflops._report.results import (
     DEFAULT_RULE,
     SCHEMA_VERSION,
@@ -33,6 +32,7 @@ from onnxflops._report.results import (
     Uncounted,
     Validation,
 )
+from onnxflops._trace.dataflow import downstream
 from onnxflops._trace.prepared import PreparedModel, Weight
 from onnxflops._trace.samples import made_up_values
 
@@ -40,12 +40,14 @@ from onnxflops._trace.samples import made_up_values
 def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, method: Method) -> Report:
     if method.weight_type:
         prepared = replace(prepared, weights=tuple(_stored_as(w, method.weight_type) for w in prepared.weights))
-    written = with_initial_states(traced)
     keep = partial(_has_custom_rule, method)
-    graph = canonical(written, keep)
+    graph = canonical(traced, keep)
     ours = forward = _priced(graph, prepared, method)
-    if method.training:
-        ours = _priced(_training_step(written, prepared.weights, keep), prepared, method)
+    # A front end lets the framework differentiate a model that has a gradient of its own.
+    has_backward = any(node.origin.phase == "backward" for node in traced.nodes)
+    differentiates = method.training and not has_backward
+    if differentiates:
+        ours = _priced(_training_step(traced, prepared.weights, keep), prepared, method)
     priced, rule, flops_per_mac, notes = ours, DEFAULT_RULE, 2, list(prepared.notes)
     tool_flops = None
     if method.convention != "default":
@@ -53,8 +55,8 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
         from onnxflops._count.conventions.tool import tool_gradient
 
         convention = CONVENTIONS[method.convention]
-        pricer = convention.pricer(written, prepared)
-        step = with_backward(written, prepared.weights) if method.training else written
+        pricer = convention.pricer(traced, prepared)
+        step = with_backward(traced, prepared.weights) if differentiates else traced
         priced = _in_families_of(graph, price_graph(step, pricer.price, method.rules, tool_gradient))
         rule, flops_per_mac = convention.rule, convention.flops_per_mac
         tool_flops = pricer.tool_flops(priced)
@@ -62,13 +64,17 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
 
     if prepared.schedule:
         prepared = replace(prepared, schedule=with_traced_shapes(prepared.schedule, traced))
-    experts = Experts(graph, prepared, forward)
-    tally = Tally(prepared, graph, forward, priced, flops_per_mac, method.skip_zeros, experts)
+    inference = graph
+    if method.training and has_backward:
+        inference = replace(graph, nodes=[node for node in graph.nodes if node.origin.phase == "forward"])
+        forward = [item for item in forward if item.node.origin.phase == "forward"]
+    experts = Experts(inference, prepared, forward)
+    tally = Tally(prepared, inference, forward, priced, flops_per_mac, method.skip_zeros, experts)
     uncounted = dict.fromkeys(Uncounted(p.node.name, p.node.op, p.why_uncounted) for p in priced if p.why_uncounted)
     measured = traced.measured_at or first_measured(graph.nodes)
     totals, mask_notes = replace(tally.totals(), tool_flops=tool_flops), []
     if method.skip_masked:  # only now, since a look at a mask's values does not make the count measured
-        masks = Masks(written)
+        masks = Masks(traced)
         totals, mask_notes = replace(totals, unmasked_macs=masks.unmasked_macs(priced)), masks.notes
     return Report(
         schema_version=SCHEMA_VERSION,
@@ -90,12 +96,12 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
             *experts.notes,
             *mask_notes,
             *cut_notes(prepared, traced, uncounted),
-            *_notes(prepared, graph, measured, ours),
+            *_notes(prepared, graph, measured, forward),
             *(_training_notes(prepared, ours) if method.training else ()),
         ),
         peak=tally.peak,
         rule=rule,
-        training=method.training or any(node.origin.phase == "backward" for node in graph.nodes),
+        training=method.training or has_backward,
         file_graph=prepared.file_graph.name,
         reconciliation=() if priced is ours else _reconcile(ours, priced, flops_per_mac),
     )
@@ -153,14 +159,13 @@ def _reconcile(ours: Sequence[Priced], theirs: Sequence[Priced], flops_per_mac: 
     return tuple(FamilyFlops(family, default[family], convention[family]) for family in families)
 
 
-def _macs_on_constants(priced: Sequence[Priced]) -> int:
-    """Worth a word, since a backward pass from a constant seed can be large."""
-    macs = 0
-    for item in priced:
-        if item.cost is FROM_CONSTANTS and op_of(item.node).operands:
-            with suppress(UncountableError):
-                macs += price_of(item.node).macs * item.node.runs
-    return macs
+def _macs_without_inputs(graph: Graph, priced: Sequence[Priced]) -> int:
+    """Those of the products that depend on no input, no state and no random number."""
+    fed = {*graph.inputs, *(entry for entry, _ in graph.carried)}
+    data = downstream(
+        graph, lambda node: has_trait(node, RANDOM | STANDS_FOR_DATA) or not fed.isdisjoint(data_inputs(node))
+    )
+    return sum(item.cost.macs for item in priced if item.cost.macs and data.isdisjoint(item.node.outputs))
 
 
 def _notes(prepared: PreparedModel, graph: Graph, measured: str, priced: Sequence[Priced]) -> list[str]:
@@ -171,19 +176,15 @@ def _notes(prepared: PreparedModel, graph: Graph, measured: str, priced: Sequenc
         notes.append(
             f"Shapes, trips or branches depend on the data, first at '{measured}', so the model ran on {sample}."
         )
-    if (
-        not measured
-        and all(tensor.constant for node in graph.nodes for tensor in node.outputs)
-        and all(tensor.constant for tensor in graph.results())
-    ):
-        notes.append("No output depends on an input, so all of the graph's work is on constants, which is free.")
-    elif hidden := _macs_on_constants(priced):
-        notes.append(f"A further {hidden:,} MACs depend on no input, and so are free.")
+    if ahead := _macs_without_inputs(graph, priced):
+        notes.append(f"Of the MACs, {ahead:,} depend on no input, so an exporter could compute them ahead.")
+    elif not measured and all(x.constant for x in chain(graph.results(), *(node.outputs for node in graph.nodes))):
+        notes.append("No output depends on an input, and pointwise work on constants is free.")
     return notes
 
 
 def _training_notes(prepared: PreparedModel, priced: Sequence[Priced]) -> Iterator[str]:
-    if any(item.node.forward for item in priced):
+    if any(item.node.origin.phase == "backward" for item in priced):
         yield (
             "Forward plus backward of the graph as it runs at inference: no loss, optimizer, dropout, or branch that "
             "only training mode takes."

@@ -65,7 +65,10 @@ def _family(node: Node, cost: Cost) -> str:
 
 
 def custom_rule_for(node: Node, custom: CustomRules) -> Price | None:
-    return (custom.get(qualified_name(node.domain, node.op)) or custom.get(node.op)) if custom else None
+    if not custom:
+        return None
+    name = node.attribute("custom_op", node.op)  # a caller's rule goes before a formula registered with PyTorch
+    return custom.get(qualified_name(node.domain, name)) or custom.get(name)
 
 
 def _forward(node: Node, price: Price, custom: CustomRules, trained: bool) -> Cost:
@@ -73,12 +76,15 @@ def _forward(node: Node, price: Price, custom: CustomRules, trained: bool) -> Co
     if node.why_uncounted:
         raise UncountableError(node.why_uncounted)
     if not trained and node.outputs and all(tensor.constant for tensor in node.outputs):
-        if op_of(node).price is None and not (node.inputs and custom_rule_for(node, custom)):
+        if op_of(node).price is not None:
+            return FROM_CONSTANTS
+        if not (node.inputs and (rule := custom_rule_for(node, custom))):
             raise UncountableError(
-                f"there is no rule for {qualified_name(node.domain, node.op)}. It reads no input, so work on its "
-                "result and on weights alone is left out, which is too little if it draws random numbers"
+                f"there is no rule for {qualified_name(node.domain, node.op)}. It reads no input, so pointwise work on "
+                "its result is left out, which is too little if it draws random numbers"
             )
-        return FROM_CONSTANTS
+        if not getattr(rule(node), "macs", 0):
+            return FROM_CONSTANTS
     if node.why_free:
         return free(node.why_free)
     cost = (custom_rule_for(node, custom) or price)(node)

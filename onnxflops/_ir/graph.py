@@ -49,7 +49,7 @@ class Tensor:
     name: str
     dims: Shape | None = None  # None if not fully known
     dtype: str = "undefined"
-    constant: bool = False  # depends on no input and no recurrent state
+    constant: bool = False  # depends on no input, no recurrent state and no contraction that is counted
     producer: Node | None = field(default=None, repr=False)
     stored: onnx.TensorProto | None = field(default=None, repr=False)  # of an initializer or a Constant
     items: list[Tensor] | None = None  # of a sequence

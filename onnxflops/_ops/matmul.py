@@ -7,6 +7,7 @@ from math import prod
 
 from onnxflops._ir.cost import FREE, Cost, macs
 from onnxflops._ir.graph import INTERNAL, Node
+from onnxflops._ir.values import required_value
 from onnxflops._onnx.inference import OutputTypes
 from onnxflops._ops.gradients import contraction
 from onnxflops._ops.record import INTEGER_SUMS, SEVERAL_PRODUCTS, Facts, Routed, op, op_of, operands_of
@@ -113,6 +114,19 @@ def _sorted_groups(node: Node) -> Routed:
 def routed_matmul(node: Node) -> Cost:
     """O × contracted length MACs: each row meets the weights of one group, whichever that is."""
     return product(node)
+
+
+@op(
+    "SparseMatMul",
+    like=PRODUCT,
+    domain=INTERNAL,
+    weights=(0, 1),
+    absorbs_scale=lambda node: (1,),
+    shape=lambda node: [(tuple(required_value(node.inputs[4]).tolist()), node.inputs[1].dtype)],
+)
+def sparse_matmul(node: Node) -> Cost:
+    """Stored elements × the dense operand's width MACs."""
+    return macs(stored_elements=node.inputs[0].size, width=node.inputs[1].shape[-1])
 
 
 @op(

@@ -17,6 +17,7 @@ def _aten(names: str) -> list[str]:
     return [f"aten.{name}" if "." in name else f"aten.{name}.default" for name in names.split()]
 
 
+declare_free("collective", reason="moves data between processes", domain=PYTORCH)
 declare_free("reinterpret", reason="reads the same bytes as another type", domain=PYTORCH)
 declare_free(
     *_aten("_fused_moving_avg_obs_fq_helper"),
@@ -50,3 +51,10 @@ def search(node: Node) -> Cost:
 def fractional_max_pool(node: Node) -> Cost:
     """(window − 1) × O comparisons."""
     return ((prod(node.attribute("kernel_size")) - 1) * COMPARISON).on(outputs=node.outputs[0].size)
+
+
+@op("registered_formula", family="matmul", domain=PYTORCH)
+def registered_formula(node: Node) -> Cost:
+    """A custom op's FLOPs by its `register_flop_formula`, as half as many MACs."""
+    flops = node.attribute("registered_flops")
+    return Cost(flops // 2, flops % 2, formula=f"{flops:,} FLOPs by the formula of {node.attribute('custom_op')}")

@@ -47,6 +47,7 @@ HAS_AFFINE = 1 << 21  # a norm whose cost includes a scale and a shift
 COMPUTES_SCALE = 1 << 22  # its second output is the scale with which it quantized its input
 SHUFFLES = 1 << 23  # it moves blocks between the channels and the image
 PLUMBING = 1 << 24  # the tracer's own, and no row of a report
+STANDS_FOR_DATA = 1 << 25  # its result came from the data, although its input is a constant to the graph
 
 CASTS = CONVERTS | QUANTIZES | DEQUANTIZES
 VIEWS = RESHAPES | TRANSPOSES | CASTS

@@ -12,8 +12,16 @@ from onnxflops._ir.values import required_value
 from onnxflops._onnx.inference import OutputTypes
 from onnxflops._ops.declarations import declare_free
 from onnxflops._ops.gradients import PASSES
-from onnxflops._ops.record import EVERY_INPUT, IN_PLACE, KEEPS_INDICES, PLUMBING, RANDOM, RESHAPES, SELECTS, declare
-from onnxflops._ops.shapes import like_input
+from onnxflops._ops.record import (
+    EVERY_INPUT,
+    IN_PLACE,
+    KEEPS_INDICES,
+    PLUMBING,
+    RANDOM,
+    SELECTS,
+    STANDS_FOR_DATA,
+    declare,
+)
 
 _FROM_SIZES = "follows from constants and sizes"
 _HOLDS_A_BODY = "the body is counted in its place"
@@ -62,7 +70,5 @@ declare_free("Loop", reason=_HOLDS_A_BODY, weights=EVERY_INPUT[2:])
 declare_free("Scan", "SequenceMap", reason=_HOLDS_A_BODY)
 declare("LoopInput", domain=INTERNAL, traits=PLUMBING | SELECTS | KEEPS_INDICES, gradient=PASSES)
 declare("LoopOutput", domain=INTERNAL, traits=PLUMBING | IN_PLACE, gradient=PASSES)
-# A constant to the graph that is data all the same: what a recurrence starts from, or what came through Python.
-declare("AsData", domain=INTERNAL, traits=PLUMBING, gradient=PASSES)
-# Its first input, whose gradient a custom backward function hands to the second.
-declare("StraightThrough", domain=INTERNAL, traits=PLUMBING | RESHAPES | IN_PLACE, shape=like_input, gradient=PASSES)
+# A constant to the graph that is data all the same: a state, or what came through Python.
+declare("AsData", domain=INTERNAL, traits=PLUMBING | STANDS_FOR_DATA, gradient=PASSES)

@@ -23,6 +23,9 @@ def live_nodes(graph: Graph, needs: Callable[[Node], list[Tensor]] = lambda node
     # A node without outputs marks a branch or a loop that ran, and reads its conditions.
     live = {node for node in graph.nodes if not node.outputs}
     pending = graph.results() + [tensor for node in live for tensor in node.inputs]
+    pending += (
+        [tensor for node in graph.nodes for tensor in node.outputs if tensor.name in graph.kept] if graph.kept else []
+    )
     seen: set[Tensor] = set()
     while pending:
         tensor = pending.pop()

@@ -84,6 +84,7 @@ class PreparedModel:
     notes: tuple[str, ...] = ()
     measured_at: str = ""  # where the source code read its data
     steady_routing: bool = False  # it read only its routers' choices, and other choices gave the same products
+    only_start: bool = False  # the original gives inner tensors from the start of its run, and no outputs
     single_run: bool = False  # the graph can be validated only on the inputs' `data`
     widened: bool = False  # its original runs bfloat16 as float32
     schedule: Schedule | None = None  # of a format that fixes its operators and their order

@@ -14,13 +14,14 @@ import onnx
 
 from onnxflops._ir import dtypes, values
 from onnxflops._ir.errors import SLIPS, ModelError, our_fault
-from onnxflops._ir.graph import ABSENT, Array, Node, Origin, Tensor, UncountableError, Value
+from onnxflops._ir.graph import ABSENT, INTERNAL, Array, Node, Origin, Tensor, UncountableError, Value
 from onnxflops._ir.limits import MOST_NODES, Deadline
 from onnxflops._onnx.execute import execute
 from onnxflops._onnx.inference import NOT_A_TENSOR, fixed_shape
 from onnxflops._onnx.load import OnnxModel
 from onnxflops._onnx.program import Body, Step, Stored
 from onnxflops._onnx.validity import invalid, why_invalid
+from onnxflops._ops.pricing import price_of
 from onnxflops._ops.record import RANDOM, data_inputs, has_trait, op_of
 from onnxflops._ops.shapes import Inference, check_sizes
 
@@ -100,9 +101,11 @@ class Tracer:
         return [scope.get(name, ABSENT) for name in body.outputs]
 
     def emit(self, node: Node) -> None:
+        is_work = bool(node.outputs) and node.outputs[0].constant and _contracts_at_run_time(node)
         for tensor in node.outputs:
             if tensor is not ABSENT:
                 tensor.producer = node
+                tensor.constant &= not is_work
         self.recording.nodes.append(node)
         if len(self.recording.nodes) > MOST_NODES:
             raise ModelError(
@@ -206,6 +209,17 @@ class Tracer:
             tensor = Tensor(name, tuple(stored.dims), dtypes.name_of(stored.values.data_type), stored=stored.values)
             values.derive([tensor], [], lambda _: [self._model.read_sparse(stored)])
         return tensor
+
+
+def _contracts_at_run_time(node: Node) -> bool:
+    """A contraction of constants is work, unless it is an outer product or a weight's declared parametrization."""
+    record = op_of(node)
+    if not (record.operands or record.contracts) or node.why_free or node.origin.variant == "parametrization":
+        return False
+    try:
+        return price_of(node).macs != node.outputs[0].size or node.domain == INTERNAL or record.family != "matmul"
+    except UncountableError:
+        return True
 
 
 def _execute(node: Node, deadline: Deadline, arrays: list[Any]) -> list[Array]:

@@ -34,6 +34,8 @@ def validate_conversion(prepared: PreparedModel, graph: Graph, original: Runner)
         return with_caveat(
             _validate(prepared, start, original, is_whole=False), f"only the first {_MOST_NODES:,} nodes were run"
         )
+    if prepared.only_start:
+        return _validate(prepared, replace(graph, outputs={}), original, is_whole=False)
     return _validate(prepared, graph, original, is_whole=True)
 
 

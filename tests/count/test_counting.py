@@ -54,14 +54,20 @@ def test_a_scalar_scale_on_an_operand_is_free():
     assert onnxflops.count(model(text, c=scalar(0.5))).totals.flops == 2 * 4 * 4 * 8
 
 
-def test_work_on_constants_and_dead_work_are_free():
+def test_a_product_of_constants_counts_and_dead_work_does_not():
     text = """(float[2,8] x) => (float[] y) {
         w = MatMul(a, b)  size = Shape(x)  as_float = Cast<to=1>(size)  root = Sqrt(as_float)
         dead = MatMul(x, w)  h = MatMul(x, w)  y = Max(h, root)
     }"""
     report = onnxflops.count(model(text, a=(8, 3), b=(3, 2)))
-    assert report.totals.flops == 2 * (2 * 8 * 2) + 2 * 2
-    assert f"A further {8 * 3 * 2} MACs" in report.notes[0]
+    assert report.totals.flops == 2 * (8 * 3 * 2 + 2 * 8 * 2) + 2 * 2
+    assert f"Of the MACs, {8 * 3 * 2} depend on no input" in report.notes[0]
+
+
+def test_pointwise_work_and_outer_products_on_constants_are_free():
+    text = "(float[2,8] x) => (float[] y) { angles = MatMul(a, b)  w = Sin(angles)  y = MatMul(x, w) }"
+    report = onnxflops.count(model(text, a=(8, 1), b=(1, 2)))
+    assert (report.totals.flops, report.notes) == (2 * (2 * 8 * 2), ())
 
 
 @pytest.mark.parametrize(

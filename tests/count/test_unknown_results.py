@@ -15,20 +15,26 @@ def on_weights(first):
     "first",
     ["m = custom.Mystery(a)", "m = custom.Mystery()", "u = custom.Mystery(x)  s = Shape(u)  m = Expand(a, s)"],
 )
-def test_a_bound_leaves_out_work_that_may_be_on_weights_alone(first):
+def test_a_bound_has_the_products_after_an_unknown_op(first):
     report = onnxflops.count(on_weights(first))
-    assert (report.totals.macs, report.certainty) == (8 * 8, "lower_bound")
+    assert (report.totals.macs, report.certainty) == (8 * 8 * 8 + 8 * 8, "lower_bound")
     assert [item.op for item in report.uncounted] == ["Mystery"]
 
 
 def test_random_numbers_are_no_weights():
-    report = onnxflops.count(on_weights("m = RandomNormalLike(a)"))
-    assert (report.totals.macs, report.certainty) == (8 * 8 * 8 + 8 * 8, "exact")
+    report = onnxflops.count(on_weights("n = RandomNormalLike(a)  m = Relu(n)"))
+    assert (report.totals.flops, report.notes) == (8 * 8 + 2 * (8 * 8 * 8 + 8 * 8), ())
 
 
-def test_an_op_with_the_callers_rule_is_a_function_of_its_inputs():
+def test_pointwise_work_on_constants_is_free_by_the_callers_rule_too():
+    rules = {"Mystery": lambda _: onnxflops.Cost(arithmetic=5)}
+    report = onnxflops.count(on_weights("m = custom.Mystery(a)"), rules=rules)
+    assert (report.totals.flops, report.certainty) == (2 * (8 * 8 * 8 + 8 * 8), "exact")
+
+
+def test_a_product_of_constants_counts_by_the_callers_rule():
     report = onnxflops.count(on_weights("m = custom.Mystery(a)"), rules={"Mystery": lambda _: onnxflops.Cost(macs=5)})
-    assert (report.totals.macs, report.certainty) == (8 * 8, "exact")
+    assert report.totals.macs == 5 + 8 * 8 * 8 + 8 * 8
 
 
 @pytest.mark.parametrize("training", [False, True])

@@ -21,7 +21,7 @@ def test_work_on_trainable_weights_alone_counts_in_training():
     with FlopCounterMode(display=False) as counter:
         network(x).sum().backward()
     assert 2 * onnxflops.count(network, example_inputs=x, training=True).totals.macs == counter.get_total_flops()
-    assert onnxflops.count(network, example_inputs=x).totals.macs == 6 * 16 * 16
+    assert onnxflops.count(network, example_inputs=x).totals.macs == 6 * 16 * 16 + 16 * 2 * 16
 
 
 def trained(text, opset=18, **weights):

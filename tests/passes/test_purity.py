@@ -7,12 +7,10 @@ from graphs import model
 from onnxflops._api.opening import open_model
 from onnxflops._passes.backward import with_backward
 from onnxflops._passes.canonical import canonical
-from onnxflops._passes.first_steps import with_initial_states
 from onnxflops_converters.common.conversion import Request
 
 PASSES = {
     "canonical": lambda graph, weights: canonical(graph, lambda node: False),
-    "initial states": lambda graph, weights: with_initial_states(graph),
     "backward": with_backward,
 }
 

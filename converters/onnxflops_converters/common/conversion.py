@@ -148,6 +148,7 @@ class Conversion:
     steady_routing: bool = False  # it read only its routers' choices, and other choices gave the same products
     widened: bool = False  # `original` runs bfloat16 as float32
     single_run: bool = False  # `original` can give only the run on the inputs' `data`
+    only_start: bool = False  # `original` can give its inner tensors, and not the outputs
     repeats: tuple[Repeat, ...] = ()
     calls: tuple[Call, ...] | None = None  # the outermost ones, where Python ran modules
     lost_ops: frozenset[str] = frozenset()  # the kinds of source ops that left no node: unused, or worked out by us

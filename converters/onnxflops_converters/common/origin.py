@@ -24,7 +24,7 @@ class Origin:
     layer_class: str = ""  # where the format keeps it
     phase: Phase = "forward"
     # PyTorch's overload; "compiled" for a TensorFlow op inside a compiled function; "helper" for a node that is free,
-    # since only ONNX needs it to spell the source op.
+    # since only ONNX needs it to spell the source op; "parametrization" for one that only prepares a weight.
     variant: str = ""
 
     @property

@@ -151,7 +151,7 @@ KINDS = {
         extra="torch",
         head=rb'\x80|.{4}\0{4}\{"',  # a pickle, or safetensors: the length of its JSON header, and that header
         in_zip=lambda names: any(name.rpartition("/")[2] in _TORCH_MEMBERS for name in names),
-        classes=("torch.Module", "torch.ExportedProgram"),
+        classes=("torch.Module", "torch.ExportedProgram", "torch.callable"),
         suffixes=(".pt", ".pt2", ".pth"),
     ),
     "tf_function": Kind(

@@ -43,7 +43,9 @@ class _Pass:
     state: list[Symbol]  # what the cache holds
 
     def cut_from(self, run: Run, start: int) -> Run:
-        return stretch_of(replace(run, kept=[*run.kept, *self.state]), start, self.end, {"token": self.token})
+        root = run.tape.callers.roots[0]  # what `generate` prepares for a next token is no work of this one
+        kept = [x for x in run.kept if x in run.tape.seen or (x.event and x.event.source.module is not root)]
+        return stretch_of(replace(run, kept=[*kept, *self.state]), start, self.end, {"token": self.token})
 
 
 class Passes:

@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 import onnx
+import torch
 from numpy.typing import NDArray
 
 from onnxflops_converters.common.conversion import KEPT_PREFIX, PYTORCH_DOMAIN, Conversion, Original, Repeat, Weight
 from onnxflops_converters.common.inputs.model import PinnedInput
 from onnxflops_converters.common.origin import LayerPath, Origin
 from onnxflops_converters.pytorch.program import Run
-from onnxflops_converters.pytorch.recording.abstract import is_abstract
 from onnxflops_converters.pytorch.recording.callers import ExportedModule, class_name, layer_of
 from onnxflops_converters.pytorch.recording.events import AS_DATA, Event, SourceCall, Symbol
-from onnxflops_converters.pytorch.recording.sparse import sparse_leaves
-from onnxflops_converters.pytorch.recording.tape import Leaf, plain_parts
+from onnxflops_converters.pytorch.recording.layouts import is_sparse, plain_parts
+from onnxflops_converters.pytorch.recording.sharding import whole_size
+from onnxflops_converters.pytorch.recording.tape import Leaf
 from onnxflops_converters.pytorch.repeats import without_repeats
 from onnxflops_converters.pytorch.tensors import dtype_name, storage_key, to_numpy
 from onnxflops_converters.pytorch.translation.emitter import Emitter, described
@@ -28,7 +29,10 @@ from onnxflops_converters.pytorch.translation.translate import needed, translate
 
 _MOST_EMBEDDED_ELEMENTS = 256  # a larger weight stays where it is, and is read only if something needs its values
 _MADE_UP = "Without weights the router cannot choose, so the tokens were spread evenly over the experts."
-_DENSE_NOTE = "Work on a sparse tensor is counted as on a dense one, whatever the number of its stored elements."
+_SHARDED = (
+    "This is the work of one of {} processes, without their collectives. The parameters are the whole model's, and "
+    "their bytes those that this process holds."
+)
 _MOVES = ("_to_copy", "cat", "clone", "copy", "stack")
 
 
@@ -62,14 +66,17 @@ class Assembly:
         taken = {item.name for item in inputs} | g.builder.names.constants.keys()
         self.outputs = {f"output.{name}" if name in taken else name: name for name in run.outputs}
         ends = {name: run.outputs[own] for name, own in self.outputs.items()}
-        ends |= {f"{KEPT_PREFIX}{index}": symbol for index, symbol in enumerate(dict.fromkeys(run.kept))}
+        unused = (x for event in events for x in event.operands if x.event and x not in g.used and x in g.names)
+        kept = dict.fromkeys([*run.kept, *(unused if run.is_eager else ())])
+        ends |= {f"{KEPT_PREFIX}{index}": symbol for index, symbol in enumerate(kept)}
         self.model = g.builder.model(inputs, [self._output(name, symbol) for name, symbol in ends.items()])
         if g.functions:
             self.model.functions.extend(g.functions.values())
 
     def _stored_leaves(self) -> dict[Symbol, str]:
         by_key = {storage_key(leaf.tensor): symbol for symbol, leaf in self.run.tape.leaves.items()}
-        return {
+        gathered = {x: ".".join((*self._paths[module], name)) for x, (module, name) in self.run.tape.gathered.items()}
+        return gathered | {
             by_key[key]: name + f":{index}" * bool(index)
             for name, tensor in reversed(list(self.run.stored.items()))
             for index, key in enumerate(map(storage_key, plain_parts(tensor)))
@@ -83,12 +90,12 @@ class Assembly:
     def _constant(self, symbol: Symbol, leaf: Leaf) -> list[onnx.ValueInfoProto]:
         """Returns the graph input that stands for it, if it is too large to embed or has no values."""
         g, wanted = self._emitter, self._stored.get(symbol, "constant:")
-        if symbol.size <= _MOST_EMBEDDED_ELEMENTS and not is_abstract(leaf.tensor):
+        if symbol.size <= _MOST_EMBEDDED_ELEMENTS and leaf.has_values:
             g.names[symbol] = g.builder.names.store(wanted, to_numpy(leaf.value()))
             return []
         item = self._name(symbol, wanted)
         self.weightless.append(item.name)
-        if not is_abstract(leaf.tensor):
+        if leaf.has_values:
             self.held[item.name] = lambda: to_numpy(leaf.value(), copy=False)
         return [item]
 
@@ -164,9 +171,9 @@ class Assembly:
                 parts = plain_parts(tensor)
                 size = sum(part.numel() * part.element_size() for part in parts)
                 tensors = tuple(names[symbol] for symbol in symbols[name] if symbol in names)
-                dtype = dtype_name(max(parts, key=lambda part: part.numel()).dtype)
+                dtype = dtype_name((tensor if is_sparse(tensor) else max(parts, key=lambda part: part.numel())).dtype)
                 yield Weight(
-                    name, ".".join(path), tensor.numel(), dtype, size, tensor.requires_grad, False, tensors, path
+                    name, ".".join(path), whole_size(tensor), dtype, size, tensor.requires_grad, False, tensors, path
                 )
 
     def conversion(
@@ -189,10 +196,14 @@ class Assembly:
             measured_at=self.run.tape.measured_at,
             notes=(
                 *notes,
-                *[_MADE_UP] * self.run.tape.routing.made_up,
-                *[_DENSE_NOTE] * bool(sparse_leaves(self.run.tape)),
+                *([_MADE_UP] if self.run.tape.routing.made_up else []),
+                *([_SHARDED.format(torch.distributed.get_world_size())] if self._is_shared() else []),
             ),
         )
+
+    def _is_shared(self) -> bool:
+        kinds = {type(x).__name__ for x in (*self.run.stored.values(), *self._paths)}
+        return self.run.tape.is_sharded or not kinds.isdisjoint(("DTensor", "DistributedDataParallel"))
 
 
 def _new_in_every_step(event: Event) -> list[Symbol]:

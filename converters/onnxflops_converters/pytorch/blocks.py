@@ -20,14 +20,17 @@ from onnxflops_converters.common.guest import as_guest
 from onnxflops_converters.common.inputs.model import PinnedInput
 from onnxflops_converters.pytorch.assembly import Assembly, in_graph
 from onnxflops_converters.pytorch.draws import Draws
+from onnxflops_converters.pytorch.generators import draws_noted, measured_note
 from onnxflops_converters.pytorch.program import Run, first_names
 from onnxflops_converters.pytorch.recording.callers import Callers, class_name
-from onnxflops_converters.pytorch.recording.events import Event, Layout, Symbol
+from onnxflops_converters.pytorch.recording.events import Event, Layout, Symbol, unread_results
 from onnxflops_converters.pytorch.recording.memory import has_storage, layout_of
 from onnxflops_converters.pytorch.recording.packed import packed_parameters
 from onnxflops_converters.pytorch.recording.recorder import Recorder
+from onnxflops_converters.pytorch.recording.retention import Retention
 from onnxflops_converters.pytorch.recording.routing import RANKINGS
-from onnxflops_converters.pytorch.recording.tape import Tape
+from onnxflops_converters.pytorch.recording.tape import Leaf, Tape
+from onnxflops_converters.pytorch.recording.threads import OtherThreads
 from onnxflops_converters.pytorch.running import why_too_heavy
 from onnxflops_converters.pytorch.tensors import dtype_name, to_numpy
 from onnxflops_converters.pytorch.translation.backward_lstm import open_workspaces
@@ -46,13 +49,14 @@ class Block:
     runtime = "PyTorch"
 
     def __init__(self, boundary: FrameType | None, *, keeps_values: bool, logs_calls: bool) -> None:
-        self._tape = Tape(Callers(boundary), outside_is_input=True)
+        self._retention = Retention(validates=keeps_values)
+        self._tape = Tape(Callers(boundary), retention=self._retention)
         self._tape.routing.spread = "even"
         if logs_calls:
             self._tape.log_calls()
-        self.recorder = Recorder(self._tape, self._watch)
-        self.recorder.saves_writes = self._keeps_values = keeps_values
-        self._draws = Draws(keeps_values=keeps_values)
+        self._recorder = Recorder(self._tape, self._watch)
+        self._threads = OtherThreads()
+        self._draws = Draws()
         self._samples: dict[Symbol, Any] = {}
         self._choices: dict[Symbol, Any] = {}  # all are kept, since on a tie another runtime may choose otherwise
         self._latest: deque[tuple[Symbol, weakref.ref[Any], Layout]] = deque(maxlen=256)
@@ -61,20 +65,29 @@ class Block:
         self._values: dict[str, NDArray[Any]] = {}
         self.inner_tensors: list[str] = []
 
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with draws_noted(self._tape), self._threads.watching(), self._recorder.active():
+            yield
+
+    @property
+    def _keeps_values(self) -> bool:
+        return self._retention.validates and not self._retention.is_full
+
     def _watch(self, event: Event, tensors: Sequence[Any]) -> None:
         if not tensors:
             return
         if self._keeps_values and event.name in RANKINGS and len(self._choices) < _MOST_CHOICES:
             pairs = zip(event.results, tensors, strict=True)
             self._choices |= {
-                x: t.detach().clone()
+                x: t.detach().to("cpu", copy=True)
                 for x, t in pairs
                 if x and x.varies and not x.abstract and x.size <= _MOST_CHOICE_ELEMENTS
             }
         symbol, tensor = event.results[0], tensors[0]
         if symbol is None or not symbol.varies or not has_storage(tensor):
             return
-        self._draws.watch(event, tensor)
+        self._draws.watch(event, tensor, keep=self._keeps_values)
         if event.source.phase == "forward":
             self._in_16_bits |= symbol.dtype in (torch.bfloat16, torch.float16)
             if not tensor.is_quantized:  # whose storage alone does not give its values
@@ -88,7 +101,7 @@ class Block:
             and self._seen % self._stride == 0
             and symbol.size <= _MOST_SAMPLE_ELEMENTS
         ):
-            self._samples[symbol] = tensor.detach().clone()
+            self._samples[symbol] = tensor.detach().to("cpu", copy=True)
             if len(self._samples) > _MOST_SAMPLES:  # keep them spread evenly
                 self._samples, self._stride = dict(list(self._samples.items())[1::2]), 2 * self._stride
 
@@ -107,8 +120,12 @@ class Block:
         place_updates(tape)
         open_workspaces(tape.events)
         drawn = self._draws.feed(tape)
+        if work := self._threads.first_work:
+            tape.source = None
+            nothing = tape.derive("zeros", [], Symbol((), torch.float32))
+            tape.unseen(nothing, f"another thread ran {work}, and only the thread of the block is recorded")
         read = {operand for event in tape.events for operand in event.operands}
-        ends = [symbol for event in tape.events for symbol in _ends_of(event, read)]
+        ends = unread_results(tape.events)
         alive = self._still_held(set(ends) - tape.seen.keys())
         if not ends and not tape.seen:
             raise ConversionError(
@@ -119,33 +136,31 @@ class Block:
         stored, parameters = self._stored()
         run = Run(tape, inputs, outputs, stored, parameters, [*tape.seen, *(x for x in ends if x not in alive)])
         assembly = Assembly(run)
-        abstract = any(symbol.abstract for symbol in tape.leaves)
-        why = (
-            "the tensors have no values to run with"
-            if abstract
-            else why_too_heavy(run)
-            if self._keeps_values
-            else "it was turned off"
-        )
-        why = why or "it draws too many random numbers to keep" * (not self._draws.are_kept)
-        why = why or "the block left no result to compare" * (not alive and not self._samples)
+        why = self._why_unchecked(run, has_outputs=bool(alive))
+        is_partial = not why and self._retention.is_full
         if not why:
             self._keep_values(assembly, {name: alive[outputs[own]] for name, own in assembly.outputs.items()})
         pinned = [
-            in_graph(
-                PinnedInput(
-                    name,
-                    x.shape,
-                    dtype_name(x.dtype),
-                    data=None if why else to_numpy(tape.leaves[x].value(), copy=False),
-                )
-            )
+            in_graph(PinnedInput(name, x.shape, dtype_name(x.dtype), data=None if why else _data(x, tape.leaves[x])))
             for name, x in inputs.items()
         ]
-        notes = [
-            f"What runs depends on the data, first at {tape.measured_at}, so the count holds for this run."
-        ] * bool(tape.measured_at)
-        return replace(assembly.conversion(pinned, None if why else self, why, notes), single_run=True)
+        return replace(
+            assembly.conversion(pinned, None if why else self, why, measured_note(tape.measured_at, "this run")),
+            single_run=True,
+            only_start=is_partial,
+            validation_caveat="only the start of the block was kept to compare" if is_partial else "",
+        )
+
+    def _why_unchecked(self, run: Run, *, has_outputs: bool) -> str:
+        if any(symbol.abstract for symbol in self._tape.leaves):
+            return "the tensors have no values to run with"
+        if not self._retention.validates:
+            return why_too_heavy(run) or "it was turned off"
+        if self._retention.is_full and not self._samples:
+            return "the inputs are too large to keep"
+        if not self._draws.are_kept:
+            return "it draws too many random numbers to keep"
+        return why_too_heavy(run) or ("" if has_outputs or self._samples else "the block left no result to compare")
 
     def _still_held(self, ends: set[Symbol]) -> dict[Symbol, Any]:
         """The last results that the caller still has, unchanged."""
@@ -178,9 +193,8 @@ class Block:
                 )
                 named += [(".".join((*path, name)), x) for name, x in own if not torch.nn.parameter.is_lazy(x)]
             if kind == "_parameters":
-                loose = (
-                    leaf.tensor for leaf in self._tape.leaves.values() if isinstance(leaf.tensor, torch.nn.Parameter)
-                )
+                leaves = (leaf for x, leaf in self._tape.leaves.items() if x not in self._tape.gathered)
+                loose = (leaf.tensor for leaf in leaves if isinstance(leaf.tensor, torch.nn.Parameter))
                 known = {id(tensor) for _, tensor in named}
                 named += [(f"parameter_{index}", x) for index, x in enumerate(x for x in loose if id(x) not in known)]
                 parameters = {name for name, _ in named}
@@ -216,9 +230,8 @@ def _phase(symbol: Symbol) -> str:
     return symbol.event.source.phase if symbol.event else ""
 
 
-def _ends_of(event: Event, read: set[Symbol]) -> list[Symbol]:
-    """The results that no op read. Of a forward op only the first matters; the others serve its backward pass."""
-    if event.source.phase != "forward" and not event.source.recomputed:
-        return [x for x in event.results if x and x not in read]
-    is_work = event.source.recomputed or any(x and x.varies for x in event.results)
-    return [x for x in event.results[:1] if x] if is_work and read.isdisjoint(event.results) else []
+def _data(symbol: Symbol, leaf: Leaf) -> NDArray[Any]:
+    """No tensor that is compared depends on an input that was not kept."""
+    return to_numpy(
+        leaf.value() if leaf.has_values else torch.zeros((), dtype=symbol.dtype).expand(symbol.shape), copy=False
+    )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -15,14 +14,13 @@ from onnxflops_converters.pytorch.assembly import Assembly, in_graph
 from onnxflops_converters.pytorch.experts import is_steady
 from onnxflops_converters.pytorch.exported import Exported, from_exported_program
 from onnxflops_converters.pytorch.exported_inputs import record_exported
+from onnxflops_converters.pytorch.generators import measured_note
 from onnxflops_converters.pytorch.modules import record_module
 from onnxflops_converters.pytorch.original import TorchOriginal, is_widened
 from onnxflops_converters.pytorch.program import Program, Recorded, Run
 from onnxflops_converters.pytorch.recording.abstract import is_abstract
 from onnxflops_converters.pytorch.running import is_given
 from onnxflops_converters.pytorch.tensors import to_numpy
-
-_MOST_DENSE_ELEMENTS = 2**28  # of a sparse example
 
 
 def convert(model: Any, request: Request, example_inputs: Any) -> Conversion:
@@ -37,12 +35,14 @@ def from_recorded(recorded: Recorded, request: Request) -> Conversion:
     assembly = Assembly(run, allows_repeats=request.allows_repeats and bool(why or not request.validate))
     inputs = [in_graph(_with_data(item, program, run)) for item in program.inputs]
     steady = is_steady(program, run, request.training)
+    given = all(is_given(program, item) for item in program.tensor_inputs)
+    sample = "the given inputs" if given else "a made-up input (give a real one with --input-data)"
     return replace(
         assembly.conversion(
             inputs,
             None if why else TorchOriginal(program, assembly, request.training),
             why,
-            [*program.notes, *(() if steady else _measured_note(program, run))],
+            [*program.notes, *(() if steady else measured_note(run.tape.measured_at, sample))],
         ),
         steady_routing=steady,
         widened=not why and is_widened(run.tape),
@@ -56,12 +56,4 @@ def _with_data(item: PinnedInput, program: Program, run: Run) -> PinnedInput:
     example = program.examples.get(item.name)
     if example is None:
         return replace(item, data=sample_input(item)) if run.tape.measured_at else item
-    usable = not is_abstract(example) and example.numel() <= _MOST_DENSE_ELEMENTS
-    return replace(item, data=to_numpy(example, copy=False)) if usable else item
-
-
-def _measured_note(program: Program, run: Run) -> Iterator[str]:
-    if run.tape.measured_at:
-        given = all(is_given(program, item) for item in program.tensor_inputs)
-        sample = "the given inputs" if given else "a made-up input (give a real one with --input-data)"
-        yield f"What runs depends on the data, first at {run.tape.measured_at}, so the count holds for {sample}."
+    return item if is_abstract(example) else replace(item, data=to_numpy(example, copy=False))

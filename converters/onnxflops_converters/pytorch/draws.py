@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from onnxflops_converters.pytorch.recording.abstract import is_abstract
 from onnxflops_converters.pytorch.recording.events import Event, Symbol
 from onnxflops_converters.pytorch.recording.schemas import schema_of
 from onnxflops_converters.pytorch.recording.tape import Leaf, Tape
@@ -16,19 +17,22 @@ _MOST_KEPT_BYTES = 2**28
 
 
 class Draws:
-    def __init__(self, *, keeps_values: bool) -> None:
-        self._room = _MOST_KEPT_BYTES * keeps_values
+    def __init__(self) -> None:
+        self._room = _MOST_KEPT_BYTES
         self._drawn: dict[Event, Any] = {}
+        self._wanted: set[Event] = set()
 
     @property
     def are_kept(self) -> bool:
-        return all(values is not None for values in self._drawn.values())
+        return all(values is not None for event, values in self._drawn.items() if event in self._wanted)
 
-    def watch(self, event: Event, tensor: Any) -> None:
+    def watch(self, event: Event, tensor: Any, *, keep: bool) -> None:
         if event.func and not event.operands and schema_of(event.func).random:
             dtype = torch.bool if event.name == "bernoulli" else tensor.dtype
+            keep &= not is_abstract(tensor)
             self._room -= tensor.numel() * dtype.itemsize
-            self._drawn[event] = tensor.detach().to(dtype, copy=True) if self._room >= 0 else None
+            self._drawn[event] = tensor.detach().to("cpu", dtype, copy=True) if keep and self._room >= 0 else None
+            self._wanted.update([event] if keep else [])
 
     def feed(self, tape: Tape) -> set[Symbol]:
         """What the block draws before any work is an input. In a training step each later draw becomes one too, and

@@ -7,6 +7,7 @@ import copy
 import re
 import traceback
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,13 @@ from onnxflops_converters.common.inputs import format_shape
 from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.pytorch.arguments import Call, call_from_examples, call_from_signature, convolution_input
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
-from onnxflops_converters.pytorch.isolation import borrowed
+from onnxflops_converters.pytorch.functions import Function, finding_parts
+from onnxflops_converters.pytorch.isolation import borrowed, set_evaluation_mode
 from onnxflops_converters.pytorch.program import Program, Recorded, Tensors, first_names
 from onnxflops_converters.pytorch.recording.abstract import NoValueError
 from onnxflops_converters.pytorch.recording.packed import packed_parameters
 from onnxflops_converters.pytorch.recording.recorder import Recorder
+from onnxflops_converters.pytorch.recording.sharding import reshard
 from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.running import record_program
 from onnxflops_converters.pytorch.tensors import from_numpy, named_results
@@ -39,6 +42,8 @@ class RunError(ConversionError):
 def record_module(module: Any, request: Request, example_inputs: Any) -> Recorded:
     if type(module).__name__ == "OptimizedModule":
         module = module._orig_mod
+    if not isinstance(module, torch.nn.Module):
+        module = Function(module)
     if isinstance(module, torch.jit.ScriptModule) and not module._c._has_method("forward"):
         raise ConversionError(
             "The TorchScript module has no forward method. Give a module that calls the one to count."
@@ -82,6 +87,8 @@ def record_call(module: Any, call: Call, request: Request, invoke: Invoke | None
 
 
 def _record(module: Any, call: Call, request: Request, invoke: Invoke | None) -> Recorded:
+    if isinstance(module, Function) and module.parts is None:
+        module.adopt(_parts_used(_program(module, call, request, invoke), request))
     if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
         module = _own_copy(module).eval()  # its first call creates its parameters
         args, kwargs = call.bind({item.name: from_numpy(sample_input(item, blank=True)) for item in call.tensors})
@@ -89,6 +96,17 @@ def _record(module: Any, call: Call, request: Request, invoke: Invoke | None) ->
             module(*args, **kwargs)
     program = _program(module, call, request, invoke)
     return Recorded(program, *record_program(program, request))
+
+
+def _parts_used(program: Program, request: Request) -> list[Any]:
+    found: list[Any] = []
+
+    def run(recorder: Recorder, inputs: Tensors, widen: bool) -> Tensors:
+        with finding_parts(recorder, found):
+            return program.call(recorder, inputs, widen)
+
+    record_program(replace(program, call=run), replace(request, validate=False, training=False))
+    return found
 
 
 def _own_copy(module: Any) -> Any:
@@ -102,13 +120,15 @@ def _program(module: Any, call: Call, request: Request, invoke: Invoke | None) -
     def run(recorder: Recorder, inputs: Tensors, widen: bool) -> Tensors:
         if request.logs_calls and not isinstance(module, torch.jit.ScriptModule):
             recorder.tape.log_calls()
-        with borrowed(module, recorder.tape.callers, widen=widen, training=request.training), recorder.active():
+        with borrowed(module, recorder.tape.callers, widen=widen), recorder.active():
+            set_evaluation_mode(module, recorder, training=request.training)
             args, kwargs = call.bind(inputs)
             results = named_results(invoke(recorder.tape, kwargs) if invoke else module(*args, **kwargs))
             recorder.finish_forward(results)
             recorder.tape.note_states(stored, dict(_plain_attributes(module)))
             return results | {STATE_PREFIX + name: tensor for name, tensor in module.named_buffers()}
 
+    reshard(module)
     parameters = dict(module.named_parameters())
     for path, part in module.named_modules():
         parameters |= {f"{path}.{name}".lstrip("."): x for name, x in packed_parameters(part)}

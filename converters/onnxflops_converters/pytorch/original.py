@@ -17,7 +17,8 @@ from onnxflops_converters.pytorch.assembly import Assembly
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
 from onnxflops_converters.pytorch.program import Program, Tensors
 from onnxflops_converters.pytorch.recording.events import LITERAL, Event, behind
-from onnxflops_converters.pytorch.recording.tape import Tape, plain_parts
+from onnxflops_converters.pytorch.recording.layouts import plain_parts
+from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.running import on_its_device, run_once
 from onnxflops_converters.pytorch.tensors import like_example, to_numpy, widened
 

@@ -44,7 +44,7 @@ class Run:
     stored: Tensors
     parameters: Collection[str]
     kept: Sequence[Symbol] = ()  # work that counts although it leads to no output
-    notes: tuple[str, ...] = ()
+    is_eager: bool = True  # it ran all that it called, whereas a graph's runtime prunes what nothing reads
 
 
 def op_name(target: Any) -> str:

@@ -17,7 +17,6 @@ from typing import Any
 from onnxflops_converters.common.conversion import Repeat
 from onnxflops_converters.common.origin import LayerPath
 from onnxflops_converters.pytorch.program import Run
-from onnxflops_converters.pytorch.recording.abstract import is_abstract
 from onnxflops_converters.pytorch.recording.callers import ExportedModule
 from onnxflops_converters.pytorch.recording.events import Event, Symbol
 
@@ -149,7 +148,7 @@ def _kind(symbol: Symbol) -> tuple[Any, ...]:
 def _telling_values(symbol: Symbol, run: Run) -> Any:
     """A scalar or a table of integers can decide a cost. Where weights' values do, the run is not shortened."""
     leaf = run.tape.leaves.get(symbol)
-    if leaf is None or symbol.varies or is_abstract(leaf.tensor):
+    if leaf is None or symbol.varies or not leaf.has_values:
         return None
     if symbol.size == 1:
         return leaf.value().item()

@@ -17,18 +17,21 @@ from onnxflops_converters.common.guest import generators_kept
 from onnxflops_converters.common.inputs.model import PinnedInput
 from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
+from onnxflops_converters.pytorch.generators import draws_noted, generators_of
+from onnxflops_converters.pytorch.own_gradients import differentiate
 from onnxflops_converters.pytorch.program import Program, Run, Tensors
 from onnxflops_converters.pytorch.recording.abstract import is_abstract
 from onnxflops_converters.pytorch.recording.callers import Callers
-from onnxflops_converters.pytorch.recording.events import AS_DATA
+from onnxflops_converters.pytorch.recording.events import AS_DATA, unread_results
+from onnxflops_converters.pytorch.recording.layouts import plain_parts
 from onnxflops_converters.pytorch.recording.recorder import Recorder, Watch
+from onnxflops_converters.pytorch.recording.retention import MOST_WEIGHT_BYTES
 from onnxflops_converters.pytorch.recording.routing import Spread
-from onnxflops_converters.pytorch.recording.sparse import sparse_leaves
-from onnxflops_converters.pytorch.recording.tape import Tape, plain_parts
+from onnxflops_converters.pytorch.recording.sharding import is_distributed
+from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.tensors import from_numpy, torch_dtype
 
 _MOST_REAL_ELEMENTS = 2**28  # of one tensor, in a run that only validation needs
-_MOST_WEIGHT_BYTES = 2**31
 _NEEDS_GRADIENTS = re.compile(r"does not require grad|grad_fn|doesn't require grad")
 _ONLY_FOR_INFERENCE = re.compile(r"in-?place|grad\b|differentiation|inference tensor", re.IGNORECASE)
 
@@ -44,11 +47,12 @@ def record_program(program: Program, request: Request) -> tuple[Run, str]:
         return run_without_values(
             program, request.training, "even"
         ), "the model is on the meta device, so it has no weights to run with"
-    if len(inputs) < len(program.tensor_inputs) or not program.examples:
+    # Processes must all take part in each collective, so none of them may start over.
+    if (len(inputs) < len(program.tensor_inputs) or not program.examples) and not _is_sharded(program):
+        blanks = {item.name: _blank(item, "meta") for item in program.tensor_inputs}
+        device = on_its_device(program, next(iter(blanks), ""), torch.empty(0, device="cpu")).device
         try:
-            run = _counted_run(
-                program, {item.name: _blank(item, "meta") for item in program.tensor_inputs}, request.training
-            )
+            run = _counted_run(program, blanks, request.training, real_device=device)
         except Exception as error:  # it needs values, or has an op that the meta device lacks
             stop_if_our_bug(error)
         else:
@@ -58,10 +62,15 @@ def record_program(program: Program, request: Request) -> tuple[Run, str]:
     return run, why_too_heavy(run)
 
 
-def _counted_run(program: Program, inputs: Tensors, training: bool) -> Run:
+def _is_sharded(program: Program) -> bool:
+    kinds = {type(x).__name__ for x in program.stored.values()} if is_distributed() else set()
+    return "DTensor" in kinds or any(hasattr(x, "_unpadded_unsharded_size") for x in program.stored.values() if kinds)
+
+
+def _counted_run(program: Program, inputs: Tensors, training: bool, **options: Any) -> Run:
     """Only a second run tells a global constant from what another thread, a pickle or DLPack hands in each time."""
-    run = run_once(program, inputs, training)
-    return run_once(program, inputs, training, lasting=run.tape.strangers) if run.tape.strangers else run
+    run = run_once(program, inputs, training, **options)
+    return run_once(program, inputs, training, lasting=run.tape.strangers, **options) if run.tape.strangers else run
 
 
 def is_given(program: Program, item: PinnedInput) -> bool:
@@ -140,10 +149,10 @@ def run_once(program: Program, inputs: Tensors, training: bool, **options: Any) 
 def _run(
     program: Program, inputs: Tensors, with_gradients: bool, training: bool, *, values: Tensors | None = None,
     watch: Watch | None = None, keep: Callable[[Tensors], None] | None = None, widen: bool = False,
-    spread: Spread | None = None, lasting: set[Any] | None = None,
+    spread: Spread | None = None, lasting: set[Any] | None = None, real_device: Any = None,
 ) -> Run:  # fmt: skip
     tape = Tape(Callers(inspect.currentframe(), program.root or torch.nn.Module()), follows_gradients=training)
-    tape.routing.spread, tape.lasting = spread, lasting
+    tape.routing.spread, tape.lasting, tape.real_device = spread, lasting, real_device
     recorder = Recorder(tape, watch, widen=widen)
     fixed = {item.name for item in program.inputs if item.value is not None}
     symbols = {
@@ -153,10 +162,11 @@ def _run(
     with ExitStack() as undo:
         undo.callback(tape.undo_writes)
         undo.enter_context(generators_kept())  # so that validation's runs draw the same numbers
+        undo.enter_context(draws_noted(tape, generators_of(program.root) if program.root is not None else ()))
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.set_grad_enabled(with_gradients))
         undo.enter_context(_gradients_kept(program))
-        recorder.after_forward = partial(_recompute, recorder) if training else None
+        recorder.after_forward = partial(differentiate, recorder) if training else None
         results = program.call(recorder, inputs, widen)
         tape.source = None
         if keep is not None:  # before a buffer that it returns is put back
@@ -172,18 +182,13 @@ def _run(
         if not outputs and not tape.seen:  # it works in place
             written = {name: tape.result(tensor) for name, tensor in inputs.items()}
             outputs = {STATE_PREFIX + name: symbol for name, symbol in written.items() if symbol.event}
-    if not outputs and not tape.seen:
+    ends, is_eager = set(outputs.values()), program.root is not None
+    unread = [x for x in unread_results(tape.events) if x not in ends] if is_eager else []
+    if not outputs and not tape.seen and not unread:
         raise ConversionError(
             "The model returns no tensor, so there is nothing to count. Return its results from forward."
         )
-    again = [
-        x
-        for event in tape.events
-        if training and event.source.recomputed and event.func
-        for x in event.results[:1]
-        if x
-    ]
-    return Run(tape, symbols, outputs, program.stored, program.parameters, [*tape.seen, *again])
+    return Run(tape, symbols, outputs, program.stored, program.parameters, [*tape.seen, *unread], is_eager)
 
 
 @contextmanager
@@ -202,22 +207,13 @@ def _gradients_kept(program: Program) -> Iterator[None]:
                 tensor.requires_grad_(is_trained)
 
 
-def _recompute(recorder: Recorder, results: Tensors) -> None:
-    """Only a real backward pass shows how much of a checkpointed block runs again. The rest of it is left out."""
-    roots = [
-        x for name, x in results.items() if torch.is_tensor(x) and x.requires_grad and not name.startswith(STATE_PREFIX)
-    ]
-    if roots and recorder.saw_checkpoint:
-        tape = recorder.tape
-        seen, measured_at = dict(tape.seen), tape.measured_at
-        torch.autograd.backward(roots, [torch.ones_like(root) for root in roots])
-        tape.seen, tape.measured_at = seen, measured_at
-
-
 def why_too_heavy(run: Run) -> str:
-    if any(symbol.size > _MOST_REAL_ELEMENTS for symbol in sparse_leaves(run.tape)):
-        return "a sparse tensor is too large to run in its dense form"
+    if run.tape.is_sharded:
+        return "other processes hold a part of the model or of its data"
+    products = (event.args for event in run.tape.events if event.name == "onnxflops.sparse_product")
+    if any(values.size * dense.shape[1] > _MOST_REAL_ELEMENTS for values, dense, *_ in products):
+        return "a sparse product is too large for onnxruntime, which has none of its own"
     size = sum(symbol.size * symbol.dtype.itemsize for symbol in run.tape.leaves if not symbol.varies)
     return (
-        f"the weights take {size / 1e9:.1f} GB, and validation copies at most 2 GB" if size > _MOST_WEIGHT_BYTES else ""
+        f"the weights take {size / 1e9:.1f} GB, and validation copies at most 2 GB" if size > MOST_WEIGHT_BYTES else ""
     )

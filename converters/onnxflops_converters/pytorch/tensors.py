@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import enum
 import inspect
+import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping
 from typing import Any
 
@@ -14,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.pytorch.recording.layouts import is_sparse, plain_parts, with_values
 
 NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
 
@@ -73,19 +75,28 @@ def rebuilt(value: Any, replace: Callable[[str, Any], Any], path: str = "", pare
         return replace(path, value)
     new = {key: rebuilt(child, replace, _join(path, key), (*parents, id(value))) for key, child in children.items()}
     if isinstance(value, torch.Tensor):
-        return _nested_like(value, new)
+        return _with_parts(value, new)
     if isinstance(value, list | tuple):
         return getattr(type(value), "_make", type(value))(new.values())
     if isinstance(value, Mapping) and not isinstance(value, MutableMapping):
         return new
     duplicate = copy.copy(value)
-    entries = duplicate if isinstance(value, Mapping) else vars(duplicate)
     for key, child in new.items():
-        entries[key] = child
+        if isinstance(value, Mapping):
+            duplicate[key] = child
+        elif key in getattr(duplicate, "__dict__", ()):
+            vars(duplicate)[key] = child
+        else:
+            object.__setattr__(duplicate, key, child)
     return duplicate
 
 
-def _nested_like(example: Any, parts: Mapping[Any, Any]) -> Any:
+def _with_parts(example: Any, parts: Mapping[Any, Any]) -> Any:
+    if is_sparse(example):
+        return with_values(example, parts["values"])
+    if _is_dtensor(example):
+        layout = {"shape": example.shape, "stride": example.stride()}
+        return example.from_local(parts["local"], example.device_mesh, example.placements, **layout)
     if example.layout is torch.strided:
         return torch.nested.as_nested_tensor(list(parts.values()))
     return torch.nested.nested_tensor_from_jagged(
@@ -97,12 +108,31 @@ def _nested_like(example: Any, parts: Mapping[Any, Any]) -> Any:
 def _children(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, torch.Tensor) and value.is_nested:  # the lengths of its sequences are part of its shape
         return dict(enumerate(value.unbind())) if value.layout is torch.strided else {"values": value.values()}
+    if is_sparse(value):  # and so are the places of its elements
+        return {"values": plain_parts(value)[0]}
+    if _is_dtensor(value):
+        return {"local": value.to_local()}
     if isinstance(value, Mapping):
         return value
     if isinstance(value, list | tuple):
         return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
     is_leaf = isinstance(value, (torch.Tensor, enum.Enum, *NUMBERS)) or callable(value) or inspect.ismodule(value)
-    return None if is_leaf else getattr(value, "__dict__", None)
+    if is_leaf:
+        return None
+    # Python's own classes, such as Path, keep their insides in slots.
+    classes = (kind for kind in type(value).__mro__ if kind.__module__.partition(".")[0] not in sys.stdlib_module_names)
+    slots = [
+        name
+        for kind in classes
+        for name, x in vars(kind).items()
+        if "__slots__" in vars(kind) and inspect.ismemberdescriptor(x)
+    ]
+    held = {name: getattr(value, name) for name in slots if hasattr(value, name)}
+    return getattr(value, "__dict__", {}) | held if held else getattr(value, "__dict__", None)
+
+
+def _is_dtensor(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and type(value).__name__ == "DTensor"
 
 
 def _join(path: str, key: Any) -> str:
@@ -126,4 +156,4 @@ def like_example(array: NDArray[Any], example: Any, dtype: Any) -> Any:
         return tensor
     if example.is_quantized:
         return torch.quantize_per_tensor(tensor, example.q_scale(), example.q_zero_point(), example.dtype)
-    return tensor if example.layout is torch.strided else tensor.to_sparse(layout=example.layout)
+    return tensor

@@ -129,4 +129,5 @@ CONVENTION = Convention(
     sees_loops=True,
     doubt=_doubt,
     flops_per_mac=1,
+    traces=True,
 )

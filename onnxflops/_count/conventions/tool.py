@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnxflops._count.conventions.source_ops import SourceOp, identity, is_constant, source_ops, trips_of
 from onnxflops._count.pricing import Priced
@@ -14,6 +14,7 @@ from onnxflops._ir.cost import FREE, Cost, free
 from onnxflops._ir.graph import INTERNAL, Graph, Node, UncountableError
 from onnxflops._ops.pricing import gradient_price, guarded, price_of
 from onnxflops._ops.record import op_of
+from onnxflops._trace.dataflow import live_nodes
 from onnxflops._trace.prepared import PreparedModel
 
 _FRAMEWORKS = {"tensorflow": "TensorFlow", "tflite": "TFLite", "pytorch": "PyTorch"}
@@ -45,6 +46,7 @@ class Convention:
     # What keeps us from knowing the tool's own figure, if anything, given the priced nodes and what it misses of them.
     doubt: Callable[[PreparedModel, Sequence[Priced], Set[str]], str]
     flops_per_mac: int = 2
+    traces: bool = False  # and so drops the work that no output needs
 
     def pricer(self, graph: Graph, prepared: PreparedModel) -> Pricer:
         return OpPricer(self, graph, prepared)
@@ -100,6 +102,10 @@ def backward_pass(priced: Sequence[Priced]) -> str:
     return "the backward pass" if any(item.node.origin.phase != "forward" for item in priced) else ""
 
 
+def _may_be_charged(node: Node) -> bool:
+    return op_of(node).contracts or op_of(node).family in ("normalization", "pooling", "other")
+
+
 class Pricer(ABC):
     """Prices one graph as written, and keeps track of where the total is knowingly not the tool's."""
 
@@ -134,6 +140,8 @@ class OpPricer(Pricer):
         self._sources = source_ops(self._trips) if self._is_native else {}
         self._looped = {identity(node) for node, trip in self._trips.items() if trip or node.runs > 1}
         self._branches = any(node.op == "If" and not node.outputs for node in graph.nodes)
+        needed = live_nodes(replace(graph, kept=frozenset())) if tool.traces and graph.kept else graph.nodes
+        self._dropped = {node for node in set(graph.nodes).difference(needed) if node.origin.phase == "forward"}
         self._in_loops = self._in_one_trip = 0
         self._why_unknown = ""
 
@@ -149,8 +157,9 @@ class OpPricer(Pricer):
     def _price(self, node: Node) -> ToolCost:
         if not node.outputs or node.domain == INTERNAL:  # it marks a loop or a branch
             return ToolCost()
-        source = self._sources.get(node)
-        return guarded(lambda _: self._tool.price(node, source) if source else self._tool.price_equivalent(node), node)
+        source, tool = self._sources.get(node), self._tool
+        charged = guarded(lambda _: tool.price(node, source) if source else tool.price_equivalent(node), node)
+        return missed(_macs_alone(charged.cost), "products that no output needs") if node in self._dropped else charged
 
     def tool_flops(self, priced: Sequence[Priced]) -> int | None:
         tool = self._tool
@@ -158,6 +167,8 @@ class OpPricer(Pricer):
             return None
         # The tool reads a graph, and sees a body once or not at all.
         flow = "loops or branches" * (not tool.sees_loops and bool(self._in_loops or self._branches))
+        if self._prepared.measured_at and any(map(_may_be_charged, self._dropped)):
+            flow = "work whose results the data may have cut from its trace"
         self._why_unknown = flow or tool.doubt(self._prepared, priced, self.missed.keys())
         if self._why_unknown:
             return None

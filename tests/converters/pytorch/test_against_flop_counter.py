@@ -12,11 +12,6 @@ from torch_models import FULL_SIZE, TINY
 DIFFERENCES = {
     # It has no formula for the grouped product: layers × tokens × chosen experts × three matrices.
     "mixtral": 2 * 16 * 2 * 3 * 32 * 64,
-    # It counts work on weights alone, which is free by our rule:
-    "deberta-v2": -2 * 2 * 1024 * 32 * 32,  # each layer projects the table of relative positions twice
-    "timm/test_vit3": -96 * 96,  # the projection of the pooling's learned query
-    "timm/xcit_tiny_12_p16_224": -14 * 14 * 64 * 192,  # the projection of the positional encoding
-    "timm/maxvit_tiny_tf_224": -168 * 49 * 13 * (13 + 49),  # each head looks its position bias up with two products
 }
 
 

@@ -134,11 +134,10 @@ EXACT = {
     "a weight through NumPy": (lambda m, x: x @ torch.from_numpy(m.fixed.detach().numpy().T * 2), 3 * 4 * 20),
     "a constant mask": (lambda m, x: m.fc(x[torch.arange(3) > 0]), 2 * ROW),
     "a deep copy": (lambda m, x: m.other(copy.deepcopy(m.fc(x))), 2 * 3 * ROW),
-    "noise from NumPy": (lambda m, x: m.fc(x + torch.from_numpy(np.random.rand(4)).float()), 3 * ROW),
     "where": (lambda m, x: torch.where(x > 0, m.fc(x), m.other(x)), 2 * 3 * ROW),
     "indices that stay tensors": (lambda m, x: m.fc(m.fixed[x.argmax(1)]), 3 * ROW),
     "an integer mask": (lambda m, x: m.fc(1.0 - (x > 0).long()), 3 * ROW),
-    "a result that nothing reads": (lambda m, x: (m.other(x), m.fc(x))[1], 3 * ROW),
+    "a result that nothing reads": (lambda m, x: (m.other(x), m.fc(x))[1], 2 * 3 * ROW),
 }
 
 
@@ -214,9 +213,10 @@ def in_another_thread(m, x):
 )
 def test_a_tensor_made_out_of_sight_gives_a_lower_bound(hidden):
     report = onnxflops.count(net(lambda m, x: m.fc(hidden(m, x)) + x), example_inputs=EXAMPLE, validate=False)
-    assert (report.certainty, report.totals.macs) == ("lower_bound", 3 * ROW)
+    seen = 1 if hidden is in_another_thread else 2
+    assert (report.certainty, report.totals.macs) == ("lower_bound", seen * 3 * ROW)
     assert "another thread" in report.uncounted[0].reason
 
 
 def test_a_global_tensor_is_a_constant():
-    assert_counted(count(net(lambda m, x: m.fc(x) + m.other(EXAMPLE[1])), example_inputs=EXAMPLE), 3 * ROW)
+    assert_counted(count(net(lambda m, x: m.fc(x) + m.other(EXAMPLE[1])), example_inputs=EXAMPLE), 4 * ROW)

@@ -1,4 +1,4 @@
-"""Sparse, nested and packed tensors, fused kernels, and writes through views."""
+"""Nested and packed tensors, fused kernels, and writes through views."""
 
 import pytest
 import torch
@@ -9,54 +9,12 @@ from torch.nn.utils import rnn
 from converters.pytorch.torch_parts import Net, assert_counted, count, recorded
 
 pytestmark = pytest.mark.filterwarnings("ignore:(?s).*(deprecated|prototype|beta|invariant)")
-RING = torch.eye(10) + torch.eye(10).roll(1, 0)
-EDGES = RING.nonzero().T.contiguous()
 
 
 def assert_both_ways(model, inputs, macs, certainty="exact"):
     for report in (count(model, example_inputs=inputs), recorded(model, *inputs)):
         assert (report.totals.macs, report.certainty) == (macs, certainty)
         assert report.validation.status == "passed", report.validation.detail
-
-
-def messages(m, x, edges):
-    source, target = edges.indices()
-    return torch.zeros(10, 4).index_add(0, target, m.fc(x[source]) * edges.values()[:, None])
-
-
-def weighted_edges(m, x):
-    return m.fc(x)[EDGES[0], 0]
-
-
-SPARSE = {
-    "product": (lambda m, x, edges: edges.t() @ m.fc(x), 320 + 400),
-    "rows": (lambda m, x, edges: edges.to_sparse_csr() @ x, 800),
-    "both sides": (lambda m, x, edges: torch.sparse.mm(edges, edges) @ x, 1000 + 800),
-    "degrees": (lambda m, x, edges: m.fc(x) / torch.sparse.sum(edges, 1).to_dense()[:, None], 320),
-    "softmax": (lambda m, x, edges: torch.sparse.softmax((x @ x.T).sparse_mask(edges), 1) @ x, 2 * 800),
-    "coordinates": (lambda m, x, _: torch.sparse_coo_tensor(EDGES, weighted_edges(m, x), (10, 10)) @ x, 320 + 800),
-    "compressed": (
-        lambda m, x, _: torch.sparse_csr_tensor(torch.arange(11) * 2, EDGES[1], weighted_edges(m, x), (10, 10)) @ x,
-        320 + 800,
-    ),
-}
-
-
-@pytest.mark.parametrize(("function", "macs"), SPARSE.values(), ids=SPARSE)
-def test_sparse_tensors_count_as_dense(function, macs):
-    assert_both_ways(Net(function, fc=nn.Linear(8, 4)), (torch.randn(10, 8), RING.to_sparse()), macs)
-
-
-def test_a_large_sparse_tensor_is_never_made_dense():
-    edges, x = torch.sparse_coo_tensor(EDGES, torch.rand(20), (10**6, 10**6)), torch.rand(10**6, 1)
-    report = recorded(torch.mm, edges, x)
-    assert (report.totals.macs, report.validation.status) == (10**12, "skipped")
-    assert any("counted as on a dense one" in note for note in report.notes)
-
-
-def test_work_on_the_stored_elements_is_measured():
-    edges = (RING * torch.rand(10, 10)).to_sparse()
-    assert_both_ways(Net(messages, fc=nn.Linear(8, 4)), (torch.randn(10, 8), edges), 20 * 8 * 4, "measured")
 
 
 def attend(m, x):

@@ -123,15 +123,13 @@ def test_forward(name, convention):
 def test_the_tools_figure_has_the_products_of_weights_alone(convention, tool):
     model, x = Call(lambda x, layer: x @ layer(layer.weight), nn.Linear(8, 8)), torch.ones(TOKENS)
     totals = count(model, convention, example_inputs=x).totals
-    assert totals.flops < totals.tool_flops == tool(model, x)
+    assert totals.flops == totals.tool_flops == tool(model, x)
 
 
-def test_an_unused_product_is_nothing_to_fvcore_and_unknown_for_the_counter():
+def test_an_unused_product_is_nothing_to_fvcore_and_work_to_the_counter():
     model, x = Call(lambda x, layer: (layer(x), layer(x))[0], nn.Linear(8, 8)), torch.ones(TOKENS)
     assert count(model, "fvcore", example_inputs=x).totals.tool_flops == fvcore(model, x)
-    report = count(model, "torch", example_inputs=x)
-    assert report.totals.tool_flops is None
-    assert any("results nothing uses" in note for note in report.notes)
+    assert count(model, "torch", example_inputs=x).totals.tool_flops == flop_counter(model, x)
 
 
 def freeze(model, *layers):

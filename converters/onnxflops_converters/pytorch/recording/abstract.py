@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ from onnxflops_converters.pytorch.recording.memory import has_storage, layout_of
 from onnxflops_converters.pytorch.recording.schemas import Schema, schema_of
 
 _MOST_BASES = 4
+_MOST_CONSTANT_ELEMENTS = 2**26
 _MOST_REMEMBERED = 20_000
 _layouts: dict[Any, Any] = {}  # of the results of each call; PyTorch works many of them out in Python, slowly
 
@@ -57,6 +59,23 @@ def run_on_meta(func: Any, schema: Schema, args: Sequence[Any], kwargs: dict[str
             _layouts.clear()
         _layouts[key] = type(result)(map(layout_of, result)) if several else layout_of(result)
     return result
+
+
+def run_on_constants(func: Any, schema: Schema, args: Sequence[Any], kwargs: dict[str, Any], device: Any) -> Any:
+    """What needs only the shape of a meta input is really made, as on `device`, since the model may keep it."""
+    with suppress(NotImplementedError):
+        shaped = run_on_meta(func, schema, args, kwargs)
+        if any(x is not None and x.numel() > _MOST_CONSTANT_ELEMENTS for x in tensors_in(shaped)):
+            return shaped
+
+    def real(lender: Any) -> Any:
+        if not lender.is_meta:
+            return lender
+        shape, strides = ((0,), (1,)) if schema.name.startswith("new_") else (lender.shape, lender.stride())
+        return torch.empty_strided(shape, strides, dtype=lender.dtype, device=device)
+
+    moved = {"device": device} if str(kwargs.get("device")) == "meta" else {}
+    return func(*tree_map_only(torch.Tensor, real, args), **kwargs | moved)
 
 
 def _on_meta(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Sequence[Any], dict[str, Any]]:
@@ -160,6 +179,8 @@ def _run(event: Event, value_of: Callable[[Symbol], Any]) -> list[Any]:
     if event.name == REINTERPRET:
         value = (_flipped(args[0]) if args[1] else args[0]).contiguous().view(result.dtype)
         return [_flipped(value) if args[2] else value]
+    if not args:  # what other processes sent, or an op without a known form
+        raise NoValueError
     return [args[0]]
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import traceback
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
@@ -13,7 +15,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-_NOT_THE_MODEL = (str(Path(torch.__file__).parent), str(Path(__file__).parents[2]))
+_TORCH, _OURS = (f"{folder}{os.sep}" for folder in (Path(torch.__file__).parent, Path(__file__).parents[2]))
+_LAYERS = f"{_TORCH}nn{os.sep}"
+_PARAMETRIZATIONS = {
+    str(Path(_LAYERS, "utils", f"{name}.py")) for name in ("parametrize", "spectral_norm", "weight_norm")
+}
 _UNNAMED = ("", "_orig_mod")  # torch.compile wraps a module in one that the author never named
 _HOLDERS = {"_packed_params", "_all_weight_values", "parametrizations"}
 
@@ -33,14 +39,21 @@ class Callers:
         self._finds_roots = root is None
         self._known = set() if root is None else _layers(root)
         self.running: Any = None  # where no frame shows it, as in TorchScript: a module, or an ExportedModule
+        self.sets_mode = False  # the model's own `train` is running
+        self.in_parametrization = False  # as `owner` last found it
 
     def owner(self) -> Any:
         """The innermost module or optimizer whose method is running, or None."""
+        self.in_parametrization = self.sets_mode
         if self.running is not None:
+            self.in_parametrization = (
+                isinstance(self.running, ExportedModule) and "parametrizations" in self.running.path
+            )
             return self.running
         frame, outermost = sys._getframe(2), None
         while frame is not None and frame is not self._boundary:
             if _is_method(frame.f_code):
+                self.in_parametrization |= frame.f_code.co_filename in _PARAMETRIZATIONS
                 owner = frame.f_locals.get("self")
                 if id(owner) in self._known:
                     return owner
@@ -88,7 +101,7 @@ def _runs_closure(frame: FrameType) -> bool:
 
 @cache
 def _is_method(code: CodeType) -> bool:
-    return code.co_varnames[:1] == ("self",) and not code.co_filename.startswith(_NOT_THE_MODEL[1])
+    return code.co_varnames[:1] == ("self",) and not code.co_filename.startswith(_OURS)
 
 
 def class_name(module: Any) -> str:
@@ -98,9 +111,22 @@ def class_name(module: Any) -> str:
     return name or type(module).__name__
 
 
+def is_library_code(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith((_TORCH, _OURS))
+
+
 def line_of_the_model() -> str:
-    """Where the innermost code that is not PyTorch's stands, as "model.py, line 3"."""
-    frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_NOT_THE_MODEL):
-        frame = frame.f_back
+    """Where the innermost code of the model's author stands, as "model.py, line 3", or else that of PyTorch's layer."""
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
+    layers = [frame for frame in frames if frame.f_code.co_filename.startswith(_LAYERS)]
+    for frame in frames:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package == "onnxflops":  # which called the model
+            break
+        if not is_library_code(frame) and package not in ("contextlib", "triton"):
+            return _line(frame)
+    return _line(layers[0]) if layers else "a node of the model's graph"
+
+
+def _line(frame: FrameType) -> str:
     return f"{Path(frame.f_code.co_filename).name}, line {frame.f_lineno}"

@@ -17,11 +17,12 @@ REINTERPRET = (
     "reinterpret"  # (flat memory, whether it is conjugated, whether the result is): the same bytes as another type
 )
 STOP_GRADIENT = "stop_gradient"
-STRAIGHT_THROUGH = "straight_through"  # (a result, the tensor to which its gradient goes)
+COLLECTIVE = "collective"  # what other processes sent
 AS_DATA = "as_data"  # a constant to the graph, which came from the data all the same, or stands for a state
 DEQUANTIZE = "dequantize_weight"  # (integers, their grid), or (float16 values, None)
 LITERAL = "literal"  # a tensor from Python's numbers; only a run in float32 is told of it
-UNSEEN = "unseen_kernel"  # memory that something wrote without going through this thread's dispatcher
+UNSEEN = "unseen_kernel"  # (memory that work outside this thread's dispatcher read or wrote, the cause)
+PARAMETRIZATION = "parametrization"  # the variant of a call that only prepares a weight
 
 
 class Layout(NamedTuple):
@@ -107,6 +108,7 @@ class Event:
     source: SourceCall
     results: list[Symbol | None] = field(default_factory=list)
     dynamic: bool = False  # the shape of a result depends on values
+    flops: int | None = None  # by the formula that a custom op has registered with PyTorch
 
 
 def mapped(function: Callable[[Symbol], Any], value: Any) -> Any:
@@ -128,3 +130,16 @@ def behind(symbols: Sequence[Symbol], known: Callable[[Symbol], bool]) -> Iterat
         elif pending.pop() not in done:
             done.add(event)
             yield event
+
+
+def unread_results(events: Sequence[Event]) -> list[Symbol]:
+    """All the work that ran leads to these. Of a forward op only the first matters; the others serve its gradient."""
+    read = {operand for event in events for operand in event.operands}
+    ends: list[Symbol | None] = []
+    for event in events:
+        source = event.source
+        if source.phase != "forward" and not source.recomputed:
+            ends += [x for x in event.results if x not in read]
+        elif source.variant != PARAMETRIZATION and read.isdisjoint(event.results):
+            ends += [x for x in event.results[:1] if x and (x.varies or event.operands)]
+    return [symbol for symbol in ends if symbol]

@@ -12,7 +12,7 @@ from onnxflops_converters.pytorch.recording.tape import Tape
 
 class Records(AbstractContextManager[Any], Protocol):
     tape: Tape
-    saves_writes: bool
+    has_own_gradient: bool
     written_call: tuple[str, str] | None
     call_source: SourceCall | None
 

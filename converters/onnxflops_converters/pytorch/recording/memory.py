@@ -27,6 +27,7 @@ class Buffer:
     is_external: bool  # it is from before the recording
     parts: dict[Layout, Symbol] = field(default_factory=dict)
     views: dict[Layout, Symbol] = field(default_factory=dict)  # the parts, and what has been derived from them
+    is_retained: bool = False  # validation needs the values that it had then
     saved: Any = None  # a copy of an external storage from before its first write
 
 
@@ -44,7 +45,7 @@ class Memory:
         """`leaf` gives the symbol of a tensor from before the recording."""
         self._leaf, self._derive = leaf, derive
         self._buffers: WeakKeyDictionary[Any, Buffer] = WeakKeyDictionary()
-        self._whole = WeakIdKeyDictionary()  # sparse tensors and the like, which have no views
+        self._whole = WeakIdKeyDictionary()  # tensors without strides, such as MKLDNN's, which have no views
 
     def buffer_of(self, tensor: Any) -> Buffer:
         storage = tensor.untyped_storage()

@@ -5,8 +5,7 @@ Those of the jagged layout need none of this: they spell their ops on plain tens
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -44,18 +43,6 @@ def sequences(tensor: Any) -> list[Any]:
     return [x.detach().requires_grad_(tensor.requires_grad) for x in tensor.unbind()]
 
 
-def attention_forward(module: Any) -> Callable[..., Any]:
-    """nn.MultiheadAttention takes nested tensors only on its fused path, which any function mode turns off."""
-    original = module.forward
-
-    def forward(*args: Any, **kwargs: Any) -> Any:
-        is_nested = any(torch.is_tensor(x) and x.is_nested for x in (*args, *kwargs.values()))
-        with torch._C.DisableTorchFunction() if is_nested else nullcontext():
-            return original(*args, **kwargs)
-
-    return forward
-
-
 def record_nested(recorder: Records, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
     tape = recorder.tape
     with recorder.calling(schema.qualified_name, func._overloadname):
@@ -64,7 +51,7 @@ def record_nested(recorder: Records, func: Any, schema: Schema, args: Any, kwarg
                 key = _OWN_SPELLING if func.has_kernel_for_dispatch_key(_OWN_SPELLING) else COMPOSITE
                 return func._op_dk(key, *args, **kwargs)
         source = recorder.begin(schema.qualified_name, func._overloadname)
-        for tensor in _plain(args[:1]) if schema.written and recorder.saves_writes else ():
+        for tensor in _plain(args[:1]) if schema.written else ():
             tape.save_before_write(tensor)
         result = func(*args, **kwargs)
         if schema.name in _SIZES:

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from onnxflops_converters.pytorch.recording.events import SourceCall
-from onnxflops_converters.pytorch.recording.tape import Tape, plain_parts
+from onnxflops_converters.pytorch.recording.layouts import plain_parts
+from onnxflops_converters.pytorch.recording.tape import Tape
 
 _MOST_NODES_OF_ONE_OP = 4  # a write through a view makes further autograd nodes once it has run
 

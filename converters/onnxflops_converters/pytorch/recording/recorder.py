@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -10,8 +11,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
-from onnxflops_converters.pytorch.recording.abstract import is_abstract, run_on_meta, tensors_in
-from onnxflops_converters.pytorch.recording.events import LITERAL, Event, SourceCall, Symbol, mapped
+from onnxflops_converters.pytorch.recording.abstract import is_abstract, run_on_constants, run_on_meta, tensors_in
+from onnxflops_converters.pytorch.recording.events import LITERAL, PARAMETRIZATION, Event, SourceCall, Symbol, mapped
+from onnxflops_converters.pytorch.recording.fast_paths import fast_paths_kept
 from onnxflops_converters.pytorch.recording.foreach import one_by_one, takes_lists
 from onnxflops_converters.pytorch.recording.higher_order import run_higher_order
 from onnxflops_converters.pytorch.recording.memory import has_storage
@@ -25,7 +27,13 @@ from onnxflops_converters.pytorch.recording.schemas import (
     has_dynamic_shape,
     schema_of,
 )
-from onnxflops_converters.pytorch.recording.sparse import PARTS, has_parts, record_part
+from onnxflops_converters.pytorch.recording.sharding import (
+    COLLECTIVES,
+    is_bookkeeping,
+    is_distributed,
+    record_collective,
+)
+from onnxflops_converters.pytorch.recording.sparse import involves_sparse, record_sparse
 from onnxflops_converters.pytorch.recording.substitutes import substituted
 from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.recording.written_calls import WrittenCalls
@@ -46,11 +54,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.tape = tape
         self.written_call: tuple[str, str] | None = None  # the op and the variant that the author is calling
         self.call_source: SourceCall | None = None  # its SourceCall, once it has run an op
-        self.saves_writes = True
-        self.saw_checkpoint = False
+        self.has_own_gradient = False  # by a checkpoint or a hook, which autograd's graph does not show
         self.after_forward: Callable[[Any], None] | None = None  # runs while the model is still borrowed
         self._watch, self._widen = watch, widen
         self._phases = Phases(tape)
+        self._is_distributed = is_distributed()
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -59,6 +67,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         with (
             torch.jit.optimized_execution(False),
             torch.compiler.set_stance("force_eager"),
+            fast_paths_kept(),
             WrittenCalls(self),
             self,
             calls.watching() if calls else nullcontext(),
@@ -72,11 +81,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             if isinstance(func, torch._ops.HigherOrderOperator):
                 with self:
                     return run_higher_order(func, args, kwargs or {})
+            if self._is_distributed and is_bookkeeping(self):
+                return func(*args, **kwargs or {})
             schema = schema_of(func)
+            if schema.name.startswith(COLLECTIVES):
+                return record_collective(self, func, schema, args, kwargs or {})
             if involves_nested(schema, args):
                 return record_nested(self, func, schema, args, kwargs or {})
-            if schema.name in PARTS and has_parts(args[0]):
-                return record_part(self, func, args[0])
             if schema.decomposes:
                 if schema.name in RECURRENT:  # the sizes of a packed sequence's steps, which C++ reads unseen
                     self.begin(schema.qualified_name)
@@ -85,6 +96,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                     if substitute := substituted(schema.qualified_name, func, args):
                         return substitute(*args, **kwargs or {})
                     return func._op_dk(COMPOSITE, *args, **kwargs or {})
+            if involves_sparse(schema, args, kwargs or {}):
+                return record_sparse(self, func, schema, args, kwargs or {})
             if schema.is_view and has_storage(args[0]):
                 return self._view(func, schema, args, kwargs or {})
             if not (schema.returns_tensors or schema.written or schema.reads_values):
@@ -120,11 +133,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             owner = tape.callers.owner()
             tape.hold_roots()
             source = tape.new_source(*self.written_call or (op, variant), owner)
+            if tape.callers.in_parametrization:
+                source.variant = PARAMETRIZATION
             self._phases.place(source)
             self.call_source = source if self.written_call else None
         if torch.is_grad_enabled() or not torch._C._is_fwd_grad_enabled():
             self._phases.note_node(source)
-            self.saw_checkpoint |= not torch.is_grad_enabled() or hooks_saved_tensors()
+            self.has_own_gradient |= hooks_saved_tensors()
         tape.source = source
         return source
 
@@ -183,8 +198,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             for tensor in tensors_in(args[index] if index < len(args) else kwargs.get(name))
             if tensor is not None
         ]
-        for tensor in (*written, *_running_statistics(schema, args)) if self.saves_writes else ():
+        for tensor in (*written, *_running_statistics(schema, args)):
             tape.save_before_write(tensor)
+        for value in (*args, *kwargs.values()) if schema.random and not tape.outside_is_input else ():
+            if isinstance(value, torch.Generator) and all(value._cdata != other._cdata for other in tape.generators):
+                tape.generators[value] = value.get_state()
 
         if made is not None:
             result = made
@@ -192,6 +210,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             result = func(*args, **kwargs)  # a fake tensor knows a number from Python, such as an optimizer's step
         elif (schema.reads_values or event.dynamic) and any(operand.abstract for operand in operands):
             result = self._run_on_values(event, args)
+        elif (
+            tape.real_device
+            and not (schema.written or schema.reads_values or event.dynamic)
+            and not any(x.abstract for x in operands)
+        ):
+            result = run_on_constants(func, schema, args, kwargs, tape.real_device)
+            on_meta = False
         elif on_meta:
             result = run_on_meta(func, schema, args, kwargs)
         else:
@@ -206,6 +231,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             tape.note_read(event.operands, numbers=not isinstance(result, bool))
             tape.note_numbers(event.operands, result)
             return result
+        if func.namespace != "aten":
+            event.flops = _registered_flops(func, args, kwargs, result)
         if event.dynamic:
             tape.note_read(operands[1:] if schema.name == "index" else operands, numbers=False)
         returned = tensors_in(result) if schema.returns_tensors else []
@@ -287,3 +314,9 @@ def _running_statistics(schema: Schema, args: Any) -> list[Any]:
     if schema.name not in ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm") or not args[5]:
         return []
     return [tensor for tensor in args[3:5] if tensor is not None]
+
+
+def _registered_flops(func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> int | None:
+    counter = sys.modules.get("torch.utils.flop_counter")
+    formula = counter and counter.flop_registry.get(func._overloadpacket)
+    return int(formula(*args, **kwargs, out_val=result)) if formula else None

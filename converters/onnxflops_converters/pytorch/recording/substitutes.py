@@ -18,7 +18,15 @@ def substituted(op: str, func: Callable[..., Any], args: Any) -> Callable[..., A
         return partial(_attention_in_its_own_type, func)
     if op in ("aten.tensor", "aten.as_tensor") and args and not torch.is_tensor(args[0]):
         return partial(_literal, func)
+    if op == "aten._pad_packed_sequence":
+        return partial(_padded_with_lengths, func)
     return None
+
+
+def _padded_with_lengths(func: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """C++ writes the lengths into blank memory, which no op shows."""
+    padded, lengths = func(*args, **options)
+    return padded, torch.tensor(lengths.tolist(), device="cpu")
 
 
 def _attention_in_its_own_type(func: Callable[..., Any], *args: Any, **options: Any) -> Any:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
+from torch.utils._python_dispatch import _disable_current_modes
 
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.limits import MOST_NODES
@@ -19,7 +19,6 @@ from onnxflops_converters.pytorch.recording.calls import CallLog
 from onnxflops_converters.pytorch.recording.events import (
     AS_DATA,
     STOP_GRADIENT,
-    STRAIGHT_THROUGH,
     UNSEEN,
     VIEW,
     Event,
@@ -27,10 +26,14 @@ from onnxflops_converters.pytorch.recording.events import (
     SourceCall,
     Symbol,
 )
+from onnxflops_converters.pytorch.recording.layouts import plain_parts
 from onnxflops_converters.pytorch.recording.memory import Buffer, Memory, has_storage
 from onnxflops_converters.pytorch.recording.python_values import NumbersRead, SharedMemory
+from onnxflops_converters.pytorch.recording.retention import Retention
 from onnxflops_converters.pytorch.recording.routing import Routing
-from onnxflops_converters.pytorch.recording.surrogates import Surrogates
+
+_OUT_OF_SIGHT = "a kernel outside PyTorch, another thread, a pickle or DLPack gave this tensor its values"
+_MOST_CONSTANT_ELEMENTS = 4096  # of a tensor that a block makes from Python's numbers; a larger one is a batch
 
 
 @dataclass(eq=False, slots=True)
@@ -41,19 +44,28 @@ class Leaf:
     buffer: Buffer | None
     made_by: SourceCall | None = None  # of one from Python's numbers
 
+    @property
+    def has_values(self) -> bool:
+        """FSDP frees the memory of the weights that it gathered."""
+        is_freed = has_storage(self.tensor) and self.tensor.numel() and not self.tensor.untyped_storage().nbytes()
+        return not is_abstract(self.tensor) and not is_freed
+
     def value(self) -> Any:
         """As it was at the start."""
         tensor = self.tensor
-        if is_abstract(tensor):
+        if not self.has_values:
             raise NoValueError
         if self.buffer is not None and self.buffer.saved is not None:
-            return tensor.new_empty(0).set_(self.buffer.saved, tensor.storage_offset(), tensor.shape, tensor.stride())
+            before = tensor.new_empty(0, device="cpu")
+            return before.set_(self.buffer.saved, tensor.storage_offset(), tensor.shape, tensor.stride())
         return tensor.detach()
 
 
 class Tape:
-    def __init__(self, callers: Callers, *, outside_is_input: bool = False, follows_gradients: bool = False) -> None:
-        """With `outside_is_input`, a tensor from before is an input unless it is a weight; otherwise it is constant."""
+    def __init__(
+        self, callers: Callers, *, retention: Retention | None = None, follows_gradients: bool = False
+    ) -> None:
+        """A recorded block has a `retention`. A tensor from before is then an input unless it is a weight."""
         self.callers = callers
         self.events: list[Event] = []
         self.calls: CallLog | None = None
@@ -66,6 +78,7 @@ class Tape:
         self.reads_only_routing = True  # Python saw nothing of the data but which experts were chosen
         self.evaluator = Evaluator(self._leaf_value, self.routing.results)
         self.saved: list[tuple[Any, Buffer]] = []  # the external storages that were written to
+        self.generators: dict[Any, Any] = {}  # those that ops were given, each with its state from before
         self.assigned: list[tuple[Any, Any]] = []  # each tensor whose `data` was replaced, with the one before
         self.states: set[Symbol] = set()  # stored tensors that the run replaced with data, for its next call
         self.wanted_values = False  # the code may have gone another way than it does with real tensors
@@ -75,12 +88,15 @@ class Tape:
         self.only_checks: Any = None  # a module whose own code reads values only to see that they are valid
         self.strangers: set[Any] = set()  # the storages of floats from outside that the model does not hold
         self.lasting: set[Any] | None = None  # those of an earlier run; any other was made out of sight in this one
-        self.outside_is_input = outside_is_input
+        self.real_device: Any = None  # where the inputs would lie, in a run that has only their shapes
+        self.is_sharded = False  # other processes do a part of the work
+        self.gathered: dict[Symbol, tuple[Any, str]] = {}  # the whole weights that FSDP put in, by module and name
+        self.retention, self.outside_is_input = retention, retention is not None
         self.follows_gradients = follows_gradients
         self._held: set[Any] = set()  # the storages of the weights and the modules' other tensors
         self._roots_held = len(callers.roots)
         self._stopped: dict[Symbol, Symbol] = {}
-        self._surrogates, self._passed = Surrogates(), dict[Symbol, Symbol]()
+        self._has_gathered = False
         self._uses: Counter[str] = Counter()
 
     def new_source(self, op: str, variant: str = "default", module: Any = None, phase: Phase = "forward") -> SourceCall:
@@ -113,6 +129,18 @@ class Tape:
         for root in self.callers.roots[self._roots_held :]:
             self.hold(x for x in (*root.parameters(), *root.buffers()) if not torch.nn.parameter.is_lazy(x))
         self._roots_held = len(self.callers.roots)
+        if self._has_gathered and self.callers.roots:
+            self._has_gathered = False
+            for module in (part for root in self.callers.roots for part in root.modules()):
+                for name, weight in module._parameters.items():
+                    if type(weight) is torch.nn.Parameter:
+                        self.hold([weight])
+                        self.gathered[self.memory.read(weight)] = module, name
+
+    def note_gathering(self) -> None:
+        self.is_sharded = self._has_gathered = True
+        if self.retention:
+            self.retention.validates = False
 
     def hold(self, tensors: Iterable[Any]) -> None:
         for part in (part for tensor in tensors for part in plain_parts(tensor)):
@@ -127,21 +155,46 @@ class Tape:
         """Memory that is read although no op wrote it was filled by a kernel that we did not see."""
         if not symbol.blank or not symbol.size:
             return symbol
-        unseen = self.derive(UNSEEN, [self.as_data(symbol)], symbol)
+        return self.unseen(symbol, _OUT_OF_SIGHT)
+
+    def unseen(self, symbol: Symbol, cause: str) -> Symbol:
+        unseen = self.derive(UNSEEN, [self.as_data(symbol), cause], symbol)
         unseen.blank = False
         return unseen
+
+    def note_pointer(self, tensor: Any) -> None:
+        """A kernel that PyTorch does not dispatch may read the tensor, and write to it unless it is a weight."""
+        cause = f"a kernel outside PyTorch may work on a tensor whose pointer is taken at {line_of_the_model()}"
+        self.save_before_write(tensor)
+        if identity(tensor) in self._held:
+            self.seen[self.unseen(self.memory.read(tensor), cause)] = None
+        else:
+            self.memory.revise(tensor, lambda symbol: self.unseen(symbol, cause))
+            self.seen[self.memory.read(tensor)] = None
 
     def leaf(self, tensor: Any, made_by: SourceCall | None = None) -> Symbol:
         is_weight = identity(tensor) in self._held or isinstance(tensor, torch.nn.Parameter)
         symbol = Symbol(tuple(tensor.shape), tensor.dtype, learned=tensor.requires_grad, abstract=is_abstract(tensor))
         symbol.varies = symbol.sampled = self.outside_is_input and not is_weight and made_by is None
         symbol.sampled &= self.source is None or self.source.phase != "optimizer"  # its count of steps decides no work
-        self.leaves[symbol] = Leaf(tensor, self._buffer(tensor), made_by)
+        self.leaves[symbol] = self._retained(Leaf(tensor, self._buffer(tensor), made_by), symbol, is_weight=is_weight)
         if not is_weight and made_by is None and _is_continuous(tensor.dtype):
             self.strangers.add(identity(tensor))
             if self.lasting is not None and identity(tensor) not in self.lasting:
-                return self.derive(UNSEEN, [self.as_data(symbol)], symbol)
+                return self.unseen(symbol, _OUT_OF_SIGHT)
         return self.as_data(symbol) if self.numbers_read and not is_weight else symbol
+
+    def _retained(self, leaf: Leaf, symbol: Symbol, *, is_weight: bool) -> Leaf:
+        if self.retention is None or symbol.abstract:
+            return leaf
+        is_state = self.source is not None and self.source.phase == "optimizer"
+        if is_weight:
+            self.retention.add_weight(leaf.tensor)
+        elif symbol.varies and not self.retention.keeps_input(leaf.tensor, is_state=is_state):
+            return Leaf(torch.empty(symbol.shape, device="meta"), None)
+        if leaf.buffer is not None:
+            leaf.buffer.is_retained = True
+        return leaf
 
     def is_made_outside(self, symbol: Symbol) -> bool:
         """Whether code outside any module made this constant, and not from weights."""
@@ -156,7 +209,12 @@ class Tape:
     def add_literal(self, tensor: Any) -> None:
         """A tensor from a list, or from an array that may change later."""
         is_shared = has_storage(tensor) and not tensor.untyped_storage().resizable() and self.shared.watch(tensor)
-        self.memory.write(tensor, self.leaf(tensor.detach().clone() if is_shared else tensor, self.source))
+        is_outside = (
+            self.outside_is_input and has_storage(tensor) and self.source is not None and self.source.module is None
+        )
+        is_batch = is_outside and (not tensor.untyped_storage().resizable() or tensor.numel() > _MOST_CONSTANT_ELEMENTS)
+        kept = tensor.detach().clone() if is_shared else tensor
+        self.memory.write(tensor, self.leaf(kept, None if is_batch else self.source))
 
     def note_write(self, tensor: Any, symbol: Symbol) -> None:
         self.memory.write(tensor, symbol)
@@ -168,10 +226,6 @@ class Tape:
             with _disable_current_modes():
                 self.add_literal(changed)
         symbol = self.memory.read(tensor)
-        if self.follows_gradients and (source := self._surrogates.before_step.get(symbol)) and tensor.requires_grad:
-            if symbol not in self._passed:
-                self._passed[symbol] = self.derive(STRAIGHT_THROUGH, [symbol, source], symbol)
-            return self._passed[symbol]
         if not self.follows_gradients or not symbol.learned or tensor.requires_grad:
             return symbol
         # Autograd knows where a gradient stops, except inside the forward of a custom Function, where it is off.
@@ -217,8 +271,6 @@ class Tape:
             for x in results
         ]
         self.events.append(event)
-        if self.follows_gradients and event.name != STRAIGHT_THROUGH:
-            self._surrogates.follow(event)
         if len(self.events) > MOST_NODES:
             raise ConversionError(f"The code runs more than {MOST_NODES:,} ops, the limit. Count a shorter run of it.")
         return event.results
@@ -237,10 +289,15 @@ class Tape:
             self.numbers.add(value, in_module=self.source is not None and self.source.module is not None)
 
     def save_before_write(self, tensor: Any) -> None:
+        """To the host, since the device's memory is what training runs out of."""
         buffer = self._buffer(tensor)
-        if buffer is not None and buffer.is_external and buffer.saved is None and not is_abstract(tensor):
-            buffer.saved = tensor.untyped_storage().clone()
-            self.saved.append((tensor.untyped_storage(), buffer))
+        if buffer is None or not buffer.is_external or buffer.saved is not None or is_abstract(tensor):
+            return
+        if self.retention is None or (self.retention.validates and buffer.is_retained):
+            storage = tensor.untyped_storage()
+            buffer.saved = storage.clone() if tensor.is_cpu else storage.cpu()
+            if self.retention is None:
+                self.saved.append((storage, buffer))
 
     def note_states(self, stored: Mapping[str, Any], now: Mapping[str, Any]) -> None:
         """Both give a model's tensors by name, from before the run and from after it."""
@@ -269,6 +326,8 @@ class Tape:
         for tensor, data in reversed(self.assigned):
             tensor.data = data
         self.assigned.clear()
+        for generator, state in self.generators.items():
+            generator.set_state(state)
 
 
 def _is_continuous(dtype: Any) -> bool:
@@ -277,12 +336,3 @@ def _is_continuous(dtype: Any) -> bool:
 
 def identity(tensor: Any) -> Any:
     return tensor.untyped_storage()._cdata if has_storage(tensor) else id(tensor)
-
-
-def plain_parts(tensor: Any) -> list[Any]:
-    """A tensor subclass, such as one of torchao's, wraps plain ones."""
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):  # inside torch.func's grad or vmap
-        return plain_parts(torch._C._functorch.get_unwrapped(tensor))
-    if not is_traceable_wrapper_subclass(tensor):
-        return [tensor]
-    return [part for name in tensor.__tensor_flatten__()[0] for part in plain_parts(getattr(tensor, name))]

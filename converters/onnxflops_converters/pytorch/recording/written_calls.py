@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from functools import cache, partial
 from types import FunctionType, MethodWrapperType
 from typing import Any
@@ -10,9 +11,11 @@ import torch
 from torch.overrides import TorchFunctionMode, redispatch_function
 from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
 
+from onnxflops_converters.pytorch.recording.abstract import NoValueError
 from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.recording.higher_order import python_form
 from onnxflops_converters.pytorch.recording.interface import Records
+from onnxflops_converters.pytorch.recording.layouts import plain_parts
 from onnxflops_converters.pytorch.recording.memory import has_storage
 from onnxflops_converters.pytorch.recording.python_values import MAY_READ_UNSEEN, read_unseen
 from onnxflops_converters.pytorch.recording.schemas import (
@@ -20,11 +23,17 @@ from onnxflops_converters.pytorch.recording.schemas import (
     schema_of,
 )
 from onnxflops_converters.pytorch.recording.substitutes import substituted
-from onnxflops_converters.pytorch.recording.tape import plain_parts
 
 _Tensor = torch.Tensor
 _SETS_DATA = _Tensor.data.__set__
 _HANDS_VALUES_TO_PYTHON = {_Tensor.tolist, _Tensor.numpy, _Tensor.__array__, _Tensor.__dlpack__, _Tensor.apply_}
+_OF_THE_DEVICE = {
+    *(getattr(_Tensor, name).__get__ for name in ("device", "is_cpu", "is_cuda", "is_meta", "is_mps", "is_xpu")),
+    *(_Tensor.get_device, _Tensor.type),
+}
+_POINTERS = {_Tensor.data_ptr, _Tensor.__cuda_array_interface__.__get__}
+# These look at addresses only to compare or align them. A kernel's launcher, such as Triton's, is a package of its own.
+_LAUNCH_NO_KERNELS = ("onnxflops_converters", "torch", "transformers")
 
 
 class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
@@ -32,14 +41,21 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
         super().__init__()
         self._recorder = recorder
         self._entered: Any = None
+        self.keeps_results = recorder.tape.outside_is_input  # for the caller, who goes on with them
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        tape = self._recorder.tape
+        if tape.real_device and func in _OF_THE_DEVICE and len(args) == 1 and not kwargs and args[0].is_meta:
+            with _disable_current_modes():
+                return func(torch.empty(0, dtype=args[0].dtype, device=tape.real_device))
+        if func in _POINTERS or (func is _Tensor.__dlpack__ and not args[0].is_cpu):
+            self._note_pointer(args[0])
         if type(func) is MethodWrapperType:  # an attribute, such as the shape
             if func == _SETS_DATA:
                 self._recorder.tape.before_assignment(args[0])
             return func(*args, **kwargs)
-        if (calls := self._recorder.tape.calls) is None:
+        if (calls := tape.calls) is None or tape.callers.sets_mode:
             return self._call(func, types, args, kwargs)
         return calls.function(func, args, kwargs, partial(self._call, func, types, args, kwargs))
 
@@ -52,6 +68,7 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
             return self._hand_over(func, args, kwargs)
         if func is _Tensor.__deepcopy__ and not _is_special(args[0]):
             return self._deep_copy(func, *args)
+        recorder.has_own_gradient |= func is _Tensor.register_hook
         if func in MAY_READ_UNSEEN:
             for tensor in read_unseen(func, args, kwargs):
                 self._note_read(tensor)
@@ -81,6 +98,19 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
             return func(*args, **kwargs)
         finally:
             recorder.written_call = recorder.call_source = None
+
+    def _note_pointer(self, tensor: Any) -> None:
+        caller = sys._getframe(2)
+        while caller.f_back and caller.f_globals.get("__name__") in ("torch._tensor", "torch.overrides"):
+            caller = caller.f_back
+        if str(caller.f_globals.get("__name__")).partition(".")[0] in _LAUNCH_NO_KERNELS or not tensor.numel():
+            return
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
+            tape, part = self._recorder.tape, plain_parts(tensor)[0]
+            if tape.real_device and tape.memory.read(part).abstract:
+                raise NoValueError
+            self._recorder.begin("aten.data_ptr")
+            tape.note_pointer(part)
 
     def _hand_over(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         tensor, recorder = args[0], self._recorder

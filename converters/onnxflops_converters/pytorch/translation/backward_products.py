@@ -8,9 +8,7 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.common.conversion import OWN_DOMAIN
 from onnxflops_converters.common.errors import UnsupportedError
-from onnxflops_converters.common.routed import routed_function
 from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.translation.emitter import Emitter, spells, translates
 from onnxflops_converters.pytorch.translation.products import (
@@ -107,9 +105,7 @@ def grouped_product_or_gradient(
     """Groups along the contracted axis give the gradient of the experts' weights."""
     if offs is None or (x.ndim, y.ndim) != (2, 2):
         return grouped_product(g, x, y, offs, *args, **options)
-    name = "RoutedMatMulWeightGradient"
-    g.functions[name] = routed_function(name)
-    return g.cast(g.several(1, name, x, y, offs, domain=OWN_DOMAIN)[0], x.dtype, g.out.dtype)
+    return g.cast(g.function("RoutedMatMulWeightGradient", x, y, offs), x.dtype, g.out.dtype)
 
 
 @spells("_cdist_backward")

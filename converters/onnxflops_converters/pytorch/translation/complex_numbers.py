@@ -23,7 +23,6 @@ from onnxflops_converters.pytorch.recording.events import (
 )
 from onnxflops_converters.pytorch.translation import movement, views
 from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, held_shape, spells, translates
-from onnxflops_converters.pytorch.translation.products import data_operand
 
 
 def _complex(names: str) -> str:
@@ -107,7 +106,7 @@ def _product(g: Emitter, x: Symbol, y: Symbol, *, transposed: bool = False) -> s
     """One real product, of rows that hold both parts with a matrix that has a 2 × 2 block for each number."""
     if x.dtype != y.dtype:  # which the meta device lets pass
         raise ConversionError("A product has a real side and a complex one. Give a complex input as SHAPE:complex64.")
-    left, right, shape = data_operand(g, x), g.name(y), y.shape
+    left, right, shape = g.name(x), g.name(y), y.shape
     if y.ndim == 1:
         right, shape = g("Unsqueeze", right, [1]), (*shape, 1)
     elif transposed:

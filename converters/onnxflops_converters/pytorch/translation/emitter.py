@@ -15,8 +15,10 @@ import torch
 from onnx import helper
 
 from onnxflops_converters.common.builder import GraphBuilder
+from onnxflops_converters.common.conversion import OWN_DOMAIN
 from onnxflops_converters.common.errors import UnsupportedError
-from onnxflops_converters.pytorch.recording.events import AS_DATA, Event, Grid, SourceCall, Symbol
+from onnxflops_converters.common.functions import own_function
+from onnxflops_converters.pytorch.recording.events import Event, Grid, SourceCall, Symbol
 from onnxflops_converters.pytorch.tensors import dtype_name
 
 # A symbol, the name of an ONNX tensor, a list of integers, or None for an input that is left out.
@@ -83,6 +85,7 @@ class Emitter:
         self.builder = GraphBuilder()
         self.names: dict[Symbol, str] = {}
         self.read: set[Symbol] = set()  # the symbols that something needs
+        self.used: set[Symbol] = set()  # those that a translation did read: an empty result needs no operand
         self.functions: dict[str, onnx.FunctionProto] = {}
         self.source: SourceCall | None = None
         self._constants: dict[tuple[Any, ...], str] = {}
@@ -104,6 +107,7 @@ class Emitter:
         if isinstance(operand, Symbol):
             if operand not in self.names:
                 raise UnsupportedError("it reads a result that has no ONNX form")
+            self.used.add(operand)
             return self.names[operand]
         return "" if operand is None else self.constant(tuple(operand), torch.int64)
 
@@ -125,6 +129,11 @@ class Emitter:
         outputs = [name, *(f"{name}:{index}" for index in range(1, count))]
         self.builder.add_node(op_type, map(self.name, inputs), outputs, attributes, domain)
         return outputs
+
+    def function(self, name: str, *inputs: Operand) -> str:
+        """Call one of the functions that the backend prices whole."""
+        self.functions[name] = own_function(name)
+        return self.several(1, name, *inputs, domain=OWN_DOMAIN)[0]
 
     def declare(self, name: str, symbol: Symbol) -> str:
         """State a shape that ONNX cannot infer."""
@@ -186,6 +195,3 @@ class Emitter:
         name = self("Identity", operand)
         self.builder.origin = origin
         return name
-
-    def as_data(self, symbol: Symbol) -> str:
-        return self.name(symbol) if symbol.varies else self.marked(symbol, AS_DATA)

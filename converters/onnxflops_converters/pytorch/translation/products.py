@@ -8,29 +8,10 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.common.conversion import OWN_DOMAIN
 from onnxflops_converters.common.errors import UnsupportedError
-from onnxflops_converters.common.routed import routed_function
-from onnxflops_converters.pytorch.recording.events import VIEW, Symbol
-from onnxflops_converters.pytorch.recording.schemas import RECURRENT
+from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, translates
 from onnxflops_converters.pytorch.translation.pointwise import without_nan
-
-_ZEROS = ("zeros", "zeros_like", "new_zeros", "zero")
-_PASSES_ON = (VIEW, "clone", "_to_copy", "repeat", "stack")
-
-
-def data_operand(g: Emitter, x: Symbol) -> str:
-    """What a recurrence starts from is a state, and its first step counts like the others."""
-    if x.varies:
-        return g.name(x)
-    event = x.event
-    while event is not None and event.name in _PASSES_ON and event.operands:
-        event = event.operands[0].event
-    assert g.source is not None
-    layer = g.source.op.removeprefix("aten.").removeprefix("quantized_")
-    is_state = layer in RECURRENT or (event is not None and event.name in _ZEROS)
-    return g.as_data(x) if is_state else g.name(x)
 
 
 def swapped(g: Emitter, x: Operand, rank: int) -> str:
@@ -40,8 +21,8 @@ def swapped(g: Emitter, x: Operand, rank: int) -> str:
 @translates("linear")
 def linear(g: Emitter, x: Symbol, weight: Symbol, bias: Symbol | None = None) -> str:
     if x.ndim == weight.ndim == 2:
-        return g("Gemm", data_operand(g, x), weight, bias, transB=1)
-    product = g("MatMul", data_operand(g, x), swapped(g, weight, 2) if weight.ndim == 2 else weight)
+        return g("Gemm", x, weight, bias, transB=1)
+    product = g("MatMul", x, swapped(g, weight, 2) if weight.ndim == 2 else weight)
     return product if bias is None else g("Add", product, bias)
 
 
@@ -49,15 +30,15 @@ def linear(g: Emitter, x: Symbol, weight: Symbol, bias: Symbol | None = None) ->
 def matmul(g: Emitter, x: Symbol, y: Symbol, out_dtype: Any = None) -> str:
     if g.event.name == "_int_mm":
         return g("MatMulInteger", x, y)
-    return g.cast(g("MatMul", data_operand(g, x), y), x.dtype, g.out.dtype)
+    return g.cast(g("MatMul", x, y), x.dtype, g.out.dtype)
 
 
-@translates("addmm baddbmm addmv _sparse_addmm")
+@translates("addmm baddbmm addmv")
 def add_product(g: Emitter, added: Symbol, x: Symbol, y: Symbol, beta: float = 1, alpha: float = 1) -> str:
     if g.event.name.endswith("addmm") and x.dtype.is_floating_point:
         scales = {"alpha": float(alpha), "beta": float(beta)} if (alpha, beta) != (1, 1) else {}
-        return g("Gemm", data_operand(g, x), y, added if beta else None, **scales)
-    product = g("MatMul", data_operand(g, x), y)
+        return g("Gemm", x, y, added if beta else None, **scales)
+    product = g("MatMul", x, y)
     product = product if alpha == 1 else g("Mul", product, g.constant(alpha, x.dtype))
     return g("Add", product, added if beta == 1 else g("Mul", added, g.constant(beta, x.dtype))) if beta else product
 
@@ -86,7 +67,7 @@ def convolution(
         return g(
             "ConvTranspose", x, weight, bias, group=groups, output_padding=per_axis(output_padding, rank), **window
         )
-    return g("Conv", data_operand(g, x), weight, bias, group=groups, **window)
+    return g("Conv", x, weight, bias, group=groups, **window)
 
 
 def per_axis(sizes: Sequence[int], rank: int) -> list[int]:
@@ -182,5 +163,4 @@ def grouped_product(
         return matmul(g, rows, weights)
     if (rows.ndim, weights.ndim) != (2, 3) or bias is not None:
         raise UnsupportedError("only groups of rows are known")
-    g.functions["RoutedMatMul"] = routed_function("RoutedMatMul")
-    return g.cast(g.several(1, "RoutedMatMul", rows, weights, offs, domain=OWN_DOMAIN)[0], rows.dtype, g.out.dtype)
+    return g.cast(g.function("RoutedMatMul", rows, weights, offs), rows.dtype, g.out.dtype)

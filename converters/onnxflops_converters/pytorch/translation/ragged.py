@@ -1,8 +1,7 @@
-"""Sparse tensors, each as its dense form, and the ops on rows of unequal lengths."""
+"""Sparse products, and the ops on rows of unequal lengths."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,24 +9,33 @@ import torch
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.events import Symbol
-from onnxflops_converters.pytorch.translation import movement, products
+from onnxflops_converters.pytorch.translation import movement
 from onnxflops_converters.pytorch.translation.emitter import Emitter, spells, translates
 
-translates(
-    "_to_sparse _to_sparse_csr _to_sparse_csc _to_sparse_bsr _to_sparse_bsc _coalesce _coalesced coalesce to_mkldnn"
-)(movement.converted)
-translates("_sparse_sparse_matmul hspmm")(products.matmul)
+translates("to_mkldnn")(movement.converted)
 
 
-@spells("_sparse_coo_tensor_with_dims_and_tensors")
-def from_coordinates(_sparse: int, _dense: int, shape: Sequence[int], places: Any, values: Any, **options: Any) -> Any:
-    return values.new_zeros(shape).index_put(tuple(places), values, accumulate=not options.get("is_coalesced"))
+@translates("onnxflops.sparse_product")
+def sparse_product(g: Emitter, values: Symbol, dense: Symbol, rows: Symbol, columns: Symbol, height: int) -> str:
+    return g.function("SparseMatMul", values, dense, rows, columns, g.out.shape)
 
 
 def _row_of_each(starts: Any, count: int) -> Any:
     """Of `count` elements, where rows begin at `starts`."""
     marks = starts.new_zeros(count + 1).scatter_add(0, starts[1:].long(), torch.ones_like(starts[1:]))
     return marks[:count].cumsum(0)
+
+
+@spells("_convert_indices_from_coo_to_csr")
+def row_starts(rows: Any, size: int, out_int32: bool = False) -> Any:
+    return rows.new_zeros(size + 1).scatter_add(0, rows.long() + 1, torch.ones_like(rows)).cumsum(0)
+
+
+@spells("_convert_indices_from_csr_to_coo")
+def coordinates(starts: Any, columns: Any, out_int32: bool = False, transpose: bool = False) -> Any:
+    if starts.ndim > 1:
+        raise UnsupportedError("it has batches")
+    return torch.stack([_row_of_each(starts, len(columns)), columns][:: -1 if transpose else 1])
 
 
 @translates("repeat_interleave.Tensor")
@@ -38,42 +46,6 @@ def repeated_places(g: Emitter, repeats: Symbol, output_size: int | None = None)
     zeros, ones = g.filled([count + 1], 0, torch.int64), g.filled(repeats.shape, 1, torch.int64)
     marks = g("ScatterElements", zeros, ends, ones, reduction="add")
     return g.cast(g("CumSum", g("Slice", marks, [0], [count]), axis), torch.int64, g.out.dtype)
-
-
-@spells("sparse_compressed_tensor.comp_plain_value_size")
-def from_rows(starts: Any, places: Any, values: Any, shape: Sequence[int], *, layout: Any, **_: Any) -> Any:
-    if layout not in (torch.sparse_csr, torch.sparse_csc) or starts.ndim > 1:
-        raise UnsupportedError("it has blocks or batches")
-    coordinates = (_row_of_each(starts, len(values)), places)[:: 1 if layout is torch.sparse_csr else -1]
-    return values.new_zeros(shape).index_put(coordinates, values, accumulate=True)
-
-
-@spells("_sparse_sum _sparse_csr_sum")
-def total(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
-    return x.sum(dim, keepdim, dtype=dtype)
-
-
-@spells("_sparse_softmax")
-def softmax(x: Any, dim: int, _widen: bool) -> Any:
-    return torch._safe_softmax(x.masked_fill(x == 0, -math.inf), dim)
-
-
-@spells("sparse_mask")
-def masked(x: Any, pattern: Any) -> Any:
-    return x.masked_fill(pattern == 0, 0)
-
-
-@spells("sparse_sampled_addmm")
-def sampled_product(pattern: Any, x: Any, y: Any, beta: float = 1, alpha: float = 1) -> Any:
-    product = masked(x @ y if alpha == 1 else x @ y * alpha, pattern)
-    return product.add(pattern, alpha=beta) if beta else product
-
-
-@spells("_sparse_mm_reduce_impl")
-def reduced_product(x: Any, y: Any, reduce: str) -> Any:
-    if reduce not in ("sum", "mean"):
-        raise UnsupportedError
-    return x @ y if reduce == "sum" else x @ y / (x != 0).sum(1, keepdim=True).clamp_min(1)
 
 
 @spells("_jagged_to_padded_dense_forward")

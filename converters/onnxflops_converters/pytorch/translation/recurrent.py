@@ -70,7 +70,7 @@ def layers(
     if len(weights) != depth * directions * each:
         raise UnsupportedError("ONNX's LSTM has no projection")
     cells = [weights[start : start + each] for start in range(0, len(weights), each)]
-    sequence = g.transpose(g.as_data(x), [1, 0, 2] if batch_first else [])
+    sequence = g.transpose(x, [1, 0, 2] if batch_first else [])
     finals = []
     for first in range(0, len(cells), directions):
         if first and train and dropout:
@@ -90,7 +90,7 @@ def cell(g: Emitter, x: Symbol, initial: Symbol | list[Symbol], *weights: Symbol
     given = [weight for weight in weights if weight is not None]
     if len(given) == 3:
         raise UnsupportedError
-    step = g("Unsqueeze", g.as_data(x), [0])
+    step = g("Unsqueeze", x, [0])
     states = [g("Unsqueeze", state, [0]) for state in (initial if isinstance(initial, list) else [initial])]
     return [
         g("Squeeze", y, [0]) for y in _layer(g, _KINDS[g.event.name.removesuffix("_cell")], step, states, [given])[1:]
@@ -102,5 +102,5 @@ def fused_lstm(g: Emitter, x: Symbol, *args: Any) -> list[str]:
     """One direction of one layer, with the time first."""
     weights, states, (reverse, _sizes, _mode, _units, _depth, has_biases) = args[:4], args[4:6], args[6:12]
     starts = [g.reshape(state, (1, *state.shape[-2:])) for state in states]
-    results = _layer(g, _KINDS["lstm"], g.as_data(x), starts, [weights if has_biases else weights[:2]], reverse)
+    results = _layer(g, _KINDS["lstm"], x, starts, [weights if has_biases else weights[:2]], reverse)
     return [g.reshape(name, symbol.shape) for name, symbol in zip(results, g.event.results, strict=False) if symbol]

@@ -4,25 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 import torch
-from onnx import parser
 
-from onnxflops_converters.common.conversion import OWN_DOMAIN
 from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.translation.emitter import Emitter, translates
 from onnxflops_converters.pytorch.translation.products import swapped
-
-_NAME = "UnitTriangularSolve"
-# The backend prices it by its record. The body is for runtimes: each trip settles one more row.
-_BODY = f"""<domain: "{OWN_DOMAIN}", opset_import: ["" : 21]>
-{_NAME} (off_diagonal, right) => (result) {{
-    width = Shape<start = -1>(off_diagonal)
-    trips = Squeeze(width)
-    result = Loop(trips, "", right) <body = trip (int64 i, bool go, before) => (more, after) {{
-        more = Identity(go)
-        known = MatMul(off_diagonal, before)
-        after = Sub(right, known)
-    }}>
-}}"""
 
 
 @translates("linalg_solve_triangular")
@@ -37,6 +22,5 @@ def solve_triangular(
         rows = g.expand(g.array(np.arange(shape[-2])[:, None]), (*matrix.shape[:-1], 1), (shape[-2], 1))
         diagonal = g("GatherElements", system, rows, axis=-1)
         off_diagonal, right = g("Div", off_diagonal, diagonal), g("Div", right, diagonal)
-    g.functions[_NAME] = parser.parse_function(_BODY)
-    (result,) = g.several(1, _NAME, off_diagonal, g("Expand", right, shape), domain=OWN_DOMAIN)
+    result = g.function("UnitTriangularSolve", off_diagonal, g("Expand", right, shape))
     return result if left else swapped(g, result, len(shape))

@@ -36,7 +36,7 @@ from onnxflops_converters.pytorch.translation.emitter import (
 )
 
 # They say where a result lies, and not what it holds.
-_PLACEMENT = {"device", "generator", "memory_format", "non_blocking", "pin_memory"}
+_PLACEMENT = {"device", "generator", "layout", "memory_format", "non_blocking", "pin_memory"}
 _MOST_DEPTH = 12  # of spellings inside spellings
 
 
@@ -106,7 +106,7 @@ def _keywords(event: Event) -> dict[str, Any]:
     if not event.kwargs:
         return event.kwargs
     lenders = schema_of(event.func).lenders
-    ignored = _PLACEMENT | lenders | (set() if event.name == "sparse_compressed_tensor" else {"layout"})
+    ignored = _PLACEMENT | lenders
     return {name: value for name, value in event.kwargs.items() if name not in ignored}
 
 
@@ -200,7 +200,7 @@ def _spelled(g: Emitter, event: Event, function: Callable[..., Any], depth: int)
     for inner, outer in zip(spelling.operands, symbols, strict=True):
         g.names.pop(inner, None)
         if outer in g.names or outer not in event.operands:  # one that only lends its shape has no values
-            g.names[inner] = g.names.get(outer) or g.filled(outer.shape, 0, outer.dtype)
+            g.names[inner] = g.name(outer) if outer in g.names else g.filled(outer.shape, 0, outer.dtype)
     g.names.update({symbol: g.array(array) for symbol, array in spelling.constants.items()})
     pairs = list(zip(spelling.results, event.results, strict=False))
     wanted = [inner for inner, outer in pairs if inner is not None and outer in g.read]
@@ -286,8 +286,10 @@ def _opaque(g: Emitter, event: Event, reason: str) -> None:
     names = [argument.name for argument in event.func._schema.arguments] if event.func is not None else []
     name = g.fresh(op_type)
     outputs = {symbol: f"{name}:{index}" for index, symbol in enumerate(event.results) if symbol is not None}
-    inputs = [g.names[symbol] for symbol in event.operands if symbol in g.names]
+    inputs = [g.name(symbol) for symbol in event.operands if symbol in g.names]
     options = dict(zip(names, event.args, strict=False)) | event.kwargs
+    if event.flops is not None:
+        op_type, options = "registered_formula", options | {"custom_op": op_type, "registered_flops": event.flops}
     node = g.builder.add_opaque(
         PYTORCH_DOMAIN, op_type, inputs, [described(n, x) for x, n in outputs.items()], options, reason
     )

@@ -7,14 +7,11 @@ from math import prod
 
 import numpy as np
 import torch
-from onnx import parser
 
-from onnxflops_converters.common.conversion import OWN_DOMAIN
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.events import (
     AS_DATA,
     STOP_GRADIENT,
-    STRAIGHT_THROUGH,
     UNSEEN,
     VIEW,
     WRITE,
@@ -100,17 +97,9 @@ def stop_gradient(g: Emitter, data: Symbol) -> str:
     return g.marked(data, STOP_GRADIENT)
 
 
-@translates(STRAIGHT_THROUGH)
-def straight_through(g: Emitter, data: Symbol, source: Symbol) -> str:
-    g.functions["StraightThrough"] = parser.parse_function(
-        f'<domain: "{OWN_DOMAIN}", opset_import: ["" : 21]> StraightThrough (x, source) => (y) {{ y = Identity(x) }}'
-    )
-    return g.several(1, "StraightThrough", data, source, domain=OWN_DOMAIN)[0]
-
-
 @translates(UNSEEN)
-def unseen(g: Emitter, data: Symbol) -> str:
-    raise UnsupportedError("a kernel outside PyTorch, another thread, a pickle or DLPack gave this tensor its values")
+def unseen(g: Emitter, data: Symbol, cause: str) -> str:
+    raise UnsupportedError(cause)
 
 
 @translates(AS_DATA)
