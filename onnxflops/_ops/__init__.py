@@ -9,6 +9,7 @@ from onnxflops._ops import (  # noqa: F401
     einsum,
     elementwise,
     jax,
+    linalg,
     loss,
     matmul,
     microsoft,

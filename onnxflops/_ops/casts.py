@@ -33,7 +33,7 @@ declare_free("Cast", reason=CHANGES_TYPE, traits=CONVERTS, kernel=of_values(np.a
 declare_free("CastLike", reason=CHANGES_TYPE, weights=(0,), traits=CONVERTS, lenders=(1,), kernel=reshaped)
 declare_free("QuantizeLinear", reason=CHANGES_TYPE, weights=(0,), traits=QUANTIZES)
 declare_free("DynamicQuantizeLinear", reason=CHANGES_TYPE, traits=QUANTIZES | COMPUTES_SCALE)
-declare_free("DequantizeLinear", reason=CHANGES_TYPE, weights=(0,), traits=DEQUANTIZES)
+declare_free("DequantizeLinear", reason=CHANGES_TYPE, weights=(0,), traits=DEQUANTIZES, least_opset=23)  # for float4
 declare_free("DequantizePacked", reason=CHANGES_TYPE, unpacked=_unpacked_by_format)
 declare_free("Unpack", reason=CHANGES_TYPE, weights=(0,), unpacked=_unpacked_codes)
 declare_free("BitCast", "Pack", reason=CHANGES_TYPE)

@@ -11,6 +11,8 @@ from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL
 
 # The log-sum-exp of the three states that lead to one, plus its own score.
 _CTC_STATE = 2 * COMPARISON + 7 * ARITHMETIC + 4 * TRANSCENDENTAL
+_CTC_STATE_GRADIENT = _CTC_STATE + COMPARISON + 4 * ARITHMETIC + 2 * TRANSCENDENTAL
+_CTC_SCORE_GRADIENT = 4 * ARITHMETIC + 2 * TRANSCENDENTAL  # (exp(score) - exp(class + loss - score)) * dy
 
 
 @op("NegativeLogLikelihoodLoss", family="reduction", weights=(0,), gradient=linear)
@@ -39,6 +41,17 @@ def ctc_loss(node: Node) -> Cost:
 @op("aten._ctc_loss_backward.default", "aten._ctc_loss_backward.Tensor", domain=PYTORCH, family="reduction", weights=())
 def ctc_loss_gradient(node: Node) -> Cost:
     """The same recursion in reverse, 7 per state to add it to its class, and 6 per score."""
-    of_state = _CTC_STATE + COMPARISON + 4 * ARITHMETIC + 2 * TRANSCENDENTAL
-    of_score = 4 * ARITHMETIC + 2 * TRANSCENDENTAL  # (exp(score) - exp(class + loss - score)) * dy
-    return of_state.on(states=node.inputs[-1].size) + of_score.on(scores=node.outputs[0].size)
+    return _CTC_STATE_GRADIENT.on(states=node.inputs[-1].size) + _CTC_SCORE_GRADIENT.on(scores=node.outputs[0].size)
+
+
+@op(
+    *(f"aten.{kernel}_ctc_loss.{overload}" for kernel in ("_cudnn", "miopen") for overload in ("default", "Tensor")),
+    domain=PYTORCH,
+    family="reduction",
+    weights=(),
+)
+def ctc_loss_with_gradient(node: Node) -> Cost:
+    """The loss and its gradient at once, without padding: 33 for each step and state, and 6 per score."""
+    steps, batch, _ = node.inputs[0].shape
+    of_states = (_CTC_STATE + _CTC_STATE_GRADIENT).on(steps=steps, states=2 * node.inputs[1].size + batch)
+    return of_states + _CTC_SCORE_GRADIENT.on(scores=node.inputs[0].size)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from math import prod
 
 from onnxflops._ir.cost import FREE, Cost, macs
 from onnxflops._ir.graph import INTERNAL, Node
@@ -82,16 +81,6 @@ def grouped_matmul(node: Node) -> Cost:
     return product(node, biased=node.has_input(3) and not node.inputs[3].constant)
 
 
-@op("Det", family="other")
-def determinant(node: Node) -> Cost:
-    """The arithmetic of Gaussian elimination, about 2/3 n³ per matrix."""
-    *batch, _, order = node.inputs[0].shape
-    # With k rows left below the pivot: k divisions, k² multiplications and subtractions, and the pivot's own factor.
-    steps = max(order - 1, 0)
-    each = steps * order // 2 + steps * order * (2 * order - 1) // 3 + steps
-    return (each * ARITHMETIC).on(matrices=prod(batch))
-
-
 def _routed_output(node: Node) -> OutputTypes:
     rows, weights = node.inputs[:2]
     return [((rows.shape[0], weights.shape[-1]), rows.dtype)]
@@ -127,21 +116,6 @@ def routed_matmul(node: Node) -> Cost:
 def sparse_matmul(node: Node) -> Cost:
     """Stored elements × the dense operand's width MACs."""
     return macs(stored_elements=node.inputs[0].size, width=node.inputs[1].shape[-1])
-
-
-@op(
-    "UnitTriangularSolve",
-    family="matmul",
-    domain=INTERNAL,
-    operands=(0, 1),
-    shape=lambda node: [(node.inputs[1].shape, node.inputs[1].dtype)],
-    traits=SEVERAL_PRODUCTS,
-    gradient=contraction,
-)
-def triangular_solve(node: Node) -> Cost:
-    """For each right-hand side, n (n − 1) / 2 MACs: one for each element on one side of the diagonal."""
-    size = node.inputs[0].shape[-1]
-    return macs(sides=node.outputs[0].size // max(size, 1), off_diagonal=size * (size - 1) // 2)
 
 
 def _one_matrix_for_each_group(node: Node) -> OutputTypes:

@@ -18,6 +18,12 @@ def _aten(names: str) -> list[str]:
 
 
 declare_free("collective", reason="moves data between processes", domain=PYTORCH)
+declare_free(
+    "unpack",
+    *_aten("_convert_weight_to_int4pack _cslt_compress _cudnn_rnn_flatten_weight _to_sparse_semi_structured"),
+    reason="changes a kernel's own layout",
+    domain=PYTORCH,
+)
 declare_free("reinterpret", reason="reads the same bytes as another type", domain=PYTORCH)
 declare_free(
     *_aten("_fused_moving_avg_obs_fq_helper"),
@@ -26,10 +32,19 @@ declare_free(
     domain=PYTORCH,
 )
 declare_free(
-    *_aten("random_ randperm randperm.generator"), reason="draws random numbers", traits=RANDOM, domain=PYTORCH
+    *_aten("random random_ randperm randperm.generator binomial poisson _sample_dirichlet _standard_gamma"),
+    *_aten("_cudnn_init_dropout_state _fill_mem_eff_dropout_mask_"),
+    reason="draws random numbers",
+    traits=RANDOM,
+    domain=PYTORCH,
 )
 declare_pointwise(
-    *_aten("digamma erfinv i0 lgamma polygamma"), work=TRANSCENDENTAL, family="elementwise", domain=PYTORCH
+    *_aten("digamma erfinv i0 lgamma polygamma special_airy_ai special_bessel_y0 special_bessel_y1"),
+    *(f"aten.special_modified_bessel_{kind}.default" for kind in ("i0", "i1", "k0", "k1")),
+    *_aten("special_scaled_modified_bessel_k0 special_scaled_modified_bessel_k1 _standard_gamma_grad _dirichlet_grad"),
+    work=TRANSCENDENTAL,
+    family="elementwise",
+    domain=PYTORCH,
 )
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple
 
 from onnxflops._ir.cost import Cost, macs
-from onnxflops._ir.graph import Node
+from onnxflops._ir.graph import PYTORCH, Node
 from onnxflops._onnx.validity import spell
 from onnxflops._ops.activation import CLIP, Activation, activation_named
 from onnxflops._ops.gradients import products
-from onnxflops._ops.record import Facts, Gradient, op
+from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, Gradient, op
 from onnxflops._ops.work import ARITHMETIC, NOTHING, Work
 
 
@@ -76,29 +76,45 @@ _RECURRENT: Facts = {
     "check": _fits_weights,
 }
 _RNN, _GRU, _LSTM = ["Tanh"], ["Sigmoid", "Tanh"], ["Sigmoid", "Tanh", "Tanh"]
-_RNN_GRADIENT = _backward(1, _RNN, lambda f: f + ARITHMETIC, "1 arithmetic and the activation's backward")
-# The sum of the state's two gradients; 3 for the update gate and the candidate, 2 for the reset, 2 for the old state.
-_GRU_GRADIENT = _backward(
-    3, _GRU, lambda f, g: 2 * f + g + 8 * ARITHMETIC, "8 arithmetic and the backward of 3 activations"
-)
-# Both gradients of three products, and a sum for each of the two states.
-_LSTM_GRADIENT = _backward(
-    4, _LSTM, lambda f, g, h: 3 * f + g + h + 8 * ARITHMETIC, "8 arithmetic and the backward of 5 activations"
-)
+
+
+class _Cell(NamedTuple):
+    """The work of one unit in one step once its gates are summed, given that of each activation."""
+
+    gates: int
+    forward: Callable[..., Work]
+    backward: Callable[..., Work]
+
+
+_RNN_CELL = _Cell(1, lambda f: f, lambda f: f + ARITHMETIC)
+# Forward: reset * state, then (1 - update) * candidate + update * state.
+# Backward: the sum of the state's two gradients; 3 for the update and the candidate, 2 for the reset, 2 for the state.
+_GRU_CELL = _Cell(3, lambda f, g: 2 * f + g + 5 * ARITHMETIC, lambda f, g: 2 * f + g + 8 * ARITHMETIC)
+# Forward: forget * cell + input * candidate, then output * activation(cell).
+# Backward: both gradients of three products, and a sum for each of the two states.
+_LSTM_CELL = _Cell(4, lambda f, g, h: 3 * f + g + h + 4 * ARITHMETIC, lambda f, g, h: 3 * f + g + h + 8 * ARITHMETIC)
+_KINDS = {
+    "rnn_relu": (_RNN_CELL, ["Relu"]),
+    "rnn_tanh": (_RNN_CELL, _RNN),
+    "gru": (_GRU_CELL, _GRU),
+    "lstm": (_LSTM_CELL, _LSTM),
+}
+_RNN_GRADIENT = _backward(1, _RNN, _RNN_CELL.backward, "1 arithmetic and the activation's backward")
+_GRU_GRADIENT = _backward(3, _GRU, _GRU_CELL.backward, "8 arithmetic and the backward of 3 activations")
+_LSTM_GRADIENT = _backward(4, _LSTM, _LSTM_CELL.backward, "8 arithmetic and the backward of 5 activations")
 LSTM: Facts = _RECURRENT | {"weights": (0, 1, 2, 3, 7), "gradient": _LSTM_GRADIENT}
 
 
 @op("RNN", like=_RECURRENT, gradient=_RNN_GRADIENT)
 def rnn(node: Node) -> Cost:
     """Per token, direction and unit: (features + units) MACs, an addition and the activation."""
-    return _forward(node, 1, _RNN, lambda activation: activation)
+    return _forward(node, 1, _RNN, _RNN_CELL.forward)
 
 
 @op("GRU", like=_RECURRENT, gradient=_GRU_GRADIENT)
 def gru(node: Node) -> Cost:
     """Per token, direction and unit: 3 × (features + units) MACs, 8 arithmetic and 3 activations."""
-    # reset * state, then (1 - update) * candidate + update * state
-    return _forward(node, 3, _GRU, lambda gate, candidate: 2 * gate + candidate + 5 * ARITHMETIC)
+    return _forward(node, 3, _GRU, _GRU_CELL.forward)
 
 
 @op("LSTM", like=LSTM)
@@ -109,7 +125,23 @@ def lstm(node: Node) -> Cost:
 
     def cell(gate: Work, candidate: Work, output: Work) -> Work:
         forget = ARITHMETIC if node.attribute("input_forget") else gate
-        # forget * cell + input * candidate, then output * activation(cell)
         return 2 * gate + forget + candidate + output + (4 + 6 * node.has_input(7)) * ARITHMETIC
 
     return _forward(node, 4, _LSTM, cell)
+
+
+@op("recurrent_kernel", family="recurrent", domain=PYTORCH, traits=SEVERAL_PRODUCTS)
+def recurrent_kernel(node: Node) -> Cost:
+    """All layers of an RNN, GRU or LSTM in one kernel of a GPU, forward or backward, at the cost of those ops. A
+    backward kernel always gives the data's gradient.
+    """
+    cell, names = _KINDS[node.attribute("kind")]
+    tokens, of_weights = node.attribute("tokens"), node.attribute("weight_gradients")
+    activations = [activation_named(name) for name in names]
+    if of_weights is None:
+        work = cell.gates * ARITHMETIC + cell.forward(*(each.forward for each in activations))
+    else:
+        biases = of_weights * node.attribute("has_biases") * cell.gates * ARITHMETIC
+        work = biases + cell.backward(*(each.backward for each in activations))
+    gate_products = macs(tokens=tokens, weights=node.attribute("weights"), products=1 + bool(of_weights))
+    return gate_products + work.on(tokens=tokens, units=node.attribute("units"))

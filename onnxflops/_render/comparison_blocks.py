@@ -40,7 +40,7 @@ def totals_table(comparison: Comparison) -> Table:
         sizes = ", ".join(shape_text(item.shape) for item in model.inputs[:3]) + ", …" * (len(model.inputs) > 3)
         state = f"{model.certainty.replace('_', ' ')}, validation {model.validation.status}"
         if model.totals.tool_flops is not None:
-            state += f"\n{model.convention} itself prints {model.totals.tool_flops:,}"
+            state += f"\n{model.convention} itself prints {model.totals.tool_flops:,}{words.tool_remark(model)}"
         tone: Tone = "bad" if model.validation.status == "failed" else ""
         rows.append(Row([name, *cells], f"{model.model.format}, {sizes}\n{state}", tone))
     return Table(["Model", "MACs", "FLOPs", "Parameters"], rows)

@@ -67,7 +67,7 @@ def _section(report: Report) -> dict[str, Any]:
     if totals.unmasked_macs is not None:
         figures.append(("MACs without masked scores", totals.unmasked_macs, bound))
     if totals.tool_flops is not None:
-        figures.append((f"What {report.convention} prints", totals.tool_flops, ""))
+        figures.append((f"What {report.convention} prints{words.tool_remark(report)}", totals.tool_flops, ""))
     if totals.nonzero_macs is not None:
         figures.append(("MACs without zero weights", totals.nonzero_macs, bound))
     return {

@@ -58,7 +58,14 @@ def _tool(report: Report, headings: Sequence[str]) -> list[Row]:
     """The figure that stands beside published ones."""
     if (flops := report.totals.tool_flops) is None or "FLOPs" not in headings:
         return []
-    return [Row([f"{report.convention} prints", *(f"{flops:,}" * (name == "FLOPs") for name in headings[1:])])]
+    return [
+        Row(
+            [
+                f"{report.convention} prints{words.tool_remark(report)}",
+                *(f"{flops:,}" * (name == "FLOPs") for name in headings[1:]),
+            ]
+        )
+    ]
 
 
 def _model(model: Report | Failure) -> Row:

@@ -142,7 +142,11 @@ def _totals(report: Report) -> list[Fact]:
     facts = [Fact("MACs", [both(totals.macs)], "strong"), Fact("FLOPs", [both(totals.flops)], "strong")]
     if totals.tool_flops is not None:
         facts.append(
-            Fact("Tool", [f"{both(totals.tool_flops, '')} is what {report.convention} itself prints"], "strong")
+            Fact(
+                "Tool",
+                [f"{both(totals.tool_flops, '')} is what {report.convention} itself prints{words.tool_remark(report)}"],
+                "strong",
+            )
         )
     if totals.nonzero_macs is not None:
         share = words.share(totals.nonzero_macs, totals.macs) or "0%"

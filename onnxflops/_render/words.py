@@ -58,3 +58,8 @@ def params_line(report: Report) -> str:
     if report.params_from == "weight_tensors":
         return "from the file's weight tensors"
     return "the framework's own" + ("" if trainable is None else f"; {trainable:,} trainable")
+
+
+def tool_remark(report: Report) -> str:
+    """Follows the tool's own figure, which people set beside the GFLOPs of YOLO's summary."""
+    return " (YOLO's summary prints twice this)" if report.convention == "ultralytics" else ""

@@ -217,7 +217,9 @@ def _contracts_at_run_time(node: Node) -> bool:
     if not (record.operands or record.contracts) or node.why_free or node.origin.variant == "parametrization":
         return False
     try:
-        return price_of(node).macs != node.outputs[0].size or node.domain == INTERNAL or record.family != "matmul"
+        return (
+            price_of(node).macs not in (0, node.outputs[0].size) or node.domain == INTERNAL or record.family != "matmul"
+        )
     except UncountableError:
         return True
 

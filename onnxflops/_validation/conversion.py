@@ -23,6 +23,7 @@ from onnxflops._validation.runners import OnnxRunner, Runner
 
 Feeds = Mapping[str, Array]
 _SAMPLES = 2
+_MAGNIFIED = "each layer agrees on the original's own values, but the model magnifies rounding from end to end"
 _MOST_NODES = 10_000  # of a recording, whose later steps repeat its first ones
 
 
@@ -63,16 +64,15 @@ def _compare(
 ) -> Validation:
     """From end to end, except where rounding would build up or has tipped a choice."""
     bound = precision_bound(prepared, graph)
-    result = None
+    result, may_tie = None, any(map(ties.chooses, graph.nodes))
     if not probes or not any("int" in dtype for dtype in _precisions(prepared, graph)):
         model = prepared.model if is_whole else cut_at(prepared.model, [probe.onnx_name for probe in probes])
-        may_tie = any(map(ties.chooses, graph.nodes))
         try:
             result = compare_runs(prepared, graph, probes, original, OnnxRunner(model).run, bound)
         except ModelError:  # another choice need not fit the shapes that were recorded
             if not (may_tie and prepared.measured_at):
                 raise
-        if result and (result.status != "failed" or not may_tie):
+        if result and (result.status != "failed" or not (may_tie or bound == metrics.FLOAT_BOUND)):
             return result
     layers = layer_probes(graph, original.inner_tensors)
     try:
@@ -81,7 +81,11 @@ def _compare(
         if result is None:
             raise
         return result
-    return result if result and by_layer.status == "skipped" else by_layer
+    if result is None or (may_tie and by_layer.status != "skipped"):
+        return by_layer
+    if by_layer.status == "passed":
+        return Validation("inconclusive", f"{_MAGNIFIED}: {result.detail}")
+    return result
 
 
 def _without_noise(
@@ -190,15 +194,34 @@ def compare_runs(
     if not probes:
         return Validation("inconclusive", "the model's results are random, so two runs cannot be compared")
     names, onnx_names = [probe.name for probe in probes], [probe.onnx_name for probe in probes]
-    expected, actual = [], []
+
+    def run_original(feeds: Feeds) -> Feeds:
+        return dict(zip(names, original.run(feeds, names), strict=True))
+
+    inputs, expected, actual = [], [], []
     for variant in range(1 if prepared.single_run else _SAMPLES):
-        feeds = samples.draw_all(prepared.inputs, graph, variant)
+        inputs.append(feeds := samples.draw_all(prepared.inputs, graph, variant))
         try:
-            expected.append(dict(zip(names, original.run(feeds, names), strict=True)))
+            expected.append(run_original(feeds))
         except ModelError as error:
-            return _did_not_run(error)
+            if not expected:
+                return _did_not_run(error)
+            break  # the second input is one that we made up, and may be a singular matrix
         actual.append(dict(zip(names, run_onnx(feeds, onnx_names), strict=True)))
-    return _judge_runs(graph, probes, expected, actual, bound, original.runtime)
+    result = _judge_runs(graph, probes, expected, actual, bound, original.runtime)
+    if result.status != "failed" or prepared.single_run or bound != metrics.FLOAT_BOUND:
+        return result
+    try:
+        sound = [
+            run[1:]
+            for run in zip(inputs, expected, actual, strict=False)
+            if not rounding.is_ill_conditioned(run_original, *run)
+        ]
+    except ModelError:
+        return result
+    if not sound:
+        return Validation("inconclusive", f"the last digits of the input change the original as much: {result.detail}")
+    return _judge_runs(graph, probes, [run[0] for run in sound], [run[1] for run in sound], bound, original.runtime)
 
 
 def _judge_runs(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -17,15 +17,32 @@ _MARGIN = 10  # two runtimes' rounding errors are alike only in their order of m
 
 def decided_by_rounding(run: Callable[[Values], Values], feeds: Values, wanted: Values, got: Values) -> list[str]:
     """Those that differ, but by little more than onnxruntime's own do when the feeds change in their last digits."""
-    errors = {name: metrics.distance(wanted[name], got[name], centred=True) for name in wanted}
-    differing = [name for name, error in errors.items() if error > metrics.FLOAT_BOUND]
-    random, moves = np.random.default_rng(0), dict.fromkeys(differing, 0.0)
-    reals = {name: array for name, array in feeds.items() if array.dtype.kind == "f"}
-    for _ in range(_RUNS):
-        factors = ((name, 1 + _LAST_DIGITS * random.uniform(-1, 1, x.shape)) for name, x in reals.items())
-        moved = run({**feeds, **{name: np.asarray(reals[name] * by, reals[name].dtype) for name, by in factors}})
+    differing = _differing(wanted, got)
+    moves = dict.fromkeys(differing, 0.0)
+    for moved in map(run, _nudged(feeds)):
         moves = {name: max(most, _gap(got[name], moved[name])) for name, most in moves.items()}
     return [name for name in differing if _gap(wanted[name], got[name]) <= _MARGIN * moves[name] < np.inf]
+
+
+def is_ill_conditioned(run_original: Callable[[Values], Values], feeds: Values, wanted: Values, got: Values) -> bool:
+    """Whether all that differs does so in the original too, once the feeds change in their last digits."""
+    steady = set(_differing(wanted, got))
+    for moved in _nudged(feeds) if steady else ():
+        if not (steady := steady.difference(_differing(wanted, run_original(moved)))):
+            return True
+    return False
+
+
+def _differing(wanted: Values, got: Values) -> list[str]:
+    errors = {name: metrics.distance(np.asarray(wanted[name]), np.asarray(got[name]), centred=True) for name in wanted}
+    return [name for name, error in errors.items() if error > metrics.FLOAT_BOUND]
+
+
+def _nudged(feeds: Values) -> Iterator[Values]:
+    random, reals = np.random.default_rng(0), {name: array for name, array in feeds.items() if array.dtype.kind == "f"}
+    for _ in range(_RUNS):
+        factors = ((name, 1 + _LAST_DIGITS * random.uniform(-1, 1, x.shape)) for name, x in reals.items())
+        yield {**feeds, **{name: np.asarray(reals[name] * by, reals[name].dtype) for name, by in factors}}
 
 
 def _gap(one: Array, other: Array) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -18,7 +19,7 @@ from onnxflops_converters.common.inputs.model import PinnedInput
 from onnxflops_converters.common.origin import LayerPath, Origin
 from onnxflops_converters.pytorch.program import Run
 from onnxflops_converters.pytorch.recording.callers import ExportedModule, class_name, layer_of
-from onnxflops_converters.pytorch.recording.events import AS_DATA, Event, SourceCall, Symbol
+from onnxflops_converters.pytorch.recording.events import AS_DATA, PARAMETRIZATION, Event, SourceCall, Symbol
 from onnxflops_converters.pytorch.recording.layouts import is_sparse, plain_parts
 from onnxflops_converters.pytorch.recording.sharding import whole_size
 from onnxflops_converters.pytorch.recording.tape import Leaf
@@ -33,6 +34,7 @@ _SHARDED = (
     "This is the work of one of {} processes, without their collectives. The parameters are the whole model's, and "
     "their bytes those that this process holds."
 )
+_CONTRACTS = re.compile("attention|cholesky|conv|geqrf|linalg|linear|lstm|mm(_|$)|rnn|solve")
 _MOVES = ("_to_copy", "cat", "clone", "copy", "stack")
 
 
@@ -66,8 +68,8 @@ class Assembly:
         taken = {item.name for item in inputs} | g.builder.names.constants.keys()
         self.outputs = {f"output.{name}" if name in taken else name: name for name in run.outputs}
         ends = {name: run.outputs[own] for name, own in self.outputs.items()}
-        unused = (x for event in events for x in event.operands if x.event and x not in g.used and x in g.names)
-        kept = dict.fromkeys([*run.kept, *(unused if run.is_eager else ())])
+        unused = (x for event in events for x in event.operands if x.event and x not in g.used)
+        kept = dict.fromkeys(x for x in (*run.kept, *(unused if run.is_eager else ())) if x in g.names)
         ends |= {f"{KEPT_PREFIX}{index}": symbol for index, symbol in enumerate(kept)}
         self.model = g.builder.model(inputs, [self._output(name, symbol) for name, symbol in ends.items()])
         if g.functions:
@@ -125,11 +127,12 @@ class Assembly:
                 self._replace_opaque_constant(event, start)
 
     def _replace_opaque_constant(self, event: Event, start: int) -> None:
-        """An op without an ONNX form that works on constants alone is free, and PyTorch can give its result."""
+        """Pointwise work on constants is free also without an ONNX form, and PyTorch can give its result."""
         g, tape = self._emitter, self.run.tape
         if len(g.builder.nodes) == start or g.builder.nodes[-1].domain != PYTORCH_DOMAIN or event.func is None:
             return
-        if event.func.namespace == "aten" and not any(x and x.varies for x in event.results):
+        may_contract = event.source.variant != PARAMETRIZATION and _CONTRACTS.search(event.name)
+        if event.func.namespace == "aten" and not may_contract and not any(x and x.varies for x in event.results):
             del g.builder.nodes[start:]
             for symbol in filter(None, event.results):
                 self._computed.append(item := self._name(symbol, "constant:"))

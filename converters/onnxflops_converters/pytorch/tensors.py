@@ -38,6 +38,7 @@ def to_numpy(value: Any, *, copy: bool = True) -> NDArray[Any]:
         tensor.dequantize() if tensor.is_quantized else tensor if tensor.layout is torch.strided else tensor.to_dense()
     )
     tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    tensor = tensor.view(torch.uint8) if dtype_name(tensor.dtype) == "float4_e2m1fn_x2" else tensor
     if (special := getattr(ml_dtypes, dtype_name(tensor.dtype), None)) is not None:
         array = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.uint8).numpy(force=True).view(special)
     else:

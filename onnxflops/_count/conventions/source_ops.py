@@ -19,7 +19,9 @@ class SourceOp:
 
     @cached_property
     def _on_data(self) -> list[Node]:
-        return [node for node in self.nodes if not is_constant(node)] or self.nodes
+        """Of an op on constants alone, those that do more than prepare its other operands."""
+        working = [node for node in self.nodes if op_of(node).family != "free"]
+        return [node for node in self.nodes if not is_constant(node)] or working or self.nodes
 
     @cached_property
     def main(self) -> Node:

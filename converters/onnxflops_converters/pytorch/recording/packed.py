@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from onnxflops_converters.pytorch.recording.tape import Tape
 
 QUANTIZED = {torch.qint8: torch.int8, torch.quint8: torch.uint8, torch.quint4x2: torch.uint8, torch.qint32: torch.int32}
-PACKED_LAYERS = ("quantized_lstm", "quantized_gru")
 _CLASSES = ("Conv2dPackedParamsBase", "Conv3dPackedParamsBase", "LinearPackedParamsBase", "EmbeddingPackedParamsBase")
 _CELL = "CellParamsBase"
 # By the address of their object, which they keep alive. A module and each recording of it must find the same tensors.

@@ -18,7 +18,7 @@ from onnxflops_converters.pytorch.recording.foreach import one_by_one, takes_lis
 from onnxflops_converters.pytorch.recording.higher_order import run_higher_order
 from onnxflops_converters.pytorch.recording.memory import has_storage
 from onnxflops_converters.pytorch.recording.nested import involves_nested, record_nested
-from onnxflops_converters.pytorch.recording.packed import PACKED_LAYERS, is_packed, note_grids, packed_operands
+from onnxflops_converters.pytorch.recording.packed import is_packed, note_grids, packed_operands
 from onnxflops_converters.pytorch.recording.phases import Phases, hooks_saved_tensors
 from onnxflops_converters.pytorch.recording.schemas import (
     COMPOSITE,
@@ -185,9 +185,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         lenders = schema.lenders
         arguments = [symbolic(value, index not in lenders) for index, value in enumerate(args)]
         keywords = {name: symbolic(value, name not in lenders) for name, value in kwargs.items()}
-        if schema.name in PACKED_LAYERS and func._overloadname == "data":  # C++ reads the sizes of the steps unseen
-            tape.note_read([arguments[1]], numbers=False)
-            arguments[1] = args[1].tolist()
+        for index in schema.lengths:
+            if index < len(args) and args[index] is not None:
+                tape.note_read([symbol := arguments[index]], numbers=False)
+                arguments[index] = (self.value_of(symbol) if symbol.abstract else args[index]).tolist()
         event = Event(schema.name, func, arguments, keywords, operands, source)
         if any(operand.blank for operand in operands):
             self._note_unseen_writes(event, schema)
@@ -311,9 +312,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
 def _running_statistics(schema: Schema, args: Any) -> list[Any]:
     """Batch norm's schema does not say that it updates them."""
-    if schema.name not in ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm") or not args[5]:
-        return []
-    return [tensor for tensor in args[3:5] if tensor is not None]
+    trains = schema.name in ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm") and args[5]
+    updates = trains or schema.name.startswith("batch_norm_gather_stats")
+    return [tensor for tensor in args[3:5] if tensor is not None] if updates else []
 
 
 def _registered_flops(func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> int | None:

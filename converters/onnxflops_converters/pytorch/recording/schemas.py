@@ -18,6 +18,7 @@ _LENT_TO = {
     *("normal_", "random_", "uniform_", "zero", "zero_"),
 }
 _BLANKS = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
+_LENGTHS = {"batch_sizes", "cu_seqlens_k", "cu_seqlens_q", "cum_seq_k", "cum_seq_q"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +26,11 @@ class Schema:
     name: str
     qualified_name: str
     decomposes: bool
-    is_view: bool  # or it changes only a tensor's layout
+    is_view: bool  # or it changes only a tensor's layout, or its stream
     written: tuple[tuple[int, str], ...]  # the position and the name of each argument that it writes to
     lenders: frozenset[int | str]
     values: tuple[int, ...]  # the positions at which a Python number is an operand, and not a size or an axis
+    lengths: tuple[int, ...]  # the positions of tensors that C++ reads as the lengths of sequences
     returns_tensors: bool
     reads_values: bool  # into Python
     dynamic: bool
@@ -54,19 +56,26 @@ def schema_of(func: Any) -> Schema:
         decomposes=composite
         and (name not in WHOLE or func._overloadname == "data")
         and not func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CPU),
-        is_view=(aliases and name != "lift_fresh") or torch.Tag.inplace_view in tags,
+        is_view=(aliases and name != "lift_fresh") or name == "record_stream" or torch.Tag.inplace_view in tags,
         written=tuple((index, x.name) for index, x in written),
         lenders=frozenset([0] * lends + [1] * (plain == "rrelu_with_noise") + [x.name for _, x in written if x.is_out]),
         values=tuple(index for index, x in enumerate(arguments) if str(x.type) in ("Tensor", "number")),
+        lengths=tuple(index for index, x in enumerate(arguments) if x.name in _LENGTHS and _reads_lengths(name, x)),
         returns_tensors=any("Tensor" in str(x.type) for x in returns),
         reads_values=torch.Tag.data_dependent_output in tags,
         dynamic=torch.Tag.dynamic_output_shape in tags or name in ("_pack_padded_sequence", "nms"),
         random=torch.Tag.nondeterministic_seeded in tags
         and name not in WHOLE
         and "attention" not in name
-        and "rnn" not in name,
+        and "rnn" not in name
+        and "lstm" not in name,
         blank=namespace == "aten" and name in _BLANKS,
     )
+
+
+def _reads_lengths(name: str, argument: Any) -> bool:
+    is_kernel = name.startswith(("quantized_", "_flash_attention", "_efficient_attention", "_cudnn_attention"))
+    return is_kernel and "Tensor" in str(argument.type)
 
 
 def has_dynamic_shape(schema: Schema, args: Any, kwargs: dict[str, Any]) -> bool:

@@ -73,8 +73,7 @@ def attention_gradients(
     g: Emitter, gradient: Symbol, query: Symbol, key: Symbol, value: Symbol, *_: Any, **__: Any
 ) -> list[str | None]:
     """Five products: a fused kernel does not keep the scores, and computes them again."""
-    event, dtype, rank = g.event, query.dtype, query.ndim
-    given = dict(zip((x.name for x in event.func._schema.arguments), event.args, strict=False)) | event.kwargs
+    given, dtype, rank = g.arguments, query.dtype, query.ndim
     mask, scale, rate = given.get("attn_mask") or given.get("attn_bias"), given.get("scale"), given["dropout_p"]
     weights = attention_weights(g, query, key, mask, given.get("is_causal", False), scale)
     kept, of_weights = weights, g("MatMul", gradient, swapped(g, for_each_head(g, value, query), rank))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import ml_dtypes
@@ -15,7 +15,7 @@ import torch
 from onnx import helper
 
 from onnxflops_converters.common.builder import GraphBuilder
-from onnxflops_converters.common.conversion import OWN_DOMAIN
+from onnxflops_converters.common.conversion import OWN_DOMAIN, PYTORCH_DOMAIN
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.common.functions import own_function
 from onnxflops_converters.pytorch.recording.events import Event, Grid, SourceCall, Symbol
@@ -51,12 +51,31 @@ def spells(names: str) -> Callable[[_Function], _Function]:
     return _registering(SPELLINGS, names)
 
 
+def spells_by_name(names: str) -> Callable[[_Function], _Function]:
+    """For a family of ATen ops. The function takes the op's name, and its arguments by their names in the schema."""
+
+    def register(function: _Function) -> _Function:
+        def spelling(name: str, *args: Any, **options: Any) -> Any:
+            packet = getattr(torch.ops.aten, name)
+            overload = min(packet.overloads(), key=lambda overload: (overload != "default", "mask" not in overload))
+            arguments = (argument.name for argument in getattr(packet, overload)._schema.arguments)
+            return function(name, dict(zip(arguments, args, strict=False)) | options)
+
+        for name in names.split():
+            spells(name)(partial(spelling, name))
+        return function
+
+    return register
+
+
 @cache
 def numpy_type(dtype: Any) -> np.dtype[Any]:
     """A quantized tensor is held as the floats that it stands for."""
     name = dtype_name(dtype.to_real() if dtype.is_complex else dtype)
     if name.startswith("q"):
         return np.dtype(np.float32)
+    if name == "float4_e2m1fn_x2":  # two in a byte
+        return np.dtype(np.uint8)
     if not hasattr(np, name) and not hasattr(ml_dtypes, name):
         raise UnsupportedError(f"ONNX has no {name} tensors")
     return np.dtype(getattr(ml_dtypes, name, name))
@@ -98,6 +117,12 @@ class Emitter:
         assert result is not None
         return result
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The event's, by their names in the schema. One that was left at its default is missing."""
+        names = (argument.name for argument in self.event.func._schema.arguments) if self.event.func else ()
+        return dict(zip(names, self.event.args, strict=False)) | self.event.kwargs
+
     def wants(self, index: int) -> bool:
         return not self.read.isdisjoint(self.event.results[index : index + 1])
 
@@ -134,6 +159,28 @@ class Emitter:
         """Call one of the functions that the backend prices whole."""
         self.functions[name] = own_function(name)
         return self.several(1, name, *inputs, domain=OWN_DOMAIN)[0]
+
+    def opaque(
+        self,
+        op_type: str,
+        operands: Sequence[Symbol],
+        results: Sequence[Any],
+        options: Mapping[str, Any],
+        reason: str = "",
+    ) -> list[str]:
+        """Add a node that the backend can price and no runtime can run. `results` are symbols, or their types."""
+        name = self.fresh(op_type)
+        outputs = [
+            described(f"{name}:{index}", x) if isinstance(x, Symbol) else helper.make_value_info(f"{name}:{index}", x)
+            for index, x in enumerate(results)
+        ]
+        inputs = [self.name(symbol) for symbol in operands if symbol in self.names]
+        self.builder.add_opaque(PYTORCH_DOMAIN, op_type, inputs, outputs, options, reason).name = name
+        return [item.name for item in outputs]
+
+    def unpacked(self, parts: Sequence[Symbol], shape: Sequence[int], dtype: int) -> str:
+        """What the parts hold in a layout that only their kernel knows, as a tensor of this ONNX type."""
+        return self.opaque("unpack", parts, [helper.make_tensor_type_proto(dtype, shape)], {})[0]
 
     def declare(self, name: str, symbol: Symbol) -> str:
         """State a shape that ONNX cannot infer."""

@@ -66,6 +66,11 @@ def _affine(x: Any, weight: Any, bias: Any) -> Any:
     return x if bias is None else x + bias.reshape(channels)
 
 
+@spells("_batch_norm_with_update")
+def updating_batch_norm(x: Any, weight: Any, bias: Any, *statistics: Any) -> Any:
+    return batch_norm_with_statistics(x, weight, bias, None, None, True, *statistics[2:])
+
+
 @spells("native_batch_norm cudnn_batch_norm miopen_batch_norm")
 def batch_norm_with_statistics(
     x: Any, weight: Any, bias: Any, _mean: Any, _variance: Any, _training: bool, _momentum: float, eps: float

@@ -34,13 +34,22 @@ def matmul(g: Emitter, x: Symbol, y: Symbol, out_dtype: Any = None) -> str:
 
 
 @translates("addmm baddbmm addmv")
-def add_product(g: Emitter, added: Symbol, x: Symbol, y: Symbol, beta: float = 1, alpha: float = 1) -> str:
+def add_product(
+    g: Emitter, added: Symbol, x: Symbol, y: Symbol, out_dtype: Any = None, *, beta: float = 1, alpha: float = 1
+) -> str:
+    if g.out.dtype is not x.dtype:  # it multiplies in the narrow type, and adds in the wide one
+        product = g.cast(g("MatMul", x, y), x.dtype, dtype := g.out.dtype)
+        return _scaled_sum(g, product, g.typed(added, dtype), alpha, beta)
     if g.event.name.endswith("addmm") and x.dtype.is_floating_point:
         scales = {"alpha": float(alpha), "beta": float(beta)} if (alpha, beta) != (1, 1) else {}
         return g("Gemm", x, y, added if beta else None, **scales)
-    product = g("MatMul", x, y)
-    product = product if alpha == 1 else g("Mul", product, g.constant(alpha, x.dtype))
-    return g("Add", product, added if beta == 1 else g("Mul", added, g.constant(beta, x.dtype))) if beta else product
+    return _scaled_sum(g, g("MatMul", x, y), g.name(added), alpha, beta)
+
+
+def _scaled_sum(g: Emitter, product: str, added: str, alpha: float, beta: float) -> str:
+    dtype = g.out.dtype
+    product = product if alpha == 1 else g("Mul", product, g.constant(alpha, dtype))
+    return g("Add", product, added if beta == 1 else g("Mul", added, g.constant(beta, dtype))) if beta else product
 
 
 @translates("_trilinear")

@@ -85,25 +85,6 @@ def fake_quantize(g: Emitter, x: Symbol, scale: Any, zero_point: Any, *options: 
     return [g.cast(values, torch.float32, x.dtype), g.reshape(kept, x.shape)]
 
 
-@translates("_weight_int8pack_mm")
-def scaled_int8_product(g: Emitter, x: Symbol, weight: Symbol, scales: Symbol) -> str:
-    values = g("DequantizeLinear", weight, g.typed(scales, torch.float32), axis=0)
-    return g.cast(g("Gemm", g.typed(x, torch.float32), values, transB=1), torch.float32, g.out.dtype)
-
-
-@translates("_scaled_mm")
-def scaled_product(
-    g: Emitter, x: Symbol, y: Symbol, x_scale: Symbol, y_scale: Symbol, bias: Symbol | None = None, *_: Any, **__: Any
-) -> str:
-    """Of float8 tensors, with a scale for each tensor or for each row and column."""
-    sides = []
-    for axis, (values, scale) in enumerate([(x, x_scale), (y, y_scale)]):
-        if scale.size not in (1, values.shape[axis]) or scale.dtype is not torch.float32:
-            raise UnsupportedError("it scales by blocks")
-        sides.append(g("DequantizeLinear", values, g.reshape(scale, (scale.size,) * (scale.size > 1)), axis=axis))
-    return g.cast(g("Gemm", *sides, bias and g.typed(bias, torch.float32)), torch.float32, g.out.dtype)
-
-
 def _convolution(x: Any, packed: Sequence[Any], *_: Any) -> Any:
     """A 1D convolution is packed as a 2D one."""
     if x.ndim == packed[0].ndim:

@@ -1,10 +1,13 @@
-"""Triangular systems, as the chunks of a delta rule solve them."""
+"""Inverses and linear systems. Factorizations have no ONNX form, and are priced by their names."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 import torch
 
+from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.translation.emitter import Emitter, translates
 from onnxflops_converters.pytorch.translation.products import swapped
@@ -24,3 +27,23 @@ def solve_triangular(
         off_diagonal, right = g("Div", off_diagonal, diagonal), g("Div", right, diagonal)
     result = g.function("UnitTriangularSolve", off_diagonal, g("Expand", right, shape))
     return result if left else swapped(g, result, len(shape))
+
+
+@translates("linalg_inv_ex")
+def inverse(g: Emitter, matrix: Symbol, *, check_errors: bool = False) -> list[str]:
+    return [g.function("Inverse", matrix), g.filled(matrix.shape[:-2], 0, torch.int32)]
+
+
+@translates("_linalg_solve_ex")
+def solve(g: Emitter, matrix: Symbol, other: Symbol, *, left: bool = True, check_errors: bool = False) -> list[Any]:
+    if g.wants(1) or g.wants(2):
+        raise UnsupportedError
+    is_vector = other.ndim == 1 or other.shape == matrix.shape[:-1]
+    right = g.reshape(other, (*other.shape, 1)) if is_vector else g.name(other)
+    *batch, rows, columns = (*g.out.shape, 1) if is_vector else g.out.shape
+    right, rank = g("Expand", right, [*batch, rows, columns]), len(batch) + 2
+    if left:
+        result = g.function("Solve", matrix, right)
+    else:
+        result = swapped(g, g.function("Solve", swapped(g, matrix, matrix.ndim), swapped(g, right, rank)), rank)
+    return [g.reshape(result, g.out.shape), None, None, g.filled(matrix.shape[:-2], 0, torch.int32)]

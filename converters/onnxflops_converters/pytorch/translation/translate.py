@@ -16,7 +16,6 @@ import onnx
 import torch
 
 from onnxflops_converters.common.builder import tag
-from onnxflops_converters.common.conversion import PYTORCH_DOMAIN
 from onnxflops_converters.common.errors import UnsupportedError, our_fault
 from onnxflops_converters.common.onnx_graphs import all_nodes, subgraphs
 from onnxflops_converters.pytorch.recording.abstract import NoValueError, is_abstract, tensors_in
@@ -30,7 +29,6 @@ from onnxflops_converters.pytorch.translation.emitter import (
     SPELLINGS,
     TRANSLATORS,
     Emitter,
-    described,
     held_shape,
     numpy_type,
 )
@@ -280,18 +278,13 @@ def _by_exporter(g: Emitter, event: Event, depth: int) -> list[Any]:
 
 
 def _opaque(g: Emitter, event: Event, reason: str) -> None:
-    op_type = (
-        event.name if event.func is None else event.args[1] if event.name == "onnxflops.unknown" else str(event.func)
-    )
-    names = [argument.name for argument in event.func._schema.arguments] if event.func is not None else []
-    name = g.fresh(op_type)
-    outputs = {symbol: f"{name}:{index}" for index, symbol in enumerate(event.results) if symbol is not None}
-    inputs = [g.name(symbol) for symbol in event.operands if symbol in g.names]
-    options = dict(zip(names, event.args, strict=False)) | event.kwargs
+    op_type = event.name if event.func is None else str(functional(event.func))
+    op_type = event.args[1] if event.name == "onnxflops.unknown" else op_type
+    options = g.arguments
+    if any(symbol.dtype.is_complex for symbol in event.operands[:1]):
+        options["is_complex"] = True
     if event.flops is not None:
         op_type, options = "registered_formula", options | {"custom_op": op_type, "registered_flops": event.flops}
-    node = g.builder.add_opaque(
-        PYTORCH_DOMAIN, op_type, inputs, [described(n, x) for x, n in outputs.items()], options, reason
-    )
-    node.name = name
-    g.names.update(outputs)
+    results = list(filter(None, event.results))
+    made = g.opaque(op_type, event.operands, results, options, reason)
+    g.names.update(zip(results, made, strict=True))
