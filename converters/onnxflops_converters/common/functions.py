@@ -69,9 +69,19 @@ _TRIANGULAR = """UnitTriangularSolve (off_diagonal, right) => (result) {
         after = Sub(right, known)
     }>
 }"""
-_BODIES = {body.partition(" ")[0]: body for body in (_ROUTED, _ROUTED_GRADIENT, _SPARSE, _TRIANGULAR)}
+_INVERSE = "Inverse (matrix) => (result) { result = com.microsoft.Inverse(matrix) }"
+_SOLVE = """Solve (matrix, right) => (result) {
+    wide_matrix = Cast<to = 11>(matrix)
+    wide_right = Cast<to = 11>(right)
+    inverse = com.microsoft.Inverse(wide_matrix)
+    product = MatMul(inverse, wide_right)
+    result = CastLike(product, right)
+}"""
+_BODIES = {body.partition(" ")[0]: body for body in (_ROUTED, _ROUTED_GRADIENT, _SPARSE, _TRIANGULAR, _INVERSE, _SOLVE)}
 
 
 @cache
 def own_function(name: str) -> onnx.FunctionProto:
-    return parser.parse_function(f'<domain: "{OWN_DOMAIN}", opset_import: ["" : 21]> {_BODIES[name]}')
+    body = _BODIES[name]
+    opsets = '"" : 21, "com.microsoft" : 1' if "com.microsoft" in body else '"" : 21'
+    return parser.parse_function(f'<domain: "{OWN_DOMAIN}", opset_import: [{opsets}]> {body}')

@@ -5,8 +5,9 @@ from __future__ import annotations
 import inspect
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -62,15 +63,19 @@ def parameters_of(function: Any) -> dict[str, _Parameter]:
     return {name: item for name, item in parameters.items() if item.kind not in variadic}
 
 
-def call_from_examples(parameters: Mapping[str, _Parameter], request: InputRequest, examples: Any) -> Call:
+def call_from_examples(
+    parameters: Mapping[str, _Parameter], request: InputRequest, examples: Any, weights: Collection[str] = ()
+) -> Call:
+    """`weights` are further arguments that hold parameters."""
+    holds_weights = partial(_holds_weights, {*_PARAMETER_NAMES, *weights})
     if isinstance(examples, Mapping) and (not parameters or not parameters.keys().isdisjoint(examples)):
         arguments, positional = dict(examples), 0
     else:
         values = examples if type(examples) in (tuple, list) else [examples]
         arguments, positional = dict(zip(_positional_names(parameters), values, strict=False)), len(values)
     listed = [{name: value} for name, value in arguments.items()]  # JAX would sort the keys of one dict
-    found, tree = jax.tree.flatten_with_path(listed, lambda keys, item: _holds_weights(keys[1:], item), True)
-    held = [(keys, leaf) for (_, *keys), leaf in found if _holds_weights(keys, leaf)]
+    found, tree = jax.tree.flatten_with_path(listed, lambda keys, item: holds_weights(keys[1:], item), True)
+    held = [(keys, leaf) for (_, *keys), leaf in found if holds_weights(keys, leaf)]
     as_inputs: list[Stored] = []
     if sum(is_array(leaf) for _, leaf in found) == sum(is_array(leaf) for _, leaf in held):  # it works on weights alone
         as_inputs = [item for keys, leaf in held for item in take_apart(leaf, path_of(keys)).stored]
@@ -80,11 +85,11 @@ def call_from_examples(parameters: Mapping[str, _Parameter], request: InputReque
         if not is_array(leaf) and hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
             raise ConversionError(
                 f"The example '{'.'.join(path_of(keys))}' is a {type(leaf).__name__}, which JAX cannot take. "
-                "A function is counted as a JAX function; for another framework, give a module or a tf.function."
+                "A function is counted as one of JAX or PyTorch; for TensorFlow, give a Keras model or a tf.function."
             )
         if is_array(leaf) and is_key(leaf.dtype):
             leaf = jax.random.split(jax.random.key(0), leaf.shape) if isinstance(leaf, jax.ShapeDtypeStruct) else leaf
-        elif _holds_weights(keys, leaf) and not as_inputs:
+        elif holds_weights(keys, leaf) and not as_inputs:
             leaf = take_apart(leaf, path_of(keys))
         elif is_array(leaf):
             arrays[name := names.unique(".".join(path_of(keys)))] = leaf
@@ -108,10 +113,10 @@ def _by_input(stored: Sequence[Stored], inputs: Mapping[str, Any]) -> dict[str, 
     return {unboxed.get(item.name.replace("/", "."), item.name): item for item in stored}
 
 
-def _holds_weights(keys: Sequence[Any], item: Any) -> bool:
+def _holds_weights(names: Collection[str], keys: Sequence[Any], item: Any) -> bool:
     """A module, an argument that is named so, or such a field of a training state."""
     is_named = len(keys) == 1 or (len(keys) == 2 and isinstance(keys[1], jax.tree_util.GetAttrKey))
-    return is_holder(item) or (is_named and path_of(keys)[-1] in _PARAMETER_NAMES)
+    return is_holder(item) or (is_named and path_of(keys)[-1] in names)
 
 
 def call_from_signature(parameters: Mapping[str, _Parameter], request: InputRequest) -> Call:

@@ -21,16 +21,25 @@ from onnxflops_converters.jax.layers import origins_of
 from onnxflops_converters.jax.models import MOST_WEIGHT_BYTES, Model, Outcome, model_of
 from onnxflops_converters.jax.modules import module_scopes
 from onnxflops_converters.jax.original import JaxOriginal, as_in_graph
+from onnxflops_converters.jax.own_gradients import has_own_gradient, with_gradients
 from onnxflops_converters.jax.program import Body, Equation, Stored, Value, is_float, is_key
 from onnxflops_converters.jax.translation import Emitter, described, translate
+from onnxflops_converters.jax.weight_arguments import weight_arguments
 
 _LIBRARIES = {"equinox", "flax", "jax", "jaxlib", "onnxflops_converters", "contextlib"}
+_TAKEN = "Products use {} as weights, which were therefore counted as parameters. Give an input's shape to keep it one."
 
 
 def convert(source: Any, request: Request, example_inputs: Any) -> Conversion:
     try:
         model = model_of(source, request.inputs, example_inputs)
         closed, outcome = _trace(model)
+        if example_inputs is not None and (weights := _unnamed_weights(model, closed, request)):
+            model = model_of(source, request.inputs, example_inputs, weights)
+            model = replace(model, notes=(_TAKEN.format(" and ".join(f"'{name}'" for name in weights)),))
+            closed, outcome = _trace(model)
+        if request.training and has_own_gradient(closed.jaxpr):
+            closed = with_gradients(closed, _trained(model, closed), len(outcome.results))
     except ConversionError:
         raise
     except Exception as error:
@@ -87,6 +96,28 @@ def _trace(model: Model) -> tuple[Any, Outcome]:
     specs = [[jax.ShapeDtypeStruct(x.shape, x.dtype) for x in items] for items in (model.stored, model.call.inputs)]
     with module_scopes() as scope:
         return jax.make_jaxpr(flat)(*specs), outcomes[0]
+
+
+def _unnamed_weights(model: Model, closed: Any, request: Request) -> list[str]:
+    if model.own is not None or model.stored or model.call.weights_as_inputs:
+        return []
+    given = [Value(item.shape, np.dtype(item.dtype), varies=True) for item in model.call.inputs]
+    body, names = inlined(closed, given), [item.name for item in model.call.inputs]
+    if any(value.ndim > 1 for value in _closed_over(body)):
+        return []
+    inputs = {value: name.partition(".")[0] for value, name in zip(given, names, strict=True)}
+    found = weight_arguments(body, inputs, [name.partition(".")[0] for name in names if "." in name])
+    sized = {name.partition(".")[0] for name in request.inputs.names}
+    return [name for name in found if name not in sized]
+
+
+def _trained(model: Model, closed: Any) -> list[bool]:
+    """For each constant and input of the jaxpr. What a function closes over is trained only if nothing else is."""
+    fed = {name for name, item in model.call.weights_as_inputs.items() if item.is_parameter}
+    flags = [*(item.is_parameter for item in model.stored), *(item.name in fed for item in model.call.inputs)]
+    constants = [variable.aval for variable in closed.jaxpr.constvars]
+    flags = [*(not any(flags) and aval.size > 1 for aval in constants), *flags]
+    return [flag and is_float(aval.dtype) for flag, aval in zip(flags, [*constants, *closed.in_avals], strict=True)]
 
 
 def _body(model: Model, closed: Any, outcome: Outcome) -> Body:

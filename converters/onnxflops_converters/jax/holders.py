@@ -58,25 +58,22 @@ def take_apart(holder: Any, prefix: LayerPath = (), values: Callable[[], Any] | 
         finish = partial(sys.modules[NNX].merge, structure)
     modules = {path: type(module) for path, module in submodules(holder)}
     leaves, treedef = jax.tree.flatten(tree)
-    stored: dict[Any, Stored] = {}
-    keys = {}
+    stored: dict[int, Stored] = {}  # by leaf: an array in two places gets two gradients, and is two parameters
     for index, (path, is_parameter) in enumerate(_roles(tree)):
         if not is_array(leaf := leaves[index]):
             continue
-        is_abstract = isinstance(leaf, jax.ShapeDtypeStruct)
-        # NNX ties variables, not arrays, and lists each once. Elsewhere one array in two places is tied.
-        key = keys[index] = id(leaf) if tree is holder and not is_abstract else (index,)
-        read = partial(_leaf, values or (lambda: leaves), index) if values or not is_abstract else None
+        has_values = values or not isinstance(leaf, jax.ShapeDtypeStruct)
+        read = partial(_leaf, values or (lambda: leaves), index) if has_values else None
         layer = (*prefix, *path[is_variables(tree) : -1])
         owners = [(modules[path[:end]], (*prefix, *path[:end])) for end in range(len(path)) if path[:end] in modules]
         # The root has no row, and the keys of an argument say nothing of the function's scopes.
         known = layer if layer and (modules or not prefix) else None
         name = "/".join((*prefix, *path))
-        stored.setdefault(key, Stored(name, leaf.shape, dtype_of(leaf), read, is_parameter, known, owners))
+        stored[index] = Stored(name, leaf.shape, dtype_of(leaf), read, is_parameter, known, owners)
 
     def rebuild(arrays: Sequence[Any]) -> Any:
         given = dict(zip(stored, arrays, strict=True))
-        return finish(treedef.unflatten([given[keys[i]] if i in keys else leaf for i, leaf in enumerate(leaves)]))
+        return finish(treedef.unflatten([given.get(index, leaf) for index, leaf in enumerate(leaves)]))
 
     return Holder(list(stored.values()), rebuild)
 

@@ -14,7 +14,7 @@ from onnxflops_converters.jax.program import Body, Equation, Value, is_float
 
 def mark_idioms(body: Body) -> None:
     for equation in body.walk():
-        for idiom in (_wrapped_index, _pool_division, _batch_norm):
+        for idiom in (_wrapped_index, _patches, _pool_division, _batch_norm):
             for part in idiom(equation):
                 part.free = True
         equation.spelling = _group_norm(equation) or _mapped_softmax(equation)
@@ -38,6 +38,12 @@ def _wrapped_index(equation: Equation) -> Iterator[Equation]:
         test, shift = _private(condition, "lt"), _private(shifted, "add")
         if test and shift and test.inputs[0] is shift.inputs[0] is index and test.inputs[1].number == 0:
             yield from (test, shift)
+
+
+def _patches(equation: Equation) -> Iterator[Equation]:
+    """ConvLocal gathers each window with a convolution whose kernel is all zeros and ones."""
+    if equation.name == "conv_general_dilated" and "conv_general_dilated_patches" in equation.callers:
+        yield equation
 
 
 def _pool_division(equation: Equation) -> Iterator[Equation]:

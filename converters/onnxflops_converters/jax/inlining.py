@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from jax.extend.core import Literal
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.limits import MOST_NODES
 from onnxflops_converters.jax.program import Body, Equation, Place, Scope, Stored, Value, is_key, may_be_weights
+from onnxflops_converters.jax.resizing import as_resampling, as_resize
 
 # Primitives that only call a jaxpr, with the parameter that holds it.
 _CALLS = {
@@ -25,7 +28,9 @@ _CALLS = {
 _ACTIVATIONS = ("celu", "elu", "hard_tanh", "leaky_relu", "log_softmax", "mish", "selu", "soft_sign", "softplus")
 _DRAWS = ("_normal", "_truncated_normal", "_uniform")
 _MOVES_DATA = ("_one_hot", "_take", "take_along_axis")
-_JAX_FOLDER = str(Path(jax.__file__).parent / "_src")
+# These only say how a value lies on a mesh.
+_TYPE_CHANGES = ("pvary", "vary_unreduced_cast", "reduced_vary_cast", "preduced")
+JAX_FOLDER = str(Path(jax.__file__).parent / "_src")
 
 
 def inlined(closed: Any, inputs: Sequence[Value], place: Place | None = None) -> Body:
@@ -84,12 +89,23 @@ class _Inliner:
         return self._constants[id(array)]
 
     def _equation(self, source: Any, inputs: list[Value], place: Place, equations: list[Equation]) -> list[Value]:
-        name, params = source.primitive.name, source.params
+        name, params, source_inputs = source.primitive.name, source.params, inputs
         if name == "custom_linear_solve":
             lengths = params["const_lengths"]
             start = lengths.matvec + lengths.vecmat
             operands = inputs[start : start + lengths.solve] + inputs[sum(lengths) :]
             return self._call(params["jaxprs"].solve, operands, place, equations)
+        if name in _TYPE_CHANGES:
+            return inputs
+        if name == "pallas_call" and (interpreted := _interpreted(source)):
+            start = len(equations)
+            results = self._call(interpreted, inputs, replace(place, function=place.function or Scope(name)), equations)
+            _free_the_grid(equations[start:])
+            return results
+        if name == "shard_map":
+            params = {**params, "devices": prod(params["mesh"].shape[axis] for axis in params["newly_manual_axes"])}
+            if params["devices"] == 1:
+                return self._call(params["jaxpr"], inputs, place, equations)
         if name in _CALLS:
             function = _library_function(source)
             if function:
@@ -101,6 +117,8 @@ class _Inliner:
                 return results
             del equations[start:]
             name, params = whole
+        elif name == "dot_general" and (found := as_resampling(Equation(name, inputs, [], params, source, place))):
+            name, inputs, params = "image.resample", [found[0]], found[1]
         self._count += 1
         if self._count > MOST_NODES:
             raise ConversionError(
@@ -110,11 +128,15 @@ class _Inliner:
         varies = bool(source.effects) or any(value.varies for value in inputs) or name.startswith(("random", "rng"))
         stored = None if varies else next((value.stored for value in inputs if value.stored), None)
         equation.outputs = [value_like(v.aval, varies=varies, equation=equation, stored=stored) for v in source.outvars]
-        equation.free = place.free
+        equation.free, equation.source_inputs = place.free, source_inputs
         equations.append(equation)
         return equation.outputs
 
     def _bodies(self, name: str, params: Any, inputs: list[Value], place: Place) -> list[Body]:
+        if name == "shard_map":
+            shards = zip(params["jaxpr"].invars, inputs, strict=True)
+            own = [value_like(variable.aval, varies=whole.varies, stored=whole.stored) for variable, whole in shards]
+            return [self.body(params["jaxpr"], [], own, place)]
         if name == "cond":
             return [self.body(branch, inputs[1:], [], place) for branch in params["branches"]]
         if name == "scan":
@@ -128,6 +150,24 @@ class _Inliner:
                 self.body(params["body_jaxpr"], inputs[first:last], _states(inputs[last:]), place),
             ]
         return []
+
+
+def _interpreted(source: Any) -> Any:
+    """A Pallas kernel as a loop over its grid, by Pallas's own interpreter. None for one that it cannot run."""
+    from jax._src.pallas.hlo_interpreter import pallas_call_hlo_interpret
+
+    params = {name: value for name, value in source.params.items() if name != "interpret"}
+    specs = [jax.ShapeDtypeStruct(atom.aval.shape, atom.aval.dtype) for atom in source.invars]
+    try:
+        return jax.make_jaxpr(partial(pallas_call_hlo_interpret, **params))(*specs)
+    except Exception:  # it has a primitive of one accelerator, and stays uncounted
+        return None
+
+
+def _free_the_grid(equations: Sequence[Equation]) -> None:
+    """The interpreter's counters and offsets are no work of the kernel."""
+    for equation in Body([], list(equations), []).walk():
+        equation.free |= all(not x.shape and x.dtype.kind in "biu" for x in (*equation.inputs, *equation.outputs))
 
 
 def _states(starts: Sequence[Value]) -> list[Value]:
@@ -153,13 +193,15 @@ def _library_function(source: Any) -> str:
     """The name of the function that a `jit` calls, if it is JAX's own."""
     if source.primitive.name != "jit":
         return ""
-    return str(source.params["name"]) if _JAX_FOLDER in source.params["jaxpr"].jaxpr.debug_info.func_src_info else ""
+    return str(source.params["name"]) if JAX_FOLDER in source.params["jaxpr"].jaxpr.debug_info.func_src_info else ""
 
 
 def _as_one_op(
     function: str, inputs: Sequence[Value], steps: Sequence[Equation], results: Sequence[Value]
 ) -> tuple[str, dict[str, Any]] | None:
     """A derivative keeps its function's name, but takes or returns further arrays."""
+    if function == "_resize":
+        return ("image.resize", options) if (options := as_resize(inputs, steps, results)) else None
     if function not in (*_ACTIVATIONS, *_DRAWS) or len(results) != 1 or not inputs:
         return None
     first, numbers = inputs[0], [value.number for value in inputs[1:]]

@@ -67,7 +67,8 @@ class Model:
         )
 
 
-def model_of(model: Any, request: InputRequest, examples: Any) -> Model:
+def model_of(model: Any, request: InputRequest, examples: Any, weights: Sequence[str] = ()) -> Model:
+    """`weights` are the arguments of a function that hold its parameters, beside those that say so themselves."""
     owner, method, keywords = model, "__call__", {}
     if isinstance(owner, partial) and not owner.args:
         keywords, owner = owner.keywords, owner.func
@@ -78,7 +79,7 @@ def model_of(model: Any, request: InputRequest, examples: Any) -> Model:
     if is_instance(owner, LINEN) and (method != "apply" or keywords.keys().isdisjoint({"method", "mutable", "rngs"})):
         return _linen(owner, "__call__" if method == "apply" else method, keywords, request, examples)
     if next(submodules(owner), None) is None:
-        call = _call(parameters_of(model), request, examples)
+        call = _call(parameters_of(model), request, examples, weights)
         return Model(lambda _, args, kwargs: (model(*args, **kwargs), None), None, call)
     if is_instance(owner, EQUINOX):
         owner = sys.modules[EQUINOX].nn.inference_mode(owner)
@@ -92,10 +93,10 @@ def model_of(model: Any, request: InputRequest, examples: Any) -> Model:
     return Model(apply, take_apart(owner), _call(parameters, request, examples))
 
 
-def _call(parameters: Any, request: InputRequest, examples: Any) -> Call:
+def _call(parameters: Any, request: InputRequest, examples: Any, weights: Sequence[str] = ()) -> Call:
     if examples is None:
         return call_from_signature(parameters, request)
-    return call_from_examples(parameters, request, examples)
+    return call_from_examples(parameters, request, examples, weights)
 
 
 def _linen(module: Any, method: str, keywords: Mapping[str, Any], request: InputRequest, examples: Any) -> Model:

@@ -102,6 +102,11 @@ class Equation:
     bodies: list[Body] = field(default_factory=list)
     free: bool = False  # it is part of a neighbour's cost
     spelling: tuple[Callable[..., Any], list[Value]] | None = None  # a function to translate instead, and its operands
+    source_inputs: list[Value] | None = None  # those of `source`, where it has others
+
+    @property
+    def operands(self) -> list[Value]:
+        return self.inputs if self.source_inputs is None else self.source_inputs
 
     @property
     def callers(self) -> list[str]:
@@ -151,13 +156,13 @@ def evaluate(wanted: Iterable[Value], given: Mapping[Value, Any]) -> list[Any]:
             pending.pop()
         elif (equation := value.equation) is None:
             known[value] = value.stored.read() if value.stored and value.stored.read else value.array
-        elif missing := [item for item in equation.inputs if item not in known]:
+        elif missing := [item for item in equation.operands if item not in known]:
             pending += missing
         else:
             primitive = equation.source.primitive
             with equation.source.ctx.manager:
                 params = primitive.get_bind_params(equation.source.params)
-                results = primitive.bind(*(known[item] for item in equation.inputs), **params)
+                results = primitive.bind(*(known[item] for item in equation.operands), **params)
             known.update(zip(equation.outputs, results if primitive.multiple_results else [results], strict=True))
     return [known[value] for value in targets]
 

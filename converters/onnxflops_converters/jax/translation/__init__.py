@@ -8,6 +8,8 @@ from onnxflops_converters.jax.translation import (  # noqa: F401
     products,
     random,
     reductions,
+    resizing,
+    sharding,
     windows,
 )
 from onnxflops_converters.jax.translation.emitter import Emitter, described

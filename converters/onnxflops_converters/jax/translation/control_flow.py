@@ -13,10 +13,10 @@ from onnxflops_converters.jax.program import Body, Value
 from onnxflops_converters.jax.translation.emitter import Emitter, described, translates
 from onnxflops_converters.jax.translation.translate import translate
 
-_FLAG, _TRIP = Value((), np.dtype(bool)), Value((), np.dtype(np.int64))
+_FLAG, TRIP = Value((), np.dtype(bool)), Value((), np.dtype(np.int64))
 
 
-def _subgraph(
+def subgraph(
     g: Emitter, inputs: Sequence[Value], outputs: Sequence[Value], write: Callable[[list[str]], Sequence[str]]
 ) -> onnx.GraphProto:
     """`inputs` and `outputs` lend their types. `write` takes the names of the former and gives those of the latter."""
@@ -34,7 +34,7 @@ def _subgraph(
     )
 
 
-def _run(g: Emitter, body: Body, names: Sequence[str]) -> list[str]:
+def run_body(g: Emitter, body: Body, names: Sequence[str]) -> list[str]:
     g.names.update(zip(body.inputs, names, strict=False))
     translate(g, body.equations)
     return list(map(g.name, body.outputs))
@@ -45,12 +45,12 @@ def scan(g: Emitter, *inputs: Value) -> list[str]:
     (body,), states, backward = g.equation.bodies, g["num_carry"], int(g["reverse"])
     operands, takes = list(map(g.name, inputs[g["num_consts"] :])), body.inputs
     if len(operands) == states:  # ONNX wants something to scan
-        operands, takes = [*operands, g.count_along(0, g["length"], 1)], [*takes, _TRIP]
+        operands, takes = [*operands, g.count_along(0, g["length"], 1)], [*takes, TRIP]
     return g.several(
         len(body.outputs),
         "Scan",
         *operands,
-        body=_subgraph(g, takes, body.outputs, lambda names: _run(g, body, names)),
+        body=subgraph(g, takes, body.outputs, lambda names: run_body(g, body, names)),
         num_scan_inputs=len(operands) - states,
         scan_input_directions=[backward] * (len(operands) - states),
         scan_output_directions=[backward] * (len(body.outputs) - states) or None,
@@ -65,13 +65,13 @@ def while_loop(g: Emitter, *inputs: Value) -> list[str]:
 
     def check(states: Sequence[str]) -> list[str]:
         """The condition, and then the states, to which that of each example is added."""
-        (each,) = _run(g, test, states)
+        (each,) = run_body(g, test, states)
         if not flags.shape:
             return [each, *states]
         return [g.cast(g.helper("ReduceMax", g.cast(each, bool, np.int32), keepdims=0), np.int32, bool), *states, each]
 
     def trip(names: list[str]) -> list[str]:
-        states = _run(g, body, names[2:])
+        states = run_body(g, body, names[2:])
         for index, value in enumerate(body.inputs if flags.shape else ()):
             goes_on = g.reshape(names[-1], flags.shape + (1,) * (value.ndim - flags.ndim), flags.shape)
             states[index] = g.where(goes_on, states[index], names[2 + index], value.dtype)
@@ -79,7 +79,7 @@ def while_loop(g: Emitter, *inputs: Value) -> list[str]:
 
     starts = check(list(map(g.name, inputs[g["cond_nconsts"] + g["body_nconsts"] :])))
     carried = [_FLAG, *body.inputs, *[flags] * bool(flags.shape)]
-    results = g.several(len(carried) - 1, "Loop", None, *starts, body=_subgraph(g, [_TRIP, *carried], carried, trip))
+    results = g.several(len(carried) - 1, "Loop", None, *starts, body=subgraph(g, [TRIP, *carried], carried, trip))
     return results[: len(body.inputs)]
 
 
@@ -89,13 +89,13 @@ def branch(g: Emitter, index: Value, *_: Value) -> list[str]:
 
     def choose(first: int) -> list[str]:
         if first == len(bodies) - 1:
-            return _run(g, bodies[first], [])
+            return run_body(g, bodies[first], [])
         return g.several(
             len(outputs),
             "If",
             g.helper("Equal", index, g.constant(first, index.dtype)),
-            then_branch=_subgraph(g, [], outputs, lambda _: _run(g, bodies[first], [])),
-            else_branch=_subgraph(g, [], outputs, lambda _: choose(first + 1)),
+            then_branch=subgraph(g, [], outputs, lambda _: run_body(g, bodies[first], [])),
+            else_branch=subgraph(g, [], outputs, lambda _: choose(first + 1)),
         )
 
     return choose(0)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from onnxflops_converters.common.builder import GraphBuilder
+from onnxflops_converters.common.conversion import JAX_DOMAIN
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.origin import Origin
 from onnxflops_converters.jax.original import as_in_graph
@@ -143,6 +144,14 @@ class Emitter:
         outputs = [self.fresh(op_type) for _ in range(count)]
         self.builder.add_node(op_type, list(map(self.name, inputs)), outputs, attributes, domain)
         return outputs
+
+    def opaque(
+        self, op_type: str, inputs: Sequence[Operand], results: Sequence[Value], reason: str = "", /, **options: Any
+    ) -> list[str]:
+        """Add a node that no runtime can run. The backend prices it if it has a rule of this name."""
+        outputs = [described(self.fresh(op_type), value) for value in results]
+        self.builder.add_opaque(JAX_DOMAIN, op_type, list(map(self.name, inputs)), outputs, options, reason)
+        return [info.name for info in outputs]
 
     def helper(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
         """Add a node that is free, since it is no work of the model's: only ONNX needs it to say the same."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from string import ascii_letters
 from typing import Any
 
@@ -16,12 +17,34 @@ from onnxflops_converters.jax.program import Value, is_float
 from onnxflops_converters.jax.translation.emitter import Emitter, runnable, translates
 from onnxflops_converters.jax.translation.movement import flipped, padded
 
+_NARROW = (
+    "float4_e2m1fn",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "int4",
+    "int8",
+    "uint4",
+    "uint8",
+)
+
 
 def _factors(g: Emitter, x: Value, y: Value) -> tuple[str, str, Any]:
-    """Both in the type in which they are multiplied, and that type. Zeros are what a recurrence starts from."""
+    """Both in the type in which ONNX multiplies them, and that type."""
+    if any(map(_is_narrow, (x, y))):
+        return _widened(g, x), _widened(g, y), np.dtype(np.float32)
     dtype = x.dtype if x.dtype == y.dtype and x.dtype.name in ("bfloat16", "float16") else runnable(g.out.dtype)
-    left, right = (g.cast(g.marked(v, "as_data") if v.number == 0 else v, v.dtype, dtype) for v in (x, y))
-    return left, right, dtype
+    return g.typed(x, dtype), g.typed(y, dtype), dtype
+
+
+def _is_narrow(value: Value) -> bool:
+    return value.dtype.name in _NARROW
+
+
+def _widened(g: Emitter, value: Value) -> str:
+    """By dequantizing, after which a product is still listed under the narrow type."""
+    return g("DequantizeLinear", value, g.constant(1, np.float32)) if _is_narrow(value) else g.typed(value, np.float32)
 
 
 def _is_quantized(g: Emitter, x: Value, y: Value) -> bool:
@@ -30,22 +53,57 @@ def _is_quantized(g: Emitter, x: Value, y: Value) -> bool:
 
 @translates("dot_general")
 def product(g: Emitter, x: Value, y: Value) -> str:
-    (left_summed, right_summed), (left_batch, right_batch) = g["dimension_numbers"]
-    if len(left_summed) == 1 and not left_batch and y.ndim <= 2:
-        quantized = _is_quantized(g, x, y)
-        left, right, dtype = (g.name(x), g.name(y), np.int32) if quantized else _factors(g, x, y)
+    numbers = g["dimension_numbers"]
+    if _is_quantized(g, x, y) and _is_plain(numbers, y):
+        return _contracted(g, numbers, (x, y), (g.name(x), g.name(y)), "MatMulInteger")
+    left, right, dtype = _factors(g, x, y)
+    return g.cast(_contracted(g, numbers, (x, y), (left, right)), dtype, g.out.dtype)
+
+
+def _is_plain(numbers: Any, y: Value) -> bool:
+    (left_summed, _), (left_batch, _) = numbers
+    return len(left_summed) == 1 and not left_batch and y.ndim <= 2
+
+
+def _contracted(g: Emitter, numbers: Any, values: Sequence[Value], names: Sequence[str], plain: str = "MatMul") -> str:
+    (left_summed, right_summed), (left_batch, right_batch) = numbers
+    (x, y), (left, right) = values, names
+    if _is_plain(numbers, y):
         left = g.transpose(left, [*(axis for axis in range(x.ndim) if axis not in left_summed), *left_summed])
-        right = g.transpose(right, [1, 0]) if right_summed[0] else right
-        return g.cast(g("MatMulInteger" if quantized else "MatMul", left, right), dtype, g.out.dtype)
+        return g(plain, left, g.transpose(right, [1, 0]) if right_summed[0] else right)
+    if not x.shape or not y.shape:
+        return g("Mul", left, right)
     first, second = list(ascii_letters[: x.ndim]), list(ascii_letters[x.ndim : x.ndim + y.ndim])
     for ours, theirs in zip((*left_summed, *left_batch), (*right_summed, *right_batch), strict=True):
         second[theirs] = first[ours]
     result = [first[axis] for axis in left_batch] + [c for c in first + second if (c in first) != (c in second)]
-    left, right, dtype = _factors(g, x, y)
-    if not x.shape or not y.shape:
-        return g.cast(g("Mul", left, right), dtype, g.out.dtype)
-    equation = f"{''.join(first)},{''.join(second)}->{''.join(result)}"
-    return g.cast(g("Einsum", left, right, equation=equation), dtype, g.out.dtype)
+    return g("Einsum", left, right, equation=f"{''.join(first)},{''.join(second)}->{''.join(result)}")
+
+
+@translates("scaled_dot scaled_matmul scaled_matmul_wrapper")
+def scaled_product(g: Emitter, x: Value, y: Value, *scales: Value) -> str:
+    """Each operand has a scale for each block along the contracted axis."""
+    numbers = g.equation.params.get("dimension_numbers", (((2,), (2,)), ((0,), (0,))))
+
+    def scaled(value: Value, scale: Value, axis: int) -> str:
+        block = value.shape[axis] // scale.shape[axis]
+        if not _is_narrow(value):
+            each = g(
+                "Gather", g.typed(scale, np.float32), [place // block for place in range(value.shape[axis])], axis=axis
+            )
+            return g.helper("Mul", _widened(g, value), each)
+        return g("DequantizeLinear", value, g.typed(scale, np.float32), axis=axis, block_size=block)
+
+    names = [scaled(value, scale, axes[0]) for value, scale, axes in zip((x, y), scales, numbers[0], strict=True)]
+    return g.cast(_contracted(g, numbers, (x, y), names), np.float32, g.out.dtype)
+
+
+@translates("bcoo_dot_general bcsr_dot_general")
+def sparse_product(g: Emitter, stored: Value, *others: Value) -> list[str]:
+    (_, summed), (_, batch) = g["dimension_numbers"]
+    *places, dense = others
+    width = prod(size for axis, size in enumerate(dense.shape) if axis not in (*summed, *batch))
+    return g.opaque("sparse_dot_general", [stored, dense, *places], [g.out], width=width)
 
 
 @translates("ragged_dot_general")

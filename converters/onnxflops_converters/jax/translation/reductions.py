@@ -26,7 +26,7 @@ def reduction(g: Emitter, x: Value) -> Operand:
     if g.equation.name in ("reduce_or", "reduce_and") and x.dtype != bool:
         raise UnsupportedError("of integers")
     if not all(isinstance(axis, int | np.integer) for axis in g["axes"]):  # vmap has numbered its own
-        raise UnsupportedError("across devices")
+        return g.opaque("collective", [x], [g.out])[0]
     if not g["axes"]:
         return x
     wide = runnable(x.dtype)

@@ -9,15 +9,15 @@ from typing import Any
 
 import jax
 
-from onnxflops_converters.common.conversion import JAX_DOMAIN
 from onnxflops_converters.common.errors import ConversionError, UnsupportedError, our_fault
 from onnxflops_converters.jax.inlining import inlined
 from onnxflops_converters.jax.program import Equation, Value, evaluate, is_complex, is_float, leaves_of
 from onnxflops_converters.jax.translation.complex_numbers import translate_complex
-from onnxflops_converters.jax.translation.emitter import TRANSLATORS, Emitter, described
+from onnxflops_converters.jax.translation.emitter import TRANSLATORS, Emitter
 from onnxflops_converters.jax.translation.movement import MOVES
 
-_FOREIGN = ("call", "callback", "shard_map")  # how the names of primitives end that run code which we cannot see
+# How the names of primitives end that may hold products, or run code which we cannot see.
+_NOT_POINTWISE = ("call", "callback", "cholesky", "dot_general", "eig", "eigh", "lu", "qr", "solve", "svd")
 
 
 def translate(g: Emitter, equations: Iterable[Equation]) -> None:
@@ -68,7 +68,9 @@ def _results(g: Emitter, equation: Equation) -> Sequence[Any]:
         reason = our_fault(error)
     g.builder, g.equation, builder.origin = builder, equation, origin
     del builder.nodes[start:]
-    return _computed(g, equation) or _opaque(g, equation, reason)
+    parts = {"is_complex": True} if any(is_complex(value.dtype) for value in equation.inputs[:1]) else {}
+    options = {**equation.params, **parts}
+    return _computed(g, equation) or g.opaque(equation.name, equation.inputs, equation.outputs, reason, **options)
 
 
 def _is_work_of_training(equation: Equation) -> bool:
@@ -80,8 +82,8 @@ def _is_work_of_training(equation: Equation) -> bool:
 
 
 def _computed(g: Emitter, equation: Equation) -> list[Value]:
-    """Work on constants alone is free, and JAX can give its result."""
-    if equation.outputs[0].varies or equation.name.endswith(_FOREIGN):
+    """Pointwise work on constants is free, and JAX can give its result."""
+    if equation.outputs[0].varies or equation.name.endswith(_NOT_POINTWISE):
         return []
     leaves = list(leaves_of(equation.outputs[0]))
     is_known = all(leaf.array is not None or (leaf.stored and leaf.stored.read) for leaf in leaves)
@@ -90,11 +92,3 @@ def _computed(g: Emitter, equation: Equation) -> list[Value]:
     for value in equation.outputs:
         g.hold(value, "constant:", partial(lambda x: evaluate([x], {})[0], value) if is_known else None)
     return equation.outputs
-
-
-def _opaque(g: Emitter, equation: Equation, reason: str) -> list[str]:
-    outputs = [described(g.fresh(equation.name), value) for value in equation.outputs]
-    g.builder.add_opaque(
-        JAX_DOMAIN, equation.name, list(map(g.name, equation.inputs)), outputs, equation.params, reason
-    )
-    return [info.name for info in outputs]
