@@ -74,7 +74,7 @@ def _content(file: Detected, paths: list[Path]) -> Iterator[str]:
     # Which checkpoint of a folder is meant depends on its name.
     if file.kind == "checkpoint":
         yield "" if file.path.is_dir() else file.path.name
-    if file.kind == "gguf":  # to hash its gigabytes takes longer than to count it
+    if file.kind in ("gguf", "huggingface"):  # to hash its gigabytes takes longer than to count it
         yield repr([(path.resolve(), *stamp) for path, *stamp in _stamps(file)])
         return
     for path in paths:

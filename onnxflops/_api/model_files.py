@@ -12,7 +12,7 @@ from onnxflops._ir.errors import ModelError
 from onnxflops._report.results import ModelInfo
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.files.detect import Detected, detect
-from onnxflops_converters.files.kinds import HUB_PREFIX, KINDS, shards_of
+from onnxflops_converters.files.kinds import HUB_PREFIX, KINDS, MODELOPT_FILE, shards_of
 
 _CHECKPOINT_FILE = re.compile(r"(?i)checkpoint|.*\.(meta|index|data-\d+-of-\d+)")
 
@@ -69,6 +69,10 @@ def files_of(file: Detected) -> Iterator[Path]:
         yield from sorted(file for file in {*parts, *(part.with_suffix("") for part in parts)} if file.is_file())
     elif file.kind == "gguf":
         yield from shards_of(path)
+    elif file.kind == "huggingface":
+        config = path / "config.json" if path.is_dir() else path
+        others = (config.with_name(MODELOPT_FILE), *sorted(config.parent.glob("*.safetensors"))[:1])
+        yield from (part for part in (config, *others) if part.is_file())
     elif path.is_dir():
         patterns = KINDS[file.kind].parts
         yield from sorted({entry for pattern in patterns for entry in path.glob(pattern) if entry.is_file()})

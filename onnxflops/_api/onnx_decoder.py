@@ -19,7 +19,7 @@ from onnxflops._trace.samples import index_bounds
 from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.common.inputs import DeclaredInput, GivenShape, pin_inputs
 from onnxflops_converters.common.inputs.model import Pinned
-from onnxflops_converters.common.language import Cache, Decoder, Language, positions_note
+from onnxflops_converters.common.language import Cache, CachePart, Decoder, Language, positions_note
 
 _TOKENS = ("input_ids", "inputs_embeds")
 _POSITIONS = ("position_ids", "cache_position")
@@ -99,9 +99,9 @@ class OnnxDecoder:
         return replace(prepared, inputs=tuple(inputs), dims=pinned.dims)
 
     def _cache(self, context: int) -> Cache:
-        elements: Counter[str] = Counter()
+        elements: Counter[CachePart] = Counter()
         for item in self._pinned(context, 1).inputs:
-            elements[item.dtype] += prod(item.shape) * (item.name in self._past)
+            elements[CachePart(item.dtype)] += prod(item.shape) * (item.name in self._past)
         return elements
 
     def _pinned(self, past: int, new: int) -> Pinned:

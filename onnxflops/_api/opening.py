@@ -164,6 +164,7 @@ def from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
         tuple(Weight(**vars(weight)) for weight in conversion.weights),
         conversion.weights_from_framework,
         dims={},
+        weight_bytes_known=conversion.weight_bytes_known,
         weightless_inputs=conversion.weightless_inputs,
         repeats=tuple(Repeat(**vars(repeat)) for repeat in conversion.repeats),
         calls=None if conversion.calls is None else _calls(conversion.calls),

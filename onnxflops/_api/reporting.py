@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from onnxflops._api.opening import Opened
@@ -13,26 +14,39 @@ from onnxflops._count.roofline import on_device
 from onnxflops._ir.graph import Graph
 from onnxflops._report.results import Report, Validation
 from onnxflops._trace.prepared import PreparedModel
+from onnxflops_converters.common.language import Decoder
 
 
 def report_of(opened: Opened, graph: Graph, validation: Validation, method: Method) -> Report:
     report = count_graph(opened.prepared, graph, validation, method)
-    if (language := opened.language) is None:
-        return on_device(report, method)
+    if (language := opened.language) is not None:
 
-    def count_step(step: PreparedModel) -> Report:
-        step = replace(step, deadline=opened.prepared.deadline)
-        return count_graph(step, step.trace(), validation, replace(method, training=False))
+        def count_step(step: PreparedModel) -> Report:
+            step = replace(step, deadline=opened.prepared.deadline)
+            return count_graph(step, step.trace(), validation, replace(method, training=False))
 
-    steps = None
-    if (decoder := language.decoder) is not None:
-        steps = Steps(
-            decoder.start,
-            lambda context: count_step(decoder.step(context)),
-            lambda context: sum(bytes_as(n, method.cache_type or dtype) for dtype, n in decoder.cache(context).items()),
-            decoder.positions,
-            decoder.reach,
-        )
-    every_context = method.device is not None and not method.training
-    report = with_tokens(report, language.batch, language.prompt, language.generated, steps, every_context)
+        steps = language.decoder and _steps(language.decoder, count_step, method.cache_type)
+        every_context = method.device is not None and not method.training
+        report = with_tokens(report, language.batch, language.prompt, language.generated, steps, every_context)
+    if not (opened.prepared.weight_bytes_known or method.weight_type):
+        report = _without_weight_bytes(report)
     return on_device(report, method)
+
+
+def _steps(decoder: Decoder[PreparedModel], count: Callable[[PreparedModel], Report], cache_type: str | None) -> Steps:
+    def cache_bytes(context: int) -> int:
+        return sum(
+            bytes_as(elements, cache_type or (not part.is_state and decoder.cache_type) or part.dtype)
+            for part, elements in decoder.cache(context).items()
+        )
+
+    def report(context: int) -> Report:
+        return count(decoder.step(context))
+
+    return Steps(decoder.start, report, cache_bytes, decoder.positions, decoder.reach, decoder.odd_steps)
+
+
+def _without_weight_bytes(report: Report) -> Report:
+    layers = (replace(layer, memory=replace(layer.memory, weight_bytes=None)) for layer in report.layers)
+    totals = replace(report.totals, memory=replace(report.totals.memory, weight_bytes=None))
+    return replace(report, totals=totals, layers=tuple(layers))

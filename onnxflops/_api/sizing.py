@@ -13,6 +13,7 @@ from onnxflops._api.options import Options
 from onnxflops._ir.errors import ModelError, SizeError
 from onnxflops._ir.graph import Graph
 from onnxflops._ir.limits import Deadline
+from onnxflops._onnx.windows import stored_windows
 from onnxflops._trace.empty_inputs import check_empty_inputs
 from onnxflops._trace.inputs import Input
 from onnxflops._trace.resizing import check_held_sizes
@@ -78,7 +79,10 @@ def _checked(opened: Opened, reopen: Reopen, deadline: Deadline) -> tuple[Opened
 
     graph = prepared.trace()
     check_empty_inputs(graph, prepared.inputs)
-    notes = check_held_sizes(graph, prepared.inputs, retrace)
+    is_resized_file = prepared.info.format == "onnx" and prepared.dims is None
+    notes = check_held_sizes(
+        graph, prepared.inputs, retrace, stored_windows(prepared.model.proto) if is_resized_file else {}
+    )
     return replace(opened, prepared=replace(prepared, notes=(*prepared.notes, *notes))), graph
 
 

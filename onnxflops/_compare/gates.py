@@ -37,7 +37,9 @@ class Gates:
             yield f"the saved report {why}"
         for measure, limit in self.limits.items():
             total, unit = _LIMITED[measure]
-            if (figure := attrgetter(total)(report.totals)) > limit:
+            if (figure := attrgetter(total)(report.totals)) is None:
+                yield f"the {unit} are unknown, so --max-{measure} cannot hold"
+            elif figure > limit:
                 where = f" in '{report.peak.layer}'" if measure == "memory" and report.peak else ""
                 yield f"{figure:,} {unit}{where} exceed --max-{measure} {limit:,}"
             elif measure not in _MEASURES and report.totals.memory == Memory():

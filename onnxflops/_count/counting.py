@@ -13,7 +13,7 @@ from onnxflops._count.masks import Masks
 from onnxflops._count.method import Method
 from onnxflops._count.peak import with_traced_shapes
 from onnxflops._count.post_processing import cut_notes
-from onnxflops._count.precision import bytes_as
+from onnxflops._count.precision import bytes_as, product_type
 from onnxflops._count.pricing import Priced, custom_rule_for, price_graph
 from onnxflops._count.repeats import with_repeats
 from onnxflops._count.tally import Tally, node_rows
@@ -108,7 +108,8 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
 
 
 def _stored_as(weight: Weight, dtype: str) -> Weight:
-    return replace(weight, dtype=dtype, stored_bytes=bytes_as(weight.elements, dtype), repacked=True)
+    size = bytes_as(weight.elements, dtype)
+    return replace(weight, dtype=dtype, stored_bytes=size, repacked=True, product_type=product_type(dtype))
 
 
 def _priced(graph: Graph, prepared: PreparedModel, method: Method) -> list[Priced]:

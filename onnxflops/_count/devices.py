@@ -28,7 +28,8 @@ class Device:
         """For a type that it lacks, the best peak of the narrowest types that hold it, or else of its widest."""
         if (plain := dtype.partition("_")[0]) in self.peaks:
             return plain, self.peaks[plain]
-        widths = {name: _bits(name) for name in self.peaks}
+        is_float = "float" in dtype
+        widths = {name: _bits(name) for name in self.peaks if name != "tfloat32" and not (is_float and "int" in name)}
         width = min((bits for bits in widths.values() if bits >= _bits(dtype)), default=max(widths.values()))
         name = max((name for name, bits in widths.items() if bits == width), key=self.peaks.__getitem__)
         return name, self.peaks[name]
@@ -70,4 +71,4 @@ def _named(given: str) -> Device:
         )
     entry = known[matches[0]]
     peaks = {dtype: float(round(peak * 1e12)) for dtype, peak in entry["peaks"].items()}
-    return Device(matches[0], peaks, float(round(entry["bandwidth"] * 1e9)), entry["memory"] * 2**30)
+    return Device(matches[0], peaks, float(round(entry["bandwidth"] * 1e9)), entry["memory"] * 2**20)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from onnxflops._count.steps import Figures, knots, summed
+from onnxflops._count.steps import Figures, knots, knots_around, summed
 from onnxflops._report.results import Context, DtypeMacs, LayerCount, NodeCount, Report, Tokens, Totals, Work
 
 Row = TypeVar("Row", LayerCount, Totals)
@@ -30,6 +30,7 @@ class Steps:
     cache_bytes: Callable[[int], int]  # at a context
     positions: int | None
     reach: Callable[[], int | None]  # past this context, a step is too slow to count
+    odd: Sequence[int] = ()  # the contexts whose step may be unlike both of its neighbours
 
 
 def with_tokens(
@@ -61,7 +62,7 @@ class _Generation:
     def add_to(self, report: Report, tokens: Tokens, every_context: bool) -> tuple[Report, Tokens]:
         steps, count = self._steps, max(self._generated - 1, 0)
         last = steps.start + max(count - 1, 0)
-        contexts = knots(self._figures_at, steps.start, last) if count or every_context else []
+        contexts = knots_around(self._figures_at, steps.start, last, steps.odd) if count or every_context else []
         if count:
             sums = summed(self._figures_at, contexts)
             report = _with_decode(report, [self._step(context)[0] for context in contexts], sums, count)
@@ -135,7 +136,7 @@ class _Generation:
 
 
 def _work(totals: Totals, cache_bytes: int) -> Work:
-    weights = min(totals.memory.weight_bytes_read, totals.memory.weight_bytes)
+    weights = min(totals.memory.weight_bytes_read, totals.memory.weight_bytes or 0)
     return Work(totals.macs, totals.flops, weights + cache_bytes)
 
 

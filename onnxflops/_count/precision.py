@@ -21,6 +21,11 @@ def bytes_as(elements: int, name: str) -> int:
     return -(-elements * size // values)
 
 
+def product_type(name: str) -> str:
+    """Weights in 8-bit or 4-bit floats are multiplied in that type. Others are widened to the model's own."""
+    return f"float{narrow.group(1)}" if (narrow := re.search(r"(?:fp|float)([48])", name)) else ""
+
+
 def checked_type(name: str | None, option: str) -> str | None:
     if name is None:
         return None

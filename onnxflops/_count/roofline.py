@@ -24,13 +24,17 @@ def on_device(report: Report, method: Method) -> Report:
     memory = totals.memory
     peak_type, main_peak, peak = _peaks(report, device, method.weight_type)
 
+    if (weight_bytes := memory.weight_bytes) is None:
+        result = OnDevice(device.name, main_peak, peak_type, device.bandwidth, device.memory, needed_bytes=None)
+        return replace(report, device=_with_utilization(result, tokens, method.tokens_per_second))
+
     def seconds(work: Work) -> float | None:
         """Other arithmetic, and activations that stay on the chip, may well take no time of their own."""
         times = [work.least_bytes / device.bandwidth] if device.bandwidth else []
         return max(times + ([2 * work.macs / peak] if peak else []), default=None)
 
-    whole = Work(totals.macs, totals.flops, min(memory.weight_bytes_read, memory.weight_bytes))
-    needed = memory.weight_bytes + memory.peak_activation_bytes + (tokens.cache_bytes if tokens else 0)
+    whole = Work(totals.macs, totals.flops, min(memory.weight_bytes_read, weight_bytes))
+    needed = weight_bytes + memory.peak_activation_bytes + (tokens.cache_bytes if tokens else 0)
     # What training keeps for its backward pass is not counted, so only a "no" is certain.
     is_known = device.memory is not None and (needed > device.memory or not report.training)
     result = OnDevice(
@@ -48,11 +52,9 @@ def on_device(report: Report, method: Method) -> Report:
         time = seconds(work)
         result = replace(result, most_tokens_per_second=tokens.batch * steps / time if time else None)
         if device.memory is not None:
-            longest, limit = _longest_context(report, tokens, device.memory)
+            longest, limit = _longest_context(report, tokens, device.memory - weight_bytes)
             result = replace(result, longest_context=longest, context_limit=limit)
-    if method.tokens_per_second is not None:
-        result = _with_utilization(result, tokens, method.tokens_per_second)
-    return replace(report, device=result)
+    return replace(report, device=_with_utilization(result, tokens, method.tokens_per_second))
 
 
 def _peaks(report: Report, device: Device, weight_type: str | None) -> tuple[str, float | None, float | None]:
@@ -61,6 +63,9 @@ def _peaks(report: Report, device: Device, weight_type: str | None) -> tuple[str
         return "", None, None
     is_narrowed = weight_type is not None and bytes_as(256, weight_type) <= bytes_as(256, "float16")
     macs = {item.dtype: item.macs for item in report.totals.macs_by_dtype if item.macs} or {"float32": 1}
+    by_cudnn = sum(node.macs for node in report.nodes if node.family in ("convolution", "recurrent"))
+    if "tfloat32" in device.peaks and not is_narrowed and (tf32 := min(by_cudnn, macs.get("float32", 0))):
+        macs |= {"float32": macs["float32"] - tf32, "tfloat32": tf32}
     peaks = {dtype: device.peak_for("bfloat16" if is_narrowed and dtype == "float32" else dtype) for dtype in macs}
     mean = sum(macs.values()) / sum(macs[dtype] / rate for dtype, (_, rate) in peaks.items())
     return *peaks[max(macs, key=macs.__getitem__)], mean
@@ -81,7 +86,7 @@ def _longest_context(
 
     def is_too_long(context: int) -> bool:
         activations = max(memory.peak_activation_bytes, _between(tokens.contexts, context, "activation_bytes"))
-        return memory.weight_bytes + _between(tokens.contexts, context, "cache_bytes") + activations > capacity
+        return _between(tokens.contexts, context, "cache_bytes") + activations > capacity
 
     most = tokens.positions or _ENDLESS
     longest = bisect_left(range(1, most + 1), True, key=is_too_long)
@@ -97,7 +102,9 @@ def _between(contexts: Sequence[Context], tokens: int, figure: str) -> int:
     return start + rise * (tokens - low.tokens) // max(high.tokens - low.tokens, 1)
 
 
-def _with_utilization(result: OnDevice, tokens: Tokens | None, rate: float) -> OnDevice:
+def _with_utilization(result: OnDevice, tokens: Tokens | None, rate: float | None) -> OnDevice:
+    if rate is None:
+        return result
     if tokens is None or result.peak_flops_per_second is None:
         raise ModelError("--tokens-per-second needs a model that reads tokens, and a device's peak. Leave it out.")
     is_writing = tokens.generated > 1

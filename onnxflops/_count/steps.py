@@ -27,6 +27,12 @@ def knots(figures_at: FiguresAt, first: int, last: int, most_guesses: float = ma
     return found
 
 
+def knots_around(figures_at: FiguresAt, first: int, last: int, odd: Sequence[int]) -> list[int]:
+    """A single step that is unlike its neighbours would not show at the ends of a range, so it is made a knot."""
+    starts = sorted({first, *(at for context in odd for at in (context, context + 1) if first < at <= last)})
+    return [knot for start, end in pairwise([*starts, last + 1]) for knot in knots(figures_at, start, end - 1)]
+
+
 def _is_linear(figures_at: FiguresAt, start: int, end: int) -> bool:
     here, slope = figures_at(start), _slope(figures_at, start)
     if _slope(figures_at, end - 1) != slope:

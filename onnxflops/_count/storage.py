@@ -36,6 +36,7 @@ class Storage:
         """`picked` gives, for experts' weights that were looked up, the stack in which they can stay."""
         self.picked = picked or {}
         self._repacked = {w.tensors[0]: w.stored_bytes for w in weights if w.repacked and len(w.tensors) == 1}
+        self._product_types = {name: w.product_type for w in weights if w.product_type for name in w.tensors}
         # By value, which a tensor shares with its copies in other forms of the graph.
         self._buffers: dict[Value, Tensor] = {}
         self._dtypes: dict[Value, str] = {}
@@ -92,6 +93,9 @@ class Storage:
         return min(names, key=dtypes.bits, default="undefined").replace("uint", "int")
 
     def _operand_dtype(self, tensor: Tensor) -> str:
+        held = self.picked.get(tensor, tensor)
+        if self._product_types and held.constant and (own := self._product_types.get(made_from(held, REARRANGES).name)):
+            return own
         stored, source = self.dtype(tensor), made_from(tensor, VIEWS & ~CONVERTS)
         # What was cast, such as a mask, an image or a weight stored in float16, is multiplied in its new type.
         maker = made_from(tensor, REARRANGES & ~CONVERTS).producer

@@ -18,7 +18,7 @@ from onnxflops._ops.activation import (
 )
 from onnxflops._ops.convolution import CONVOLUTION, channels_last
 from onnxflops._ops.declarations import MOVES_DATA, declare_free, declare_pointwise
-from onnxflops._ops.gradients import reduced
+from onnxflops._ops.gradients import contraction, reduced
 from onnxflops._ops.normalization import LAYER_NORM, LAYER_NORM_BACKWARD, norm_gradient
 from onnxflops._ops.record import gradient, op
 from onnxflops._ops.work import ARITHMETIC, COMPARISON
@@ -72,6 +72,12 @@ for _of, _operands in (("Input", (2, 1)), ("Filter", (0, 2))):
     op(*_ops, like=CONVOLUTION, operands=_operands, absorbs_scale=channels_last, domain=TENSORFLOW)(
         convolution_gradient
     )
+
+
+@op("SparseTensorDenseMatMul", family="matmul", domain=TENSORFLOW, operands=(1, 3), gradient=contraction)
+def sparse_product(node: Node) -> Cost:
+    """Stored elements × the dense operand's width MACs."""
+    return macs(stored=node.inputs[1].size, width=node.outputs[0].shape[1])
 
 
 def _dilate(node: Node, outputs: int) -> Cost:

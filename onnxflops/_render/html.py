@@ -114,10 +114,11 @@ def _data(report: Report, place: int | None) -> dict[str, Any]:
         "contexts": [
             {
                 "tokens": context.tokens,
-                "bytes": report.totals.memory.weight_bytes + context.cache_bytes + context.activation_bytes,
+                "bytes": weight_bytes + context.cache_bytes + context.activation_bytes,
                 "flops": context.step.flops,
             }
             for context in (report.tokens.contexts if report.tokens else ())
+            if (weight_bytes := report.totals.memory.weight_bytes) is not None
         ],
         "capacity": device and device.memory_bytes and [words.printable(device.name), device.memory_bytes],
         "profile": report.profile and _profile_data(report.profile),

@@ -45,7 +45,9 @@ def device_facts(report: Report) -> list[Fact]:
     facts = [Fact("Device", [_described(device)])]
     if device.memory_bytes is not None:
         parts = "weights, cache and activations" if report.tokens else "weights and activations"
-        lines = [f"{_verdict(device)}: {words.rounded(device.needed_bytes, 'B')} of {parts}"]
+        needed = device.needed_bytes
+        size = "the weights' bytes are not known" if needed is None else f"{words.rounded(needed, 'B')} of {parts}"
+        lines = [f"{_verdict(device)}: {size}"]
         lines += ["that is the forward pass, without gradients, saved activations or optimizer"] * report.training
         lines += [f"longest context: {longest}"] if (longest := _longest(report)) else []
         facts.append(Fact("Fits", lines, "warning" if device.fits is None else "good" if device.fits else "bad"))
@@ -75,7 +77,7 @@ def _verdict(device: OnDevice) -> str:
 
 def _longest(report: Report) -> str:
     device, tokens = report.device, report.tokens
-    if not (device and device.memory_bytes and tokens and tokens.contexts):
+    if not (device and device.memory_bytes and device.needed_bytes and tokens and tokens.contexts):
         return ""
     if device.longest_context is None:
         return "any"
@@ -134,7 +136,7 @@ def _serving_figures(report: Report) -> Iterator[tuple[str, str]]:
         yield from shown("Cache per token", tokens.cache_bytes_per_token, size)
     if device:
         yield "Device", device.name
-        yield "Memory needed", size(device.needed_bytes)
+        yield from shown("Memory needed", device.needed_bytes, size)
         yield from [("Fits", _verdict(device))] if device.memory_bytes else []
         yield from [("Longest context", longest.partition(" ")[0])] if (longest := _longest(report)) else []
         what = "First token" if tokens and tokens.generated else "One pass"

@@ -163,7 +163,7 @@ def _totals(report: Report) -> list[Fact]:
 def resources(report: Report) -> list[Fact]:
     memory, totals = report.totals.memory, report.totals
     weights, peak, read, written = (
-        words.rounded(size, "B")
+        "unknown bytes" if size is None else words.rounded(size, "B")
         for size in (memory.weight_bytes, memory.peak_activation_bytes, memory.bytes_read, memory.bytes_written)
     )
     lines = [

@@ -86,7 +86,7 @@ def _added_up(name: str, path: tuple[str, ...], layers: Sequence[LayerCount]) ->
         sum(layer.flops for layer in layers),
         sum(layer.params for layer in layers),
         Memory(
-            sum(memory.weight_bytes for memory in memories),
+            None if any(x.weight_bytes is None for x in memories) else sum(x.weight_bytes or 0 for x in memories),
             sum(memory.bytes_read for memory in memories),
             sum(memory.bytes_written for memory in memories),
             max(memory.peak_activation_bytes for memory in memories),

@@ -39,7 +39,7 @@ class DtypeMacs:
 class Memory:
     """Of the forward pass, in bytes."""
 
-    weight_bytes: int = 0
+    weight_bytes: int | None = 0  # None under a quantization whose layout is not known
     bytes_read: int = 0
     bytes_written: int = 0
     peak_activation_bytes: int = 0
@@ -119,7 +119,7 @@ class OnDevice:
     peak_type: str  # that of most of the model's MACs
     bytes_per_second: float | None
     memory_bytes: int | None
-    needed_bytes: int  # weights, cache and the peak of activations
+    needed_bytes: int | None  # weights, cache and the peak of activations
     fits: bool | None = None
     least_seconds: float | None = None  # of one pass; for a generation, to its first token
     most_tokens_per_second: float | None = None  # written, by the whole batch

@@ -34,6 +34,7 @@ class Weight:
     tensors: tuple[str, ...] = ()  # its names in the ONNX graph, where they are known
     path: tuple[str, ...] = ()  # `layer`, level by level
     repacked: bool = False  # it is stored in another type than the graph holds it in
+    product_type: str = ""  # the type that a repacked weight is multiplied in, if that is not the graph's
 
 
 class Buffer(NamedTuple):
@@ -74,6 +75,7 @@ class PreparedModel:
     weights_from_framework: bool
     # Binds the symbols in the model's stored shapes; None if a resized input made those shapes stale.
     dims: Mapping[str, int] | None
+    weight_bytes_known: bool = True
     weightless_inputs: tuple[str, ...] = ()
     repeats: tuple[Repeat, ...] = ()
     calls: tuple[Call, ...] | None = None  # the outermost ones, where Python ran modules

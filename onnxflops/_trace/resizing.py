@@ -6,7 +6,7 @@ Converters fold sizes into constants, so a constant alone proves nothing. What s
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache
@@ -18,6 +18,7 @@ from onnxflops._ir.errors import ModelError
 from onnxflops._ir.graph import Graph, Node, Shape, Tensor
 from onnxflops._ir.values import known_value
 from onnxflops._onnx.validity import misfit, spell
+from onnxflops._onnx.windows import Window
 from onnxflops._ops.record import CASTS, POINTWISE, data_inputs, op_of, operands_of
 from onnxflops._trace.dataflow import downstream, made_from
 from onnxflops._trace.inputs import Input
@@ -28,7 +29,9 @@ _WIDEST_SLIDING_WINDOW = 3
 _COLOUR_MATRIX = 3 * 3
 
 
-def check_held_sizes(graph: Graph, inputs: Sequence[Input], retrace: Retrace) -> list[str]:
+def check_held_sizes(
+    graph: Graph, inputs: Sequence[Input], retrace: Retrace, windows: Mapping[str, Window]
+) -> list[str]:
     """Raise an error that names the node which holds another size. Returns notes on those that may be meant to."""
     _check_transposed_convolutions(graph)
 
@@ -38,7 +41,9 @@ def check_held_sizes(graph: Graph, inputs: Sequence[Input], retrace: Retrace) ->
         other = None if graph.measured_at else retrace([item.with_open_sizes(lambda n: 2 * n) for item in inputs])
         return dict(_pairs(other, graph)) if other else {}
 
-    notes = list(_check_against_own_size(graph, inputs, retrace)) if any(item.resized for item in inputs) else []
+    notes = (
+        list(_check_against_own_size(graph, inputs, retrace, windows)) if any(item.resized for item in inputs) else []
+    )
     if any(item.open_axes for item in inputs):
         notes += _check_open_flattening(graph, inputs, doubled)
         kept = (node for node in _inner_resizes(graph) if node in doubled() and _keeps_size(doubled()[node], node))
@@ -54,7 +59,9 @@ def _name(node: Node) -> str:
     return node.origin.node or node.name
 
 
-def _check_against_own_size(graph: Graph, inputs: Sequence[Input], retrace: Retrace) -> Iterator[str]:
+def _check_against_own_size(
+    graph: Graph, inputs: Sequence[Input], retrace: Retrace, windows: Mapping[str, Window]
+) -> Iterator[str]:
     """Go from the file's own size to the new one in two steps, first all but the batch and then the batch."""
     own_size = [item.at(item.own_shape) for item in inputs]
     own_batch = [item.at(item.own_shape[:1] + item.shape[1:]) for item in inputs]
@@ -68,7 +75,9 @@ def _check_against_own_size(graph: Graph, inputs: Sequence[Input], retrace: Retr
             if all(2 * new >= was for was, new in zip(before.inputs[0].shape, node.outputs[0].shape, strict=True)):
                 raise _refusal(node, f"the graph resizes to the fixed {spell(node.outputs[0].shape)}")
             yield _resize_note(node)  # it shrinks by so much that it serves as an adaptive pool
-        elif why := _why_window_is_held(before, node) or _why_target_is_held(before, node):
+        elif (why := _why_window_is_held(before, node) or _why_target_is_held(before, node)) or (
+            (window := windows.get(node.outputs[0].name)) and (why := _why_window_is_stale(before, node, window))
+        ):
             raise _refusal(node, why)
     paired = _counterparts(old, between)
     for node in between.nodes:  # a dense layer that flattens for itself needs no reshape at the old size
@@ -150,6 +159,26 @@ def _why_window_is_held(before: Node, node: Node) -> str:
     outgrown = [window[axis] for axis in range(len(old)) if whole[axis] and old[axis] != new[axis]]
     held = outgrown and (all(whole) or max(outgrown) > _WIDEST_SLIDING_WINDOW)
     return "the window is fixed to the whole of the old input" if held else ""
+
+
+def _why_window_is_stale(before: Node, node: Node, window: Window) -> str:
+    """Whether the source would now give a result of another size. Only SAME pads one side more than the other."""
+    old, new = before.outputs[0].shape[2:], node.outputs[0].shape[2:]
+    if window == "adaptive":
+        return f"the window is that of an adaptive pool to {spell(old)} at the file's own size" if old != new else ""
+    pads, strides = node.attribute("pads") or [0] * 2 * len(old), node.attribute("strides") or [1] * len(old)
+    for axis, stride in enumerate(strides):
+        was, size = (_unpadded(item).shape[2 + axis] for item in (before, node))
+        padding = pads[axis] + pads[len(old) + axis] + before.inputs[0].shape[2 + axis] - was
+        was_same = old[axis] == -(-was // stride) and (window == "same" or padding % 2 == 1)
+        if was_same and new[axis] != -(-size // stride):
+            return "the stored pads are those of SAME padding at the file's own size"
+    return ""
+
+
+def _unpadded(node: Node) -> Tensor:
+    maker = node.inputs[0].producer
+    return maker.inputs[0] if maker is not None and maker.op == "Pad" else node.inputs[0]
 
 
 def _target(node: Node) -> list[int]:

@@ -60,6 +60,7 @@ class Weight:
     tensors: tuple[str, ...] = ()  # the ONNX initializers or inputs that hold it, where they are known
     path: LayerPath = ()  # `layer`, part by part
     repacked: bool = False  # it is stored in another type than the graph holds it in
+    product_type: str = ""  # the type that a repacked weight is multiplied in, if that is not the graph's
 
 
 class Buffer(NamedTuple):
@@ -139,6 +140,7 @@ class Conversion:
     weights_from_framework: bool
     original: Original | None
     why_no_original: str = ""
+    weight_bytes_known: bool = True
     # A limit on what agreement shows, such as weights that would not load.
     validation_caveat: str = ""
     # Graph inputs that stand for weights, and a way to the values of those that have any.

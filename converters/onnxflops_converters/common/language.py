@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from onnxflops_converters.common.errors import ConversionError
 
 Step = TypeVar("Step")
 Other = TypeVar("Other")
-Cache = Mapping[str, int]  # its elements, by data type
 MOST_TOKENS = 2**25
+
+
+class CachePart(NamedTuple):
+    dtype: str
+    is_state: bool = False  # of a recurrent layer, and not an attention's keys or values
+
+
+Cache = Mapping[CachePart, int]  # in elements
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,8 @@ class Decoder(Generic[Step]):
     step: Callable[[int], Step]  # the reading of one more token, from a context
     positions: int | None  # the longest context that the model is made for
     reach: Callable[[], int | None] = lambda: None  # past this context, a look at a step would take too long
+    cache_type: str = ""  # of the keys and values, if the checkpoint names one
+    odd_steps: tuple[int, ...] = ()  # the contexts whose step may be unlike both of its neighbours
 
 
 @dataclass(frozen=True)
@@ -46,7 +55,7 @@ class Language(Generic[Step]):
     def map(self, change: Callable[[Step], Other]) -> Language[Other]:
         if (own := self.decoder) is None:
             return Language(self.batch, self.prompt, self.generated, None)
-        decoder = Decoder(own.start, own.cache, lambda at: change(own.step(at)), own.positions, own.reach)
+        decoder: Decoder[Other] = Decoder(**{**vars(own), "step": lambda at: change(own.step(at))})
         return Language(self.batch, self.prompt, self.generated, decoder)
 
 

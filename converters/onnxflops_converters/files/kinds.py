@@ -18,6 +18,7 @@ _SHARD = re.compile(r"(?i)(.*)-\d{5}(-of-(\d{5})\.gguf)")
 _TRANSFORMERS = ("torch", "onnxscript", "transformers", "huggingface_hub")
 _MOST_CONFIG_BYTES = 2**24
 _FUNCTION_MAKERS = ("builtins", "equinox", "flax", "functools", "jax", "jaxlib")
+MODELOPT_FILE = "hf_quant_config.json"  # beside a config.json, which may then say nothing of the quantization
 _KERAS_MEMBERS = ("config.json", "metadata.json", "model.weights", "assets", "variables.h5")
 _TORCH_MEMBERS = ("data.pkl", "archive_format", "serialized_exported_program.json")
 
@@ -131,7 +132,6 @@ KINDS = {
         extra="huggingface",
         content=is_model_config,
         classes=("transformers.PreTrainedModel",),
-        parts=("config.json",),
         has_weights=False,
     ),
     "hub": Kind("Hugging Face", "huggingface.hub", _TRANSFORMERS, "huggingface", spelled=_hub_path, has_weights=False),

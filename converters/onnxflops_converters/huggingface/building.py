@@ -19,11 +19,12 @@ from onnxflops_converters.huggingface.configs import Source
 
 # None of these changes what the model computes. They name kernels, code and files to load, or further outputs.
 _LEFT_OUT = re.compile(
-    r".*(attn|experts)_implementation.*|auto_map|checkpoint_path|configuration_files|quantization_config|"
+    r".*(attn|experts)_implementation.*|auto_map|checkpoint_path|configuration_files|quantization(_config)?|"
     r"return_dict|torchscript|output_attentions|use_cache"
 )
 _MOST_MODULES = 200_000
-_MAIN_SIZES = ("hidden_size", "num_hidden_layers")
+_SIZE = re.compile(r"(?!chunk_size_feed)((num|n|d|dim)_\w+|\w+_(size|dim|rank|layers|heads|channels|window)|depth)")
+_FURTHER_TOKEN_LAYERS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_layers", "num_mtp_modules")
 
 
 def build(source: Source, trust_code: bool) -> tuple[Any, list[str]]:
@@ -33,7 +34,8 @@ def build(source: Source, trust_code: bool) -> tuple[Any, list[str]]:
         config, model_class, notes = _remote(source) if is_remote else _built_in(source)
         _turn_cache_off(config)
         dtype = config.dtype or config.get_text_config(decoder=True).dtype or torch.float32
-        return _on_meta(model_class, config, dtype), [*notes, *_default_notes(config, source.settings)]
+        notes += [*_default_notes(config, source.settings), *_further_token_notes(source.settings), *source.notes]
+        return _on_meta(model_class, config, dtype), notes
     except ConversionError:
         raise
     except Exception as error:
@@ -43,23 +45,29 @@ def build(source: Source, trust_code: bool) -> tuple[Any, list[str]]:
 def _built_in(source: Source) -> tuple[Any, Any, list[str]]:
     kind, has_code = source.settings["model_type"], bool(source.settings.get("auto_map"))
     named = [str(name) for name in source.settings.get("architectures") or ()]
-    found = next(filter(None, map(_class_named, named)), None) if kind in transformers.CONFIG_MAPPING else None
+    found = next(filter(None, map(_class_named, named)), None)
     # Code of its own may borrow the model_type of a model that it differs from.
     if has_code and found is None:
         raise ConversionError(
             f"{source.name} needs the Python code that comes with it, since transformers has no "
             f"'{next(iter(named), kind)}'. If you trust that code, add --trust-code."
         )
+    if has_code and kind not in transformers.CONFIG_MAPPING:  # as Kimi-K2 is DeepSeek-V3 under another name
+        kind = found.config_class.model_type
     if kind not in transformers.CONFIG_MAPPING:
         raise ConversionError(
             f"transformers {transformers.__version__} does not know the architecture '{kind}'. Check the model_type, "
             "or run: pip install --upgrade transformers"
         )
     with tempfile.TemporaryDirectory() as folder:  # only from a file does transformers mend its older formats
-        Path(folder, "config.json").write_text(json.dumps(_cleaned(source.settings)))
+        Path(folder, "config.json").write_text(json.dumps(_cleaned(source.settings) | {"model_type": kind}))
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     if has_code:
-        return config, found, [f"This is transformers' own {named[0]}; --trust-code counts the repository's code."]
+        return (
+            config,
+            found,
+            [f"This is transformers' own {found.__name__}; --trust-code counts the repository's code."],
+        )
     if found and isinstance(config, found.config_class or object):
         return config, found, []
     usual = _usual_class(config)
@@ -96,7 +104,11 @@ def _cleaned(value: Any) -> Any:
 
 
 def _class_named(name: str) -> Any:
-    found = getattr(transformers, name, None) if name[:1].isupper() else None
+    """Where transformers took a model in, it may have put underscores into the name of its class."""
+    known = (
+        name if hasattr(transformers, name) else next((x for x in dir(transformers) if x.replace("_", "") == name), "")
+    )
+    found = getattr(transformers, known) if known[:1].isupper() else None
     return found if isinstance(found, type) and issubclass(found, transformers.PreTrainedModel) else None
 
 
@@ -117,7 +129,7 @@ def _usual_class(config: Any) -> Any:
 
 
 def _turn_cache_off(config: Any) -> None:
-    """Or else the cache is among the outputs."""
+    """Keep the KV cache out of the model's outputs."""
     config.use_cache = False
     for part in vars(config).values():
         if isinstance(part, transformers.PreTrainedConfig):
@@ -139,12 +151,36 @@ def _on_meta(model_class: Any, config: Any, dtype: Any) -> Any:
     return model
 
 
-def _default_notes(config: Any, settings: Mapping[str, Any]) -> Iterator[str]:
-    for name in _MAIN_SIZES:
-        key = config.attribute_map.get(name, name)
-        default = getattr(type(config), key, None)
-        if not {key, name} & settings.keys() and isinstance(default, int) and default == getattr(config, key):
-            yield f"The configuration gives no {key}, so transformers' default of {default:,} was taken."
+def _default_notes(config: Any, settings: Mapping[str, Any]) -> list[str]:
+    if not (defaults := dict(_default_sizes(config, settings, ""))):
+        return []
+    keys, values = ", ".join(defaults), "; ".join(f"{value:,}" for value in defaults.values())
+    taken = f"default of {values} was" if len(defaults) == 1 else f"defaults of {values} were"
+    return [f"The configuration gives no {keys}, so transformers' {taken} taken."]
+
+
+def _default_sizes(config: Any, settings: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, int]]:
+    given = {*settings, *(config.attribute_map.get(key) for key in settings)}
+    for key, value in vars(config).items():
+        if isinstance(value, transformers.PreTrainedConfig):
+            yield from _default_sizes(value, settings.get(key) or {}, f"{prefix}{key}.")
+        elif (
+            key not in given
+            and _SIZE.fullmatch(key)
+            and type(value) is int
+            and value == getattr(type(config), key, 0) > 0
+        ):
+            yield prefix + key, value
+
+
+def _further_token_notes(settings: Mapping[str, Any]) -> list[str]:
+    places = (settings, settings.get("text_config") or {})
+    if (key := next((key for place in places for key in _FURTHER_TOKEN_LAYERS if place.get(key)), None)) is None:
+        return []
+    return [
+        f"The layers that predict further tokens ({key}) are not counted, since transformers does not build them. "
+        "They add to the checkpoint's size, and to the work of training and of speculative decoding."
+    ]
 
 
 def _explain(error: Exception, source: Source, trust_code: bool, is_remote: bool) -> str:

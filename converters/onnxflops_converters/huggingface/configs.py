@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import json
+import math
 import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.files.kinds import MODELOPT_FILE
 from onnxflops_converters.huggingface.storage import Storage
 
 _MOST_DEPTH = 16
@@ -24,6 +27,7 @@ _RANGES = (
     (r"max_position_embeddings|n_positions|sliding_window", -1, 2**32),  # -1 stands for no limit
 )
 _FLOAT_TYPES = ("float32", "float16", "bfloat16", "float64", "float", "half", "double")
+_SAFETENSORS_TYPES = {"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
 
 
 @dataclass(frozen=True)
@@ -34,33 +38,89 @@ class Source:
     repository: str = ""  # the folder or the Hub's name, where its own code lies
     revision: str | None = None
     storage: Callable[[Any], Storage] | None = None  # given the model, for a file that lists its tensors
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for path, key, value in _entries(self.settings, "", self.name):
             if why := _why_unusable(key, value):
                 raise ConversionError(f"In {self.name}, {path} is {first_line(ValueError(repr(value)), 40)}. {why}.")
+        if not any(
+            isinstance(x, int | float | dict | list) for key, x in self.settings.items() if key != "architectures"
+        ):
+            raise ConversionError(
+                f"{self.name} gives none of the model's sizes. Count the original's config.json, or the GGUF file."
+            )
+
+    @property
+    def quantization(self) -> Any:
+        """MLX writes its settings under `quantization`."""
+        found = (self._setting(key) for key in ("quantization_config", "compression_config"))
+        own = self._setting("quantization")
+        return own if isinstance(own, Mapping) and own else next(filter(None, found), None)
+
+    def completed(self, modelopt_file: Callable[[], Path | None], stored_type: Callable[[], str | None]) -> Source:
+        """With what only other files say: ModelOpt's quantization, and the type of the weights."""
+        source = self
+        if not self.quantization and (file := modelopt_file()):
+            stated = _json_in(file, f"The {MODELOPT_FILE} of {self.name}")
+            stated = stated.get("quantization", stated) if isinstance(stated, dict) else None
+            if isinstance(stated, dict) and "quant_algo" in stated:
+                source = replace(self, settings={**self.settings, "quantization_config": stated})
+        if self._setting("dtype") or self._setting("torch_dtype"):
+            return source
+        if (dtype := stored_type()) is not None:
+            return replace(source, settings={**source.settings, "dtype": dtype})
+        dtype = "bfloat16" if source.quantization else "float32"
+        note = f"The configuration gives no dtype, and no safetensors file shows it, so {dtype} was assumed."
+        return replace(source, settings={**source.settings, "dtype": dtype}, notes=(*source.notes, note))
+
+    def _setting(self, key: str) -> Any:
+        text = self.settings.get("text_config")
+        return self.settings.get(key) or (text.get(key) if isinstance(text, Mapping) else None)
 
 
 def read_config(path: Path) -> Source:
     file = path / "config.json" if path.is_dir() else path
-    return Source(str(path), settings_in(file, str(file)), repository=str(file.parent))
+    folder, modelopt_file = file.parent, file.with_name(MODELOPT_FILE)
+    source = Source(str(path), settings_in(file, str(file)), repository=str(folder))
+    return source.completed(lambda: modelopt_file if modelopt_file.is_file() else None, lambda: _stored_type(folder))
+
+
+def _stored_type(folder: Path) -> str | None:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(min(folder.glob("*.safetensors")), "numpy") as file:  # type: ignore[no-untyped-call]
+            slices = ((name, file.get_slice(name)) for name in file.keys())  # noqa: SIM118
+            return main_float_type((name, item.get_dtype(), math.prod(item.get_shape())) for name, item in slices)
+    except (OSError, SafetensorError, ValueError):  # there is none, or only Git LFS's pointer to it
+        return None
+
+
+def main_float_type(tensors: Iterable[tuple[str, str, int]]) -> str | None:
+    """Given each tensor's name, safetensors type and size, the float type of most weights that are not scales."""
+    sizes: Counter[str] = Counter()
+    for name, dtype, size in tensors:
+        if dtype in _SAFETENSORS_TYPES and not re.search("scale|absmax|quant", name):
+            sizes[_SAFETENSORS_TYPES[dtype]] += size
+    return max(sizes, key=sizes.__getitem__, default=None)
+
+
+def _json_in(file: Path, name: str) -> Any:
+    try:
+        return json.loads(file.read_bytes())  # from bytes, it tells UTF-16 and a byte order mark
+    except (ValueError, RecursionError) as error:
+        raise ConversionError(f"{name} is not valid JSON ({error}). Download it again, or mend it.") from None
 
 
 def settings_in(file: Path, name: str) -> dict[str, Any]:
-    try:
-        settings = json.loads(file.read_bytes())  # from bytes, it tells UTF-16 and a byte order mark
-    except (ValueError, RecursionError) as error:
-        raise ConversionError(f"{name} is not valid JSON ({error}). Download it again, or mend it.") from None
+    settings = _json_in(file, name)
     if isinstance(settings, dict) and "pretrained_cfg" in settings:
         settings = {"model_type": "timm_wrapper", "architectures": ["TimmWrapperForImageClassification"], **settings}
     if not isinstance(settings, dict) or not isinstance(settings.get("model_type"), str):
         raise ConversionError(
             f"{name} names no model_type, so it is not the configuration of a transformers model. Build the model "
             "in a script, and count FILE.py:NAME."
-        )
-    if not any(isinstance(x, int | dict | list) for key, x in settings.items() if key != "architectures"):
-        raise ConversionError(
-            f"{name} gives none of the model's sizes. Count the original model's config.json, or the GGUF file."
         )
     return settings
 
@@ -71,7 +131,7 @@ def _entries(settings: Mapping[str, Any], prefix: str, name: str, depth: int = 0
     for key, value in settings.items():
         if not isinstance(value, Mapping):
             yield from ((prefix + key, key, item) for item in (value if isinstance(value, list) else [value]))
-        elif key not in ("label2id", "id2label", "quantization_config"):
+        elif key not in ("label2id", "id2label", "quantization", "quantization_config"):
             yield from _entries(value, f"{prefix}{key}.", name, depth + 1)
 
 
@@ -83,5 +143,6 @@ def _why_unusable(key: str, value: Any) -> str:
     for pattern, least, most in _RANGES:
         if re.fullmatch(pattern, key):
             is_usable = type(value) in (int, float) and least <= value <= most and value == int(value)
-            return "" if is_usable else f"It must be a whole number from {max(least, 0)} to {most:,}"
+            unquoted = ", without quotes" if isinstance(value, str) else ""
+            return "" if is_usable else f"It must be a whole number from {max(least, 0)} to {most:,}{unquoted}"
     return ""

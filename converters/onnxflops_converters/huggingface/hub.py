@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import json
+from dataclasses import replace
 from pathlib import Path
 
 from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.errors import ConversionError, first_line
-from onnxflops_converters.files.kinds import HUB_PREFIX, hub_name
+from onnxflops_converters.files.kinds import HUB_PREFIX, MODELOPT_FILE, hub_name
 from onnxflops_converters.huggingface import convert_source
-from onnxflops_converters.huggingface.configs import Source, settings_in
+from onnxflops_converters.huggingface.configs import Source, main_float_type, settings_in
 from onnxflops_converters.pytorch import check_options
 
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
+_RATE_LIMITED = 429
 
 
 def convert_file(path: Path, request: Request) -> Conversion:
@@ -21,17 +24,68 @@ def convert_file(path: Path, request: Request) -> Conversion:
 
 
 def _fetch(name: str) -> Source:
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import errors
 
     repository, _, revision = name.removeprefix(HUB_PREFIX).partition("@")
+    files = _Files(repository, revision or None)
     try:
-        file = Path(hf_hub_download(repository, "config.json", revision=revision or None))
+        file = files.download("config.json")
+        # The cache names each folder after its commit, so any code comes from the same one.
+        source = Source(
+            name, settings_in(file, f"The config.json of {name}"), repository=repository, revision=file.parent.name
+        )
+        source = source.completed(lambda: files.optional(MODELOPT_FILE), files.stored_type)
     except (errors.HTTPError, OSError, ValueError) as error:  # type: ignore[attr-defined]
         raise ConversionError(_explain(error, name, repository, revision)) from None
-    # The cache names each folder after its commit, so any code comes from the same one.
-    return Source(
-        name, settings_in(file, f"The config.json of {name}"), repository=repository, revision=file.parent.name
-    )
+    return replace(source, notes=(*source.notes, *files.notes))
+
+
+class _Files:
+    """The small files of one repository."""
+
+    def __init__(self, repository: str, revision: str | None) -> None:
+        self._repository, self._revision = repository, revision
+        self.notes: list[str] = []
+
+    def download(self, filename: str) -> Path:
+        from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
+
+        try:  # on a rate limit, hf_hub_download would sleep for minutes
+            if self._cached(filename) is None:
+                get_hf_file_metadata(hf_hub_url(self._repository, filename, revision=self._revision))
+        except (errors.HTTPError, OSError) as error:  # type: ignore[attr-defined]
+            if isinstance(error, errors.HfHubHTTPError) and error.response.status_code == _RATE_LIMITED:
+                raise
+        return Path(hf_hub_download(self._repository, filename, revision=self._revision))
+
+    def optional(self, filename: str) -> Path | None:
+        from huggingface_hub import _CACHED_NO_EXIST, errors
+
+        try:
+            return None if self._cached(filename) is _CACHED_NO_EXIST else self.download(filename)
+        except errors.RemoteEntryNotFoundError:
+            return None
+        except errors.LocalEntryNotFoundError:
+            self.notes.append(f"The Hub could not be asked for {filename}, so the model was taken to have none.")
+            return None
+
+    def stored_type(self) -> str | None:
+        from huggingface_hub import HfApi, errors
+
+        try:
+            index = self.optional("model.safetensors.index.json")
+            first = min(json.loads(index.read_bytes())["weight_map"].values()) if index else "model.safetensors"
+            header = HfApi().parse_safetensors_file_metadata(
+                self._repository, first, revision=self._revision, timeout=10
+            )
+        except (errors.HTTPError, errors.SafetensorsParsingError, KeyError, OSError, ValueError):  # type: ignore[attr-defined]
+            return None
+        return main_float_type((name, item.dtype, item.parameter_count) for name, item in header.tensors.items())
+
+    def _cached(self, filename: str) -> object:
+        from huggingface_hub import try_to_load_from_cache
+
+        return try_to_load_from_cache(self._repository, filename, revision=self._revision)
 
 
 def _explain(error: Exception, name: str, repository: str, revision: str) -> str:
@@ -54,6 +108,8 @@ def _explain(error: Exception, name: str, repository: str, revision: str) -> str
             )
         case errors.OfflineModeIsEnabled():
             return f"{name} is not in the Hub's cache, and offline mode is on. Unset HF_HUB_OFFLINE to fetch it."
+        case errors.HfHubHTTPError() if cause.response.status_code == _RATE_LIMITED:
+            return f"{constants.ENDPOINT} limits the rate of your requests. Wait five minutes, or {_LOG_IN}."
         case errors.HfHubHTTPError():
             status = cause.response.status_code
             advice = f"Check the name, and {_LOG_IN}" if status in (401, 403, 404) else "Try again later"

@@ -58,7 +58,12 @@ def convert_language(model: Any, request: Request, example_inputs: Any) -> Conve
     conversion = passes.prefill(start, generated) if generated else passes.forward(start)
     if has_images and not has_encoder:  # once it is in the cache, an image's token is like any other
         passes = Passes(model, replace(request, inputs=InputRequest(batch=batch)), name, positions)
-    decoder = Decoder(start, passes.cache, passes.step, positions, passes.reach) if model.can_generate() else None
+    decoder = None
+    if model.can_generate():
+        # Phi-3 reads the whole sequence again as it passes this length, where its rotary factors change.
+        switch = getattr(model.config.get_text_config(decoder=True), "original_max_position_embeddings", None)
+        odd_steps = (switch,) if isinstance(switch, int) else ()
+        decoder = Decoder(start, passes.cache, passes.step, positions, passes.reach, odd_steps=odd_steps)
     return replace(conversion, language=Language(batch, prompt, generated, decoder), notes=(*conversion.notes, *notes))
 
 

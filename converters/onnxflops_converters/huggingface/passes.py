@@ -16,7 +16,7 @@ from transformers.generation.utils import ALL_CACHE_NAMES
 from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import GivenShape, PinnedInput
-from onnxflops_converters.common.language import Cache
+from onnxflops_converters.common.language import Cache, CachePart
 from onnxflops_converters.pytorch.arguments import call_from_signature
 from onnxflops_converters.pytorch.assembly import Assembly
 from onnxflops_converters.pytorch.convert import from_recorded
@@ -155,11 +155,12 @@ def _greedy(model: Any, inputs: Mapping[str, Any], tokens: int, tape: Tape, add:
 
 def _cache_in(outputs: Any, tape: Tape) -> tuple[Cache, list[Symbol]]:
     """Its size, and what was computed for it. A cache's other tensors, such as its length, are scalars."""
-    held = (leaf for name in ALL_CACHE_NAMES for _, leaf in leaves(outputs.get(name)))
-    elements: Counter[str] = Counter()
+    held = (entry for name in ALL_CACHE_NAMES for entry in leaves(outputs.get(name)))
+    elements: Counter[CachePart] = Counter()
     state: list[Symbol] = []
     with torch._C.DisableTorchFunction():
-        for tensor in {storage_key(x): x for x in held if torch.is_tensor(x) and x.ndim}.values():
-            elements[dtype_name(tensor.dtype)] += tensor.numel()
+        for path, tensor in {storage_key(x): (path, x) for path, x in held if torch.is_tensor(x) and x.ndim}.values():
+            is_state = not path.endswith(("keys", "values"))
+            elements[CachePart(dtype_name(tensor.dtype), is_state)] += tensor.numel()
             state += [x for x in tape.memory.buffer_of(tensor).parts.values() if x.event and x.varies]
     return elements, state

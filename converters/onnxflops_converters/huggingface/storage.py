@@ -12,23 +12,28 @@ from onnxflops_converters.common.conversion import Conversion
 class Stored(NamedTuple):
     dtype: str
     size: int  # in bytes, with its scales
+    product_type: str = ""  # the type that it is multiplied in, if that is not the model's
 
 
 @dataclass(frozen=True)
 class Storage:
     weights: Mapping[str, Stored] = field(default_factory=dict)  # by the parameter's name
     notes: tuple[str, ...] = ()
+    cache_type: str = ""  # of the keys and values
+    is_known: bool = True
 
 
 def with_storage(conversion: Conversion, storage: Storage) -> Conversion:
     def repacked(one: Conversion) -> Conversion:
         weights = (
-            replace(weight, dtype=stored.dtype, stored_bytes=stored.size, repacked=True)
-            if (stored := storage.weights.get(weight.name))
+            replace(weight, dtype=own.dtype, stored_bytes=own.size, repacked=True, product_type=own.product_type)
+            if (own := storage.weights.get(weight.name))
             else weight
             for weight in one.weights
         )
-        return replace(one, weights=tuple(weights))
+        return replace(one, weights=tuple(weights), weight_bytes_known=storage.is_known)
 
     language = conversion.language and conversion.language.map(repacked)
+    if language and language.decoder:
+        language = replace(language, decoder=replace(language.decoder, cache_type=storage.cache_type))
     return replace(repacked(conversion), language=language, notes=(*conversion.notes, *storage.notes))

@@ -173,6 +173,7 @@ class Assembly:
                 path = layer_of(name.split(".")[:-1]) or next(readers, (name,))
                 parts = plain_parts(tensor)
                 size = sum(part.numel() * part.element_size() for part in parts)
+                size = -(-size // 2) if getattr(tensor, "is_4_bit", False) else size  # we unpacked it into bytes
                 tensors = tuple(names[symbol] for symbol in symbols[name] if symbol in names)
                 dtype = dtype_name((tensor if is_sparse(tensor) else max(parts, key=lambda part: part.numel())).dtype)
                 yield Weight(

@@ -57,6 +57,8 @@ def test_old_keys_and_keys_that_change_nothing(llama, folder_with):
         ({"architectures": ["LLaMAForCausalLM"]}, "has no 'LLaMAForCausalLM'.*counted as a LlamaForCausalLM"),
         ({"architectures": None}, "names no class"),
         ({"auto_map": {"AutoModelForCausalLM": "modeling.LlamaForCausalLM"}}, "transformers' own LlamaForCausalLM"),
+        ({"model_type": "house_llama", "auto_map": {"AutoModel": "own.Own"}}, "transformers' own LlamaForCausalLM"),
+        ({"num_nextn_predict_layers": 1}, "predict further tokens"),
         ({"max_position_embeddings": 4}, "more than the 4 positions"),
     ],
 )
@@ -66,12 +68,24 @@ def test_a_choice_gets_a_note(changes, note, llama, folder_with):
     assert re.search(note, " ".join(report.notes))
 
 
-def test_a_missing_size_gets_a_note(llama, folder_with):
-    del llama["num_hidden_layers"]
-    assert (
-        "no num_hidden_layers, so transformers' default of 32"
-        in onnxflops.count(folder_with(llama), input_shapes=(1, 2)).notes[0]
-    )
+def test_each_size_left_to_a_default_is_named(llama, folder_with):
+    del llama["num_hidden_layers"], llama["intermediate_size"]
+    [note] = onnxflops.count(folder_with(llama), input_shapes=(1, 2)).notes
+    assert "no intermediate_size, num_hidden_layers, so transformers' defaults of 11,008; 32" in note
+
+
+@pytest.mark.parametrize(("written", "message"), [(float, "expected int, got float"), (str, "without quotes")])
+def test_sizes_that_are_no_integers_are_named(written, message, llama, folder_with):
+    sizes = {key: written(value) for key, value in llama.items() if isinstance(value, int)}
+    with pytest.raises(onnxflops.ModelError, match=message):
+        onnxflops.count(folder_with(llama | sizes), prompt=PROMPT)
+
+
+def test_a_class_of_transformers_is_found_without_its_underscores(folder_with, llama):
+    text = llama | {"model_type": "kimi_k2", "first_k_dense_replace": 2, "num_key_value_heads": 4}
+    settings = {"model_type": "kimi_k25", "architectures": ["KimiK25ForConditionalGeneration"], "text_config": text}
+    settings |= {"auto_map": {"AutoModel": "own.Own"}, "vision_config": {"num_hidden_layers": 1}}
+    assert "Kimi_K25ForConditionalGeneration" in onnxflops.count(folder_with(settings), prompt=PROMPT).notes[0]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import transformers
+from torch.utils.flop_counter import FlopCounterMode
 
 import onnxflops
 
@@ -78,3 +79,15 @@ def test_the_figures_are_those_of_a_real_generation(kind, tmp_path):
     assert report.tokens.prefill.macs + report.tokens.decode.macs == report.totals.macs
     assert report.tokens.cache_bytes == real_cache(model, PROMPT, GENERATED)
     assert report.tokens.cache_bytes_per_token == (real_cache(model, 1, 2) - real_cache(model, 1, 1)) // BATCH
+
+
+def test_long_rope_reads_the_sequence_again(llama, folder_with):
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": [2.0] * 8}
+    llama |= {"model_type": "phi3", "architectures": ["Phi3ForCausalLM"], "pad_token_id": 0, "eos_token_id": None}
+    llama |= {"original_max_position_embeddings": 11, "max_position_embeddings": 64, "rope_parameters": rope}
+    config = transformers.AutoConfig.from_pretrained(folder := folder_with(llama))
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    with FlopCounterMode(display=False) as counter:
+        model.generate(torch.ones(1, 3, dtype=torch.long), max_new_tokens=20, do_sample=False)
+    rotary = sum(sum(row.values()) for name, row in counter.get_flop_counts().items() if name.endswith("rotary_emb"))
+    assert 2 * onnxflops.count(folder, prompt=3, generate=20).totals.macs == counter.get_total_flops() - rotary

@@ -8,14 +8,17 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import unquote
 
+import numpy as np
 import pytest
 from huggingface_hub import constants
+from safetensors.numpy import save
 
 import onnxflops
 
 pytestmark = pytest.mark.usefixtures("in_process")
 LAYERS = {"main": 2, "refs/pr/1": 3, "1234567": 4}  # by revision
-ERRORS = {"absent": (401, "RepoNotFound"), "weights": (404, "EntryNotFound"), "down": (503, "")}
+ERRORS = {"absent": (401, "RepoNotFound"), "weights": (404, "EntryNotFound"), "down": (503, ""), "busy": (429, "")}
+SAFETENSORS = save({"weight": np.ones(4, "float16")})
 
 
 def params(layers):
@@ -29,17 +32,26 @@ def hub(llama, tmp_path, monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             asked.append(self.path)
-            name, _, revision = [*map(unquote, self.path.split("/")), "", ""][2:5]
+            name, _, revision, filename = [*map(unquote, self.path.split("/")), "", "", ""][2:6]
             status, code = ERRORS.get(name, (200, ""))
             if name == "gated" and self.headers["Authorization"] != "Bearer hf_test":
                 status, code = 401, "GatedRepo"
             elif status == 200 and revision not in LAYERS:
                 status, code = 404, "RevisionNotFound"
-            body = json.dumps(llama | {"num_hidden_layers": LAYERS.get(revision)}).encode()
-            digest = hashlib.sha1(body).hexdigest()
+            settings = llama | {"num_hidden_layers": LAYERS.get(revision)} | ({"dtype": None} if name == "fp8" else {})
+            files = {"config.json": json.dumps(settings).encode()}
+            if name == "fp8":
+                files |= {
+                    "hf_quant_config.json": b'{"quantization": {"quant_algo": "FP8"}}',
+                    "model.safetensors": SAFETENSORS,
+                }
+            if status == 200 and filename not in files:
+                status, code = 404, "EntryNotFound"
+            body = files.get(filename, b"")
+            digest, commit = (hashlib.sha1(content).hexdigest() for content in (body, files["config.json"]))
             self.send_response(status)
-            headers = {"X-Error-Code": code, "X-Repo-Commit": digest, "ETag": digest, "Content-Length": len(body)}
-            for key, value in headers.items():
+            headers = {"X-Error-Code": code, "X-Repo-Commit": commit, "ETag": digest, "Content-Length": len(body)}
+            for key, value in (headers | {"Retry-After": 300} if status == 429 else headers).items():
                 self.send_header(key, value)
             self.end_headers()
             self.wfile.write(body if self.command == "GET" else b"")
@@ -62,13 +74,14 @@ def hub(llama, tmp_path, monkeypatch):
     known = {"ENDPOINT": endpoint, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_OFFLINE": False}
     for key, value in (known | {"HF_HUB_CACHE": str(home / "hub"), "HF_TOKEN_PATH": str(home / "token")}).items():
         monkeypatch.setattr(constants, key, value)
-    monkeypatch.setattr(time, "sleep", lambda _: None)  # between the library's retries
+    slept = []
+    monkeypatch.setattr(time, "sleep", slept.append)  # between the library's retries
 
     def stop():
         server.shutdown()
         server.server_close()
 
-    yield SimpleNamespace(asked=asked, stop=stop)
+    yield SimpleNamespace(asked=asked, slept=slept, stop=stop)
     stop()
 
 
@@ -79,7 +92,7 @@ def files_asked(hub):
 def test_only_the_configuration_is_fetched_and_then_cached(hub, monkeypatch):
     report = onnxflops.count("hf:org/tiny", input_shapes=(1, 4))
     assert (report.model.name, report.model.format, report.totals.params) == ("org/tiny", "huggingface", params(2))
-    assert files_asked(hub) == {"/org/tiny/resolve/main/config.json"}
+    assert files_asked(hub) == {f"/org/tiny/resolve/main/{name}" for name in ("config.json", "hf_quant_config.json")}
 
     hub.asked.clear()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
@@ -87,6 +100,17 @@ def test_only_the_configuration_is_fetched_and_then_cached(hub, monkeypatch):
     with pytest.raises(onnxflops.ModelError, match="offline mode is on"):
         onnxflops.count("hf:org/other", input_shapes=(1, 4))
     assert hub.asked == []
+
+
+def test_the_quantization_and_the_type_come_from_other_files(hub):
+    report = onnxflops.count("hf:org/fp8", prompt=4, generate=2)
+    assert {item.dtype for item in report.totals.macs_by_dtype} == {"float8", "float16"}
+
+
+def test_a_rate_limit_is_not_waited_out(hub):
+    with pytest.raises(onnxflops.ModelError, match="limits the rate"):
+        onnxflops.count("hf:org/busy", prompt=4)
+    assert max(hub.slept, default=0) < 60
 
 
 def test_an_unreachable_hub_leaves_the_cache(hub):

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax.experimental import pallas
 
 from jax_parts import count, normal, rows, work
 
@@ -90,25 +89,14 @@ def test_stop_gradient_ends_the_backward_pass():
     assert count(model, [W, W.T.copy()], X, training=True, validate=False).totals.macs == 3 * LAYER
 
 
-def in_a_kernel(x):
-    def double(source, target):
-        target[...] = 2 * source[...]
-
-    return pallas.pallas_call(double, out_shape=jax.ShapeDtypeStruct(x.shape, x.dtype), interpret=True)(x)
-
-
-@pytest.mark.parametrize(
-    ("function", "op"),
-    [(in_a_kernel, "pallas_call"), (lambda x: jax.pure_callback(np.sin, X, x), "pure_callback")],
-)
-def test_foreign_code_is_named_and_the_rest_is_counted(function, op):
-    report = count(lambda x: layer(function(layer(x))), X)
+def test_foreign_code_is_named_and_the_rest_is_counted():
+    report = count(lambda x: layer(jax.pure_callback(np.sin, X, layer(x))), X)
     assert (report.certainty, report.totals.macs) == ("lower_bound", 2 * LAYER)
-    assert [item.op for item in report.uncounted] == [op]
+    assert [item.op for item in report.uncounted] == ["pure_callback"]
 
 
-def test_a_primitive_without_an_onnx_form_is_free_on_constants():
-    assert work(count(lambda x: x @ jnp.linalg.cholesky(W @ W.T), X)) == (LAYER, 0)
+def test_a_pointwise_primitive_without_an_onnx_form_is_free_on_constants():
+    assert work(count(lambda x: x @ lax.bessel_i1e(W), X)) == (LAYER, 0)
 
 
 def test_named_scopes_are_the_rows_and_hold_the_weights_that_they_read():

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from converters.pytorch.torch_parts import Net, assert_counted, count
 
@@ -34,3 +35,17 @@ def test_what_follows_suppression_is_measured():
     model = Net(lambda m, boxes, scores: m.fc(boxes[ops.nms(boxes, scores, 0.5)]), fc=torch.nn.Linear(4, 2))
     report = count(model, example_inputs=(BOXES, torch.tensor([0.3, 0.9, 0.5, 0.1])))
     assert (report.totals.macs, report.certainty, report.validation.status) == (3 * 4 * 2, "measured", "passed")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "size"),
+    [("retinanet_resnet50_fpn", {"weights_backbone": None, "min_size": 64, "max_size": 64}, 64), ("swin_v2_t", {}, 64)],
+)
+def test_macs_equal_flop_counter_modes(name, options, size):
+    """RetinaNet finds nothing, and so drops its box head's result. Swin V2 runs an MLP on a table of constants."""
+    from torchvision.models import get_model
+
+    model, image = get_model(name, **options).eval(), torch.rand(1, 3, size, size)
+    with FlopCounterMode(display=False) as counter:
+        model(image)
+    assert 2 * count(model, example_inputs=image, validate=False).totals.macs == counter.get_total_flops()

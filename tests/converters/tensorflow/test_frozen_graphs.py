@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from converters.tensorflow.counting import count, count_validated, frozen, layer_macs, numbers, placeholder
 from onnxflops import ModelError
@@ -185,7 +186,7 @@ def test_an_update_of_a_reference_variable(update, tmp_path):
     assert (report.totals.flops, report.certainty) == (4 + 2 * 12, "exact")
 
 
-def test_a_graph_cut_off_behind_a_weight_gets_a_note(tmp_path):
+def test_a_graph_cut_off_between_two_nodes(tmp_path):
     def build():
         hidden = tf.matmul(placeholder(1, 4), numbers(4, 3), name="hidden")
         tf.matmul(hidden, tf.identity(tf.constant(numbers(3, 2), name="last")))
@@ -194,7 +195,18 @@ def test_a_graph_cut_off_behind_a_weight_gets_a_note(tmp_path):
     assert not count(path).notes
     graph = tf.compat.v1.GraphDef.FromString(path.read_bytes())
     path.write_bytes(tf.compat.v1.GraphDef(node=graph.node[:-1]).SerializeToString())
-    [note] = count(path).notes
-    assert "'last'" in note
-    assert "cut off" in note
+    with pytest.raises(ModelError, match=r"cut off.*'last'"):
+        count(path)
     assert not count(path, output_nodes=["hidden"]).notes
+    path.write_bytes(tf.compat.v1.GraphDef(node=graph.node[:3]).SerializeToString())
+    assert "no `versions` field" in count(path).notes[0]
+
+
+def test_a_traced_function_that_is_cut_off_is_refused(tmp_path):
+    first, second = tf.Variable(numbers(4, 3)), tf.Variable(numbers(3, 2))
+    function = tf.function(lambda x: tf.nn.relu(x @ first) @ second).get_concrete_function(tf.TensorSpec((1, 4)))
+    nodes = list(convert_variables_to_constants_v2(function).graph.as_graph_def().node)
+    kept = [node for node in nodes[: [node.op for node in nodes].index("Relu") + 1] if "_1" not in node.name]
+    (path := tmp_path / "cut.pb").write_bytes(tf.compat.v1.GraphDef(node=kept).SerializeToString())
+    with pytest.raises(ModelError, match="cut off"):
+        count(path)

@@ -18,6 +18,7 @@ from onnxflops_converters.jax.translation.movement import MOVES
 
 # How the names of primitives end that may hold products, or run code which we cannot see.
 _NOT_POINTWISE = ("call", "callback", "cholesky", "dot_general", "eig", "eigh", "lu", "qr", "solve", "svd")
+_MOVES_OF_ANY_TYPE = ("convert_element_type", "stop_gradient")
 
 
 def translate(g: Emitter, equations: Iterable[Equation]) -> None:
@@ -56,6 +57,8 @@ def _results(g: Emitter, equation: Equation) -> Sequence[Any]:
             inputs = [first, *inputs[1:]]
         if not equation.bodies and any(is_complex(value.dtype) for value in (*inputs, *equation.outputs)):
             return translate_complex(g, inputs, partial(spell, g))
+        if _moves_narrow_floats(equation):
+            return spell(g, partial(_in_float32, equation), *inputs)
         if equation.name not in TRANSLATORS:
             raise UnsupportedError
         results = TRANSLATORS[equation.name](g, *inputs)
@@ -71,6 +74,18 @@ def _results(g: Emitter, equation: Equation) -> Sequence[Any]:
     parts = {"is_complex": True} if any(is_complex(value.dtype) for value in equation.inputs[:1]) else {}
     options = {**equation.params, **parts}
     return _computed(g, equation) or g.opaque(equation.name, equation.inputs, equation.outputs, reason, **options)
+
+
+def _moves_narrow_floats(equation: Equation) -> bool:
+    dtype = equation.outputs[0].dtype if equation.name in MOVES and equation.name not in _MOVES_OF_ANY_TYPE else None
+    return dtype is not None and is_float(dtype) and dtype.itemsize == 1
+
+
+def _in_float32(equation: Equation, *operands: Any) -> Any:
+    """Most of ONNX's ops that move data take no floats of 8 bits or fewer."""
+    dtype = equation.outputs[0].dtype
+    wide = (x.astype("float32") if x.dtype == dtype else x for x in operands)
+    return jax.tree.map(lambda x: x.astype(dtype), equation.source.primitive.bind(*wide, **equation.source.params))
 
 
 def _is_work_of_training(equation: Equation) -> bool:

@@ -57,7 +57,7 @@ def _weight(tensor: Any) -> Any:
         if tensor.dtype is torch.quint4x2:
             values = torch.stack([values & 15, values >> 4], -1).reshape(tensor.shape)
         weight = _parameter(values)
-    weight.grid = grid
+    weight.grid, weight.is_4_bit = grid, tensor.dtype is torch.quint4x2
     return weight
 
 

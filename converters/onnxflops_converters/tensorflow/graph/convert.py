@@ -9,7 +9,7 @@ import onnx
 import tensorflow as tf
 
 from onnxflops_converters.common.builder import GraphBuilder, tag
-from onnxflops_converters.common.conversion import STATE_PREFIX, Conversion, Weight
+from onnxflops_converters.common.conversion import KEPT_PREFIX, STATE_PREFIX, Conversion, Weight
 from onnxflops_converters.common.errors import ConversionError, InputSizeError
 from onnxflops_converters.common.inputs import PinnedInput
 from onnxflops_converters.common.onnx_graphs import all_graphs, all_nodes, live_nodes
@@ -79,6 +79,7 @@ class _Translation:
         for feed in source.feeds:
             self._feed(feed)
         self.outputs = {builder.names.unique(name): tensor for name, tensor in source.outputs.items()}
+        self.outputs |= {f"{KEPT_PREFIX}{index}": tensor for index, tensor in enumerate(source.gradients)}
         self._variables: dict[str, Variable] = {}
         for name, array in source.variables.items():
             if op := source.inlined.get(name):

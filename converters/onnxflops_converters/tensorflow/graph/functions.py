@@ -80,6 +80,7 @@ def _read_op(node: Any, prefix: str, resolve: Callable[[str], str], caller: TfOp
         scope=layers.scope_of(node.name, caller.scope),
         layer=attr[LAYER_ATTRIBUTE].s.decode() if LAYER_ATTRIBUTE in attr else caller.layer,
         layer_class=attr[LAYER_CLASS_ATTRIBUTE].s.decode() if LAYER_CLASS_ATTRIBUTE in attr else caller.layer_class,
+        phase=caller.phase,
         is_compiled=caller.is_compiled,
     )
 

@@ -47,6 +47,6 @@ def origins(ops: Sequence[TfOp], traced: bool) -> Callable[[TfOp], Origin]:
 
     def origin_of(op: TfOp) -> Origin:
         variant = "compiled" if op.is_compiled else ""
-        return Origin("tensorflow", op.type, op.name, layer_of(op), op.layer_class, variant=variant)
+        return Origin("tensorflow", op.type, op.name, layer_of(op), op.layer_class, op.phase, variant)
 
     return origin_of

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.origin import Phase
 
 LAYER_ATTRIBUTE = "_onnxflops_layer"  # set while tracing a Keras model, where the layer is known for certain
 LAYER_CLASS_ATTRIBUTE = "_onnxflops_layer_class"
@@ -26,6 +27,7 @@ class TfOp:
     scope: tuple[str, ...] = ()
     layer: str | None = None
     layer_class: str = ""
+    phase: Phase = "forward"
     is_compiled: bool = False  # it comes from inside a function that XLA compiles
     bodies: tuple[FunctionBody, ...] = ()  # a loop's condition and body, or the branches of a choice
 

@@ -161,4 +161,6 @@ def reason(error: Exception) -> str:
         lines = message.split("\n\nOriginal stack trace")[0].splitlines()[1:]
         noise = (" ", "\t", "Detected at node", "Node: ", "<stack traces")
         message = "\n".join(line for line in lines if not line.startswith(noise)) or message
+    elif message.startswith("in user code"):  # AutoGraph's stack comes first
+        message = message.split("\n\n", 2)[-1].strip()
     return first_line(Exception(message))

@@ -28,6 +28,7 @@ class SourceGraph:
     feeds: tuple[Feed, ...]
     outputs: Mapping[str, str]  # tensors, by the names that users know
     variables: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # by node
+    gradients: tuple[str, ...] = ()  # the tensors in which a backward pass ends
     traced: bool = False  # made by tf.function
     notes: tuple[str, ...] = ()
     trusted: bool = False  # any of its ops may run
@@ -36,6 +37,6 @@ class SourceGraph:
     @cached_property
     def inlined(self) -> dict[str, TfOp]:
         """What the outputs need, without calls."""
-        wanted = [*map(node_of, self.outputs.values())]
+        wanted = [*map(node_of, (*self.outputs.values(), *self.gradients))]
         expanded = {op.name: op for op in self.library.expand(ancestors(self.ops, wanted).values())}
         return ancestors(expanded, wanted)

@@ -13,6 +13,7 @@ import tensorflow as tf
 from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import DeclaredInput, Pinned, PinnedInput, format_shape
+from onnxflops_converters.tensorflow.graph import own_gradients
 from onnxflops_converters.tensorflow.graph.functions import Library, read_ops
 from onnxflops_converters.tensorflow.graph.ops import TfOp
 from onnxflops_converters.tensorflow.graph.source import Feed, SourceGraph
@@ -58,8 +59,12 @@ def _captures(function: Any) -> Sequence[Any]:
 
 def prepare(function: Any, pinned: Pinned, output_names: Sequence[str], request: Request) -> SourceGraph:
     """`function` takes the pinned inputs and returns the named outputs, both flat."""
-    graph_def = function.graph.as_graph_def()
-    ops = read_ops(graph_def)
+    graph_def, variables, gradients = function.graph.as_graph_def(), variables_by_node(function), []
+    if request.training and own_gradients.own_gradient_in(graph_def):
+        trained = (function.graph.get_tensor_by_name(f"{node}:0") for node, item in variables.items() if item.trainable)
+        gradients = own_gradients.add_gradients(function, trained)
+        graph_def = function.graph.as_graph_def()
+    ops = {op.name: op for op in own_gradients.in_their_layers(read_ops(graph_def))}
     for outer, inner in zip(function.captured_inputs, _captures(function), strict=True):
         if outer.dtype not in (tf.resource, tf.variant):
             value = tf.compat.v1.AttrValue(tensor=tf.make_tensor_proto(outer.numpy()))
@@ -78,7 +83,8 @@ def prepare(function: Any, pinned: Pinned, output_names: Sequence[str], request:
         graph_def.versions,
         tuple(Feed(tensor.op.name, item) for tensor, item in zip(function.inputs, pinned.inputs, strict=False)),
         {name: outputs[name] for name in request.output_nodes or outputs},
-        {node: np.asarray(variable.numpy()) for node, variable in variables_by_node(function).items()},
+        {node: np.asarray(variable.numpy()) for node, variable in variables.items()},
+        gradients=tuple(gradients),
         traced=True,
         notes=pinned.notes,
         trusted=True,

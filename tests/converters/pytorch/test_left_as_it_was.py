@@ -1,0 +1,64 @@
+"""A model is counted as its own code would run it, and is left as it was."""
+
+import torch
+from torch import nn
+
+from converters.pytorch.torch_parts import Net, assert_counted, count
+
+ROWS, WIDTH, RANK = 4, 8, 2
+LAYER = ROWS * WIDTH * WIDTH
+
+
+class LowRank(nn.Linear):
+    """It merges its update into its weight for evaluation, as loralib does."""
+
+    def __init__(self):
+        super().__init__(WIDTH, WIDTH)
+        self.down, self.up = nn.Parameter(torch.randn(RANK, WIDTH)), nn.Parameter(torch.randn(WIDTH, RANK))
+        self.merged = False
+
+    def train(self, mode=True):
+        if mode == self.merged:
+            self.weight.data += (-1 if mode else 1) * self.up @ self.down
+            self.merged = not mode
+        return super().train(mode)
+
+    def forward(self, x):
+        return super().forward(x) + (0 if self.merged else x @ self.down.t() @ self.up.t())
+
+
+def test_a_models_own_train_method_is_called_and_undone():
+    model = nn.Sequential(layer := LowRank())
+    weight = layer.weight.clone()
+    assert_counted(count(model, example_inputs=torch.randn(ROWS, WIDTH)), LAYER)
+    assert (layer.training, layer.merged, torch.equal(layer.weight, weight)) == (True, False, True)
+
+
+def test_a_branch_on_the_device_takes_the_real_side():
+    model = Net(lambda m, x: m.fc(m.fc(x)) if x.device.type == "cpu" else m.fc(x), fc=nn.Linear(WIDTH, WIDTH))
+    assert count(model, input_shapes=(ROWS, WIDTH), validate=False).totals.macs == 2 * LAYER
+
+
+def test_a_global_cache_keeps_real_tensors():
+    cache = {}
+    model = Net(lambda m, x: m.fc(x + cache.setdefault(0, torch.ones(WIDTH, device=x.device))), fc=nn.Linear(WIDTH, 2))
+    count(model, input_shapes=(ROWS, WIDTH))
+    assert cache[0].sum() == WIDTH
+
+
+def test_a_models_own_generator_is_put_back():
+    generator = torch.Generator().manual_seed(1)
+    before = generator.get_state()
+    count(Net(lambda m, x: x + torch.rand(WIDTH, generator=m.own), own=generator), example_inputs=torch.ones(WIDTH))
+    assert torch.equal(generator.get_state(), before)
+
+
+def test_a_script_sees_the_users_gpus(cli, tmp_path):
+    script = tmp_path / "model.py"
+    script.write_text(
+        "import os, torch\n"
+        "def build():\n"
+        "    assert os.environ['CUDA_VISIBLE_DEVICES'] == '3'\n"
+        "    return torch.nn.Linear(2, 2)\n"
+    )
+    assert cli("count", f"{script}:build", "--input-shape", "1,2", env={"CUDA_VISIBLE_DEVICES": "3"}).returncode == 0
