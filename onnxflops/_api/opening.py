@@ -35,10 +35,6 @@ from onnxflops_converters.common.language import Language
 from onnxflops_converters.dispatch import convert_file, convert_object
 from onnxflops_converters.files.detect import Detected, detect
 
-_PADDING_NOTE = (
-    "The file is fixed to another input size. Paddings and windows stay as stored; a new export could change them."
-)
-
 
 @dataclass(frozen=True)
 class Opened:
@@ -145,7 +141,7 @@ def _open_onnx(model: OnnxModel, request: Request, info: ModelInfo) -> Opened:
         weights_of(main),
         weights_from_framework=False,
         dims=None if resized else pinned.dims,
-        notes=(*pinned.notes, *layout_notes, *tied_weight_notes(main), *[_PADDING_NOTE] * resized),
+        notes=(*pinned.notes, *layout_notes, *tied_weight_notes(main)),
         file_graph=file_graph.of_onnx(model.proto),
     )
     if decoder is None:

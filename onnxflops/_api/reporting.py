@@ -25,7 +25,7 @@ def report_of(opened: Opened, graph: Graph, validation: Validation, method: Meth
             step = replace(step, deadline=opened.prepared.deadline)
             return count_graph(step, step.trace(), validation, replace(method, training=False))
 
-        steps = language.decoder and _steps(language.decoder, count_step, method.cache_type)
+        steps = _steps(language.decoder, count_step, method.cache_type) if language.decoder else None
         every_context = method.device is not None and not method.training
         report = with_tokens(report, language.batch, language.prompt, language.generated, steps, every_context)
     if not (opened.prepared.weight_bytes_known or method.weight_type):

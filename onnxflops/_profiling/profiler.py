@@ -18,7 +18,6 @@ from onnxflops._onnx.load import OnnxModel
 from onnxflops._onnx.program import compile_model
 from onnxflops._ops.record import VIEWS, has_trait
 from onnxflops._passes.canonical import canonical
-from onnxflops._passes.first_steps import with_initial_states
 from onnxflops._profiling import machine
 from onnxflops._profiling.attribution import attribute, kernels_in
 from onnxflops._profiling.timing import quartiles, time_kernels, time_model
@@ -75,7 +74,7 @@ def profile(
     for row in report.nodes:
         flops[row.name] += row.flops
     moved: Counter[str] = Counter()
-    counted = canonical(with_initial_states(written), keep=lambda node: False)
+    counted = canonical(written, keep=lambda node: False)
     for node, traffic in traffic_of(counted, Storage(counted)).items():
         moved[node.name] += traffic.read + traffic.written
     shown = {layer.name for layer in report.layers if layer.flops or layer.params}

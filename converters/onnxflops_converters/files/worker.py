@@ -112,13 +112,17 @@ class _Child:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the child
         scratch = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), self._folder)
         # A file counts alike for everybody, whatever their GPU or keras.json. A script runs as it does for its author.
-        alike = {"CUDA_VISIBLE_DEVICES": "-1", "KERAS_BACKEND": "tensorflow", "KERAS_HOME": self._folder}
+        alike: dict[str, str] = {
+            "CUDA_VISIBLE_DEVICES": "-1",
+            "KERAS_BACKEND": "tensorflow",
+            "KERAS_HOME": self._folder,
+        }
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", _START.format(__name__)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | _SETTINGS | scratch | ({} if is_script else alike),
+            env={**os.environ, **_SETTINGS, **scratch, **({} if is_script else alike)},
             start_new_session=True,  # Ctrl-C reaches only the parent, which then ends the child
         )
         # Without the working folder, where a user's `keras.py` would shadow the real one.

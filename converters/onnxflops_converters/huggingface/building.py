@@ -45,7 +45,7 @@ def build(source: Source, trust_code: bool) -> tuple[Any, list[str]]:
 def _built_in(source: Source) -> tuple[Any, Any, list[str]]:
     kind, has_code = source.settings["model_type"], bool(source.settings.get("auto_map"))
     named = [str(name) for name in source.settings.get("architectures") or ()]
-    found = next(filter(None, map(_class_named, named)), None)
+    found: Any = next(filter(None, map(_class_named, named)), None)
     # Code of its own may borrow the model_type of a model that it differs from.
     if has_code and found is None:
         raise ConversionError(

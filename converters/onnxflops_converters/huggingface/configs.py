@@ -90,7 +90,7 @@ def _stored_type(folder: Path) -> str | None:
     from safetensors import SafetensorError, safe_open
 
     try:
-        with safe_open(min(folder.glob("*.safetensors")), "numpy") as file:  # type: ignore[no-untyped-call]
+        with safe_open(min(folder.glob("*.safetensors")), "numpy") as file:
             slices = ((name, file.get_slice(name)) for name in file.keys())  # noqa: SIM118
             return main_float_type((name, item.get_dtype(), math.prod(item.get_shape())) for name, item in slices)
     except (OSError, SafetensorError, ValueError):  # there is none, or only Git LFS's pointer to it

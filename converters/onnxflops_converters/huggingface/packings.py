@@ -80,12 +80,13 @@ def _awq(settings: Settings, matrix: Matrix) -> Packing:
 
 def _auto_round(settings: Settings, matrix: Matrix) -> Packing | None:
     own = entry_for(matrix, settings.get("extra_config"))
-    bits, kind = (own or {}).get("bits", settings.get("bits", 4)), str(settings.get("data_type", "int"))
+    given = {"bits": 4, "group_size": 128, "data_type": "int", **settings, **(own or {})}
+    bits, kind = given["bits"], str(given["data_type"])
     if bits >= 16 or not (own or matrix.in_text_block):
         return None
     if not kind.startswith("int"):
         return _block_floats(f"{kind[:2]}fp{bits}")
-    return _integers(bits, (own or {}).get("group_size", settings.get("group_size", 128)), 16 + bits)
+    return _integers(bits, given["group_size"], 16 + bits)
 
 
 def _bitsandbytes(settings: Settings, matrix: Matrix) -> Packing:

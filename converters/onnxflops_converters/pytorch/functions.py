@@ -20,7 +20,7 @@ _UNNAMED = "_orig_mod"  # a level that rows leave out, as they do for torch.comp
 class Function(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
-        vars(self)["forward"] = function
+        object.__setattr__(self, "forward", function)
         self.parts: list[Any] | None = None  # None until a first run has shown them
         if isinstance(owner := getattr(function, "__self__", None), torch.nn.Module):
             self.adopt([owner])

@@ -132,6 +132,7 @@ def test_quantized_embeddings(dtype):
     report = count(model, example_inputs=torch.tensor([1, 8, 3, 0]))
     assert_counted(report, 0)
     assert report.totals.params == 2 * 9 * 4
+    assert report.totals.memory.weight_bytes == 2 * 9 * 4 * (8 if dtype is torch.quint8 else 4) // 8
 
 
 def test_fake_quantization_is_free():

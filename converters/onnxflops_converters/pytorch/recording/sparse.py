@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -234,7 +235,7 @@ class _Lowering:
         shape = (*stored.shape[:-2], height, *dense.shape[1:][-1:])
         with self._recorder:
             matrix = dense.reshape(-1, dense.shape[-1] if dense.ndim > 1 else 1)
-            product = _sparse_product(stored.values, matrix, *places, stored.shape[:-2].numel() * height).view(shape)
+            product = _sparse_product(stored.values, matrix, *places, math.prod(stored.shape[:-2]) * height).view(shape)
         if mean:
             product = self._op(torch.div, product, self._index(rows.bincount(minlength=height).clamp_min(1)[:, None]))
         return self._aligned(product.mT if flipped else product)

@@ -20,7 +20,7 @@ def _sequences(name: str, given: dict[str, Any], *tensors: tuple[str, str]) -> I
     """The named tensors with their heads before their tokens, once for each sequence. Each is a query's or a key's."""
     if any(given.get(option) is not None for option in ("alibi_slopes", "block_table", "seqlen_k", "seqused_k")):
         raise UnsupportedError("it has a paged cache, ALiBi or unused keys")
-    starts = {side: given.get(f"cum_seq_{side}") or given.get(f"cu_seqlens_{side}") for side in "qk"}
+    starts: dict[str, Any] = {side: given.get(f"cum_seq_{side}") or given.get(f"cu_seqlens_{side}") for side in "qk"}
     if not starts["q"]:
         yield [given[tensor] if "cudnn" in name else given[tensor].transpose(1, 2) for tensor, _ in tensors]
         return

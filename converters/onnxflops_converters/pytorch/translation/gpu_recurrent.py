@@ -25,8 +25,8 @@ def recurrent_kernel(g: Emitter, *_: Any, **__: Any) -> Sequence[str | None]:
     cells = given["num_layers"] * (1 + given["bidirectional"])
     has_biases, is_backward = any(weight.ndim == 1 for weight in weights), "backward" in g.event.name
     if not (is_backward or given.get("batch_sizes") or given.get("proj_size")):
-        options = (given[name] for name in ("num_layers", "dropout", "train", "bidirectional", "batch_first"))
-        return layers(g, x, states, weights, has_biases, *options, kind=kind)
+        options = {name: given[name] for name in ("dropout", "train", "bidirectional", "batch_first")}
+        return layers(g, x, states, weights, has_biases, given["num_layers"], **options, kind=kind)
     sizes = {
         "kind": kind,
         "tokens": x.size // x.shape[-1],
@@ -36,7 +36,7 @@ def recurrent_kernel(g: Emitter, *_: Any, **__: Any) -> Sequence[str | None]:
         "weight_gradients": given.get("output_mask", [True])[-1] if is_backward else None,
     }
     names = iter(g.opaque("recurrent_kernel", g.event.operands, list(filter(None, g.event.results)), sizes))
-    return [symbol and next(names) for symbol in g.event.results]
+    return [next(names) if symbol else None for symbol in g.event.results]
 
 
 def _biased(gates: Any, bias: Any) -> Any:
