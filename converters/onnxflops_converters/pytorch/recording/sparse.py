@@ -67,7 +67,8 @@ def record_sparse(recorder: Records, func: Any, schema: Schema, args: Any, kwarg
         # An op in place is worked out first, while its operand still has the old values.
         result = functional(func)(*args, **options)
         first = next(iter(tensors_in(result)), None)
-        values, *indices = [None] if first is None else plain_parts(first)
+        held: Sequence[Any] = [None] if first is None else plain_parts(first)
+        values, *indices = held
         is_new = values is not None and values.numel() and not tape.memory.knows(values)
         made = _Lowering(recorder, first).run(schema.name, functional(func), args, options) if is_new else None
         if schema.written and functional(func) is not func:
