@@ -15,7 +15,7 @@ Command = Sequence[str | Path]
 ONNXFLOPS = [sys.executable, "-m", "onnxflops"]
 
 # pip compiles the peers as it installs them, but not an editable checkout.
-for package in ("onnxflops", "converters"):
+for package in ("onnxflops", "onnxflops_ir", "converters"):
     compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
 
 

@@ -28,6 +28,30 @@ def bert_base(folder: Path) -> None:
     torch.onnx.export(model, (tokens,), folder / "bert_base.onnx", dynamo=True, external_data=False, verbose=False)
 
 
+def mixed(folder: Path) -> None:
+    """20,000 nodes in layers of random widths and kinds, so that no block repeats."""
+    import numpy as np
+    from onnx import TensorProto, helper, numpy_helper, save
+
+    random = np.random.default_rng(0)
+    nodes, weights, x, width = [], [], "x", 8
+    while len(nodes) < 20_000:
+        layer, wide = f"layer{len(nodes)}", int(random.integers(4, 64))
+        steps = [("MatMul", (width, wide)), ("Add", (wide,))]
+        steps += [
+            (str(op), None) for op in random.choice(["Relu", "Tanh", "Sigmoid", "Softmax"], random.integers(1, 4))
+        ]
+        for index, (op, shape) in enumerate(steps):
+            name = f"{layer}/{op}_{index}"
+            if shape:
+                weights.append(numpy_helper.from_array(np.ones(shape, np.float32), f"{name}.weight"))
+            nodes.append(helper.make_node(op, [x, f"{name}.weight"] if shape else [x], [x := f"{name}:0"], name))
+        width = wide
+    ends = [helper.make_tensor_value_info(name, TensorProto.FLOAT, (1, n)) for name, n in (("x", 8), (x, width))]
+    graph = helper.make_graph(nodes, "mixed", ends[:1], ends[1:], weights)
+    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]), folder / "mixed.onnx")
+
+
 def chains(folder: Path) -> None:
     """Residual blocks of five nodes, each with weights of its own."""
     import numpy as np
@@ -95,5 +119,5 @@ def configs(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    makers = (mobilenet_v2, bert_base, chains, edited_chains, zoo, configs)
+    makers = (mobilenet_v2, bert_base, chains, mixed, edited_chains, zoo, configs)
     {maker.__name__: maker for maker in makers}[sys.argv[1]](Path(sys.argv[2]))

@@ -10,11 +10,11 @@ from onnxflops._version import VERSION as __version__
 if TYPE_CHECKING:
     from onnxflops._api.public import compare, count, diff
     from onnxflops._api.recording import record
-    from onnxflops._ir.cost import Cost
-    from onnxflops._ir.errors import ModelError
-    from onnxflops._ir.graph import Node
     from onnxflops._report.difference import Diff
     from onnxflops._report.results import Comparison, Report
+    from onnxflops_ir.cost import Cost
+    from onnxflops_ir.errors import ModelError
+    from onnxflops_ir.graph import Node
 
 __all__ = [
     "Comparison",

@@ -9,9 +9,9 @@ from types import FrameType
 from typing import Any
 
 from onnxflops_converters.common.conversion import Conversion, HandOver, Request
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.files.detect import Detected
 from onnxflops_converters.files.kinds import KINDS, Kind, first_kind
+from onnxflops_ir.errors import ModelError
 
 
 def convert_file(file: Detected, request: Request) -> Conversion:
@@ -25,7 +25,7 @@ def convert_object(model: Any, request: Request, example_inputs: Any = None) -> 
         if _uses_pytorch(model, example_inputs):
             classes.add("torch.callable")
     if (name := first_kind(lambda kind: classes.intersection(kind.classes))) is None:
-        raise ConversionError(
+        raise ModelError(
             f"A {type(model).__name__} is not a model that onnxflops can count. Give a path, a Keras model, "
             "a tf.function, a torch.nn.Module, a PyTorch or JAX function, a Flax or Equinox module or an "
             "onnx.ModelProto."
@@ -62,7 +62,7 @@ def _call(kind: Kind, function: str, *arguments: Any) -> Any:
     except ModuleNotFoundError:  # not checked beforehand: nobody should install a framework to learn of a bad file
         if not (missing := [name for name in kind.needs if importlib.util.find_spec(name) is None]):
             raise
-        raise ConversionError(
+        raise ModelError(
             f"{kind.title} models need {' and '.join(missing)}. "
             f'In the onnxflops checkout, run: pip install ".[{kind.extra}]"'
         ) from None

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
-from onnxflops._ir.limits import Deadline
 from onnxflops_converters.files.worker import ReportStage
+from onnxflops_ir.limits import Deadline
 
 Result = TypeVar("Result")
 _THREAD_NAME = "onnxflops-bounded"

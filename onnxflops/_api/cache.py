@@ -12,8 +12,8 @@ import zlib
 from pathlib import Path
 
 from onnxflops._api.atomic import PARTIAL_SUFFIX, write_atomically
-from onnxflops._ir.errors import ModelError
 from onnxflops._report.results import Report
+from onnxflops_ir.errors import ModelError
 
 MOST_BYTES = 256 * 2**20
 _ENTRY = re.compile(r"[0-9a-f]{64}\.json\.gz")

@@ -19,9 +19,9 @@ import onnxflops_converters
 from onnxflops._api.cache import Cache
 from onnxflops._api.model_files import files_of, info_of
 from onnxflops._api.options import Options
-from onnxflops._ir.errors import ModelError
 from onnxflops._report.results import Report
 from onnxflops_converters.files.detect import Detected
+from onnxflops_ir.errors import ModelError
 
 _TOOLS = (
     *("ai-edge-litert", "gguf", "h5py", "keras", "ml_dtypes", "numpy", "onnx", "onnx-ir", "onnxruntime", "onnxscript"),

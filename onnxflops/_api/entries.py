@@ -14,12 +14,12 @@ from onnxflops._api.model_files import bundled_sources, files_of, identified, in
 from onnxflops._api.options import Options, given_shape
 from onnxflops._api.saved_reports import read_saved
 from onnxflops._api.syntax import is_shape
-from onnxflops._ir.errors import ModelError
 from onnxflops._report.results import Comparison, Failure, Report
 from onnxflops._report.summaries import sizes_text
 from onnxflops_converters.files.foreign import why_foreign_in
 from onnxflops_converters.files.kinds import HUB_PREFIX
 from onnxflops_converters.files.search import find_models
+from onnxflops_ir.errors import ModelError
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,10 @@ from onnxflops._api.pool import WorkerPool, pool_of_this_process
 from onnxflops._api.running import Launcher
 from onnxflops._compare.difference import diff_reports
 from onnxflops._compare.findings import findings_for, warnings_for
-from onnxflops._ir.errors import ModelError, describe_bug
 from onnxflops._report.difference import Diff
 from onnxflops._report.results import SCHEMA_VERSION, Comparison, Failure, Report
-from onnxflops_converters.common.errors import raises_bugs
 from onnxflops_converters.files.detect import Detected
+from onnxflops_ir.errors import ModelError, describe_bug, raises_bugs
 
 Progress = Callable[[int, int], None]  # models done, and in all
 Outcome = Report | str | Exception  # a report, an error for its row, or a bug of ours to raise

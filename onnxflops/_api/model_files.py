@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from onnxflops._ir.errors import ModelError
 from onnxflops._report.results import ModelInfo
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.files.detect import Detected, detect
 from onnxflops_converters.files.kinds import HUB_PREFIX, KINDS, MODELOPT_FILE, shards_of
+from onnxflops_ir.errors import ModelError
 
 _CHECKPOINT_FILE = re.compile(r"(?i)checkpoint|.*\.(meta|index|data-\d+-of-\d+)")
 
@@ -30,7 +29,7 @@ def identified(model: Any) -> Any:
     """A path as a `Detected`, which is passed along from here on. Anything else stays as it is."""
     try:
         return detect(os.fspath(model)) if is_path(model) else model
-    except ConversionError as error:
+    except ModelError as error:
         raise ModelError(str(error)) from None
 
 
@@ -42,7 +41,7 @@ def bundled_sources(file: Detected) -> list[str]:
 
     try:
         return [f"{file.source}/{member}" for member in bundled_models(file.path)]
-    except ConversionError as error:
+    except ModelError as error:
         raise ModelError(str(error)) from None
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,25 +15,23 @@ import onnx
 from onnxflops._api.model_files import bundled_sources, identified, info_of, is_onnx
 from onnxflops._api.onnx_decoder import OnnxDecoder, reads_tokens
 from onnxflops._count.parameters import tied_weight_notes, weights_of
-from onnxflops._ir.calls import Call
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import Array
 from onnxflops._onnx import file_graph
 from onnxflops._onnx.load import OnnxModel, load
 from onnxflops._onnx.ort_format import read_ort
-from onnxflops._onnx.program import compile_model
 from onnxflops._onnx.unblocking import unblocked
 from onnxflops._report.results import ModelInfo
-from onnxflops._trace.inputs import Input, declared_inputs
-from onnxflops._trace.prepared import Buffer, PreparedModel, Repeat, Schedule, Weight
+from onnxflops._trace.inputs import declared_inputs
+from onnxflops._trace.prepared import PreparedModel
 from onnxflops._validation.runners import Runner
-from onnxflops_converters.common.conversion import Conversion, Original, Request
-from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.guest import as_guest
 from onnxflops_converters.common.inputs import DeclaredInput, pin_inputs
 from onnxflops_converters.common.language import Language
 from onnxflops_converters.dispatch import convert_file, convert_object
 from onnxflops_converters.files.detect import Detected, detect
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.network import Network
+from onnxflops_ir.reading import read_model
 
 
 @dataclass(frozen=True)
@@ -92,7 +90,7 @@ def _unpacked(file: Detected) -> Iterator[Detected]:
         try:
             with _unpacked(_model_in(file, Path(folder))) as inner:
                 yield inner
-        except (ConversionError, ModelError) as error:
+        except ModelError as error:
             raise ModelError(str(error).replace(folder, str(file.path))) from None
 
 
@@ -128,17 +126,17 @@ def _open_onnx(model: OnnxModel, request: Request, info: ModelInfo) -> Opened:
     if request.signature and not request.inputs.shared:
         raise ModelError("An ONNX model has no signatures. Leave --signature out.")
     written, layout_notes = unblocked(model)
-    main = compile_model(written, request.output_nodes)
+    main = read_model(written.proto, request.output_nodes)
     declared = [DeclaredInput(*item) for item in declared_inputs(main)]
     decoder = OnnxDecoder(declared, request) if request.tokens and reads_tokens(declared) else None
     pinned = decoder.prompt_pass() if decoder else pin_inputs(declared, request.inputs)
     resized = any(item.resized for item in pinned.inputs)
     prepared = PreparedModel(
-        replace(info, format="onnx"),
-        model,
-        main,
-        tuple(Input(**vars(item)) for item in pinned.inputs),
-        weights_of(main),
+        info=replace(info, format="onnx"),
+        file=model,
+        main=main,
+        inputs=pinned.inputs,
+        weights=weights_of(main),
         weights_from_framework=False,
         dims=None if resized else pinned.dims,
         notes=(*pinned.notes, *layout_notes, *tied_weight_notes(main)),
@@ -151,58 +149,13 @@ def _open_onnx(model: OnnxModel, request: Request, info: ModelInfo) -> Opened:
 
 
 def from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
-    model, plan = OnnxModel(conversion.model, held=conversion.held), conversion.schedule
+    shared = {field.name: getattr(conversion, field.name) for field in fields(Network)}
     prepared = PreparedModel(
-        replace(info, format=conversion.format),
-        model,
-        compile_model(model),
-        tuple(Input(**vars(item)) for item in conversion.inputs),
-        tuple(Weight(**vars(weight)) for weight in conversion.weights),
-        conversion.weights_from_framework,
-        dims={},
-        weight_bytes_known=conversion.weight_bytes_known,
-        weightless_inputs=conversion.weightless_inputs,
-        repeats=tuple(Repeat(**vars(repeat)) for repeat in conversion.repeats),
-        calls=None if conversion.calls is None else _calls(conversion.calls),
-        lost_ops=conversion.lost_ops,
-        cache_tensors=conversion.cache_tensors,
-        layer_separator=conversion.layer_separator,
-        cut_names=conversion.cut_names,
-        notes=conversion.notes,
-        widened=conversion.widened,
-        measured_at=conversion.measured_at,
-        steady_routing=conversion.steady_routing,
-        only_start=conversion.only_start,
-        single_run=conversion.single_run or bool(conversion.measured_at),
+        **shared | {"single_run": conversion.single_run or bool(conversion.measured_at)},
+        info=replace(info, format=conversion.format),
         file_graph=file_graph.of_operators(conversion.subgraph, conversion.operators)
         if conversion.operators
-        else file_graph.of_onnx(model.proto),
-        schedule=None if plan is None else Schedule(plan.layers, tuple(map(Buffer._make, plan.buffers))),
+        else file_graph.of_conversion(conversion.main),
     )
-    original = None if conversion.original is None else _OriginalRunner(conversion.original)
-    language = None
-    if conversion.language is not None:
-        language = conversion.language.map(lambda step: from_conversion(step, info).prepared)
-    return Opened(prepared, original, conversion.why_no_original, conversion.validation_caveat, language)
-
-
-def _calls(calls: Sequence[Any]) -> tuple[Call, ...]:
-    return tuple(Call(**vars(call) | {"inner": _calls(call.inner)}) for call in calls)
-
-
-class _OriginalRunner:
-    """A converter's runner, raising the backend's error."""
-
-    def __init__(self, original: Original) -> None:
-        self._original = original
-        self.runtime = original.runtime
-
-    @property
-    def inner_tensors(self) -> Sequence[str]:
-        return self._original.inner_tensors
-
-    def run(self, feeds: Mapping[str, Array], tensors: Sequence[str]) -> list[Array]:
-        try:
-            return self._original.run(feeds, tensors)
-        except ConversionError as error:
-            raise ModelError(str(error)) from None
+    language = conversion.language and conversion.language.map(lambda step: from_conversion(step, info).prepared)
+    return Opened(prepared, conversion.original, conversion.why_no_original, conversion.validation_caveat, language)

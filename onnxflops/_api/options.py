@@ -15,11 +15,11 @@ from onnxflops._api.syntax import parse_shape
 from onnxflops._count.devices import read_device
 from onnxflops._count.method import Method
 from onnxflops._count.precision import checked_type
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.limits import DEFAULT_TIMEOUT, Deadline
 from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.common.inputs import GivenShape, InputRequest
 from onnxflops_converters.common.language import MOST_TOKENS, TokenRequest
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.limits import DEFAULT_TIMEOUT, Deadline
 
 ShapeLike = str | Sequence[int | None]
 _MOST_DATA_BYTES = 4 * 2**30

@@ -7,8 +7,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from onnxflops._ir.errors import ModelError
 from onnxflops_converters.files.worker import Worker
+from onnxflops_ir.errors import ModelError
 
 _IDLE_SECONDS = 10
 

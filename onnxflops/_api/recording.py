@@ -10,9 +10,9 @@ from typing import Any, Self
 
 from onnxflops._api.options import Options, read_options
 from onnxflops._api.running import user_errors
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.limits import DEFAULT_TIMEOUT
 from onnxflops._report.results import Report
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.limits import DEFAULT_TIMEOUT
 
 
 class Recording:
@@ -44,9 +44,9 @@ class Recording:
         self._modes.close()  # first of all, since Ctrl-C may come during the slow imports
         block, self._block = self._block, None
         from onnxflops._api.tasks import count_conversion
-        from onnxflops_converters.common.errors import ConversionError
+        from onnxflops_ir.errors import ModelError
 
-        if isinstance(error, ConversionError):  # one of our limits
+        if isinstance(error, ModelError):  # one of our limits
             raise ModelError(str(error)) from None
         if error is None:
             try:  # at once, before the caller changes a tensor

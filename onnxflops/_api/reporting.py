@@ -11,10 +11,10 @@ from onnxflops._count.generation import Steps, with_tokens
 from onnxflops._count.method import Method
 from onnxflops._count.precision import bytes_as
 from onnxflops._count.roofline import on_device
-from onnxflops._ir.graph import Graph
 from onnxflops._report.results import Report, Validation
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops_converters.common.language import Decoder
+from onnxflops_ir.graph import Graph
 
 
 def report_of(opened: Opened, graph: Graph, validation: Validation, method: Method) -> Report:

@@ -14,14 +14,13 @@ from onnxflops._api.model_files import identified, is_onnx
 from onnxflops._api.options import Options
 from onnxflops._api.pool import WorkerPool
 from onnxflops._count.method import Method
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.limits import Deadline
 from onnxflops._report.results import Report
 from onnxflops_converters.common.conversion import ignore_stage
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.files.detect import Detected
 from onnxflops_converters.files.kinds import KINDS
 from onnxflops_converters.files.worker import ReportStage, Worker
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.limits import Deadline
 
 _NEED_WEIGHTS = ("convert", "profile", "validate")
 
@@ -80,7 +79,7 @@ class Launcher:
 def user_errors() -> Iterator[None]:
     try:
         yield
-    except ConversionError as error:
+    except ModelError as error:
         raise ModelError(str(error)) from None
     except MemoryError:
         raise ModelError("The machine ran out of memory. Use a smaller input, or --no-validate.") from None

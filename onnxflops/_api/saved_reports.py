@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from onnxflops._ir.errors import ModelError
 from onnxflops._report.results import Comparison, Failure, Report
+from onnxflops_ir.errors import ModelError
 
 
 def read_saved(path: Path) -> tuple[Report | Failure, ...]:

@@ -10,17 +10,17 @@ from typing import Any
 
 from onnxflops._api.opening import Opened, open_model
 from onnxflops._api.options import Options
-from onnxflops._ir.errors import ModelError, SizeError
-from onnxflops._ir.graph import Graph
-from onnxflops._ir.limits import Deadline
 from onnxflops._onnx.windows import stored_windows
 from onnxflops._trace.empty_inputs import check_empty_inputs
-from onnxflops._trace.inputs import Input
 from onnxflops._trace.resizing import check_held_sizes
-from onnxflops_converters.common.conversion import STATE_PREFIX, Request, ignore_stage
-from onnxflops_converters.common.errors import ConversionError, InputSizeError
+from onnxflops_converters.common.conversion import Request, ignore_stage
+from onnxflops_converters.common.errors import InputSizeError
 from onnxflops_converters.common.inputs import GivenShape, InputRequest, format_shape
 from onnxflops_converters.files.worker import ReportStage
+from onnxflops_ir.errors import ModelError, SizeError
+from onnxflops_ir.graph import Graph
+from onnxflops_ir.limits import Deadline
+from onnxflops_ir.network import STATE_PREFIX, Input
 
 _STORED_GRAPHS = ("onnx", "tflite", "graphdef", "checkpoint", "saved_model")  # other models are code, traced afresh
 _SEARCH_SECONDS = 4.0
@@ -44,8 +44,7 @@ def traced_model(model: Any, options: Options, report_stage: ReportStage) -> Ite
         try:
             opened = stack.enter_context(open_model(model, request, options.example_inputs))
         except InputSizeError as error:
-            inputs = [Input(**vars(item)) for item in error.inputs]
-            raise ModelError(f"{error}{_suggestion(inputs, reopen, Deadline(options.timeout))}") from None
+            raise ModelError(f"{error}{_suggestion(error.inputs, reopen, Deadline(options.timeout))}") from None
         if request.tokens and opened.language is None and not request.inputs.shared:
             raise ModelError(
                 "--prompt and --generate are for a Hugging Face model, a GGUF file, or an ONNX model with input_ids. "
@@ -73,7 +72,7 @@ def _checked(opened: Opened, reopen: Reopen, deadline: Deadline) -> tuple[Opened
                 return None
             with reopen(inputs) as other:
                 return replace(other.prepared, deadline=deadline).trace()
-        except (ModelError, ConversionError):
+        except ModelError:
             deadline.check("comparing two input sizes")
             return None
 
@@ -109,7 +108,7 @@ def _suggestion(inputs: Sequence[Input], reopen: Reopen, deadline: Deadline) -> 
         try:
             with reopen(candidate) as opened:
                 _checked(opened, reopen, search)
-        except (ModelError, ConversionError):
+        except ModelError:
             continue
         shapes = [f"{item.name}={format_shape(item.shape)}" for item in candidate if item.open_axes]
         return f" A near size that works: {' '.join(f'--input-shape {shape}' for shape in shapes)}"

@@ -7,7 +7,7 @@ import re
 from fractions import Fraction
 from typing import Any
 
-from onnxflops._ir.errors import ModelError
+from onnxflops_ir.errors import ModelError
 
 GivenDims = tuple[int | None, ...]
 

@@ -13,18 +13,16 @@ from onnxflops._api.reporting import report_of
 from onnxflops._api.sizing import traced_model
 from onnxflops._count.counting import count_graph
 from onnxflops._count.method import ProfileSettings
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import Array, Graph
-from onnxflops._ir.limits import Deadline
 from onnxflops._onnx.load import load
 from onnxflops._report.results import ModelInfo, Profile, Report, Validation
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops._validation.runners import OnnxRunner
 from onnxflops_converters.common.conversion import Conversion, ignore_stage
-from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.common.inputs import PinnedInput
 from onnxflops_converters.files.detect import detect
 from onnxflops_converters.files.worker import ReportStage
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.graph import Array, Graph
+from onnxflops_ir.limits import Deadline
 
 
 def count(model: Any, options: Options, report_stage: ReportStage) -> Report:
@@ -84,9 +82,7 @@ def profile(model: Any, options: Options, report_stage: ReportStage, *, settings
     from onnxflops._profiling import profiler
 
     with traced_model(model, options, report_stage) as (opened, graph):
-        prepared = profiler.without_functions(
-            opened.prepared.in_memory() if opened.prepared.model.held else opened.prepared
-        )
+        prepared = profiler.without_functions(opened.prepared.in_memory() if opened.prepared.held else opened.prepared)
         graph = graph if prepared is opened.prepared else prepared.trace()
         feeds = profiler.feeds_of(prepared, graph)
         report = count_graph(prepared, graph, _validate(opened, graph, options, report_stage), options.method)
@@ -96,7 +92,7 @@ def profile(model: Any, options: Options, report_stage: ReportStage, *, settings
             return replace(report, profile=measured)
         try:
             seconds = _litert_seconds(opened.file, options.request.signature, prepared, feeds, measured)
-        except ConversionError as error:
+        except ModelError as error:
             return replace(report, profile=measured, notes=(*report.notes, f"LiteRT gave no latency: {error}"))
         timings = (*measured.timings, profiler.timing_of("LiteRT", seconds, report.totals.flops))
         return replace(report, profile=replace(measured, timings=timings))
@@ -108,12 +104,10 @@ def _litert_seconds(
     from onnxflops._profiling.timing import WARM_UP
     from onnxflops_converters import tflite
 
-    inputs = [
-        PinnedInput(item.name, item.shape, item.dtype, item.value, item.data, item.resized, item.declared)
-        for item in prepared.inputs
-    ]
     runs = like.timings[0].runs
-    return tflite.latencies(file, inputs, feeds, warmup=WARM_UP, runs=runs, threads=like.threads, signature=signature)
+    return tflite.latencies(
+        file, prepared.inputs, feeds, warmup=WARM_UP, runs=runs, threads=like.threads, signature=signature
+    )
 
 
 def _validate(opened: Opened, graph: Graph, options: Options, report_stage: ReportStage) -> Validation:

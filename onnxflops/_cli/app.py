@@ -23,12 +23,12 @@ from onnxflops._cli.flags import Counting, Limits, Model, NoValidate, Reading, R
 from onnxflops._cli.groups import with_option_groups
 from onnxflops._compare.gates import Gates
 from onnxflops._count.method import ProfileSettings
-from onnxflops._ir.errors import ModelError, describe_bug
 from onnxflops._render.blocks import Fact, Facts
 from onnxflops._render.rows import View, reports_of
 from onnxflops._render.words import printable
 from onnxflops._report.results import Failure, Report, Validation
 from onnxflops._version import VERSION
+from onnxflops_ir.errors import ModelError, describe_bug
 
 FAILED, UNUSABLE = 1, 2
 _DIFF_FORMATS = ("table", "json", "csv", "markdown")

@@ -15,12 +15,12 @@ from pathlib import Path
 from onnxflops._api.atomic import write_atomically
 from onnxflops._api.entries import input_files
 from onnxflops._cli.flags import Writing
-from onnxflops._ir.errors import ModelError
 from onnxflops._render import render
 from onnxflops._render.rows import FILE_WIDTH, View
 from onnxflops._render.words import printable
 from onnxflops._report.difference import Diff
 from onnxflops._report.results import Comparison, Report
+from onnxflops_ir.errors import ModelError
 
 _ASCII = {"≥": ">=", "≤": "<=", "×": "x", "−": "-", "─": "-", "…": "...", "→": "->"}
 IN_ASCII = "onnxflops.ascii"  # an error handler for streams that cannot encode our signs

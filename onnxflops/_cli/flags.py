@@ -11,10 +11,10 @@ from onnxflops._api.saved_reports import read_baseline
 from onnxflops._api.syntax import parse_bytes, parse_dim, parse_percentage, parse_size, parse_value
 from onnxflops._compare.gates import Gates
 from onnxflops._count.method import ConventionName, Method
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.limits import DEFAULT_TIMEOUT
 from onnxflops._render import VIEWERS
 from onnxflops._render.rows import By, View
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.limits import DEFAULT_TIMEOUT
 
 Format = Literal["table", "json", "csv", "markdown", "latex", "html", "netron", "model-explorer"]
 _FORMATS_BY_SUFFIX: dict[str, Format] = {

@@ -9,9 +9,9 @@ from operator import attrgetter
 
 from onnxflops._compare.findings import same_input_sizes
 from onnxflops._count.method import Method
-from onnxflops._ir.errors import ModelError
 from onnxflops._report.results import Memory, Report
 from onnxflops._report.summaries import sizes_text
+from onnxflops_ir.errors import ModelError
 
 _MEASURES = {"macs": "MACs", "flops": "FLOPs", "params": "parameters"}
 # By what follows --max- in the option: the total, and its unit.

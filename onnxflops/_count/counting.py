@@ -17,10 +17,7 @@ from onnxflops._count.precision import bytes_as, product_type
 from onnxflops._count.pricing import Priced, custom_rule_for, price_graph
 from onnxflops._count.repeats import with_repeats
 from onnxflops._count.tally import Tally, node_rows
-from onnxflops._ir.graph import INTERNAL, Graph, Node
-from onnxflops._ir.values import first_measured
 from onnxflops._ops.pricing import price_of
-from onnxflops._ops.record import RANDOM, SCALES, STANDS_FOR_DATA, data_inputs, has_trait, op_of
 from onnxflops._passes.backward import tensors_with_gradients, with_backward
 from onnxflops._passes.canonical import Keep, canonical, folded, fused
 from onnxflops._report.results import (
@@ -33,8 +30,12 @@ from onnxflops._report.results import (
     Validation,
 )
 from onnxflops._trace.dataflow import downstream
-from onnxflops._trace.prepared import PreparedModel, Weight
+from onnxflops._trace.prepared import PreparedModel
 from onnxflops._trace.samples import made_up_values
+from onnxflops_ir.graph import INTERNAL, Graph, Node, data_inputs
+from onnxflops_ir.network import Weight
+from onnxflops_ir.record import RANDOM, SCALES, STANDS_FOR_DATA, has_trait
+from onnxflops_ir.values import first_measured
 
 
 def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, method: Method) -> Report:
@@ -137,7 +138,7 @@ def _training_step(written: Graph, weights: Sequence[Weight], keep: Keep) -> Gra
 def _in_families_of(graph: Graph, priced: Sequence[Priced]) -> list[Priced]:
     """The nodes as written, each in the family of the canonical node that it became part of."""
     families = {
-        traced: node.family or op_of(node).family
+        traced: node.family or node.record.family
         for node in graph.nodes
         if node.family or len(node.stands_for) > 1 or node.domain == INTERNAL
         for traced in node.stands_for

@@ -11,7 +11,7 @@ from importlib import resources
 from numbers import Real
 from typing import Any
 
-from onnxflops._ir.errors import ModelError
+from onnxflops_ir.errors import ModelError
 
 _FIGURES = ("peak_flops", "bandwidth", "memory")
 _EVERY_TYPE = "any type"

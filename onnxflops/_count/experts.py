@@ -10,9 +10,10 @@ from functools import cache, cached_property
 from onnxflops._count.pricing import Priced
 from onnxflops._count.repeats import repeated_weights
 from onnxflops._count.routing import Router, Routing
-from onnxflops._ir.graph import Graph, Node, Shape, Tensor
-from onnxflops._ops.record import PLUMBING, VIEWS, data_inputs, has_trait, op_of, operands_of
-from onnxflops._trace.prepared import PreparedModel, Weight
+from onnxflops._trace.prepared import PreparedModel
+from onnxflops_ir.graph import Graph, Node, Shape, Tensor, data_inputs, operands_of
+from onnxflops_ir.network import Weight
+from onnxflops_ir.record import PLUMBING, VIEWS, has_trait
 
 Path = tuple[str, ...]
 _LOOPED = (
@@ -75,7 +76,7 @@ class Experts:
 
     def _chosen_by_ops(self) -> None:
         for node in self._graph.nodes:
-            if (routed := op_of(node).routed) is None or any(tensor.dims is None for tensor in node.inputs):
+            if (routed := node.record.routed) is None or any(tensor.dims is None for tensor in node.inputs):
                 continue
             stacks, _, chosen, route = routed(node)
             if router := None if route is None else self._routing.routes.get(route):
@@ -126,7 +127,7 @@ class Experts:
         products = self._products.get(weight, ())
         parts = {t.size for node in products for t in operands_of(node).values() if weight in self._weights_behind(t)}
         shape = self._shapes.get(weight, (0,))
-        is_batch = len(shape) == 3 and shape[0] == count and all(op_of(n).family != "convolution" for n in products)
+        is_batch = len(shape) == 3 and shape[0] == count and all(n.record.family != "convolution" for n in products)
         return bool(parts) and (is_batch or (parts == {weight.elements // count} and shape[0] % count == 0))
 
     def _judge(self, bank: _Bank) -> None:

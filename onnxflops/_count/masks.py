@@ -15,25 +15,12 @@ import numpy as np
 
 from onnxflops._count.pricing import Priced
 from onnxflops._count.steps import Figures, knots, summed
-from onnxflops._ir import dtypes
-from onnxflops._ir.graph import Array, Graph, Node, Shape, Tensor, UncountableError, Value
-from onnxflops._ir.values import required_value
 from onnxflops._onnx.execute import execute
-from onnxflops._ops.record import (
-    CONVERTS,
-    COPIES,
-    JOINS,
-    POINTWISE,
-    REARRANGES,
-    RESHAPES,
-    VIEWS,
-    Masking,
-    data_inputs,
-    has_trait,
-    op_of,
-    operands_of,
-)
 from onnxflops._trace.dataflow import downstream, readers_of
+from onnxflops_ir import dtypes
+from onnxflops_ir.graph import Array, Graph, Node, Shape, Tensor, UncountableError, Value, data_inputs, operands_of
+from onnxflops_ir.record import CONVERTS, COPIES, JOINS, POINTWISE, REARRANGES, RESHAPES, VIEWS, Masking, has_trait
+from onnxflops_ir.values import required_value
 
 _VERY_NEGATIVE = -9000  # early models add -10,000, which bfloat16 rounds up
 _MOST_AT_ONCE = 2**20  # elements of a mask; a larger one is looked at row by row
@@ -53,11 +40,11 @@ class Masks:
         self._values: dict[tuple[Tensor, Row], Array] = {}
         for node in written.nodes:
             try:
-                if (masking := op_of(node).masking) is not None:
+                if (masking := node.record.masking) is not None:
                     self._shares[node.outputs[0].value] = self._in_fused(node, masking(node))
                 elif node.op == "Softmax":
                     self._in_spelled_out(node)
-                elif op_of(node).family == "attention" and node.op != "LinearAttention":
+                elif node.record.family == "attention" and node.op != "LinearAttention":
                     self._note(f"Masks are not looked for in {node.op} nodes.")
             except UncountableError:
                 self._note("A mask has no values to look at, so its scores count in full.")
@@ -85,7 +72,7 @@ class Masks:
                 found = found | np.pad(own, [(0, 0)] * (own.ndim - 1) + [(0, missing)], constant_values=True)
             return np.asarray(found)
 
-        price = op_of(node).price
+        price = node.record.price
         macs = price(node).macs if price else 0
         return self._share(hidden, masking.scores) * masking.macs / macs if macs else Fraction(0)
 
@@ -105,7 +92,7 @@ class Masks:
         """The product of queries and keys, and the nodes from it to the tensor."""
         if (node := tensor.producer) is None or tensor.constant or tensor.dims is None or not steps:
             return None
-        if op_of(node).contracts or node.op == "Softmax":
+        if node.record.contracts or node.op == "Softmax":
             return [node] if _multiplies_activations(node) else None
         for source in data_inputs(node):
             if source.dims is not None and 2 * source.size >= tensor.size and source in self._from_data:
@@ -145,7 +132,7 @@ class Masks:
         node = tensor.producer
         if self._is_known(tensor):
             return _very_negative(self._value(tensor, row))
-        if node is None or op_of(node).contracts:
+        if node is None or node.record.contracts:
             return _NOTHING
         if node.op == "Where":
             condition, *branches = node.inputs
@@ -184,7 +171,7 @@ class Masks:
         if source.size > _MOST_AT_ONCE:
             raise UncountableError("the mask is too large to rearrange")
         marks = np.broadcast_to(found, source.shape).astype(dtypes.to_numpy(source.dtype))
-        moved = execute(node, [marks, *map(required_value, node.inputs[1:])], op_of(node).kernel)[0]
+        moved = execute(node, [marks, *map(required_value, node.inputs[1:])], node.record.kernel)[0]
         return _row_of(moved.astype(bool), row)
 
     def _value(self, tensor: Tensor, row: Row) -> Array:
@@ -203,7 +190,7 @@ class Masks:
         if node.op == "Expand" or (has_trait(node, RESHAPES) and _only_adds_axes(source, tensor)):
             return self._value(source, row)
         if node.op == "ConstantOfShape":
-            return execute(node, [np.ones(2, np.int64)], op_of(node).kernel)[0]
+            return execute(node, [np.ones(2, np.int64)], node.record.kernel)[0]
         if node.op == "Trilu":
             diagonal = int(required_value(node.inputs[1]).item()) if node.has_input(1) else 0
             distance = np.arange(tensor.shape[-1]) - _positions(tensor.shape[-2], row)
@@ -211,7 +198,7 @@ class Masks:
             values = self._value(source, row)
             return np.where(kept, values, np.zeros((), values.dtype))
         if has_trait(node, POINTWISE | CONVERTS) or node.op == "Where":
-            return execute(node, [self._value(x, row) for x in node.inputs], op_of(node).kernel)[0]
+            return execute(node, [self._value(x, row) for x in node.inputs], node.record.kernel)[0]
         if node.op == "Slice" and source.shape == tensor.shape:
             return self._value(source, row)
         return _row_of(required_value(tensor), row)
@@ -221,7 +208,7 @@ def _reads_numbers(node: Node) -> bool:
     """Whether it is a layer, or reads a float input."""
     if all(tensor.constant for tensor in node.outputs):
         return False
-    return op_of(node).contracts or any(not t.constant and not t.producer and _is_float(t) for t in data_inputs(node))
+    return node.record.contracts or any(not t.constant and not t.producer and _is_float(t) for t in data_inputs(node))
 
 
 def _is_float(tensor: Tensor) -> bool:
@@ -229,7 +216,7 @@ def _is_float(tensor: Tensor) -> bool:
 
 
 def _multiplies_activations(node: Node) -> bool:
-    operands = operands_of(node).values() if op_of(node).family == "matmul" else ()
+    operands = operands_of(node).values() if node.record.family == "matmul" else ()
     return len(operands) > 1 and not any(tensor.constant for tensor in operands)
 
 

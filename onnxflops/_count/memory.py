@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from onnxflops._count.storage import Storage, works_in_place
-from onnxflops._ir.graph import Graph, Node, Tensor
-from onnxflops._ops.record import SELECTS, data_inputs, has_trait, op_of
+from onnxflops_ir.graph import Graph, Node, Tensor, data_inputs
+from onnxflops_ir.record import SELECTS, has_trait
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,13 +33,13 @@ def traffic_of(graph: Graph, storage: Storage) -> dict[Node, Traffic]:
 
 
 def _read(node: Node, storage: Storage) -> dict[Tensor, int]:
-    weights = op_of(node).weights
+    weights = node.record.weights
     settings = {tensor for index, tensor in enumerate(node.inputs) if tensor.constant and index not in weights}
     tensors = [t for t in data_inputs(node) if t not in settings and not (t.constant and t.dims == ())]
     read = {tensor: storage.bytes_of(tensor) for tensor in tensors}
     if has_trait(node, SELECTS) and node.outputs[0].dims is not None:
         read[node.inputs[0]] = storage.bytes_of_part(node.inputs[0], node.outputs[0].size)
-    elif (routed := op_of(node).routed) and all(tensor.dims is not None for tensor in node.inputs):
+    elif (routed := node.record.routed) and all(tensor.dims is not None for tensor in node.inputs):
         stacks, visits, *_ = routed(node)
         experts = max(stacks[0].shape[0], 1)
         read |= {stack: read[stack] * min(visits, experts) // experts for stack in stacks if stack in read}

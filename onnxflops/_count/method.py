@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, get_args
 
 from onnxflops._count.devices import Device
-from onnxflops._ir.cost import Cost
-from onnxflops._ir.errors import ModelError
+from onnxflops_ir.cost import Cost
+from onnxflops_ir.errors import ModelError
 
 if TYPE_CHECKING:
-    from onnxflops._ir.graph import Node
+    from onnxflops_ir.graph import Node
 
 ConventionName = Literal[
     "default", "tf-profiler", "torch", "fvcore", "tflite-flops", "thop", "ultralytics", "ptflops", "torchinfo"

@@ -7,12 +7,15 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
+import numpy as np
 import onnx
 
-from onnxflops._ir import dtypes
-from onnxflops._ir.graph import ABSENT, Node, Origin, Tensor
-from onnxflops._onnx.program import Body, Step, Stored
-from onnxflops._ops.record import (
+from onnxflops_ir import dtypes
+from onnxflops_ir.graph import ABSENT, Node, Tensor, unpacked_weight
+from onnxflops_ir.network import Weight
+from onnxflops_ir.origin import Origin
+from onnxflops_ir.program import Body, Step, Stored
+from onnxflops_ir.record import (
     COMPUTES_SCALE,
     CONVERTS,
     DEQUANTIZES,
@@ -24,15 +27,13 @@ from onnxflops._ops.record import (
     VIEWS,
     Op,
     op_named,
-    op_of,
-    unpacked_weight,
 )
-from onnxflops._trace.prepared import Weight
 
 
 @dataclass(eq=False)
 class _Constant:
     tensor: Tensor
+    stored_elements: int  # fewer than the tensor's, if it is sparse
     quantized: bool = False
     weight: Weight | None = None  # set once a use shows that it is one
 
@@ -50,7 +51,10 @@ def weights_of(main: Body) -> tuple[Weight, ...]:
 
 def tied_weight_notes(main: Body) -> list[str]:
     """Exporters store a tied output layer as a transposed copy of the embedding, and only the values would tell."""
-    shapes = {name: tuple(stored.dims) for name, stored in main.constants.items() if len(stored.dims) == 2}
+    if not any(step.op == "Gather" for step in main.steps):
+        return []
+    stored = {name: _describe(name, constant).tensor.shape for name, constant in main.constants.items()}
+    shapes = {name: shape for name, shape in stored.items() if len(shape) == 2}
     tables = {shapes[s.inputs[0]][::-1]: s.inputs[0] for s in main.steps if s.op == "Gather" and s.inputs[0] in shapes}
     heads = (name for step in main.steps if step.op == "MatMul" for name in step.inputs[1:] if name in shapes)
     return [
@@ -71,7 +75,7 @@ class _Search:
         """Returns, for each of the body's outputs, the constants that it only passes on."""
         scope: _Scope = ChainMap({name: bound.get(name, ()) for name in body.inputs}, outer)
         for name, stored in body.constants.items():
-            scope[name] = [self.constants.setdefault((body, name), _Constant(_describe(name, stored)))]
+            scope[name] = [self.constants.setdefault((body, name), _describe(name, stored))]
         products: set[str] = set()  # results of contractions
         scales: set[str] = set()  # of activations; what multiplies one is a weight's scale
         for step in body.steps:
@@ -99,9 +103,10 @@ class _Search:
         return [scope.get(name, ()) for name in body.outputs]
 
 
-def _describe(name: str, stored: Stored) -> Tensor:
+def _describe(name: str, stored: Stored) -> _Constant:
+    assert not isinstance(stored, np.ndarray)  # as a front end's are, which lists its own weights
     dense = stored if isinstance(stored, onnx.TensorProto) else stored.values
-    return Tensor(name, tuple(stored.dims), dtypes.name_of(dense.data_type), constant=True, stored=dense)
+    return _Constant(Tensor(name, tuple(stored.dims), dtypes.name_of(dense.data_type), constant=True), prod(dense.dims))
 
 
 def _record(step: Step) -> Op:
@@ -117,7 +122,7 @@ def _passed_unchanged(step: Step, body: Body, sources: Sequence[Sequence[_Consta
     """What a loop's body gets from outside and never updates. The rest are states, and their starts are no weights."""
     aliases = {inner.outputs[0]: inner.inputs[0] for inner in body.steps if inner.op == "Identity"}
     offset = 1 if step.op == "Loop" else 0
-    states = len(sources) - next((a.i for a in step.proto.attribute if a.name == "num_scan_inputs"), 0)
+    states = len(sources) - (step.attributes.get("num_scan_inputs") or 0)
     bound = {}
     for index, (name, source) in enumerate(zip(body.inputs, sources, strict=False)):
         result = body.outputs[index - offset] if 0 <= index - offset < len(body.outputs) else ""
@@ -145,18 +150,16 @@ def _use(
         source[0].tensor if source else Tensor(name) if name else ABSENT
         for name, source in zip(step.inputs, sources, strict=True)
     ]
-    node = Node(step.name, step.op, step.domain, tensors, [], step.opset, step.proto)
+    node = Node(step.name, step.op, step.domain, tensors, [], step.opset, step.attributes)
     for index, source in enumerate(sources):
         for constant in source:
             if constant.weight is None and index in record.weights and _is_weight(constant, step, adds_to_product):
-                constant.weight = _weight(constant.tensor, node, index, origin)
+                constant.weight = _weight(constant, node, index, origin)
 
 
 def _casts_bytes_to_float(step: Step, tensor: Tensor) -> bool:
-    targets = [dtypes.name_of(attribute.i) for attribute in step.proto.attribute if attribute.name == "to"]
-    return (
-        bool(_record(step).traits & CONVERTS) and dtypes.bits(tensor.dtype) <= 8 and any(map(dtypes.is_float, targets))
-    )
+    converts = bool(_record(step).traits & CONVERTS) and dtypes.bits(tensor.dtype) <= 8
+    return converts and isinstance(to := step.attributes.get("to"), int) and dtypes.is_float(dtypes.name_of(to))
 
 
 def _is_weight(constant: _Constant, step: Step, adds_to_product: bool) -> bool:
@@ -171,11 +174,11 @@ def _is_weight(constant: _Constant, step: Step, adds_to_product: bool) -> bool:
     return dtypes.is_float(tensor.dtype) or ("int" in tensor.dtype and quantized and narrow)
 
 
-def _weight(tensor: Tensor, node: Node, index: int, origin: Origin) -> Weight:
-    assert tensor.stored is not None
+def _weight(constant: _Constant, node: Node, index: int, origin: Origin) -> Weight:
+    tensor = constant.tensor
     elements, dtype = unpacked_weight(node, index) or (tensor.size, tensor.dtype)
-    stored_bytes = dtypes.bytes_of(prod(tensor.stored.dims), tensor.dtype)
-    is_statistic = index in op_of(node).statistics
+    stored_bytes = dtypes.bytes_of(constant.stored_elements, tensor.dtype)
+    is_statistic = index in node.record.statistics
     return Weight(
         tensor.name, origin.layer, elements, dtype, stored_bytes, None, is_statistic, (tensor.name,), origin.path
     )

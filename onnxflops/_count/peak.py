@@ -7,11 +7,11 @@ from itertools import chain, groupby
 from math import prod
 
 from onnxflops._count.storage import Storage
-from onnxflops._ir import dtypes
-from onnxflops._ir.graph import Graph, Node, flatten
 from onnxflops._report.results import LiveTensor, Peak
 from onnxflops._trace.footprint import lifetimes, totals_by_step
-from onnxflops._trace.prepared import Buffer, Schedule
+from onnxflops_ir import dtypes
+from onnxflops_ir.graph import Graph, Node, flatten
+from onnxflops_ir.network import Buffer, Schedule
 
 
 class Occupancy:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import shlex
 from collections.abc import Collection, Mapping
 
-from onnxflops._ir.graph import ABSENT, Graph, Tensor
-from onnxflops._ops.record import VIEWS, has_trait, op_of
-from onnxflops._report.results import STATE_PREFIX, Uncounted
+from onnxflops._report.results import Uncounted
 from onnxflops._trace.prepared import PreparedModel
+from onnxflops_ir.graph import ABSENT, Graph, Tensor
+from onnxflops_ir.network import STATE_PREFIX
+from onnxflops_ir.record import VIEWS, has_trait
 
 
 def cut_notes(prepared: PreparedModel, graph: Graph, uncounted: Collection[Uncounted]) -> list[str]:
@@ -20,14 +21,14 @@ def cut_notes(prepared: PreparedModel, graph: Graph, uncounted: Collection[Uncou
     read: list[Tensor] = []
     for node in graph.nodes:
         if node.name in names or not beyond.isdisjoint(node.inputs):
-            if op_of(node).contracts:
+            if node.record.contracts:
                 return []
             beyond.update(tensor for tensor in node.outputs if tensor is not ABSENT)
             read += node.inputs
     read += [tensor for name, tensor in graph.outputs.items() if not name.startswith(STATE_PREFIX)]
     known = _cut_names(prepared)
     ends = dict.fromkeys(_name_of(t, known) for t in read if t.producer and not t.constant and t not in beyond)
-    if not beyond or not ends or "" in ends or not any(op_of(node).contracts for node in graph.nodes):
+    if not beyond or not ends or "" in ends or not any(node.record.contracts for node in graph.nodes):
         return []
     options = " ".join(f"--output-node {shlex.quote(name)}" for name in ends)
     return [f"No MACs follow what is uncounted. If it is post-processing, count the model without it: {options}"]

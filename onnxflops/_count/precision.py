@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from onnxflops._ir.errors import ModelError
+from onnxflops_ir.errors import ModelError
 
 _SHORT_NAMES = {"fp32": 32, "f32": 32, "fp16": 16, "f16": 16, "bf16": 16, "fp8": 8, "fp6": 6, "fp4": 4, "nf4": 4}
 _PLAIN = re.compile(r"(?:b?float|u?int|complex)(\d+)(?:_e\w+)?")

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, replace
 
-from onnxflops._ir.cost import FREE, Cost, free, repeated
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import INTERNAL, Graph, Node, UncountableError
 from onnxflops._ops.pricing import gradient_price
-from onnxflops._ops.record import PLUMBING, Price, has_trait, op_of, qualified_name
+from onnxflops_ir.cost import FREE, Cost, free, repeated
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.graph import INTERNAL, Graph, Node, UncountableError
+from onnxflops_ir.record import PLUMBING, Price, has_trait, qualified_name
 
 CustomRules = Mapping[str, Price]
 Backward = Callable[[Node, Cost, Set[int]], Cost]
@@ -60,7 +60,7 @@ def _backward(node: Node, costs: Mapping[Node, Cost], backward: Backward) -> Cos
 
 def _family(node: Node, cost: Cost) -> str:
     node = node.forward or node
-    family = op_of(node).family
+    family = node.record.family
     return node.family or ("other" if family == "free" and cost.flops else family)
 
 
@@ -76,7 +76,7 @@ def _forward(node: Node, price: Price, custom: CustomRules, trained: bool) -> Co
     if node.why_uncounted:
         raise UncountableError(node.why_uncounted)
     if not trained and node.outputs and all(tensor.constant for tensor in node.outputs):
-        if op_of(node).price is not None:
+        if node.record.price is not None:
             return FROM_CONSTANTS
         if not (node.inputs and (rule := custom_rule_for(node, custom))):
             raise UncountableError(

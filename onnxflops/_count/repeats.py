@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
-from onnxflops._ir.graph import Node
-from onnxflops._trace.prepared import PreparedModel, Repeat, Weight
+from onnxflops._trace.prepared import PreparedModel
+from onnxflops_ir.graph import Node
+from onnxflops_ir.network import Repeat, Weight
 
 T = TypeVar("T")
 _Path = tuple[str, ...]
@@ -33,7 +35,7 @@ def with_repeats(rows: Sequence[tuple[Node, T]], prepared: PreparedModel) -> Ite
         before[next(iter(members[repeat.after, True]), len(rows))].append((repeat, members[repeat.like, True]))
     for index in range(len(rows) + 1):
         for repeat, originals in before.get(index, ()):
-            yield from ((_moved(rows[i][0], repeat, prepared.layer_separator), rows[i][1]) for i in originals)
+            yield from ((_moved(rows[i][0], repeat), rows[i][1]) for i in originals)
         yield from rows[index : index + 1]
 
 
@@ -51,15 +53,13 @@ def repeated_weights(prepared: PreparedModel) -> dict[Weight, Weight]:
     return {weight: original for weight, original in originals.items() if original is not weight}
 
 
-def _moved(node: Node, repeat: Repeat, separator: str) -> Node:
+def _moved(node: Node, repeat: Repeat) -> Node:
     """It shares the original's tensors, and so belongs to no graph."""
     origin = node.origin
     path = (*repeat.path, *origin.path[len(repeat.like) :])
     source = repeat.source_nodes.get(origin.node, origin.node)
-    outer = origin.outer.replace(origin.node, source, 1)
-    origin_there = origin._replace(layer=separator.join(path), path=path, node=source, outer=outer)
     return Node(
         node.name.replace(origin.node, source, 1), node.op, node.domain, node.inputs, node.outputs, node.opset,
-        node.proto, origin_there, node.runs, node.why_uncounted, node.why_free, node.family, node.stands_for,
-        node.forward, node.wanted,
+        node.attributes, replace(origin, path=path, node=source), node.outer.replace(origin.node, source, 1), node.runs,
+        node.why_uncounted, node.why_free, node.family, node.stands_for, node.forward, node.wanted,
     )  # fmt: skip

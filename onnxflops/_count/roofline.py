@@ -11,8 +11,8 @@ from typing import Literal
 from onnxflops._count.devices import Device
 from onnxflops._count.method import Method
 from onnxflops._count.precision import bytes_as
-from onnxflops._ir.errors import ModelError
 from onnxflops._report.results import Context, OnDevice, Report, Tokens, Work
+from onnxflops_ir.errors import ModelError
 
 _ENDLESS = 2**40  # tokens
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from onnxflops._ir.graph import Graph, Node, Tensor
-from onnxflops._ops.record import POINTWISE, REARRANGES, SCALES, SELECTS, data_inputs, has_trait, op_of
 from onnxflops._trace.dataflow import made_from
+from onnxflops_ir.graph import Graph, Node, Tensor, data_inputs
+from onnxflops_ir.record import POINTWISE, REARRANGES, SCALES, SELECTS, has_trait
 
 _MOST_STEPS_BETWEEN_CHOICES = 3
 
@@ -45,13 +45,13 @@ class Routing:
         self.picks: dict[Tensor, tuple[Pick, ...]] = {}  # what was looked up, also once it is cast or scaled
         self._fixed: set[Tensor] = set()  # constants that a converter marked as data
         for node in graph.nodes:
-            if (self.routers or op_of(node).choice) and all(t.dims is not None for t in (*node.inputs, *node.outputs)):
+            if (self.routers or node.record.choice) and all(t.dims is not None for t in (*node.inputs, *node.outputs)):
                 self._visit(node)
         for tensor, router in self.routes.items():
             router.is_read |= tensor.name in graph.kept
 
     def _visit(self, node: Node) -> None:
-        record = op_of(node)
+        record = node.record
         varying = [t for t in data_inputs(node) if not t.constant and t not in self._fixed]
         if not varying:
             self._fixed.update(node.outputs)
@@ -69,7 +69,7 @@ class Routing:
             self._follow(node, routers[-1], alone=len(routers) == len(varying))
 
     def _follow(self, node: Node, router: Router, *, alone: bool) -> None:
-        record = op_of(node)
+        record = node.record
         router.is_read |= node.op in ("NonZero", "Compress")
         router.selects |= not alone and has_trait(node, SELECTS)
         router.weighs |= not alone and (record.contracts or has_trait(node, SCALES) or node.op == "Where")
@@ -96,7 +96,7 @@ class Routing:
         return (table.constant or table in self._fixed) and bool(table.shape) and has_trait(node, SELECTS)
 
     def _choice(self, node: Node) -> Router | None:
-        choice = op_of(node).choice
+        choice = node.record.choice
         if (sizes := choice(node) if choice else None) is None or not all(sizes[::2]):
             return None
         router = Router(node, *sizes)
@@ -109,7 +109,7 @@ class Routing:
     def _earlier_round(self, scores: Tensor, router: Router) -> Router | None:
         """Some routers take the best expert, hide it, and choose again."""
         for _ in range(_MOST_STEPS_BETWEEN_CHOICES):
-            if (node := made_from(scores).producer) is None or op_of(node).contracts:
+            if (node := made_from(scores).producer) is None or node.record.contracts:
                 return None
             for earlier in filter(None, map(self.routes.get, node.inputs)):
                 fits = (earlier.tokens, earlier.options) == (router.tokens, router.options)

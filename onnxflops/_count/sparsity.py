@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import Array, Node, Tensor, UncountableError
-from onnxflops._ir.values import transient_value
-from onnxflops._ops.record import SEVERAL_PRODUCTS, op_of, operands_of, unpacked_weight
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.graph import Array, Node, Tensor, UncountableError, operands_of, unpacked_weight
+from onnxflops_ir.record import SEVERAL_PRODUCTS
+from onnxflops_ir.values import transient_value
 
 
 def nonzero_macs(node: Node, macs: int) -> int | None:
@@ -15,7 +15,7 @@ def nonzero_macs(node: Node, macs: int) -> int | None:
     weights = {index: tensor for index, tensor in operands_of(node).items() if tensor.constant}
     if not macs or (operands_of(node) and not weights):
         return macs
-    record = op_of(node)
+    record = node.record
     # Not so where a node is several products.
     plain = not record.traits & SEVERAL_PRODUCTS and (record.family != "matmul" or len(operands_of(node)) == 2)
     packed = record.nonzero is None and any(unpacked_weight(node, index) for index in weights)
@@ -31,7 +31,7 @@ def nonzero_macs(node: Node, macs: int) -> int | None:
 
 def _nonzero(node: Node, index: int, tensor: Tensor) -> Array:
     values = transient_value(tensor)
-    record = op_of(node)
+    record = node.record
     if record.nonzero:
         return record.nonzero(node, values)
     position = record.zero_points.get(index)

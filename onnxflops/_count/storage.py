@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from onnxflops._ir import dtypes
-from onnxflops._ir.graph import Graph, Node, Tensor, Value
-from onnxflops._ops.record import (
+from onnxflops._trace.dataflow import made_from
+from onnxflops_ir import dtypes
+from onnxflops_ir.graph import Graph, Node, Tensor, Value, operands_of, unpacked_weight
+from onnxflops_ir.network import Weight
+from onnxflops_ir.record import (
     CLAMPS,
     COMPUTES_SCALE,
     CONVERTS,
@@ -16,12 +18,7 @@ from onnxflops._ops.record import (
     REARRANGES,
     VIEWS,
     has_trait,
-    op_of,
-    operands_of,
-    unpacked_weight,
 )
-from onnxflops._trace.dataflow import made_from
-from onnxflops._trace.prepared import Weight
 
 
 def works_in_place(node: Node) -> bool:
@@ -46,7 +43,7 @@ class Storage:
                 self._buffers.update(dict.fromkeys((tensor.value for tensor in node.outputs), self.buffer(data[0])))
             if has_trait(node, INTEGER_SUMS):
                 self._dtypes[node.outputs[0].value] = "float32"
-            if data and op_of(node).traits & (QUANTIZES | COMPUTES_SCALE) == QUANTIZES:
+            if data and node.record.traits & (QUANTIZES | COMPUTES_SCALE) == QUANTIZES:
                 self._mark_quantized(self.buffer(data[0]), node.outputs[0].dtype)
 
     def _mark_quantized(self, buffer: Tensor, dtype: str) -> None:

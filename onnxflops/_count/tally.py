@@ -13,12 +13,11 @@ from onnxflops._count.pricing import FROM_CONSTANTS, Priced
 from onnxflops._count.repeats import original_of, with_repeats
 from onnxflops._count.sparsity import nonzero_macs
 from onnxflops._count.storage import Storage
-from onnxflops._ir.cost import repeated
-from onnxflops._ir.graph import ABSENT, Graph, Node
 from onnxflops._onnx.file_graph import FileNode
-from onnxflops._ops.record import op_of, operands_of
 from onnxflops._report.results import DtypeMacs, LayerCount, Memory, NodeCount, Totals, Window
 from onnxflops._trace.prepared import PreparedModel
+from onnxflops_ir.cost import repeated
+from onnxflops_ir.graph import ABSENT, Graph, Node, operands_of
 
 
 @dataclass(slots=True)
@@ -148,7 +147,7 @@ def node_rows(priced: Sequence[Priced], flops_per_mac: int, in_file: Mapping[str
     first: dict[tuple[object, ...], Priced] = {}
     times: Counter[tuple[object, ...]] = Counter()
     for item in priced:
-        key = (item.node.name, item.node.op, item.node.layer, item.node.origin.outer, item.cost, item.why_uncounted)
+        key = (item.node.name, item.node.op, item.node.layer, item.node.outer, item.cost, item.why_uncounted)
         first.setdefault(key, item)
         times[key] += 1
     merged = (
@@ -161,7 +160,7 @@ def node_rows(priced: Sequence[Priced], flops_per_mac: int, in_file: Mapping[str
 def _node_row(item: Priced, flops_per_mac: int, in_file: Mapping[str, FileNode]) -> NodeCount:
     node, cost = item.node, item.cost
     # A repeated block is not in this graph. In the whole one, its nodes have the names of their outputs.
-    file_node = in_file.get(node.origin.outer) or FileNode(node.origin.outer)
+    file_node = in_file.get(node.outer) or FileNode(node.outer)
     return NodeCount(
         name=node.name,
         op=node.op,
@@ -184,7 +183,7 @@ def _node_row(item: Priced, flops_per_mac: int, in_file: Mapping[str, FileNode])
 def _window(node: Node) -> Window | None:
     """Only where the node says it in ONNX's own terms."""
     kernel = node.attribute("kernel_shape")
-    if not kernel and not node.domain and op_of(node).family == "convolution":
+    if not kernel and not node.domain and node.record.family == "convolution":
         *_, weight = operands_of(node).values()
         kernel = (weight.dims or ())[2:]
     if not kernel:

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxflops._ir.graph import Array, Node, Tensor, UncountableError
 from onnxflops._onnx.execute import dry_run
+from onnxflops_ir.graph import Array, Node, Tensor, UncountableError
 
 NCHWC = "com.microsoft.nchwc"
 _BLOCKS = (16, 8)  # with AVX-512 or NEON, and on other x86 processors

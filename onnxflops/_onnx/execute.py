@@ -5,25 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from math import prod
-from typing import Any
 
 import numpy as np
 import onnx
 
-from onnxflops._ir import dtypes
-from onnxflops._ir.graph import ABSENT, Array, Node, Shape, UncountableError
 from onnxflops._onnx import runtime
 from onnxflops._onnx.load import OnnxModel
-
-Kernel = Callable[..., Any]  # takes the node, and an array or None for each of its inputs
+from onnxflops_ir import dtypes
+from onnxflops_ir.graph import ABSENT, Array, Node, Shape, UncountableError
+from onnxflops_ir.record import Kernel
+from onnxflops_ir.writing import IR_VERSION, expansion_of
 
 _SMALL = 4096  # elements; above this, ONNX's reference evaluator is slower than starting onnxruntime
 _MOST_DRY_ELEMENTS = 2**22
 _NO_KERNEL = ("NOT_IMPLEMENTED", "No Op registered", "not a registered function", "under development")
-_IR_VERSION = 10  # one that every supported onnxruntime reads
 
 
-def execute(node: Node, values: Sequence[Array | None], kernel: Kernel | None) -> list[Array]:
+def execute(node: Node, values: Sequence[Array | None]) -> list[Array]:
     """One array for each of the node's outputs that is present."""
     small = all(value is None or value.size <= _SMALL for value in values)
     engines: list[Callable[[Node, Sequence[Array | None]], Sequence[Array]]]
@@ -33,7 +31,7 @@ def execute(node: Node, values: Sequence[Array | None], kernel: Kernel | None) -
         # onnxruntime has few kernels for bfloat16.
         may_lack = small or any(tensor.dtype == "bfloat16" for tensor in (*node.inputs, *node.outputs))
         engines = [_in_onnxruntime, _in_reference] if may_lack else [_in_onnxruntime]
-    if kernel is not None and _suits_numpy(node):
+    if (kernel := node.record.kernel) is not None and _suits_numpy(node):
         engines.insert(0, partial(_in_numpy, kernel))
     errors = []
     for engine in engines:
@@ -98,7 +96,7 @@ def _alone(node: Node, values: Sequence[Array | None]) -> tuple[onnx.ModelProto,
     outputs = ["" if tensor is ABSENT else f"out{index}" for index, tensor in enumerate(node.outputs)]
     graph = onnx.GraphProto(name="node", output=[onnx.ValueInfoProto(name=name) for name in outputs if name])
     proto = graph.node.add(op_type=node.op, domain=node.domain, input=inputs, output=outputs)
-    proto.attribute.extend(node.proto.attribute)
+    proto.attribute.extend(node.attributes.protos())
     feeds = {}
     for name, value in zip(inputs, values, strict=True):
         if value is None:
@@ -116,6 +114,7 @@ def _alone(node: Node, values: Sequence[Array | None]) -> tuple[onnx.ModelProto,
     if schema and "seed" in schema.attributes and node.attribute("seed") is None:
         seed = 0.0 if schema.attributes["seed"].type == schema.AttrType.FLOAT else 0
         proto.attribute.append(onnx.helper.make_attribute("seed", seed))
-    opsets = {"": 18, node.domain: version if node.domain else max(version, min(node.opset, 7))}
+    functions = [expansion_of(node.op)] if node.record.expansion else []
+    opsets = {"": 21 if functions else 18, node.domain: version if node.domain else max(version, min(node.opset, 7))}
     imports = [onnx.helper.make_opsetid(domain, number) for domain, number in opsets.items()]
-    return onnx.helper.make_model(graph, opset_imports=imports, ir_version=_IR_VERSION), feeds
+    return onnx.helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION, functions=functions), feeds

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import onnx
 
-from onnxflops._onnx.program import Body, first_output
+from onnxflops_ir.graph import INTERNAL
+from onnxflops_ir.program import Body
+from onnxflops_ir.reading import first_output, subgraphs
 
 
 class FileNode(NamedTuple):
@@ -20,18 +22,25 @@ class FileNode(NamedTuple):
 @dataclass(frozen=True)
 class FileGraph:
     name: str | None = None  # None for a file's only graph
-    nodes: Mapping[str, FileNode] = field(default_factory=dict)  # by `Origin.outer`
+    nodes: Mapping[str, FileNode] = field(default_factory=dict)  # by `Node.outer`
 
     def by_step(self, main: Body) -> dict[str, FileNode]:
         """A step that a rewrite added goes with the next of the file's own."""
         nodes, latest = {}, FileNode()
         for step in reversed(main.steps):
-            nodes[step.origin.outer] = latest = self.nodes.get(step.origin.outer, latest)
+            outer = step.outputs[0] or next(filter(None, step.outputs))
+            nodes[outer] = latest = self.nodes.get(outer, latest)
         return nodes
 
 
 def of_operators(subgraph: str | None, operators: Mapping[str, tuple[str, str]]) -> FileGraph:
     return FileGraph(subgraph, {tensor: FileNode(*operator) for tensor, operator in operators.items()})
+
+
+def of_conversion(main: Body) -> FileGraph:
+    """In the file that `convert` writes, each step has a name of its own."""
+    alone = not any(step.bodies or step.domain == INTERNAL for step in main.steps)
+    return FileGraph(None if alone else main.name, {step.outputs[0]: FileNode(step.name) for step in main.steps})
 
 
 def of_onnx(model: onnx.ModelProto) -> FileGraph:
@@ -59,6 +68,5 @@ def _with_ids(
             unique = f"{stem}_{repeats[stem]}"
         taken.add(unique)
         yield node, unique, is_main
-        for attribute in node.attribute:
-            if attribute.type == attribute.GRAPH:
-                yield from _with_ids(attribute.g.node, repeats)
+        for graph in subgraphs(node) if node.attribute else ():
+            yield from _with_ids(graph.node, repeats)

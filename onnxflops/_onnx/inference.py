@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache
 
 import onnx
 
-from onnxflops._ir import dtypes
-from onnxflops._ir.graph import ABSENT, Array, Node, Shape, Tensor, UncountableError
 from onnxflops._onnx.validity import misfit
-
-# The shape and data type of each output, in order. Outputs past the end of the list, or with None, stay unknown.
-OutputTypes = Sequence[tuple[Shape | None, str]]
+from onnxflops_ir import dtypes
+from onnxflops_ir.graph import ABSENT, Array, Node, Shape, Tensor, UncountableError
+from onnxflops_ir.program import tensor_type
+from onnxflops_ir.record import OutputTypes
 
 NOT_A_TENSOR = "object"
 
@@ -48,12 +47,16 @@ def infer(node: Node, schema: onnx.defs.OpSchema, values: Mapping[int, Array]) -
         return [(shape, "bfloat16" if dtype == "float32" else dtype) for shape, dtype in types]
     inputs, outputs = _numbered("input", node.inputs), _numbered("output", node.outputs)
     proto = onnx.NodeProto(op_type=node.op, domain=node.domain, input=inputs, output=outputs)
-    proto.attribute.extend(attribute for attribute in node.proto.attribute if attribute.name in schema.attributes)
+    proto.attribute.extend(attribute for attribute in node.attributes.protos() if attribute.name in schema.attributes)
     try:
         inferred = onnx.shape_inference.infer_node_outputs(
             schema,
             proto,
-            {name: _type_proto(t.dtype, t.dims) for name, t in zip(inputs, node.inputs, strict=True) if name},
+            {
+                name: tensor_type(dtypes.code_of(t.dtype), t.dims)
+                for name, t in zip(inputs, node.inputs, strict=True)
+                if name
+            },
             {inputs[index]: onnx.numpy_helper.from_array(value) for index, value in values.items()},
             opset_imports=[onnx.helper.make_opsetid(node.domain, max(node.opset, schema.since_version))],
         )
@@ -70,11 +73,6 @@ def _lacks_bfloat16(schema: onnx.defs.OpSchema) -> bool:
     """ONNX gave it to some ops, such as TopK and Einsum, long after frameworks did."""
     allowed = {name for constraint in schema.type_constraints for name in constraint.allowed_type_strs}
     return "tensor(float)" in allowed and "tensor(bfloat16)" not in allowed
-
-
-@lru_cache(1024)
-def _type_proto(dtype: str, dims: Shape | None) -> onnx.TypeProto:
-    return onnx.helper.make_tensor_type_proto(dtypes.code_of(dtype), dims)
 
 
 def _numbered(prefix: str, tensors: Sequence[Tensor]) -> list[str]:

@@ -6,17 +6,18 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from math import prod
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from onnxflops._ir import dtypes
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import Array, UncountableError
-from onnxflops._ir.limits import MOST_NESTING
 from onnxflops._onnx import wire
+from onnxflops_ir import dtypes
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.graph import Array, UncountableError
+from onnxflops_ir.limits import MOST_NESTING
+from onnxflops_ir.reading import check_location, outside_error
 
 
 @dataclass(frozen=True)
@@ -54,15 +55,6 @@ class OnnxModel:
 
     def in_memory(self) -> OnnxModel:
         """The model with all its data, so that it outlives its file."""
-        if self.held:
-            proto = onnx.ModelProto()
-            proto.CopyFrom(self.proto)
-            del proto.graph.input[:]
-            proto.graph.input.extend(item for item in self.proto.graph.input if item.name not in self.held)
-            proto.graph.initializer.extend(
-                onnx.numpy_helper.from_array(read(), name) for name, read in self.held.items()
-            )
-            return OnnxModel(proto)
         if self.path is None:
             return self
         self.data_files()
@@ -86,7 +78,7 @@ class OnnxModel:
         file = Path(os.path.realpath(self.path.parent / location))
         # Download caches link both the model and its data into one other folder.
         if not any(map(file.is_relative_to, (self.path.parent.resolve(), self.path.resolve().parent))):
-            raise _outside(location)
+            raise outside_error(location)
         return file
 
 
@@ -105,12 +97,6 @@ def load(path: Path) -> OnnxModel:
     return OnnxModel(proto, path)
 
 
-def check_location(location: str) -> None:
-    parts = PureWindowsPath(location)  # takes both kinds of slash
-    if parts.anchor or ".." in parts.parts or "\0" in location:
-        raise _outside(location)
-
-
 def _stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     pending: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
     while pending:
@@ -121,13 +107,6 @@ def _stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
                 yield attribute.t
             elif attribute.type == attribute.GRAPH:
                 pending.append(attribute.g)
-
-
-def _outside(location: str) -> ModelError:
-    return ModelError(
-        f"The model's external data, '{location}', lies outside the model's folder. "
-        "Save the model again with its data beside it."
-    )
 
 
 def _unreadable(path: Path, why: str) -> ModelError:

@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto
 
-from onnxflops._ir.errors import ModelError
+from onnxflops_ir.errors import ModelError
 
 
 def read_ort(path: Path) -> onnx.ModelProto:

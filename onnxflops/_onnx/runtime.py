@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxflops._ir.graph import Array
 from onnxflops._onnx.load import OnnxModel
+from onnxflops_ir.graph import Array
 
 _SILENT = 4  # onnxruntime's severity "fatal": its errors reach us as exceptions
 

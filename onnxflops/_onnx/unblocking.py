@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 from onnx.helper import make_node
 
-from onnxflops._ir.graph import MICROSOFT, Array, UncountableError
 from onnxflops._onnx.blocked_channels import NCHWC, attributes_of, true_channels
 from onnxflops._onnx.load import OnnxModel
+from onnxflops_ir.graph import MICROSOFT, Array, UncountableError
 
 _FROM_ZEROS = (
     "onnxruntime padded this file's channels to whole blocks. Last channels whose weights are all zero were taken "

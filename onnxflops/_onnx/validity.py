@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import onnx
 
-from onnxflops._ir.errors import ModelError, SizeError
-from onnxflops._ir.graph import ABSENT, Array, Node, Shape
-from onnxflops._ir.values import known_value
 from onnxflops._onnx.execute import dry_run
+from onnxflops_ir.errors import ModelError, SizeError
+from onnxflops_ir.graph import ABSENT, Array, Node, Shape
+from onnxflops_ir.values import known_value
 
 _MOST_SHAPING_ELEMENTS = 1024
 
@@ -35,11 +35,12 @@ def spell(shape: Shape | None) -> str:
     return "unknown" if shape is None else f"[{','.join(map(str, shape))}]"
 
 
-def why_invalid(node: Node) -> str:
+def why_invalid(node: Node, subgraphs: Collection[str] = ()) -> str:
     """What the op's definition, or else onnxruntime, has against the node; "" if neither has anything."""
     if 0 < node.opset < 2**31 and onnx.defs.has(node.op, node.opset, node.domain):
         schema = onnx.defs.get_schema(node.op, node.opset, node.domain)
-        given = {attribute.name: attribute.type for attribute in node.proto.attribute}
+        given = {attribute.name: attribute.type for attribute in node.attributes.protos()}
+        given |= dict.fromkeys(subgraphs, onnx.AttributeProto.GRAPH)
         for name, declared in schema.attributes.items():
             kind = int(declared.type)  # type: ignore[call-overload, unused-ignore]
             if given.get(name, None if declared.required else kind) != kind:
@@ -49,7 +50,7 @@ def why_invalid(node: Node) -> str:
                 return f"it lacks the input '{formal.name}'"
         if not schema.min_input <= len(node.inputs) <= schema.max_input or len(node.outputs) < schema.min_output:
             return "it has too few or too many inputs or outputs"
-    if any(attribute.type == attribute.GRAPH for attribute in node.proto.attribute):
+    if subgraphs:
         return ""
     outcome = dry_run(node, small_values(node))
     return f"onnxruntime refuses it: {outcome}" if outcome and isinstance(outcome, str) else ""

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from onnx import StringStringEntryProto, TensorProto
 
-from onnxflops._ir.limits import MOST_NESTING, MOST_STRUCTURE_BYTES
+from onnxflops_ir.limits import MOST_NESTING, MOST_STRUCTURE_BYTES
 
 # A tensor whose data was skipped has this key in `external_data`, with "offset,length" of its whole message.
 SKIPPED_KEY = "onnxflops.skipped"

@@ -8,6 +8,7 @@ from onnxflops._ops import (  # noqa: F401
     convolution,
     einsum,
     elementwise,
+    functions,
     jax,
     linalg,
     loss,

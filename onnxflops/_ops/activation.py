@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxflops._ir.cost import Cost
-from onnxflops._ir.graph import Array, Node, UncountableError
-from onnxflops._ir.values import known_value
 from onnxflops._ops.declarations import declare_pointwise, of_values
 from onnxflops._ops.gradients import contraction, each_input
-from onnxflops._ops.record import CLAMPS, KEEPS_INDICES, LEARNS, POINTWISE, SATURATES, gradient, op
 from onnxflops._ops.shapes import broadcast_inputs, like_input
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work
+from onnxflops_ir.cost import Cost
+from onnxflops_ir.graph import Array, Node, UncountableError
+from onnxflops_ir.record import CLAMPS, KEEPS_INDICES, LEARNS, POINTWISE, SATURATES, gradient, op
+from onnxflops_ir.values import known_value
 
 CLIP = 2 * COMPARISON
 SILU = TRANSCENDENTAL + ARITHMETIC

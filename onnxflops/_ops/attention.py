@@ -6,12 +6,12 @@ from collections.abc import Callable, Set
 from dataclasses import dataclass
 from math import inf, prod
 
-from onnxflops._ir.cost import Cost, macs, repeated
-from onnxflops._ir.graph import INTERNAL, Node, Shape, UncountableError
 from onnxflops._ops.activation import SIGMOID_BACKWARD, SOFTMAX, SOFTMAX_BACKWARD
 from onnxflops._ops.gradients import each_input, linear, products
-from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, Gradient, Masking, gradient, op
 from onnxflops._ops.work import ARITHMETIC, NOTHING, TRANSCENDENTAL
+from onnxflops_ir.cost import Cost, macs, repeated
+from onnxflops_ir.graph import INTERNAL, Node, Shape, UncountableError
+from onnxflops_ir.record import SEVERAL_PRODUCTS, Facts, Gradient, Masking, gradient, op
 
 ROTATION = 3 * ARITHMETIC  # x * cos ± y * sin
 

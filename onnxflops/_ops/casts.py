@@ -7,11 +7,11 @@ from math import prod
 
 import numpy as np
 
-from onnxflops._ir import dtypes
-from onnxflops._ir.graph import Node
 from onnxflops._ops.declarations import CHANGES_TYPE, declare_free, of_values
 from onnxflops._ops.movement import reshaped
-from onnxflops._ops.record import COMPUTES_SCALE, CONVERTS, DEQUANTIZES, QUANTIZES
+from onnxflops_ir import dtypes
+from onnxflops_ir.graph import Node
+from onnxflops_ir.record import COMPUTES_SCALE, CONVERTS, DEQUANTIZES, QUANTIZES
 
 
 def _unpacked_by_format(node: Node, index: int) -> tuple[int, str] | None:

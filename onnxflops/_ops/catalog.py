@@ -6,8 +6,8 @@ from collections import defaultdict
 from difflib import get_close_matches
 from typing import get_args
 
-from onnxflops._ir.errors import ModelError
-from onnxflops._ops.record import OPS, Family, Op
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.record import OPS, Family, Op
 
 _INTRODUCTION = """\
 # Ops

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from math import comb, prod
 
-from onnxflops._ir.cost import Cost, macs
-from onnxflops._ir.graph import ONNX_ML, Node
-from onnxflops._onnx.inference import OutputTypes
 from onnxflops._onnx.validity import misfit
 from onnxflops._ops.activation import SOFTMAX
 from onnxflops._ops.declarations import declare_free, declare_pointwise
-from onnxflops._ops.record import declare, op
 from onnxflops._ops.shapes import like_input
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work, power
+from onnxflops_ir.cost import Cost, macs
+from onnxflops_ir.graph import ONNX_ML, Node
+from onnxflops_ir.record import OutputTypes, declare, op
 
 
 def rows(node: Node) -> int:

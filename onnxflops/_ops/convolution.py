@@ -6,14 +6,13 @@ from collections.abc import Container, Set
 from dataclasses import replace
 from math import prod
 
-from onnxflops._ir.cost import Cost, macs, repeated
-from onnxflops._ir.graph import Node, Shape
-from onnxflops._onnx.inference import OutputTypes
 from onnxflops._ops.activation import activated_contraction, fused_activation
 from onnxflops._ops.gradients import bias_gradients, contraction, products
 from onnxflops._ops.matmul import bias
-from onnxflops._ops.record import CONVOLVES, INTEGER_SUMS, Facts, gradient, op, operands_of
 from onnxflops._ops.work import ARITHMETIC, weighted_sum
+from onnxflops_ir.cost import Cost, macs, repeated
+from onnxflops_ir.graph import Node, Shape, operands_of
+from onnxflops_ir.record import CONVOLVES, INTEGER_SUMS, Facts, OutputTypes, gradient, op
 
 
 def convolve(node: Node, weight: Shape) -> Cost:

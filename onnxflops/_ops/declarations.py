@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from onnxflops._ir.cost import Cost, free
-from onnxflops._ir.graph import Node
-from onnxflops._onnx.execute import Kernel
 from onnxflops._ops.gradients import PASSES
-from onnxflops._ops.record import POINTWISE, Facts, Gradient, declare
 from onnxflops._ops.work import Work
+from onnxflops_ir.cost import Cost, free
+from onnxflops_ir.graph import Node
+from onnxflops_ir.record import POINTWISE, Facts, Gradient, Kernel, declare
 
 MOVES_DATA = "moves data"
 CHANGES_TYPE = "changes the data type"

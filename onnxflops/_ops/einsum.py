@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Set
 from math import prod
 
-from onnxflops._ir.cost import FREE, Cost, free, macs, repeated
-from onnxflops._ir.graph import Node, UncountableError
-from onnxflops._onnx.inference import OutputTypes
 from onnxflops._onnx.validity import misfit
 from onnxflops._ops.declarations import MOVES_DATA
-from onnxflops._ops.record import EVERY_INPUT, gradient, op
 from onnxflops._ops.work import ARITHMETIC
+from onnxflops_ir.cost import FREE, Cost, free, macs, repeated
+from onnxflops_ir.graph import Node, UncountableError
+from onnxflops_ir.record import EVERY_INPUT, OutputTypes, gradient, op
 
 
 def parse(node: Node) -> tuple[list[list[str]], list[str]]:

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from onnxflops._ir.cost import Cost, free
-from onnxflops._ir.graph import INTERNAL, Array, Node
-from onnxflops._ir.values import known_value, required_value
-from onnxflops._onnx.execute import Kernel
 from onnxflops._ops.declarations import declare_pointwise, of_values
 from onnxflops._ops.gradients import STOPS, each_input, linear
-from onnxflops._ops.record import IN_PLACE, KEEPS_INDICES, POINTWISE, RANDOM, SCALES, SHIFTS, gradient, op
 from onnxflops._ops.shapes import like_input
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work, power
+from onnxflops_ir.cost import Cost, free
+from onnxflops_ir.graph import INTERNAL, Array, Node
+from onnxflops_ir.record import IN_PLACE, KEEPS_INDICES, POINTWISE, RANDOM, SCALES, SHIFTS, Kernel, gradient, op
+from onnxflops_ir.values import known_value, required_value
 
 erf = np.vectorize(math.erf, otypes=[float])
 _COMMUTES = ((0, 1), (1, 0))

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Set
 from dataclasses import replace
 
-from onnxflops._ir.cost import FREE, Cost
-from onnxflops._ir.graph import Node, UncountableError
-from onnxflops._ops.record import Gradient, gradient, op_of
 from onnxflops._ops.work import ARITHMETIC, NOTHING, Work
+from onnxflops_ir.cost import FREE, Cost
+from onnxflops_ir.graph import Node, UncountableError
+from onnxflops_ir.record import Gradient, gradient
 
 PASSES = Gradient(lambda node, forward, wanted: FREE, "Free.")
 STOPS = Gradient(lambda node, forward, wanted: FREE, "None: no gradient passes.")
@@ -56,12 +56,12 @@ def products(macs: int, times: int) -> Cost:
 
 
 def bias_gradients(node: Node, wanted: Set[int]) -> Cost:
-    record = op_of(node)
+    record = node.record
     return sum((summed(node, i) for i in sorted(wanted) if i in record.weights and i not in record.operands), FREE)
 
 
 @gradient
 def contraction(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     """Its MACs again for each operand."""
-    operands = op_of(node).operands
+    operands = node.record.operands
     return products(forward.macs, sum(index in operands for index in wanted)) + bias_gradients(node, wanted)

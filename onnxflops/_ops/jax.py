@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from onnxflops._ir.cost import Cost, macs
-from onnxflops._ir.graph import JAX, Node
 from onnxflops._ops.declarations import CHANGES_TYPE, declare_free, declare_pointwise
 from onnxflops._ops.gradients import contraction
-from onnxflops._ops.record import op
 from onnxflops._ops.work import ARITHMETIC, TRANSCENDENTAL
+from onnxflops_ir.cost import Cost, macs
+from onnxflops_ir.graph import JAX, Node
+from onnxflops_ir.record import op
 
 declare_free("bitcast_convert_type", reason=CHANGES_TYPE, domain=JAX)
 declare_free("collective", "join_shards", "take_shard", reason="moves data between devices", domain=JAX)

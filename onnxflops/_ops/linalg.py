@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Set
 from math import prod
 
-from onnxflops._ir.cost import FREE, Cost, macs, repeated
-from onnxflops._ir.graph import INTERNAL, JAX, PYTORCH, TENSORFLOW, Node, Shape, Tensor
 from onnxflops._ops.declarations import declare_free
 from onnxflops._ops.gradients import contraction, products
-from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, Price, gradient, op
 from onnxflops._ops.shapes import like_input
 from onnxflops._ops.work import ARITHMETIC, TRANSCENDENTAL
+from onnxflops_ir.cost import FREE, Cost, macs, repeated
+from onnxflops_ir.graph import INTERNAL, JAX, PYTORCH, TENSORFLOW, Node, Shape, Tensor
+from onnxflops_ir.record import SEVERAL_PRODUCTS, Facts, Price, gradient, op
 
 _SOLVER: Facts = {"family": "matmul", "traits": SEVERAL_PRODUCTS, "weights": ()}
 
@@ -64,8 +64,21 @@ def determinant(node: Node) -> Cost:
     return (each * ARITHMETIC).on(matrices=prod(batch))
 
 
+# Each trip settles one more row.
+_TRIANGULAR = """(off_diagonal, right) => (result) {
+    width = Shape<start = -1>(off_diagonal)
+    trips = Squeeze(width)
+    result = Loop(trips, "", right) <body = trip (int64 i, bool go, before) => (more, after) {
+        more = Identity(go)
+        known = MatMul(off_diagonal, before)
+        after = Sub(right, known)
+    }>
+}"""
+
+
 @op(
     "UnitTriangularSolve",
+    expansion=_TRIANGULAR,
     family="matmul",
     domain=INTERNAL,
     operands=(0, 1),
@@ -85,7 +98,14 @@ def _inverse_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     return products(forward.macs, 2)
 
 
-@op("Inverse", like=_SOLVER, domain=INTERNAL, shape=like_input, gradient=_inverse_gradient)
+@op(
+    "Inverse",
+    like=_SOLVER,
+    domain=INTERNAL,
+    shape=like_input,
+    gradient=_inverse_gradient,
+    expansion="(x) => (y) { y = com.microsoft.Inverse(x) }",
+)
 @_source_op(aten="linalg_inv_ex", tensorflow="MatrixInverse")
 def inverse(node: Node) -> Cost:
     """n³ MACs per matrix."""
@@ -105,8 +125,18 @@ def _sides(node: Node, order: int) -> int:
     return factor * node.outputs[0].size // max(order, 1)
 
 
+_SOLVE = """(matrix, right) => (result) {
+    wide_matrix = Cast<to = 11>(matrix)
+    wide_right = Cast<to = 11>(right)
+    inverse = com.microsoft.Inverse(wide_matrix)
+    product = MatMul(inverse, wide_right)
+    result = CastLike(product, right)
+}"""
+
+
 @op(
     "Solve",
+    expansion=_SOLVE,
     like=_SOLVER,
     domain=INTERNAL,
     shape=lambda node: [(node.inputs[1].shape, node.inputs[1].dtype)],

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from onnxflops._ir.cost import Cost
-from onnxflops._ir.graph import PYTORCH, Node
 from onnxflops._ops.activation import SOFTMAX
 from onnxflops._ops.gradients import linear, reduced
-from onnxflops._ops.record import op
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL
+from onnxflops_ir.cost import Cost
+from onnxflops_ir.graph import PYTORCH, Node
+from onnxflops_ir.record import op
 
 # The log-sum-exp of the three states that lead to one, plus its own score.
 _CTC_STATE = 2 * COMPARISON + 7 * ARITHMETIC + 4 * TRANSCENDENTAL

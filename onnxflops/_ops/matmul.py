@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from onnxflops._ir.cost import FREE, Cost, macs
-from onnxflops._ir.graph import INTERNAL, Node
-from onnxflops._ir.values import required_value
-from onnxflops._onnx.inference import OutputTypes
 from onnxflops._ops.gradients import contraction
-from onnxflops._ops.record import INTEGER_SUMS, SEVERAL_PRODUCTS, Facts, Routed, op, op_of, operands_of
 from onnxflops._ops.work import ARITHMETIC
+from onnxflops_ir.cost import FREE, Cost, macs
+from onnxflops_ir.graph import INTERNAL, Node, operands_of
+from onnxflops_ir.record import INTEGER_SUMS, SEVERAL_PRODUCTS, Facts, OutputTypes, Routed, op
+from onnxflops_ir.values import required_value
 
 
 def bias(node: Node, outputs: int) -> Cost:
     """Adding the op's bias to a contraction's result: free if it is a constant scalar or one constant per channel."""
-    if (index := op_of(node).bias) is None or not node.has_input(index):
+    if (index := node.record.bias) is None or not node.has_input(index):
         return FREE
     added = node.inputs[index]
     if added.constant and sum(size > 1 for size in added.shape) <= 1:
@@ -91,8 +90,34 @@ def _sorted_groups(node: Node) -> Routed:
     return Routed([weights], rows.shape[0], route=ends)
 
 
+_ROUTED = """(rows, weights, ends) => (result) {
+    zero = Constant<value_ints = [0]>()
+    groups = Size(ends)
+    wide_ends = Cast<to = 7>(ends)
+    no_rows = Slice(rows, zero, zero)
+    first_place = Constant<value_int = 0>()
+    first = Gather(weights, first_place)
+    nothing = MatMul(no_rows, first)
+    last, products = Loop(groups, "", zero, nothing) <body = group (int64 i, bool go, int64[1] start, earlier)
+        => (more, end, joined) {
+        more = Identity(go)
+        place = Unsqueeze(i, zero)
+        end = Gather(wide_ends, place)
+        own = Slice(rows, start, end)
+        weight = Gather(weights, i)
+        product = MatMul(own, weight)
+        joined = Concat<axis = 0>(earlier, product)
+    }>
+    length = Shape<end = 1>(rows)
+    rest = Sub(length, last)
+    pads = Concat<axis = 0>(zero, zero, rest, zero)
+    result = Pad(products, pads)
+}"""
+
+
 @op(
     "RoutedMatMul",
+    expansion=_ROUTED,
     like=PRODUCT,
     domain=INTERNAL,
     weights=(0, 1),
@@ -105,8 +130,23 @@ def routed_matmul(node: Node) -> Cost:
     return product(node)
 
 
+_SPARSE = """(values, dense, rows, columns, shape) => (result) {
+    last = Constant<value_ints = [1]>()
+    met = Gather(dense, columns)
+    factors = Unsqueeze(values, last)
+    terms = Mul(met, factors)
+    float_zeros = ConstantOfShape(shape)
+    zeros = CastLike(float_zeros, terms)
+    places = Unsqueeze(rows, last)
+    sizes = Shape(terms)
+    each = Expand(places, sizes)
+    result = ScatterElements<reduction = "add">(zeros, each, terms)
+}"""
+
+
 @op(
     "SparseMatMul",
+    expansion=_SPARSE,
     like=PRODUCT,
     domain=INTERNAL,
     weights=(0, 1),
@@ -123,8 +163,25 @@ def _one_matrix_for_each_group(node: Node) -> OutputTypes:
     return [((ends.size, columns.shape[0], rows.shape[1]), rows.dtype)]
 
 
+_ROUTED_GRADIENT = """(columns, rows, ends) => (result) {
+    zero = Constant<value_ints = [0]>()
+    one = Constant<value_ints = [1]>()
+    groups = Size(ends)
+    wide_ends = Cast<to = 7>(ends)
+    last, result = Loop(groups, "", zero) <body = group (int64 i, bool go, int64[1] start) => (more, end, product) {
+        more = Identity(go)
+        place = Unsqueeze(i, zero)
+        end = Gather(wide_ends, place)
+        left = Slice(columns, start, end, one)
+        right = Slice(rows, start, end, zero)
+        product = MatMul(left, right)
+    }>
+}"""
+
+
 @op(
     "RoutedMatMulWeightGradient",
+    expansion=_ROUTED_GRADIENT,
     family="matmul",
     domain=INTERNAL,
     operands=(0, 1),

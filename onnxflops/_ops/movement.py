@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxflops._ir.cost import Cost, free
-from onnxflops._ir.graph import ABSENT, Array, Node, Shape, Tensor
-from onnxflops._ir.values import known_value, required_value
-from onnxflops._onnx.inference import OutputTypes
 from onnxflops._onnx.validity import invalid, spell
 from onnxflops._ops.declarations import MOVES_DATA, declare_free, of_values
 from onnxflops._ops.gradients import PASSES, STOPS, each_input
-from onnxflops._ops.record import (
+from onnxflops._ops.shapes import like_input
+from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING
+from onnxflops_ir.cost import Cost, free
+from onnxflops_ir.graph import ABSENT, Array, Node, Shape, Tensor
+from onnxflops_ir.record import (
     COPIES,
     INTEGER_WEIGHTS,
     JOINS,
@@ -24,10 +24,10 @@ from onnxflops._ops.record import (
     SHUFFLES,
     TRANSPOSES,
     Facts,
+    OutputTypes,
     op,
 )
-from onnxflops._ops.shapes import like_input
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING
+from onnxflops_ir.values import known_value, required_value
 
 _DATA = (0,)  # only the first input can be a weight; the others are shapes, axes or indices
 _NO_END = (2**31 - 1, 2**63 - 1)

@@ -6,15 +6,14 @@ from collections.abc import Set
 
 from onnx import TensorProto
 
-from onnxflops._ir import dtypes
-from onnxflops._ir.cost import Cost
-from onnxflops._ir.graph import Node
-from onnxflops._onnx.inference import OutputTypes
 from onnxflops._ops.declarations import declare_pointwise
 from onnxflops._ops.gradients import each_input
-from onnxflops._ops.record import HAS_AFFINE, POINTWISE, Facts, Gradient, gradient, op
 from onnxflops._ops.shapes import as_standard, like_input
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work
+from onnxflops_ir import dtypes
+from onnxflops_ir.cost import Cost
+from onnxflops_ir.graph import Node
+from onnxflops_ir.record import HAS_AFFINE, POINTWISE, Facts, Gradient, OutputTypes, gradient, op
 
 LAYER_NORM = 7 * ARITHMETIC  # mean, subtract, square, mean, divide, scale, shift
 RMS_NORM = 4 * ARITHMETIC  # square, mean, divide, scale

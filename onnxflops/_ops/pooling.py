@@ -7,12 +7,12 @@ from math import prod
 
 import numpy as np
 
-from onnxflops._ir.cost import Cost
-from onnxflops._ir.graph import Node
-from onnxflops._ir.values import required_value
 from onnxflops._ops.gradients import reduced
-from onnxflops._ops.record import Facts, gradient, op
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL, power
+from onnxflops_ir.cost import Cost
+from onnxflops_ir.graph import Node
+from onnxflops_ir.record import Facts, gradient, op
+from onnxflops_ir.values import required_value
 
 
 def _window(node: Node) -> int:

@@ -5,24 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Set
 from typing import TypeVar
 
-from onnxflops._ir.cost import FREE, Cost
-from onnxflops._ir.errors import SLIPS, our_fault
-from onnxflops._ir.graph import SOURCE_DOMAINS, Node, UncountableError
 from onnxflops._onnx.validity import why_invalid
-from onnxflops._ops.record import op_of, qualified_name
+from onnxflops_ir.cost import FREE, Cost
+from onnxflops_ir.errors import SLIPS, our_fault
+from onnxflops_ir.graph import SOURCE_DOMAINS, Node, UncountableError
+from onnxflops_ir.record import qualified_name
 
 
 def price_of(node: Node) -> Cost:
     """Of one run. Raises UncountableError."""
-    if (price := op_of(node).price) is None:
-        why = f" ({node.proto.doc_string})" if node.domain in SOURCE_DOMAINS and node.proto.doc_string else ""
+    if (price := node.record.price) is None:
+        why = f" ({node.why_opaque})" if node.domain in SOURCE_DOMAINS and node.why_opaque else ""
         raise UncountableError(f"there is no rule for {qualified_name(node.domain, node.op)}{why}")
     return guarded(price, node)
 
 
 def gradient_price(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     """Of the backward pass of one run, for the inputs at these positions."""
-    rule = op_of(node).gradient
+    rule = node.record.gradient
     if not wanted or (rule is None and not forward.flops):
         return FREE
     if rule is None:

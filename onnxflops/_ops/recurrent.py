@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple
 
-from onnxflops._ir.cost import Cost, macs
-from onnxflops._ir.graph import PYTORCH, Node
 from onnxflops._onnx.validity import spell
 from onnxflops._ops.activation import CLIP, Activation, activation_named
 from onnxflops._ops.gradients import products
-from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, Gradient, op
 from onnxflops._ops.work import ARITHMETIC, NOTHING, Work
+from onnxflops_ir.cost import Cost, macs
+from onnxflops_ir.graph import PYTORCH, Node
+from onnxflops_ir.record import SEVERAL_PRODUCTS, Facts, Gradient, op
 
 
 class _Layer(NamedTuple):

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from onnxflops._ir.cost import Cost, free
-from onnxflops._ir.graph import INTERNAL, Node
-from onnxflops._ir.values import required_value
 from onnxflops._ops.gradients import PASSES, STOPS, each_input, linear, reduced
-from onnxflops._ops.record import Facts, declare, op
 from onnxflops._ops.selection import best_of
 from onnxflops._ops.shapes import like_input
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work
+from onnxflops_ir.cost import Cost, free
+from onnxflops_ir.graph import INTERNAL, TENSORFLOW, Node
+from onnxflops_ir.record import Facts, declare, op
+from onnxflops_ir.values import required_value
 
 
 def declare_reduction(
@@ -80,20 +80,37 @@ def _later_elements(node: Node, axis: int, skipped: int = 1) -> int:
 
 @op("CumSum", family="reduction", weights=(0,), gradient=linear)
 @op("CumProd", family="reduction", weights=(0,), gradient=each_input(3 * ARITHMETIC))  # cumsum(dy * y) / x
+@op("Cumprod", family="reduction", weights=(0,), gradient=each_input(3 * ARITHMETIC), domain=TENSORFLOW)
 def cumulative(node: Node) -> Cost:
     """1 arithmetic for each output that combines two or more elements."""
     axis = int(required_value(node.inputs[1]).item())
     return ARITHMETIC.on(steps=_later_elements(node, axis, skipped=2 if node.attribute("exclusive") else 1))
 
 
+# It adds one element at a time, so that no range is too wide for it.
+_LOG_SUMS = """<axis, axes> (x, start) => (totals) {
+    last, totals = Scan(start, x) <num_scan_inputs = 1, scan_input_axes: ints = @axes, scan_output_axes: ints = @axes,
+        body = step (before, item) => (after, total) {
+            high = Max(before, item)
+            low = Min(before, item)
+            gap = Sub(low, high)
+            rise = Softplus(gap)
+            sum = Add(high, rise)
+            adds_nothing = IsInf(low)
+            after = Where(adds_nothing, high, sum)
+            total = Identity(after)
+        }>
+}"""
 _RUNNING_LOG_SUM: Facts = {"family": "reduction", "gradient": each_input(2 * TRANSCENDENTAL + 3 * ARITHMETIC)}
 
 
 @op("LogCumSumExp", like=_RUNNING_LOG_SUM)
-@op("RunningLogSum", like=_RUNNING_LOG_SUM, domain=INTERNAL, weights=(), shape=like_input)
+@op("RunningLogSum", like=_RUNNING_LOG_SUM, domain=INTERNAL, weights=(), shape=like_input, expansion=_LOG_SUMS)
+@op("CumulativeLogsumexp", like=_RUNNING_LOG_SUM, domain=TENSORFLOW, weights=(0,))
 def log_cumulative_sum_exp(node: Node) -> Cost:
     """As Exp, CumSum and Log."""
-    additions = ARITHMETIC.on(steps=_later_elements(node, node.attribute("axis", 0)))
+    axis = int(required_value(node.inputs[1]).item()) if node.domain == TENSORFLOW else node.attribute("axis", 0)
+    additions = ARITHMETIC.on(steps=_later_elements(node, axis))
     return (2 * TRANSCENDENTAL).on(elements=node.inputs[0].size) + additions
 
 

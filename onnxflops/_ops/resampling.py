@@ -7,14 +7,13 @@ from math import prod
 
 import numpy as np
 
-from onnxflops._ir.cost import Cost, free, macs, repeated
-from onnxflops._ir.graph import Node
-from onnxflops._ir.values import required_value
-from onnxflops._onnx.inference import OutputTypes
 from onnxflops._ops.declarations import MOVES_DATA
 from onnxflops._ops.gradients import linear
-from onnxflops._ops.record import Facts, gradient, op
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, weighted_sum
+from onnxflops_ir.cost import Cost, free, macs, repeated
+from onnxflops_ir.graph import Node
+from onnxflops_ir.record import Facts, OutputTypes, gradient, op
+from onnxflops_ir.values import required_value
 
 
 def interpolation(node: Node, taps: int) -> Cost:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from math import prod
 
-from onnxflops._ir.cost import Cost
-from onnxflops._ir.graph import Node
 from onnxflops._ops.gradients import PASSES
-from onnxflops._ops.record import RANDOM, op
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL
+from onnxflops_ir.cost import Cost
+from onnxflops_ir.graph import Node
+from onnxflops_ir.record import RANDOM, op
 
 # Four corners of the intersection, two clamps and the threshold; two sides, their product, the union and the ratio.
 OVERLAP = 7 * COMPARISON + 6 * ARITHMETIC

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import onnx
 
-from onnxflops._ir import dtypes
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import ABSENT, Array, Node, Shape, Tensor
-from onnxflops._ir.values import required_value
 from onnxflops._onnx.execute import dry_run
-from onnxflops._onnx.inference import OutputTypes, infer, schema_of
+from onnxflops._onnx.inference import infer, schema_of
 from onnxflops._onnx.validity import could_shape, misfit, small_values
-from onnxflops._ops.record import op_of
+from onnxflops_ir import dtypes
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.graph import ABSENT, Array, Node, Shape, Tensor
+from onnxflops_ir.record import OutputTypes
+from onnxflops_ir.values import required_value
 
 _OPSET = 22  # of the ai.onnx ops whose shapes other ops borrow
 
@@ -27,11 +27,11 @@ class Inference:
 
     @staticmethod
     def knows(node: Node) -> bool:
-        return op_of(node).shape is not None or _schema(node) is not None
+        return node.record.shape is not None or _schema(node) is not None
 
     def output_types(self, node: Node) -> OutputTypes:
         """Without running the model, unless the values that decide a shape come from its data."""
-        record = op_of(node)
+        record = node.record
         if record.shape is not None and (own := record.shape(node)) is not None:
             return own
         shaping = [index for index in record.shaping if could_shape(node, index)]
@@ -54,7 +54,7 @@ class Inference:
             node.opset,
             tuple([tensor is ABSENT for tensor in node.outputs]),
             *[(tensor.dims, tensor.dtype) for tensor in node.inputs],
-            *[attribute.SerializeToString() for attribute in node.proto.attribute],
+            node.attributes.key,
             *[(index, value.tobytes()) for index, value in values.items()],
         )
         if (types := self._answers.get(key)) is None:
@@ -65,7 +65,7 @@ class Inference:
 
 
 def _schema(node: Node) -> onnx.defs.OpSchema | None:
-    return schema_of(node.op, max(node.opset, op_of(node).least_opset), node.domain)
+    return schema_of(node.op, max(node.opset, node.record.least_opset), node.domain)
 
 
 def _complete(node: Node, types: OutputTypes) -> bool:
@@ -76,7 +76,7 @@ def check_sizes(node: Node) -> None:
     """Raise ModelError unless the node could really run. Its input and output shapes are known."""
     if any(size < 0 for tensor in node.outputs for size in tensor.dims or ()):
         raise misfit(node, "the input is too small")
-    if (check := op_of(node).check) and (why := check(node)):
+    if (check := node.record.check) and (why := check(node)):
         raise misfit(node, why)
 
 

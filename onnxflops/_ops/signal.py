@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from math import log2, prod
 
-from onnxflops._ir.cost import Cost
-from onnxflops._ir.graph import Node
-from onnxflops._ir.values import required_value
 from onnxflops._ops.gradients import linear
-from onnxflops._ops.record import op
 from onnxflops._ops.work import ARITHMETIC, Work
+from onnxflops_ir.cost import Cost
+from onnxflops_ir.graph import Node
+from onnxflops_ir.record import op
+from onnxflops_ir.values import required_value
 
 
 def fft(length: int, *, real: bool) -> Work:

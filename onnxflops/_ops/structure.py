@@ -7,12 +7,10 @@ import math
 import numpy as np
 from onnx.numpy_helper import to_array
 
-from onnxflops._ir.graph import INTERNAL, Array, Node, UncountableError
-from onnxflops._ir.values import required_value
-from onnxflops._onnx.inference import OutputTypes
 from onnxflops._ops.declarations import declare_free
 from onnxflops._ops.gradients import PASSES
-from onnxflops._ops.record import (
+from onnxflops_ir.graph import INTERNAL, Array, Node, UncountableError
+from onnxflops_ir.record import (
     EVERY_INPUT,
     IN_PLACE,
     KEEPS_INDICES,
@@ -20,8 +18,10 @@ from onnxflops._ops.record import (
     RANDOM,
     SELECTS,
     STANDS_FOR_DATA,
+    OutputTypes,
     declare,
 )
+from onnxflops_ir.values import required_value
 
 _FROM_SIZES = "follows from constants and sizes"
 _HOLDS_A_BODY = "the body is counted in its place"

@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Set
 from math import prod
 
-from onnxflops._ir.cost import Cost, macs
-from onnxflops._ir.graph import TENSORFLOW, Node
-from onnxflops._ir.values import required_value
 from onnxflops._ops.activation import (
     ELU_BACKWARD,
     LEAKY_RELU,
@@ -20,8 +17,11 @@ from onnxflops._ops.convolution import CONVOLUTION, channels_last
 from onnxflops._ops.declarations import MOVES_DATA, declare_free, declare_pointwise
 from onnxflops._ops.gradients import contraction, reduced
 from onnxflops._ops.normalization import LAYER_NORM, LAYER_NORM_BACKWARD, norm_gradient
-from onnxflops._ops.record import gradient, op
-from onnxflops._ops.work import ARITHMETIC, COMPARISON
+from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL
+from onnxflops_ir.cost import Cost, macs
+from onnxflops_ir.graph import TENSORFLOW, Node
+from onnxflops_ir.record import gradient, op
+from onnxflops_ir.values import required_value
 
 _ACTIVATION_GRADIENTS = {
     "EluGrad": ELU_BACKWARD,
@@ -48,6 +48,12 @@ _ELEMENTWISE = {
 for _op, _work in _ELEMENTWISE.items():
     declare_pointwise(_op, work=_work, family="elementwise", domain=TENSORFLOW)
 
+declare_pointwise(
+    *("BesselI0e", "BesselI1e", "Digamma", "Erfinv", "Lgamma", "Ndtri", "Polygamma"),
+    work=TRANSCENDENTAL,
+    family="elementwise",
+    domain=TENSORFLOW,
+)
 declare_free("StridedSliceGrad", reason=MOVES_DATA, domain=TENSORFLOW)
 declare_free("BroadcastGradientArgs", "ConcatOffset", reason="works on shapes", domain=TENSORFLOW)
 declare_free(

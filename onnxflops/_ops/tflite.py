@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from math import prod
 
-from onnxflops._ir.cost import Cost, macs
-from onnxflops._ir.graph import TFLITE, Node
 from onnxflops._ops.convolution import CONVOLUTION, channels_last
 from onnxflops._ops.declarations import declare_free, declare_pointwise
 from onnxflops._ops.pooling import MAX_POOL
-from onnxflops._ops.record import op
 from onnxflops._ops.selection import OVERLAP, search_depth
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL
+from onnxflops_ir.cost import Cost, macs
+from onnxflops_ir.graph import TFLITE, Node
+from onnxflops_ir.record import op
 
 # Four divisions by the scales; the centre (4), the half sizes (4, after two exponentials) and the corners (4).
 _DECODE_BOX = 16 * ARITHMETIC + 2 * TRANSCENDENTAL

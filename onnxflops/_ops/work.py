@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from onnxflops._ir.cost import Cost, pointwise
+from onnxflops_ir.cost import Cost, pointwise
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from onnxflops._ir import dtypes
-from onnxflops._ir.graph import INTERNAL, Graph, Node, Tensor
 from onnxflops._ops.gradients import STOPS
-from onnxflops._ops.record import INTEGER_SUMS, SELECTS, data_inputs, has_trait, op_of
-from onnxflops._trace.prepared import Weight
+from onnxflops_ir import dtypes
+from onnxflops_ir.graph import INTERNAL, Graph, Node, Tensor, data_inputs
+from onnxflops_ir.network import Weight
+from onnxflops_ir.record import INTEGER_SUMS, SELECTS, has_trait
 
 
 def with_backward(graph: Graph, weights: Sequence[Weight]) -> Graph:
@@ -24,7 +24,7 @@ def with_backward(graph: Graph, weights: Sequence[Weight]) -> Graph:
     for node in reversed(graph.nodes):
         if not (outputs := [tensor for tensor in node.outputs if tensor in needed]):
             continue
-        origin = node.origin._replace(phase="backward")
+        origin = replace(node.origin, phase="backward")
         for tensor in outputs:
             if len(parts[tensor]) > 1 and not tensor.constant:
                 total = [_gradient_of(tensor)]
@@ -36,11 +36,12 @@ def with_backward(graph: Graph, weights: Sequence[Weight]) -> Graph:
                         parts[tensor],
                         total,
                         origin=origin,
+                        outer=node.outer,
                         runs=node.runs,
                     )
                 )
                 parts[tensor] = total
-        record = op_of(node)
+        record = node.record
         wanted = [index for index, tensor in enumerate(node.inputs) if tensor in needed and index not in record.lenders]
         # A look-up adds only to the part that it read.
         results = [_gradient_of(node.outputs[0] if record.traits & SELECTS else node.inputs[index]) for index in wanted]
@@ -55,6 +56,7 @@ def with_backward(graph: Graph, weights: Sequence[Weight]) -> Graph:
                 sources,
                 results,
                 origin=origin,
+                outer=node.outer,
                 runs=node.runs,
                 forward=node,
                 wanted=frozenset(wanted),
@@ -75,7 +77,7 @@ def tensors_with_gradients(graph: Graph, weights: Sequence[Weight]) -> set[Tenso
     wanted = _trainable_tensors(graph, weights)
     while True:  # once more for as long as a loop carries something new round
         for node in graph.nodes:
-            if op_of(node).gradient is not STOPS and not wanted.isdisjoint(data_inputs(node)):
+            if node.record.gradient is not STOPS and not wanted.isdisjoint(data_inputs(node)):
                 wanted.update(t for t in node.outputs if not _is_discrete(t) or has_trait(node, INTEGER_SUMS))
         carried = {entry for entry, result in graph.carried if result in wanted}
         if carried <= wanted:
@@ -115,7 +117,7 @@ def _trainable_tensors(graph: Graph, weights: Sequence[Weight]) -> set[Tensor]:
         or (
             tensor.name not in known
             and node.layer in lost
-            and index in op_of(node).weights
+            and index in node.record.weights
             and _looks_like_weights(tensor)
         )
     }

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import onnx
 
-from onnxflops._ir.graph import Node, Tensor
-from onnxflops._ops.record import data_inputs, op_of
+from onnxflops_ir.graph import Node, Tensor, data_inputs
 
 # What onnxruntime adds to the name of the node or tensor from which it made a kernel.
 _DECORATION = re.compile(r"^fused |(_(bn|mul))?_nchwc$|_token_\d+$|_quant$|/\w+Fusion/?$")
@@ -56,12 +55,12 @@ def _claim_fused(kernels: Sequence[onnx.NodeProto], owner: dict[Node, str]) -> N
     for last, name in list(owner.items()):
         if last.op == by_name[name].op_type:
             continue
-        pending: list[Tensor] = [] if op_of(last).operands else data_inputs(last)
+        pending: list[Tensor] = [] if last.record.operands else data_inputs(last)
         while pending:
             tensor = pending.pop()
             node = tensor.producer
             if node is None or tensor.constant or tensor.name in surviving or node in owner:
                 continue
             owner[node] = name
-            if not op_of(node).operands or "Attention" in by_name[name].op_type:
+            if not node.record.operands or "Attention" in by_name[name].op_type:
                 pending += data_inputs(node)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 import onnx
 
-from onnxflops._ir.graph import Array
 from onnxflops._onnx import runtime
 from onnxflops._onnx.load import OnnxModel
 from onnxflops._profiling.timing import time_calls
+from onnxflops_ir.graph import Array
 
 _MATRIX_SIDE = 1024
 _STREAMED_ELEMENTS = 2**25  # 128 MiB for each tensor, beyond the caches

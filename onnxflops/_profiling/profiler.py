@@ -11,12 +11,8 @@ import onnx.inliner
 from onnxflops._count.memory import traffic_of
 from onnxflops._count.method import ProfileSettings
 from onnxflops._count.storage import Storage
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import INTERNAL, Array, Graph
 from onnxflops._onnx import runtime
 from onnxflops._onnx.load import OnnxModel
-from onnxflops._onnx.program import compile_model
-from onnxflops._ops.record import VIEWS, has_trait
 from onnxflops._passes.canonical import canonical
 from onnxflops._profiling import machine
 from onnxflops._profiling.attribution import attribute, kernels_in
@@ -25,6 +21,10 @@ from onnxflops._report.results import LayerTime, Profile, Report, Timing
 from onnxflops._trace import samples
 from onnxflops._trace.footprint import why_too_large
 from onnxflops._trace.prepared import PreparedModel
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.graph import INTERNAL, Array, Graph
+from onnxflops_ir.reading import read_model
+from onnxflops_ir.record import VIEWS, has_trait
 
 
 @dataclass
@@ -42,7 +42,7 @@ def without_functions(prepared: PreparedModel) -> PreparedModel:
     if all(function.domain == INTERNAL for function in prepared.model.proto.functions):
         return prepared
     model = OnnxModel(onnx.inliner.inline_local_functions(prepared.model.in_memory().proto))
-    return replace(prepared, model=model, main=compile_model(model, prepared.main.outputs))
+    return replace(prepared, file=model, main=read_model(model.proto, prepared.main.outputs))
 
 
 def feeds_of(prepared: PreparedModel, graph: Graph) -> dict[str, Array]:

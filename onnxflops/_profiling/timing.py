@@ -15,10 +15,10 @@ from typing import Any
 
 import onnx
 
-from onnxflops._ir.graph import Array
 from onnxflops._onnx import runtime
 from onnxflops._onnx.load import OnnxModel, load
-from onnxflops._onnx.program import name_nodes
+from onnxflops_ir.graph import Array
+from onnxflops_ir.reading import name_nodes
 
 WARM_UP = 3
 _SECONDS = 1.5  # to aim for, where the user sets no number of runs

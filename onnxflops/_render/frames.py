@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, get_args
 
-from onnxflops._ir.errors import ModelError
 from onnxflops._render.rows import By, View
 from onnxflops._render.spreadsheet import columns_of, records_of
 from onnxflops._report.results import Comparison, Report
+from onnxflops_ir.errors import ModelError
 
 
 def data_frame(result: Report | Comparison, by: By = "layer") -> Any:

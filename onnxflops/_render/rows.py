@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from onnxflops._ir.errors import ModelError
 from onnxflops._report.results import Comparison, DtypeMacs, LayerCount, Memory, Report
+from onnxflops_ir.errors import ModelError
 
 By = Literal["layer", "op", "node"]
 FILE_WIDTH = 100

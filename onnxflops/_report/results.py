@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from onnxflops._ir.errors import ModelError
 from onnxflops._report import records
+from onnxflops_ir.errors import ModelError
 
 SCHEMA_VERSION = 1
 DEFAULT_RULE = "FLOPs = 2 × MACs + other arithmetic, comparisons and transcendentals"
-STATE_PREFIX = "state:"  # of the inputs and outputs that converters add for a model's inner state
 Certainty = Literal["exact", "measured", "lower_bound"]
 
 

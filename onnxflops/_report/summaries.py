@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
-from onnxflops._report.results import STATE_PREFIX, Report, TensorInfo
+from onnxflops._report.results import Report, TensorInfo
+from onnxflops_ir.network import STATE_PREFIX
 
 
 def flops_by_family(report: Report) -> dict[str, int]:

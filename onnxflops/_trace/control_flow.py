@@ -12,15 +12,15 @@ from itertools import count
 
 import numpy as np
 
-from onnxflops._ir import dtypes
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import ABSENT, INTERNAL, Array, Node, Shape, Tensor, UncountableError
-from onnxflops._ir.values import derive, known_value, literal, required_value
 from onnxflops._onnx.inference import NOT_A_TENSOR, fixed_shape
-from onnxflops._onnx.program import Body, Step
 from onnxflops._onnx.validity import invalid, misfit
 from onnxflops._trace.structure_ops import join
 from onnxflops._trace.tracer import Handler, Recording, Site, Tracer
+from onnxflops_ir import dtypes
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.graph import ABSENT, INTERNAL, Array, Node, Shape, Tensor, UncountableError
+from onnxflops_ir.program import Body, Step, needed_steps
+from onnxflops_ir.values import derive, known_value, literal, required_value
 
 _NO_BOUND = 2**31 - 1  # exporters write the largest int32 or int64 for a loop that only its condition ends
 
@@ -165,7 +165,7 @@ class _Loop:
         next_value = dict(zip(self.body.inputs[2:], self.body.outputs[1:], strict=False))
         wanted = {self.body.outputs[0]}
         while True:
-            steps = self.body.steps_for(wanted)
+            steps = needed_steps(self.body.steps, wanted)
             read = wanted.union(*(step.needs for step in steps))
             more = {next_value[name] for name in read if name in next_value}
             if more <= wanted:

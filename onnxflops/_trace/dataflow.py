@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from onnxflops._ir.graph import ABSENT, Graph, Node, Tensor, flatten
-from onnxflops._ops.record import CASTS, VIEWS, data_inputs, has_trait
+from onnxflops_ir.graph import ABSENT, Graph, Node, Tensor, data_inputs, flatten
+from onnxflops_ir.record import CASTS, VIEWS, has_trait
 
 
 def readers_of(nodes: Iterable[Node]) -> defaultdict[Tensor, list[Node]]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import ABSENT, Graph, Tensor
 from onnxflops._onnx.validity import spell
-from onnxflops._ops.record import JOINS, has_trait, op_of, operands_of
 from onnxflops._trace.dataflow import readers_of
-from onnxflops._trace.inputs import Input
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.graph import ABSENT, Graph, Tensor, operands_of
+from onnxflops_ir.network import Input
+from onnxflops_ir.record import JOINS, has_trait
 
 
 def check_empty_inputs(graph: Graph, inputs: Sequence[Input]) -> None:
@@ -27,7 +27,7 @@ def _stops_work(graph: Graph, source: Tensor) -> bool:
     empty, idles, is_joined = [source], False, False
     for tensor in empty:
         for node in readers[tensor]:
-            record, operands = op_of(node), operands_of(node).values()
+            record, operands = node.record, operands_of(node).values()
             if tensor in operands and any(operand.constant for operand in operands):
                 return True  # a layer with weights
             results = [result for result in node.outputs if result is not ABSENT and result.dims is not None]

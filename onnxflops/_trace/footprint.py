@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from itertools import accumulate
 
-from onnxflops._ir import dtypes
-from onnxflops._ir.graph import Graph, Tensor
-from onnxflops._ir.limits import MOST_LIVE_BYTES, MOST_TENSOR_ELEMENTS
-from onnxflops._ops.record import data_inputs
+from onnxflops_ir import dtypes
+from onnxflops_ir.graph import Graph, Tensor, data_inputs
+from onnxflops_ir.limits import MOST_LIVE_BYTES, MOST_TENSOR_ELEMENTS
 
 
 def lifetimes(graph: Graph, buffer_of: Callable[[Tensor], Tensor]) -> dict[Tensor, tuple[int, int]]:

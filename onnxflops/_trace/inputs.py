@@ -1,47 +1,12 @@
-"""A graph's inputs: what the file declares, and the fixed form in which they are traced."""
+"""What an ONNX file declares about its inputs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-
 import onnx
 
-from onnxflops._ir import dtypes
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import Array, Shape
-from onnxflops._onnx.program import Body
-
-
-@dataclass(frozen=True)
-class Input:
-    name: str
-    shape: Shape
-    dtype: str
-    value: Array | None = None  # the count may rely on it
-    data: Array | None = None  # a real sample, for validation and measuring
-    resized: bool = False  # the shape differs from one fixed in the file
-    declared: tuple[int | None, ...] = ()  # the sizes that the file fixes, and None for those that it leaves open
-    is_constant: bool = False  # its value follows from the sizes alone, as positions do
-
-    @property
-    def own_shape(self) -> Shape:
-        """With the sizes that the file fixes."""
-        sizes = zip(self.declared or self.shape, self.shape, strict=True)
-        return tuple(given if fixed is None else fixed for fixed, given in sizes)
-
-    @property
-    def open_axes(self) -> list[int]:
-        """Without the batch."""
-        return [axis for axis, fixed in enumerate(self.declared) if fixed is None and (axis or len(self.shape) == 1)]
-
-    def at(self, shape: Shape) -> Input:
-        return self if shape == self.shape else replace(self, shape=shape, value=None, data=None)
-
-    def with_open_sizes(self, change: Callable[[int], int]) -> Input:
-        """A size of 1 stays: it may be a batch that does not come first."""
-        axes = [axis for axis in self.open_axes if self.shape[axis] > 1]
-        return self.at(tuple(change(size) if axis in axes else size for axis, size in enumerate(self.shape)))
+from onnxflops_ir import dtypes
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.program import Body
 
 
 def declared_inputs(main: Body) -> list[tuple[str, tuple[int | str | None, ...] | None, str | None]]:

@@ -14,14 +14,14 @@ from itertools import accumulate, takewhile
 from math import prod
 from operator import mul
 
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import Graph, Node, Shape, Tensor
-from onnxflops._ir.values import known_value
 from onnxflops._onnx.validity import misfit, spell
 from onnxflops._onnx.windows import Window
-from onnxflops._ops.record import CASTS, POINTWISE, data_inputs, op_of, operands_of
 from onnxflops._trace.dataflow import downstream, made_from
-from onnxflops._trace.inputs import Input
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.graph import Graph, Node, Shape, Tensor, data_inputs, operands_of
+from onnxflops_ir.network import Input
+from onnxflops_ir.record import CASTS, POINTWISE
+from onnxflops_ir.values import known_value
 
 # The same model at other input sizes, or None if it cannot take them.
 Retrace = Callable[[Sequence[Input]], Graph | None]
@@ -125,8 +125,8 @@ def _inner_resizes(graph: Graph) -> list[Node]:
     """Those to a given size. One that comes before any layer is preprocessing, and meant to be fixed."""
 
     def is_layer(node: Node) -> bool:
-        mixes_colours = op_of(node).family == "matmul" and any(t.size <= _COLOUR_MATRIX for t in _weights(node))
-        return op_of(node).contracts and not mixes_colours
+        mixes_colours = node.record.family == "matmul" and any(t.size <= _COLOUR_MATRIX for t in _weights(node))
+        return node.record.contracts and not mixes_colours
 
     # A converter may spell a size as scales.
     resizes = [node for node in graph.nodes if node.op == "Resize" and (node.has_input(3) or node.origin.framework)]
@@ -150,9 +150,9 @@ def _resize_note(node: Node) -> str:
 
 
 def _why_window_is_held(before: Node, node: Node) -> str:
-    if node.attribute("output_shape") and op_of(node).family == "convolution" and _keeps_size(before, node):
+    if node.attribute("output_shape") and node.record.family == "convolution" and _keeps_size(before, node):
         return f"the size of its output is fixed at {spell(node.outputs[0].shape)}"
-    if op_of(node).family != "pooling" or not (window := node.attribute("kernel_shape")):
+    if node.record.family != "pooling" or not (window := node.attribute("kernel_shape")):
         return ""
     old, new = before.inputs[0].shape[2:], node.inputs[0].shape[2:]
     whole = [k == was and to == 1 for k, was, to in zip(window, old, before.outputs[0].shape[2:], strict=True)]
@@ -211,7 +211,7 @@ def _check_batch(old: Graph, new: Graph, factor: Fraction) -> None:
             node.inputs[0].size == factor * before.inputs[0].size
             and node.outputs[0].size != factor * before.outputs[0].size
         )
-        for source in _ancestors(node) if stopped and (op_of(node).contracts or node.op == "Resize") else ():
+        for source in _ancestors(node) if stopped and (node.record.contracts or node.op == "Resize") else ():
             target = _target(source)
             if target and target[0] > 0 and source in earlier and target == _target(earlier[source]):
                 raise _refusal(source, f"the batch is fixed in the stored shape {target}")
@@ -231,7 +231,7 @@ def _ancestors(node: Node) -> list[Node]:
 def _check_transposed_convolutions(graph: Graph) -> None:
     """A stored output size must be one that the forward convolution would turn into the input's."""
     for node in graph.nodes:
-        if op_of(node).family != "convolution" or not (stored := node.attribute("output_shape")):
+        if node.record.family != "convolution" or not (stored := node.attribute("output_shape")):
             continue
         data, kernel = ((tensor.dims or ())[2:] for tensor in node.inputs[:2])
         strides, dilations = (node.attribute(name) or [1] * len(data) for name in ("strides", "dilations"))
@@ -256,10 +256,10 @@ def _check_open_flattening(
             continue
         features = prod(result[1:])
         pool = made_from(node.inputs[0]).producer
-        pooled = pool is not None and op_of(pool).family == "pooling" and features == pool.outputs[0].shape[1]
+        pooled = pool is not None and pool.record.family == "pooling" and features == pool.outputs[0].shape[1]
         stays, cuts_an_axis = result[0] in returned, features not in accumulate(reversed(source), mul)
         layer = made_from(node.inputs[0], POINTWISE | CASTS).producer  # its channels come first
-        takes_positions = features > source[-1] or (layer and op_of(layer).family in ("convolution", "pooling"))
+        takes_positions = features > source[-1] or (layer and layer.record.family in ("convolution", "pooling"))
         if not (takes_positions or pooled) or not (stays or cuts_an_axis):
             continue
         if _target(doubled().get(node, node)) != _target(node):  # computed, not stored

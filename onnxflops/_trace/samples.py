@@ -8,11 +8,11 @@ from math import prod
 
 import numpy as np
 
-from onnxflops._ir import dtypes
-from onnxflops._ir.graph import Array, Graph, Node, Tensor, UncountableError
-from onnxflops._ops.record import KEEPS_INDICES, REARRANGES, SHIFTS, has_trait, op_of
 from onnxflops._trace.dataflow import readers_of
-from onnxflops._trace.inputs import Input
+from onnxflops_ir import dtypes
+from onnxflops_ir.graph import Array, Graph, Node, Tensor, UncountableError
+from onnxflops_ir.network import Input
+from onnxflops_ir.record import KEEPS_INDICES, REARRANGES, SHIFTS, has_trait
 
 _MOST_SETTING_ELEMENTS = 4
 
@@ -96,7 +96,7 @@ def _index_bound(source: Tensor, readers: Mapping[Tensor, list[Node]]) -> int | 
 
 def _table_size(node: Node, indices: Tensor) -> int | None:
     try:
-        table_size = op_of(node).table_size
+        table_size = node.record.table_size
         return table_size(node, indices) if table_size else None
     except UncountableError:
         return 1

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
 
-from onnxflops._ir.graph import ABSENT, INTERNAL, Array, Tensor, UncountableError
-from onnxflops._ir.limits import MOST_NODES
-from onnxflops._ir.values import derive, literal, required_value
 from onnxflops._onnx.inference import NOT_A_TENSOR
 from onnxflops._onnx.validity import invalid, misfit
 from onnxflops._trace.tracer import Handler, Site, Tracer
+from onnxflops_ir.graph import ABSENT, INTERNAL, Array, Tensor, UncountableError
+from onnxflops_ir.limits import MOST_NODES
+from onnxflops_ir.values import derive, literal, required_value
 
 _STOP_GRADIENTS = ("stop_gradient", "StopGradient", "aten.detach.default")
 
@@ -60,7 +61,8 @@ def _identity(tracer: Tracer, site: Site) -> list[Tensor]:
     node.outputs[0].dims, node.outputs[0].dtype = source.dims, source.dtype
     derive(node.outputs, [source], list)
     if marks == "as_data":
-        node.op, node.domain, node.outputs[0].constant = "AsData", INTERNAL, False
+        node = replace(node, op="AsData", domain=INTERNAL)
+        node.outputs[0].constant = False
     tracer.emit(node)
     return node.outputs
 

@@ -2,44 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
-from onnxflops._ir import dtypes, values
-from onnxflops._ir.errors import SizeError
-from onnxflops._ir.graph import Array, Graph, Tensor
-from onnxflops._ir.limits import Deadline
 from onnxflops._onnx.inference import fixed_shape
 from onnxflops._onnx.load import OnnxModel
-from onnxflops._onnx.program import Body
 from onnxflops._trace import control_flow, samples, structure_ops
 from onnxflops._trace.dataflow import live_nodes
-from onnxflops._trace.inputs import Input
 from onnxflops._trace.tracer import Tracer
+from onnxflops_ir import dtypes, values
+from onnxflops_ir.errors import SizeError
+from onnxflops_ir.graph import Array, Graph, Tensor
+from onnxflops_ir.limits import Deadline
+from onnxflops_ir.network import KEPT_PREFIX, Input, Network
 
-_KEPT_PREFIX = "kept:"  # of the outputs that a converter adds only so that the work behind them counts
 _HANDLERS = control_flow.HANDLERS | structure_ops.HANDLERS
 
 
-def trace(
-    model: OnnxModel,
-    main: Body,
-    inputs: Sequence[Input],
-    *,
-    dims: Mapping[str, int] | None,
-    deadline: Deadline,
-    weightless: Collection[str] = (),
-) -> Graph:
-    """`dims` binds the symbols of the stored shapes, or is None if those are stale. `weightless` inputs are weights."""
-    tracer = Tracer(model, _HANDLERS, dims, deadline)
+def trace(network: Network, file: OnnxModel | None, dims: Mapping[str, int] | None, deadline: Deadline) -> Graph:
+    """`file` holds the stored tensors' data. `dims` binds the stored shapes' symbols, or is None if those are stale."""
+    main, inputs, weightless = network.main, network.inputs, frozenset(network.weightless_inputs)
+    tracer = Tracer(file, _HANDLERS, dims, deadline)
     tensors = {item.name: _input_tensor(item, inputs, tracer) for item in inputs if item.name in main.inputs}
-    for name in weightless:
+    for name in network.weightless_inputs:
         declared = main.declared[name]
         dtype = dtypes.name_of(declared.tensor_type.elem_type)
         why = f"it needs the values of '{name}', and the model has no weights"
         tensors[name] = Tensor(name, fixed_shape(declared, {}), dtype, constant=True, why_unknown=why)
-        if name in model.held:
-            values.derive([tensors[name]], [], partial(lambda read, _: [read()], model.held[name]))
+        if name in network.held:
+            values.derive([tensors[name]], [], partial(lambda read, _: [read()], network.held[name]))
     try:
         outputs = tracer.run(main, [tensors[name] for name in main.inputs])
     except SizeError as error:  # perhaps in a branch that a made-up value chose
@@ -54,8 +45,8 @@ def trace(
         or next((name for name, tensor in tensors.items() if tensor.value.measured), ""),
     )
     graph.nodes = live_nodes(graph)
-    graph.kept = frozenset(tensor.name for name, tensor in graph.outputs.items() if name.startswith(_KEPT_PREFIX))
-    graph.outputs = {name: tensor for name, tensor in graph.outputs.items() if not name.startswith(_KEPT_PREFIX)}
+    graph.kept = frozenset(tensor.name for name, tensor in graph.outputs.items() if name.startswith(KEPT_PREFIX))
+    graph.outputs = {name: tensor for name, tensor in graph.outputs.items() if not name.startswith(KEPT_PREFIX)}
     return graph
 
 

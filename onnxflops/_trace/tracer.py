@@ -12,18 +12,19 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxflops._ir import dtypes, values
-from onnxflops._ir.errors import SLIPS, ModelError, our_fault
-from onnxflops._ir.graph import ABSENT, INTERNAL, Array, Node, Origin, Tensor, UncountableError, Value
-from onnxflops._ir.limits import MOST_NODES, Deadline
 from onnxflops._onnx.execute import execute
 from onnxflops._onnx.inference import NOT_A_TENSOR, fixed_shape
 from onnxflops._onnx.load import OnnxModel
-from onnxflops._onnx.program import Body, Step, Stored
 from onnxflops._onnx.validity import invalid, why_invalid
 from onnxflops._ops.pricing import price_of
-from onnxflops._ops.record import RANDOM, data_inputs, has_trait, op_of
 from onnxflops._ops.shapes import Inference, check_sizes
+from onnxflops_ir import dtypes, values
+from onnxflops_ir.errors import SLIPS, ModelError, our_fault
+from onnxflops_ir.graph import ABSENT, INTERNAL, Array, Node, Tensor, UncountableError, Value, data_inputs
+from onnxflops_ir.limits import MOST_NODES, Deadline
+from onnxflops_ir.origin import Origin
+from onnxflops_ir.program import Body, Step, Stored
+from onnxflops_ir.record import RANDOM, has_trait
 
 Scope = MutableMapping[str, Tensor]
 
@@ -36,7 +37,7 @@ class Recording:
     carried: list[tuple[Tensor, Tensor]] = field(default_factory=list)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Site:
     """A step at one place in the trace: a function's steps have a site for each call."""
 
@@ -45,6 +46,7 @@ class Site:
     scope: Scope
     body: Body
     caller: Site | None
+    outer: str  # the first output of the main graph's step that it is, or lies in
 
     @property
     def name(self) -> str:
@@ -59,7 +61,11 @@ class Site:
         step = self.step
         results = [Tensor(name) if name else ABSENT for name in step.outputs] if outputs is None else list(outputs)
         sources = self.inputs if inputs is None else list(inputs)
-        return Node(self.name, step.op, step.domain, sources, results, step.opset, step.proto, self.origin)
+        name, origin = (self.name, self.origin) if self.caller else (step.name, step.origin)
+        return Node(
+            name, step.op, step.domain, sources, results, step.opset, step.attributes, origin, self.outer,
+            why_opaque=step.why_opaque,
+        )  # fmt: skip
 
 
 # Traces an op that is more than one node with tensor outputs; raises UncountableError if it cannot.
@@ -68,13 +74,18 @@ Handler = Callable[["Tracer", Site], Sequence[Tensor]]
 
 class Tracer:
     def __init__(
-        self, model: OnnxModel, handlers: Mapping[str, Handler], dims: Mapping[str, int] | None, deadline: Deadline
+        self,
+        file: OnnxModel | None,
+        handlers: Mapping[str, Handler],
+        dims: Mapping[str, int] | None,
+        deadline: Deadline,
     ) -> None:
         """`dims` binds the symbols in the file's stored shapes; None says that those shapes are stale."""
         self.recording = Recording()
         self.deadline = deadline
         self.measured_aside = ""  # the first measured tensor among what was recorded aside
-        self._model = model
+        self._file = file or OnnxModel(onnx.ModelProto())
+        self._outer = ""
         self._handlers = handlers
         self._dims = dims
         self._inference = Inference()
@@ -92,8 +103,11 @@ class Tracer:
         local = {"": ABSENT, **self._constants_of(body), **dict.fromkeys(body.inputs, ABSENT)}
         local.update(zip(body.inputs, inputs, strict=False))
         scope: Scope = local if outer is None else ChainMap(local, outer)
+        is_main = outer is None and caller is None
         for step in body.steps if steps is None else steps:
-            results = self._trace(Site(step, [scope[name] for name in step.inputs], scope, body, caller))
+            if is_main:
+                self._outer = step.outputs[0] or next(filter(None, step.outputs))
+            results = self._trace(Site(step, [scope[name] for name in step.inputs], scope, body, caller, self._outer))
             if len(results) < len(step.outputs):
                 raise ModelError(f"Node '{step.name}' has more outputs than it computes. Export the model again.")
             local.update(zip(step.outputs, results, strict=False))
@@ -141,7 +155,7 @@ class Tracer:
         except UncountableError as error:
             why = str(error)
         except SLIPS as error:
-            if objection := why_invalid(site.node()):
+            if objection := why_invalid(site.node(), step.bodies):
                 raise invalid(site.node(), objection) from None
             why = our_fault(error)
         node = site.node([site.scope[name] for name in step.needs])
@@ -202,20 +216,24 @@ class Tracer:
         return self._constants[body]
 
     def _constant(self, name: str, stored: Stored) -> Tensor:
+        if isinstance(stored, np.ndarray):
+            return values.literal(name, stored)
         if isinstance(stored, onnx.TensorProto):
-            tensor = Tensor(name, tuple(stored.dims), dtypes.name_of(stored.data_type), stored=stored)
-            values.derive([tensor], [], lambda _: [self._model.read(stored)])
+            tensor = Tensor(name, tuple(stored.dims), dtypes.name_of(stored.data_type))
+            values.derive([tensor], [], lambda _: [self._file.read(stored)])
         else:
-            tensor = Tensor(name, tuple(stored.dims), dtypes.name_of(stored.values.data_type), stored=stored.values)
-            values.derive([tensor], [], lambda _: [self._model.read_sparse(stored)])
+            tensor = Tensor(name, tuple(stored.dims), dtypes.name_of(stored.values.data_type))
+            values.derive([tensor], [], lambda _: [self._file.read_sparse(stored)])
         return tensor
 
 
 def _contracts_at_run_time(node: Node) -> bool:
     """A contraction of constants is work, unless it is an outer product or a weight's declared parametrization."""
-    record = op_of(node)
+    record = node.record
     if not (record.operands or record.contracts) or node.why_free or node.origin.variant == "parametrization":
         return False
+    if record.family == "convolution" and node.origin.framework != "pytorch" and _is_zero(node.inputs[1]):
+        return False  # Keras 2 makes a ConvLSTM's initial state by convolving zeros with zeros
     try:
         return (
             price_of(node).macs not in (0, node.outputs[0].size) or node.domain == INTERNAL or record.family != "matmul"
@@ -224,14 +242,18 @@ def _contracts_at_run_time(node: Node) -> bool:
         return True
 
 
+def _is_zero(tensor: Tensor) -> bool:
+    return (value := values.known_value(tensor)) is not None and not value.any()
+
+
 def _execute(node: Node, deadline: Deadline, arrays: list[Any]) -> list[Array]:
     deadline.check(f"computing '{node.name}', which decides a shape, a branch or a loop")
-    return execute(node, arrays, op_of(node).kernel)
+    return execute(node, arrays)
 
 
 def _values_read(node: Node) -> list[Tensor]:
     """The node's inputs, with a constant in place of one that lends only its shape or type."""
-    lenders = op_of(node).lenders
+    lenders = node.record.lenders
     return (
         [_stand_in(t, index) if index in lenders else t for index, t in enumerate(node.inputs)]
         if lenders

@@ -8,19 +8,20 @@ from dataclasses import replace
 import numpy as np
 
 from onnxflops._count.parameters import weights_of
-from onnxflops._ir import dtypes
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import Array, Graph, Tensor
 from onnxflops._onnx.load import OnnxModel
-from onnxflops._onnx.program import compile_model
 from onnxflops._report.results import Validation
 from onnxflops._trace.footprint import why_too_large
-from onnxflops._trace.inputs import Input, declared_inputs
+from onnxflops._trace.inputs import declared_inputs
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops._validation.conversion import Feeds, compare_runs, precision_bound
 from onnxflops._validation.judge import Probe
 from onnxflops._validation.probes import logits_of, outputs_of
 from onnxflops._validation.runners import OnnxRunner, Runner
+from onnxflops_ir import dtypes
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.graph import Array, Graph, Tensor
+from onnxflops_ir.network import Input
+from onnxflops_ir.reading import read_model
 
 Dims = Sequence[int | str | None] | None
 
@@ -28,7 +29,7 @@ Dims = Sequence[int | str | None] | None
 def validate_candidate(prepared: PreparedModel, graph: Graph, original: Runner, candidate: OnnxModel) -> Validation:
     if why := why_too_large(graph):
         return Validation("skipped", why)
-    main = compile_model(candidate)
+    main = read_model(candidate.proto)
     declared = {name: (shape, dtype) for name, shape, dtype in declared_inputs(main)}
     ours = {item.name: item for item in prepared.inputs}
     try:

@@ -7,9 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import SOURCE_DOMAINS, Array, Graph, Tensor
-from onnxflops._ops.record import QUANTIZES, has_trait, op_of
 from onnxflops._report.results import Validation
 from onnxflops._trace import samples
 from onnxflops._trace.dataflow import downstream
@@ -20,6 +17,9 @@ from onnxflops._validation.judge import Probe, judge
 from onnxflops._validation.layers import LayerRunner, cut_at, piece_of
 from onnxflops._validation.probes import conversion_probes, layer_probes, tensors_by_name
 from onnxflops._validation.runners import OnnxRunner, Runner
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.graph import SOURCE_DOMAINS, Array, Graph, Tensor
+from onnxflops_ir.record import QUANTIZES, has_trait
 
 Feeds = Mapping[str, Array]
 _SAMPLES = 2
@@ -179,7 +179,7 @@ def _did_not_run(error: ModelError) -> Validation:
 def _contracts_after_opaque(graph: Graph) -> bool:
     """If not, as with a detector's post-processing, the part that onnxruntime can run holds all the MACs."""
     beyond = downstream(graph, lambda node: node.domain in SOURCE_DOMAINS)
-    return any(op_of(node).contracts for node in graph.nodes if not beyond.isdisjoint(node.outputs))
+    return any(node.record.contracts for node in graph.nodes if not beyond.isdisjoint(node.outputs))
 
 
 def compare_runs(

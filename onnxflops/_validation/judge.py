@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxflops._ir.graph import Array
 from onnxflops._report.results import Validation
 from onnxflops._validation import metrics
+from onnxflops_ir.graph import Array
 
 
 @dataclass(frozen=True)

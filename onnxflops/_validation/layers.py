@@ -7,11 +7,10 @@ from dataclasses import replace
 
 import onnx
 
-from onnxflops._ir.graph import Array, Node, Tensor
 from onnxflops._onnx.load import OnnxModel
-from onnxflops._onnx.program import compile_model
-from onnxflops._ops.record import data_inputs
 from onnxflops._validation.runners import OnnxRunner
+from onnxflops_ir.graph import Array, Node, Tensor, data_inputs
+from onnxflops_ir.reading import read_model
 
 _COMPUTED = ":computed"
 
@@ -51,7 +50,7 @@ class LayerRunner:
 def cut_at(model: OnnxModel, tensors: Sequence[str]) -> OnnxModel:
     cut = onnx.ModelProto()
     cut.CopyFrom(model.proto)
-    needed = {name for step in compile_model(model, tensors).steps for name in step.outputs}
+    needed = {name for step in read_model(model.proto, tensors).steps for name in step.outputs}
     del cut.graph.node[:], cut.graph.output[:], cut.graph.value_info[:]
     cut.graph.node.extend(
         n for n in model.proto.graph.node if n.op_type == "Constant" or not needed.isdisjoint(n.output)

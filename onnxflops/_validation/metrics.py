@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from onnxflops._ir.graph import Array
+from onnxflops_ir.graph import Array
 
 FLOAT_BOUND = 1e-3
 HALF_BOUND = 0.03

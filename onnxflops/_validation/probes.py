@@ -5,24 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from onnxflops._ir.graph import SOURCE_DOMAINS, Graph, Node, Tensor
-from onnxflops._ir.values import known_value
-from onnxflops._ops.record import (
-    CASTS,
-    CLAMPS,
-    QUANTIZES,
-    RANDOM,
-    REARRANGES,
-    RESHAPES,
-    SATURATES,
-    SHIFTS,
-    has_trait,
-    op_of,
-)
-from onnxflops._report.results import STATE_PREFIX
 from onnxflops._trace.dataflow import downstream, made_from
 from onnxflops._validation.judge import Probe
 from onnxflops._validation.layers import piece_of
+from onnxflops_ir.graph import SOURCE_DOMAINS, Graph, Node, Tensor
+from onnxflops_ir.network import STATE_PREFIX
+from onnxflops_ir.record import CASTS, CLAMPS, QUANTIZES, RANDOM, REARRANGES, RESHAPES, SATURATES, SHIFTS, has_trait
+from onnxflops_ir.values import known_value
 
 _INNER_PROBES = 8
 
@@ -76,7 +65,7 @@ def _offered(graph: Graph, inner_tensors: Sequence[str]) -> dict[str, str]:
 def _probes(graph: Graph, offered: dict[str, str], chosen: Collection[str]) -> list[Probe]:
     outputs = {name: logits_of(tensor, offered) for name, tensor in outputs_of(graph).items()}
     logits = {tensor.name for tensor in outputs.values() if tensor is not None}
-    after_macs = {tensor.name for tensor in downstream(graph, lambda node: op_of(node).contracts)}
+    after_macs = {tensor.name for tensor in downstream(graph, lambda node: node.record.contracts)}
     inner = [
         Probe(name, name, name in logits, layer, precedes_macs=bool(after_macs) and name not in after_macs)
         for name, layer in offered.items()
@@ -96,7 +85,7 @@ def _is_plain_product(piece: Collection[Node]) -> bool:
     """One convolution or matrix product, with its bias and clamp, rounded once."""
     work = [node for node in piece if not has_trait(node, REARRANGES | SHIFTS | CLAMPS)]
     roundings = sum(has_trait(node, QUANTIZES) for node in piece)
-    return len(work) == roundings == 1 and op_of(work[0]).family in ("convolution", "matmul")
+    return len(work) == roundings == 1 and work[0].record.family in ("convolution", "matmul")
 
 
 def logits_of(output: Tensor, among: Collection[str] | None = None) -> Tensor | None:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from onnxflops._ir.graph import Array
 from onnxflops._validation import metrics
+from onnxflops_ir.graph import Array
 
 Values = Mapping[str, Array]
 _RUNS = 4

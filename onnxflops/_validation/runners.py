@@ -9,10 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 import onnx
 
-from onnxflops._ir.errors import ModelError
-from onnxflops._ir.graph import Array
 from onnxflops._onnx import runtime
 from onnxflops._onnx.load import OnnxModel
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.graph import Array
 
 
 class Runner(Protocol):

@@ -7,10 +7,10 @@ from math import prod
 
 import numpy as np
 
-from onnxflops._ir.graph import Array, Node, Tensor
-from onnxflops._ops.record import CONVERTS, RESHAPES
 from onnxflops._trace.dataflow import made_from
 from onnxflops._validation import metrics
+from onnxflops_ir.graph import Array, Node, Tensor
+from onnxflops_ir.record import CONVERTS, RESHAPES
 
 Values = Mapping[str, Array]
 _NUDGES = 12  # a tie falls the same way in all of them once in 4,096 times

@@ -7,9 +7,9 @@ import pytest
 import onnxflops
 from graphs import dense
 from onnxflops_converters.common.conversion import Request
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.dispatch import convert_file
 from onnxflops_converters.files import detect, kinds, search
+from onnxflops_ir.errors import ModelError
 
 
 @pytest.mark.parametrize("call", [onnxflops.count, onnxflops.compare])
@@ -29,5 +29,5 @@ def test_one_entry_adds_a_kind_that_is_found_and_names_its_extra(tmp_path, monke
     monkeypatch.setitem(kinds.KINDS, "made_up", kind)
     (tmp_path / "m.made").write_bytes(b"MADE")
     (found,) = search.find_models(tmp_path)
-    with pytest.raises(ConversionError, match=r'Made-up models need absent_framework.*pip install "\.\[made\]"'):
+    with pytest.raises(ModelError, match=r'Made-up models need absent_framework.*pip install "\.\[made\]"'):
         convert_file(detect.detect(str(found)), Request())

@@ -43,7 +43,7 @@ def test_frozen_graph(tmp_path):
     with tf.Graph().as_default() as graph:
         image = tf.compat.v1.placeholder(tf.float32, (1, 4, 4, 2), "image")
         features = tf.nn.conv2d(image, tf.reshape(tf.range(32.0), (2, 2, 2, 4)), 1, "SAME")
-        tf.linalg.logdet(tf.linalg.sqrtm(features))
+        tf.nn.relu(tf.linalg.sqrtm(features))
     (tmp_path / "model.pb").write_bytes(graph.as_graph_def().SerializeToString())
     assert assert_the_advice_works(tmp_path / "model.pb", 4 * 4 * 32).validation.status == "passed"
 

@@ -8,10 +8,10 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from onnxflops import ModelError
-from onnxflops._ir.graph import MICROSOFT, ONNX_ML
 from onnxflops._onnx.blocked_channels import NCHWC
 from onnxflops._ops import catalog
-from onnxflops._ops.record import OPS, Family, declare
+from onnxflops_ir.graph import MICROSOFT, ONNX_ML
+from onnxflops_ir.record import OPS, Family, declare
 
 ONNX_OPS = {(schema.domain, schema.name) for schema in onnx.defs.get_all_schemas_with_history()}
 RUNTIME_OPS = {(schema.domain, schema.name) for schema in get_all_operator_schema()}

@@ -7,9 +7,9 @@ import pytest
 
 import onnxflops
 from graphs import model
-from onnxflops._ir.cost import macs
 from onnxflops._ops.gradients import contraction
-from onnxflops._ops.record import OPS, op
+from onnxflops_ir.cost import macs
+from onnxflops_ir.record import OPS, op
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ DEPTH = 24
 
 
 def validate(opened, proto):
-    prepared = dataclasses.replace(opened.prepared, model=OnnxModel(proto))
+    prepared = dataclasses.replace(opened.prepared, file=OnnxModel(proto))
     return validate_conversion(prepared, opened.prepared.trace(), opened.original)
 
 

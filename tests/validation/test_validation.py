@@ -31,7 +31,7 @@ def test_a_correct_conversion_passes_and_any_reversed_weight_fails(small_cnn, na
         prepared, graph = opened.prepared, opened.prepared.trace()
         assert validate_conversion(prepared, graph, opened.original).status == "passed"
         statuses = [
-            validate_conversion(dataclasses.replace(prepared, model=OnnxModel(broken)), graph, opened.original).status
+            validate_conversion(dataclasses.replace(prepared, file=OnnxModel(broken)), graph, opened.original).status
             for broken in each_with_a_weight_reversed(prepared.model.proto)
         ]
     assert statuses == ["failed"] * 3

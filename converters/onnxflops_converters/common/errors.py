@@ -1,16 +1,13 @@
-"""The error that a converter raises for the user to act on."""
+"""What converters raise besides ModelError, and how they tell a framework's error from a bug of ours."""
 
-import os
 import traceback
 from collections.abc import Sequence
 from typing import Any
 
-
-class ConversionError(Exception):
-    """The model or the options cannot be used. The message names the cause and the way out."""
+from onnxflops_ir.errors import ModelError, our_fault
 
 
-class InputSizeError(ConversionError):
+class InputSizeError(ModelError):
     """The graph cannot take the sizes of its inputs, and might take others."""
 
     inputs: Sequence[Any] = ()  # as they were pinned
@@ -27,11 +24,6 @@ def first_line(error: BaseException, limit: int = 300) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def raises_bugs() -> bool:
-    """Whether a fault of ours ends the run, as under the tests. Otherwise it costs the user one node."""
-    return bool(os.environ.get("ONNXFLOPS_DEBUG"))
-
-
 def stop_if_ours(error: Exception) -> None:
     """For a handler round a framework's call that calls back into our code, whose slips are not the model's."""
     first: BaseException = error
@@ -41,11 +33,4 @@ def stop_if_ours(error: Exception) -> None:
     *_, (frame, _line) = traceback.walk_tb(first.__traceback__)
     is_slip = isinstance(error, LookupError | TypeError | AttributeError)
     if is_slip and frame.f_globals.get("__name__", "").startswith("onnxflops_converters."):
-        raise ConversionError(f"The conversion failed: {our_fault(error)}.")
-
-
-def our_fault(error: Exception) -> str:
-    """The reason to give for a node on which our own code failed."""
-    if raises_bugs():
-        raise error
-    return f"a bug in onnxflops, not in the model ({type(error).__name__}: {first_line(error, 120)}); please report it"
+        raise ModelError(f"The conversion failed: {our_fault(error)}.")

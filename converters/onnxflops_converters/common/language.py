@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from onnxflops_converters.common.errors import ConversionError
+from onnxflops_ir.errors import ModelError
 
 Step = TypeVar("Step")
 Other = TypeVar("Other")
@@ -64,7 +64,7 @@ def positions_note(tokens: int, positions: int | None, *, is_table: bool) -> lis
     if positions is None or tokens <= positions:
         return []
     if is_table:
-        raise ConversionError(
+        raise ModelError(
             f"The model would read {tokens:,} tokens, and has only {positions:,} positions. Give a shorter --prompt "
             "or --generate."
         )

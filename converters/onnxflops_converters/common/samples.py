@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxflops_converters.common.inputs import PinnedInput
+from onnxflops_ir.network import Input
 
 
-def sample_input(item: PinnedInput, *, blank: bool = False) -> NDArray[Any]:
+def sample_input(item: Input, *, blank: bool = False) -> NDArray[Any]:
     """The input's value if it has one. Else zeros if `blank`, or the user's data, or seeded noise."""
     if item.value is not None:
         return item.value

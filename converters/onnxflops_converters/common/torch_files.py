@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 from typing import IO, Literal
 
-from onnxflops_converters.common.errors import ConversionError
+from onnxflops_ir.errors import ModelError
 
 FileKind = Literal["exported", "torchscript", "saved_module", "pickled_module"]
 
@@ -31,9 +31,9 @@ def kind_of_file(path: Path, trust_code: bool) -> FileKind:
                 is_safetensors = head.endswith(b"{") and not any(head[4:8])
                 kind = None if is_safetensors else _pickle_kind(file)
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
-        raise ConversionError(f"{path} is truncated or corrupt. Download or save the model again.") from None
+        raise ModelError(f"{path} is truncated or corrupt. Download or save the model again.") from None
     if kind is None:
-        raise ConversionError(
+        raise ModelError(
             f"{path} holds no graph, only weights (a state dict) or other data. Counting needs the model's "
             f"code: {OTHER_WAYS}."
         )
@@ -42,8 +42,8 @@ def kind_of_file(path: Path, trust_code: bool) -> FileKind:
     return kind
 
 
-def needs_trust(path: Path, why: str) -> ConversionError:
-    return ConversionError(f"{path} {why}, so loading it can run code. If you trust the file, pass --trust-code.")
+def needs_trust(path: Path, why: str) -> ModelError:
+    return ModelError(f"{path} {why}, so loading it can run code. If you trust the file, pass --trust-code.")
 
 
 def _zip_kind(file: IO[bytes]) -> FileKind | None:

@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.files.kinds import ZIP_START
+from onnxflops_ir.errors import ModelError
 
 MOST_MEMBERS = 10_000
 MOST_UNPACKED_BYTES = 16 * 2**30
@@ -44,7 +45,7 @@ def unpack(path: Path, target: Path) -> None:
                     written += sink.write(chunk)
                     _check_size(path, number, written)
     except (EOFError, OSError, RuntimeError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
-        raise ConversionError(
+        raise ModelError(
             f"{path} cannot be unpacked, so it may be truncated or corrupt ({first_line(error)}). "
             "Download it again, or unpack it yourself."
         ) from None
@@ -64,7 +65,7 @@ def _members(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
             for number, member in enumerate(tar, 1):
                 _check_size(path, number, member.size)
                 if not (member.isfile() or member.isdir()):
-                    raise ConversionError(
+                    raise ModelError(
                         f"{path} holds the link or device '{member.name}', which could reach outside the model's "
                         "folder. Pack the model with its real files."
                     )
@@ -85,9 +86,9 @@ def _budget(path: Path) -> int:
 
 def _check_size(path: Path, members: int, size: int) -> None:
     if members > MOST_MEMBERS:
-        raise ConversionError(f"{path} holds more than {MOST_MEMBERS:,} files, the limit. Unpack it yourself.")
+        raise ModelError(f"{path} holds more than {MOST_MEMBERS:,} files, the limit. Unpack it yourself.")
     if size > _budget(path):
-        raise ConversionError(
+        raise ModelError(
             f"{path} unpacks to more than {_budget(path) >> 20:,} MiB, the limit for a file of its size. "
             "If you trust it, unpack it yourself."
         )
@@ -96,5 +97,5 @@ def _check_size(path: Path, members: int, size: int) -> None:
 def _safe_parts(path: Path, name: str) -> tuple[str, ...]:
     member = PureWindowsPath(name)  # takes both kinds of slash
     if member.anchor or ".." in member.parts:
-        raise ConversionError(f"{path} holds '{name}', which lies outside the model's folder. Pack the model again.")
+        raise ModelError(f"{path} holds '{name}', which lies outside the model's folder. Pack the model again.")
     return member.parts

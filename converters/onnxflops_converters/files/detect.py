@@ -12,7 +12,6 @@ from typing import BinaryIO
 from google.protobuf.internal import decoder
 from google.protobuf.message import DecodeError
 
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.files.foreign import why_foreign, why_foreign_in
 from onnxflops_converters.files.kinds import (
     CHECKPOINT_PART,
@@ -23,6 +22,7 @@ from onnxflops_converters.files.kinds import (
     first_kind,
     is_checkpoint_file,
 )
+from onnxflops_ir.errors import ModelError
 
 _HEAD = 4096
 _BARE_WEIGHTS = (".safetensors", "model.bin", "config.json", "model_index.json")
@@ -47,7 +47,7 @@ def detect(source: str) -> Detected:
             return Detected(kind, _saved_model_folder(path) if kind == "saved_model" else path, source)
         return _without_file(source, path)
     except OSError as error:
-        raise ConversionError(f"Cannot read {source}: {error.strerror}.") from None
+        raise ModelError(f"Cannot read {source}: {error.strerror}.") from None
 
 
 def _without_file(source: str, path: Path) -> Detected:
@@ -55,15 +55,13 @@ def _without_file(source: str, path: Path) -> Detected:
         if kind.spelled and (meant := kind.spelled(source)):
             return Detected(name, meant, source)
     if path.exists():
-        raise ConversionError(f"{source} is not a regular file or folder. Save the model to a file first.")
+        raise ModelError(f"{source} is not a regular file or folder. Save the model to a file first.")
     archive = next((parent for parent in path.parents if parent.is_file()), None)
     if archive and ".." not in (member := path.relative_to(archive)).parts and _file_kind(archive) == "archive":
         return Detected("archive", archive, source, member.as_posix())
     script = source.rpartition(":")[0]
     missing = script if script.lower().endswith(".py") else source
-    raise ConversionError(
-        f"{missing} does not exist. Give the path of a model file or folder, hf:ORG/NAME or FILE.py:NAME."
-    )
+    raise ModelError(f"{missing} does not exist. Give the path of a model file or folder, hf:ORG/NAME or FILE.py:NAME.")
 
 
 def _folder_kind(folder: Path) -> str:
@@ -78,13 +76,13 @@ def _folder_kind(folder: Path) -> str:
         return found
     has_models = any(name.lower().endswith(kind.suffixes) for name in names for kind in KINDS.values())
     if why := not has_models and why_foreign_in(folder):
-        raise ConversionError(why)
+        raise ModelError(why)
     if not has_models and any(name.endswith(_BARE_WEIGHTS) for name in names):
-        raise ConversionError(
+        raise ModelError(
             f"{folder} has no config.json that names a model_type, so it is not a transformers model. For an adapter, "
             "count its base model. For any other, build it in a script and count FILE.py:NAME."
         )
-    raise ConversionError(
+    raise ModelError(
         f"{folder} is a folder without a saved_model.pb or a checkpoint. Name a model file in it, or count all of "
         "them with `onnxflops compare`."
     )
@@ -104,20 +102,20 @@ def _file_kind(path: Path) -> str:
                 or _text_kind(path, head)
                 or _protobuf_kind(path, head, file)
             )
-        except ConversionError as error:
-            raise ConversionError(why_foreign(path) or str(error)) from None
+        except ModelError as error:
+            raise ModelError(why_foreign(path) or str(error)) from None
 
 
 def _refuse_failed_download(path: Path, head: bytes) -> None:
     start = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not head:
-        raise ConversionError(f"{path} is empty. Download or export the model again.")
+        raise ModelError(f"{path} is empty. Download or export the model again.")
     if start.startswith(b"version https://git-lfs"):
-        raise ConversionError(f"{path} is a Git LFS pointer, not the model itself. Run `git lfs pull` to fetch it.")
+        raise ModelError(f"{path} is a Git LFS pointer, not the model itself. Run `git lfs pull` to fetch it.")
     if start.startswith((b"<!doctype", b"<html", b"<head", b"<body", b"<?xml", b"<!--")):
         if b"<net " in start and (why := why_foreign(path)):
-            raise ConversionError(why)
-        raise ConversionError(
+            raise ModelError(why)
+        raise ModelError(
             f"{path} is an HTML or XML page, not a model: probably the error page of a failed download. "
             "Download the raw file again."
         )
@@ -144,7 +142,7 @@ def _text_kind(path: Path, head: bytes) -> str | None:
     if found := first_kind(lambda kind: kind.text and re.match(kind.text, text)):
         return found
     if path.suffix.lower() == ".py":
-        raise ConversionError(f"{path} is Python code. Name the model in it, as in {path}:NAME.")
+        raise ModelError(f"{path} is Python code. Name the model in it, as in {path}:NAME.")
     return None
 
 
@@ -166,7 +164,7 @@ def _protobuf_kind(path: Path, head: bytes, file: BinaryIO) -> str:
         return found
     if (1, 0) in fields:
         raise _truncated(path, "protobuf file")
-    raise ConversionError(f"{path} is not a model file, or is corrupt. onnxflops reads {_KNOWN}.")
+    raise ModelError(f"{path} is not a model file, or is corrupt. onnxflops reads {_KNOWN}.")
 
 
 def _top_level_fields(file: BinaryIO, size: int) -> Iterator[tuple[int, int]]:
@@ -198,11 +196,11 @@ def _next_number(file: BinaryIO) -> int:
 
 def _saved_model_folder(path: Path) -> Path:
     if path.name not in SAVED_MODEL_FILES:
-        raise ConversionError(
+        raise ModelError(
             f"{path} is the graph of a SavedModel. Name it saved_model.pb, in a folder with its variables/."
         )
     return path.parent
 
 
-def _truncated(path: Path, what: str) -> ConversionError:
-    return ConversionError(f"{path} is a truncated or corrupt {what}. Download or export the model again.")
+def _truncated(path: Path, what: str) -> ModelError:
+    return ModelError(f"{path} is a truncated or corrupt {what}. Download or export the model again.")

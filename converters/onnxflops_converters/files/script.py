@@ -10,7 +10,8 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.errors import first_line
+from onnxflops_ir.errors import ModelError
 
 
 def load_script_model(path: Path, attribute: str) -> tuple[Any, Any]:
@@ -19,7 +20,7 @@ def load_script_model(path: Path, attribute: str) -> tuple[Any, Any]:
     name = path.stem if path.stem not in sys.modules else f"_onnxflops_script_{path.stem}"
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
-        raise ConversionError(f"{path} cannot be imported. Give a file that ends in .py.")
+        raise ModelError(f"{path} cannot be imported. Give a file that ends in .py.")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     sys.argv = [str(path)]
     try:
@@ -27,12 +28,12 @@ def load_script_model(path: Path, attribute: str) -> tuple[Any, Any]:
         found = _look_up(module, path, attribute)
         if inspect.isclass(found) or (inspect.isroutine(found) and not _is_jax_function(found, module)):
             found = found()
-    except ConversionError:
+    except ModelError:
         raise
     except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == spec.origin]
         where = f"{path}, line {lines[-1]}" if lines else f"{path}:{attribute}"
-        raise ConversionError(
+        raise ModelError(
             f"{where} raised {type(error).__name__}: {first_line(error)}. "
             "NAME must be a model, or a function without arguments that returns one."
         ) from None
@@ -55,6 +56,4 @@ def _look_up(module: Any, path: Path, attribute: str) -> Any:
         return reduce(getattr, attribute.split("."), module)
     except AttributeError:
         names = [name for name, value in vars(module).items() if name[0] != "_" and not inspect.ismodule(value)]
-        raise ConversionError(
-            f"{path} defines no '{attribute}'. It defines: {', '.join(names) or 'nothing'}."
-        ) from None
+        raise ModelError(f"{path} defines no '{attribute}'. It defines: {', '.join(names) or 'nothing'}.") from None

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.torch_files import kind_of_file
 from onnxflops_converters.files.detect import detect
 from onnxflops_converters.files.kinds import KINDS, SAVED_MODEL_FILES, is_checkpoint_file, shards_of
+from onnxflops_ir.errors import ModelError
 
 _CHECKPOINT_SUFFIXES = (".index", ".meta")
 _MOST_MEMBERS_READ = 100  # a tar has no index, and may be a whole data set
@@ -71,7 +71,7 @@ def _is_model_file(file: Path) -> bool:
 def _holds_a_module(file: Path) -> bool:
     try:
         kind_of_file(file, trust_code=True)  # loads nothing
-    except ConversionError:
+    except ModelError:
         return False
     return True
 
@@ -91,5 +91,5 @@ def _lists_a_model(archive: Path) -> bool:
 def _kind(path: Path) -> str | None:
     try:
         return detect(str(path)).kind
-    except ConversionError:
+    except ModelError:
         return None

@@ -18,7 +18,7 @@ import traceback
 from collections.abc import Callable
 from typing import IO, Any, Self, TypeVar
 
-from onnxflops_converters.common.errors import ConversionError
+from onnxflops_ir.errors import ModelError
 
 Result = TypeVar("Result")
 ReportStage = Callable[[str], None]
@@ -60,7 +60,7 @@ class Worker:
         """Run a picklable task in the child. Its exceptions are raised here. A script needs a new worker."""
         with self._lock:
             if self._closed:
-                raise ConversionError("The run was interrupted.")
+                raise ModelError("The run was interrupted.")
             if self._child is None or self._child.process.poll() is not None or self._child.tasks >= _MOST_TASKS:
                 self._end_child()
                 self._child = _Child(is_script)
@@ -73,7 +73,7 @@ class Worker:
                 kind, payload = child.messages.get(timeout=max(0.0, end - time.monotonic()))
             except queue.Empty:
                 self._end_child()
-                raise ConversionError(
+                raise ModelError(
                     f"Timed out after {timeout:g} s while {stage}. Raise --timeout if it needs longer."
                 ) from None
             if kind == "stage":
@@ -86,7 +86,7 @@ class Worker:
             else:
                 cause = child.cause_of_death()
                 self._end_child()
-                raise ConversionError(
+                raise ModelError(
                     f"The converter crashed while {stage} ({cause}). The file may be corrupt or too large for this "
                     "machine's memory; export it again" + (", or use --no-validate." if stage == "validating" else ".")
                 )

@@ -14,8 +14,9 @@ import torch
 import transformers
 from huggingface_hub.errors import OfflineModeIsEnabled
 
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.huggingface.configs import Source
+from onnxflops_ir.errors import ModelError
 
 # None of these changes what the model computes. They name kernels, code and files to load, or further outputs.
 _LEFT_OUT = re.compile(
@@ -36,10 +37,10 @@ def build(source: Source, trust_code: bool) -> tuple[Any, list[str]]:
         dtype = config.dtype or config.get_text_config(decoder=True).dtype or torch.float32
         notes += [*_default_notes(config, source.settings), *_further_token_notes(source.settings), *source.notes]
         return _on_meta(model_class, config, dtype), notes
-    except ConversionError:
+    except ModelError:
         raise
     except Exception as error:
-        raise ConversionError(_explain(error, source, trust_code, is_remote)) from None
+        raise ModelError(_explain(error, source, trust_code, is_remote)) from None
 
 
 def _built_in(source: Source) -> tuple[Any, Any, list[str]]:
@@ -48,14 +49,14 @@ def _built_in(source: Source) -> tuple[Any, Any, list[str]]:
     found: Any = next(filter(None, map(_class_named, named)), None)
     # Code of its own may borrow the model_type of a model that it differs from.
     if has_code and found is None:
-        raise ConversionError(
+        raise ModelError(
             f"{source.name} needs the Python code that comes with it, since transformers has no "
             f"'{next(iter(named), kind)}'. If you trust that code, add --trust-code."
         )
     if has_code and kind not in transformers.CONFIG_MAPPING:  # as Kimi-K2 is DeepSeek-V3 under another name
         kind = found.config_class.model_type
     if kind not in transformers.CONFIG_MAPPING:
-        raise ConversionError(
+        raise ModelError(
             f"transformers {transformers.__version__} does not know the architecture '{kind}'. Check the model_type, "
             "or run: pip install --upgrade transformers"
         )
@@ -125,7 +126,7 @@ def _usual_class(config: Any) -> Any:
     for mapping in mappings:
         if kind in mapping:
             return found[0] if isinstance(found := mapping[kind], tuple) else found
-    raise ConversionError(f"transformers has no model for '{config.model_type}' alone. Name a class in architectures.")
+    raise ModelError(f"transformers has no model for '{config.model_type}' alone. Name a class in architectures.")
 
 
 def _turn_cache_off(config: Any) -> None:
@@ -141,7 +142,7 @@ def _on_meta(model_class: Any, config: Any, dtype: Any) -> Any:
 
     def count_module(*_: Any) -> None:
         if next(modules) > _MOST_MODULES:
-            raise ConversionError(f"The model would have over {_MOST_MODULES:,} modules. Check its numbers of layers.")
+            raise ModelError(f"The model would have over {_MOST_MODULES:,} modules. Check its numbers of layers.")
 
     with torch.device("meta"), torch.nn.modules.module.register_module_module_registration_hook(count_module):
         model = model_class._from_config(config, dtype=dtype).eval()

@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 from onnxflops_converters.common.conversion import Conversion, Request
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import GivenShape, InputRequest, format_shape
 from onnxflops_converters.common.language import TokenRequest
 from onnxflops_converters.huggingface.prompts import takes_image_tokens
 from onnxflops_converters.pytorch.modules import RunError
+from onnxflops_ir.errors import ModelError
 
 Convert = Callable[[Any, Request], Conversion]
 Shape = tuple[int, ...]
@@ -37,19 +37,19 @@ def convert_or_advise(convert: Convert, model: Any, request: Request, source: st
     for tokens, shapes in _guesses(model):
         try:
             _try(convert, model, replace(request, inputs=InputRequest(shapes), tokens=tokens, training=False))
-        except ConversionError as error:
+        except ModelError as error:
             failure = failure or f" No usual input works. {error}"
             continue
         words = ["onnxflops count", shlex.quote(source), *["--trust-code"] * request.trust_code]
         words += [f"--input-shape {item.name}={format_shape(item.shape)}" for item in shapes]
         words += [f"--{name} {count}" for name, count in vars(tokens).items() if count]
-        raise ConversionError(f"{problem} This works:\n{' '.join(words)}")
+        raise ModelError(f"{problem} This works:\n{' '.join(words)}")
     if refusal is not None:
         raise refusal
     if failure:
-        raise ConversionError(problem + failure)
+        raise ModelError(problem + failure)
     takes = ", ".join([name for name in inspect.signature(model.forward).parameters if name != "kwargs"][:_MOST_NAMED])
-    raise ConversionError(f"{problem} Give --input-shape NAME=SHAPE for each input that it needs, such as: {takes}.")
+    raise ModelError(f"{problem} Give --input-shape NAME=SHAPE for each input that it needs, such as: {takes}.")
 
 
 def _try(convert: Convert, model: Any, request: Request) -> None:

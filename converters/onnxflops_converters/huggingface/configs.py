@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.files.kinds import MODELOPT_FILE
 from onnxflops_converters.huggingface.storage import Storage
+from onnxflops_ir.errors import ModelError
 
 _MOST_DEPTH = 16
 # Patterns for whole keys, with the least and the most that each may be. The first that fits applies.
@@ -43,11 +44,11 @@ class Source:
     def __post_init__(self) -> None:
         for path, key, value in _entries(self.settings, "", self.name):
             if why := _why_unusable(key, value):
-                raise ConversionError(f"In {self.name}, {path} is {first_line(ValueError(repr(value)), 40)}. {why}.")
+                raise ModelError(f"In {self.name}, {path} is {first_line(ValueError(repr(value)), 40)}. {why}.")
         if not any(
             isinstance(x, int | float | dict | list) for key, x in self.settings.items() if key != "architectures"
         ):
-            raise ConversionError(
+            raise ModelError(
                 f"{self.name} gives none of the model's sizes. Count the original's config.json, or the GGUF file."
             )
 
@@ -110,7 +111,7 @@ def _json_in(file: Path, name: str) -> Any:
     try:
         return json.loads(file.read_bytes())  # from bytes, it tells UTF-16 and a byte order mark
     except (ValueError, RecursionError) as error:
-        raise ConversionError(f"{name} is not valid JSON ({error}). Download it again, or mend it.") from None
+        raise ModelError(f"{name} is not valid JSON ({error}). Download it again, or mend it.") from None
 
 
 def settings_in(file: Path, name: str) -> dict[str, Any]:
@@ -118,7 +119,7 @@ def settings_in(file: Path, name: str) -> dict[str, Any]:
     if isinstance(settings, dict) and "pretrained_cfg" in settings:
         settings = {"model_type": "timm_wrapper", "architectures": ["TimmWrapperForImageClassification"], **settings}
     if not isinstance(settings, dict) or not isinstance(settings.get("model_type"), str):
-        raise ConversionError(
+        raise ModelError(
             f"{name} names no model_type, so it is not the configuration of a transformers model. Build the model "
             "in a script, and count FILE.py:NAME."
         )
@@ -127,7 +128,7 @@ def settings_in(file: Path, name: str) -> dict[str, Any]:
 
 def _entries(settings: Mapping[str, Any], prefix: str, name: str, depth: int = 0) -> Iterator[tuple[str, str, Any]]:
     if depth > _MOST_DEPTH:
-        raise ConversionError(f"{name} is nested more than {_MOST_DEPTH} deep, as no model's is. Download it again.")
+        raise ModelError(f"{name} is nested more than {_MOST_DEPTH} deep, as no model's is. Download it again.")
     for key, value in settings.items():
         if not isinstance(value, Mapping):
             yield from ((prefix + key, key, item) for item in (value if isinstance(value, list) else [value]))

@@ -7,11 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxflops_converters.common.conversion import Conversion, Request
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.files.kinds import HUB_PREFIX, MODELOPT_FILE, hub_name
 from onnxflops_converters.huggingface import convert_source
 from onnxflops_converters.huggingface.configs import Source, main_float_type, settings_in
 from onnxflops_converters.pytorch import check_options
+from onnxflops_ir.errors import ModelError
 
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 _RATE_LIMITED = 429
@@ -36,7 +37,7 @@ def _fetch(name: str) -> Source:
         )
         source = source.completed(lambda: files.optional(MODELOPT_FILE), files.stored_type)
     except (errors.HTTPError, OSError, ValueError) as error:  # type: ignore[attr-defined]
-        raise ConversionError(_explain(error, name, repository, revision)) from None
+        raise ModelError(_explain(error, name, repository, revision)) from None
     return replace(source, notes=(*source.notes, *files.notes))
 
 

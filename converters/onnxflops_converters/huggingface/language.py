@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from onnxflops_converters.common.conversion import Conversion, Request
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import GivenShape, InputRequest
 from onnxflops_converters.common.language import Decoder, Language, positions_note
 from onnxflops_converters.huggingface.passes import Passes
 from onnxflops_converters.huggingface.prompts import takes_image_tokens, with_special_tokens
+from onnxflops_ir.errors import ModelError
 
 _POSITIONS = ("max_position_embeddings", "max_target_positions", "max_seq_len")
 _SPARE_POSITIONS = 2  # some tables keep their first rows for padding
@@ -22,7 +22,7 @@ _SPARE_POSITIONS = 2  # some tables keep their first rows for padding
 
 def convert_language(model: Any, request: Request, example_inputs: Any) -> Conversion:
     if example_inputs is not None:
-        raise ConversionError(
+        raise ModelError(
             "prompt and generate make up the tokens. Leave example_inputs out, and give any other input in "
             "input_shapes; or put your own call under onnxflops.record()."
         )
@@ -32,9 +32,9 @@ def convert_language(model: Any, request: Request, example_inputs: Any) -> Conve
     has_encoder = model.config.is_encoder_decoder and "decoder_input_ids" in takes
     name = "decoder_input_ids" if has_encoder else "input_ids"
     if name not in takes:
-        raise ConversionError(f"A {type(model).__name__} reads no tokens. Give --input-shape in place of --prompt.")
+        raise ModelError(f"A {type(model).__name__} reads no tokens. Give --input-shape in place of --prompt.")
     if generated and not model.can_generate():
-        raise ConversionError(f"A {type(model).__name__} does not generate text. Leave --generate out.")
+        raise ModelError(f"A {type(model).__name__} does not generate text. Leave --generate out.")
 
     inputs, start = request.inputs, prompt
     has_images = takes_image_tokens(model, inputs)  # of which one prompt may hold several
@@ -93,8 +93,8 @@ def _with_prompt(inputs: InputRequest, name: str, batch: int, prompt: int) -> In
     return replace(inputs, shapes=(*inputs.shapes, GivenShape(name, (batch, prompt))))
 
 
-def _two_lengths(name: str) -> ConversionError:
-    return ConversionError(
+def _two_lengths(name: str) -> ModelError:
+    return ModelError(
         f"--prompt gives the shape of {name}. Leave its --input-shape out, or name the input that the shape is for."
     )
 

@@ -14,8 +14,7 @@ from transformers import GenerationConfig, GenerationMixin
 from transformers.generation.utils import ALL_CACHE_NAMES
 
 from onnxflops_converters.common.conversion import Conversion, Request
-from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.common.inputs import GivenShape, PinnedInput
+from onnxflops_converters.common.inputs import GivenShape
 from onnxflops_converters.common.language import Cache, CachePart
 from onnxflops_converters.pytorch.arguments import call_from_signature
 from onnxflops_converters.pytorch.assembly import Assembly
@@ -26,6 +25,8 @@ from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.stretches import stretch_of
 from onnxflops_converters.pytorch.tensors import dtype_name, leaves, storage_key
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.network import Input
 
 _UNCHECKED = "a prompt is counted from shapes alone"
 _START = 1
@@ -114,7 +115,7 @@ class Passes:
 
         recorded = self._record(tokens, invoke, replace(self._request, training=False))
         if len(passes) != steps + 1 or not passes[0].cache:
-            raise ConversionError(
+            raise ModelError(
                 f"A {type(self._model).__name__} keeps no cache between its tokens, so its steps cannot be counted "
                 "apart. Leave --generate out, or put a real generate() under onnxflops.record()."
             )
@@ -127,7 +128,7 @@ class Passes:
 
     def _step(self, whole: Run, start: int, one: _Pass) -> Conversion:
         run = one.cut_from(whole, start)
-        inputs = [PinnedInput(name, x.shape, dtype_name(x.dtype)) for name, x in run.inputs.items()]
+        inputs = [Input(name, x.shape, dtype_name(x.dtype)) for name, x in run.inputs.items()]
         conversion = Assembly(run, allows_repeats=self._request.allows_repeats).conversion(inputs, None, _UNCHECKED, ())
         return replace(conversion, cache_tensors=frozenset(run.inputs))
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from onnxflops_converters.common.conversion import Request
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import GivenShape, InputRequest
 from onnxflops_converters.pytorch.arguments import call_from_signature
 from onnxflops_converters.pytorch.modules import record_call
 from onnxflops_converters.pytorch.tensors import leaves
+from onnxflops_ir.errors import ModelError
 
 _TOKENS, _SAMPLES, _PIXELS, _GRID = "input_ids", "input_values", "pixel_values", "image_grid_thw"
 
@@ -53,14 +53,14 @@ def _with_images(model: Any, request: Request, shape: tuple[int, int]) -> tuple[
     images = len(inputs.values[_GRID]) if _GRID in inputs.values else pixels[0] or 1
     vectors, (batch, length) = _image_vectors(model, replace(request, inputs=inputs)), shape
     if images % batch or vectors % images:
-        raise ConversionError(
+        raise ModelError(
             f"{images} images cannot be shared evenly among {batch} prompts. Give each prompt as many, of one size."
         )
     each, count = vectors // images, images // batch
     # Some models tell one image from the next by the text between them.
     is_image = np.tile([*[True] * each, False], count)[:-1]
     if len(is_image) > length:
-        raise ConversionError(
+        raise ModelError(
             f"An image takes {each:,} of the prompt's tokens, and the prompt has only {length:,}. Its length includes "
             f"them, so give at least {len(is_image):,}."
         )
@@ -90,7 +90,7 @@ def _as_patches(vision: Any, inputs: InputRequest) -> InputRequest:
     patch = vision.patch_size
     if height % (step := patch * vision.spatial_merge_size) or width % step:
         near = ",".join(str(max(round(size / step), 1) * step) for size in (height, width))
-        raise ConversionError(
+        raise ModelError(
             f"This model's images have sides that are multiples of {step}. Give --input-shape "
             f"{_PIXELS}={images},{channels},{near}."
         )

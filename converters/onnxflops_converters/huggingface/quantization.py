@@ -6,11 +6,12 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.huggingface.configs import Source
 from onnxflops_converters.huggingface.matrices import among, matrices
 from onnxflops_converters.huggingface.packings import METHODS, Settings, UnknownSchemeError
 from onnxflops_converters.huggingface.storage import Storage, Stored
+from onnxflops_ir.errors import ModelError
 
 _LEFT_OUT_KEYS = (
     *("modules_to_not_convert", "llm_int8_skip_modules", "ignored_layers", "ignore", "exclude_modules", "exclude"),
@@ -30,7 +31,7 @@ def quantized(model: Any, source: Source) -> Storage:
         note = f"The quantization method '{error}' is not known, so the weights' bytes are unknown"
         return Storage(notes=(f"{note}, and the bytes read are those before it. Give --weight-type.",), is_known=False)
     except (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError, re.error) as error:
-        raise ConversionError(
+        raise ModelError(
             f"The quantization_config of {source.name} cannot be read ({type(error).__name__}: {first_line(error)}). "
             "Mend it, or remove it and give --weight-type."
         ) from None

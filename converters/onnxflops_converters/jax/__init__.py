@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from onnxflops_converters.common.conversion import Conversion, Request
-from onnxflops_converters.common.errors import ConversionError
+from onnxflops_ir.errors import ModelError
 
 
 def convert_model(model: Any, request: Request, example_inputs: Any = None) -> Conversion:
     if not request.inputs.shared:
         if request.signature:
-            raise ConversionError("A JAX model has no signatures. Leave --signature out.")
+            raise ModelError("A JAX model has no signatures. Leave --signature out.")
         if request.output_nodes:
-            raise ConversionError(
+            raise ModelError(
                 "A JAX model is counted up to what it returns. Leave --output-node out, and count a function that "
                 "returns what you want."
             )

@@ -13,11 +13,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from onnxflops_converters.common.builder import Namespace
-from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.common.inputs import DeclaredInput, InputRequest, PinnedInput, pin_inputs
+from onnxflops_converters.common.inputs import DeclaredInput, InputRequest, pin_inputs
 from onnxflops_converters.jax.holders import Holder, dtype_of, is_array, is_holder, path_of, take_apart
 from onnxflops_converters.jax.program import Stored, is_key
+from onnxflops_ir.builder import Namespace
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.network import Input
 
 _PARAMETER_NAMES = ("params", "variables")
 _INTEGER_NAME = re.compile(r"(.*_)?(ids|tokens)")
@@ -34,7 +35,7 @@ class Call:
     tree: Any  # of the arguments by name, in order
     leaves: list[Any]  # each an `_Input`, a `Holder`, or what is passed as it is
     positional: int  # this many of the arguments are passed by position
-    inputs: tuple[PinnedInput, ...]
+    inputs: tuple[Input, ...]
     notes: tuple[str, ...]
     examples: Mapping[str, Any] = field(default_factory=dict)  # the user's arrays, where they have the size asked for
     weights_as_inputs: Mapping[str, Stored] = field(default_factory=dict)  # where there are no other inputs
@@ -83,7 +84,7 @@ def call_from_examples(
     names, leaves, arrays = Namespace(), [], {}
     for (_, *keys), leaf in found:
         if not is_array(leaf) and hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
-            raise ConversionError(
+            raise ModelError(
                 f"The example '{'.'.join(path_of(keys))}' is a {type(leaf).__name__}, which JAX cannot take. "
                 "A function is counted as one of JAX or PyTorch; for TensorFlow, give a Keras model or a tf.function."
             )
@@ -123,11 +124,11 @@ def call_from_signature(parameters: Mapping[str, _Parameter], request: InputRequ
     """The inputs are the required arguments, those that the user named, and as many others as there are shapes."""
     named = [name for name in request.names if name != "arr_0"]
     if parameters and not request.shared and (unknown := [name for name in named if name not in parameters]):
-        raise ConversionError(f"The model has no input '{unknown[0]}'. It takes: {', '.join(parameters)}.")
+        raise ModelError(f"The model has no input '{unknown[0]}'. It takes: {', '.join(parameters)}.")
     chosen = [name for name, item in parameters.items() if name in named or item.default is _Parameter.empty]
     chosen += [] if parameters else named
     if weights := [name for name in chosen if name in _PARAMETER_NAMES]:
-        raise ConversionError(
+        raise ModelError(
             f"The model takes '{weights[0]}', which a shape cannot describe. Give example_inputs, or as FILE.py:NAME "
             "a function that returns (model, example_inputs)."
         )
@@ -147,7 +148,7 @@ def call_from_signature(parameters: Mapping[str, _Parameter], request: InputRequ
         if dtype not in typed and item.data is None:
             dtype = given.dtype.name if given is not None else "int32" if _INTEGER_NAME.fullmatch(item.name) else dtype
         if dtype == "string":
-            raise ConversionError(f"JAX has no arrays of text. Give '{item.name}' another type.")
+            raise ModelError(f"JAX has no arrays of text. Give '{item.name}' another type.")
         dtype = jax.dtypes.canonicalize_dtype(dtype).name
         value, data = (None if array is None else array.astype(dtype) for array in (item.value, item.data))
         inputs.append(replace(item, dtype=dtype, value=value, data=data, resized=False))

@@ -11,10 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from onnxflops_converters.common.conversion import KEPT_PREFIX, Conversion, Request, Weight
-from onnxflops_converters.common.errors import ConversionError, first_line, stop_if_ours
-from onnxflops_converters.common.inputs import PinnedInput
-from onnxflops_converters.common.origin import LayerPath, Origin
+from onnxflops_converters.common.conversion import Conversion, Request
+from onnxflops_converters.common.errors import first_line, stop_if_ours
 from onnxflops_converters.jax.idioms import mark_idioms
 from onnxflops_converters.jax.inlining import inlined
 from onnxflops_converters.jax.layers import origins_of
@@ -25,6 +23,9 @@ from onnxflops_converters.jax.own_gradients import has_own_gradient, with_gradie
 from onnxflops_converters.jax.program import Body, Equation, Stored, Value, is_float, is_key
 from onnxflops_converters.jax.translation import Emitter, described, translate
 from onnxflops_converters.jax.weight_arguments import weight_arguments
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.network import KEPT_PREFIX, Input, Weight
+from onnxflops_ir.origin import LayerPath, Origin
 
 _LIBRARIES = {"equinox", "flax", "jax", "jaxlib", "onnxflops_converters", "contextlib"}
 _TAKEN = "Products use {} as weights, which were therefore counted as parameters. Give an input's shape to keep it one."
@@ -40,14 +41,14 @@ def convert(source: Any, request: Request, example_inputs: Any) -> Conversion:
             closed, outcome = _trace(model)
         if request.training and has_own_gradient(closed.jaxpr):
             closed = with_gradients(closed, _trained(model, closed), len(outcome.results))
-    except ConversionError:
+    except ModelError:
         raise
     except Exception as error:
         if "argument" not in str(error):  # Python refuses a call in the caller's frame, which is ours
             stop_if_ours(error)
-        raise ConversionError(_why_not_traced(error)) from error
+        raise ModelError(_why_not_traced(error)) from error
     if not outcome.results and not outcome.updates:
-        raise ConversionError("The model returns no array, so nothing in it would run. Return what it computes.")
+        raise ModelError("The model returns no array, so nothing in it would run. Return what it computes.")
     body = _body(model, closed, outcome)
     held, given = body.inputs[: len(model.stored)], body.inputs[len(model.stored) :]
     mark_idioms(body)
@@ -66,16 +67,15 @@ def convert(source: Any, request: Request, example_inputs: Any) -> Conversion:
     inner = {g.names[x]: x for equation in body.equations for x in equation.outputs if x in g.made and x.readers}
     ends = _ends(list(outcome.results), body.outputs)
     outputs = {g.output(value, name): name for name, value in ends.items()}
-    proto = g.builder.model([*inputs, *g.weightless], list(map(described, outputs, ends.values())))
-    proto.functions.extend(g.functions.values())
+    main = g.builder.main_graph([*inputs, *g.weightless], list(map(described, outputs, ends.values())))
 
     why = _why_no_original([*held, *closed_over])
     steers = any(equation.name in ("cond", "while") for equation in origins)
     return Conversion(
-        proto,
-        "jax",
-        tuple(_in_graph(item, model.call.examples.get(item.name), steers) for item in model.call.inputs),
-        tuple(_weights(parameters if declared else closed_over, origins, g.leaves | fed, declared)),
+        main=main,
+        format="jax",
+        inputs=tuple(_in_graph(item, model.call.examples.get(item.name), steers) for item in model.call.inputs),
+        weights=tuple(_weights(parameters if declared else closed_over, origins, g.leaves | fed, declared)),
         weights_from_framework=declared,
         original=None if why else JaxOriginal(model, body, outputs, inner),
         why_no_original=why,
@@ -188,7 +188,7 @@ def _why_no_original(weights: Sequence[Value]) -> str:
     return ""
 
 
-def _in_graph(item: PinnedInput, example: Any, steers: bool) -> PinnedInput:
+def _in_graph(item: Input, example: Any, steers: bool) -> Input:
     """An example of one repeated number only gives a shape, unless it may decide a loop or a branch."""
     if example is not None:
         array = np.asarray(example, item.dtype)

@@ -11,9 +11,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from onnxflops_converters.common.origin import LayerPath
 from onnxflops_converters.jax.modules import EQUINOX, NNX, is_instance, submodules
 from onnxflops_converters.jax.program import Stored, is_key, may_be_weights
+from onnxflops_ir.origin import LayerPath
 
 _WRAPPED = jax.tree_util.GetAttrKey("_fun")  # the module inside a transformation of Equinox
 

@@ -13,10 +13,20 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.common.limits import MOST_NODES
-from onnxflops_converters.jax.program import Body, Equation, Place, Scope, Stored, Value, is_key, may_be_weights
+from onnxflops_converters.jax.program import (
+    Body,
+    Equation,
+    Place,
+    Scope,
+    Stored,
+    Value,
+    is_complex,
+    is_key,
+    may_be_weights,
+)
 from onnxflops_converters.jax.resizing import as_resampling, as_resize
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.limits import MOST_NODES
 
 # Primitives that only call a jaxpr, with the parameter that holds it.
 _CALLS = {
@@ -26,6 +36,11 @@ _CALLS = {
 }
 # JAX's own functions that are one op in other frameworks.
 _ACTIVATIONS = ("celu", "elu", "hard_tanh", "leaky_relu", "log_softmax", "mish", "selu", "soft_sign", "softplus")
+# For each pointwise function, a primitive that it has and its derivative lacks.
+_POINTWISE = {
+    "floor_divide": "rem", "hypot": "sqrt", "isinf": "abs", "logaddexp": "log1p", "remainder": "rem", "trunc": "ceil",
+    "xlogy": "log",
+}  # fmt: skip
 _DRAWS = ("_normal", "_truncated_normal", "_uniform")
 _MOVES_DATA = ("_one_hot", "_take", "take_along_axis")
 # These only say how a value lies on a mesh.
@@ -113,7 +128,10 @@ class _Inliner:
             place = replace(place, free=True) if function in _MOVES_DATA and not place.transposed else place
             start = len(equations)
             results = self._call(params[_CALLS[name]], inputs, place, equations)
-            if not (whole := _as_one_op(function, inputs, equations[start:], results)):
+            steps = equations[start:]
+            if not (
+                whole := _as_one_op(function, inputs, steps, results) or _as_pointwise(source, inputs, steps, results)
+            ):
                 return results
             del equations[start:]
             name, params = whole
@@ -121,7 +139,7 @@ class _Inliner:
             name, inputs, params = "image.resample", [found[0]], found[1]
         self._count += 1
         if self._count > MOST_NODES:
-            raise ConversionError(
+            raise ModelError(
                 f"The model has more than {MOST_NODES:,} primitives, the limit. Write its Python loops with lax.scan."
             )
         equation = Equation(name, inputs, [], params, source, place, self._bodies(name, params, inputs, place))
@@ -218,6 +236,26 @@ def _as_one_op(
     if numbers or not search or len(search.params["axes"]) != 1 or not (searched := _order(search.inputs[0], first)):
         return None
     return "nn.log_softmax", {"order": order, "axis": searched[search.params["axes"][0]]}
+
+
+def _as_pointwise(
+    source: Any, inputs: Sequence[Value], steps: Sequence[Equation], results: Sequence[Value]
+) -> tuple[str, dict[str, Any]] | None:
+    """Only where ONNX broadcasts alike: under vmap, a function may move its operands' axes."""
+    called = source.params[_CALLS[source.primitive.name]]
+    info = getattr(called, "jaxpr", called).debug_info
+    if info.func_name not in _POINTWISE or JAX_FOLDER not in info.func_src_info or len(results) != 1:
+        return None
+    names, rank = {step.name for step in steps}, results[0].ndim
+    spread = (step for step in steps if step.name == "broadcast_in_dim")
+    is_aligned = all(
+        list(x.params["broadcast_dimensions"]) == list(range(rank - x.inputs[0].ndim, rank)) for x in spread
+    )
+    is_plain = len(inputs) == 2 - (info.func_name in ("isinf", "trunc")) and not any(
+        is_complex(x.dtype) for x in inputs
+    )
+    fits = is_plain and is_aligned and _POINTWISE[info.func_name] in names and "transpose" not in names
+    return (f"jnp.{info.func_name}", {}) if fits else None
 
 
 def _order(value: Value, start: Value) -> list[int] | None:

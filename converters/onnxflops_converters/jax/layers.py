@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxflops_converters.common.builder import Namespace
-from onnxflops_converters.common.origin import LayerPath, Origin, Phase
 from onnxflops_converters.jax.modules import ModuleScope
 from onnxflops_converters.jax.program import Body, Equation, Scope, Stored
+from onnxflops_ir.builder import Namespace
+from onnxflops_ir.origin import LayerPath, Origin, Phase
 
 _UNNAMED_FUNCTIONS = ("avg_pool", "dot_product_attention", "gelu", "max_pool", "softmax")
 

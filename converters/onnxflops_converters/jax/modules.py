@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from onnxflops_converters.common.origin import LayerPath
+from onnxflops_ir.origin import LayerPath
 
 NNX, LINEN, EQUINOX = "flax.nnx", "flax.linen", "equinox"
 

@@ -10,10 +10,11 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxflops_converters.common.errors import ConversionError, first_line, stop_if_ours
+from onnxflops_converters.common.errors import first_line, stop_if_ours
 from onnxflops_converters.common.guest import as_guest
 from onnxflops_converters.jax.models import Model
 from onnxflops_converters.jax.program import Body, Value, evaluate, is_complex
+from onnxflops_ir.errors import ModelError
 
 
 class JaxOriginal:
@@ -38,7 +39,7 @@ class JaxOriginal:
                 results = [as_in_graph(result) for result in self._compiled(tuple(tensors))(arrays, inputs)]
         except Exception as error:
             stop_if_ours(error)
-            raise ConversionError(f"{type(error).__name__}: {first_line(error)}") from error
+            raise ModelError(f"{type(error).__name__}: {first_line(error)}") from error
         return [array.astype(np.float32) if array.dtype.name == "bfloat16" else array for array in results]
 
     def _compute(self, tensors: Sequence[str], arrays: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:

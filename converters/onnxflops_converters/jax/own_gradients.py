@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import jaxprs_in_params
 
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.jax.inlining import JAX_FOLDER
 from onnxflops_converters.jax.program import is_float
+from onnxflops_ir.errors import ModelError
 
 
 def has_own_gradient(jaxpr: Any) -> bool:
@@ -34,7 +34,7 @@ def with_gradients(closed: Any, trained: Sequence[bool], results: int) -> Any:
     `trained` says which of its constants and inputs are weights, and its first `results` outputs get a gradient.
     """
     if not any(trained):
-        raise ConversionError(
+        raise ModelError(
             "The model has a gradient rule or a checkpoint of its own, and JAX can follow that only to weights that "
             "it is given. Pass them as an argument named `params`."
         )

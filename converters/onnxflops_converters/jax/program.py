@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from onnxflops_converters.common.origin import LayerPath
+from onnxflops_ir.origin import LayerPath
 
 _KEEPS_NUMBERS = ("broadcast_in_dim", "convert_element_type", "reshape", "squeeze", "stop_gradient", "transpose")
 _ON_SIZES = {"gt": operator.gt, "sub": operator.sub}  # a variance asks whether it has enough elements

@@ -7,8 +7,8 @@ from types import FrameType
 from typing import Any
 
 from onnxflops_converters.common.conversion import Conversion, Request
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.torch_files import kind_of_file
+from onnxflops_ir.errors import ModelError
 
 
 def convert_file(path: Path, request: Request) -> Conversion:
@@ -40,9 +40,9 @@ def _prepare(request: Request, stage: str) -> None:
 def check_options(request: Request) -> None:
     if not request.inputs.shared:
         if request.signature:
-            raise ConversionError("A PyTorch model has no signatures. Leave --signature out.")
+            raise ModelError("A PyTorch model has no signatures. Leave --signature out.")
         if request.output_nodes:
-            raise ConversionError(
+            raise ModelError(
                 "A PyTorch model is counted up to what its forward returns. Leave --output-node out, and count a "
                 "submodule or a module that returns what you want."
             )

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.common.inputs import DeclaredInput, InputRequest, PinnedInput, pin_inputs
+from onnxflops_converters.common.inputs import DeclaredInput, InputRequest, pin_inputs
 from onnxflops_converters.pytorch.program import Tensors
 from onnxflops_converters.pytorch.tensors import dtype_name, from_numpy, leaves, rebuilt
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.network import Input
 
 _INTEGER_NAME = re.compile(r"(.*_)?ids|(.*_)?attention_mask")
 _MOST_GUESSES = 7
@@ -26,14 +27,14 @@ _Parameter = inspect.Parameter
 class Call:
     arguments: Mapping[str, Any]  # by name, with any structure; a leaf whose path is an input's name is that input
     positional: int  # this many of them are passed by position
-    inputs: tuple[PinnedInput, ...]
+    inputs: tuple[Input, ...]
     notes: tuple[str, ...]
     numbers: Mapping[str, Any] = field(default_factory=dict)  # inputs that are passed as Python numbers
     untyped: Sequence[str] = ()  # inputs whose type nobody gave
     examples: Tensors = field(default_factory=dict)  # the user's tensors, where they have the size asked for
 
     @property
-    def tensors(self) -> list[PinnedInput]:
+    def tensors(self) -> list[Input]:
         return [item for item in self.inputs if item.name not in self.numbers]
 
     def bind(self, inputs: Tensors) -> tuple[list[Any], dict[str, Any]]:
@@ -79,7 +80,7 @@ def call_from_signature(module: Any, request: InputRequest, *, declare_channels:
     names = _input_names(module, parameters, request)
     for name in names:
         if name not in request.names and (kind := _number_type(parameters.get(name))):
-            raise ConversionError(f"The model's forward takes the {kind} '{name}'. Give --input-value {name}=VALUE.")
+            raise ModelError(f"The model's forward takes the {kind} '{name}'. Give --input-value {name}=VALUE.")
     declared = [DeclaredInput(name, None, None) for name in names]
     if declare_channels and declared:
         declared[0] = DeclaredInput(names[0], convolution_input(module), None)
@@ -124,7 +125,7 @@ def convolution_input(module: Any) -> tuple[int | None, ...] | None:
     return None
 
 
-def _typed(item: PinnedInput, dtype: str) -> PinnedInput:
+def _typed(item: Input, dtype: str) -> Input:
     value, data = (None if array is None else array.astype(dtype) for array in (item.value, item.data))
     return replace(item, dtype=dtype, value=value, data=data)
 
@@ -134,7 +135,7 @@ def _input_names(module: Any, parameters: Mapping[str, _Parameter], request: Inp
     named = [name for name in request.names if name != "arr_0"]
     unknown = [name for name in named if name not in parameters]
     if parameters and unknown and not request.shared:
-        raise ConversionError(f"The model has no input '{unknown[0]}'. Its forward takes: {', '.join(parameters)}.")
+        raise ModelError(f"The model has no input '{unknown[0]}'. Its forward takes: {', '.join(parameters)}.")
     chosen = [name for name, item in parameters.items() if name in named or item.default is _Parameter.empty]
     chosen += [] if parameters else unknown
     unnamed = sum(shape.name is None for shape in request.shapes)

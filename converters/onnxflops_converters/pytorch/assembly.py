@@ -10,13 +10,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import onnx
 import torch
 from numpy.typing import NDArray
 
-from onnxflops_converters.common.conversion import KEPT_PREFIX, PYTORCH_DOMAIN, Conversion, Original, Repeat, Weight
-from onnxflops_converters.common.inputs.model import PinnedInput
-from onnxflops_converters.common.origin import LayerPath, Origin
+from onnxflops_converters.common.conversion import Conversion, Original
 from onnxflops_converters.pytorch.program import Run
 from onnxflops_converters.pytorch.recording.callers import ExportedModule, class_name, layer_of
 from onnxflops_converters.pytorch.recording.events import AS_DATA, PARAMETRIZATION, Event, SourceCall, Symbol
@@ -27,6 +24,10 @@ from onnxflops_converters.pytorch.repeats import without_repeats
 from onnxflops_converters.pytorch.tensors import dtype_name, storage_key, to_numpy
 from onnxflops_converters.pytorch.translation.emitter import Emitter, described
 from onnxflops_converters.pytorch.translation.translate import needed, translate
+from onnxflops_ir.graph import PYTORCH
+from onnxflops_ir.network import KEPT_PREFIX, Input, Repeat, Weight
+from onnxflops_ir.origin import LayerPath, Origin
+from onnxflops_ir.program import Port
 
 _MOST_EMBEDDED_ELEMENTS = 256  # a larger weight stays where it is, and is read only if something needs its values
 _MADE_UP = "Without weights the router cannot choose, so the tokens were spread evenly over the experts."
@@ -49,7 +50,7 @@ class Assembly:
         self._paths = run.tape.callers.paths()
         self._emitter = g = Emitter()
         self._stored = self._stored_leaves()
-        self._computed: list[onnx.ValueInfoProto] = []
+        self._computed: list[Port] = []
         self._first_readers: dict[Symbol, LayerPath] = {}
         events = needed(run.tape.events, [*run.outputs.values(), *run.kept], g.read)
         self._unused = frozenset(event.source.op for event in set(run.tape.events).difference(events) if event.func)
@@ -71,9 +72,7 @@ class Assembly:
         unused = (x for event in events for x in event.operands if x.event and x not in g.used)
         kept = dict.fromkeys(x for x in (*run.kept, *(unused if run.is_eager else ())) if x in g.names)
         ends |= {f"{KEPT_PREFIX}{index}": symbol for index, symbol in enumerate(kept)}
-        self.model = g.builder.model(inputs, [self._output(name, symbol) for name, symbol in ends.items()])
-        if g.functions:
-            self.model.functions.extend(g.functions.values())
+        self.main = g.builder.main_graph(inputs, [self._output(name, symbol) for name, symbol in ends.items()])
 
     def _stored_leaves(self) -> dict[Symbol, str]:
         by_key = {storage_key(leaf.tensor): symbol for symbol, leaf in self.run.tape.leaves.items()}
@@ -85,11 +84,11 @@ class Assembly:
             if key in by_key
         }
 
-    def _name(self, symbol: Symbol, wanted: str) -> onnx.ValueInfoProto:
+    def _name(self, symbol: Symbol, wanted: str) -> Port:
         name = self._emitter.names[symbol] = self._emitter.builder.names.unique(wanted)
         return described(name, symbol)
 
-    def _constant(self, symbol: Symbol, leaf: Leaf) -> list[onnx.ValueInfoProto]:
+    def _constant(self, symbol: Symbol, leaf: Leaf) -> list[Port]:
         """Returns the graph input that stands for it, if it is too large to embed or has no values."""
         g, wanted = self._emitter, self._stored.get(symbol, "constant:")
         if symbol.size <= _MOST_EMBEDDED_ELEMENTS and leaf.has_values:
@@ -107,7 +106,7 @@ class Assembly:
         trains = any(event.source.phase != "forward" and not event.source.recomputed for event in events)
         for event in events:
             self._enter(event.source)
-            first, start = next(iter(event.operands), None), len(g.builder.nodes)
+            first, start = next(iter(event.operands), None), len(g.builder.steps)
             changing = [
                 *(x for x in event.operands if x in tape.states),
                 *(_new_in_every_step(event) if trains else ()),
@@ -118,8 +117,8 @@ class Assembly:
             g.names.update(constants)
             for operand in event.operands:
                 if operand.event is None:
-                    self._first_readers.setdefault(operand, g.builder.origin.path if g.builder.origin else ())
-            made = {name for node in g.builder.nodes[start:] for name in node.output} if event.func else ()
+                    self._first_readers.setdefault(operand, g.builder.origin.path)
+            made = {name for step in g.builder.steps[start:] for name in step.outputs} if event.func else ()
             for index, symbol in enumerate(event.results):
                 if symbol in g.read and symbol is not None and g.names.get(symbol) in made and event in places:
                     self.inner[g.names[symbol]] = places[event], index
@@ -129,11 +128,11 @@ class Assembly:
     def _replace_opaque_constant(self, event: Event, start: int) -> None:
         """Pointwise work on constants is free also without an ONNX form, and PyTorch can give its result."""
         g, tape = self._emitter, self.run.tape
-        if len(g.builder.nodes) == start or g.builder.nodes[-1].domain != PYTORCH_DOMAIN or event.func is None:
+        if len(g.builder.steps) == start or g.builder.steps[-1].domain != PYTORCH or event.func is None:
             return
         may_contract = event.source.variant != PARAMETRIZATION and _CONTRACTS.search(event.name)
         if event.func.namespace == "aten" and not may_contract and not any(x and x.varies for x in event.results):
-            del g.builder.nodes[start:]
+            del g.builder.steps[start:]
             for symbol in filter(None, event.results):
                 self._computed.append(item := self._name(symbol, "constant:"))
                 self.weightless.append(item.name)
@@ -152,13 +151,12 @@ class Assembly:
                 "pytorch", source.op, source.name, path, layer_class, source.phase, source.variant
             )
 
-    def _output(self, name: str, symbol: Symbol) -> onnx.ValueInfoProto:
+    def _output(self, name: str, symbol: Symbol) -> Port:
         """Each needs a name of its own, also one that is an input or is returned twice."""
         g = self._emitter
         self._enter(symbol.event.source if symbol.event else SourceCall("output", "", "output"))
-        assert g.builder.origin is not None
         g.source, g.builder.origin = None, replace(g.builder.origin, op="output", variant="")
-        g.builder.add_node("Identity", [g.name(symbol)], [name]).name = g.fresh("Identity")
+        g.builder.add_step("Identity", [g.name(symbol)], [name]).name = g.fresh("Identity")
         return described(name, symbol)
 
     def weights(self) -> Iterator[Weight]:
@@ -181,13 +179,13 @@ class Assembly:
                 )
 
     def conversion(
-        self, inputs: Sequence[PinnedInput], original: Original | None, why_no_original: str, notes: Sequence[str]
+        self, inputs: Sequence[Input], original: Original | None, why_no_original: str, notes: Sequence[str]
     ) -> Conversion:
         return Conversion(
-            self.model,
-            "pytorch",
-            tuple(inputs),
-            tuple(self.weights()),
+            main=self.main,
+            format="pytorch",
+            inputs=tuple(inputs),
+            weights=tuple(self.weights()),
             weights_from_framework=True,
             original=original,
             why_no_original=why_no_original,
@@ -221,7 +219,7 @@ def _new_in_every_step(event: Event) -> list[Symbol]:
     return [x for x in operands if not x.varies] if event.func and event.name not in _MOVES else []
 
 
-def in_graph(item: PinnedInput) -> PinnedInput:
+def in_graph(item: Input) -> Input:
     """A quantized input is one of floats, and so is a complex one, with a last axis for the two parts."""
     if item.dtype.startswith("q"):
         return replace(item, dtype="float32")

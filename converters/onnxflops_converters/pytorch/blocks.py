@@ -14,10 +14,8 @@ import torch
 from numpy.typing import NDArray
 from torch.utils._python_dispatch import _disable_current_modes
 
-from onnxflops_converters.common.conversion import STATE_PREFIX, Conversion
-from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.conversion import Conversion
 from onnxflops_converters.common.guest import as_guest
-from onnxflops_converters.common.inputs.model import PinnedInput
 from onnxflops_converters.pytorch.assembly import Assembly, in_graph
 from onnxflops_converters.pytorch.draws import Draws
 from onnxflops_converters.pytorch.generators import draws_noted, measured_note
@@ -35,6 +33,8 @@ from onnxflops_converters.pytorch.running import why_too_heavy
 from onnxflops_converters.pytorch.tensors import dtype_name, to_numpy
 from onnxflops_converters.pytorch.translation.backward_lstm import open_workspaces
 from onnxflops_converters.pytorch.updates import place_updates
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.network import STATE_PREFIX, Input
 
 _MOST_SAMPLES = 32  # inner tensors that are copied for validation
 _MOST_CHOICES = 1024
@@ -128,9 +128,7 @@ class Block:
         ends = unread_results(tape.events)
         alive = self._still_held(set(ends) - tape.seen.keys())
         if not ends and not tape.seen:
-            raise ConversionError(
-                "The block ran no PyTorch op on an input in this thread, so there is nothing to count."
-            )
+            raise ModelError("The block ran no PyTorch op on an input in this thread, so there is nothing to count.")
         outputs = {f"output.{index}" if len(alive) > 1 else "output": symbol for index, symbol in enumerate(alive)}
         inputs = self._inputs(read | tape.seen.keys(), drawn)
         stored, parameters = self._stored()
@@ -141,7 +139,7 @@ class Block:
         if not why:
             self._keep_values(assembly, {name: alive[outputs[own]] for name, own in assembly.outputs.items()})
         pinned = [
-            in_graph(PinnedInput(name, x.shape, dtype_name(x.dtype), data=None if why else _data(x, tape.leaves[x])))
+            in_graph(Input(name, x.shape, dtype_name(x.dtype), data=None if why else _data(x, tape.leaves[x])))
             for name, x in inputs.items()
         ]
         return replace(

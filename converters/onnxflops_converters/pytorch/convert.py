@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from onnxflops_converters.common.conversion import Conversion, Request
-from onnxflops_converters.common.inputs.model import PinnedInput
 from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.pytorch.assembly import Assembly, in_graph
 from onnxflops_converters.pytorch.experts import is_steady
@@ -21,6 +20,7 @@ from onnxflops_converters.pytorch.program import Program, Recorded, Run
 from onnxflops_converters.pytorch.recording.abstract import is_abstract
 from onnxflops_converters.pytorch.running import is_given
 from onnxflops_converters.pytorch.tensors import to_numpy
+from onnxflops_ir.network import Input
 
 
 def convert(model: Any, request: Request, example_inputs: Any) -> Conversion:
@@ -49,7 +49,7 @@ def from_recorded(recorded: Recorded, request: Request) -> Conversion:
     )
 
 
-def _with_data(item: PinnedInput, program: Program, run: Run) -> PinnedInput:
+def _with_data(item: Input, program: Program, run: Run) -> Input:
     """A measured graph holds only for the input that it was recorded on, even if we made that up."""
     if item.name not in run.inputs or item.data is not None or item.value is not None:
         return item

@@ -10,14 +10,14 @@ from typing import Any, Literal
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
 
-from onnxflops_converters.common.conversion import STATE_PREFIX
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import DeclaredInput
 from onnxflops_converters.pytorch.program import Tensors, first_names
 from onnxflops_converters.pytorch.recording.callers import ExportedModule
 from onnxflops_converters.pytorch.recording.recorder import Recorder
 from onnxflops_converters.pytorch.replay import Replay
 from onnxflops_converters.pytorch.tensors import dtype_name, widened
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.network import STATE_PREFIX
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def _operand(spec: Any, described: Any, held: Tensors) -> Placeholder:
             "parameter" if spec.kind == InputKind.PARAMETER else "stored", spec.target, held[spec.target]
         )
     if spec.kind != InputKind.USER_INPUT:
-        raise ConversionError(
+        raise ModelError(
             f"The model keeps '{spec.target or name}' in an object that is not a tensor, as eager-mode quantization "
             "does. Count the float model instead: it has the same MACs."
         )

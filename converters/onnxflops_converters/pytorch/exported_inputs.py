@@ -10,15 +10,8 @@ from typing import Any
 import torch
 
 from onnxflops_converters.common.conversion import Request
-from onnxflops_converters.common.errors import ConversionError, first_line
-from onnxflops_converters.common.inputs import (
-    DeclaredInput,
-    InputRequest,
-    PinnedInput,
-    dimensions,
-    format_shape,
-    pin_inputs,
-)
+from onnxflops_converters.common.errors import first_line
+from onnxflops_converters.common.inputs import DeclaredInput, InputRequest, dimensions, format_shape, pin_inputs
 from onnxflops_converters.pytorch.exported import Exported
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
 from onnxflops_converters.pytorch.program import Program, Recorded, Tensors
@@ -27,6 +20,8 @@ from onnxflops_converters.pytorch.running import record_program
 from onnxflops_converters.pytorch.size_expressions import evaluate
 from onnxflops_converters.pytorch.tensors import leaves, to_numpy
 from onnxflops_converters.pytorch.unknown_op import binding
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.network import Input
 
 _EXPORT_AGAIN = "export it again at that size, or give the module as FILE.py:NAME"
 _SIZE_OF_INPUT = re.compile(r"L((?:\[[^\]]+\]|\.\w+)+?)\.size\(\)\[(\d+)\]")
@@ -57,11 +52,11 @@ def record_exported(exported: Exported, request: Request, example_inputs: Any) -
     program = Program(pinned.inputs, call, stored, parameters, built_in=sizes, notes=tuple(notes))
     try:
         return Recorded(program, *record_program(program, request))
-    except ConversionError:
+    except ModelError:
         raise
     except Exception as error:
         stop_if_our_bug(error)
-        raise ConversionError(
+        raise ModelError(
             f"The exported program does not run at these input sizes ({first_line(error)}). "
             f"Give other sizes, {_EXPORT_AGAIN}."
         ) from error
@@ -74,7 +69,7 @@ def _with_examples(request: InputRequest, exported: Exported, example_inputs: An
     if not examples:
         return request
     if len(examples) != len(names):
-        raise ConversionError(
+        raise ModelError(
             f"The exported program takes {len(names)} tensors ({', '.join(names)}), but the example inputs hold "
             f"{len(examples)}. Give one for each."
         )
@@ -89,7 +84,7 @@ def _flat_name(path: str) -> str:
 
 
 def _check_shape(
-    item: DeclaredInput, given: PinnedInput, dims: dict[str, int], ranges: Mapping[str, tuple[float, float]]
+    item: DeclaredInput, given: Input, dims: dict[str, int], ranges: Mapping[str, tuple[float, float]]
 ) -> None:
     for axis, (dim, size) in enumerate(zip(item.shape or (), given.shape, strict=True)):
         where = f"Dimension {axis} of input '{item.name}' ({format_shape(item.shape)})"
@@ -98,14 +93,14 @@ def _check_shape(
             low, high = ranges.get(dim, (0, float("inf")))
             # A lower bound of 2 is PyTorch's default, and PyTorch itself lets 1 through.
             if size > high or (size < low and low > 2):
-                raise ConversionError(
+                raise ModelError(
                     f"{where} was exported for sizes from {low:.0f} to {high:.0f}, not {size}. "
                     f"Stay in that range, {_EXPORT_AGAIN}."
                 )
             if (expected := evaluate(dim, dims)) not in (None, size):
-                raise ConversionError(f"{where} is {dim}, which makes it {expected}, not {size}. Make the sizes agree.")
+                raise ModelError(f"{where} is {dim}, which makes it {expected}, not {size}. Make the sizes agree.")
         elif dim != size:
-            raise ConversionError(
+            raise ModelError(
                 f"{where} is fixed at {dim} in the exported program, so it cannot be {size}. "
                 f"Leave the size as it is, {_EXPORT_AGAIN}."
             )
@@ -122,22 +117,22 @@ def _bind_derived(dim: str, size: int, dims: dict[str, int]) -> None:
             dims[symbols[0]] = (size - offset) // (at_one - offset)
 
 
-def _check_guard(guard: str, inputs: Sequence[PinnedInput]) -> bool:
+def _check_guard(guard: str, inputs: Sequence[Input]) -> bool:
     """Whether the guard, such as `L['x'].size()[1] % 2 == 0`, could be checked. It records a branch taken on a size."""
     sizes = {f"{item.name}__{axis}": size for item in inputs for axis, size in enumerate(item.shape)}
     condition = _SIZE_OF_INPUT.sub(lambda match: f"{_flat_name(match[1])}__{match[2]}", guard)
     holds = evaluate(condition, sizes)
     if holds is not None and not holds:
-        raise ConversionError(f"The exported program holds only where {guard}. Give such sizes, {_EXPORT_AGAIN}.")
+        raise ModelError(f"The exported program holds only where {guard}. Give such sizes, {_EXPORT_AGAIN}.")
     return holds is not None
 
 
-def _sizes(exported: Exported, inputs: Sequence[PinnedInput]) -> dict[str, int]:
+def _sizes(exported: Exported, inputs: Sequence[Input]) -> dict[str, int]:
     values = {item.name: item.data if item.value is None else item.value for item in inputs}
     sizes = {}
     for name in (item.name for item in exported.operands if item.kind == "size"):
         if (value := values[name]) is None:
-            raise ConversionError(f"The count depends on the integer input '{name}'. Give --input-value {name}=N.")
+            raise ModelError(f"The count depends on the integer input '{name}'. Give --input-value {name}=N.")
         sizes[name] = int(value)
     return sizes
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 from pathlib import Path
 
-from onnxflops_converters.common.errors import ConversionError, our_fault
+from onnxflops_ir.errors import ModelError, our_fault
 
 _SLIPS = (LookupError, TypeError, AttributeError, NameError, AssertionError)
 
@@ -20,4 +20,4 @@ def is_our_bug(error: BaseException | None) -> bool:
 
 def stop_if_our_bug(error: Exception) -> None:
     if is_our_bug(error):
-        raise ConversionError(f"The model was not converted: {our_fault(error)}.") from error
+        raise ModelError(f"The model was not converted: {our_fault(error)}.") from error

@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.common.torch_files import OTHER_WAYS, FileKind, needs_trust
 from onnxflops_converters.pytorch.pt2_archive import read_archive
 from onnxflops_converters.pytorch.pt2_graph import NotPlainError
+from onnxflops_ir.errors import ModelError
 
 
 def load(path: Path, kind: FileKind, trust_code: bool) -> Any:
@@ -25,10 +26,10 @@ def load(path: Path, kind: FileKind, trust_code: bool) -> Any:
             if kind == "pickled_module":
                 return _module_in(pickle.load(file), path)
             return _module_in(torch.load(file, map_location="cpu", weights_only=False), path)
-    except ConversionError:
+    except ModelError:
         raise
     except Exception as error:
-        raise ConversionError(
+        raise ModelError(
             f"PyTorch cannot load {path} ({type(error).__name__}: {first_line(error)}). The file is corrupt, or needs "
             f"code that is not installed. Save it again, or {OTHER_WAYS}."
         ) from error
@@ -54,4 +55,4 @@ def _module_in(loaded: Any, path: Path) -> Any:
         return modules["model"]
     if len(modules) == 1:
         return next(iter(modules.values()))
-    raise ConversionError(f"{path} holds a {type(loaded).__name__}, not one module. Instead, {OTHER_WAYS}.")
+    raise ModelError(f"{path} holds a {type(loaded).__name__}, not one module. Instead, {OTHER_WAYS}.")

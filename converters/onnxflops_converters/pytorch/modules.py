@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.common.conversion import STATE_PREFIX, Request
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.conversion import Request
+from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.common.inputs import format_shape
 from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.pytorch.arguments import Call, call_from_examples, call_from_signature, convolution_input
@@ -29,13 +29,15 @@ from onnxflops_converters.pytorch.recording.sharding import reshard
 from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.running import record_program
 from onnxflops_converters.pytorch.tensors import from_numpy, named_results
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.network import STATE_PREFIX
 
 Invoke = Callable[[Tape, dict[str, Any]], Any]  # runs in place of the module's own call, given the keywords
 _WANTS_INTEGERS = re.compile(r"indices|index|\blong\b|int64|integer", re.IGNORECASE)
 _NOT_THE_MODEL = (Path(torch.__file__).parent, Path(__file__).parent, Path(contextlib.__file__))
 
 
-class RunError(ConversionError):
+class RunError(ModelError):
     """The module does not take these inputs."""
 
 
@@ -45,9 +47,7 @@ def record_module(module: Any, request: Request, example_inputs: Any) -> Recorde
     if not isinstance(module, torch.nn.Module):
         module = Function(module)
     if isinstance(module, torch.jit.ScriptModule) and not module._c._has_method("forward"):
-        raise ConversionError(
-            "The TorchScript module has no forward method. Give a module that calls the one to count."
-        )
+        raise ModelError("The TorchScript module has no forward method. Give a module that calls the one to count.")
     if example_inputs is not None:
         return record_call(module, call_from_examples(module, request.inputs, example_inputs), request)
     has_convolution = convolution_input(module) is not None
@@ -73,7 +73,7 @@ def _may_lack_layout(shape: tuple[int, ...], module: Any) -> bool:
 def record_call(module: Any, call: Call, request: Request, invoke: Invoke | None = None) -> Recorded:
     try:
         return _record(module, call, request, invoke)
-    except ConversionError:
+    except ModelError:
         raise
     except Exception as error:
         stop_if_our_bug(error)

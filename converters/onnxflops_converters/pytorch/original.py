@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.common.guest import as_guest
 from onnxflops_converters.pytorch.assembly import Assembly
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
@@ -21,6 +21,7 @@ from onnxflops_converters.pytorch.recording.layouts import plain_parts
 from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.running import on_its_device, run_once
 from onnxflops_converters.pytorch.tensors import like_example, to_numpy, widened
+from onnxflops_ir.errors import ModelError
 
 
 class TorchOriginal:
@@ -86,9 +87,9 @@ class TorchOriginal:
                 run_once(program, widened_inputs, self._training, watch=watch, keep=keep, widen=self._widen)
         except Exception as error:
             stop_if_our_bug(error)
-            raise ConversionError(f"{type(error).__name__}: {first_line(error)}") from error
+            raise ModelError(f"{type(error).__name__}: {first_line(error)}") from error
         if missing := [name for name in tensors if name not in found]:
-            raise ConversionError(f"a second run took another path before '{missing[0]}'")
+            raise ModelError(f"a second run took another path before '{missing[0]}'")
         return [found[name] for name in tensors]
 
 

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 import torch
 
-from onnxflops_converters.common.inputs.model import PinnedInput
 from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.recording.recorder import Recorder
 from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.tensors import storage_key
+from onnxflops_ir.network import Input
 
 Tensors = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Program:
-    inputs: tuple[PinnedInput, ...]
+    inputs: tuple[Input, ...]
     # Runs the model on the inputs under the recorder, and gives its results by name. `True` asks for float32.
     call: Callable[[Recorder, Tensors, bool], Tensors]
     stored: Tensors  # parameters, buffers and constants; a tied one once
@@ -30,7 +30,7 @@ class Program:
     notes: tuple[str, ...] = ()
 
     @property
-    def tensor_inputs(self) -> list[PinnedInput]:
+    def tensor_inputs(self) -> list[Input]:
         return [item for item in self.inputs if item.name not in self.built_in]
 
 

@@ -15,11 +15,11 @@ from typing import Any
 import torch
 from torch._export.serde.schema import SCHEMA_VERSION
 
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import DeclaredInput
 from onnxflops_converters.pytorch.exported import Exported, Placeholder
 from onnxflops_converters.pytorch.pt2_graph import NotPlainError, build_graph, dtype_of, literal, only_entry, shape_of
 from onnxflops_converters.pytorch.tensors import dtype_name
+from onnxflops_ir.errors import ModelError
 
 _STORED = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
 _TIES_UNKNOWN = "A .pt2 without weights does not record which are tied, so a tied parameter counts once for each name."
@@ -34,13 +34,13 @@ def read_archive(path: Path) -> Exported:
         if not markers or f"{root}data/weights/model.pt" in names:
             raise NotPlainError("pickled weights, as older versions of PyTorch wrote them")
         if f"{root}models/model.json" not in names:
-            raise ConversionError(
+            raise ModelError(
                 f"{path} holds no exported program named 'model', only compiled code or other programs. "
                 "Save the program with torch.export.save."
             )
         program = json.loads(archive.read(f"{root}models/model.json"))
         if program["schema_version"]["major"] != SCHEMA_VERSION[0]:
-            raise ConversionError(
+            raise ModelError(
                 f"{path} was written by PyTorch {program.get('torch_version')}, in a format that PyTorch "
                 f"{torch.__version__} does not read. Export it again with this version."
             )

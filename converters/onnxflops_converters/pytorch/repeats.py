@@ -14,11 +14,11 @@ from itertools import cycle, groupby
 from operator import itemgetter
 from typing import Any
 
-from onnxflops_converters.common.conversion import Repeat
-from onnxflops_converters.common.origin import LayerPath
 from onnxflops_converters.pytorch.program import Run
 from onnxflops_converters.pytorch.recording.callers import ExportedModule
 from onnxflops_converters.pytorch.recording.events import Event, Symbol
+from onnxflops_ir.network import Repeat
+from onnxflops_ir.origin import LayerPath
 
 _PERIODS = range(1, 9)  # blocks in one turn of a pattern, such as a sliding window and a full one
 

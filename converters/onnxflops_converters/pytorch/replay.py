@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
 from onnxflops_converters.pytorch.program import op_name
 from onnxflops_converters.pytorch.recording.abstract import NoValueError
 from onnxflops_converters.pytorch.recording.callers import ExportedModule
 from onnxflops_converters.pytorch.recording.higher_order import IN_PYTHON, run_higher_order
 from onnxflops_converters.pytorch.recording.recorder import Recorder
+from onnxflops_ir.errors import ModelError
 
 _CPU = torch.device("cpu")
 _GRAD_MODE_BLOCK = torch.ops.higher_order.wrap_with_set_grad_enabled
@@ -41,7 +41,7 @@ class Replay(torch.fx.Interpreter):  # type: ignore[misc]
         self._recorder.tape.callers.running = module = self._modules[node]
         try:
             return super().run_node(node)
-        except (OpError, ConversionError, NoValueError):
+        except (OpError, ModelError, NoValueError):
             raise
         except Exception as error:
             stop_if_our_bug(error)

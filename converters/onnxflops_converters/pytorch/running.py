@@ -11,10 +11,9 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.common.conversion import STATE_PREFIX, Request
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.conversion import Request
+from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.common.guest import generators_kept
-from onnxflops_converters.common.inputs.model import PinnedInput
 from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
 from onnxflops_converters.pytorch.generators import draws_noted, generators_of
@@ -30,6 +29,8 @@ from onnxflops_converters.pytorch.recording.routing import Spread
 from onnxflops_converters.pytorch.recording.sharding import is_distributed
 from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.tensors import from_numpy, torch_dtype
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.network import STATE_PREFIX, Input
 
 _MOST_REAL_ELEMENTS = 2**28  # of one tensor, in a run that only validation needs
 _NEEDS_GRADIENTS = re.compile(r"does not require grad|grad_fn|doesn't require grad")
@@ -73,17 +74,17 @@ def _counted_run(program: Program, inputs: Tensors, training: bool, **options: A
     return run_once(program, inputs, training, lasting=run.tape.strangers, **options) if run.tape.strangers else run
 
 
-def is_given(program: Program, item: PinnedInput) -> bool:
+def is_given(program: Program, item: Input) -> bool:
     return item.name in program.examples or item.data is not None or item.value is not None
 
 
-def _sample(program: Program, item: PinnedInput) -> Any:
+def _sample(program: Program, item: Input) -> Any:
     if item.name in program.examples:
         return program.examples[item.name].detach().clone()
     return from_numpy(sample_input(item))
 
 
-def _blank(item: PinnedInput, device: Any) -> Any:
+def _blank(item: Input, device: Any) -> Any:
     return torch.empty(item.shape, dtype=torch_dtype(item.dtype), device=device)
 
 
@@ -185,9 +186,7 @@ def _run(
     ends, is_eager = set(outputs.values()), program.root is not None
     unread = [x for x in unread_results(tape.events) if x not in ends] if is_eager else []
     if not outputs and not tape.seen and not unread:
-        raise ConversionError(
-            "The model returns no tensor, so there is nothing to count. Return its results from forward."
-        )
+        raise ModelError("The model returns no tensor, so there is nothing to count. Return its results from forward.")
     return Run(tape, symbols, outputs, program.stored, program.parameters, [*tape.seen, *unread], is_eager)
 
 

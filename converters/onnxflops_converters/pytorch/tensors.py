@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.pytorch.recording.layouts import is_sparse, plain_parts, with_values
+from onnxflops_ir.errors import ModelError
 
 NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
 
@@ -27,7 +27,7 @@ def dtype_name(dtype: Any) -> str:
 def torch_dtype(name: str) -> Any:
     dtype = getattr(torch, name, None)
     if not isinstance(dtype, torch.dtype):
-        raise ConversionError(f"PyTorch has no {name} tensors. Give the input a type such as float32 or int64.")
+        raise ModelError(f"PyTorch has no {name} tensors. Give the input a type such as float32 or int64.")
     return dtype
 
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.pytorch.recording.callers import Callers
 from onnxflops_converters.pytorch.tensors import widened
+from onnxflops_ir.errors import ModelError
 
 # The interpreter has no Python frames, so an op of ours in the graph tells which module is running.
 _ENTER: ContextVar[Callable[[str], None]] = ContextVar("enter")
@@ -25,7 +25,7 @@ _LIBRARY.impl("enter_module", lambda path: _ENTER.get()(path), "CompositeImplici
 def scripted_forward(module: Any, callers: Callers, *, widen: bool) -> Callable[..., Any]:
     """The forward of a copy of the module in evaluation mode, which shares its tensors."""
     if not hasattr(module, "training"):
-        raise ConversionError(
+        raise ModelError(
             "The TorchScript module is frozen, so its layers and parameters are lost. Give it as it was before "
             "torch.jit.freeze or optimize_for_inference."
         )

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.pytorch.size_expressions import evaluate
 from onnxflops_converters.pytorch.tensors import torch_dtype
+from onnxflops_ir.errors import ModelError
 
 _DIMS: ContextVar[Mapping[str, int]] = ContextVar("dims")
 
@@ -28,7 +28,7 @@ def _unknown_results(operands: Sequence[torch.Tensor], name: str, results: str) 
     def size(dim: int | str) -> Any:
         known = evaluate(str(dim), _DIMS.get({}))
         if known is None:
-            raise ConversionError(
+            raise ModelError(
                 f"The size of what {name} returns depends on the data, and its code is not in the file. "
                 "Give the module as FILE.py:NAME."
             )

@@ -9,11 +9,11 @@ from pathlib import Path
 from tensorflow.core.protobuf import meta_graph_pb2
 
 from onnxflops_converters.common.conversion import Conversion, Request
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.tensorflow.graph import endpoints, meta_graph, weights
 from onnxflops_converters.tensorflow.graph.convert import convert
 from onnxflops_converters.tensorflow.graph.functions import read_ops
 from onnxflops_converters.tensorflow.graph.protos import read_message
+from onnxflops_ir.errors import ModelError
 
 _PART = re.compile(r"(?i)\.(meta|index|data-\d+-of-\d+)$")
 _LATEST = re.compile(r'^model_checkpoint_path: *"(?:.*[/\\])?(.+)"', re.MULTILINE)
@@ -55,13 +55,13 @@ def _meta_file(path: Path) -> Path:
         latest = _LATEST.search(state.read_text(errors="replace")) if state.is_file() else None
         graphs = [file for file in graphs if latest and file.stem == latest[1]] or graphs
         if len(graphs) > 1:
-            raise ConversionError(f"{path} holds several checkpoints. Name one: {', '.join(g.name for g in graphs)}.")
+            raise ModelError(f"{path} holds several checkpoints. Name one: {', '.join(g.name for g in graphs)}.")
     else:
         sibling = path.with_name(_PART.sub("", path.name) + ".meta")
         is_graph = path.is_file() and (path.suffix.lower() == ".meta" or not _PART.search(path.name))
         graphs = [sibling] if sibling.is_file() else [path] if is_graph else []
     if not graphs:
-        raise ConversionError(
+        raise ModelError(
             f"{path} holds only weights: there is no .meta file with the graph. "
             "Export a SavedModel, or give the code that builds the model as FILE.py:NAME."
         )

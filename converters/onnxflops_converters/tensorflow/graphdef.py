@@ -12,12 +12,12 @@ import tensorflow as tf
 from tensorflow.core.framework import graph_pb2
 
 from onnxflops_converters.common.conversion import Conversion, Request
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.tensorflow.graph import endpoints, meta_graph, own_gradients, weights
 from onnxflops_converters.tensorflow.graph.convert import convert
 from onnxflops_converters.tensorflow.graph.functions import read_ops
 from onnxflops_converters.tensorflow.graph.ops import VARIABLE_TYPES, TfOp, ancestors
 from onnxflops_converters.tensorflow.graph.protos import read_message
+from onnxflops_ir.errors import ModelError
 
 _WEIGHT_TYPES = {
     kind.as_datatype_enum for kind in (tf.float16, tf.bfloat16, tf.float32, tf.float64, tf.quint8, tf.qint8)
@@ -28,7 +28,7 @@ def convert_file(path: Path, request: Request) -> Conversion:
     request.report_stage("loading")
     graph_def = read_message(path, graph_pb2.GraphDef(), "TensorFlow graph")
     if not graph_def.node:
-        raise ConversionError(f"{path} holds no TensorFlow nodes. Export the model again.")
+        raise ModelError(f"{path} holds no TensorFlow nodes. Export the model again.")
     ops = read_ops(graph_def)
     if request.training:
         own_gradients.refuse_in_a_file(graph_def)
@@ -63,7 +63,7 @@ def _signs_of_a_cut(path: Path, graph_def: graph_pb2.GraphDef, ops: Mapping[str,
             [f"Nothing reads the weight '{unread}', so a part of the model may be missing. {advice}"] if unread else []
         )
     if sign:
-        raise ConversionError(f"{path} seems to be cut off: it has no `versions` field, and {sign}. {advice}")
+        raise ModelError(f"{path} seems to be cut off: it has no `versions` field, and {sign}. {advice}")
     return [f"The file has no `versions` field: a tool rewrote it, or it is cut off and the count too low. {advice}"]
 
 

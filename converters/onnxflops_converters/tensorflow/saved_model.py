@@ -11,8 +11,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from onnxflops_converters.common.conversion import Conversion, Request, Weight
-from onnxflops_converters.common.errors import ConversionError
+from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.inputs import DeclaredInput
 from onnxflops_converters.common.signatures import choose_signature
 from onnxflops_converters.tensorflow.graph import endpoints, meta_graph, own_gradients, tracing, weights
@@ -21,6 +20,8 @@ from onnxflops_converters.tensorflow.graph.functions import read_ops
 from onnxflops_converters.tensorflow.graph.ops import TfOp, node_of, tensor_name
 from onnxflops_converters.tensorflow.graph.protos import read_message
 from onnxflops_converters.tensorflow.graph.source import SourceGraph
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.network import Weight
 
 _INTERNAL_SIGNATURES = frozenset({"__saved_model_init_op", "__saved_model_train_op"})
 
@@ -35,7 +36,7 @@ def convert_file(folder: Path, request: Request) -> Conversion:
         own_gradients.refuse_in_a_file(meta.graph_def)
     name, notes = choose_signature(sorted(meta.signature_def.keys() - _INTERNAL_SIGNATURES), request.signature)
     if name is None and is_tf2:
-        raise ConversionError(
+        raise ModelError(
             "The SavedModel has no signature. Save it with `signatures=`, or load it in FILE.py:NAME and return the "
             "function to count."
         )
@@ -66,13 +67,13 @@ def _graph_file(folder: Path) -> Path:
     for name in ("saved_model.pb", "saved_model.pbtxt"):
         if (folder / name).is_file():
             return folder / name
-    raise ConversionError(f"{folder} has no saved_model.pb. Give the folder that holds it.")
+    raise ModelError(f"{folder} has no saved_model.pb. Give the folder that holds it.")
 
 
 def _serving_graph(file: Path) -> Any:
     graphs = read_message(file, saved_model_pb2.SavedModel(), "SavedModel").meta_graphs
     if not graphs:
-        raise ConversionError(f"{file} is empty or truncated: it holds no graph. Copy or download it again.")
+        raise ModelError(f"{file} is empty or truncated: it holds no graph. Copy or download it again.")
     # TF Hub's TF1 modules tag their inference graph with nothing at all.
     return min(graphs, key=lambda graph: ("serve" not in graph.meta_info_def.tags, len(graph.meta_info_def.tags)))
 
@@ -80,7 +81,7 @@ def _serving_graph(file: Path) -> Any:
 def _tensors(signature_part: Mapping[str, Any]) -> dict[str, str]:
     for name, info in signature_part.items():
         if not info.name:
-            raise ConversionError(f"'{name}' in the signature is sparse or ragged. Export one with dense tensors.")
+            raise ModelError(f"'{name}' in the signature is sparse or ragged. Export one with dense tensors.")
     return {name: tensor_name(signature_part[name].name) for name in sorted(signature_part)}
 
 
@@ -129,7 +130,7 @@ def _restored(
     if not nodes:
         return source, ""
     if not (folder / "variables" / "variables.index").is_file():
-        raise ConversionError(
+        raise ModelError(
             f"The SavedModel in {folder} lacks its variables (variables/variables.index). Copy the whole folder."
         )
     return meta_graph.restored(source, meta.saver_def, ops, folder / "variables" / "variables", nodes)

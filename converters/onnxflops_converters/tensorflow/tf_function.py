@@ -9,11 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from onnxflops_converters.common.conversion import Conversion, Request
-from onnxflops_converters.common.errors import ConversionError, stop_if_ours
+from onnxflops_converters.common.errors import stop_if_ours
 from onnxflops_converters.common.inputs import DeclaredInput, pin_inputs
 from onnxflops_converters.tensorflow.graph import tracing, weights
 from onnxflops_converters.tensorflow.graph.convert import convert
 from onnxflops_converters.tensorflow.graph.session import Feeds, reason, refusals
+from onnxflops_ir.errors import ModelError
 
 
 def convert_model(function: Any, request: Request, example_inputs: Any = None) -> Conversion:
@@ -38,7 +39,7 @@ def convert_model(function: Any, request: Request, example_inputs: Any = None) -
         traced = tf.function(call, autograph=False).get_concrete_function(*tracing.specs(pinned.inputs))
     except Exception as error:  # the user's code may raise anything
         stop_if_ours(error)
-        raise ConversionError(f"The function cannot be traced with these inputs: {reason(error)}") from None
+        raise ModelError(f"The function cannot be traced with these inputs: {reason(error)}") from None
     source = tracing.prepare(traced, pinned, sorted(traced.structured_outputs), request)
     parameters = [
         weights.describe(variable.name.removesuffix(":0"), source.variables[node], node, variable.trainable)

@@ -7,13 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import onnx
-
-from onnxflops_converters.common.builder import tag
-from onnxflops_converters.common.conversion import STATE_PREFIX, Conversion, Request
-from onnxflops_converters.common.errors import ConversionError, InputSizeError
-from onnxflops_converters.common.inputs import DeclaredInput, PinnedInput, pin_inputs
-from onnxflops_converters.common.origin import Origin
+from onnxflops_converters.common.conversion import Conversion, Request
+from onnxflops_converters.common.errors import InputSizeError
+from onnxflops_converters.common.inputs import DeclaredInput, pin_inputs
 from onnxflops_converters.common.weights import weights_among
 from onnxflops_converters.tflite import cutting, ops, tensor_data
 from onnxflops_converters.tflite.emitter import Emitter, Value
@@ -25,6 +21,10 @@ from onnxflops_converters.tflite.runtime import LiteRT
 from onnxflops_converters.tflite.schedule import schedule_of
 from onnxflops_converters.tflite.scope import Scope
 from onnxflops_converters.tflite.translation import Translation
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.network import STATE_PREFIX, Input
+from onnxflops_ir.origin import Origin
+from onnxflops_ir.program import Body
 
 # Operators that hold a whole network, compiled for an accelerator.
 _COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "an Ethos-U NPU", "DISPATCH_OP": "an NPU"}
@@ -67,10 +67,10 @@ def convert_file(path: Path, request: Request) -> Conversion:
     ends = cutting.end_names(model.subgraphs[main.index])
     in_graph = [*((value.name, tensor) for tensor, value in scope.values.items()), *outputs.items()]
     return Conversion(
-        model=converted,
+        main=converted,
         format="tflite",
         inputs=(*pinned.inputs, *(item for _, item in translation.states.values())),
-        weights=weights_among(translation.weights.values(), converted.graph),
+        weights=weights_among(translation.weights.values(), converted),
         weights_from_framework=False,
         original=None if why_no_original else original,
         why_no_original=why_no_original,
@@ -108,7 +108,7 @@ def _shown_name(model: Model, main: Subgraph) -> str:
 def _refuse_compiled(subgraphs: Sequence[Subgraph], path: Path) -> None:
     for operator in (operator for subgraph in subgraphs for operator in subgraph.operators):
         if operator.type in _COMPILED_FOR:
-            raise ConversionError(
+            raise ModelError(
                 f"'{path.name}' cannot be counted: it is compiled for {_COMPILED_FOR[operator.type]}, and its layers "
                 f"are sealed inside the operator '{operator.type}'. Count the .tflite file from before compilation."
             )
@@ -131,9 +131,7 @@ def _declared_inputs(model: Model, main: Subgraph) -> list[DeclaredInput]:
     ]
 
 
-def _translate(
-    translation: Translation, pinned: Sequence[PinnedInput]
-) -> tuple[onnx.ModelProto, dict[str, LiteTensor], Scope]:
+def _translate(translation: Translation, pinned: Sequence[Input]) -> tuple[Body, dict[str, LiteTensor], Scope]:
     """The ONNX model, the file's tensors behind its outputs, and the values of the main subgraph."""
     ops.register_all()
     main, names = translation.main, translation.names
@@ -149,18 +147,15 @@ def _translate(
     _name_results(graph, results)
     fed = (*inputs, *(value for value, _ in translation.states.values()), *translation.weightless)
     returned = [replace(value, name=name).info() for name, value in results.items()]
-    converted = graph.model([value.info() for value in fed], returned)
+    converted = graph.main_graph([value.info() for value in fed], returned)
     return converted, outputs, scope
 
 
 def _name_results(graph: Emitter, results: dict[str, Value]) -> None:
-    producers = {name: node for node in graph.nodes for name in node.output}
+    origins = {name: step.origin for step in graph.steps for name in step.outputs}
     for name, value in results.items():
-        node = graph.add_node("Identity", [value.name], [name])
-        if value.name in producers:
-            node.metadata_props.extend(producers[value.name].metadata_props)
-        else:
-            tag(node, Origin("tflite", "OUTPUT", name, tuple(name.split("/"))))
+        graph.origin = origins.get(value.name) or Origin("tflite", "OUTPUT", name, tuple(name.split("/")))
+        graph.add_step("Identity", [value.name], [name])
 
 
 def _inner_tensors(scope: Scope, runnable: Subgraph) -> dict[str, LiteTensor]:

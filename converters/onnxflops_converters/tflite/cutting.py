@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.tflite.model import LiteTensor, Operator, Subgraph
+from onnxflops_ir.errors import ModelError
 
 
 def end_names(main: Subgraph) -> dict[LiteTensor, str]:
@@ -31,7 +31,7 @@ def with_outputs(main: Subgraph, wanted: Sequence[str]) -> Subgraph:
         ]
         if not found:
             listed = ", ".join(tensor.name for tensor in main.outputs)
-            raise ConversionError(f"No operator of the model writes a tensor '{name}'. Its outputs are: {listed}.")
+            raise ModelError(f"No operator of the model writes a tensor '{name}'. Its outputs are: {listed}.")
         outputs.append(found[-1])
     needed, operators = set(outputs), []
     for operator in reversed(main.operators):
@@ -39,7 +39,7 @@ def with_outputs(main: Subgraph, wanted: Sequence[str]) -> Subgraph:
             needed.update(operator.operands)
             operators.append(operator)
         elif operator.type == "ASSIGN_VARIABLE":
-            raise ConversionError("A TFLite model with resource variables cannot be cut. Leave --output-node out.")
+            raise ModelError("A TFLite model with resource variables cannot be cut. Leave --output-node out.")
     return replace(main, outputs=outputs, operators=operators[::-1])
 
 

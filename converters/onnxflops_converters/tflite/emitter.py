@@ -12,9 +12,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from onnxflops_converters.common.builder import OPSET, GraphBuilder, Namespace
 from onnxflops_converters.common.errors import UnsupportedError, first_line
 from onnxflops_converters.tflite.model import Array, Dims, LiteTensor
+from onnxflops_ir.builder import GraphBuilder, Namespace
+from onnxflops_ir.graph import INTERNAL
+from onnxflops_ir.program import Body, Port, tensor_type
+from onnxflops_ir.writing import OPSET, write_node
 
 _LONGEST_SHAPE_ARGUMENT = 16
 _LARGEST_SHARED_CONSTANT = 64
@@ -65,9 +68,9 @@ class Value:
     def ints(self) -> list[int]:
         return [int(item) for item in self.array().ravel()]
 
-    def info(self, *, with_shape: bool = True) -> onnx.ValueInfoProto:
-        kind = helper.make_tensor_type_proto(onnx_type(self.dtype), self.dims if with_shape else None)
-        return helper.make_value_info(self.name, helper.make_sequence_type_proto(kind) if self.is_sequence else kind)
+    def info(self, *, with_shape: bool = True) -> Port:
+        kind = tensor_type(onnx_type(self.dtype), tuple(self.dims) if with_shape and self.dims is not None else None)
+        return Port(self.name, helper.make_sequence_type_proto(kind) if self.is_sequence else kind)
 
 
 # A list is an int64 constant, and a number is a constant of the first operand's type.
@@ -94,7 +97,7 @@ class Emitter(GraphBuilder):
 
     @property
     def layer(self) -> str:
-        return self.origin.layer if self.origin else ""
+        return self.origin.layer
 
     def __call__(self, op_type: str, *inputs: Operand, **attributes: Any) -> Value:
         return self.several(1, op_type, *inputs, **attributes)[0]
@@ -102,12 +105,22 @@ class Emitter(GraphBuilder):
     def several(self, count: int, op_type: str, *inputs: Operand, **attributes: Any) -> list[Value]:
         values = self._values(inputs)
         outputs = [self.fresh_name(op_type) for _ in range(count)]
-        node = self.add_node(op_type, names_of(values), outputs, attributes)
+        node = write_node(self.add_step(op_type, names_of(values), outputs, attributes))
         operands = [value for value in values if value is not None]
         types = _infer(node, operands)
         is_static = all(value.compute for value in operands) and not op_type.startswith(("Random", "Multinomial"))
         evaluate = cache(lambda: _evaluate(node, operands)) if is_static else None
         return [_result(name, types[name], evaluate, position) for position, name in enumerate(outputs)]
+
+    def function(self, name: str, in_numpy: np.ufunc, *inputs: Value) -> Value:
+        """Add one of our own pointwise ops."""
+        step = self.add_step(name, names_of(inputs), [self.fresh_name(name)], domain=INTERNAL)
+        floats = [replace(value, dtype=np.dtype(np.float32)) for value in inputs]
+        like = _infer(onnx.NodeProto(op_type="Sum", input=step.inputs, output=step.outputs), floats)[step.name]
+        dtype = np.dtype(bool) if name in ("IsFinite", "NotEqual") else inputs[0].dtype
+        compute = cache(lambda: np.asarray(in_numpy(*(value.array() for value in inputs)), dtype))
+        is_static = all(value.compute for value in inputs)
+        return Value(step.name, dtype, _result(step.name, like, None, 0).dims, compute if is_static else None)
 
     def fresh_name(self, stem: str) -> str:
         return self.names.unique(f"{self.layer}/{stem}")
@@ -152,18 +165,13 @@ class Emitter(GraphBuilder):
         return wide[0] if len(wide) == 1 else self("Concat", *wide, axis=0)
 
     def nested(self) -> Emitter:
-        return replace(self, nodes=[], value_info=[])
+        return replace(self, steps=[], declared=[])
 
-    def as_subgraph(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> onnx.GraphProto:
+    def as_subgraph(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Body:
         # A subgraph may not return an outer value, or one value twice.
         results = [self("Identity", value) for value in outputs]
-        return helper.make_graph(
-            self.nodes,
-            self.fresh_name("body"),
-            [value.info(with_shape=value.dims == ()) for value in inputs],
-            [value.info(with_shape=False) for value in results],
-            value_info=self.value_info,
-        )
+        takes = [value.info(with_shape=value.dims == ()) for value in inputs]
+        return self.subgraph(self.fresh_name("body"), takes, [value.info(with_shape=False) for value in results])
 
     def _values(self, inputs: Sequence[Operand]) -> list[Value | None]:
         like = next((item.dtype for item in inputs if isinstance(item, Value) and item.dtype != bool), np.int64)

@@ -11,8 +11,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from onnxflops_converters.common.origin import LayerPath
 from onnxflops_converters.tflite.model import LiteTensor, Operator, Subgraph
+from onnxflops_ir.origin import LayerPath
 
 _PRODUCT = r"(Batch)?MatMul|[Ee]insum|Tensordot|dot_general"
 _TRANSPOSED = r"conv(\dd)?_transpose|Conv\dDBackpropInput"

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxflops_converters.common.conversion import TENSORFLOW_DOMAIN, TFLITE_DOMAIN
 from onnxflops_converters.tflite import custom_options, tensor_data
 from onnxflops_converters.tflite.emitter import Value, names_of
 from onnxflops_converters.tflite.model import FLEX_PREFIX, Dims, LiteTensor
 from onnxflops_converters.tflite.scope import OpContext, require
+from onnxflops_ir.graph import TENSORFLOW, TFLITE
 
 
 def keep(
@@ -35,9 +35,7 @@ def keep(
     results = outputs or [Value(emit.fresh_name(op.type), np.dtype(np.int64), ())]
     if not outputs:  # it runs for its effect, and must not look dead
         op.scope.variables[operator] = results[0]
-    domain, op_type = (
-        (TENSORFLOW_DOMAIN, op.type.removeprefix(FLEX_PREFIX)) if operator.is_flex else (TFLITE_DOMAIN, op.type)
-    )
+    domain, op_type = (TENSORFLOW, op.type.removeprefix(FLEX_PREFIX)) if operator.is_flex else (TFLITE, op.type)
     options = attributes or operator.options or custom_options.parse(operator)
     emit.add_opaque(domain, op_type, names_of(inputs), [value.info() for value in results], options, reason)
     op.translation.opaque.add(operator)

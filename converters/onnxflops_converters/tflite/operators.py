@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from onnxflops_converters.common.errors import ConversionError, InputSizeError, UnsupportedError, our_fault
+from onnxflops_converters.common.errors import InputSizeError, UnsupportedError
 from onnxflops_converters.common.inputs import format_shape
-from onnxflops_converters.common.origin import Origin
 from onnxflops_converters.tflite import opaque, operands
 from onnxflops_converters.tflite.emitter import Emitter, MismatchError, Value
 from onnxflops_converters.tflite.model import Operator
 from onnxflops_converters.tflite.scope import OpContext, Results, Scope, Variables
 from onnxflops_converters.tflite.tensor_data import DamagedError
+from onnxflops_ir.errors import ModelError, our_fault
+from onnxflops_ir.origin import Origin
 
 Translator = Callable[["OpContext"], Results]
 
@@ -68,22 +69,22 @@ def _add(scope: Scope, operator: Operator) -> None:
     if operator.type not in _FORWARDING:
         for value in given:
             translation.record_constant(value, operator)
-    first_node = len(scope.graph.nodes)
+    first_node = len(scope.graph.steps)
     try:
         results = op.finish(_translate(op))
     except (MismatchError, UnsupportedError) as error:
         if isinstance(error, MismatchError) and not translation.has_stored_inputs:
             raise _size_error(op, given, error) from None
         results = _opaque_instead(op, first_node, str(error))
-    except (ConversionError, DamagedError):
+    except (ModelError, DamagedError):
         raise
     except Exception as error:
         reason = our_fault(error)
         translation.notes.append(f"{operator.type} in layer '{origin.layer}' was not converted: {reason}.")
         results = _opaque_instead(op, first_node, reason)
     if scope.subgraph is translation.main:
-        for node in scope.graph.nodes[first_node:]:
-            translation.operator_behind.update(dict.fromkeys(node.output, operator))
+        for node in scope.graph.steps[first_node:]:
+            translation.operator_behind.update(dict.fromkeys(node.outputs, operator))
     scope.values.update(zip(operator.outputs, results, strict=True))
     for tensor in operator.outputs:
         scope.dequantized.pop(tensor, None)
@@ -106,8 +107,8 @@ def _translate(op: OpContext) -> Results:
 
 def _opaque_instead(op: OpContext, first_node: int, reason: str) -> list[Value]:
     """Take back what the translator had added."""
-    nodes, dequantized = op.scope.graph.nodes, op.scope.dequantized
-    dropped = {name for node in nodes[first_node:] for name in node.output}
+    nodes, dequantized = op.scope.graph.steps, op.scope.dequantized
+    dropped = {name for node in nodes[first_node:] for name in node.outputs}
     del nodes[first_node:]
     for tensor in op.operator.operands:
         if tensor in dequantized and dequantized[tensor].name in dropped:
@@ -118,7 +119,7 @@ def _opaque_instead(op: OpContext, first_node: int, reason: str) -> list[Value]:
         raise DamagedError(f"{op.type} has a tensor whose quantization does not fit its type or shape") from error
 
 
-def _size_error(op: OpContext, given: Sequence[Value], error: MismatchError) -> ConversionError:
+def _size_error(op: OpContext, given: Sequence[Value], error: MismatchError) -> ModelError:
     shapes = " and ".join(format_shape(value.dims) for value in given if value.compute is None)
     stored = " ".join(f"--input-shape {format_shape(tensor.shape)}" for tensor in op.translation.main.inputs)
     way_out = f"Count it at its own size ({stored}), or export" if op.translation.resized else "Try another, or export"

@@ -11,10 +11,10 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.tflite import tensor_data
 from onnxflops_converters.tflite.model import LiteTensor, Model, Operator, Quantization, Signature, Subgraph
 from onnxflops_converters.tflite.tensor_data import DamagedError
+from onnxflops_ir.errors import ModelError
 
 _Item = TypeVar("_Item")
 _OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
@@ -24,15 +24,15 @@ _DEEPEST_CALL = 32
 _HYBRID_OPS = ("CONV_2D", "FULLY_CONNECTED", "EMBEDDING_LOOKUP", "SVDF", "LSTM", "RNN")
 
 
-def damaged(path: Path, cause: str) -> ConversionError:
-    return ConversionError(f"'{path.name}' is a truncated or corrupt TFLite file: {cause}. Get or export it again.")
+def damaged(path: Path, cause: str) -> ModelError:
+    return ModelError(f"'{path.name}' is a truncated or corrupt TFLite file: {cause}. Get or export it again.")
 
 
 def read_model(path: Path) -> Model:
     try:
         content = path.read_bytes()
     except OSError as error:
-        raise ConversionError(f"'{path}' cannot be read: {error.strerror}.") from None
+        raise ModelError(f"'{path}' cannot be read: {error.strerror}.") from None
     try:
         root = schema.ModelT.InitFromPackedBuf(content, 0)
     except (struct.error, ValueError, TypeError, IndexError, OverflowError):  # flatbuffers has no error of its own

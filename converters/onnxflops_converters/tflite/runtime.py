@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from onnxflops_converters.common.errors import ConversionError, first_line
-from onnxflops_converters.common.inputs import PinnedInput
+from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.tflite.harmless import without_flex
 from onnxflops_converters.tflite.model import Array, LiteTensor, Model, Subgraph, entry_point, input_names
 from onnxflops_converters.tflite.quantization import dequantize_array
 from onnxflops_converters.tflite.reader import read_model
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.network import Input
 
 _OPERATORS_FIELD = 10  # its offset in the vtable of a subgraph
 _CELL_CLIP_FIELD = 6  # its offset in the vtable, the same in the options of all three LSTM operators
@@ -45,7 +46,7 @@ class LiteRT:
 
     def run(self, feeds: Mapping[str, Array], tensors: Sequence[str]) -> list[Array]:
         if any(name in self.outputs and self.outputs[name] not in self.main.outputs for name in tensors):
-            raise ConversionError("An output takes its shape from an operator for which LiteRT has no kernel.")
+            raise ModelError("An output takes its shape from an operator for which LiteRT has no kernel.")
         kept_anyway = self.model.subgraphs[self.main.index].outputs
         with _refusals():
             # A new interpreter, because resetting one leaves its resource variables as they are.
@@ -58,7 +59,7 @@ class LiteRT:
         try:
             with _refusals():
                 self.interpreter(keep_all=False)
-        except ConversionError as error:
+        except ModelError as error:
             return str(error)
         return ""
 
@@ -91,7 +92,7 @@ class LiteRT:
 
 def latencies(
     path: Path,
-    inputs: Sequence[PinnedInput],
+    inputs: Sequence[Input],
     feeds: Mapping[str, Array],
     *,
     warmup: int,
@@ -176,4 +177,4 @@ def _refusals() -> Iterator[None]:
         yield
     except (ValueError, RuntimeError, MemoryError) as error:
         first_fault = re.split(r"(?<=\.)(?=[A-Z])", first_line(error))[0]  # it joins its messages without a space
-        raise ConversionError(f"LiteRT cannot run this file: {first_fault}") from None
+        raise ModelError(f"LiteRT cannot run this file: {first_fault}") from None

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from onnxflops_converters.common.conversion import Buffer, Schedule
 from onnxflops_converters.tflite.model import LiteTensor, Operator, Subgraph
 from onnxflops_converters.tflite.translation import Translation
+from onnxflops_ir.network import Buffer, Schedule
 
 
 def schedule_of(translation: Translation) -> Schedule:

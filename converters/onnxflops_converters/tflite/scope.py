@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from onnxflops_converters.common.errors import UnsupportedError
-from onnxflops_converters.common.origin import Origin
 from onnxflops_converters.tflite import quantization, tensor_data
 from onnxflops_converters.tflite.emitter import Emitter, Value
 from onnxflops_converters.tflite.model import LiteTensor, Operator, Subgraph
 from onnxflops_converters.tflite.tensor_data import DamagedError
 from onnxflops_converters.tflite.translation import Translation
+from onnxflops_ir.origin import Origin
 
 Results = Value | Sequence[Value]
 Variables = dict[Hashable, Value]

@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from onnxflops_converters.common.builder import Namespace
-from onnxflops_converters.common.conversion import STATE_PREFIX, Weight
-from onnxflops_converters.common.inputs import PinnedInput
-from onnxflops_converters.common.origin import LayerPath
 from onnxflops_converters.tflite import tensor_data
 from onnxflops_converters.tflite.emitter import Value, stored_constant
 from onnxflops_converters.tflite.model import Array, LiteTensor, Model, Operator, Subgraph
+from onnxflops_ir.builder import Namespace
+from onnxflops_ir.network import STATE_PREFIX, Input, Weight
+from onnxflops_ir.origin import LayerPath
 
 
 @dataclass
@@ -26,7 +25,7 @@ class Translation:
     names: Namespace = field(default_factory=Namespace)
     weights: dict[str, Weight] = field(default_factory=dict)
     weightless: list[Value] = field(default_factory=list)
-    states: dict[Hashable, tuple[Value, PinnedInput]] = field(default_factory=dict)
+    states: dict[Hashable, tuple[Value, Input]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     why_not_comparable: str = ""
     unclipped_lstms: set[tuple[int, int]] = field(default_factory=set)  # by subgraph and operator
@@ -72,7 +71,7 @@ class Translation:
         """The graph input for what the model keeps between invocations. As a constant, work on it would be free."""
         if key not in self.states:
             value = Value(self.names.unique(STATE_PREFIX + name), initial.dtype, initial.shape)
-            self.states[key] = value, PinnedInput(value.name, initial.shape, initial.dtype.name, value=initial)
+            self.states[key] = value, Input(value.name, initial.shape, initial.dtype.name, value=initial)
         return self.states[key][0]
 
     def zero_state(self, key: Hashable, tensor: LiteTensor) -> Value:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from onnxflops._count.conventions.source_ops import SourceOp
 from onnxflops._count.conventions.tool import has_rule, products
-from onnxflops._ir.cost import FREE, Cost
-from onnxflops._ir.graph import Node
 from onnxflops._trace.prepared import PreparedModel
+from onnxflops_ir.cost import FREE, Cost
+from onnxflops_ir.graph import Node
 
 CONVOLUTIONS = frozenset(
     {"_convolution", "convolution", *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3))}

@@ -13,12 +13,12 @@ from onnxflops._count.conventions.equivalent_calls import equivalent_call
 from onnxflops._count.conventions.source_ops import is_constant
 from onnxflops._count.conventions.tool import Pricer, equivalents_note, unknown_note
 from onnxflops._count.pricing import Priced
-from onnxflops._ir.calls import Call, NoFigureError
-from onnxflops._ir.cost import FREE, Cost
-from onnxflops._ir.graph import INTERNAL, Graph, Node, UncountableError
 from onnxflops._ops.pricing import guarded
-from onnxflops._ops.record import PLUMBING, has_trait, op_of
 from onnxflops._trace.prepared import PreparedModel
+from onnxflops_ir.calls import Call, NoFigureError
+from onnxflops_ir.cost import FREE, Cost
+from onnxflops_ir.graph import INTERNAL, Graph, Node, UncountableError
+from onnxflops_ir.record import PLUMBING, has_trait
 
 Rule = Callable[[Call], float]
 
@@ -99,7 +99,7 @@ class CallPricer(Pricer):
             left -= paid
         bearers = [node for node in reversed(nodes) if node.runs == runs]
         if left and bearers:
-            main = max(bearers, key=lambda node: (bool(op_of(node).operands), op_of(node).family != "free"))
+            main = max(bearers, key=lambda node: (bool(node.record.operands), node.record.family != "free"))
             formula = f"{left // runs:,} by {self.title}'s rule for {call.class_name}"
             self._surplus[main] += Cost(arithmetic=left // runs, formula=formula)
         else:

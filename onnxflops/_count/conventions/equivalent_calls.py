@@ -6,9 +6,8 @@ from math import prod
 from typing import Any
 
 from onnxflops._count.conventions.layers import ranks
-from onnxflops._ir.calls import Call
-from onnxflops._ir.graph import Node, UncountableError
-from onnxflops._ops.record import op_of, operands_of
+from onnxflops_ir.calls import Call
+from onnxflops_ir.graph import Node, UncountableError, operands_of
 
 _PLAIN = {"Elu": "ELU", "Gelu": "GELU", "LeakyRelu": "LeakyReLU", "PRelu": "PReLU", "Relu": "ReLU"}
 _NORMS = {
@@ -41,7 +40,7 @@ def equivalent_call(node: Node) -> Call | None:
 
 def _call(node: Node) -> Call | None:
     before, after = node.inputs[0].shape, node.outputs[0].shape
-    rank, record = len(after) - 2, op_of(node)
+    rank, record = len(after) - 2, node.record
 
     def layer(name: str, sizes: dict[str, int] | None = None, /, **settings: Any) -> Call:
         function = Call((f"F.{_FUNCTIONS.get(name)}",), [before], {"size": list(after[2:])}, after, looked_up=1)

@@ -8,12 +8,12 @@ from onnxflops._count.conventions import aten
 from onnxflops._count.conventions.source_ops import SourceOp
 from onnxflops._count.conventions.tool import Convention, ToolCost, backward_pass, missed, products
 from onnxflops._count.pricing import Priced
-from onnxflops._ir.cost import FREE, Cost
-from onnxflops._ir.graph import Node
-from onnxflops._ops.record import COPIES, VIEWS, op_of
 from onnxflops._ops.work import ARITHMETIC
 from onnxflops._trace.dataflow import made_from
 from onnxflops._trace.prepared import PreparedModel
+from onnxflops_ir.cost import FREE, Cost
+from onnxflops_ir.graph import Node
+from onnxflops_ir.record import COPIES, VIEWS
 
 _SEEN = aten.CONVOLUTIONS | {
     *("addmm", "bmm", "einsum", "linear", "matmul", "mm"),
@@ -23,7 +23,7 @@ _SEEN = aten.CONVOLUTIONS | {
 
 def _is_affine(source: SourceOp) -> bool:
     """Where a norm has no weight, its spelling leaves the scale out or makes one of ones."""
-    scales = [node.inputs[1] for node in source.nodes if op_of(node).family == "normalization" or node.op == "Mul"]
+    scales = [node.inputs[1] for node in source.nodes if node.record.family == "normalization" or node.op == "Mul"]
     made = {tensor for node in source.nodes for tensor in node.outputs}
     return any((scale := made_from(tensor, VIEWS | COPIES)) not in made and bool(scale.shape) for tensor in scales)
 
@@ -108,7 +108,7 @@ def _price_equivalent(node: Node) -> ToolCost:
     cost = products(node)
     if name := _equivalent(node):
         return ToolCost(_HANDLERS[name](SourceOp(name, [node])))
-    return _contraction(node, cost) if op_of(node).family in ("convolution", "matmul") else missed(cost, node.op)
+    return _contraction(node, cost) if node.record.family in ("convolution", "matmul") else missed(cost, node.op)
 
 
 def _doubt(prepared: PreparedModel, priced: Sequence[Priced], misses: Set[str]) -> str:

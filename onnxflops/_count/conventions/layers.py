@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import prod
 
-from onnxflops._ir.calls import Call, NoFigureError, every_call
+from onnxflops_ir.calls import Call, NoFigureError, every_call
 
 
 def ranks(*stems: str) -> list[str]:

@@ -9,8 +9,8 @@ from math import prod
 from onnxflops._count.conventions import layers
 from onnxflops._count.conventions.by_call import CallConvention, Charge, Rule, charge
 from onnxflops._count.conventions.layers import ranks
-from onnxflops._ir.calls import Call, NoFigureError, every_call
-from onnxflops._ir.graph import Shape
+from onnxflops_ir.calls import Call, NoFigureError, every_call
+from onnxflops_ir.graph import Shape
 
 _ATTENTION = "nn.MultiheadAttention"
 _DEFORMING = 24  # for each sampled position

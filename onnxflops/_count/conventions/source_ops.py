@@ -6,8 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnxflops._ir.graph import Graph, Node, Tensor
-from onnxflops._ops.record import op_of
+from onnxflops_ir.graph import Graph, Node, Tensor
 
 
 @dataclass(eq=False)
@@ -20,13 +19,13 @@ class SourceOp:
     @cached_property
     def _on_data(self) -> list[Node]:
         """Of an op on constants alone, those that do more than prepare its other operands."""
-        working = [node for node in self.nodes if op_of(node).family != "free"]
+        working = [node for node in self.nodes if node.record.family != "free"]
         return [node for node in self.nodes if not is_constant(node)] or working or self.nodes
 
     @cached_property
     def main(self) -> Node:
         """The node that bears the price of the whole op: the last that does more than move data."""
-        working = [node for node in self._on_data if op_of(node).family != "free"]
+        working = [node for node in self._on_data if node.record.family != "free"]
         return (working or self._on_data)[-1]
 
     @property
@@ -46,7 +45,7 @@ def is_constant(node: Node) -> bool:
 
 def trips_of(graph: Graph) -> dict[Node, int]:
     """How often each node has appeared before: a loop that is traced trip by trip lists its body again and again."""
-    seen: Counter[tuple[str, int]] = Counter()
+    seen: Counter[tuple[str, str]] = Counter()
     trips = {}
     for node in graph.nodes:
         trips[node] = seen[identity(node)]
@@ -54,9 +53,9 @@ def trips_of(graph: Graph) -> dict[Node, int]:
     return trips
 
 
-def identity(node: Node) -> tuple[str, int]:
+def identity(node: Node) -> tuple[str, str]:
     """The same for all trips of one node of the file."""
-    return node.name, id(node.proto)
+    return node.name, node.outputs[0].name if node.outputs else node.outer
 
 
 def source_ops(trips: dict[Node, int]) -> dict[Node, SourceOp]:

@@ -8,13 +8,12 @@ from math import prod
 from onnxflops._count.conventions.source_ops import SourceOp
 from onnxflops._count.conventions.tool import Convention, ToolCost, backward_pass, has_rule, missed, products
 from onnxflops._count.pricing import Priced
-from onnxflops._ir.cost import FREE, Cost
-from onnxflops._ir.graph import TENSORFLOW, Node
 from onnxflops._ops.activation import SOFTMAX
 from onnxflops._ops.pricing import price_of
-from onnxflops._ops.record import op_of
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL, Work
 from onnxflops._trace.prepared import PreparedModel
+from onnxflops_ir.cost import FREE, Cost
+from onnxflops_ir.graph import TENSORFLOW, Node
 
 Statistic = Callable[[Node, SourceOp], ToolCost]
 
@@ -117,7 +116,7 @@ STATISTICS: dict[str, Statistic] = {
 
 _EQUIVALENTS = {
     **{op: op for op in ("Add", "ArgMax", "ArgMin", "Equal", "Greater", "Less", "Log", "MaxPool", "Mul", "Neg")},
-    **{op: op for op in ("Pow", "Reciprocal", "Softmax", "Sub")},
+    **{op: op for op in ("NotEqual", "Pow", "Reciprocal", "Softmax", "Sub")},
     **dict.fromkeys(["GlobalAveragePool", "QLinearGlobalAveragePool", "ReduceMean"], "Mean"),
     "AveragePool": "AvgPool",
     "Div": "RealDiv",
@@ -151,7 +150,7 @@ def _price_equivalent(node: Node) -> ToolCost:
     if node.op.endswith(_WITHOUT_STATISTIC):
         return missed(cost, node.op)
     # Where TensorFlow would have a BiasAdd of its own.
-    has_bias = cost.macs and (bias := op_of(node).bias) is not None and node.has_input(bias)
+    has_bias = cost.macs and (bias := node.record.bias) is not None and node.has_input(bias)
     return ToolCost(cost + ARITHMETIC.on(bias_additions=node.outputs[0].size) if has_bias else cost)
 
 

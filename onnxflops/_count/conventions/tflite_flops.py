@@ -7,9 +7,9 @@ from collections.abc import Sequence, Set
 from onnxflops._count.conventions.source_ops import SourceOp
 from onnxflops._count.conventions.tool import Convention, ToolCost, backward_pass, has_rule, products
 from onnxflops._count.pricing import Priced
-from onnxflops._ir.graph import Node
-from onnxflops._ops.record import CONVOLVES, has_trait
 from onnxflops._trace.prepared import PreparedModel
+from onnxflops_ir.graph import Node
+from onnxflops_ir.record import CONVOLVES, has_trait
 
 _OPERATORS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 _CONTROL_FLOW = ("CALL", "CALL_ONCE", "IF", "WHILE")

@@ -8,7 +8,7 @@ from math import prod
 from onnxflops._count.conventions import layers
 from onnxflops._count.conventions.by_call import CallConvention, Charge, Rule, charge
 from onnxflops._count.conventions.layers import ranks
-from onnxflops._ir.calls import Call, NoFigureError
+from onnxflops_ir.calls import Call, NoFigureError
 
 _UPSAMPLING = {"nearest": 1, "linear": 5, "bilinear": 11, "bicubic": 259}
 

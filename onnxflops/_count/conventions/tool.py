@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 
 from onnxflops._count.conventions.source_ops import SourceOp, identity, is_constant, source_ops, trips_of
 from onnxflops._count.pricing import Priced
-from onnxflops._ir.cost import FREE, Cost, free
-from onnxflops._ir.graph import INTERNAL, Graph, Node, UncountableError
 from onnxflops._ops.pricing import gradient_price, guarded, price_of
-from onnxflops._ops.record import op_of
 from onnxflops._trace.dataflow import live_nodes
 from onnxflops._trace.prepared import PreparedModel
+from onnxflops_ir.cost import FREE, Cost, free
+from onnxflops_ir.graph import INTERNAL, Graph, Node, UncountableError
+from onnxflops_ir.record import POINTWISE, has_trait
 
 _FRAMEWORKS = {"tensorflow": "TensorFlow", "tflite": "TFLite", "pytorch": "PyTorch"}
 
@@ -60,7 +60,7 @@ class Convention:
 
 def tool_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     """Our backward cost, but only the kinds of work for which the tool charges the node's forward pass."""
-    if not forward.flops or (not forward.macs and op_of(node).gradient is None):
+    if not forward.flops or (not forward.macs and node.record.gradient is None):
         return FREE
     cost = gradient_price(node, price_of(node), wanted)
     return _macs_alone(cost) if forward.flops == 2 * forward.macs else cost
@@ -68,7 +68,7 @@ def tool_gradient(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
 
 def products(node: Node) -> Cost:
     """The MACs of the node's own rule, without its other work. Raises UncountableError if there might be some."""
-    record = op_of(node)
+    record = node.record
     try:
         cost = price_of(node)
     except UncountableError:
@@ -87,7 +87,7 @@ def _macs_alone(cost: Cost) -> Cost:
 
 
 def has_rule(node: Node) -> bool:
-    return op_of(node).price is not None
+    return node.record.price is not None
 
 
 def equivalents_note(title: str, models: str) -> str:
@@ -103,7 +103,7 @@ def backward_pass(priced: Sequence[Priced]) -> str:
 
 
 def _may_be_charged(node: Node) -> bool:
-    return op_of(node).contracts or op_of(node).family in ("normalization", "pooling", "other")
+    return node.record.contracts or node.record.family in ("normalization", "pooling", "other")
 
 
 class Pricer(ABC):
@@ -155,7 +155,7 @@ class OpPricer(Pricer):
         return charged.cost
 
     def _price(self, node: Node) -> ToolCost:
-        if not node.outputs or node.domain == INTERNAL:  # it marks a loop or a branch
+        if not node.outputs or (node.domain == INTERNAL and not has_trait(node, POINTWISE)):
             return ToolCost()
         source, tool = self._sources.get(node), self._tool
         charged = guarded(lambda _: tool.price(node, source) if source else tool.price_equivalent(node), node)

@@ -8,9 +8,8 @@ from onnxflops._count.conventions import aten
 from onnxflops._count.conventions.source_ops import SourceOp
 from onnxflops._count.conventions.tool import Convention, ToolCost, backward_pass, missed, products
 from onnxflops._count.pricing import Priced
-from onnxflops._ir.graph import Node
-from onnxflops._ops.record import op_of
 from onnxflops._trace.prepared import PreparedModel
+from onnxflops_ir.graph import Node
 
 _SEEN = aten.CONVOLUTIONS | {
     *("_scaled_mm", "addmm", "addmm_", "baddbmm", "baddbmm_", "bmm", "convolution_backward", "mm"),
@@ -43,7 +42,7 @@ def _price(node: Node, source: SourceOp) -> ToolCost:
 
 def _price_equivalent(node: Node) -> ToolCost:
     cost = products(node)
-    if op_of(node).family == "attention":
+    if node.record.family == "attention":
         return missed(cost, _FUSED_ATTENTION)
     return missed(cost, _FUSED_LSTM) if "LSTM" in node.op else ToolCost(cost)
 

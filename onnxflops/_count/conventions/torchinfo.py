@@ -8,7 +8,7 @@ from math import prod
 
 from onnxflops._count.conventions import layers
 from onnxflops._count.conventions.by_call import CallConvention, Charge, charge
-from onnxflops._ir.calls import Call, NoFigureError
+from onnxflops_ir.calls import Call, NoFigureError
 
 
 def _mult_adds(call: Call) -> int:

@@ -9,8 +9,8 @@ from math import prod
 from onnxflops._count.conventions import layers
 from onnxflops._count.conventions.by_call import CallConvention, Charge, Rule, charge
 from onnxflops._count.conventions.layers import ranks
-from onnxflops._ir.calls import Call, NoFigureError
-from onnxflops._ir.graph import Shape
+from onnxflops_ir.calls import Call, NoFigureError
+from onnxflops_ir.graph import Shape
 
 _UPSAMPLING = {"linear": 5, "bilinear": 11, "bicubic": 259, "trilinear": 31}
 

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Set
 
-from onnxflops._ir.cost import FREE, Cost, macs
-from onnxflops._ir.graph import MICROSOFT, Node
-from onnxflops._onnx.inference import OutputTypes
 from onnxflops._onnx.validity import misfit
 from onnxflops._ops.attention import (
     ATTENTION,
@@ -26,9 +23,11 @@ from onnxflops._ops.microsoft.attention_sizes import (
     sparse_sizes,
 )
 from onnxflops._ops.microsoft.preparation import Preparation, new_vectors
-from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, Masking, gradient, op
 from onnxflops._ops.shapes import dtype_of, like_input
 from onnxflops._ops.work import TRANSCENDENTAL
+from onnxflops_ir.cost import FREE, Cost, macs
+from onnxflops_ir.graph import MICROSOFT, Node
+from onnxflops_ir.record import SEVERAL_PRODUCTS, Facts, Masking, OutputTypes, gradient, op
 
 
 def _projected_outputs(node: Node) -> OutputTypes:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from onnxflops._ir.graph import Node
-from onnxflops._ir.values import known_value
 from onnxflops._onnx.validity import misfit
 from onnxflops._ops.attention import Sizes
+from onnxflops_ir.graph import Node
+from onnxflops_ir.values import known_value
 
 
 def _given_length(node: Node, index: int) -> int | None:

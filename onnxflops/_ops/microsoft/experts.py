@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Set
 from math import isfinite, prod
 
-from onnxflops._ir.cost import FREE, Cost, macs
-from onnxflops._ir.graph import MICROSOFT, Node
 from onnxflops._ops.activation import (
     GELU,
     GELU_BACKWARD,
@@ -17,10 +15,12 @@ from onnxflops._ops.activation import (
     swish_work,
 )
 from onnxflops._ops.gradients import products, summed
-from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, Routed, gradient, op, unpacked_weight
 from onnxflops._ops.selection import search_depth
 from onnxflops._ops.shapes import like_input
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, Work, weighted_sum
+from onnxflops_ir.cost import FREE, Cost, macs
+from onnxflops_ir.graph import MICROSOFT, Node, unpacked_weight
+from onnxflops_ir.record import SEVERAL_PRODUCTS, Facts, Routed, gradient, op
 
 _WEIGHTS = {"MoE": (2, 4, 6), "QMoE": (2, 5, 8)}
 _BIASES = {"MoE": (3, 5, 7), "QMoE": (4, 7, 10)}

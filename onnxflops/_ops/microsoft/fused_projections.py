@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from onnxflops._ir.cost import FREE, Cost, macs
-from onnxflops._ir.graph import MICROSOFT, Node
-from onnxflops._onnx.inference import OutputTypes
 from onnxflops._ops.activation import fused_activation
 from onnxflops._ops.normalization import RMS_NORM
-from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, op
 from onnxflops._ops.shapes import as_standard, like_input
 from onnxflops._ops.work import ARITHMETIC
+from onnxflops_ir.cost import FREE, Cost, macs
+from onnxflops_ir.graph import MICROSOFT, Node
+from onnxflops_ir.record import SEVERAL_PRODUCTS, Facts, OutputTypes, op
 
 
 def _matrices(node: Node) -> dict[int, tuple[int, int]]:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from math import prod
 
-from onnxflops._ir.cost import Cost, macs
-from onnxflops._ir.graph import MICROSOFT, Node, UncountableError
-from onnxflops._onnx.inference import OutputTypes
 from onnxflops._ops.activation import activation_named, fused_activation
 from onnxflops._ops.attention import LINEAR_ATTENTION, linear_attention, update_states
 from onnxflops._ops.convolution import CAUSAL_CONVOLUTION, channels_last, convolve
 from onnxflops._ops.microsoft.spatial import state_window
-from onnxflops._ops.record import op
 from onnxflops._ops.shapes import dtype_of, like_input
 from onnxflops._ops.work import ARITHMETIC, NOTHING, TRANSCENDENTAL
+from onnxflops_ir.cost import Cost, macs
+from onnxflops_ir.graph import MICROSOFT, Node, UncountableError
+from onnxflops_ir.record import OutputTypes, op
 
 _SOFTPLUS_GATE = activation_named("softplus").forward + ARITHMETIC
 _GATES = {

@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from onnxflops._ir import dtypes
-from onnxflops._ir.cost import Cost, macs
-from onnxflops._ir.graph import MICROSOFT, Array, Node, Shape
-from onnxflops._ir.values import transient_value
-from onnxflops._onnx.inference import OutputTypes
 from onnxflops._ops.activation import GELU, GELU_BACKWARD, activated_contraction, fused_activation
 from onnxflops._ops.gradients import contraction
 from onnxflops._ops.matmul import PRODUCT, gemm, matmul, product
-from onnxflops._ops.record import Facts, gradient, op
 from onnxflops._ops.recurrent import LSTM, lstm
 from onnxflops._ops.shapes import as_standard, dtype_of
 from onnxflops._ops.work import ARITHMETIC, NOTHING, TRANSCENDENTAL
+from onnxflops_ir import dtypes
+from onnxflops_ir.cost import Cost, macs
+from onnxflops_ir.graph import MICROSOFT, Array, Node, Shape
+from onnxflops_ir.record import Facts, OutputTypes, gradient, op
+from onnxflops_ir.values import transient_value
 
 _PRODUCT: Facts = PRODUCT | {"domain": MICROSOFT}
 _ACTIVATED: Facts = _PRODUCT | {"gradient": activated_contraction}

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Container
 from typing import Any
 
-from onnxflops._ir.graph import MICROSOFT, Node
-from onnxflops._ir.values import required_value
-from onnxflops._onnx.inference import OutputTypes
 from onnxflops._ops.declarations import CHANGES_TYPE, declare_free
 from onnxflops._ops.movement import LOOKS_UP, axis_length, shortest_indexed_axis
-from onnxflops._ops.record import DEQUANTIZES, EVERY_INPUT, INTEGER_WEIGHTS, KEEPS_INDICES, QUANTIZES
 from onnxflops._ops.shapes import as_standard, dtype_of, like_input
+from onnxflops_ir.graph import MICROSOFT, Node
+from onnxflops_ir.record import DEQUANTIZES, EVERY_INPUT, INTEGER_WEIGHTS, KEEPS_INDICES, QUANTIZES, OutputTypes
+from onnxflops_ir.values import required_value
 
 
 def _free(name: str, shape: Callable[[Node], OutputTypes], weights: Container[int] = (0,), **facts: Any) -> None:

@@ -7,17 +7,16 @@ from collections.abc import Sequence, Set
 
 import numpy as np
 
-from onnxflops._ir.cost import FREE, Cost, macs
-from onnxflops._ir.graph import MICROSOFT, Node, UncountableError
-from onnxflops._ir.values import known_value, required_value
-from onnxflops._onnx.inference import OutputTypes
 from onnxflops._onnx.validity import misfit
 from onnxflops._ops.attention import ATTENTION, Sizes, attend, attend_backward
 from onnxflops._ops.declarations import declare_free
 from onnxflops._ops.gradients import products, summed
 from onnxflops._ops.matmul import bias
 from onnxflops._ops.microsoft.preparation import Preparation
-from onnxflops._ops.record import SEVERAL_PRODUCTS, Facts, gradient, op
+from onnxflops_ir.cost import FREE, Cost, macs
+from onnxflops_ir.graph import MICROSOFT, Node, UncountableError
+from onnxflops_ir.record import SEVERAL_PRODUCTS, Facts, OutputTypes, gradient, op
+from onnxflops_ir.values import known_value, required_value
 
 
 def _given(node: Node, index: int) -> list[int]:

@@ -7,9 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Set
 
-from onnxflops._ir.cost import Cost
-from onnxflops._ir.graph import MICROSOFT, Node
-from onnxflops._onnx.inference import OutputTypes
 from onnxflops._onnx.validity import misfit
 from onnxflops._ops.activation import (
     GELU,
@@ -29,10 +26,12 @@ from onnxflops._ops.gradients import each_input, summed
 from onnxflops._ops.matmul import bias
 from onnxflops._ops.microsoft.experts import clamped_swiglu
 from onnxflops._ops.normalization import LAYER_NORM, LAYER_NORM_BACKWARD, RMS_NORM, RMS_NORM_BACKWARD
-from onnxflops._ops.record import INTEGER_WEIGHTS, POINTWISE, SCALES, SHIFTS, Facts, Gradient, op
 from onnxflops._ops.reduction import MEAN, mean
 from onnxflops._ops.shapes import as_standard, like_input
 from onnxflops._ops.work import ARITHMETIC, NOTHING, TRANSCENDENTAL, Work
+from onnxflops_ir.cost import Cost
+from onnxflops_ir.graph import MICROSOFT, Node
+from onnxflops_ir.record import INTEGER_WEIGHTS, POINTWISE, SCALES, SHIFTS, Facts, Gradient, OutputTypes, op
 
 _ACTIVATION: Facts = {"family": "activation", "domain": MICROSOFT, "shape": like_input, "traits": POINTWISE}
 _ELEMENTWISE: Facts = _ACTIVATION | {"family": "elementwise"}

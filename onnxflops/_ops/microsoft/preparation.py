@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 
-from onnxflops._ir.cost import FREE, Cost
-from onnxflops._ir.graph import Node
 from onnxflops._ops.attention import ROTATION, Sizes, attend_backward
 from onnxflops._ops.gradients import summed
 from onnxflops._ops.normalization import RMS_NORM, RMS_NORM_BACKWARD
-from onnxflops._ops.record import Gradient
 from onnxflops._ops.work import ARITHMETIC
+from onnxflops_ir.cost import FREE, Cost
+from onnxflops_ir.graph import Node
+from onnxflops_ir.record import Gradient
 
 
 def _queries_and_keys(sizes: Sizes) -> tuple[int, int]:

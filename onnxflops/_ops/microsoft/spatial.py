@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from onnxflops._ir.cost import Cost
-from onnxflops._ir.graph import MICROSOFT, Node, Shape
-from onnxflops._ir.values import required_value
-from onnxflops._onnx.inference import OutputTypes
 from onnxflops._ops.activation import activated_contraction, fused_activation
 from onnxflops._ops.convolution import (
     CAUSAL_CONVOLUTION,
@@ -17,10 +13,13 @@ from onnxflops._ops.convolution import (
     convolve,
 )
 from onnxflops._ops.pooling import AVERAGE_POOL, MAX_POOL, average_pool, max_pool
-from onnxflops._ops.record import CONVOLVES, Facts, Price, op
 from onnxflops._ops.resampling import SAMPLING, grid_sample
 from onnxflops._ops.shapes import as_standard
 from onnxflops._ops.work import ARITHMETIC
+from onnxflops_ir.cost import Cost
+from onnxflops_ir.graph import MICROSOFT, Node, Shape
+from onnxflops_ir.record import CONVOLVES, Facts, OutputTypes, Price, op
+from onnxflops_ir.values import required_value
 
 
 def _channels_first(shape: Shape) -> Shape:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from onnxflops._ir.graph import Graph, Node
 from onnxflops._passes.canonical.activations import fuse_activations
 from onnxflops._passes.canonical.attention import fuse_attention
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._passes.canonical.fold_affine import fold_affine
+from onnxflops._passes.canonical.log_sum_exp import fuse_log_sum_exp
 from onnxflops._passes.canonical.norm_affine import absorb_norm_affine
 from onnxflops._passes.canonical.norms import fuse_l2_norm, fuse_layer_norm, fuse_rms_norm, fuse_softmax
 from onnxflops._passes.canonical.preprocessing import merge_preprocessing
@@ -16,6 +16,7 @@ from onnxflops._passes.canonical.selection import fuse_select
 from onnxflops._passes.canonical.shape_only import drop_shape_only_work
 from onnxflops._passes.canonical.space_to_batch import undo_space_to_batch
 from onnxflops._passes.canonical.unit_scale import drop_unit_scales
+from onnxflops_ir.graph import Graph, Node
 
 _Rewrite = Callable[[Editor], None]
 Keep = Callable[[Node], bool]  # nodes for which it holds are neither fused nor folded
@@ -28,6 +29,7 @@ _FUSIONS = (
     fuse_l2_norm,
     absorb_norm_affine,
     fuse_softmax,
+    fuse_log_sum_exp,
     fuse_activations,
     fuse_attention,
 )

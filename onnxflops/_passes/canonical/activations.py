@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxflops._ir.graph import Array, Tensor
 from onnxflops._ops.activation import sigmoid
 from onnxflops._ops.elementwise import erf
-from onnxflops._ops.record import SCALES, SHIFTS, VIEWS, has_trait, op_of
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._passes.canonical.simulation import Simulation, Term, Terms, agree
+from onnxflops_ir.graph import Array, Tensor
+from onnxflops_ir.record import SCALES, SHIFTS, VIEWS, has_trait
 
 # The far ones show a smooth departure, such as a soft cap.
 _FAR = np.array([30, 1e2, 1e3, 1e5, 1e9])
@@ -70,7 +70,7 @@ def fuse_activations(editor: Editor) -> None:
 
 
 def _starts(editor: Editor) -> dict[Tensor, None]:
-    pointwise = (node for node in editor.working_nodes() if op_of(node).function)
+    pointwise = (node for node in editor.working_nodes() if node.record.function)
     read = [tensor for node in pointwise for tensor in node.inputs if not tensor.constant]
     # Each reader may have a cast of its own.
     return dict.fromkeys(source for tensor in read for source in _through_casts(editor, tensor))
@@ -110,10 +110,10 @@ def _candidates(term: Term, terms: Terms) -> Iterator[Function]:
 def _follows_contraction(editor: Editor, tensor: Tensor) -> bool:
     """With nothing between them that an exporter does not fold."""
     while (node := editor.producer(tensor)) is not None:
-        if op_of(node).absorbs_scale:
+        if node.record.absorbs_scale:
             return True
         varying = [item for item in node.inputs if not item.constant]
-        if len(varying) > 1 or not (has_trait(node, VIEWS | SCALES | SHIFTS) or op_of(node).statistics):
+        if len(varying) > 1 or not (has_trait(node, VIEWS | SCALES | SHIFTS) or node.record.statistics):
             return False
         tensor = varying[0]
     return False

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from onnxflops._ir import dtypes
-from onnxflops._ir.graph import INTERNAL, Node, Tensor
-from onnxflops._ir.values import known_value
-from onnxflops._ops.record import COPIES, IN_PLACE, VIEWS, has_trait, op_of, operands_of
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._trace.dataflow import made_from
+from onnxflops_ir import dtypes
+from onnxflops_ir.graph import INTERNAL, Node, Tensor, operands_of
+from onnxflops_ir.record import COPIES, IN_PLACE, VIEWS, has_trait
+from onnxflops_ir.values import known_value
 
 _MOST_STEPS = 16  # between a product and the softmax
 
@@ -34,7 +34,7 @@ def fuse_attention(editor: Editor) -> None:
 
 
 def _is_product(node: Node) -> bool:
-    operands = operands_of(node).values() if op_of(node).family == "matmul" else ()
+    operands = operands_of(node).values() if node.record.family == "matmul" else ()
     return len(operands) > 1 and not any(tensor.constant for tensor in operands)
 
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from onnx.helper import make_attribute
-
-from onnxflops._ir.graph import ABSENT, Graph, Node, Tensor
-from onnxflops._ops.record import VIEWS, data_inputs, has_trait
 from onnxflops._trace.dataflow import readers_of
+from onnxflops_ir.attributes import Attributes
+from onnxflops_ir.graph import ABSENT, Graph, Node, Tensor, data_inputs
+from onnxflops_ir.record import VIEWS, has_trait
 
 
 class Editor:
@@ -21,8 +20,10 @@ class Editor:
         self.trained = {node.forward.inputs[i] for node in graph.nodes if node.forward for i in node.wanted}
         self._replaced: dict[Node, Node | None] = {}
 
-    def working_nodes(self) -> list[Node]:
-        """The nodes that work on the model's data and whose shapes are all known."""
+    def working_nodes(self, op: str = "") -> list[Node]:
+        """The nodes that work on the model's data and whose shapes are all known; or those of them with this op."""
+        if op:
+            return [node for node in self.graph.nodes if node.op == op and node in self._working]
         return [node for node in self.graph.nodes if node in self._working]
 
     def readers(self, tensor: Tensor) -> list[Node]:
@@ -69,8 +70,18 @@ class Editor:
             return False
         # A cast or a reshape at the end may belong to the next layer.
         named = next((node for node in reversed(list(nodes)) if not has_trait(node, VIEWS)), last)
-        fused = Node(named.name, op, domain, list(inputs), [result], origin=named.origin, runs=last.runs)
-        fused.proto.attribute.extend(make_attribute(*item) for item in attributes.items())
+        fused = Node(
+            named.name,
+            op,
+            domain,
+            list(inputs),
+            [result],
+            0,
+            Attributes.of(attributes),
+            named.origin,
+            named.outer,
+            last.runs,
+        )
         fused.stands_for = tuple(traced for node in nodes for traced in node.stands_for)
         for node in nodes:
             self._working.discard(node)

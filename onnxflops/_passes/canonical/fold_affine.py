@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Set
 
-from onnxflops._ir.graph import Node, Tensor, UncountableError
 from onnxflops._ops.pricing import price_of
-from onnxflops._ops.record import COMPUTES_SCALE, POINTWISE, SCALES, VIEWS, has_trait, op_of, operands_of
 from onnxflops._passes.canonical import layout as layouts
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._passes.canonical.layout import Layout, Role
+from onnxflops_ir.graph import Node, Tensor, UncountableError, operands_of
+from onnxflops_ir.record import COMPUTES_SCALE, POINTWISE, SCALES, VIEWS, has_trait
 
 
 def fold_affine(editor: Editor) -> None:
     sums: dict[Node, Layout] = {}  # additions that one contraction's result has reached
     parameters = _free_quantization_parameters(editor)
     for node in editor.working_nodes():
-        record = op_of(node)
+        record = node.record
         if not record.operands or record.family == "recurrent" or not _contracts(node):
             continue
         for operand in operands_of(node).values():
@@ -54,12 +54,12 @@ def _fold_result(
 
 def _trains_a_scale(editor: Editor, node: Node) -> bool:
     """Its gradient needs the result before the scale. A shift's does not."""
-    scales = node.inputs[1:2] if op_of(node).statistics else node.inputs if has_trait(node, SCALES) else ()
+    scales = node.inputs[1:2] if node.record.statistics else node.inputs if has_trait(node, SCALES) else ()
     return any(scale.constant and scale in editor.trained for scale in scales)
 
 
 def _is_per_channel(node: Node, tensor: Tensor, layout: Layout, parameters: Set[Tensor]) -> bool:
-    if op_of(node).statistics:
+    if node.record.statistics:
         constant = all(parameter.constant for parameter in node.inputs[1:])
         return constant and not node.attribute("training_mode") and len(layout) > 1 and layouts.is_channel(layout[1])
     other = _other_operand(node, tensor)
@@ -71,7 +71,7 @@ def _is_per_channel(node: Node, tensor: Tensor, layout: Layout, parameters: Set[
 
 def _other_operand(node: Node, tensor: Tensor) -> Tensor | None:
     """What the node scales or shifts `tensor` by."""
-    return next((node.inputs[other] for own, other in op_of(node).affine if node.inputs[own] is tensor), None)
+    return next((node.inputs[other] for own, other in node.record.affine if node.inputs[own] is tensor), None)
 
 
 def _free_quantization_parameters(editor: Editor) -> set[Tensor]:

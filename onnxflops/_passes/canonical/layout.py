@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from onnxflops._ir.graph import Node, Shape
-from onnxflops._ops.record import CASTS, RESHAPES, has_trait
+from onnxflops_ir.graph import Node, Shape
+from onnxflops_ir.record import CASTS, RESHAPES, has_trait
 
 Role = Literal["batch", "channel", "position"]
 

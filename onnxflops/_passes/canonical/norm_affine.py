@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from math import prod
 
-from onnxflops._ir.graph import Node, Tensor
-from onnxflops._ops.record import HAS_AFFINE, VIEWS, has_trait
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._trace.dataflow import made_from
+from onnxflops_ir.graph import Node, Tensor
+from onnxflops_ir.record import HAS_AFFINE, VIEWS, has_trait
 
 
 def absorb_norm_affine(editor: Editor) -> None:

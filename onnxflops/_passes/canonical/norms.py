@@ -7,10 +7,10 @@ from functools import cache
 
 import numpy as np
 
-from onnxflops._ir.graph import Array, Node, Tensor
-from onnxflops._ops.record import CASTS, has_trait, op_of
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._passes.canonical.simulation import Simulation, Term, Terms, agree
+from onnxflops_ir.graph import Array, Node, Tensor
+from onnxflops_ir.record import CASTS, has_trait
 
 _MOST_STEPS_BACK = 12  # from a reduction to the function's input
 _SAMPLES = np.array([0.3, -1.1, 2.9, 0.8, 1.7, -0.2, 4.1])
@@ -50,7 +50,7 @@ def _fuse(
         return (affine or not term.roles) and bool(agrees.all())
 
     tried: set[Tensor] = set()
-    for reduction in [node for node in editor.working_nodes() if op_of(node).statistic]:
+    for reduction in [node for node in editor.working_nodes() if node.record.statistic]:
         for start in _upstream(editor, reduction):
             if editor.producer(reduction.outputs[0]) is not reduction:
                 break
@@ -71,7 +71,7 @@ def _upstream(editor: Editor, node: Node) -> Iterator[Tensor]:
         earlier = editor.producer(tensor)
         if (
             earlier is None
-            or not (op_of(earlier).function or has_trait(earlier, CASTS))
+            or not (earlier.record.function or has_trait(earlier, CASTS))
             or earlier.outputs[0].shape != tensor.shape
         ):
             return

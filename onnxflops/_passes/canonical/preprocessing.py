@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from onnxflops._ir.graph import Node, Tensor
-from onnxflops._ops.record import SCALES, SHIFTS, VIEWS, has_trait, op_of
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._passes.canonical.unit_scale import changes_nothing
+from onnxflops_ir.graph import Node, Tensor
+from onnxflops_ir.record import SCALES, SHIFTS, VIEWS, has_trait
 
 
 def merge_preprocessing(editor: Editor) -> None:
@@ -27,7 +27,7 @@ def _steps(editor: Editor, start: Tensor) -> dict[Node, Tensor]:
     """Each with its constant, if they lead to a contraction and have one number, or one for each channel."""
     steps: dict[Node, Tensor] = {}
     for tensor, node in editor.chain_after(start):
-        record = op_of(node)
+        record = node.record
         if record.operands:
             return steps if len({constant.size for constant in steps.values()} - {1}) <= 1 else {}
         if tensor is node.inputs[0] and (has_trait(node, VIEWS) or node.op == "Pad"):

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
-from onnxflops._ir.graph import Node, Tensor
-from onnxflops._ops.record import CONVERTS, has_trait
 from onnxflops._passes.canonical.editor import Editor
+from onnxflops_ir.graph import Node, Tensor
+from onnxflops_ir.record import CONVERTS, has_trait
 
 
 class _Masked(NamedTuple):

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from onnxflops._ir.graph import Node, Tensor
-from onnxflops._ir.values import first_measured
-from onnxflops._ops.record import data_inputs, op_of
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._trace.dataflow import live_nodes
+from onnxflops_ir.graph import Node, Tensor, data_inputs
+from onnxflops_ir.values import first_measured
 
 
 def drop_shape_only_work(editor: Editor) -> None:
     graph = editor.graph
-    if not any(op_of(node).lenders for node in graph.nodes):
+    if not any(node.record.lenders for node in graph.nodes):
         return
     if graph.measured_at or first_measured(graph.nodes):  # then it may take the work to know the shape
         return

@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxflops._ir import dtypes
-from onnxflops._ir.graph import ABSENT, Array, Node, Shape, Tensor
-from onnxflops._ir.values import known_value
 from onnxflops._ops.pricing import price_of
-from onnxflops._ops.record import CASTS, CONVERTS, RESHAPES, data_inputs, has_trait, op_of
 from onnxflops._passes.canonical.editor import Editor
+from onnxflops_ir import dtypes
+from onnxflops_ir.graph import ABSENT, Array, Node, Shape, Tensor, data_inputs
+from onnxflops_ir.record import CASTS, CONVERTS, RESHAPES, has_trait
+from onnxflops_ir.values import known_value
 
 _MOST_NODES = 64  # of one spelling, with every cast, reshape and quantization step
 
@@ -104,7 +104,7 @@ class Simulation:
         by_role = {role: weight for weight, role in weights.items()}
         if len(nodes) < 2 or len(weights) > len(by_role):
             return None
-        on_elements = [node for node in nodes if op_of(node).function and self._values[node.outputs[0]].value.ndim]
+        on_elements = [node for node in nodes if node.record.function and self._values[node.outputs[0]].value.ndim]
         if sum(price_of(node).comparisons // (node.outputs[0].size or 1) for node in on_elements) not in comparisons:
             return None
         scale_and_shift = [by_role.get(role, ABSENT) for role in ("Mul", "Add")] if weights else []
@@ -124,7 +124,7 @@ class Simulation:
             return first if first and (same or first.value.ndim == 0) else None
         if node.op == "Expand" and first and not first.value.ndim and self._is_aligned(node.inputs[0].shape):
             return self._terms.term("Expand", lambda value: np.full(self._terms.samples.shape, value), first)
-        record = op_of(node)
+        record = node.record
         if record.statistic:
             return self._reduce(node, first, record.statistic)
         if record.statistics:
@@ -139,7 +139,7 @@ class Simulation:
                 operands[tensor] = operand
         if not self._broadcasts_by_group(node, operands):
             return None
-        operation = (node.domain, node.op, *(attribute.SerializeToString() for attribute in node.proto.attribute))
+        operation = (node.domain, node.op, node.attributes.key)
         return self._terms.term(operation, lambda *values: function(node, *values), *map(operands.get, node.inputs))
 
     def _transpose(self, node: Node, term: Term | None) -> Term | None:
@@ -161,7 +161,7 @@ class Simulation:
         order, *others = {self._orders.get(tensor) for tensor in data_inputs(node) if not tensor.constant} or {None}
         if order is not None:
             self._orders[node.outputs[0]] = order
-        return not others and (order is None or bool(op_of(node).function) or has_trait(node, CASTS))
+        return not others and (order is None or bool(node.record.function) or has_trait(node, CASTS))
 
     def _operand(self, node: Node, tensor: Tensor) -> Term | None:
         if not tensor.constant:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from onnxflops._ir.graph import Node, Shape, Tensor
-from onnxflops._ops.record import CONVOLVES, POINTWISE, SHUFFLES, VIEWS, has_trait
 from onnxflops._passes.canonical import layout as layouts
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._passes.canonical.layout import Layout, Role
 from onnxflops._trace.dataflow import made_from
+from onnxflops_ir.graph import Node, Shape, Tensor
+from onnxflops_ir.record import CONVOLVES, POINTWISE, SHUFFLES, VIEWS, has_trait
 
 
 def undo_space_to_batch(editor: Editor) -> None:

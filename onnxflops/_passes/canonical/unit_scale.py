@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from onnxflops._ir.graph import Node, Tensor
-from onnxflops._ir.values import known_value
-from onnxflops._ops.record import INTEGER_WEIGHTS, SCALES, has_trait, op_of
 from onnxflops._passes.canonical.editor import Editor
+from onnxflops_ir.graph import Node, Tensor
+from onnxflops_ir.record import INTEGER_WEIGHTS, SCALES, has_trait
+from onnxflops_ir.values import known_value
 
 
 def drop_unit_scales(editor: Editor) -> None:
     for node in editor.working_nodes():
-        others = [node.inputs[index] for _, index in op_of(node).affine]
+        others = [node.inputs[index] for _, index in node.record.affine]
         if any(other.constant and other.shape == () and changes_nothing(node, other) for other in others):
             editor.make_free(node, "a factor of 1" if has_trait(node, SCALES) else "a shift by 0")
 

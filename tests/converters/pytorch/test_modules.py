@@ -21,12 +21,15 @@ from converters.pytorch.torch_parts import (
     small_cnn_macs,
     with_custom_op,
 )
-from onnxflops_converters.common.conversion import PYTORCH_DOMAIN, Request
-from onnxflops_converters.common.origin import Origin
+from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.pytorch import convert_model
 from onnxflops_converters.pytorch.loading import load
 from onnxflops_converters.pytorch.recording import recorder
 from onnxflops_converters.pytorch.translation.emitter import TRANSLATORS
+from onnxflops_ir.file_origins import metadata_of
+from onnxflops_ir.graph import PYTORCH
+from onnxflops_ir.origin import Origin
+from onnxflops_ir.writing import write_model
 
 
 def write_in_place(m, x):
@@ -149,10 +152,12 @@ def test_labels_weights_and_inner_tensors():
     model[3].weight = model[0].weight
     model[3].bias.requires_grad = False
     conversion = convert_model(model, Request(), torch.tensor([[1, 2]]))
-    graph = conversion.model.graph
-    onnx.checker.check_model(conversion.model, full_check=True)
+    graph = write_model(conversion.main).graph
+    onnx.checker.check_model(write_model(conversion.main), full_check=True)
     tags = {node.op_type: {entry.key: entry.value for entry in node.metadata_props} for node in graph.node}
-    assert tags["MatMul"] == Origin("pytorch", "aten.linear", "linear", ("3",), "Linear", variant="default").metadata()
+    assert tags["MatMul"] == metadata_of(
+        Origin("pytorch", "aten.linear", "linear", ("3",), "Linear", variant="default")
+    )
     assert {"Gelu", "LayerNormalization"} <= tags.keys()
     assert all(key.startswith("onnxflops.") for tag in tags.values() for key in tag)
     assert [(w.name, w.layer, w.elements, w.trainable, w.tensors) for w in conversion.weights] == [
@@ -167,7 +172,7 @@ def test_labels_weights_and_inner_tensors():
 
 def test_custom_op_is_opaque():
     conversion = convert_model(with_custom_op(), Request(), torch.rand(2, 4))
-    (node,) = [node for node in conversion.model.graph.node if node.domain == PYTORCH_DOMAIN]
+    (node,) = [node for node in write_model(conversion.main).graph.node if node.domain == PYTORCH]
     assert (node.op_type, node.attribute[0].name, node.attribute[0].i) == ("tests.double.default", "times", 2)
     report = count(with_custom_op(), input_shapes=(2, 4))
     assert (report.totals.macs, report.certainty) == (2 * 4 * 3 + 2 * 6 * 5, "lower_bound")
@@ -317,7 +322,9 @@ def test_every_form_tags_the_module_and_its_class(form, tmp_path):
     if form == "pt2":
         torch.export.save(given, tmp_path / "m.pt2")
         given = load(tmp_path / "m.pt2", "exported", trust_code=False)
-    (node,) = (node for node in convert_model(given, Request(), example).model.graph.node if node.op_type == "Gemm")
+    (node,) = (
+        node for node in write_model(convert_model(given, Request(), example).main).graph.node if node.op_type == "Gemm"
+    )
     tags = {entry.key: entry.value for entry in node.metadata_props}
     assert (tags["onnxflops.path"], tags["onnxflops.layer_class"]) == ('["0", "0"]', "Linear")
 
@@ -325,7 +332,7 @@ def test_every_form_tags_the_module_and_its_class(form, tmp_path):
 def test_a_bfloat16_convolution_is_valid_onnx():
     model = nn.Sequential(nn.Conv2d(2, 4, 3), nn.GroupNorm(2, 4)).bfloat16()
     conversion = convert_model(model, Request(), torch.ones(1, 2, 4, 4).bfloat16())
-    onnx.checker.check_model(conversion.model, full_check=True)
+    onnx.checker.check_model(write_model(conversion.main), full_check=True)
 
 
 def test_a_bug_in_a_translator_is_ours(monkeypatch):

@@ -8,11 +8,11 @@ import torchgen
 import yaml
 from torch._decomp import decomposition_table
 
-from onnxflops._ir.graph import PYTORCH
-from onnxflops._ops.record import OPS
 from onnxflops_converters.pytorch.recording.schemas import functional, schema_of
 from onnxflops_converters.pytorch.translation.emitter import SPELLINGS, TRANSLATORS
 from onnxflops_converters.pytorch.translation.exporter import _registry
+from onnxflops_ir.graph import PYTORCH
+from onnxflops_ir.record import OPS
 
 # The recorder takes these apart itself, or they run only inside another kernel.
 NEVER_RECORDED = """

@@ -12,6 +12,7 @@ from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.tensorflow import graphdef
 from onnxflops_converters.tensorflow.graph import handlers, tracing
 from onnxflops_converters.tensorflow.keras.models import convert_model
+from onnxflops_ir.writing import write_model
 
 
 def tags(node):
@@ -22,18 +23,18 @@ def test_nodes_say_where_they_came_from():
     inner = keras.Sequential([keras.layers.Conv2D(4, 1, groups=2, name="grouped")], name="block")
     model = keras.Sequential([keras.Input((3, 3, 2)), keras.layers.Conv2D(4, 1, name="plain"), inner])
     conversion = convert_model(model, Request())
-    found = [tags(node) for node in conversion.model.graph.node if node.op_type == "Conv"]
+    found = [tags(node) for node in write_model(conversion.main).graph.node if node.op_type == "Conv"]
     assert [(json.loads(item["path"]), item["layer_class"], item.get("source_variant")) for item in found] == [
         (["plain"], "Conv2D", None),
         (["block", "grouped"], "Conv2D", "compiled"),  # Keras leaves groups to XLA
     ]
-    assert {tags(node)["framework"] for node in conversion.model.graph.node} == {"tensorflow"}
+    assert {tags(node)["framework"] for node in write_model(conversion.main).graph.node} == {"tensorflow"}
     assert {weight.path for weight in conversion.weights} == {("plain",), ("block", "grouped")}
 
 
 def test_a_plain_call_is_not_compiled(tmp_path):
     path = frozen(tmp_path, lambda: tf.function(lambda x: x @ numbers(3, 2))(placeholder(1, 3)))
-    nodes = graphdef.convert_file(path, Request()).model.graph.node
+    nodes = write_model(graphdef.convert_file(path, Request()).main).graph.node
     assert [tags(node).get("source_variant") for node in nodes if node.op_type == "MatMul"] == [None]
 
 
@@ -57,7 +58,7 @@ def test_a_slip_in_a_spelling_is_ours(tmp_path, monkeypatch):
     with pytest.raises(IndexError):
         graphdef.convert_file(path, Request())
     monkeypatch.delenv("ONNXFLOPS_DEBUG")
-    (node,) = (node for node in graphdef.convert_file(path, Request()).model.graph.node if node.domain)
+    (node,) = (node for node in write_model(graphdef.convert_file(path, Request()).main).graph.node if node.domain)
     assert "a bug in onnxflops" in node.doc_string
     assert count(path).totals.macs == 6
 

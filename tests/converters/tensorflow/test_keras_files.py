@@ -12,6 +12,7 @@ from converters.tensorflow.counting import count, count_validated, layer_macs, n
 from onnxflops import ModelError
 from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.tensorflow.keras import files
+from onnxflops_ir.writing import write_model
 
 every_kind = pytest.mark.parametrize(
     ("k", "suffix"),
@@ -206,7 +207,11 @@ def test_bfloat16_weights_load(k, tmp_path):
     model = k.Model(x, k.layers.Dense(3, dtype="bfloat16")(x))
     model.save(tmp_path / "m.keras")
     conversion = files.convert_file(tmp_path / "m.keras", Request())
-    [kernel] = [onnx.numpy_helper.to_array(item) for item in conversion.model.graph.initializer if len(item.dims) == 2]
+    [kernel] = [
+        onnx.numpy_helper.to_array(item)
+        for item in write_model(conversion.main).graph.initializer
+        if len(item.dims) == 2
+    ]
     assert not conversion.validation_caveat
     assert (kernel == model.get_weights()[0]).all()
 

@@ -12,6 +12,7 @@ import onnxflops
 from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.common.inputs import GivenShape, InputRequest
 from onnxflops_converters.tflite import convert_file
+from onnxflops_ir.writing import write_model
 
 
 @dataclass(eq=False)
@@ -142,7 +143,7 @@ def convert(path, *shapes, **request):
 
 def totals(conversion):
     """The backend's count of the converted graph."""
-    report = onnxflops.count(conversion.model)
+    report = onnxflops.count(write_model(conversion.main))
     assert report.certainty == "exact", report.uncounted
     return report.totals
 
@@ -159,8 +160,8 @@ def sample(conversion):
 
 
 def run_onnx(conversion, feeds, names):
-    onnx.checker.check_model(conversion.model)
-    model = onnx.ModelProto.FromString(conversion.model.SerializeToString())
+    onnx.checker.check_model(write_model(conversion.main))
+    model = onnx.ModelProto.FromString(write_model(conversion.main).SerializeToString())
     outputs = {output.name for output in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in outputs)
     settings = onnxruntime.SessionOptions()
@@ -170,7 +171,7 @@ def run_onnx(conversion, feeds, names):
 
 
 def result_names(conversion):
-    return [output.name for output in conversion.model.graph.output if not output.name.startswith("state:")]
+    return [output.name for output in write_model(conversion.main).graph.output if not output.name.startswith("state:")]
 
 
 def assert_matches_litert(conversion, *, relative_error=1e-4, **feeds):

@@ -8,7 +8,8 @@ from flatbuffers import flexbuffers
 import onnxflops
 from converters.tflite.flatbuffer import Op, X, convert, write
 from converters.tflite.networks import dense
-from onnxflops_converters.common.errors import ConversionError
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.writing import write_model
 
 START = 4096
 
@@ -58,7 +59,7 @@ def test_appended_custom_options(tmp_path):
         operator.largeCustomOptionsOffset, operator.largeCustomOptionsSize = START, len(settings)
 
     path = write(tmp_path, [Op("Mystery", [X(1, 4)], [X(1, 4)])])
-    node = convert(rewritten(path, edit, settings)).model.graph.node[0]
+    node = write_model(convert(rewritten(path, edit, settings)).main).graph.node[0]
     assert [(attribute.name, attribute.f) for attribute in node.attribute] == [("gain", 2.5)]
-    with pytest.raises(ConversionError, match="custom options end past"):
+    with pytest.raises(ModelError, match="custom options end past"):
         convert(rewritten(path, edit))

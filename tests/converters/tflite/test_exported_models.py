@@ -7,8 +7,9 @@ import tf_keras as keras
 
 import onnxflops
 from converters.tflite.flatbuffer import assert_matches_litert, convert, result_names, run_onnx, sample, totals
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.tflite import latencies
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.writing import write_model
 
 
 def export(path, function, shape, *, flex=False, calibrated_for=None):
@@ -84,10 +85,10 @@ def test_flex_ops_are_converted_or_stay_tensorflows(tmp_path):
     conversion = convert(export(tmp_path, convertible, (1, 4, 5, 4, 2), flex=True))
     assert_matches_tensorflow(conversion, convertible)
     conversion = convert(export(tmp_path, lambda x: tf.linalg.inv(x, adjoint=True) @ x, (3, 3), flex=True))
-    (node,) = (node for node in conversion.model.graph.node if node.domain)
+    (node,) = (node for node in write_model(conversion.main).graph.node if node.domain)
     assert (node.domain, node.op_type) == ("org.tensorflow", "MatrixInverse")
     assert {attribute.name: attribute.i for attribute in node.attribute}["adjoint"] == 1
-    assert onnxflops.count(conversion.model).totals.macs == 3 * 3 * 3
+    assert onnxflops.count(write_model(conversion.main)).totals.macs == 2 * 3**3  # the inverse and the product
 
 
 def test_litert_is_never_given_a_flex_op(tmp_path):
@@ -99,7 +100,7 @@ def test_litert_is_never_given_a_flex_op(tmp_path):
 
     path = export(tmp_path, writes, (3, 3), flex=True)
     assert onnxflops.count(path).totals.macs == 3 * 3 * 3
-    with pytest.raises(ConversionError, match="unresolved custom op: flexWriteFile"):
+    with pytest.raises(ModelError, match="unresolved custom op: flexWriteFile"):
         latencies(
             path, (), {"serving_default_x:0": np.ones((3, 3), np.float32)}, warmup=0, runs=1, threads=1, signature=None
         )

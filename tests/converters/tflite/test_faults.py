@@ -13,8 +13,9 @@ from converters.tflite.flatbuffer import (
     write,
 )
 from converters.tflite.networks import convolution, dense, network
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.tflite.operators import TRANSLATORS
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.writing import write_model
 
 
 def test_a_bug_in_a_translator_is_ours(tmp_path, monkeypatch):
@@ -26,7 +27,7 @@ def test_a_bug_in_a_translator_is_ours(tmp_path, monkeypatch):
     monkeypatch.delenv("ONNXFLOPS_DEBUG")
     conversion = convert(path)
     assert "NEG in layer 'tail' was not converted: a bug in onnxflops" in conversion.notes[-1]
-    assert [node.op_type for node in conversion.model.graph.node if node.domain] == ["NEG"]
+    assert [node.op_type for node in write_model(conversion.main).graph.node if node.domain] == ["NEG"]
 
 
 MALFORMED = {
@@ -40,7 +41,7 @@ MALFORMED = {
 
 @pytest.mark.parametrize("cause, op", MALFORMED.items(), ids=MALFORMED)
 def test_a_malformed_operator_stays_opaque_and_says_why(cause, op, tmp_path):
-    (node,) = (node for node in convert(write(tmp_path, [op])).model.graph.node if node.domain)
+    (node,) = (node for node in write_model(convert(write(tmp_path, [op])).main).graph.node if node.domain)
     assert cause in node.doc_string
 
 
@@ -68,7 +69,7 @@ UNUSABLE = {
 
 @pytest.mark.parametrize("cause, graph", UNUSABLE.items(), ids=UNUSABLE)
 def test_unusable_file(cause, graph, tmp_path):
-    with pytest.raises(ConversionError, match=cause):
+    with pytest.raises(ModelError, match=cause):
         convert(write(tmp_path, graph))
 
 
@@ -77,5 +78,5 @@ def test_every_truncation_is_named(tmp_path):
     content = path.read_bytes()
     for length in range(0, len(content) - 8, 13):
         path.write_bytes(content[:length])
-        with pytest.raises(ConversionError, match="truncated or corrupt"):
+        with pytest.raises(ModelError, match="truncated or corrupt"):
             convert(path)

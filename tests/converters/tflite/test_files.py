@@ -23,8 +23,10 @@ from converters.tflite.flatbuffer import (
 )
 from converters.tflite.networks import convolution, dense, network
 from onnxflops_converters import tflite
-from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.common.origin import Origin
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.file_origins import metadata_of
+from onnxflops_ir.origin import Origin
+from onnxflops_ir.writing import write_model
 
 
 def test_a_new_size_moves_the_padding(tmp_path):
@@ -34,7 +36,7 @@ def test_a_new_size_moves_the_padding(tmp_path):
 
 
 def test_open_sizes_must_be_given(tmp_path):
-    with pytest.raises(ConversionError, match=r"image=1,\?,\?,3"):
+    with pytest.raises(ModelError, match=r"image=1,\?,\?,3"):
         convert(write(tmp_path, network(shapeSignature=[-1, -1, -1, 3])))
 
 
@@ -50,7 +52,7 @@ HOLDS_THE_SIZE = {
 def test_a_graph_that_holds_the_old_size_says_where(cause, tail, tmp_path):
     path = write(tmp_path, network(tail))
     assert_matches_litert(convert(path))
-    with pytest.raises(ConversionError, match=rf"layer 'tail', {tail[0]} .*1,8,8,4.*{cause}.*--input-shape 1,8,8,3"):
+    with pytest.raises(ModelError, match=rf"layer 'tail', {tail[0]} .*1,8,8,4.*{cause}.*--input-shape 1,8,8,3"):
         convert(path, (1, 16, 16, 3))
 
 
@@ -74,7 +76,7 @@ def test_a_dense_layer_does_not_take_more_features_for_more_rows(tmp_path):
 
 
 def test_more_channels_do_not_become_groups(tmp_path):
-    with pytest.raises(ConversionError, match="weights are for 3 channels"):
+    with pytest.raises(ModelError, match="weights are for 3 channels"):
         convert(write(tmp_path, network()), (1, 8, 8, 6))
 
 
@@ -85,9 +87,9 @@ def signature(key, subgraph, output):
 def test_signatures(tmp_path):
     graphs = [dense(X(1, 4, name="encode_x:0"), 4)], [dense(X(1, 7, name="decode_x:0"), 7)]
     path = write(tmp_path, *graphs, signatures=[signature("encode", 0, 2), signature("decode", 1, 2)])
-    with pytest.raises(ConversionError, match="--signature: encode, decode"):
+    with pytest.raises(ModelError, match="--signature: encode, decode"):
         convert(path)
-    with pytest.raises(ConversionError, match="no signature 'train'"):
+    with pytest.raises(ModelError, match="no signature 'train'"):
         convert(path, signature="train")
     report = onnxflops.count(path, signature="decode", input_shapes={"x": (3, 7)})
     assert (report.totals.macs, report.totals.params, report.validation.status) == (3 * 5 * 7, 5 * 7, "passed")
@@ -117,7 +119,7 @@ def test_latencies_run_the_signature_on_the_feeds_at_their_size(subgraph, tmp_pa
         return tflite.latencies(path, (), feeds, warmup=2, runs=3, threads=1, signature="lookup")
 
     assert len(latencies(5)) == 3
-    with pytest.raises(ConversionError, match="out of bounds"):
+    with pytest.raises(ModelError, match="out of bounds"):
         latencies(6)
 
 
@@ -132,7 +134,7 @@ def test_all_around_an_unknown_operator_counts(tmp_path):
     mystery = ("Mystery", [], (1, 6), flexbuffers.Dumps({"gain": 2.5, "mode": "fast", "nested": {"a": 1}}))
     ops = network(mystery)
     path = write(tmp_path, [*ops, dense(ops[-1].outputs[0], 6)])
-    node = next(node for node in convert(path).model.graph.node if node.domain)
+    node = next(node for node in write_model(convert(path).main).graph.node if node.domain)
     assert (node.op_type, [attribute.name for attribute in node.attribute]) == ("Mystery", ["gain", "mode"])
     report = onnxflops.count(path)
     assert (report.totals.macs, report.certainty) == (4 * 4 * 4 * 27 + 5 * 6, "lower_bound")
@@ -209,9 +211,11 @@ def test_layer_names(tensors, layers, tmp_path):
     first, second = (X(name=name) for name in tensors)
     ops = [convolution(X(1, 4, 4, 3), first), convolution(first, second, "m/kernel_owner/Conv2D", channels=4)]
     conversion = convert(write(tmp_path, ops))
-    tags = [{entry.key: entry.value for entry in node.metadata_props} for node in conversion.model.graph.node]
+    tags = [
+        {entry.key: entry.value for entry in node.metadata_props} for node in write_model(conversion.main).graph.node
+    ]
     assert [tag for tag, _ in groupby(tags)] == [
-        Origin("tflite", "CONV_2D", f"CONV_2D:{at}", tuple(name.split("/"))).metadata()
+        metadata_of(Origin("tflite", "CONV_2D", f"CONV_2D:{at}", tuple(name.split("/"))))
         for at, name in enumerate(layers)
     ]
     assert [weight.layer for weight in conversion.weights][::2] == layers

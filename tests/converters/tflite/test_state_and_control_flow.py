@@ -19,6 +19,7 @@ from converters.tflite.flatbuffer import (
     totals,
     write,
 )  # fmt: skip
+from onnxflops_ir.writing import write_model
 
 RELU, RELU6, TANH = 1, 3, 4
 BATCH, STEPS, FEATURES, UNITS = 2, 5, 3, 4
@@ -109,7 +110,7 @@ def test_recurrent_operator(op, macs, tmp_path):
 def test_the_new_state_continues_as_litert_does(make, tmp_path):
     conversion = convert(write(tmp_path, [make()]))
     feeds = sample(conversion)
-    result, *next_states = [output.name for output in conversion.model.graph.output]
+    result, *next_states = [output.name for output in write_model(conversion.main).graph.output]
     interpreter = conversion.original.interpreter(keep_all=False)
     interpreter.allocate_tensors()
     for _ in range(3):
@@ -125,7 +126,7 @@ def test_the_converters_cell_limit_is_left_out_on_both_sides(tmp_path):
     for bias in op.inputs[12:15]:
         bias.data += 4  # so that the cell grows by nearly 1 in each step
     conversion = convert(write(tmp_path, [op]))
-    assert "LSTM" in [node.op_type for node in conversion.model.graph.node]
+    assert "LSTM" in [node.op_type for node in write_model(conversion.main).graph.node]
     assert "limit" in conversion.validation_caveat
     data = sample(conversion)[conversion.inputs[0].name]
     data[:, :25] = 0

@@ -22,6 +22,7 @@ from converters.tflite.flatbuffer import (
     totals,
     write,
 )
+from onnxflops_ir.writing import write_model
 
 SCALES = np.linspace(0.002, 0.004, 8)
 
@@ -78,7 +79,7 @@ def test_encoding(ops, dtype, stored_bytes, tmp_path):
     assert_matches_litert(conversion, relative_error=0.02)
     kernel, bias = conversion.weights
     assert (kernel.elements, kernel.dtype, kernel.stored_bytes, bias.elements) == (KERNEL, dtype, stored_bytes, 8)
-    stored = next(tensor for tensor in conversion.model.graph.initializer if tensor.name in kernel.tensors)
+    stored = next(tensor for tensor in write_model(conversion.main).graph.initializer if tensor.name in kernel.tensors)
     assert len(stored.raw_data) == stored_bytes
     count = totals(conversion)
     assert (count.macs, count.flops) == (6 * 6 * KERNEL, 2 * 6 * 6 * KERNEL)

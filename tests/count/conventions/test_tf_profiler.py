@@ -91,7 +91,7 @@ def test_updates_of_variables(op):
 
 
 def test_ops_without_a_statistic_are_free_even_without_a_rule():
-    function = traced(lambda x: tf.linalg.cholesky(tf.nn.gelu(tf.tanh(x))) * 2, (4, 4))
+    function = traced(lambda x: tf.linalg.sqrtm(tf.nn.gelu(tf.tanh(x))) * 2, (4, 4))
     report = count(function, "tf-profiler")
     assert (report.totals.flops, report.certainty) == (sum(profile(function.graph).values()), "exact")
 

@@ -5,9 +5,9 @@ import re
 from onnx import TensorProto, helper
 
 import onnxflops
-from onnxflops_converters.common.builder import tag
-from onnxflops_converters.common.conversion import TENSORFLOW_DOMAIN
-from onnxflops_converters.common.origin import Origin
+from onnxflops_ir.file_origins import metadata_of
+from onnxflops_ir.graph import TENSORFLOW
+from onnxflops_ir.origin import Origin
 
 
 def count(model, convention="default", **options):
@@ -34,12 +34,12 @@ def traced(function, *shapes):
 
 def opaque(op, shape, result, **attributes):
     """A model of one TensorFlow op, as a conversion would leave it."""
-    node = helper.make_node(op, ["x"], ["y"], domain=TENSORFLOW_DOMAIN, **attributes)
-    tag(node, Origin("tensorflow", op, "node", ("layer",)))
+    node = helper.make_node(op, ["x"], ["y"], domain=TENSORFLOW, **attributes)
+    helper.set_metadata_props(node, metadata_of(Origin("tensorflow", op, "node", ("layer",))))
     x, y = (
         helper.make_tensor_value_info(name, TensorProto.FLOAT, dims) for name, dims in (("x", shape), ("y", result))
     )
-    opsets = [helper.make_opsetid("", 18), helper.make_opsetid(TENSORFLOW_DOMAIN, 1)]
+    opsets = [helper.make_opsetid("", 18), helper.make_opsetid(TENSORFLOW, 1)]
     return helper.make_model(helper.make_graph([node], "main", [x], [y]), opset_imports=opsets)
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs.dimensions import Dim
 from onnxflops_converters.common.inputs.model import DeclaredInput, GivenShape, InputRequest, find_input
 from onnxflops_converters.common.inputs.wording import describe_inputs, format_shape
+from onnxflops_ir.errors import ModelError
 
 _MOST_CHANNELS = 4  # of an image; tells the two layouts apart where the model fixes no dimension that would
 
@@ -25,7 +25,7 @@ def by_input(declared: Sequence[DeclaredInput], named: Mapping[str, Any], shared
         if item is not None:
             found[item.name] = value
         elif not shared:
-            raise ConversionError(f"The model has no input '{name}'. Its inputs are: {describe_inputs(declared)}.")
+            raise ModelError(f"The model has no input '{name}'. Its inputs are: {describe_inputs(declared)}.")
     return found
 
 
@@ -35,7 +35,7 @@ def assign_shapes(
     named = [shape for shape in request.shapes if shape.name is not None]
     given: dict[str, GivenShape] = by_input(declared, {str(shape.name): shape for shape in named}, request.shared)
     if not request.shared and len(given) < len(named):
-        raise ConversionError("--input-shape names one input twice. Give each input one shape.")
+        raise ModelError("--input-shape names one input twice. Give each input one shape.")
     unnamed = [shape for shape in request.shapes if shape.name is None]
     free = [item for item in declared if item.name not in given]
     if len(unnamed) < len(free):
@@ -46,7 +46,7 @@ def assign_shapes(
         same_rank = [item for item in free if item.shape is None or len(item.shape) == len(shape.shape)]
         fitting = [item for item in same_rank if fits(item.shape, shape.shape)] or same_rank
         if len(fitting) != 1:
-            raise ConversionError(
+            raise ModelError(
                 f"It is not clear which input the shape {format_shape(shape.shape)} is for. Name it, as in "
                 f"--input-shape NAME={format_shape(shape.shape)}. The inputs are: {describe_inputs(declared)}."
             )
@@ -79,14 +79,14 @@ def merge_shapes(item: DeclaredInput, asked: tuple[int | None, ...], shared: boo
     if len(asked) != len(item.shape):
         with_batch = len(asked) + 1 == len(item.shape)
         hint = f" With the batch, that is --input-shape {format_shape((1, *asked))}." if with_batch else ""
-        raise ConversionError(
+        raise ModelError(
             f"Input '{item.name}' has {len(item.shape)} dimensions ({format_shape(item.shape)}), but the shape "
             f"{format_shape(asked)} has {len(asked)}.{hint or ' Give --input-shape one size for each.'}"
         )
     if other := _in_other_layout(item.shape, asked):
         layout, moved = other
         if not shared:
-            raise ConversionError(
+            raise ModelError(
                 f"Input '{item.name}' is {layout} ({format_shape(item.shape)}), but the shape {format_shape(asked)} "
                 f"is not. Use --input-shape {format_shape(moved)}."
             )

@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from onnxflops_converters.common.inputs.dimensions import Dim
+from onnxflops_ir.network import Input
 
 
 @dataclass(frozen=True)
@@ -48,19 +49,8 @@ class DeclaredInput:
 
 
 @dataclass(frozen=True)
-class PinnedInput:
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-    value: NDArray[Any] | None = None  # the count may rely on it; has `shape`
-    data: NDArray[Any] | None = None  # a real sample, for validation and measuring
-    resized: bool = False  # the shape differs from one fixed in the file
-    declared: tuple[int | None, ...] = ()  # the sizes that the file fixes, and None for those that it leaves open
-
-
-@dataclass(frozen=True)
 class Pinned:
-    inputs: tuple[PinnedInput, ...]
+    inputs: tuple[Input, ...]
     dims: Mapping[str, int]
     notes: tuple[str, ...]
 

@@ -9,18 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs.matching import asked_shape, assign_shapes, by_input, fits, merge_shapes
-from onnxflops_converters.common.inputs.model import (
-    DeclaredInput,
-    GivenShape,
-    InputRequest,
-    Pinned,
-    PinnedInput,
-    find_input,
-)
+from onnxflops_converters.common.inputs.model import DeclaredInput, GivenShape, InputRequest, Pinned, find_input
 from onnxflops_converters.common.inputs.sizes import batch_of, bind_symbols, fill_unknown, with_fixed_batch_replaced
 from onnxflops_converters.common.inputs.wording import format_shape
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.network import Input
 
 _CACHE_SWITCH = "use_cache_branch"
 
@@ -56,11 +50,11 @@ def pin_inputs(declared: Sequence[DeclaredInput], request: InputRequest, *, orde
     return Pinned(inputs, dims, tuple(notes))
 
 
-def _refuse_all_empty(inputs: Sequence[PinnedInput]) -> None:
+def _refuse_all_empty(inputs: Sequence[Input]) -> None:
     """Beside other data an empty input may be a cache, which only the graph can tell."""
     emptied = [item for item in inputs if 0 in item.shape and 0 not in item.declared]
     if emptied and all(0 in item.shape for item in inputs if item.shape):
-        raise ConversionError(
+        raise ModelError(
             f"Input '{emptied[0].name}' would be empty ({format_shape(emptied[0].shape)}), which leaves nothing to "
             "count. Give a size from 1 up in place of the 0."
         )
@@ -77,22 +71,22 @@ def _cache_switch(declared: Sequence[DeclaredInput], dims: Mapping[str, int], no
 
 def _pin(
     item: DeclaredInput, shape: tuple[int, ...], given: GivenShape | None, value: Any, data: NDArray[Any] | None
-) -> PinnedInput:
+) -> Input:
     asked_dtype = given.dtype if given else None
     if asked_dtype and item.dtype and asked_dtype != item.dtype:
-        raise ConversionError(f"Input '{item.name}' is {item.dtype}, not {asked_dtype}. Leave the type out.")
+        raise ModelError(f"Input '{item.name}' is {item.dtype}, not {asked_dtype}. Leave the type out.")
     dtype = item.dtype or asked_dtype or (data.dtype.name if data is not None else "float32")
     if data is not None and data.shape != shape:
-        raise ConversionError(
+        raise ModelError(
             f"The data for '{item.name}' has the shape {format_shape(data.shape)}, but the input is "
             f"{format_shape(shape)}. Make the two agree, or leave --input-shape out."
         )
     fixed = tuple(dim if isinstance(dim, int) else None for dim in item.shape or [None] * len(shape))
-    pinned = PinnedInput(item.name, shape, dtype, resized=not fits(item.shape, shape), declared=fixed)
+    pinned = Input(item.name, shape, dtype, resized=not fits(item.shape, shape), declared=fixed)
     return replace(pinned, value=_as_input(pinned, value), data=_as_input(pinned, data))
 
 
-def _as_input(item: PinnedInput, value: Any) -> NDArray[Any] | None:
+def _as_input(item: Input, value: Any) -> NDArray[Any] | None:
     if value is None:
         return None
     try:
@@ -102,7 +96,7 @@ def _as_input(item: PinnedInput, value: Any) -> NDArray[Any] | None:
             raise ValueError
         return np.broadcast_to(converted, item.shape)
     except (TypeError, ValueError, OverflowError):
-        raise ConversionError(
+        raise ModelError(
             f"The value given for '{item.name}' does not fit it. Give {item.dtype} values of the shape "
             f"{format_shape(item.shape)}, or one such value."
         ) from None

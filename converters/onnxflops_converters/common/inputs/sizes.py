@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import dimensions
 from onnxflops_converters.common.inputs.dimensions import Dim
 from onnxflops_converters.common.inputs.model import DeclaredInput, InputRequest
 from onnxflops_converters.common.inputs.wording import describe_inputs, what_to_give
+from onnxflops_ir.errors import ModelError
 
 
 def bind_symbols(
@@ -19,13 +19,13 @@ def bind_symbols(
     for name in request.dims:
         if name not in symbols and name not in known and not request.shared:
             listed = f"Its named dimensions are: {', '.join(known)}." if known else "It names none; use --input-shape."
-            raise ConversionError(f"The model has no dimension '{name}'. {listed}")
+            raise ModelError(f"The model has no dimension '{name}'. {listed}")
     bound = dict(request.dims)
     for item in declared:
         for symbol, size in zip(item.shape or (), shapes[item.name] or (), strict=False):
             if isinstance(symbol, str) and isinstance(size, int):
                 if request.dims.get(symbol, size) != size and not request.shared:
-                    raise ConversionError(
+                    raise ModelError(
                         f"--dim {symbol}={request.dims[symbol]} contradicts the size {size} given for '{item.name}'. "
                         "Drop one of the two."
                     )
@@ -47,7 +47,7 @@ def batch_of(
         if shape and dimensions.could_be_batch(dim) and isinstance(size := dims.get(str(shape[0]), shape[0]), int)
     }
     if asked is not None and sizes - {asked}:
-        raise ConversionError(
+        raise ModelError(
             f"--batch {asked} contradicts the batch of {max(sizes - {asked})} that is given too. Drop one of the two."
         )
     return asked if asked is not None else sizes.pop() if len(sizes) == 1 else None
@@ -68,10 +68,10 @@ def with_fixed_batch_replaced(
     if first == batch:
         return shapes
     if first_name in asked:
-        raise ConversionError(f"--batch {batch} contradicts the shape given for '{first_name}'. Drop one of the two.")
+        raise ModelError(f"--batch {batch} contradicts the shape given for '{first_name}'. Drop one of the two.")
     # Recurrent layers put the time, or their number, in front of the batch.
     if any(len(shape) == 3 and shape[1] == 1 and (shape[0] != 1 or len(full) > 1) for shape in full.values()):
-        raise ConversionError(
+        raise ModelError(
             f"It is not clear which axis is the batch in {describe_inputs(declared)}. "
             "Give --input-shape in place of --batch."
         )
@@ -106,5 +106,5 @@ def fill_unknown(
         name: shape for name, shape in filled.items() if shape is None or not all(isinstance(d, int) for d in shape)
     }
     if missing:
-        raise ConversionError(what_to_give(missing, dims))
+        raise ModelError(what_to_give(missing, dims))
     return {name: tuple(dim for dim in shape or () if isinstance(dim, int)) for name, shape in filled.items()}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.huggingface.gguf.header import Header
+from onnxflops_ir.errors import ModelError
 
 Settings = dict[str, Any]
 _SIGMOID = 2  # of expert_gating_func
@@ -14,7 +14,7 @@ _SIGMOID = 2  # of expert_gating_func
 
 def settings_of(header: Header) -> Settings:
     if header.architecture in ("", "clip") or header.keys.get("general.type", "model") != "model":
-        raise ConversionError(
+        raise ModelError(
             f"{header.path} holds no whole model, but a part such as an adapter or an image projector. Count the "
             "main GGUF file."
         )

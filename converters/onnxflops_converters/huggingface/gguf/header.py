@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from gguf import GGUFReader, GGUFValueType
 
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.files.kinds import shards_of
+from onnxflops_ir.errors import ModelError
 
 _MOST_READ = 4096  # items of an array; one with a value for each layer is shorter
 _MOST_ITEMS = 2**24  # of an array, or bytes of a string
@@ -52,8 +53,8 @@ class Header:
     def has(self, ending: str) -> bool:
         return any(name.endswith(ending) for name in self.tensors)
 
-    def refusal(self, why: str) -> ConversionError:
-        return ConversionError(
+    def refusal(self, why: str) -> ModelError:
+        return ModelError(
             f"{self.path} {why}. Count the original model's config.json or hf:ORG/NAME, with --weight-type."
         )
 
@@ -61,11 +62,11 @@ class Header:
 def read_header(path: Path) -> Header:
     shards = shards_of(path)
     if missing := next((shard for shard in shards if not shard.is_file()), None):
-        raise ConversionError(f"{path} is one of {len(shards)} shards, and {missing.name} is missing. Download it too.")
+        raise ModelError(f"{path} is one of {len(shards)} shards, and {missing.name} is missing. Download it too.")
     parts = [_read(shard) for shard in shards]
     keys, tensors = parts[0].keys, {name: entry for part in parts for name, entry in part.tensors.items()}
     if (keys.get("split.count") or 1) != len(shards) or keys.get("split.tensors.count", len(tensors)) != len(tensors):
-        raise ConversionError(
+        raise ModelError(
             f"{path} is a shard of a model whose tensors are not all there. Keep all its shards in one folder, named "
             "as in NAME-00001-of-00003.gguf."
         )
@@ -78,10 +79,10 @@ def _read(path: Path) -> Header:
         keys = {name: field.contents() for name, field in reader.fields.items() if _is_needed(name)}
     except (ValueError, LookupError, OverflowError, RecursionError, struct.error) as error:
         if "GGMLQuantizationType" in str(error) or "version" in str(error):
-            raise ConversionError(
+            raise ModelError(
                 f"The gguf package cannot read {path} ({first_line(error)}). Run: pip install --upgrade gguf"
             ) from None
-        raise ConversionError(f"{path} is a truncated or corrupt GGUF file. Download it again.") from None
+        raise ModelError(f"{path} is a truncated or corrupt GGUF file. Download it again.") from None
     tensors = {
         item.name: Entry(tuple(item.shape.tolist()[::-1]), item.tensor_type.name.lower(), int(item.n_bytes))
         for item in reader.tensors

@@ -6,32 +6,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import onnx
-from onnx import helper
 
 from onnxflops_converters.jax.program import Body, Value
 from onnxflops_converters.jax.translation.emitter import Emitter, described, translates
 from onnxflops_converters.jax.translation.translate import translate
+from onnxflops_ir import program
 
 _FLAG, TRIP = Value((), np.dtype(bool)), Value((), np.dtype(np.int64))
 
 
 def subgraph(
     g: Emitter, inputs: Sequence[Value], outputs: Sequence[Value], write: Callable[[list[str]], Sequence[str]]
-) -> onnx.GraphProto:
+) -> program.Body:
     """`inputs` and `outputs` lend their types. `write` takes the names of the former and gives those of the latter."""
     outer = g.builder
-    g.builder = replace(outer, nodes=[], value_info=[])
+    g.builder = replace(outer, steps=[], declared=[])
     names = [g.fresh("input") for _ in inputs]
     results = [g("Identity", name) for name in write(names)]
     inner, g.builder = g.builder, outer
-    return helper.make_graph(
-        inner.nodes,
-        g.fresh("body"),
-        list(map(described, names, inputs)),
-        list(map(described, results, outputs)),
-        value_info=inner.value_info,
-    )
+    return inner.subgraph(g.fresh("body"), [*map(described, names, inputs)], [*map(described, results, outputs)])
 
 
 def run_body(g: Emitter, body: Body, names: Sequence[str]) -> list[str]:

@@ -7,16 +7,16 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
 from onnx import helper
 
-from onnxflops_converters.common.builder import GraphBuilder
-from onnxflops_converters.common.conversion import JAX_DOMAIN
-from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.common.origin import Origin
 from onnxflops_converters.jax.original import as_in_graph
 from onnxflops_converters.jax.program import Equation, Value, is_complex, is_key
+from onnxflops_ir.builder import GraphBuilder
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.graph import INTERNAL, JAX
+from onnxflops_ir.origin import Origin
+from onnxflops_ir.program import Port, tensor_type
 
 # A value, the name of an ONNX tensor, a list of integers, or None for an input that is left out.
 Operand = Value | str | Sequence[int] | None
@@ -46,11 +46,13 @@ def onnx_type(dtype: Any) -> int:
     try:
         return helper.np_dtype_to_tensor_dtype(numpy_type(dtype))
     except (KeyError, ValueError):
-        raise ConversionError(f"ONNX has no {dtype} tensors. Count the model in another type.") from None
+        raise ModelError(f"ONNX has no {dtype} tensors. Count the model in another type.") from None
 
 
-def described(name: str, value: Value) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, onnx_type(value.dtype), (*value.shape, *[2] * is_complex(value.dtype)))
+def described(name: str, value: Value) -> Port:
+    return Port(
+        name, tensor_type(onnx_type(value.dtype), (*value.shape, 2) if is_complex(value.dtype) else value.shape)
+    )
 
 
 class Emitter:
@@ -65,9 +67,8 @@ class Emitter:
         self.names: dict[Value, str] = {}  # in the graph that is being written
         self.leaves: dict[Value, str] = {}  # the inputs and constants, which every subgraph sees
         self.made: set[Value] = set()  # the values that have a node of their own
-        self.weightless: list[onnx.ValueInfoProto] = []
+        self.weightless: list[Port] = []
         self.held: dict[str, Callable[[], NDArray[Any]]] = {}
-        self.functions: dict[str, onnx.FunctionProto] = {}
         self._constants: dict[tuple[str, np.dtype[Any]], str] = {}
 
     @property
@@ -77,7 +78,6 @@ class Emitter:
 
     @property
     def origin(self) -> Origin:
-        assert self.builder.origin is not None
         return self.builder.origin
 
     def __getitem__(self, parameter: str) -> Any:
@@ -128,7 +128,7 @@ class Emitter:
         made = self.origins.get(value.equation) if value.equation else None
         self.builder.origin = replace(made or Origin("jax", "", "output", ("output",)), op="output")
         name = self.builder.names.unique(wanted)
-        self.builder.add_node("Identity", [self.name(value)], [name])
+        self.builder.add_step("Identity", [self.name(value)], [name])
         return name
 
     def fresh(self, op_type: str) -> str:
@@ -138,19 +138,21 @@ class Emitter:
         """Add a node with one output."""
         return self.several(1, op_type, *inputs, **attributes)[0]
 
-    def several(
-        self, count: int, op_type: str, *inputs: Operand, domain: str | None = None, **attributes: Any
-    ) -> list[str]:
+    def several(self, count: int, op_type: str, *inputs: Operand, domain: str = "", **attributes: Any) -> list[str]:
         outputs = [self.fresh(op_type) for _ in range(count)]
-        self.builder.add_node(op_type, list(map(self.name, inputs)), outputs, attributes, domain)
+        self.builder.add_step(op_type, list(map(self.name, inputs)), outputs, attributes, domain)
         return outputs
+
+    def function(self, name: str, *inputs: Operand) -> str:
+        """Add one of our own ops, which has one output."""
+        return self.several(1, name, *inputs, domain=INTERNAL)[0]
 
     def opaque(
         self, op_type: str, inputs: Sequence[Operand], results: Sequence[Value], reason: str = "", /, **options: Any
     ) -> list[str]:
         """Add a node that no runtime can run. The backend prices it if it has a rule of this name."""
         outputs = [described(self.fresh(op_type), value) for value in results]
-        self.builder.add_opaque(JAX_DOMAIN, op_type, list(map(self.name, inputs)), outputs, options, reason)
+        self.builder.add_opaque(JAX, op_type, list(map(self.name, inputs)), outputs, options, reason)
         return [info.name for info in outputs]
 
     def helper(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:

@@ -106,7 +106,8 @@ def clamp(g: Emitter, low: Value, x: Value, high: Value) -> str:
 
 
 _COMPARISONS = {
-    **dict.fromkeys(["eq", "ne", "eq_to"], "Equal"),
+    **dict.fromkeys(["eq", "eq_to"], "Equal"),
+    "ne": "NotEqual",
     **dict.fromkeys(["lt", "lt_to"], "Less"),
     **dict.fromkeys(["le", "le_to"], "LessOrEqual"),
     "gt": "Greater",
@@ -116,8 +117,8 @@ _COMPARISONS = {
 
 @translates(" ".join(_COMPARISONS))
 def compare(g: Emitter, x: Value, y: Value) -> str:
-    result = g(_COMPARISONS[g.equation.name], *operands(g, x, y, dtype=runnable(x.dtype)))
-    return g.helper("Not", result) if g.equation.name == "ne" else result
+    add = g.function if g.equation.name == "ne" else g
+    return add(_COMPARISONS[g.equation.name], *operands(g, x, y, dtype=runnable(x.dtype)))
 
 
 @translates("not")
@@ -127,7 +128,7 @@ def invert(g: Emitter, x: Value) -> str:
 
 @translates("is_finite")
 def is_finite(g: Emitter, x: Value) -> str:
-    return g("Less", g.helper("Abs", x), g.constant(math.inf, x.dtype))
+    return g.function("IsFinite", x)
 
 
 @translates("select_n")
@@ -164,29 +165,37 @@ def power_of_two(g: Emitter, x: Value) -> str:
     return g("Exp", g.helper("Mul", x, g.constant(math.log(2), x.dtype)))
 
 
-@translates("expm1")
-def exponential_less_one(g: Emitter, x: Value) -> str:
-    """In double precision, which keeps what is left of a small number."""
-    return g.cast(g.helper("Sub", g("Exp", g.typed(x, float)), g.constant(1, float)), float, x.dtype)
+_OWN_OPS = {
+    "atan2": "Atan2", "erfc": "Erfc", "expm1": "Expm1", "log1p": "Log1p", "jnp.hypot": "Hypot",
+    "jnp.logaddexp": "LogAddExp", "jnp.xlogy": "XLogY",
+}  # fmt: skip
 
 
-@translates("log1p")
-def logarithm_of_one_more(g: Emitter, x: Value) -> str:
-    return g.cast(g("Log", g.helper("Add", g.typed(x, float), g.constant(1, float))), float, x.dtype)
+@translates(" ".join(_OWN_OPS))
+def own_op(g: Emitter, *values: Value) -> str:
+    return g.function(_OWN_OPS[g.equation.name], *operands(g, *values, dtype=g.out.dtype))
 
 
-@translates("erfc")
-def complementary_error(g: Emitter, x: Value) -> str:
-    return g.helper("Sub", g.constant(1, x.dtype), g("Erf", x))
+@translates("jnp.trunc")
+def trunc(g: Emitter, x: Value) -> str:
+    return g.function("Trunc", x)
 
 
-@translates("atan2")
-def angle(g: Emitter, y: Value, x: Value) -> str:
-    rise, run = operands(g, y, x)
-    zero, half_turn, back = (g.constant(number, x.dtype) for number in (0, math.pi, -math.pi))
-    slope = g("Where", g.helper("Equal", rise, zero), zero, g.helper("Div", rise, run))
-    turn = g("Where", g.helper("Less", run, zero), g("Where", g.helper("Less", rise, zero), back, half_turn), zero)
-    return g.helper("Add", g("Atan", slope), turn)
+@translates("jnp.isinf")
+def isinf(g: Emitter, x: Value) -> str:
+    return g("IsInf", x)
+
+
+@translates("jnp.remainder")
+def remainder(g: Emitter, x: Value, y: Value) -> str:
+    names = operands(g, x, y, dtype=g.out.dtype)
+    return g.function("FloorMod", *names) if is_float(g.out.dtype) else g("Mod", *names)
+
+
+@translates("jnp.floor_divide")
+def floor_divide(g: Emitter, x: Value, y: Value) -> str:
+    names = operands(g, x, y, dtype=g.out.dtype)
+    return g("Floor", g("Div", *names)) if is_float(g.out.dtype) else g.function("FloorDiv", *names)
 
 
 @translates("round")

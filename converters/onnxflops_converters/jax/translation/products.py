@@ -10,9 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxflops_converters.common.conversion import OWN_DOMAIN
 from onnxflops_converters.common.errors import UnsupportedError
-from onnxflops_converters.common.functions import own_function
 from onnxflops_converters.jax.program import Value, is_float
 from onnxflops_converters.jax.translation.emitter import Emitter, runnable, translates
 from onnxflops_converters.jax.translation.movement import flipped, padded
@@ -120,9 +118,8 @@ def ragged_product(g: Emitter, rows: Value, other: Value, sizes: Value) -> str:
     left = g.transpose(left, [1 - left_summed[0], *left_summed])
     right = g.transpose(right, list(dict.fromkeys([*groups, *right_summed, *range(other.ndim)])))
     name = "RoutedMatMul" if groups else "RoutedMatMulWeightGradient"
-    g.functions[name] = own_function(name)
     ends = g.helper("CumSum", sizes, g.constant(0, np.int64))
-    return g.cast(g.several(1, name, left, right, ends, domain=OWN_DOMAIN)[0], dtype, g.out.dtype)
+    return g.cast(g.function(name, left, right, ends), dtype, g.out.dtype)
 
 
 @dataclass(frozen=True)

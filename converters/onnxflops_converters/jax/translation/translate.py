@@ -9,12 +9,13 @@ from typing import Any
 
 import jax
 
-from onnxflops_converters.common.errors import ConversionError, UnsupportedError, our_fault
+from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.jax.inlining import inlined
 from onnxflops_converters.jax.program import Equation, Value, evaluate, is_complex, is_float, leaves_of
 from onnxflops_converters.jax.translation.complex_numbers import translate_complex
 from onnxflops_converters.jax.translation.emitter import TRANSLATORS, Emitter
 from onnxflops_converters.jax.translation.movement import MOVES
+from onnxflops_ir.errors import ModelError, our_fault
 
 # How the names of primitives end that may hold products, or run code which we cannot see.
 _NOT_POINTWISE = ("call", "callback", "cholesky", "dot_general", "eig", "eigh", "lu", "qr", "solve", "svd")
@@ -25,11 +26,10 @@ def translate(g: Emitter, equations: Iterable[Equation]) -> None:
     outer, outer_origin = getattr(g, "equation", None), g.builder.origin
     for equation in equations:
         origin = g.origins.get(equation) or outer_origin  # a spelling has that of the equation which it spells
-        assert origin is not None
         g.equation, g.builder.origin = equation, replace(origin, variant="helper") if equation.free else origin
-        start = len(g.builder.nodes)
+        start = len(g.builder.steps)
         results = _results(g, equation)
-        made = {name for node in g.builder.nodes[start:] for name in node.output}
+        made = {name for step in g.builder.steps[start:] for name in step.outputs}
         for value, result in zip(equation.outputs, results, strict=True):
             g.names[value] = g.name(result)
             if g.names[value] in made and (is_float(value.dtype) or is_complex(value.dtype)):
@@ -46,7 +46,7 @@ def spell(g: Emitter, function: Callable[..., Any], *values: Value) -> list[Valu
 
 
 def _results(g: Emitter, equation: Equation) -> Sequence[Any]:
-    builder, start, origin = g.builder, len(g.builder.nodes), g.origin
+    builder, start, origin = g.builder, len(g.builder.steps), g.origin
     inputs = equation.inputs
     try:
         if equation.spelling:
@@ -65,12 +65,12 @@ def _results(g: Emitter, equation: Equation) -> Sequence[Any]:
         return results if isinstance(results, list) else [results]
     except UnsupportedError as error:
         reason = str(error)
-    except ConversionError:
+    except ModelError:
         raise
     except Exception as error:
         reason = our_fault(error)
     g.builder, g.equation, builder.origin = builder, equation, origin
-    del builder.nodes[start:]
+    del builder.steps[start:]
     parts = {"is_complex": True} if any(is_complex(value.dtype) for value in equation.inputs[:1]) else {}
     options = {**equation.params, **parts}
     return _computed(g, equation) or g.opaque(equation.name, equation.inputs, equation.outputs, reason, **options)

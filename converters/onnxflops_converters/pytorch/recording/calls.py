@@ -19,9 +19,9 @@ from torch.nn import functional
 from torch.nn.modules import module as hooks
 from torch.utils._python_dispatch import _disable_current_modes
 
-from onnxflops_converters.common.conversion import Call
 from onnxflops_converters.pytorch.recording.abstract import is_abstract
 from onnxflops_converters.pytorch.recording.events import Event
+from onnxflops_ir.calls import Call
 
 _NAMESPACES = {"F": functional, "torch": torch, "Tensor": torch.Tensor}
 # The frames between the caller of one of torch's Python functions and a mode.

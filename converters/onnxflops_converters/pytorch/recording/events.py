@@ -8,7 +8,7 @@ from math import prod
 from operator import mul
 from typing import Any, NamedTuple
 
-from onnxflops_converters.common.origin import Phase
+from onnxflops_ir.origin import Phase
 
 # Events of our own, beside PyTorch's ops.
 VIEW = "view"  # (base, its layout, the view's layout)

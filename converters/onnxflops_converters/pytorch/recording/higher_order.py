@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.common.errors import ConversionError
+from onnxflops_ir.errors import ModelError
 
 
 def _cond(predicate: Any, if_true: Any, if_false: Any, operands: Any) -> Any:
@@ -50,5 +50,5 @@ def python_form(func: Any) -> Callable[..., Any] | None:
 
 def run_higher_order(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if (run := python_form(func)) is None:
-        raise ConversionError(f"The higher-order op {func.name()} cannot be recorded. Count the function inside it.")
+        raise ModelError(f"The higher-order op {func.name()} cannot be recorded. Count the function inside it.")
     return run(*args, **kwargs)

@@ -11,7 +11,7 @@ import torch
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 RECURRENT = frozenset(f"{kind}{form}" for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("", "_cell"))
 # Ops that PyTorch spells in others, and that we take whole wherever no gradient has to pass through them.
-WHOLE = RECURRENT | {"linear", "matmul", "one_hot", "scaled_dot_product_attention"}
+WHOLE = RECURRENT | {"isfinite", "linear", "matmul", "one_hot", "scaled_dot_product_attention"}
 # These read only the shape and the type of their first argument.
 _LENT_TO = {
     *("bernoulli_", "cauchy_", "copy", "copy_", "exponential_", "fill", "fill_", "geometric_", "log_normal_"),

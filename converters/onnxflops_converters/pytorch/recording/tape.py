@@ -10,9 +10,6 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.common.limits import MOST_NODES
-from onnxflops_converters.common.origin import Phase
 from onnxflops_converters.pytorch.recording.abstract import Evaluator, NoValueError, is_abstract
 from onnxflops_converters.pytorch.recording.callers import Callers, line_of_the_model
 from onnxflops_converters.pytorch.recording.calls import CallLog
@@ -31,6 +28,9 @@ from onnxflops_converters.pytorch.recording.memory import Buffer, Memory, has_st
 from onnxflops_converters.pytorch.recording.python_values import NumbersRead, SharedMemory
 from onnxflops_converters.pytorch.recording.retention import Retention
 from onnxflops_converters.pytorch.recording.routing import Routing
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.limits import MOST_NODES
+from onnxflops_ir.origin import Phase
 
 _OUT_OF_SIGHT = "a kernel outside PyTorch, another thread, a pickle or DLPack gave this tensor its values"
 _MOST_CONSTANT_ELEMENTS = 4096  # of a tensor that a block makes from Python's numbers; a larger one is a batch
@@ -272,7 +272,7 @@ class Tape:
         ]
         self.events.append(event)
         if len(self.events) > MOST_NODES:
-            raise ConversionError(f"The code runs more than {MOST_NODES:,} ops, the limit. Count a shorter run of it.")
+            raise ModelError(f"The code runs more than {MOST_NODES:,} ops, the limit. Count a shorter run of it.")
         return event.results
 
     def note_read(self, symbols: Sequence[Symbol], *, numbers: bool) -> None:

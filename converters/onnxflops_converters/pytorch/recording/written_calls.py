@@ -92,7 +92,7 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
                 return substitute(*args, **kwargs)
             # Forward gradients are off too in a reentrant checkpoint, whose second run will take the op apart.
             is_whole = is_whole and torch._C._is_fwd_grad_enabled()
-            if is_whole and not torch.is_grad_enabled() and not any(map(_is_special, args)):
+            if is_whole and (op == "aten.isfinite" or not torch.is_grad_enabled()) and not any(map(_is_special, args)):
                 with torch._C._AutoDispatchBelowAutograd():  # which would take the op apart
                     return func(*args, **kwargs)
             return func(*args, **kwargs)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.common.errors import ConversionError, UnsupportedError
+from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.events import (
     AS_DATA,
     REINTERPRET,
@@ -23,6 +23,7 @@ from onnxflops_converters.pytorch.recording.events import (
 )
 from onnxflops_converters.pytorch.translation import movement, views
 from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, held_shape, spells, translates
+from onnxflops_ir.errors import ModelError
 
 
 def _complex(names: str) -> str:
@@ -105,7 +106,7 @@ def _is_real(x: Symbol) -> bool:
 def _product(g: Emitter, x: Symbol, y: Symbol, *, transposed: bool = False) -> str:
     """One real product, of rows that hold both parts with a matrix that has a 2 × 2 block for each number."""
     if x.dtype != y.dtype:  # which the meta device lets pass
-        raise ConversionError("A product has a real side and a complex one. Give a complex input as SHAPE:complex64.")
+        raise ModelError("A product has a real side and a complex one. Give a complex input as SHAPE:complex64.")
     left, right, shape = g.name(x), g.name(y), y.shape
     if y.ndim == 1:
         right, shape = g("Unsqueeze", right, [1]), (*shape, 1)

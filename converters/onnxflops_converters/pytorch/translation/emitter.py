@@ -10,16 +10,15 @@ from typing import Any, TypeVar
 
 import ml_dtypes
 import numpy as np
-import onnx
 import torch
 from onnx import helper
 
-from onnxflops_converters.common.builder import GraphBuilder
-from onnxflops_converters.common.conversion import OWN_DOMAIN, PYTORCH_DOMAIN
 from onnxflops_converters.common.errors import UnsupportedError
-from onnxflops_converters.common.functions import own_function
 from onnxflops_converters.pytorch.recording.events import Event, Grid, SourceCall, Symbol
 from onnxflops_converters.pytorch.tensors import dtype_name
+from onnxflops_ir.builder import GraphBuilder
+from onnxflops_ir.graph import INTERNAL, PYTORCH
+from onnxflops_ir.program import Port, tensor_type
 
 # A symbol, the name of an ONNX tensor, a list of integers, or None for an input that is left out.
 Operand = Symbol | str | Sequence[int] | None
@@ -91,8 +90,8 @@ def held_shape(symbol: Symbol) -> tuple[int, ...]:
     return (*symbol.shape, 2) if symbol.dtype.is_complex else symbol.shape
 
 
-def described(name: str, symbol: Symbol) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, onnx_type(symbol.dtype), held_shape(symbol))
+def described(name: str, symbol: Symbol) -> Port:
+    return Port(name, tensor_type(onnx_type(symbol.dtype), held_shape(symbol)))
 
 
 class Emitter:
@@ -105,7 +104,6 @@ class Emitter:
         self.names: dict[Symbol, str] = {}
         self.read: set[Symbol] = set()  # the symbols that something needs
         self.used: set[Symbol] = set()  # those that a translation did read: an empty result needs no operand
-        self.functions: dict[str, onnx.FunctionProto] = {}
         self.source: SourceCall | None = None
         self._constants: dict[tuple[Any, ...], str] = {}
         self._uses: Counter[str] = Counter()
@@ -137,28 +135,24 @@ class Emitter:
         return "" if operand is None else self.constant(tuple(operand), torch.int64)
 
     def fresh(self, op_type: str) -> str:
-        assert self.builder.origin is not None
         self._uses[name := f"{self.builder.origin.node}/{op_type}"] += 1
         return name if self._uses[name] == 1 else f"{name}_{self._uses[name] - 1}"
 
     def __call__(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
         """Add a node with one output."""
         name = self.fresh(op_type)
-        self.builder.add_node(op_type, map(self.name, inputs), [name], attributes)
+        self.builder.add_step(op_type, [*map(self.name, inputs)], [name], attributes)
         return name
 
-    def several(
-        self, count: int, op_type: str, *inputs: Operand, domain: str | None = None, **attributes: Any
-    ) -> list[str]:
+    def several(self, count: int, op_type: str, *inputs: Operand, domain: str = "", **attributes: Any) -> list[str]:
         name = self.fresh(op_type)
         outputs = [name, *(f"{name}:{index}" for index in range(1, count))]
-        self.builder.add_node(op_type, map(self.name, inputs), outputs, attributes, domain)
+        self.builder.add_step(op_type, [*map(self.name, inputs)], outputs, attributes, domain)
         return outputs
 
-    def function(self, name: str, *inputs: Operand) -> str:
-        """Call one of the functions that the backend prices whole."""
-        self.functions[name] = own_function(name)
-        return self.several(1, name, *inputs, domain=OWN_DOMAIN)[0]
+    def function(self, name: str, *inputs: Operand, **attributes: Any) -> str:
+        """Add one of our own ops, which has one output."""
+        return self.several(1, name, *inputs, domain=INTERNAL, **attributes)[0]
 
     def opaque(
         self,
@@ -171,20 +165,20 @@ class Emitter:
         """Add a node that the backend can price and no runtime can run. `results` are symbols, or their types."""
         name = self.fresh(op_type)
         outputs = [
-            described(f"{name}:{index}", x) if isinstance(x, Symbol) else helper.make_value_info(f"{name}:{index}", x)
+            described(f"{name}:{index}", x) if isinstance(x, Symbol) else Port(f"{name}:{index}", x)
             for index, x in enumerate(results)
         ]
         inputs = [self.name(symbol) for symbol in operands if symbol in self.names]
-        self.builder.add_opaque(PYTORCH_DOMAIN, op_type, inputs, outputs, options, reason).name = name
+        self.builder.add_opaque(PYTORCH, op_type, inputs, outputs, options, reason).name = name
         return [item.name for item in outputs]
 
     def unpacked(self, parts: Sequence[Symbol], shape: Sequence[int], dtype: int) -> str:
         """What the parts hold in a layout that only their kernel knows, as a tensor of this ONNX type."""
-        return self.opaque("unpack", parts, [helper.make_tensor_type_proto(dtype, shape)], {})[0]
+        return self.opaque("unpack", parts, [tensor_type(dtype, tuple(shape))], {})[0]
 
     def declare(self, name: str, symbol: Symbol) -> str:
         """State a shape that ONNX cannot infer."""
-        self.builder.value_info.append(described(name, symbol))
+        self.builder.declared.append(described(name, symbol))
         return name
 
     def constant(self, value: Any, dtype: Any) -> str:
@@ -237,7 +231,6 @@ class Emitter:
     def marked(self, operand: Operand, variant: str) -> str:
         """An Identity that tells the backend what ONNX cannot."""
         origin = self.builder.origin
-        assert origin is not None
         self.builder.origin = replace(origin, op=variant, variant=variant)
         name = self("Identity", operand)
         self.builder.origin = origin

@@ -14,8 +14,8 @@ from onnx_ir.passes import common as passes
 from onnxscript import version_converter
 from torch.onnx._internal.exporter import _core, _errors, _ir_passes, _registration
 
-from onnxflops_converters.common.builder import IR_VERSION
 from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_ir.writing import IR_VERSION
 
 _OPS = onnxscript.values.Opset("", 18)  # as the translations are written
 

@@ -27,15 +27,27 @@ translates("hardsigmoid")(_unary("HardSigmoid", alpha=1 / 6, beta=0.5))
 translates("sgn")(_unary("Sign"))
 
 
-@translates("floor ceil round.default")
+def _own_op(name: str) -> Translator:
+    return lambda g, *operands: g.function(name, *(g.typed(x, g.out.dtype) for x in operands))
+
+
+for _op in ("Atan2", "Erfc", "Expm1", "Hypot", "Log1p", "LogAddExp", "XLogY"):
+    translates(f"{_op.lower()} prims.{_op.lower()}")(_own_op(_op))
+
+
+@translates("floor ceil round.default trunc")
 def rounded(g: Emitter, x: Symbol) -> Operand:
-    return g(g.event.name.capitalize(), x) if x.dtype.is_floating_point else x
+    add = g.function if g.event.name == "trunc" else g
+    return add(g.event.name.capitalize(), x) if x.dtype.is_floating_point else x
 
 
-@translates("isnan isinf")
+@translates("isnan isinf isfinite")
 def is_special(g: Emitter, x: Symbol) -> str:
-    op_type = "IsNaN" if g.event.name == "isnan" else "IsInf"
-    return g(op_type, x) if x.dtype.is_floating_point else g.filled(x.shape, False, torch.bool)
+    if not x.dtype.is_floating_point:
+        return g.filled(x.shape, g.event.name == "isfinite", torch.bool)
+    return (
+        g.function("IsFinite", x) if g.event.name == "isfinite" else g("IsNaN" if "nan" in g.event.name else "IsInf", x)
+    )
 
 
 @translates("rsqrt prims.rsqrt")
@@ -85,7 +97,7 @@ def divide(g: Emitter, x: Any, y: Any, rounding_mode: str | None = None) -> str:
     mode = "floor" if g.event.name == "floor_divide" else rounding_mode
     x, y = g.typed(x, dtype), g.typed(y, dtype)
     if not dtype.is_floating_point:  # ONNX rounds integers toward zero
-        return g("Div", g("Sub", x, g("Mod", x, y)) if mode == "floor" else x, y)
+        return g.function("FloorDiv", x, y) if mode == "floor" else g("Div", x, y)
     quotient = g("Div", x, y)
     if mode == "trunc":
         return g.cast(g.cast(quotient, dtype, torch.int64), torch.int64, dtype)
@@ -95,7 +107,7 @@ def divide(g: Emitter, x: Any, y: Any, rounding_mode: str | None = None) -> str:
 @translates("remainder")
 def remainder(g: Emitter, x: Any, y: Any) -> str:
     x, y = g.typed(x, g.out.dtype), g.typed(y, g.out.dtype)
-    return g("Sub", x, g("Mul", g("Floor", g("Div", x, y)), y)) if g.out.dtype.is_floating_point else g("Mod", x, y)
+    return g.function("FloorMod", x, y) if g.out.dtype.is_floating_point else g("Mod", x, y)
 
 
 @cache
@@ -110,7 +122,7 @@ def _common_type(*kinds: Any) -> Any:
 
 _COMPARISONS = {
     "eq": "Equal",
-    "ne": "Equal",
+    "ne": "NotEqual",
     "lt": "Less",
     "le": "LessOrEqual",
     "gt": "Greater",
@@ -125,8 +137,8 @@ def compare(g: Emitter, x: Any, y: Any) -> str:
         *((min(v.ndim, 1), v.dtype) if isinstance(v, Symbol) else 0.5 if isinstance(v, float) else 2 for v in (x, y))
     )
     dtype = torch.int32 if dtype in (torch.bool, torch.int8, torch.uint8, torch.int16) else dtype
-    result = g(_COMPARISONS[g.event.name], g.typed(x, dtype), g.typed(y, dtype))
-    return g.cast(g("Not", result) if g.event.name == "ne" else result, torch.bool, g.out.dtype)
+    add = g.function if g.event.name == "ne" else g
+    return g.cast(add(_COMPARISONS[g.event.name], g.typed(x, dtype), g.typed(y, dtype)), torch.bool, g.out.dtype)
 
 
 @translates("where.self prims.where")
@@ -212,9 +224,10 @@ def add_quotient(x: Any, y: Any, z: Any, value: Any = 1) -> Any:
     return x + (y / z if value == 1 else y / z * value)
 
 
-@spells("hypot")
-def hypotenuse(x: Any, y: Any) -> Any:
-    return (x * x + y * y).sqrt()
+@spells("log_sigmoid_forward")
+def log_sigmoid(x: Any) -> tuple[Any, Any]:
+    """The second result is a buffer for the backward pass."""
+    return -torch.nn.functional.softplus(-x), (-x.abs()).exp()
 
 
 @spells("copysign")

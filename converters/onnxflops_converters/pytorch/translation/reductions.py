@@ -7,9 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from onnx import parser
 
-from onnxflops_converters.common.conversion import OWN_DOMAIN
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, spells, translates
@@ -108,31 +106,13 @@ def running_sum(g: Emitter, x: Symbol, dim: int, dtype: Any = None) -> str:
     return g("CumSum", data, g.constant(dim, torch.int64)) if x.shape else data
 
 
-# The backend prices it by its record. The body adds one element at a time, so that no range is too wide for it.
-_RUNNING_LOG_SUM = f"""<domain: "{OWN_DOMAIN}", opset_import: ["" : 21]>
-RunningLogSum <axis, axes> (x, start) => (totals) {{
-    last, totals = Scan(start, x) <num_scan_inputs = 1, scan_input_axes: ints = @axes, scan_output_axes: ints = @axes,
-        body = step (before, item) => (after, total) {{
-            high = Max(before, item)
-            low = Min(before, item)
-            gap = Sub(low, high)
-            rise = Softplus(gap)
-            sum = Add(high, rise)
-            adds_nothing = IsInf(low)
-            after = Where(adds_nothing, high, sum)
-            total = Identity(after)
-        }}>
-}}"""
-
-
 @translates("logcumsumexp _logcumsumexp")
 def running_log_sum(g: Emitter, x: Symbol, dim: int) -> str:
     if not x.shape:
         return g.name(x)
     axis = dim % x.ndim
     start = g.filled(x.shape[:axis] + x.shape[axis + 1 :], -math.inf, x.dtype)
-    g.functions["RunningLogSum"] = parser.parse_function(_RUNNING_LOG_SUM)
-    return g.several(1, "RunningLogSum", x, start, domain=OWN_DOMAIN, axis=axis, axes=[axis])[0]
+    return g.function("RunningLogSum", x, start, axis=axis, axes=[axis])
 
 
 @translates("linalg_vector_norm")

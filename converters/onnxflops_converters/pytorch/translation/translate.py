@@ -15,9 +15,7 @@ import numpy as np
 import onnx
 import torch
 
-from onnxflops_converters.common.builder import tag
-from onnxflops_converters.common.errors import UnsupportedError, our_fault
-from onnxflops_converters.common.onnx_graphs import all_nodes, subgraphs
+from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.abstract import NoValueError, is_abstract, tensors_in
 from onnxflops_converters.pytorch.recording.callers import Callers
 from onnxflops_converters.pytorch.recording.events import Event, Symbol, mapped
@@ -32,6 +30,8 @@ from onnxflops_converters.pytorch.translation.emitter import (
     held_shape,
     numpy_type,
 )
+from onnxflops_ir.errors import SLIPS, our_fault
+from onnxflops_ir.reading import subgraphs
 
 # They say where a result lies, and not what it holds.
 _PLACEMENT = {"device", "generator", "layout", "memory_format", "non_blocking", "pin_memory"}
@@ -47,7 +47,7 @@ class Spelling(NamedTuple):
 
 def translate(g: Emitter, event: Event, depth: int = 0) -> None:
     """Names the event's results."""
-    g.event, start = event, len(g.builder.nodes)
+    g.event, start = event, len(g.builder.steps)
     if event.func is not None and event.results and not any(symbol and symbol.size for symbol in event.results):
         results = [symbol and g.filled(symbol.shape, 0, symbol.dtype) for symbol in event.results]
         return _name_results(g, event, results)
@@ -57,19 +57,16 @@ def translate(g: Emitter, event: Event, depth: int = 0) -> None:
             return _name_results(g, event, way(g, event, depth))
         except UnsupportedError as error:
             reason = reason or str(error)
-        except _SLIPS as error:
+        except SLIPS as error:
             reason = our_fault(error)
             g.event = event
-            del g.builder.nodes[start:]
+            del g.builder.steps[start:]
             break
         g.event = event
-        del g.builder.nodes[start:]
+        del g.builder.steps[start:]
     if depth:
         raise UnsupportedError(reason)
     return _opaque(g, event, reason)
-
-
-_SLIPS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 
 
 def _is_complex(event: Event) -> bool:
@@ -257,7 +254,7 @@ def _by_exporter(g: Emitter, event: Event, depth: int) -> list[Any]:
     for original in graph.node:
         node = onnx.NodeProto()
         node.CopyFrom(original)
-        for inner in all_nodes([node]):
+        for inner in _with_inner_nodes(node):
             inner.name, inner.input[:], inner.output[:] = (
                 g.fresh(inner.op_type),
                 [*map(renamed, inner.input)],
@@ -268,13 +265,15 @@ def _by_exporter(g: Emitter, event: Event, depth: int) -> list[Any]:
                 items: list[Any] = [*body.input, *body.output, *body.value_info, *body.initializer]
                 for item in items:
                     item.name = renamed(item.name)
-            if inner is not node and g.builder.origin:
-                tag(inner, g.builder.origin)
-        g.builder.add(node)
+        g.builder.add_proto(node)
     results = zip(graph.output, event.results, strict=False)
     return [
         g.reshape(renamed(item.name), x.shape) if x and event.dynamic else renamed(item.name) for item, x in results
     ]
+
+
+def _with_inner_nodes(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    return [node, *(each for body in subgraphs(node) for inner in body.node for each in _with_inner_nodes(inner))]
 
 
 def _opaque(g: Emitter, event: Event, reason: str) -> None:

@@ -13,9 +13,11 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from onnx import helper
 
-from onnxflops_converters.common.builder import GraphBuilder, Namespace
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.tensorflow.graph.ops import TfOp
+from onnxflops_ir.builder import GraphBuilder, Namespace
+from onnxflops_ir.graph import INTERNAL
+from onnxflops_ir.program import Port, Step, tensor_type
 
 Shape = tuple[int | None, ...] | None
 
@@ -88,11 +90,11 @@ def onnx_type(dtype: Any) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype.real_dtype.as_numpy_dtype))
 
 
-def value_info(value: TfValue, name: str | None = None) -> onnx.ValueInfoProto:
+def value_info(value: TfValue, name: str | None = None) -> Port:
     shape = value.shape
     if shape is not None and value.dtype.is_complex:
         shape = (*shape, 2)
-    return helper.make_tensor_value_info(name or value.name, onnx_type(value.dtype), shape)
+    return Port(name or value.name, tensor_type(onnx_type(value.dtype), shape))
 
 
 class _Names(Namespace):
@@ -153,15 +155,20 @@ class TfBuilder(GraphBuilder):
     def integers(self, *numbers: int) -> str:
         return self.literal(numbers, tf.int64)
 
-    def add(self, node: onnx.NodeProto) -> None:
-        node.name = node.output[0]
-        self.ops[node.name] = self.op
-        super().add(node)
+    def add(self, step: Step) -> Step:
+        step.name = step.outputs[0]
+        self.ops[step.name] = self.op
+        return super().add(step)
 
     def emit(self, op_type: str, *inputs: TfValue | str, **attributes: Any) -> str:
         """Add an ONNX node of one output, and return that."""
         names = [item if isinstance(item, str) else item.name for item in inputs]
-        return self.add_node(op_type, names, [self.names.unique(self.op.name)], attributes).name
+        return self.add_step(op_type, names, [self.names.unique(self.op.name)], attributes).name
+
+    def function(self, name: str, *inputs: TfValue | str) -> str:
+        """Add one of our own ops, and return its output."""
+        names = [item if isinstance(item, str) else item.name for item in inputs]
+        return self.add_step(name, names, [self.names.unique(self.op.name)], domain=INTERNAL).name
 
     def as_int64(self, value: TfValue) -> str:
         if value.constant is not None:
@@ -169,11 +176,12 @@ class TfBuilder(GraphBuilder):
         return self.emit("Cast", value, to=onnx.TensorProto.INT64)
 
     @contextmanager
-    def subgraph(self) -> Iterator[list[onnx.NodeProto]]:
-        outer, self.nodes = self.nodes, []
+    def nested(self) -> Iterator[None]:
+        """The steps that are added meanwhile are those of a subgraph."""
+        outer, self.steps = self.steps, []
         self.depth += 1
         try:
-            yield self.nodes
+            yield
         finally:
-            self.nodes = outer
+            self.steps = outer
             self.depth -= 1

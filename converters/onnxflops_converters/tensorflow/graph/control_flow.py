@@ -7,13 +7,12 @@ from dataclasses import replace
 
 import onnx
 import tensorflow as tf
-from onnx import helper
 
-from onnxflops_converters.common.onnx_graphs import live_nodes
 from onnxflops_converters.tensorflow.graph import lists
 from onnxflops_converters.tensorflow.graph.builder import Item, TensorList, TfBuilder, TfValue, value_info
 from onnxflops_converters.tensorflow.graph.ops import FunctionBody, TfOp, node_of, port_of
 from onnxflops_converters.tensorflow.graph.variables import tensor_of
+from onnxflops_ir.program import Body
 
 Call = Callable[[FunctionBody, Sequence[Item]], list[Item]]
 
@@ -49,11 +48,10 @@ def _common(builder: TfBuilder, first: TfValue, second: TfValue) -> TfValue:
     )
 
 
-def _graph(builder: TfBuilder, inputs: Sequence[TfValue], outputs: Sequence[TfValue]) -> onnx.GraphProto:
+def _graph(builder: TfBuilder, inputs: Sequence[TfValue], outputs: Sequence[TfValue]) -> Body:
     """Close the subgraph being built."""
     names = [builder.emit("Identity", value) for value in outputs]
-    return helper.make_graph(
-        live_nodes(builder.nodes, names),
+    return builder.subgraph(
         builder.names.unique(f"{builder.op.name}/body"),
         [value_info(value) for value in inputs],
         [value_info(value, name) for value, name in zip(outputs, names, strict=True)],
@@ -78,16 +76,16 @@ def _choice(
         later = builder.emit("Not", builder.emit("Equal", selector, builder.literal(first, selector.dtype)))
     else:
         later = _truth(builder, selector).name
-    with builder.subgraph():
+    with builder.nested():
         results = call(op.bodies[first], arguments)
         else_values = [_tensor(item) for item in results]
         else_branch = _graph(builder, [], else_values)
-    with builder.subgraph():
+    with builder.nested():
         then_values = [_tensor(item) for item in _choice(builder, op, selector, arguments, call, first + 1)]
         then_branch = _graph(builder, [], then_values)
     outputs = [_common(builder, *pair) for pair in zip(else_values, then_values, strict=True)]
     if names := [value.name for value in outputs]:
-        builder.add_node("If", [later], names, {"else_branch": else_branch, "then_branch": then_branch})
+        builder.add_step("If", [later], names, {"else_branch": else_branch, "then_branch": then_branch})
     return [_like(item, value) for item, value in zip(results, outputs, strict=True)]
 
 
@@ -110,7 +108,7 @@ def _loop(builder: TfBuilder, op: TfOp, start: list[Item], call: Call) -> list[I
     carried = {i: _common(builder, _tensor(start[i]), _tensor(start[i])) for i in changing if not _is_empty(start[i])}
     settled = False
     while not settled:
-        with builder.subgraph():
+        with builder.nested():
             results = call(body, [_like(item, carried[i]) if i in carried else item for i, item in enumerate(start)])
             goes_on = _truth(builder, call(condition, results)[0])
             trip = builder.value(builder.names.unique(f"{op.name}/trip"), tf.int64, ())
@@ -126,5 +124,5 @@ def _loop(builder: TfBuilder, op: TfOp, start: list[Item], call: Call) -> list[I
         carried = widened
     inputs = ["", _truth(builder, call(condition, start)[0]).name, *(_tensor(start[i]).name for i in carried)]
     if carried:
-        builder.add_node("Loop", inputs, [value.name for value in carried.values()], {"body": graph})
+        builder.add_step("Loop", inputs, [value.name for value in carried.values()], {"body": graph})
     return [_like(item, carried[i]) if i in carried else item for i, item in enumerate(start)]

@@ -5,14 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-import onnx
 import tensorflow as tf
 
-from onnxflops_converters.common.builder import GraphBuilder, tag
-from onnxflops_converters.common.conversion import KEPT_PREFIX, STATE_PREFIX, Conversion, Weight
-from onnxflops_converters.common.errors import ConversionError, InputSizeError
-from onnxflops_converters.common.inputs import PinnedInput
-from onnxflops_converters.common.onnx_graphs import all_graphs, all_nodes, live_nodes
+from onnxflops_converters.common.conversion import Conversion
+from onnxflops_converters.common.errors import InputSizeError
 from onnxflops_converters.common.weights import weights_among
 from onnxflops_converters.tensorflow.graph import harmless, layers, trial_runs, weights
 from onnxflops_converters.tensorflow.graph.builder import Item, TfBuilder, TfValue, Variable, value_info
@@ -21,6 +17,11 @@ from onnxflops_converters.tensorflow.graph.session import RunOutputs, TensorFlow
 from onnxflops_converters.tensorflow.graph.source import Feed, SourceGraph
 from onnxflops_converters.tensorflow.graph.translate import Translator
 from onnxflops_converters.tensorflow.graph.v1_control_flow import structured
+from onnxflops_ir.builder import GraphBuilder
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.network import KEPT_PREFIX, STATE_PREFIX, Input, Weight
+from onnxflops_ir.origin import Origin
+from onnxflops_ir.program import Body, all_steps, needed_steps
 
 _RANDOM_TYPES = frozenset({"RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike", "Multinomial"})
 
@@ -43,17 +44,17 @@ def convert(
     if (unsized := translation.unsized_tensors()) and (shapes := trial_runs.steady_shapes(source, unsized)):
         translation = _Translation(source, shapes)
         notes += ("Shapes behind an op with no ONNX form come from two runs in TensorFlow, which agree on them.",)
-    model = translation.model()
-    is_random = any(node.op_type in _RANDOM_TYPES for node in all_nodes(model.graph.node))
+    main = translation.main_graph()
+    is_random = any(node.op in _RANDOM_TYPES for node in all_steps(main.steps))
     original = TensorFlowOriginal(
         source, translation.inner_tensors(), translation.outputs, None if withheld else run_outputs, runtime
     )
     listed = tuple(translation.located(parameters or translation.constant_weights()))
     return Conversion(
-        model,
-        format_name,
-        (*(feed.input for feed in source.feeds), *translation.state_inputs()),
-        listed if parameters else weights_among(listed, model.graph),
+        main=main,
+        format=format_name,
+        inputs=(*(feed.input for feed in source.feeds), *translation.state_inputs()),
+        weights=listed if parameters else weights_among(listed, main),
         weights_from_framework=bool(parameters),
         original=None if is_random else original,
         why_no_original="the model draws random numbers, which differ between runtimes" if is_random else "",
@@ -94,12 +95,12 @@ class _Translation:
         results = self._translator.run(self.main, self.items)
         self._results = [self._output(name, item) for name, item in zip(self.outputs, results, strict=True)]
         self._keep_state_updates()
-        self._nodes = live_nodes(builder.nodes, self.outputs)
+        self._nodes = needed_steps(builder.steps, self.outputs)
         self._readers: dict[str, TfOp] = {}
-        for node in all_nodes(self._nodes):
-            for name in node.input:
+        for node in all_steps(self._nodes):
+            for name in node.inputs:
                 self._readers.setdefault(name, builder.ops[node.name])
-        makers = (builder.ops[node.name] for node in all_nodes(self._nodes))
+        makers = (builder.ops[node.name] for node in all_steps(self._nodes))
         working = [op for op in makers if op.type not in ("Identity", "StopGradient")]
         self._origin_of = layers.origins(working, source.traced)
         # State is an input: as an initializer, it would make the work on it look constant.
@@ -118,10 +119,10 @@ class _Translation:
 
     def _output(self, name: str, item: Item) -> TfValue:
         if not isinstance(item, TfValue):
-            raise ConversionError(f"The output '{name}' is not a tensor. Choose the outputs with --output-node.")
+            raise ModelError(f"The output '{name}' is not a tensor. Choose the outputs with --output-node.")
         makers = (self._builder.ops.get(item.name), self._source.inlined.get(node_of(self.outputs[name])))
         self._builder.op = replace(next(filter(None, makers)), name=name, type="Identity")
-        self._builder.add_node("Identity", [item.name], [name])
+        self._builder.add_step("Identity", [item.name], [name])
         return replace(item, name=name)
 
     def _state(self) -> list[Variable]:
@@ -129,7 +130,7 @@ class _Translation:
 
     def _keep_state_updates(self) -> None:
         """Work that only the next call will use is done all the same, so its result becomes an output."""
-        live = {name for node in live_nodes(self._builder.nodes, self.outputs) for name in node.output}
+        live = {name for node in needed_steps(self._builder.steps, self.outputs) for name in node.outputs}
         for variable in self._state():
             tensor = next((tensor for tensor, item in self.items.items() if item is variable.current), None)
             if tensor and variable.current.name in self._builder.ops.keys() - live:
@@ -137,37 +138,31 @@ class _Translation:
                 self.outputs[name] = tensor
                 self._results.append(self._output(name, variable.current))
 
-    def state_inputs(self) -> Iterator[PinnedInput]:
+    def state_inputs(self) -> Iterator[Input]:
         for value, array in self._initial_state.items():
-            yield PinnedInput(STATE_PREFIX + value.name, array.shape, value.dtype.name, value=array)
+            yield Input(STATE_PREFIX + value.name, array.shape, value.dtype.name, value=array)
 
-    def model(self) -> onnx.ModelProto:
+    def main_graph(self) -> Body:
+        for step in all_steps(self._nodes):
+            step.origin = self._origin_of(self._builder.ops[step.name])
         live = GraphBuilder(self._builder.names)
         states = {STATE_PREFIX + value.name: value for value in self._initial_state}
         for name, value in reversed(states.items()):
-            live.add_node("Identity", [name], [value.name]).name = name
-        live.nodes += self._nodes
-        inputs = [*map(value_info, self._inputs), *(value_info(value, name) for name, value in states.items())]
-        model = live.model(inputs, [*map(value_info, self._results)])
-        opaque_outputs = {info.name: info for info in self._builder.value_info}
-        for graph in all_graphs(model.graph):
-            for node in graph.node:
-                if node.name not in states:  # those come from no op
-                    tag(node, self._origin_of(self._builder.ops[node.name]))
-                if node.domain:
-                    graph.value_info.extend(opaque_outputs[name] for name in node.output)
+            live.origin = Origin(path=tuple(name.split("/")))
+            live.add_step("Identity", [name], [value.name]).name = name
+        live.steps += self._nodes
         # ONNX's inference stops at an open shape, where TensorFlow's may find its way again.
-        declared = {info.name for info in (*model.graph.value_info, *model.graph.output)}
-        behind = {value.name: value for value in self._behind_opaque().values() if value.name not in declared}
-        model.graph.value_info.extend(value_info(x) for x in behind.values() if x.tensor.shape.is_fully_defined())
-        return model
+        live.declared += (value_info(x) for x in self._behind_opaque().values() if x.tensor.shape.is_fully_defined())
+        live.declared += self._builder.declared
+        inputs = [*map(value_info, self._inputs), *(value_info(value, name) for name, value in states.items())]
+        return live.main_graph(inputs, [*map(value_info, self._results)])
 
     def _behind_opaque(self) -> dict[str, TfValue]:
         """The tensors that come from an opaque node, directly or not, by TensorFlow's names."""
         names: set[str] = set()
         for node in self._nodes:
-            if any(inner.domain or not names.isdisjoint(inner.input) for inner in all_nodes([node])):
-                names.update(node.output)
+            if any(inner.domain or not names.isdisjoint(inner.inputs) for inner in all_steps([node])):
+                names.update(node.outputs)
         return {tensor: item for tensor, item in self.items.items() if isinstance(item, TfValue) and item.name in names}
 
     def unsized_tensors(self) -> list[str]:
@@ -190,15 +185,15 @@ class _Translation:
             if isinstance(item, TfValue) and item.dtype.is_floating and op and "Switch" not in op.type:
                 tensors.setdefault(item.name, tensor)
         varying = dict.fromkeys(value.name for value in self._inputs)
-        differences = {name for node in self._nodes if node.op_type == "Sub" for name in node.output}
+        differences = {name for node in self._nodes if node.op == "Sub" for name in node.outputs}
         # Rounding alone decides the mean of centred values, which layer norms take, and the sign of a phase near pi.
         noise: set[str] = set()
         for node in self._nodes:
-            if operands := {name for inner in all_nodes([node]) for name in inner.input if name in varying}:
-                varying.update(dict.fromkeys(node.output))
-                is_centred_mean = node.op_type == "ReduceMean" and operands <= differences
+            if operands := {name for inner in all_steps([node]) for name in inner.inputs if name in varying}:
+                varying.update(dict.fromkeys(node.outputs))
+                is_centred_mean = node.op == "ReduceMean" and operands <= differences
                 if operands <= noise or is_centred_mean or self._builder.ops[node.name].type == "Angle":
-                    noise.update(node.output)
+                    noise.update(node.outputs)
         names = list(varying)[len(self._inputs) :]
         return {name: tensors[name] for name in names if name in tensors and name not in noise}
 
@@ -213,7 +208,7 @@ class _Translation:
         return inner | dict(zip(self.outputs, self._source.outputs, strict=False))
 
     def lost_ops(self) -> frozenset[str]:
-        live = {self._builder.ops[node.name].name for node in all_nodes(self._nodes)}
+        live = {self._builder.ops[node.name].name for node in all_steps(self._nodes)}
         ops = (*self._source.ops.values(), *self._source.inlined.values())
         return frozenset(op.type for op in ops if op.name not in live)
 
@@ -227,7 +222,7 @@ class _Translation:
         stored = {op.name: name for name, op in self._translator.constants.items()}
         stored |= {node: variable.initial.name for node, variable in self._variables.items()}
         state = {variable.initial.name for variable in self._state()}
-        statistics = {name for node in self._nodes if node.op_type == "BatchNormalization" for name in node.input[3:]}
+        statistics = {name for node in self._nodes if node.op == "BatchNormalization" for name in node.inputs[3:]}
         for weight in parameters:
             names = [stored[node] for node in weight.tensors if node in stored]
             if state.intersection(names) and not weight.is_statistic:
@@ -241,4 +236,4 @@ class _Translation:
 
 def _check_frozen(ops: Sequence[TfOp]) -> None:
     if variable := next((op for op in ops if op.type in VARIABLE_TYPES), None):
-        raise ConversionError(f"The variable '{variable.name}' has no value. Export the model with its weights.")
+        raise ModelError(f"The variable '{variable.name}' has no value. Export the model with its weights.")

@@ -12,7 +12,6 @@ from typing import Any
 import tensorflow as tf
 
 from onnxflops_converters.common.conversion import Request
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import DeclaredInput, describe_inputs, find_input, pin_inputs
 from onnxflops_converters.tensorflow.graph import switches
 from onnxflops_converters.tensorflow.graph.functions import Library
@@ -30,6 +29,7 @@ from onnxflops_converters.tensorflow.graph.ops import (
 )
 from onnxflops_converters.tensorflow.graph.session import placeholder
 from onnxflops_converters.tensorflow.graph.source import Feed, SourceGraph
+from onnxflops_ir.errors import ModelError
 
 _PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 _PIPELINE = re.compile(r"IteratorGetNext(Sync)?|QueueDequeue(Many|UpTo)?(V2)?")
@@ -60,7 +60,7 @@ def prepare(
     declared = [_declare(graph_def, ops, tensor, names.get(tensor)) for tensor in tensors]
     for tensor in asked:
         if tensor not in tensors and not request.inputs.shared:
-            raise ConversionError(
+            raise ModelError(
                 f"The outputs do not depend on '{short_name(tensor)}'. Their inputs are: {describe_inputs(declared)}."
             )
     settled = {
@@ -140,12 +140,10 @@ def _declare(graph_def: Any, ops: Mapping[str, TfOp], tensor: str, name: str | N
     op = ops[node_of(tensor)]
     types = output_types(op)
     if types and port_of(tensor) >= len(types):
-        raise ConversionError(f"Node '{op.name}' has no output {port_of(tensor)}.")
+        raise ModelError(f"Node '{op.name}' has no output {port_of(tensor)}.")
     dtype = tf.as_dtype(types[port_of(tensor)]).base_dtype.name if types else None
     if dtype in ("resource", "variant"):
-        raise ConversionError(
-            f"The input '{op.name}' is a {dtype} handle. Cut behind it with --input-shape NAME=SHAPE."
-        )
+        raise ModelError(f"The input '{op.name}' is a {dtype} handle. Cut behind it with --input-shape NAME=SHAPE.")
     return DeclaredInput(name or short_name(tensor), _declared_shape(graph_def, ops, tensor), dtype, (tensor,))
 
 
@@ -154,7 +152,7 @@ def _chosen_outputs(ops: Mapping[str, TfOp], names: Iterable[str], signature: Ma
     for name, tensor in chosen.items():
         if node_of(tensor) not in ops:
             likely = list(signature) or difflib.get_close_matches(name, ops) or _candidates(ops)
-            raise ConversionError(f"The graph has no node '{name}'. Give --output-node one like: {', '.join(likely)}.")
+            raise ModelError(f"The graph has no node '{name}'. Give --output-node one like: {', '.join(likely)}.")
     return chosen or dict(signature)
 
 
@@ -176,7 +174,7 @@ def _is_result(ops: Mapping[str, TfOp], op: TfOp) -> bool:
 
 def _unconsumed(ops: Mapping[str, TfOp]) -> dict[str, str]:
     if any(_OPTIMIZER.fullmatch(op.type) for op in ops.values()):
-        raise ConversionError(
+        raise ModelError(
             "This is a training graph, whose last nodes are not its prediction. Name that with --output-node. "
             f"Candidates: {', '.join(_candidates(ops))}."
         )
@@ -184,7 +182,7 @@ def _unconsumed(ops: Mapping[str, TfOp]) -> dict[str, str]:
     ends = [op for op in _downstream_of_inputs(ops) if op.name not in consumed and _is_result(ops, op)]
     ends = [op for op in ends if op.type != "Exit"] or ends  # a loop has an exit for every variable, used or not
     if not ends:
-        raise ConversionError("The graph computes nothing from an input. Name its outputs with --output-node.")
+        raise ModelError("The graph computes nothing from an input. Name its outputs with --output-node.")
     tensors = [f"{op.name}:{port}" for op in ends for port in range(_result_count(op))]
     return {short_name(tensor): tensor for tensor in tensors}
 

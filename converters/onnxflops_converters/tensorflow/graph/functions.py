@@ -9,8 +9,7 @@ from typing import Any
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.python.framework import op_def_registry
 
-from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.common.limits import MOST_NODES, check_weight
+from onnxflops_converters.common.limits import check_weight
 from onnxflops_converters.tensorflow.graph import layers
 from onnxflops_converters.tensorflow.graph.ops import (
     LAYER_ATTRIBUTE,
@@ -22,6 +21,8 @@ from onnxflops_converters.tensorflow.graph.ops import (
     node_of,
     tensor_name,
 )
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.limits import MOST_NODES
 
 _CALL_TYPES = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 _BODY_ATTRIBUTES = {
@@ -36,7 +37,7 @@ _NO_CALLER = TfOp("", "NoOp", [])
 def read_ops(graph_def: Any) -> dict[str, TfOp]:
     ops = {node.name: _read_op(node, "", tensor_name, _NO_CALLER) for node in graph_def.node}
     if len(ops) < len(graph_def.node):
-        raise ConversionError("The graph has two nodes of the same name. Export the model again.")
+        raise ModelError("The graph has two nodes of the same name. Export the model again.")
     _check_size(graph_def)
     return ops
 
@@ -48,7 +49,7 @@ def _check_size(graph_def: Any) -> None:
 
     def size_of(nodes: Any, depth: int) -> int:
         if depth > _DEEPEST_NESTING:
-            raise ConversionError(
+            raise ModelError(
                 f"The graph's functions are recursive, or nest deeper than {_DEEPEST_NESTING}. Export it with loops."
             )
         size = len(nodes)
@@ -62,7 +63,7 @@ def _check_size(graph_def: Any) -> None:
         return size
 
     if size_of(graph_def.node, 0) > MOST_NODES:
-        raise ConversionError(f"The graph has more than {MOST_NODES:,} nodes, the limit. Count its parts separately.")
+        raise ModelError(f"The graph has more than {MOST_NODES:,} nodes, the limit. Count its parts separately.")
 
 
 def _names_called(op_type: str, attr: Any) -> list[str]:
@@ -97,7 +98,7 @@ class Library:
                 body, effects = self._instantiate(function, op, f"{op.name}/_call/")
                 signature = self._functions[function].signature
                 if len(op.inputs) != len(body.parameters):
-                    raise ConversionError(f"Node '{op.name}' does not fit the function that it calls. Export it again.")
+                    raise ModelError(f"Node '{op.name}' does not fit the function that it calls. Export it again.")
                 for parameter, tensor, dtype in zip(
                     body.parameters, op.inputs, _types(signature.input_arg, op), strict=True
                 ):
@@ -131,7 +132,7 @@ class Library:
     def _instantiate(self, name: str, caller: TfOp, prefix: str) -> tuple[FunctionBody, list[str]]:
         """A function's body, and its nodes that run for their effect."""
         if name not in self._functions:
-            raise ConversionError(f"Node '{caller.name}' calls '{name}', which the graph lacks. Export it again.")
+            raise ModelError(f"Node '{caller.name}' calls '{name}', which the graph lacks. Export it again.")
         function = self._functions[name]
         nodes = {node.name: node for node in function.node_def}
         if any("_XlaMustCompile" in attr and attr["_XlaMustCompile"].b for attr in (caller.attr, function.attr)):

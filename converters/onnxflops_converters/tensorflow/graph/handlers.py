@@ -38,31 +38,44 @@ def _select(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
 
 
 def _equal_strings(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str | None:
-    if inputs[0].dtype != tf.string:
+    return builder.emit("Equal", *inputs) if inputs[0].dtype == tf.string else None
+
+
+def _not_equal(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str | None:
+    dtype = inputs[0].dtype
+    if dtype.is_complex:
         return None
-    equal = builder.emit("Equal", *inputs)
-    return equal if op.type == "Equal" else builder.emit("Not", equal)
+    is_narrow = dtype.is_integer and dtype not in (tf.int32, tf.int64)  # onnxruntime does not compare these
+    return builder.function("NotEqual", *(builder.as_int64(value) if is_narrow else value for value in inputs))
+
+
+def _of_floats(name: str, of_integers: Spelling | None = None) -> Spelling:
+    """A handler that adds one of our own ops."""
+
+    def handler(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str | None:
+        if inputs[0].dtype.is_floating:
+            return builder.function(name, *inputs)
+        return of_integers(builder, op, inputs) if of_integers and inputs[0].dtype in (tf.int32, tf.int64) else None
+
+    return handler
+
+
+def _left_opaque(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
+    """For an op that the backend has a rule for, and that tf2onnx would turn into more work."""
+    raise UnsupportedError
+
+
+def _floor_div(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str | None:
+    return builder.function("FloorDiv", *inputs) if inputs[0].dtype in (tf.int32, tf.int64) else None
 
 
 def _one(builder: TfBuilder, like: TfValue) -> str:
     return builder.literal(1, like.dtype)
 
 
-def _erfc(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
-    return builder.emit("Sub", _one(builder, inputs[0]), builder.emit("Erf", inputs[0]))
-
-
-def _expm1(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
-    return builder.emit("Sub", builder.emit("Exp", inputs[0]), _one(builder, inputs[0]))
-
-
 def _zero_where_zero(builder: TfBuilder, test: TfValue, result: str) -> str:
     zero = builder.literal(0, test.dtype)
     return builder.emit("Where", builder.emit("Equal", test, zero), zero, result)
-
-
-def _xlogy(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
-    return _zero_where_zero(builder, inputs[0], builder.emit("Mul", inputs[0], builder.emit("Log", inputs[1])))
 
 
 def _xdivy(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
@@ -129,18 +142,21 @@ HANDLERS: dict[str, Spelling] = {
     "BiasAdd": _bias_add,
     "BiasAddV1": _bias_add,
     "BroadcastTo": _broadcast,
+    "Cumprod": _left_opaque,
     "Dequantize": _dequantize,
     "Equal": _equal_strings,
-    "Erfc": _erfc,
-    "Expm1": _expm1,
+    **{name: _of_floats(name) for name in ("Atan2", "Erfc", "Expm1", "IsFinite", "Log1p")},
+    **dict.fromkeys(["Mod", "TruncateMod"], lambda builder, op, inputs: builder.emit("Mod", *inputs, fmod=1)),
+    "FloorDiv": _floor_div,
+    "FloorMod": _of_floats("FloorMod", lambda builder, op, inputs: builder.emit("Mod", *inputs)),
     "Fill": _broadcast,
     "L2Loss": _l2_loss,
-    "NotEqual": _equal_strings,
+    "NotEqual": _not_equal,
     "OnesLike": _filled_like,
     "Reshape": _reshape,
     "Select": _select,
     "SelectV2": _select,
     "Xdivy": _xdivy,
-    "Xlogy": _xlogy,
+    "Xlogy": _of_floats("XLogY"),
     "ZerosLike": _filled_like,
 }

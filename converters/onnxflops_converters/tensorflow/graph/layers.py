@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
-from onnxflops_converters.common.origin import LayerPath, Origin
 from onnxflops_converters.tensorflow.graph.ops import TfOp
+from onnxflops_ir.origin import LayerPath, Origin
 
 _PLUMBING = re.compile(r"((Stateful)?PartitionedCall|while|cond|Func|loop_body|pfor)(_\d+)?")
 # Scopes that TensorFlow's own composite ops open inside a layer's.

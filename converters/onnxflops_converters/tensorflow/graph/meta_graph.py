@@ -12,7 +12,6 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from tensorflow.core.framework import variable_pb2
 
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.tensorflow.graph import harmless, weights
 from onnxflops_converters.tensorflow.graph.ops import (
     VARIABLE_TYPES,
@@ -24,6 +23,7 @@ from onnxflops_converters.tensorflow.graph.ops import (
 )
 from onnxflops_converters.tensorflow.graph.session import RefusedError, open_session, read_variable, refusals
 from onnxflops_converters.tensorflow.graph.source import SourceGraph
+from onnxflops_ir.errors import ModelError
 
 STAND_IN_CAVEAT = "the file holds no values for its variables, so both sides ran with random ones"
 
@@ -67,7 +67,7 @@ def restored(
         caveat = f"both sides ran with random weights, since the saver did not run: {error}"
         return with_stand_ins(source, nodes), caveat
     except RefusedError as error:
-        raise ConversionError(
+        raise ModelError(
             f"The variables in {prefix}.* cannot be read: {error} Copy or download the files again."
         ) from None
 
@@ -90,5 +90,5 @@ def _saved(session: Any, reads: Mapping[str, Any], ops: Mapping[str, TfOp]) -> I
 def zeros(op: TfOp) -> NDArray[Any]:
     shape = declared_shape(op.attr["shape"].shape)
     if shape is None or None in shape:
-        raise ConversionError(f"The variable '{op.name}' has neither a value nor a shape. Give the checkpoint's files.")
+        raise ModelError(f"The variable '{op.name}' has neither a value nor a shape. Give the checkpoint's files.")
     return np.zeros([size or 0 for size in shape], tf.as_dtype(op.attr["dtype"].type).as_numpy_dtype)

@@ -9,7 +9,6 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from onnxflops_converters.common.conversion import KERAS_DOMAIN, TENSORFLOW_DOMAIN
 from onnxflops_converters.tensorflow.graph import harmless
 from onnxflops_converters.tensorflow.graph.builder import Item, TensorList, TfBuilder, TfValue, Variable, value_info
 from onnxflops_converters.tensorflow.graph.ops import (
@@ -18,6 +17,7 @@ from onnxflops_converters.tensorflow.graph.ops import (
     TfOp,
     recorded_shape,
 )
+from onnxflops_ir.graph import KERAS, TENSORFLOW
 
 # Each returns the TF1 variable that it wrote to.
 _REF_UPDATES = frozenset({"Assign", "AssignAdd", "AssignSub", "ScatterAdd", "ScatterSub", "ScatterUpdate"})
@@ -36,10 +36,10 @@ def emit(
         tensors = [builder.double(tensor.dtype.base_dtype, tensor.shape) for tensor in double.outputs]
     outputs = [TfValue(builder.names.unique(op.name), tensor) for tensor in tensors]
     if MISSING_CLASS_ATTRIBUTE in op.attr:
-        op_type, domain = op.attr[MISSING_CLASS_ATTRIBUTE].s.decode(), KERAS_DOMAIN
+        op_type, domain = op.attr[MISSING_CLASS_ATTRIBUTE].s.decode(), KERAS
         attributes = json.loads(op.attr[MISSING_CONFIG_ATTRIBUTE].s)
     else:
-        op_type, domain = op.type, TENSORFLOW_DOMAIN
+        op_type, domain = op.type, TENSORFLOW
         attributes = _options(op.attr if double is None else double.node_def.attr)
     names, infos = [item.name for item in operands], [*map(value_info, outputs)]
     builder.add_opaque(domain, op_type, names, infos, dict(sorted(attributes.items())), reason)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.common.origin import Phase
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.origin import Phase
 
 LAYER_ATTRIBUTE = "_onnxflops_layer"  # set while tracing a Keras model, where the layer is known for certain
 LAYER_CLASS_ATTRIBUTE = "_onnxflops_layer_class"
@@ -88,7 +88,7 @@ def ancestors(
         op = ops[pending.pop()]
         for source in sources(op):
             if source not in ops:
-                raise ConversionError(
+                raise ModelError(
                     f"The graph has a dangling input: node '{op.name}' reads '{source}', which does not exist. "
                     "Export the model again."
                 )
@@ -115,7 +115,7 @@ def in_running_order(ops: Iterable[TfOp]) -> list[TfOp]:
             elif source.type in BACK_EDGE_TYPES:
                 continue
             elif source.name in open_names:
-                raise ConversionError(f"The graph has a cycle through node '{source.name}'. Export the model again.")
+                raise ModelError(f"The graph has a cycle through node '{source.name}'. Export the model again.")
             else:
                 open_names.add(source.name)
                 stack.append((source, iter(source.sources)))

@@ -9,8 +9,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.tensorflow.graph.ops import TfOp
+from onnxflops_ir.errors import ModelError
 
 _SCOPE = "onnxflops_backward"
 
@@ -24,7 +25,7 @@ def own_gradient_in(graph_def: Any) -> str | None:
 
 def refuse_in_a_file(graph_def: Any) -> None:
     if node := own_gradient_in(graph_def):
-        raise ConversionError(
+        raise ModelError(
             f"Node '{node}' has a gradient of its own, which TensorFlow follows only in a loaded model. For "
             "--training, load the model in a script and give FILE.py:NAME."
         )
@@ -38,7 +39,7 @@ def add_gradients(function: Any, handles: Iterable[Any]) -> list[str]:
             # The results stand in for their gradients, so that the backward pass depends on the data.
             gradients = tf.gradients(results, list(handles), grad_ys=results, name=_SCOPE)
     except Exception as error:  # the model's gradient function may raise anything
-        raise ConversionError(
+        raise ModelError(
             f"TensorFlow cannot differentiate the model: {first_line(error).rstrip('.')}. Leave --training out."
         ) from None
     return [getattr(gradient, "values", gradient).name for gradient in gradients if gradient is not None]

@@ -8,7 +8,8 @@ from typing import Any
 
 from google.protobuf import message, text_format
 
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.errors import first_line
+from onnxflops_ir.errors import ModelError
 
 _TEXT_PROBE_BYTES = 4096
 _CONTROL_BYTES = frozenset(range(32)) - frozenset(b"\t\n\r")
@@ -23,9 +24,9 @@ def read_message(path: Path, empty: Any, kind: str) -> Any:
             return text_format.Parse(content.decode("utf-8-sig"), empty, allow_unknown_field=True)
         empty.ParseFromString(content)
     except OSError as error:
-        raise ConversionError(f"{path} cannot be read: {error.strerror}.") from None
+        raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
     except (message.DecodeError, text_format.ParseError, UnicodeDecodeError) as error:
-        raise ConversionError(
+        raise ModelError(
             f"{path} is truncated or damaged: it does not parse as a {kind} ({first_line(error, 120)}). "
             "Copy or download it again."
         ) from None

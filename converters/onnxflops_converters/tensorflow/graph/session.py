@@ -12,10 +12,11 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.tensorflow.graph import harmless
 from onnxflops_converters.tensorflow.graph.ops import TfOp, ancestors, node_of
 from onnxflops_converters.tensorflow.graph.source import SourceGraph
+from onnxflops_ir.errors import ModelError
 
 Feeds = Mapping[str, NDArray[Any]]
 RunOutputs = Callable[[Feeds], Sequence[Any]]
@@ -147,9 +148,9 @@ class TensorFlowOriginal:
                     )
                 results.update(zip(rest, self._runners[rest](feeds), strict=True))
         except harmless.WithheldError as error:
-            raise ConversionError(str(error)) from None
+            raise ModelError(str(error)) from None
         except RefusedError as error:
-            raise ConversionError(f"{self.runtime} cannot run the model: {error}") from None
+            raise ModelError(f"{self.runtime} cannot run the model: {error}") from None
         arrays = [np.asarray(results[name]) for name in tensors]
         return [np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array for array in arrays]
 

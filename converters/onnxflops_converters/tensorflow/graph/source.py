@@ -9,15 +9,15 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from onnxflops_converters.common.inputs import PinnedInput
 from onnxflops_converters.tensorflow.graph.functions import Library
 from onnxflops_converters.tensorflow.graph.ops import TfOp, ancestors, node_of
+from onnxflops_ir.network import Input
 
 
 @dataclass(frozen=True)
 class Feed:
     node: str  # a placeholder
-    input: PinnedInput
+    input: Input
 
 
 @dataclass(frozen=True)

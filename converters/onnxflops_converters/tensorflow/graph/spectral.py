@@ -5,7 +5,6 @@ tf2onnx spells a transform as a product with a dense matrix, which would count a
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -92,13 +91,7 @@ def _magnitude(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
 
 
 def _angle(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
-    dtype = op.outputs[0].dtype
-    real, imaginary, zero = _part(builder, inputs[0], 0), _part(builder, inputs[0], 1), builder.literal(0, dtype)
-    slope = builder.emit("Where", builder.emit("Equal", imaginary, zero), zero, builder.emit("Div", imaginary, real))
-    angle = builder.emit("Atan", slope)
-    turns = (builder.literal(sign * math.pi, dtype) for sign in (-1, 1))
-    turn = builder.emit("Where", builder.emit("Less", imaginary, zero), *turns)
-    return builder.emit("Where", builder.emit("Less", real, zero), builder.emit("Add", angle, turn), angle)
+    return builder.function("Atan2", _part(builder, inputs[0], 1), _part(builder, inputs[0], 0))
 
 
 HANDLERS: dict[str, Spelling] = {

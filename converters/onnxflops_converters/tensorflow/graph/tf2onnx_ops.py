@@ -12,10 +12,10 @@ from onnx import helper, numpy_helper
 from tf2onnx import handler, tf_utils, utils
 from tf2onnx.graph import Graph
 
-from onnxflops_converters.common.builder import OPSET
 from onnxflops_converters.common.errors import UnsupportedError
-from onnxflops_converters.common.onnx_graphs import subgraphs
 from onnxflops_converters.tensorflow.graph.builder import TfBuilder, TfValue, onnx_type
+from onnxflops_ir.reading import subgraphs
+from onnxflops_ir.writing import OPSET
 
 # The bulk of any graph, and one to one, so they are spared the cost of a graph for the handler.
 _SAME_IN_ONNX = {"AddV2": "Add", "RealDiv": "Div"} | {
@@ -86,7 +86,7 @@ class Speller:
         for node in self._renamed(graph, names, keep_identities=False):
             if node.op_type == "ConvTranspose":
                 _mend_negative_pads(node)
-            self._builder.add(node)
+            self._builder.add_proto(node)
         return [names[output.name] for output in graph.output]
 
     def _renamed(self, graph: onnx.GraphProto, names: dict[str, str], keep_identities: bool) -> list[onnx.NodeProto]:

@@ -11,12 +11,13 @@ import numpy as np
 import tensorflow as tf
 
 from onnxflops_converters.common.conversion import Request
-from onnxflops_converters.common.errors import ConversionError
-from onnxflops_converters.common.inputs import DeclaredInput, Pinned, PinnedInput, format_shape
+from onnxflops_converters.common.inputs import DeclaredInput, Pinned, format_shape
 from onnxflops_converters.tensorflow.graph import own_gradients
 from onnxflops_converters.tensorflow.graph.functions import Library, read_ops
 from onnxflops_converters.tensorflow.graph.ops import TfOp
 from onnxflops_converters.tensorflow.graph.source import Feed, SourceGraph
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.network import Input
 
 
 def declare(name: str, like: Any, aliases: tuple[str, ...] = ()) -> DeclaredInput:
@@ -33,15 +34,15 @@ def required_parameters(function: Any) -> list[str]:
     return [item.name for item in parameters if item.default is item.empty and item.kind in positional]
 
 
-def specs(inputs: Sequence[PinnedInput]) -> list[Any]:
+def specs(inputs: Sequence[Input]) -> list[Any]:
     return [tf.TensorSpec(item.shape, item.dtype) for item in inputs]
 
 
-def refuse_resizing(declared: Sequence[DeclaredInput], inputs: Sequence[PinnedInput], where: str) -> None:
+def refuse_resizing(declared: Sequence[DeclaredInput], inputs: Sequence[Input], where: str) -> None:
     """A traced graph may hold any size that its signature fixed."""
     for before, item in zip(declared, inputs, strict=True):
         if item.resized:
-            raise ConversionError(
+            raise ModelError(
                 f"Input '{item.name}' is fixed to {format_shape(before.shape)} in {where}, so it cannot be "
                 f"{format_shape(item.shape)}. Use that shape, or export the model again with the new one."
             )
@@ -74,9 +75,9 @@ def prepare(function: Any, pinned: Pinned, output_names: Sequence[str], request:
     outputs = {name: tensor.name for name, tensor in zip(output_names, function.outputs, strict=True)}
     for name in request.output_nodes:
         if name not in outputs:
-            raise ConversionError(f"The model has no output '{name}'. Its outputs are: {', '.join(outputs)}.")
+            raise ModelError(f"The model has no output '{name}'. Its outputs are: {', '.join(outputs)}.")
     if not outputs:
-        raise ConversionError("The model returns no tensor, so there is nothing to count.")
+        raise ModelError("The model returns no tensor, so there is nothing to count.")
     return SourceGraph(
         ops,
         Library(graph_def.library),

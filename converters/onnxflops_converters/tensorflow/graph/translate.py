@@ -13,7 +13,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import op_def_registry
 
-from onnxflops_converters.common.errors import ConversionError, InputSizeError, UnsupportedError, first_line, our_fault
+from onnxflops_converters.common.errors import InputSizeError, UnsupportedError, first_line
 from onnxflops_converters.tensorflow.graph import (
     control_flow,
     dropout,
@@ -28,6 +28,7 @@ from onnxflops_converters.tensorflow.graph import (
 from onnxflops_converters.tensorflow.graph.builder import Item, TfBuilder, TfValue, is_small
 from onnxflops_converters.tensorflow.graph.ops import MISSING_CLASS_ATTRIBUTE, FunctionBody, TfOp, node_of, port_of
 from onnxflops_converters.tensorflow.graph.tf2onnx_ops import Speller
+from onnxflops_ir.errors import ModelError, our_fault
 
 _PASS_THROUGH = frozenset({"Identity", "IdentityN", "PreventGradient", "Snapshot", "RefIdentity"})
 _CHECKS = (
@@ -110,13 +111,13 @@ class Translator:
 
     def _constant(self, op: TfOp) -> TfValue:
         if "value" not in op.attr:
-            raise ConversionError(f"The constant '{op.name}' is damaged: it has no value.")
+            raise ModelError(f"The constant '{op.name}' is damaged: it has no value.")
         tensor = op.attr["value"].tensor
         try:
             dtype = tf.as_dtype(tensor.dtype)
             array = tf.make_ndarray(tensor)
         except (KeyError, TypeError, ValueError) as error:
-            raise ConversionError(f"The constant '{op.name}' is damaged: {first_line(error)}") from None
+            raise ModelError(f"The constant '{op.name}' is damaged: {first_line(error)}") from None
         if dtype.is_quantized:
             array = array.view(dtype.name.removeprefix("q"))
         value = self.builder.constant(array, op.name, dtype)
@@ -140,7 +141,7 @@ class Translator:
                 return opaque.emit(builder, op, inputs, ports)
             raise _misfit(op, inputs, error) from None
         if ports[-1] >= len(double.outputs):
-            raise ConversionError(f"The graph has a dangling input: node '{op.name}' has no output {ports[-1]}.")
+            raise ModelError(f"The graph has a dangling input: node '{op.name}' has no output {ports[-1]}.")
         if not harmless.is_harmless(op.type, attr):
             return opaque.emit(builder, op, inputs, ports, double)
         if op.type in _FUSED_BATCH_NORMS and ports[-1] > 0:
@@ -184,14 +185,14 @@ class Translator:
 
 
 def _why_opaque(error: Exception) -> str:
-    if isinstance(error, ConversionError):
+    if isinstance(error, ModelError):
         raise error
     return "" if isinstance(error, UnsupportedError) else our_fault(error)
 
 
 def _look_up(items: Mapping[str, Item], tensor: str, reader: str) -> Item:
     if tensor not in items:
-        raise ConversionError(f"The graph has a dangling input: '{reader}' reads '{tensor}', which does not exist.")
+        raise ModelError(f"The graph has a dangling input: '{reader}' reads '{tensor}', which does not exist.")
     return items[tensor]
 
 
@@ -218,7 +219,7 @@ def _evaluate(op: Any, inputs: Sequence[TfValue]) -> list[Any] | None:
     return [np.asarray(result.numpy()) for result in results]
 
 
-def _misfit(op: TfOp, inputs: Sequence[TfValue], error: Exception) -> ConversionError:
+def _misfit(op: TfOp, inputs: Sequence[TfValue], error: Exception) -> ModelError:
     reason = re.split(r" for '?\{\{node", first_line(error))[0]
     shapes = ", ".join(str(value.tensor.shape) for value in inputs)
     return InputSizeError(

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.tensorflow.graph.ops import FunctionBody, TfOp, in_running_order, node_of, port_of
+from onnxflops_ir.errors import ModelError
 
 _PRIMITIVES = frozenset({"Switch", "Merge", "Enter", "Exit", "NextIteration"})
 
@@ -104,7 +104,7 @@ class _Nesting:
         switches = {op.name: op for op in level if op.type == "Switch"}
         merges = [op for op in level if op.type == "Merge"]
         if not switches or not merges:
-            raise ConversionError(
+            raise ModelError(
                 f"Node '{members[-1].name}' is inside a loop or a branch that the graph never leaves. "
                 "Choose inputs and outputs outside it with --input-shape NAME=SHAPE and --output-node."
             )

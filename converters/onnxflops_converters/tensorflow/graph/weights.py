@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxflops_converters.common.conversion import Weight
 from onnxflops_converters.tensorflow.graph.layers import path_of
 from onnxflops_converters.tensorflow.graph.ops import TfOp
+from onnxflops_ir.network import Weight
 
 _STATISTIC = re.compile(r"moving_(mean|var)|running_(mean|var)|ExponentialMovingAverage")
 _FILLER = re.compile(r"(zeros|ones)(_like)?(_\d+)?")  # an initial state or a mask

@@ -13,7 +13,8 @@ import h5py
 import numpy as np
 import onnx
 
-from onnxflops_converters.common.errors import ConversionError, first_line
+from onnxflops_converters.common.errors import first_line
+from onnxflops_ir.errors import ModelError
 
 _WEIGHTS = "model.weights.h5"
 _BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
@@ -35,7 +36,7 @@ def read(path: Path, scratch: Path) -> Archive:
             _read_folder(path, path) if path.is_dir() else _read_zip(path, scratch) if _is_zip(path) else _read_h5(path)
         )
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ConversionError(
+        raise ModelError(
             f"{path} is truncated or damaged ({first_line(error, 160)}). Copy or download it again."
         ) from None
 
@@ -45,8 +46,8 @@ def _is_zip(path: Path) -> bool:
         return file.read(2) == b"PK"
 
 
-def _weights_only(path: Path) -> ConversionError:
-    return ConversionError(
+def _weights_only(path: Path) -> ModelError:
+    return ModelError(
         f"{path} holds only weights, not the model's architecture. Save the whole model with `model.save`, or give "
         "the code that builds it as FILE.py:NAME."
     )
@@ -93,7 +94,7 @@ def _refuse_other_files(path: Path, file: Any) -> None:
         return None if link.type == h5py.h5l.TYPE_SOFT else name
 
     if name := file.id.links.visit(leads_outside, info=True):
-        raise ConversionError(
+        raise ModelError(
             f"'{name.decode(errors='replace')}' in {path} refers to another file, which is never read. "
             "Save the model again with `model.save`."
         )
@@ -102,7 +103,7 @@ def _refuse_other_files(path: Path, file: Any) -> None:
 def _config(path: Path, text: str | bytes) -> dict[str, Any]:
     config = json.loads(text)
     if not isinstance(config, dict) or "class_name" not in config or "config" not in config:
-        raise ConversionError(f"{path} does not describe a Keras model. Save it again with `model.save`.")
+        raise ModelError(f"{path} does not describe a Keras model. Save it again with `model.save`.")
     return config
 
 

@@ -16,11 +16,11 @@ from typing import Any
 import tensorflow as tf
 
 from onnxflops_converters.common.errors import first_line
-from onnxflops_converters.common.inputs import PinnedInput
 from onnxflops_converters.tensorflow.graph.session import RefusedError
 from onnxflops_converters.tensorflow.keras import frameworks
 from onnxflops_converters.tensorflow.keras.calls import replaced
 from onnxflops_converters.tensorflow.keras.unbuilt import left_unchanged
+from onnxflops_ir.network import Input
 
 _TITLES = {"jax": "JAX", "torch": "PyTorch"}
 _OP_MODULES = ("core", "math", "nn", "numpy")
@@ -41,7 +41,7 @@ class OtherBackend:
     def as_arrays(self, examples: Any) -> Any:
         return tf.nest.map_structure(lambda x: self._ops.convert_to_numpy(x) if self._ops.is_tensor(x) else x, examples)
 
-    def build(self, call: Callable[..., Any], inputs: Sequence[PinnedInput]) -> None:
+    def build(self, call: Callable[..., Any], inputs: Sequence[Input]) -> None:
         """Create the missing variables on the model's own backend, where validation needs them. Computes nothing."""
         if not all(layer.built for layer in self._model._flatten_layers()):
             self._own.compute_output_spec(call, *(self._keras.KerasTensor(item.shape, item.dtype) for item in inputs))

@@ -12,12 +12,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from onnxflops_converters.common.errors import ConversionError, first_line, stop_if_ours
+from onnxflops_converters.common.errors import first_line, stop_if_ours
 from onnxflops_converters.common.limits import check_weight
 from onnxflops_converters.tensorflow.keras import frameworks, legacy, missing, names, recorded_shapes, untrusted
 from onnxflops_converters.tensorflow.keras.archive import Archive
 from onnxflops_converters.tensorflow.keras.missing import MissingLayer
 from onnxflops_converters.tensorflow.keras.recorded_shapes import nested
+from onnxflops_ir.errors import ModelError
 
 _MODELS = frozenset({"Sequential", "Functional", "Model"})
 _OWN_MODULE = re.compile(r"(tf_keras|keras|tensorflow\.(python\.)?keras)(\.|$)|builtins$")
@@ -62,7 +63,7 @@ class Rebuilder:
         if not self._trust_code:
             untrusted.refuse_code(config, frameworks.is_keras_3(self._keras) and not self._is_h5)
         if not _is_model(config):
-            raise ConversionError(
+            raise ModelError(
                 f"The model is of the class {config['class_name']}, whose code is not in the file. "
                 "Give the code that builds it as FILE.py:NAME."
             )
@@ -76,16 +77,16 @@ class Rebuilder:
                 raise untrusted.refusal(config["config"].get("name", ""), left[0])
             with _bounded_weights(self._keras):
                 return self._deserialize(config)
-        except ConversionError:
+        except ModelError:
             raise
         except Exception as error:  # Keras raises every kind
             stop_if_ours(error)
-            raise ConversionError(self._why_not_built(error)) from None
+            raise ModelError(self._why_not_built(error)) from None
 
     def _why_not_built(self, error: BaseException) -> str:
         while error.__context__ is not None:
             error = error.__context__
-        if isinstance(error, ConversionError):  # one of ours, which Keras wrapped
+        if isinstance(error, ModelError):  # one of ours, which Keras wrapped
             return str(error)
         classes = ", ".join(sorted({layer.class_name for layer in self.missing_layers}))
         lacking = f" The code of {classes} is missing." if classes else ""
@@ -112,7 +113,7 @@ class Rebuilder:
             model["config"] = {"name": "sequential", "layers": model["config"]}
         layers = model["config"].get("layers") if _is_entry(model) else None
         if not isinstance(layers, list) or not all(map(_is_entry, layers)):
-            raise ConversionError("The file is damaged: its config does not list the model's layers. Save it again.")
+            raise ModelError("The file is damaged: its config does not list the model's layers. Save it again.")
         if model["class_name"] not in _MODELS or not _OWN_MODULE.match(model.get("module") or "keras"):
             model.update(class_name="Functional" if "input_layers" in model["config"] else "Sequential")
             if "module" in model:

@@ -13,7 +13,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from onnxflops_converters.common.conversion import Conversion, Request, Weight
+from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.errors import first_line, stop_if_ours
 from onnxflops_converters.tensorflow.graph import harmless, weights
 from onnxflops_converters.tensorflow.keras import archive, frameworks, guesses, names
@@ -21,6 +21,7 @@ from onnxflops_converters.tensorflow.keras.archive import Archive
 from onnxflops_converters.tensorflow.keras.config import Rebuilder
 from onnxflops_converters.tensorflow.keras.missing import MissingLayer
 from onnxflops_converters.tensorflow.keras.models import convert_model
+from onnxflops_ir.network import Weight
 
 
 def convert_file(path: Path, request: Request) -> Conversion:

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.tensorflow.keras.archive import Archive
 from onnxflops_converters.tensorflow.keras.missing import MissingLayer
+from onnxflops_ir.errors import ModelError
 
 _MOST_TRIALS = 24  # each traces the model
 _WAY_OUT = "Give the code that loads the model as FILE.py:NAME."
@@ -67,8 +67,8 @@ def _check_weights(model: Any, stored: Archive, layer: MissingLayer) -> None:
         raise _shape_is_needed(layer)
 
 
-def _shape_is_needed(layer: MissingLayer) -> ConversionError:
-    return ConversionError(
+def _shape_is_needed(layer: MissingLayer) -> ModelError:
+    return ModelError(
         f"The class {layer.class_name} of layer '{layer.path}' is missing, and the file does not record the shape "
         f"of its output. {_WAY_OUT}"
     )

@@ -9,10 +9,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from onnxflops_converters.common.builder import plain_attributes
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.tensorflow.graph.ops import MISSING_CLASS_ATTRIBUTE, MISSING_CONFIG_ATTRIBUTE
 from onnxflops_converters.tensorflow.keras import frameworks
+from onnxflops_ir.builder import plain_attributes
+from onnxflops_ir.errors import ModelError
 
 Spec = tuple[tuple[int | None, ...], str | None]  # a shape, and a type if the file records it
 _COMMON_SETTINGS = frozenset({"name", "dtype", "trainable"})
@@ -55,7 +55,7 @@ class MissingLayer:
             return shape, dtype
         if shape[1:] == self.input_shape[1:] and len(shape) == len(given):
             return tuple(size if size == new else None for size, new in zip(shape, given, strict=True)), dtype
-        raise ConversionError(
+        raise ModelError(
             f"The size is fixed at layer '{self.path}': its class {self.class_name} is missing, so its output is "
             "known only for the size that the model was saved with."
         )

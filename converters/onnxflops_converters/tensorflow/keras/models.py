@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from onnxflops_converters.common.conversion import Conversion, Request
-from onnxflops_converters.common.errors import ConversionError, first_line, stop_if_ours
+from onnxflops_converters.common.errors import first_line, stop_if_ours
 from onnxflops_converters.common.inputs import DeclaredInput, Pinned, format_shape, pin_inputs
 from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.tensorflow.graph import tracing
@@ -23,12 +23,13 @@ from onnxflops_converters.tensorflow.keras.backends import OtherBackend
 from onnxflops_converters.tensorflow.keras.calls import Calls, any_size
 from onnxflops_converters.tensorflow.keras.parameters import parameters_of
 from onnxflops_converters.tensorflow.keras.unbuilt import Built, TemporaryBuild
+from onnxflops_ir.errors import ModelError
 
 _COLOURS = re.compile(r"\x1b\[\d+m")
 _PREAMBLE = re.compile(r"in user code:|\s+File \".*\n.*|Exception encountered when calling.*")
 
 
-class _CallError(ConversionError):
+class _CallError(ModelError):
     def __init__(self, message: str, layer: str = "") -> None:
         super().__init__(message)
         self.layer = layer
@@ -70,7 +71,7 @@ def _convert_from(backend: OtherBackend, model: Any, request: Request, examples:
         backend.build(call, pinned.inputs)
     except Exception as error:  # a layer may raise anything
         stop_if_ours(error)
-        raise ConversionError(_cannot_take(pinned, "", error)) from None
+        raise ModelError(_cannot_take(pinned, "", error)) from None
     try:
         with backend.as_tensorflow():
             return _convert(model, request, arguments, pinned, built, own=(f"Keras on {backend.title}", run))
@@ -131,7 +132,7 @@ def _convert(
         before_tracing(can_be_traced)
     try:
         traced = trace()
-    except ConversionError:
+    except ModelError:
         raise
     except Exception as error:  # a layer may raise anything
         stop_if_ours(error)
@@ -186,7 +187,7 @@ def _arguments(model: Any, request: Request, examples: Any) -> tuple[tuple[Any, 
     elif isinstance(examples, dict):
         examples = [examples[name] for name in parameters if name in examples]
     if not isinstance(examples, tuple | list) or len(examples) != len(parameters):
-        raise ConversionError(f"The model takes {', '.join(parameters)}. Give each an --input-shape NAME=SHAPE.")
+        raise ModelError(f"The model takes {', '.join(parameters)}. Give each an --input-shape NAME=SHAPE.")
     declared = [
         leaf if isinstance(leaf, DeclaredInput) else tracing.declare(name, leaf)
         for parameter, structure in zip(parameters, examples, strict=True)
@@ -200,7 +201,7 @@ def _graph_arguments(nested: Any, examples: Any) -> tuple[tuple[Any, ...], list[
     keys = sorted(nested) if isinstance(nested, dict) and len(nested) == len(tensors) else None
     samples = tensors if examples is None else tf.nest.flatten(examples)
     if len(samples) != len(tensors):
-        raise ConversionError(f"The model has {len(tensors)} inputs, but {len(samples)} examples were given.")
+        raise ModelError(f"The model has {len(tensors)} inputs, but {len(samples)} examples were given.")
     names = [tensor._keras_history[0].name for tensor in tensors]
     if isinstance(examples, dict) and keys is None and set(examples) == set(names):
         samples = [examples[name] for name in names]

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from onnxflops_converters.common.conversion import Conversion, ConvertObject, HandOver, Request
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.common.inputs import InputRequest, Pinned
 from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.tensorflow.keras import frameworks
 from onnxflops_converters.tensorflow.keras.backends import OtherBackend
 from onnxflops_converters.tensorflow.keras.parameters import parameters_of
 from onnxflops_converters.tensorflow.keras.unbuilt import Built, left_unchanged
+from onnxflops_ir.errors import ModelError
 
 # What the other front end is given: a model, its examples, and the pattern of its names for the variables.
 _Wrapped = tuple[Any, dict[str, Any], str]
@@ -30,7 +30,7 @@ def hand_over(
 ) -> Exception:
     cause = f"{f'Layer {layer!r}' if layer else 'The model'} runs on {backend.title}, but not on TensorFlow"
     if (wrap := {"jax": _as_function, "torch": _as_module}.get(backend.name)) is None:
-        return ConversionError(f"{cause}. Write it with keras.ops, which runs on every backend.")
+        return ModelError(f"{cause}. Write it with keras.ops, which runs on every backend.")
 
     def run(tensors: Mapping[str, Any]) -> Any:
         with built(), left_unchanged(model):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from onnxflops_converters.common.conversion import Weight
 from onnxflops_converters.tensorflow.graph import weights
+from onnxflops_ir.network import Weight
 
 
 def parameters_of(

@@ -8,9 +8,9 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.util import dispatch, tf_export
 
-from onnxflops_converters.common.errors import ConversionError
 from onnxflops_converters.tensorflow.graph import harmless
 from onnxflops_converters.tensorflow.keras.recorded_shapes import nested
+from onnxflops_ir.errors import ModelError
 
 _RUNS_CODE = frozenset({"__lambda__", "TFSMLayer", "TorchModuleWrapper"})
 _COMPOSITES = {"RaggedTensor": tf.RaggedTensor, "SparseTensor": tf.SparseTensor, "sparse.SparseTensor": tf.SparseTensor}
@@ -33,8 +33,8 @@ def refuse_code(config: dict[str, Any], names_lambdas: bool) -> None:
             raise refusal(settings.get("name", part["class_name"]), part["class_name"])
 
 
-def refusal(name: str, what: str) -> ConversionError:
-    return ConversionError(
+def refusal(name: str, what: str) -> ModelError:
+    return ModelError(
         f"Layer '{name}' ({what}) would run code stored in the file. If you trust the file, pass --trust-code."
     )
 

@@ -66,7 +66,7 @@ def branch(op: OpContext) -> list[Value]:
             graph.as_subgraph([], values) for graph, values in zip(graphs, results, strict=True)
         )
         branches = {"then_branch": then_branch, "else_branch": else_branch}
-        emit.add_node("If", [emit.scalar(op[0]).name], names_of(outputs), branches)
+        emit.add_step("If", [emit.scalar(op[0]).name], names_of(outputs), branches)
     count = len(op.operator.outputs)
     outer.update(zip(written, outputs[count:], strict=True))
     return outputs[:count]
@@ -112,6 +112,6 @@ def loop(op: OpContext) -> list[Value]:
     trip, going = (Value(emit.fresh_name(stem), np.dtype(kind), ()) for stem, kind in (("trip", "i8"), ("going", "?")))
     outputs = [_fresh(op, "Loop", value) for value in carried]
     attributes = {"body": graph.as_subgraph([trip, going, *carried], [continues, *updated])}
-    emit.add_node("Loop", names_of([None, enters, *initial]), names_of(outputs), attributes)
+    emit.add_step("Loop", names_of([None, enters, *initial]), names_of(outputs), attributes)
     outer.update(zip(keys, outputs[len(positions) :], strict=True))
     return in_place(outputs)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import math
 from functools import reduce
-from math import pi
 
 import numpy as np
 
@@ -72,20 +72,25 @@ def rsqrt(op: OpContext) -> Value:
     return op.emit("Reciprocal", op.emit("Sqrt", op[0]))
 
 
-@translates("FlexErfc")
-def erfc(op: OpContext) -> Value:
-    return op.emit("Sub", 1.0, op.emit("Erf", op[0]))
+_OWN_OPS: dict[str, tuple[str, np.ufunc]] = {
+    "ATAN2": ("Atan2", np.arctan2),
+    "FlexErfc": ("Erfc", np.frompyfunc(math.erfc, 1, 1)),
+    "FlexExpm1": ("Expm1", np.expm1),
+    "FlexIsFinite": ("IsFinite", np.isfinite),
+    "FlexLog1p": ("Log1p", np.log1p),
+    "NOT_EQUAL": ("NotEqual", np.not_equal),
+}
 
 
-@translates("NOT_EQUAL")
-def not_equal(op: OpContext) -> Value:
-    return op.emit("Not", op.emit("Equal", op[0], op[1]))
+@translates(*_OWN_OPS)
+def own_op(op: OpContext) -> Value:
+    return op.emit.function(*_OWN_OPS[op.type], *op.inputs())
 
 
 def _floor_divide(emit: Emitter, dividend: Value, divisor: Value) -> Value:
     if dividend.dtype.kind == "f":
         return emit("Floor", emit("Div", dividend, divisor))
-    return emit("Div", emit("Sub", dividend, emit("Mod", dividend, divisor)), divisor)
+    return emit.function("FloorDiv", np.floor_divide, dividend, divisor)
 
 
 @translates("FLOOR_DIV")
@@ -97,7 +102,7 @@ def floor_div(op: OpContext) -> Value:
 def floor_mod(op: OpContext) -> Value:
     if op[0].dtype.kind != "f":
         return op.emit("Mod", op[0], op[1])
-    return op.emit("Sub", op[0], op.emit("Mul", _floor_divide(op.emit, op[0], op[1]), op[1]))
+    return op.emit.function("FloorMod", np.remainder, op[0], op[1])
 
 
 @translates("RIGHT_SHIFT")
@@ -107,15 +112,6 @@ def right_shift(op: OpContext) -> Value:
         return emit("BitShift", op[0], op[1], direction="RIGHT")
     divisor = emit("Pow", emit.constant(2), emit.cast(op[1], np.int64))  # BitShift takes no signed numbers
     return _floor_divide(emit, emit.cast(op[0], np.int64), divisor)
-
-
-@translates("ATAN2")
-def atan2(op: OpContext) -> Value:
-    emit, y, x = op.emit, op[0], op[1]
-    ratio = emit("Div", y, x)
-    angle = emit("Atan", emit("Where", emit("IsNaN", ratio), 0.0, ratio))
-    half_turn = emit("Where", emit("Less", y, 0.0), emit.constant(-pi, y.dtype), pi)
-    return emit("Where", emit("Less", x, 0.0), emit("Add", angle, half_turn), angle)
 
 
 @translates("SELECT", "SELECT_V2", "STABLEHLO_SELECT")

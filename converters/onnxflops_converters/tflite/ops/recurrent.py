@@ -71,7 +71,7 @@ def _scan(
         "scan_input_directions": [int(reverse)],
         "scan_output_directions": [int(reverse)],
     }
-    emit.add_node("Scan", names_of([*states, sequence]), names_of([*last, outputs]), attributes)
+    emit.add_step("Scan", names_of([*states, sequence]), names_of([*last, outputs]), attributes)
     return outputs, last
 
 

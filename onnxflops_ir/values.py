@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from onnxflops._ir import dtypes
-from onnxflops._ir.graph import ABSENT, Array, Node, Recipe, Tensor, UncountableError, Value
-from onnxflops._ir.limits import MOST_TENSOR_ELEMENTS
+from onnxflops_ir import dtypes
+from onnxflops_ir.graph import ABSENT, Array, Node, Recipe, Tensor, UncountableError, Value
+from onnxflops_ir.limits import MOST_TENSOR_ELEMENTS
 
 
 def known_value(tensor: Tensor) -> Array | None:

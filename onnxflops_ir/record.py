@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Collection, Container, Mapping, Set
+from collections.abc import Callable, Collection, Container, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
-from onnxflops._ir.cost import Cost
-from onnxflops._ir.graph import ABSENT, Array, Node, Tensor
-from onnxflops._onnx.execute import Kernel
-from onnxflops._onnx.inference import OutputTypes
+from onnxflops_ir.cost import Cost
+
+if TYPE_CHECKING:
+    from onnxflops_ir.graph import Array, Node, Tensor
 
 Family = Literal[
     "convolution", "matmul", "attention", "recurrent", "normalization", "activation",
     "elementwise", "reduction", "pooling", "signal", "other", "free",
 ]  # fmt: skip
 Facts = dict[str, Any]  # fields of a record that several ops share
-Price = Callable[[Node], Cost]
+Price = Callable[["Node"], Cost]
+Kernel = Callable[..., Any]  # takes the node, and an array or None for each of its inputs
+# The shape and data type of each output, in order. Outputs past the end of the list, or with None, stay unknown.
+OutputTypes = Sequence[tuple[tuple[int, ...] | None, str]]
 EVERY_INPUT = range(sys.maxsize)
 
 # Traits are bits of a plain integer, which is ten times as quick to test as an enum.Flag.
@@ -81,7 +84,7 @@ class Masking(NamedTuple):
     mask: Tensor | None  # true where a score stays, or a number to add to it
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Op:
     name: str
     domain: str = ""
@@ -90,6 +93,7 @@ class Op:
     formula: str = ""
     gradient: Gradient | None = None
     traits: int = 0
+    expansion: str = ""  # of an op of our own: its signature and its body in standard ONNX, in ONNX's text format
 
     # Shapes
     shape: Callable[[Node], OutputTypes | None] | None = None  # a result of None leaves it to ONNX's inference
@@ -131,22 +135,18 @@ class Op:
 
 
 OPS: dict[tuple[str, str], Op] = {}
-_UNKNOWN = Op("")
+UNKNOWN_OP = Op("")
 _Rule = TypeVar("_Rule", bound=Price)
 
 
 def op_named(domain: str, name: str) -> Op:
     """The record, or for an unknown op one that says nothing."""
-    return OPS.get((domain, name), _UNKNOWN)
-
-
-def op_of(node: Node) -> Op:
-    return OPS.get((node.domain, node.op), _UNKNOWN)
+    return OPS.get((domain, name), UNKNOWN_OP)
 
 
 def has_trait(node: Node, traits: int) -> bool:
     """Whether it has any of them."""
-    return bool(OPS.get((node.domain, node.op), _UNKNOWN).traits & traits)
+    return node.record.traits & traits != 0
 
 
 def declare(*names: str, like: Facts | None = None, **facts: Any) -> None:
@@ -178,22 +178,3 @@ def _summary(function: Callable[..., Cost]) -> str:
 
 def qualified_name(domain: str, name: str) -> str:
     return f"{domain}::{name}" if domain else name
-
-
-def data_inputs(node: Node) -> list[Tensor]:
-    """The inputs whose elements the node reads, and not just their shape or type."""
-    if lenders := op_of(node).lenders:
-        return [tensor for index, tensor in enumerate(node.inputs) if tensor is not ABSENT and index not in lenders]
-    return [tensor for tensor in node.inputs if tensor is not ABSENT]
-
-
-def operands_of(node: Node) -> dict[int, Tensor]:
-    """What a contraction multiplies, by input position."""
-    operands = op_of(node).operands
-    return {index: tensor for index, tensor in enumerate(node.inputs) if index in operands and tensor is not ABSENT}
-
-
-def unpacked_weight(node: Node, index: int) -> tuple[int, str] | None:
-    """The true element count and data type of an input that packs several weights into a byte, or None."""
-    unpacked = op_of(node).unpacked
-    return unpacked(node, index) if unpacked and node.has_input(index) and node.inputs[index].dims is not None else None

@@ -23,8 +23,14 @@ def describe_bug(error: Exception) -> str:
 SLIPS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 
 
+def raises_bugs() -> bool:
+    """Whether a fault of ours ends the run, as under the tests. Otherwise it costs the user one node."""
+    return bool(os.environ.get("ONNXFLOPS_DEBUG"))
+
+
 def our_fault(error: Exception) -> str:
     """The reason to give for a node on which our own code failed. With ONNXFLOPS_DEBUG, the error is raised."""
-    if os.environ.get("ONNXFLOPS_DEBUG"):
+    if raises_bugs():
         raise error
-    return f"a bug in onnxflops, not in the model ({type(error).__name__}: {str(error)[:120]}); please report it"
+    text = str(error).strip().partition("\n")[0][:120]
+    return f"a bug in onnxflops, not in the model ({type(error).__name__}: {text}); please report it"

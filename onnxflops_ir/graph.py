@@ -5,24 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-import onnx
 from numpy.typing import NDArray
+
+from onnxflops_ir.attributes import NO_ATTRIBUTES, Attributes
+from onnxflops_ir.origin import NO_ORIGIN, Origin
+from onnxflops_ir.record import OPS, UNKNOWN_OP, Op
 
 Shape = tuple[int, ...]
 Array = NDArray[Any]
-Phase = Literal["forward", "backward", "optimizer"]
 
 MICROSOFT = "com.microsoft"
 ONNX_ML = "ai.onnx.ml"
-# Converters keep source ops without an ONNX form under these domains.
+# Domains of opaque nodes: source ops without an ONNX form. Such a node keeps its source type and its plain
+# attributes, and its outputs are declared with the shapes that the source knows.
 TENSORFLOW = "org.tensorflow"
 TFLITE = "org.tensorflow.lite"
+KERAS = "io.keras"
 PYTORCH = "org.pytorch"
 JAX = "dev.jax"
-SOURCE_DOMAINS = (TENSORFLOW, TFLITE, "io.keras", PYTORCH, JAX)
-# Nodes of our own, made by the tracer and by the canonical rewrites.
+SOURCE_DOMAINS = (TENSORFLOW, TFLITE, KERAS, PYTORCH, JAX)
+# Ops of our own: those that ONNX lacks, which runtimes run by their expansions, and the tracer's and the passes'.
 INTERNAL = "onnxflops"
 
 
@@ -51,7 +55,6 @@ class Tensor:
     dtype: str = "undefined"
     constant: bool = False  # depends on no input, no recurrent state and no contraction that is counted
     producer: Node | None = field(default=None, repr=False)
-    stored: onnx.TensorProto | None = field(default=None, repr=False)  # of an initializer or a Constant
     items: list[Tensor] | None = None  # of a sequence
     why_unknown: str = ""
 
@@ -65,7 +68,7 @@ class Tensor:
 
     @property
     def size(self) -> int:
-        return prod(self.shape)
+        return prod(self.shape if self.dims is None else self.dims)
 
 
 @dataclass(eq=False, slots=True)
@@ -81,20 +84,6 @@ class Recipe:
 ABSENT = Tensor("", (0,), constant=True, value=Value(static=True, measurable=True))
 
 
-class Origin(NamedTuple):
-    """Where a node came from. A plain ONNX file has only the layer and its path."""
-
-    layer: str = ""
-    path: tuple[str, ...] = ()
-    framework: str = ""
-    op: str = ""
-    variant: str = ""
-    node: str = ""  # shared by the nodes that spell out one source op
-    layer_class: str = ""
-    phase: Phase = "forward"
-    outer: str = ""  # the first output of the main graph's node that it is, or lies in
-
-
 @dataclass(eq=False, slots=True)
 class Node:
     """One operation. Rules may rely on `name`, `op`, `domain`, `inputs`, `outputs`, `has_input` and `attribute`."""
@@ -105,8 +94,9 @@ class Node:
     inputs: list[Tensor] = field(repr=False)
     outputs: list[Tensor] = field(repr=False)
     opset: int = 0
-    proto: onnx.NodeProto = field(default_factory=onnx.NodeProto, repr=False)
-    origin: Origin = field(default=Origin(), repr=False)
+    attributes: Attributes = field(default_factory=lambda: NO_ATTRIBUTES, repr=False)
+    origin: Origin = field(default=NO_ORIGIN, repr=False)
+    outer: str = ""  # the first output of the main graph's step that it is, or lies in
     runs: int = 1  # the trips of all enclosing loops
     why_uncounted: str = ""
     why_free: str = ""
@@ -115,6 +105,11 @@ class Node:
     # Of a node of the backward pass: the node that it differentiates, and the inputs that get a gradient.
     forward: Node | None = field(default=None, repr=False)
     wanted: frozenset[int] = frozenset()
+    why_opaque: str = ""  # of a source op that has an ONNX form for other arguments
+    record: Op = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.record = OPS.get((self.domain, self.op), UNKNOWN_OP)
 
     @property
     def layer(self) -> str:
@@ -128,13 +123,8 @@ class Node:
 
     def attribute(self, name: str, default: Any = None) -> Any:
         """The attribute's value, with strings decoded, or `default` if the node does not set it."""
-        for attribute in self.proto.attribute:
-            if attribute.name == name:
-                value = onnx.helper.get_attribute_value(attribute)
-                if attribute.type == attribute.STRINGS:
-                    return [item.decode(errors="replace") for item in value]
-                return value.decode(errors="replace") if isinstance(value, bytes) else value
-        return default
+        value = self.attributes.get(name, default)
+        return value.copy() if type(value) is list else value
 
 
 @dataclass(eq=False)
@@ -161,17 +151,15 @@ class Graph:
         def own(old: Tensor) -> Tensor:
             if (new := tensors.get(old)) is None:
                 items = old.items and list(map(own, old.items))
-                new = Tensor(
-                    old.name, old.dims, old.dtype, old.constant, None, old.stored, items, old.why_unknown, old.value
-                )
+                new = Tensor(old.name, old.dims, old.dtype, old.constant, None, items, old.why_unknown, old.value)
                 tensors[old] = new
             return new
 
         for old in self.nodes:  # spelled out, since dataclasses.replace takes five times as long
             nodes[old] = new = Node(
                 old.name, old.op, old.domain, list(map(own, old.inputs)), list(map(own, old.outputs)), old.opset,
-                old.proto, old.origin, old.runs, old.why_uncounted, old.why_free, old.family, old.stands_for or (old,),
-                nodes.get(old.forward), old.wanted,
+                old.attributes, old.origin, old.outer, old.runs, old.why_uncounted, old.why_free, old.family,
+                old.stands_for or (old,), nodes.get(old.forward), old.wanted, old.why_opaque,
             )  # fmt: skip
             for tensor in new.outputs:
                 if tensor is not ABSENT:
@@ -188,3 +176,22 @@ class Graph:
 
 def flatten(tensor: Tensor) -> list[Tensor]:
     return [tensor] if tensor.items is None else [leaf for item in tensor.items for leaf in flatten(item)]
+
+
+def data_inputs(node: Node) -> list[Tensor]:
+    """The inputs whose elements the node reads, and not just their shape or type."""
+    if lenders := node.record.lenders:
+        return [tensor for index, tensor in enumerate(node.inputs) if tensor is not ABSENT and index not in lenders]
+    return [tensor for tensor in node.inputs if tensor is not ABSENT] if ABSENT in node.inputs else node.inputs[:]
+
+
+def operands_of(node: Node) -> dict[int, Tensor]:
+    """What a contraction multiplies, by input position."""
+    operands = node.record.operands
+    return {index: tensor for index, tensor in enumerate(node.inputs) if index in operands and tensor is not ABSENT}
+
+
+def unpacked_weight(node: Node, index: int) -> tuple[int, str] | None:
+    """The true element count and data type of an input that packs several weights into a byte, or None."""
+    unpacked = node.record.unpacked
+    return unpacked(node, index) if unpacked and node.has_input(index) and node.inputs[index].dims is not None else None

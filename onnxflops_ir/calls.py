@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
-from onnxflops._ir.graph import Shape
+Shape = tuple[int, ...]
 
 
 class NoFigureError(Exception):

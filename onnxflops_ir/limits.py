@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 
-from onnxflops._ir.errors import ModelError
+from onnxflops_ir.errors import ModelError
 
 MOST_NODES = 1_000_000  # in the file, and again with functions and uneven loops spelled out
 MOST_NESTING = 24  # subgraphs and function calls inside one another

@@ -1,1 +1,0 @@
-"""Plain data: the traced graph, its values, costs, errors and limits."""

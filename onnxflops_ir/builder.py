@@ -1,0 +1,124 @@
+"""Build a graph step by step. A front end adds its own way to follow types and shapes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnxflops_ir.attributes import NO_ATTRIBUTES, Attributes
+from onnxflops_ir.graph import Array
+from onnxflops_ir.origin import NO_ORIGIN, Origin
+from onnxflops_ir.program import Body, Port, Step, Stored, all_steps, needed_steps
+from onnxflops_ir.reading import Reader
+from onnxflops_ir.writing import OPSET
+
+
+class Namespace:
+    """The names and constants that a graph shares with its subgraphs."""
+
+    def __init__(self) -> None:
+        self.constants: dict[str, Array] = {}
+        self._taken: set[str] = set()
+        self._repeats: Counter[str] = Counter()
+
+    def unique(self, wanted: str) -> str:
+        name = wanted
+        while name in self._taken:
+            self._repeats[wanted] += 1
+            name = self.repeated(wanted, self._repeats[wanted])
+        self._taken.add(name)
+        return name
+
+    def repeated(self, name: str, repeat: int) -> str:
+        return f"{name}_{repeat}"
+
+    def store(self, wanted: str, array: Array) -> str:
+        """Name a constant. It becomes an initializer if a node reads it."""
+        name = self.unique(wanted)
+        self.constants[name] = np.asarray(array)
+        return name
+
+
+@dataclass
+class GraphBuilder:
+    """Appends nodes to one graph. `replace(builder, origin=...)` appends to the same one."""
+
+    names: Namespace = field(default_factory=Namespace)
+    origin: Origin = NO_ORIGIN  # of the steps to come
+    steps: list[Step] = field(default_factory=list)
+    declared: list[Port] = field(default_factory=list)  # the results whose types ONNX cannot infer
+
+    def add(self, step: Step) -> Step:
+        self.steps.append(step)
+        return step
+
+    def add_step(
+        self,
+        op: str,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        attributes: Mapping[str, Any] | None = None,
+        domain: str = "",
+    ) -> Step:
+        """An attribute may be a subgraph. One that is None is left out."""
+        own, bodies = NO_ATTRIBUTES, {}
+        if attributes:
+            bodies = {name: value for name, value in attributes.items() if type(value) is Body}
+            own = Attributes.of({**attributes, **dict.fromkeys(bodies)} if bodies else attributes)
+        return self.add(Step(outputs[0], op, domain, inputs, outputs, own, self.origin, 1 if domain else OPSET, bodies))
+
+    def add_proto(self, node: onnx.NodeProto) -> None:
+        """Add a node that another exporter wrote, under names that are unique here."""
+        constants: dict[str, Stored] = {}
+        if (step := Reader().step(node, constants, {"": OPSET}, 0)) is None:
+            self.names.constants[node.output[0]] = onnx.numpy_helper.to_array(constants[node.output[0]])  # type: ignore[arg-type]
+            return
+        for inner in all_steps([self.add(step)]):
+            inner.origin = self.origin
+
+    def add_opaque(
+        self,
+        domain: str,
+        op: str,
+        inputs: Sequence[str],
+        outputs: Sequence[Port],
+        options: Mapping[str, Any],
+        reason: str = "",
+    ) -> Step:
+        """Keep a source op that has no ONNX form, with its plain options and the shapes that the source knows."""
+        step = self.add_step(op, inputs, [port.name for port in outputs], plain_attributes(options), domain)
+        step.why_opaque = reason
+        self.declared += outputs
+        return step
+
+    def subgraph(self, name: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> Body:
+        return self._body(name, inputs, outputs, {})
+
+    def main_graph(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> Body:
+        """The finished model, with the constants that it reads."""
+        results = [port.name for port in outputs]
+        read = {*results, *[name for step in needed_steps(self.steps, results) for name in step.needs]}
+        constants: dict[str, Stored] = {name: array for name, array in self.names.constants.items() if name in read}
+        return self._body("main", inputs, outputs, constants)
+
+    def _body(self, name: str, inputs: Sequence[Port], outputs: Sequence[Port], constants: dict[str, Stored]) -> Body:
+        takes, gives = (tuple([port.name for port in ports]) for ports in (inputs, outputs))
+        return Body(name, takes, gives, constants, self.steps, dict([*self.declared, *outputs, *inputs]))
+
+
+def plain_attributes(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that an attribute can hold: a number, a string, or a list of one of these kinds."""
+    plain = {}
+    for name, option in options.items():
+        value = option.tolist() if isinstance(option, np.ndarray | np.generic) else option
+        items = value if isinstance(value, list | tuple) else [value]
+        kinds = {type(item) for item in items}
+        fits = kinds != {int} or all(-(2**63) <= item < 2**63 for item in items)
+        if name and kinds in ({bool}, {int}, {float}, {str}, {bytes}) and fits:
+            plain[name] = value
+    return plain
