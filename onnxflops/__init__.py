@@ -32,23 +32,23 @@ __all__ = [
 
 # Imported on first use, so that `--help` and a cached count start quickly.
 _HOMES = {
-    "Comparison": "_report.results",
-    "compare": "_api.public",
-    "Cost": "_ir.cost",
-    "Diff": "_report.difference",
-    "diff": "_api.public",
-    "ModelError": "_ir.errors",
-    "Node": "_ir.graph",
-    "Report": "_report.results",
-    "count": "_api.public",
-    "record": "_api.recording",
+    "Comparison": "onnxflops._report.results",
+    "compare": "onnxflops._api.public",
+    "Cost": "onnxflops_ir.cost",
+    "Diff": "onnxflops._report.difference",
+    "diff": "onnxflops._api.public",
+    "ModelError": "onnxflops_ir.errors",
+    "Node": "onnxflops_ir.graph",
+    "Report": "onnxflops._report.results",
+    "count": "onnxflops._api.public",
+    "record": "onnxflops._api.recording",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'onnxflops' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"onnxflops.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 from math import prod
 
 
@@ -15,10 +16,10 @@ class Cost:
     comparisons: int = 0
     transcendentals: int = 0
     formula: str = ""
+    flops: int = field(init=False, repr=False, compare=False)
 
-    @property
-    def flops(self) -> int:
-        return 2 * self.macs + self.arithmetic + self.comparisons + self.transcendentals
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "flops", 2 * self.macs + self.arithmetic + self.comparisons + self.transcendentals)
 
     def __add__(self, other: Cost) -> Cost:
         if not (self.flops and other.flops):
@@ -35,15 +36,18 @@ class Cost:
 FREE = Cost()
 
 
+@lru_cache(256)
 def free(reason: str) -> Cost:
     return Cost(formula=f"free: {reason}")
 
 
+@lru_cache(4096)
 def macs(**factors: int) -> Cost:
     """`macs(outputs=10, depth=4)` is 40 MACs, shown as "10 outputs × 4 depth MACs"."""
     return Cost(macs=_product(factors), formula=f"{_spell(factors)} MACs")
 
 
+@lru_cache(4096)
 def pointwise(*, arithmetic: int = 0, comparisons: int = 0, transcendentals: int = 0, **factors: int) -> Cost:
     """Work outside contractions: `pointwise(elements=10, arithmetic=2)` is 2 operations on each of 10 elements."""
     count = _product(factors)
@@ -74,4 +78,4 @@ def _product(factors: dict[str, int]) -> int:
 
 
 def _spell(factors: dict[str, int]) -> str:
-    return " × ".join(f"{size:,} {name.replace('_', ' ')}" for name, size in factors.items())
+    return " × ".join([f"{size:,} {name.replace('_', ' ')}" for name, size in factors.items()])

@@ -115,6 +115,12 @@ class Node:
     def layer(self) -> str:
         return self.origin.layer
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether all its results are, if it has any."""
+        outputs = self.outputs
+        return outputs[0].constant if len(outputs) == 1 else all(tensor.constant for tensor in outputs)
+
     def has_input(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not ABSENT
 
@@ -145,21 +151,14 @@ class Graph:
 
     def copy(self) -> Graph:
         """With nodes and tensors of its own, for a pass to edit."""
-        tensors = {ABSENT: ABSENT}
+        tensors = _Copies({ABSENT: ABSENT})
+        own = tensors.__getitem__
         nodes: dict[Node | None, Node] = {}
-
-        def own(old: Tensor) -> Tensor:
-            if (new := tensors.get(old)) is None:
-                items = old.items and list(map(own, old.items))
-                new = Tensor(old.name, old.dims, old.dtype, old.constant, None, items, old.why_unknown, old.value)
-                tensors[old] = new
-            return new
-
-        for old in self.nodes:  # spelled out, since dataclasses.replace takes five times as long
+        for old in self.nodes:  # field by field, since dataclasses.replace takes five times as long
             nodes[old] = new = Node(
-                old.name, old.op, old.domain, list(map(own, old.inputs)), list(map(own, old.outputs)), old.opset,
+                old.name, old.op, old.domain, [*map(own, old.inputs)], [*map(own, old.outputs)], old.opset,
                 old.attributes, old.origin, old.outer, old.runs, old.why_uncounted, old.why_free, old.family,
-                old.stands_for or (old,), nodes.get(old.forward), old.wanted, old.why_opaque,
+                old.stands_for or (old,), old.forward and nodes.get(old.forward), old.wanted, old.why_opaque,
             )  # fmt: skip
             for tensor in new.outputs:
                 if tensor is not ABSENT:
@@ -172,6 +171,13 @@ class Graph:
             self.measured_at,
             self.kept,
         )
+
+
+class _Copies(dict[Tensor, Tensor]):
+    def __missing__(self, old: Tensor) -> Tensor:
+        items = old.items and [self[item] for item in old.items]
+        new = self[old] = Tensor(old.name, old.dims, old.dtype, old.constant, None, items, old.why_unknown, old.value)
+        return new
 
 
 def flatten(tensor: Tensor) -> list[Tensor]:

@@ -48,7 +48,7 @@ class Input:
         return self.at(tuple(change(size) if axis in axes else size for axis, size in enumerate(self.shape)))
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Weight:
     """One parameter tensor of the source model. A tied one is listed once."""
 

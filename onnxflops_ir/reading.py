@@ -163,10 +163,10 @@ def _constant_of(attribute: onnx.AttributeProto) -> onnx.TensorProto | onnx.Spar
 
 
 def _checked(stored: onnx.TensorProto | onnx.SparseTensorProto) -> Stored:
-    if min([0, *stored.dims]) < 0:
+    if min(stored.dims[:] or [0]) < 0:
         raise ModelError("A stored tensor has a negative size, so the file is corrupt. Export the model again.")
     for tensor in [stored] if isinstance(stored, onnx.TensorProto) else [stored.values, stored.indices]:
-        for entry in tensor.external_data:
+        for entry in tensor.external_data or ():
             if entry.key == "location":
                 check_location(str(entry.value))
     return stored

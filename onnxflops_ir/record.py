@@ -99,6 +99,8 @@ class Op:
     shape: Callable[[Node], OutputTypes | None] | None = None  # a result of None leaves it to ONNX's inference
     shaping: Collection[int] = ()  # the inputs whose values decide the shape
     least_opset: int = 0  # of ONNX's inference, where that of earlier ones is wrong
+    # The shape of its one result from its inputs' shapes, or None to leave that to ONNX. It only saves time.
+    quick_shape: Callable[..., tuple[int, ...] | None] | None = None
     check: Callable[[Node], str] | None = None  # why sizes that the inference let pass do not fit
     lenders: Container[int] = ()  # the inputs of which only the shape or the type is read
     table_size: Callable[[Node, Tensor], int | None] | None = None  # the bound on an input that is an index
@@ -125,13 +127,14 @@ class Op:
     statistic: Callable[[Array, int], Any] | None = None  # the same for a reduction: of samples, and the real length
     kernel: Kernel | None = None  # for the ops of shape computations: far quicker to start than an evaluator
 
+    contracts: bool = field(init=False)
+
     @property
     def qualified_name(self) -> str:
         return qualified_name(self.domain, self.name)
 
-    @property
-    def contracts(self) -> bool:
-        return self.family in ("convolution", "matmul", "attention", "recurrent")
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "contracts", self.family in ("convolution", "matmul", "attention", "recurrent"))
 
 
 OPS: dict[tuple[str, str], Op] = {}

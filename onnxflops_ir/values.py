@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from onnxflops_ir import dtypes
-from onnxflops_ir.graph import ABSENT, Array, Node, Recipe, Tensor, UncountableError, Value
+from onnxflops_ir.graph import ABSENT, Array, Node, Recipe, Shape, Tensor, UncountableError, Value
 from onnxflops_ir.limits import MOST_TENSOR_ELEMENTS
 
 
@@ -39,7 +39,7 @@ def required_value(tensor: Tensor) -> Array:
 
 def first_measured(nodes: Iterable[Node]) -> str:
     """The name of the first of the nodes' tensors whose sampled value was needed, or ""."""
-    return next((t.name for node in nodes for t in (*node.inputs, *node.outputs) if t.value.measured), "")
+    return next((t.name for node in nodes for t in node.inputs + node.outputs if t.value.measured), "")
 
 
 def transient_value(tensor: Tensor) -> Array:
@@ -58,6 +58,13 @@ def transient_value(tensor: Tensor) -> Array:
 def literal(name: str, array: Array, *, constant: bool = True) -> Tensor:
     value = Value(array, static=True, measurable=True)
     return Tensor(name, array.shape, dtypes.name_of_numpy(array.dtype), constant, value=value)
+
+
+def stored(name: str, shape: Shape | None, dtype: str, read: Callable[[list[Any]], Sequence[Array]]) -> Tensor:
+    """A constant whose elements are read when they are first needed."""
+    tensor = Tensor(name, shape, dtype, True, None, None, "", Value(None, None, True, True))
+    tensor.value.recipe = Recipe((), (tensor,), read)
+    return tensor
 
 
 def derive(

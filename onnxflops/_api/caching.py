@@ -16,6 +16,7 @@ import numpy as np
 
 import onnxflops
 import onnxflops_converters
+import onnxflops_ir
 from onnxflops._api.cache import Cache
 from onnxflops._api.model_files import files_of, info_of
 from onnxflops._api.options import Options
@@ -107,7 +108,7 @@ def _environment() -> tuple[str, ...]:
         with contextlib.suppress(metadata.PackageNotFoundError):
             parts.append(f"{tool} {metadata.version(tool)}")
     source = hashlib.sha256()
-    for package in (onnxflops, onnxflops_converters):
+    for package in (onnxflops, onnxflops_converters, onnxflops_ir):
         for path in sorted(Path(str(package.__file__)).parent.rglob("*.py")):
             source.update(path.read_bytes())
     return (*parts, source.hexdigest())

@@ -140,7 +140,7 @@ def _open_onnx(model: OnnxModel, request: Request, info: ModelInfo) -> Opened:
         weights_from_framework=False,
         dims=None if resized else pinned.dims,
         notes=(*pinned.notes, *layout_notes, *tied_weight_notes(main)),
-        file_graph=file_graph.of_onnx(model.proto),
+        file_graph=file_graph.of_onnx(model.proto, main),
     )
     if decoder is None:
         return Opened(prepared)
@@ -155,7 +155,7 @@ def from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
         info=replace(info, format=conversion.format),
         file_graph=file_graph.of_operators(conversion.subgraph, conversion.operators)
         if conversion.operators
-        else file_graph.of_conversion(conversion.main),
+        else file_graph.of_named_steps(conversion.main),
     )
     language = conversion.language and conversion.language.map(lambda step: from_conversion(step, info).prepared)
     return Opened(prepared, conversion.original, conversion.why_no_original, conversion.validation_caveat, language)

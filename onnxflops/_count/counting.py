@@ -29,10 +29,9 @@ from onnxflops._report.results import (
     Uncounted,
     Validation,
 )
-from onnxflops._trace.dataflow import downstream
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops._trace.samples import made_up_values
-from onnxflops_ir.graph import INTERNAL, Graph, Node, data_inputs
+from onnxflops_ir.graph import ABSENT, INTERNAL, Graph, Node, data_inputs
 from onnxflops_ir.network import Weight
 from onnxflops_ir.record import RANDOM, SCALES, STANDS_FOR_DATA, has_trait
 from onnxflops_ir.values import first_measured
@@ -114,7 +113,10 @@ def _stored_as(weight: Weight, dtype: str) -> Weight:
 
 
 def _priced(graph: Graph, prepared: PreparedModel, method: Method) -> list[Priced]:
-    rows = with_repeats([(item.node, item) for item in price_graph(graph, price_of, method.rules)], prepared)
+    priced = price_graph(graph, price_of, method.rules)
+    if not prepared.repeats:
+        return priced
+    rows = with_repeats([(item.node, item) for item in priced], prepared)
     return [x if node is x.node else Priced(node, x.cost, x.why_uncounted, x.family) for node, x in rows]
 
 
@@ -163,11 +165,15 @@ def _reconcile(ours: Sequence[Priced], theirs: Sequence[Priced], flops_per_mac: 
 
 def _macs_without_inputs(graph: Graph, priced: Sequence[Priced]) -> int:
     """Those of the products that depend on no input, no state and no random number."""
-    fed = {*graph.inputs, *(entry for entry, _ in graph.carried)}
-    data = downstream(
-        graph, lambda node: has_trait(node, RANDOM | STANDS_FOR_DATA) or not fed.isdisjoint(data_inputs(node))
-    )
-    return sum(item.cost.macs for item in priced if item.cost.macs and data.isdisjoint(item.node.outputs))
+    data = {*graph.inputs, *(entry for entry, _ in graph.carried)}
+    for node in graph.nodes:
+        record = node.record
+        if record.traits & (RANDOM | STANDS_FOR_DATA) or not data.isdisjoint(
+            data_inputs(node) if record.lenders else node.inputs
+        ):
+            data.update(node.outputs)
+            data.discard(ABSENT)
+    return sum([item.cost.macs for item in priced if item.cost.macs and data.isdisjoint(item.node.outputs)])
 
 
 def _notes(prepared: PreparedModel, graph: Graph, measured: str, priced: Sequence[Priced]) -> list[str]:

@@ -65,7 +65,9 @@ class Experts:
             )
 
     def active_elements(self, weight: Weight) -> int:
-        return self._active.get(self._originals.get(weight, weight), weight.elements)
+        return (
+            self._active.get(self._originals.get(weight, weight), weight.elements) if self._active else weight.elements
+        )
 
     def _share(self, weights: Iterable[Weight], chosen: int, experts: int) -> None:
         """Of experts that lie in weights of their own, each gets an equal share, rounded so that the sum is right."""

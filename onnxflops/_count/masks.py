@@ -206,7 +206,7 @@ class Masks:
 
 def _reads_numbers(node: Node) -> bool:
     """Whether it is a layer, or reads a float input."""
-    if all(tensor.constant for tensor in node.outputs):
+    if node.is_constant:
         return False
     return node.record.contracts or any(not t.constant and not t.producer and _is_float(t) for t in data_inputs(node))
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -11,7 +10,7 @@ import numpy as np
 import onnx
 
 from onnxflops_ir import dtypes
-from onnxflops_ir.graph import ABSENT, Node, Tensor, unpacked_weight
+from onnxflops_ir.graph import ABSENT, Node, Shape, Tensor, unpacked_weight
 from onnxflops_ir.network import Weight
 from onnxflops_ir.origin import Origin
 from onnxflops_ir.program import Body, Step, Stored
@@ -30,16 +29,18 @@ from onnxflops_ir.record import (
 )
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Constant:
-    tensor: Tensor
+    name: str
+    shape: Shape
+    dtype: str
     stored_elements: int  # fewer than the tensor's, if it is sparse
     quantized: bool = False
     weight: Weight | None = None  # set once a use shows that it is one
 
 
 # For each tensor that is only a rearrangement of stored constants, those constants.
-_Scope = MutableMapping[str, Sequence[_Constant]]
+_Scope = dict[str, Sequence[_Constant]]
 
 
 def weights_of(main: Body) -> tuple[Weight, ...]:
@@ -53,7 +54,7 @@ def tied_weight_notes(main: Body) -> list[str]:
     """Exporters store a tied output layer as a transposed copy of the embedding, and only the values would tell."""
     if not any(step.op == "Gather" for step in main.steps):
         return []
-    stored = {name: _describe(name, constant).tensor.shape for name, constant in main.constants.items()}
+    stored = {name: _describe(name, constant).shape for name, constant in main.constants.items()}
     shapes = {name: shape for name, shape in stored.items() if len(shape) == 2}
     tables = {shapes[s.inputs[0]][::-1]: s.inputs[0] for s in main.steps if s.op == "Gather" and s.inputs[0] in shapes}
     heads = (name for step in main.steps if step.op == "MatMul" for name in step.inputs[1:] if name in shapes)
@@ -73,13 +74,14 @@ class _Search:
         self, body: Body, outer: _Scope, bound: Mapping[str, Sequence[_Constant]], origin: Origin | None
     ) -> list[Sequence[_Constant]]:
         """Returns, for each of the body's outputs, the constants that it only passes on."""
-        scope: _Scope = ChainMap({name: bound.get(name, ()) for name in body.inputs}, outer)
+        scope: _Scope = {name: outer[name] for name in body.captures if name in outer}
+        scope |= {name: bound.get(name, ()) for name in body.inputs}
         for name, stored in body.constants.items():
             scope[name] = [self.constants.setdefault((body, name), _describe(name, stored))]
         products: set[str] = set()  # results of contractions
         scales: set[str] = set()  # of activations; what multiplies one is a weight's scale
         for step in body.steps:
-            sources = [scope.get(name, ()) for name in step.inputs]
+            sources, record = [scope.get(name, ()) for name in step.inputs], op_named(step.domain, step.op)
             if step.function is not None:
                 arguments = dict(zip(step.function.inputs, sources, strict=False))
                 scope.update(
@@ -92,12 +94,12 @@ class _Search:
             elif step.bodies:
                 for inner in step.bodies.values():
                     self.visit(inner, scope, _passed_unchanged(step, inner, sources), origin)
-            elif _record(step).traits & COMPUTES_SCALE:
+            elif record.traits & COMPUTES_SCALE:
                 scales.update(step.outputs[1:2])
             elif any(sources) and (step.op != "Mul" or scales.isdisjoint(step.inputs)):
-                _use(step, sources, scope, origin or step.origin, adds_to_product=not products.isdisjoint(step.inputs))
-            if _is_weighted(step) or (
-                _record(step).traits & (VIEWS | SHUFFLES) and not products.isdisjoint(step.inputs[:1])
+                _use(step, record, sources, scope, origin or step.origin, not products.isdisjoint(step.inputs))
+            if _is_weighted(record) or (
+                record.traits & (VIEWS | SHUFFLES) and not products.isdisjoint(step.inputs[:1])
             ):
                 products.update(step.outputs)
         return [scope.get(name, ()) for name in body.outputs]
@@ -106,15 +108,11 @@ class _Search:
 def _describe(name: str, stored: Stored) -> _Constant:
     assert not isinstance(stored, np.ndarray)  # as a front end's are, which lists its own weights
     dense = stored if isinstance(stored, onnx.TensorProto) else stored.values
-    return _Constant(Tensor(name, tuple(stored.dims), dtypes.name_of(dense.data_type), constant=True), prod(dense.dims))
+    shape = tuple(stored.dims[:])
+    return _Constant(name, shape, dtypes.name_of(dense.data_type), prod(shape if dense is stored else dense.dims))
 
 
-def _record(step: Step) -> Op:
-    return op_named(step.domain, step.op)
-
-
-def _is_weighted(step: Step) -> bool:
-    record = _record(step)
+def _is_weighted(record: Op) -> bool:
     return record.contracts or record.family == "normalization" or bool(record.traits & LEARNS)
 
 
@@ -136,49 +134,43 @@ def _passed_unchanged(step: Step, body: Body, sources: Sequence[Sequence[_Consta
 
 
 def _use(
-    step: Step, sources: Sequence[Sequence[_Constant]], scope: _Scope, origin: Origin, adds_to_product: bool
+    step: Step, record: Op, sources: Sequence[Sequence[_Constant]], scope: _Scope, origin: Origin, follows_product: bool
 ) -> None:
-    record = _record(step)
-    data = sources if record.traits & JOINS else sources[:1]
-    if record.traits & REARRANGES and all(data):
+    if record.traits & REARRANGES and all(data := sources if record.traits & JOINS else sources[:1]):
         passed = [constant for source in data for constant in source]
+        to = step.attributes.get("to") if record.traits & CONVERTS else None
+        to_float = isinstance(to, int) and dtypes.is_float(dtypes.name_of(to))
         for constant in passed:
-            constant.quantized |= bool(record.traits & DEQUANTIZES) or _casts_bytes_to_float(step, constant.tensor)
+            constant.quantized |= bool(record.traits & DEQUANTIZES) or (to_float and dtypes.bits(constant.dtype) <= 8)
         scope.update(dict.fromkeys(step.outputs, passed))
         return
-    tensors = [
-        source[0].tensor if source else Tensor(name) if name else ABSENT
-        for name, source in zip(step.inputs, sources, strict=True)
-    ]
-    node = Node(step.name, step.op, step.domain, tensors, [], step.opset, step.attributes)
+    is_bias = follows_product and step.op == "Add"
     for index, source in enumerate(sources):
         for constant in source:
-            if constant.weight is None and index in record.weights and _is_weight(constant, step, adds_to_product):
-                constant.weight = _weight(constant, node, index, origin)
+            if constant.weight is None and index in record.weights and _is_weight(constant, record, is_bias):
+                name, dtype = constant.name, constant.dtype
+                unpacked = record.unpacked and unpacked_weight(_with_constants(step, sources), index)
+                elements, unpacked_type = unpacked or (prod(constant.shape), dtype)
+                constant.weight = Weight(
+                    name, origin.layer, elements, unpacked_type, dtypes.bytes_of(constant.stored_elements, dtype),
+                    None, index in record.statistics, (name,), origin.path,
+                )  # fmt: skip
 
 
-def _casts_bytes_to_float(step: Step, tensor: Tensor) -> bool:
-    converts = bool(_record(step).traits & CONVERTS) and dtypes.bits(tensor.dtype) <= 8
-    return converts and isinstance(to := step.attributes.get("to"), int) and dtypes.is_float(dtypes.name_of(to))
+def _with_constants(step: Step, sources: Sequence[Sequence[_Constant]]) -> Node:
+    tensors = [
+        Tensor(source[0].name, source[0].shape, source[0].dtype, True) if source else Tensor(name) if name else ABSENT
+        for name, source in zip(step.inputs, sources, strict=True)
+    ]
+    return Node(step.name, step.op, step.domain, tensors, [], step.opset, step.attributes)
 
 
-def _is_weight(constant: _Constant, step: Step, adds_to_product: bool) -> bool:
-    tensor = constant.tensor
-    if not tensor.shape:
-        return False
-    if tensor.size == 1 and not (_is_weighted(step) or (adds_to_product and step.op == "Add")):
-        return False  # a scalar written as a vector, unless it is a layer's only bias or scale
-    quantized = constant.quantized or _is_weighted(step) or bool(_record(step).traits & INTEGER_WEIGHTS)
+def _is_weight(constant: _Constant, record: Op, is_bias: bool) -> bool:
+    if not constant.shape or (prod(constant.shape) == 1 and not (is_bias or _is_weighted(record))):
+        return False  # a scalar, also one written as a vector, unless it is a layer's only bias or scale
+    if dtypes.is_float(constant.dtype):
+        return True
+    is_quantized = constant.quantized or _is_weighted(record)
     # Wide integers are shapes and indices, except for a quantized layer's int32 bias.
-    narrow = dtypes.bits(tensor.dtype) <= (32 if constant.quantized or _is_weighted(step) else 8)
-    return dtypes.is_float(tensor.dtype) or ("int" in tensor.dtype and quantized and narrow)
-
-
-def _weight(constant: _Constant, node: Node, index: int, origin: Origin) -> Weight:
-    tensor = constant.tensor
-    elements, dtype = unpacked_weight(node, index) or (tensor.size, tensor.dtype)
-    stored_bytes = dtypes.bytes_of(constant.stored_elements, tensor.dtype)
-    is_statistic = index in node.record.statistics
-    return Weight(
-        tensor.name, origin.layer, elements, dtype, stored_bytes, None, is_statistic, (tensor.name,), origin.path
-    )
+    widest = 32 if is_quantized else 8 if record.traits & INTEGER_WEIGHTS else 0
+    return "int" in constant.dtype and dtypes.bits(constant.dtype) <= widest

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from itertools import chain, groupby
+from itertools import chain
 from math import prod
 
 from onnxflops._count.storage import Storage
 from onnxflops._report.results import LiveTensor, Peak
 from onnxflops._trace.footprint import lifetimes, totals_by_step
 from onnxflops_ir import dtypes
-from onnxflops_ir.graph import Graph, Node, flatten
+from onnxflops_ir.graph import Graph, flatten
 from onnxflops_ir.network import Buffer, Schedule
 
 
@@ -23,7 +23,8 @@ class Occupancy:
     def by_layer(self) -> dict[str, int]:
         most: dict[str, int] = {}
         for layer, held in zip(self._schedule.layers, self._held, strict=True):
-            most[layer] = max(held, most.get(layer, 0))
+            if layer not in most or most[layer] < held:
+                most[layer] = held
         return most
 
     def peak(self) -> Peak | None:
@@ -39,11 +40,17 @@ class Occupancy:
 
 def graph_schedule(graph: Graph, storage: Storage, cache_tensors: Collection[str]) -> Schedule:
     """One step for each op of the source. What the nodes that spell it out hand to each other has no buffer."""
-    working = [node for node in graph.nodes if not node.outputs or not all(t.constant for t in node.outputs)]
+    working = [node for node in graph.nodes if not node.outputs or not node.is_constant]
     if not working:
         return Schedule((), ())
-    ops = [list(nodes) for _, nodes in groupby(working, _source_op)]
-    steps = [step for step, nodes in enumerate(ops) for _ in nodes]
+    layers: list[str] = []
+    steps, latest = [], None
+    for node in working:
+        origin = node.origin
+        if (source_op := origin.node and (origin.layer, origin.node)) != latest or not source_op:
+            layers.append(origin.layer)
+        steps.append(len(layers) - 1)
+        latest = source_op
     ends = set(map(storage.buffer, [*graph.inputs, *graph.results(), *chain(*graph.carried)]))
     named = [*graph.outputs.items(), *((tensor.name, tensor) for tensor in graph.inputs)]
     cache = {storage.buffer(tensor) for name, tensor in named if name in cache_tensors}
@@ -52,11 +59,7 @@ def graph_schedule(graph: Graph, storage: Storage, cache_tensors: Collection[str
         for tensor, (first, last) in lifetimes(Graph(working, graph.inputs, graph.outputs), storage.buffer).items()
         if tensor not in cache and (tensor in ends or first == last or steps[first] != steps[last])
     )
-    return Schedule(tuple(nodes[0].layer for nodes in ops), tuple(buffers))
-
-
-def _source_op(node: Node) -> object:
-    return (node.layer, node.origin.node) if node.origin.node else node
+    return Schedule(tuple(layers), tuple(buffers))
 
 
 def with_traced_shapes(schedule: Schedule, traced: Graph) -> Schedule:

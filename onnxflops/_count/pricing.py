@@ -9,14 +9,14 @@ from onnxflops._ops.pricing import gradient_price
 from onnxflops_ir.cost import FREE, Cost, free, repeated
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.graph import INTERNAL, Graph, Node, UncountableError
-from onnxflops_ir.record import PLUMBING, Price, has_trait, qualified_name
+from onnxflops_ir.record import PLUMBING, Price, qualified_name
 
 CustomRules = Mapping[str, Price]
 Backward = Callable[[Node, Cost, Set[int]], Cost]
 FROM_CONSTANTS = free("computed from constants and shapes alone")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Priced:
     node: Node
     cost: Cost  # of all its runs
@@ -34,7 +34,7 @@ def price_graph(graph: Graph, price: Price, custom: CustomRules, backward: Backw
     costs: dict[Node, Cost] = {}
     priced = []
     for node in graph.nodes:
-        if has_trait(node.forward or node, PLUMBING):
+        if (node.forward or node).record.traits & PLUMBING:
             continue
         try:
             if node.forward is None:
@@ -45,7 +45,9 @@ def price_graph(graph: Graph, price: Price, custom: CustomRules, backward: Backw
             priced.append(Priced(node, FREE, str(error), _family(node, FREE)))
             continue
         if cost.flops or node.origin.phase == "forward" or node.domain != INTERNAL:
-            priced.append(Priced(node, repeated(cost, trips=node.runs), "", _family(node, cost)))
+            priced.append(
+                Priced(node, cost if node.runs == 1 else repeated(cost, trips=node.runs), "", _family(node, cost))
+            )
     return priced
 
 
@@ -75,7 +77,7 @@ def _forward(node: Node, price: Price, custom: CustomRules, trained: bool) -> Co
     """What holds under every convention, and then `price`."""
     if node.why_uncounted:
         raise UncountableError(node.why_uncounted)
-    if not trained and node.outputs and all(tensor.constant for tensor in node.outputs):
+    if not trained and node.outputs and node.is_constant:
         if node.record.price is not None:
             return FROM_CONSTANTS
         if not (node.inputs and (rule := custom_rule_for(node, custom))):
@@ -87,7 +89,9 @@ def _forward(node: Node, price: Price, custom: CustomRules, trained: bool) -> Co
             return FROM_CONSTANTS
     if node.why_free:
         return free(node.why_free)
-    cost = (custom_rule_for(node, custom) or price)(node)
+    if not custom or (rule := custom_rule_for(node, custom)) is None:
+        return price(node)
+    cost = rule(node)
     if not isinstance(cost, Cost):
         raise ModelError(f"The rule for {node.op} returned {type(cost).__name__}. Return an onnxflops.Cost.")
     return cost if cost.formula or not cost.flops else replace(cost, formula="the caller's rule")

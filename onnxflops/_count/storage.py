@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from math import prod
 
 from onnxflops._trace.dataflow import made_from
 from onnxflops_ir import dtypes
@@ -20,10 +21,12 @@ from onnxflops_ir.record import (
     has_trait,
 )
 
+_IN_PLACE = VIEWS | IN_PLACE
+
 
 def works_in_place(node: Node) -> bool:
     """Views, casts and what folds into a neighbour: a runtime need not move their data."""
-    return has_trait(node, VIEWS | IN_PLACE) or bool(node.why_free)
+    return bool(node.record.traits & _IN_PLACE or node.why_free)
 
 
 class Storage:
@@ -37,14 +40,17 @@ class Storage:
         # By value, which a tensor shares with its copies in other forms of the graph.
         self._buffers: dict[Value, Tensor] = {}
         self._dtypes: dict[Value, str] = {}
+        self._sizes: dict[Tensor, int] = {}
         for node in graph.nodes:
-            data = [tensor for tensor in node.inputs if not tensor.constant]
-            if data and works_in_place(node):
-                self._buffers.update(dict.fromkeys((tensor.value for tensor in node.outputs), self.buffer(data[0])))
-            if has_trait(node, INTEGER_SUMS):
+            traits = node.record.traits
+            if traits & INTEGER_SUMS:
                 self._dtypes[node.outputs[0].value] = "float32"
-            if data and node.record.traits & (QUANTIZES | COMPUTES_SCALE) == QUANTIZES:
-                self._mark_quantized(self.buffer(data[0]), node.outputs[0].dtype)
+            if (traits & _IN_PLACE or node.why_free) and (data := [x for x in node.inputs if not x.constant]):
+                buffer = self.buffer(data[0])
+                for tensor in node.outputs:
+                    self._buffers[tensor.value] = buffer
+                if traits & (QUANTIZES | COMPUTES_SCALE) == QUANTIZES:
+                    self._mark_quantized(buffer, node.outputs[0].dtype)
 
     def _mark_quantized(self, buffer: Tensor, dtype: str) -> None:
         """In a quantized graph only the notation is float: the op, and an activation fused into it, write integers."""
@@ -57,21 +63,24 @@ class Storage:
         return self._buffers.get(tensor.value, tensor)
 
     def dtype(self, tensor: Tensor) -> str:
-        if (tensor := self.picked.get(tensor, tensor)).constant:
-            return made_from(tensor, REARRANGES).dtype
-        buffer = self.buffer(tensor)
-        return self._dtypes.get(buffer.value, buffer.dtype)
+        if self.picked:
+            tensor = self.picked.get(tensor, tensor)
+        if tensor.constant:
+            return (made_from(tensor, REARRANGES) if tensor.producer else tensor).dtype
+        buffer = self._buffers.get(tensor.value, tensor)
+        return self._dtypes.get(buffer.value, buffer.dtype) if self._dtypes else buffer.dtype
 
     def bytes_of(self, tensor: Tensor) -> int:
-        if tensor.dims is None:
-            return 0
-        size = min(tensor.size, self.picked[tensor].size) if tensor in self.picked else tensor.size
-        return self.bytes_of_part(tensor, size)
+        if tensor not in self._sizes:
+            size = 0 if tensor.dims is None else prod(tensor.dims)
+            size = min(size, self.picked[tensor].size) if tensor in self.picked else size
+            self._sizes[tensor] = self.bytes_of_part(tensor, size)
+        return self._sizes[tensor]
 
     def is_stored(self, tensor: Tensor) -> bool:
         """Whether it is a view of the model's own data, and not a constant that is computed, such as a mask."""
         held = self.picked.get(tensor, tensor)
-        return held.constant and made_from(held, REARRANGES).producer is None
+        return held.constant and (held.producer is None or made_from(held, REARRANGES).producer is None)
 
     def bytes_of_part(self, tensor: Tensor, elements: int) -> int:
         if self._repacked and (held := self.picked.get(tensor, tensor)).constant:
@@ -93,6 +102,8 @@ class Storage:
         held = self.picked.get(tensor, tensor)
         if self._product_types and held.constant and (own := self._product_types.get(made_from(held, REARRANGES).name)):
             return own
+        if tensor.producer is None or not tensor.producer.record.traits & REARRANGES:
+            return min(self.dtype(tensor), tensor.dtype, key=dtypes.bits)
         stored, source = self.dtype(tensor), made_from(tensor, VIEWS & ~CONVERTS)
         # What was cast, such as a mask, an image or a weight stored in float16, is multiplied in its new type.
         maker = made_from(tensor, REARRANGES & ~CONVERTS).producer

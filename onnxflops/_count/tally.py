@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from operator import attrgetter
 
 from onnxflops._count.experts import Experts
 from onnxflops._count.memory import traffic_of
@@ -41,7 +42,10 @@ class _Sums:
         return Memory(self.weight_bytes, self.read, self.written, self.live, intensity, self.weights_read)
 
     def macs_by_dtype(self) -> tuple[DtypeMacs, ...]:
-        return tuple(DtypeMacs(dtype, self.by_dtype[dtype]) for dtype in sorted(self.by_dtype))
+        return tuple([DtypeMacs(*item) for item in sorted(self.by_dtype.items())])
+
+
+_ADDED = [item.name for item in fields(_Sums)][:-2]
 
 
 class Tally:
@@ -60,52 +64,54 @@ class Tally:
         self._prepared = prepared
         self._skip_zeros = skip_zeros
         self._layers: defaultdict[str, _Sums] = defaultdict(_Sums)
-        self._total = _Sums()
         self._paths = {weight.layer: weight.path for weight in prepared.weights}
-        self._paths |= {node.layer: node.origin.path for node in (*graph.nodes, *(item.node for item in priced))}
-        storage = Storage(graph, experts.picked, prepared.weights)
+        self._paths |= {node.origin.layer: node.origin.path for node in graph.nodes}
+        self._paths |= {item.node.origin.layer: item.node.origin.path for item in priced}
+        storage, layers = Storage(graph, experts.picked, prepared.weights), self._layers
         for item in priced:
             # A layer stands where it first works, not where an exporter prepares its weights.
-            if item.cost is not FROM_CONSTANTS:
-                self._add_work(item, storage, flops_per_mac)
+            if (cost := item.cost) is not FROM_CONSTANTS:
+                sums = layers[item.node.origin.layer]
+                sums.flops += int(cost.flops)
+                if cost.macs:
+                    self._add_products(sums, item, storage, flops_per_mac)
         for item in forward:
-            for sums in self._sums(item.node.layer) if item.cost.flops else ():
-                sums.forward_flops += item.flops(2)
-        for node, traffic in with_repeats([*traffic_of(graph, storage).items()], prepared):
-            for sums in self._sums(node.layer):
-                sums.read += traffic.read
-                sums.written += traffic.written
-                sums.weights_read += traffic.weights_read
+            if item.cost.flops:
+                layers[item.node.origin.layer].forward_flops += int(item.cost.flops)
+        for node, (read, written, weights_read) in with_repeats([*traffic_of(graph, storage).items()], prepared):
+            sums = layers[node.origin.layer]
+            sums.read += read
+            sums.written += written
+            sums.weights_read += weights_read
         occupancy = Occupancy(prepared.schedule or graph_schedule(graph, storage, prepared.cache_tensors))
         self.peak = occupancy.peak()
         held = occupancy.by_layer()
-        self._total.live = max(held.values(), default=0)
         like = {repeat.path: repeat.like for repeat in prepared.repeats}
-        for layer, sums in self._layers.items():
+        for layer, sums in layers.items():
             sums.live = held.get(layer) or held.get(
                 prepared.layer_separator.join(original_of(self._paths[layer], like)), 0
             )
         for weight in prepared.weights:
-            for sums in self._sums(weight.layer):
-                sums.params += weight.elements
-                sums.active_params += experts.active_elements(weight)
-                sums.weight_bytes += weight.stored_bytes
+            sums = layers[weight.layer]
+            sums.params += weight.elements
+            sums.active_params += experts.active_elements(weight)
+            sums.weight_bytes += weight.stored_bytes
+        self._total = _Sums(
+            *(sum(map(attrgetter(name), layers.values())) for name in _ADDED), max(held.values(), default=0)
+        )
+        for sums in layers.values():
+            for dtype, macs in sums.by_dtype.items():
+                self._total.by_dtype[dtype] = self._total.by_dtype.get(dtype, 0) + macs
 
-    def _sums(self, layer: str) -> tuple[_Sums, _Sums]:
-        return self._layers[layer], self._total
-
-    def _add_work(self, item: Priced, storage: Storage, flops_per_mac: int) -> None:
-        macs = int(item.cost.macs)
-        dtype = storage.product_dtype(item.node.forward or item.node) if macs else None
+    def _add_products(self, sums: _Sums, item: Priced, storage: Storage, flops_per_mac: int) -> None:
+        macs, dtype = int(item.cost.macs), storage.product_dtype(item.node.forward or item.node)
         nonzero = nonzero_macs(item.node, macs) if self._skip_zeros else 0
         if nonzero is None and (note := f"Zero weights are not looked for in {item.node.op} nodes.") not in self.notes:
             self.notes.append(note)
-        for sums in self._sums(item.node.layer):
-            sums.macs += macs
-            sums.flops += item.flops(flops_per_mac)
-            sums.nonzero_macs += macs if nonzero is None else nonzero
-            if dtype is not None:
-                sums.by_dtype[dtype] = sums.by_dtype.get(dtype, 0) + macs
+        sums.macs += macs
+        sums.flops += (flops_per_mac - 2) * macs
+        sums.nonzero_macs += macs if nonzero is None else nonzero
+        sums.by_dtype[dtype] = sums.by_dtype.get(dtype, 0) + macs
 
     def layers(self) -> tuple[LayerCount, ...]:
         return tuple(
@@ -144,39 +150,40 @@ class Tally:
 
 def node_rows(priced: Sequence[Priced], flops_per_mac: int, in_file: Mapping[str, FileNode]) -> tuple[NodeCount, ...]:
     """One row for a node that ran several times at one cost, as in a loop that was traced trip by trip."""
-    first: dict[tuple[object, ...], Priced] = {}
-    times: Counter[tuple[object, ...]] = Counter()
-    for item in priced:
-        key = (item.node.name, item.node.op, item.node.layer, item.node.outer, item.cost, item.why_uncounted)
-        first.setdefault(key, item)
-        times[key] += 1
-    merged = (
-        item if times[key] == 1 else replace(item, cost=repeated(item.cost, runs=times[key]))
-        for key, item in first.items()
-    )
-    return tuple(_node_row(item, flops_per_mac, in_file) for item in merged)
+    if len({item.node.name for item in priced}) < len(priced):
+        first: dict[tuple[object, ...], Priced] = {}
+        times: Counter[tuple[object, ...]] = Counter()
+        for item in priced:
+            key = (item.node.name, item.node.op, item.node.layer, item.node.outer, item.cost, item.why_uncounted)
+            first.setdefault(key, item)
+            times[key] += 1
+        priced = [
+            x if times[key] == 1 else replace(x, cost=repeated(x.cost, runs=times[key])) for key, x in first.items()
+        ]
+    return tuple([_node_row(item, flops_per_mac, in_file) for item in priced])
 
 
 def _node_row(item: Priced, flops_per_mac: int, in_file: Mapping[str, FileNode]) -> NodeCount:
     node, cost = item.node, item.cost
     # A repeated block is not in this graph. In the whole one, its nodes have the names of their outputs.
-    file_node = in_file.get(node.outer) or FileNode(node.outer)
+    file_node, file_output = in_file.get(node.outer) or (node.outer, "")
+    results = node.outputs if ABSENT not in node.outputs else [x for x in node.outputs if x is not ABSENT]
     return NodeCount(
-        name=node.name,
-        op=node.op,
-        layer=node.layer,
-        macs=int(cost.macs),
-        flops=item.flops(flops_per_mac),
-        formula=f"uncounted: {item.why_uncounted}" if item.why_uncounted else cost.formula or "free",
-        family=item.family,
-        arithmetic=int(cost.arithmetic),
-        comparisons=int(cost.comparisons),
-        transcendentals=int(cost.transcendentals),
-        output_shape=next((tensor.dims for tensor in node.outputs if tensor is not ABSENT), None),
-        phase=node.origin.phase,
-        window=_window(node) if item.family in ("convolution", "pooling") else None,
-        file_node=file_node.id,
-        file_output=file_node.output,
+        node.name,
+        node.op,
+        node.origin.layer,
+        int(cost.macs),
+        int(cost.flops + (flops_per_mac - 2) * cost.macs),
+        f"uncounted: {item.why_uncounted}" if item.why_uncounted else cost.formula or "free",
+        item.family,
+        int(cost.arithmetic),
+        int(cost.comparisons),
+        int(cost.transcendentals),
+        results[0].dims if results else None,
+        node.origin.phase,
+        _window(node) if item.family in ("convolution", "pooling") else None,
+        file_node,
+        file_output,
     )
 
 

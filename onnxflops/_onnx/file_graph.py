@@ -37,13 +37,21 @@ def of_operators(subgraph: str | None, operators: Mapping[str, tuple[str, str]])
     return FileGraph(subgraph, {tensor: FileNode(*operator) for tensor, operator in operators.items()})
 
 
-def of_conversion(main: Body) -> FileGraph:
-    """In the file that `convert` writes, each step has a name of its own."""
+def of_named_steps(main: Body) -> FileGraph:
+    """For a graph in which each step has a name of its own, as in the file that `convert` writes."""
     alone = not any(step.bodies or step.domain == INTERNAL for step in main.steps)
     return FileGraph(None if alone else main.name, {step.outputs[0]: FileNode(step.name) for step in main.steps})
 
 
-def of_onnx(model: onnx.ModelProto) -> FileGraph:
+def of_onnx(model: onnx.ModelProto, main: Body) -> FileGraph:
+    names = [node.name for node in model.graph.node]
+    if (
+        not model.functions
+        and len(set(names) - {""}) == len(names)
+        and names == [step.name for step in main.steps]
+        and main.size == len(names)
+    ):
+        return of_named_steps(main)
     everywhere = list(_with_ids(model.graph.node, Counter(), is_main=True))
     uses = Counter(node.name for node, _, _ in everywhere)
     uses.update(node.name for function in model.functions for node in function.node)

@@ -26,8 +26,9 @@ def fixed_shape(declared: onnx.TypeProto, dims: Mapping[str, int]) -> Shape | No
 
 
 @cache
-def schema_of(op: str, opset: int, domain: str) -> onnx.defs.OpSchema | None:
+def schema_of(op: str, opset: int, domain: str, least_opset: int = 0) -> onnx.defs.OpSchema | None:
     """The op's schema at this opset or, where that one infers nothing, the first later one that does."""
+    opset = max(opset, least_opset)
     if not 0 < opset < 2**31 or not onnx.defs.has(op, opset, domain):
         return None
     versions = range(opset, max(opset, onnx.defs.onnx_opset_version()) + 1)

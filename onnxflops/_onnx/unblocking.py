@@ -22,7 +22,7 @@ _FROM_ZEROS = (
 
 def unblocked(model: OnnxModel) -> tuple[OnnxModel, tuple[str, ...]]:
     """The model with ordinary ops and unpadded weights, and notes for the report."""
-    if not any(node.domain == NCHWC for graph in _graphs(model.proto.graph) for node in graph.node):
+    if not any(item.domain == NCHWC for item in model.proto.opset_import):
         return model, ()
     proto, notes = onnx.ModelProto(), []
     proto.CopyFrom(model.proto)

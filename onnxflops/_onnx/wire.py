@@ -27,6 +27,7 @@ _CHILDREN = {
 }
 _TENSOR_DATA_FIELDS = {4, 5, 6, 7, 9, 10, 11}
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
+_WINDOW = 2 * SMALL_MESSAGE
 _LEVELS_PER_SUBGRAPH = 3  # graph, node, attribute
 
 
@@ -51,6 +52,9 @@ class _Reader:
         kept = bytearray()
         skipped = False
         while self._file.tell() < end:
+            if kind == "graph" and (run := self._small_fields(end)):
+                kept += run
+                continue
             tag = self._varint()
             number, wire_type = tag >> 3, tag & 7
             if number == 0:
@@ -80,6 +84,21 @@ class _Reader:
             place = StringStringEntryProto(key=SKIPPED_KEY, value=f"{start},{end - start}")
             kept += TensorProto(external_data=[place]).SerializeToString()
         return bytes(kept)
+
+    def _small_fields(self, end: int) -> bytes:
+        """The run of small messages that comes next, at once: most of a graph is such nodes."""
+        start = self._file.tell()
+        window = self._file.read(min(_WINDOW, end - start))
+        at, last = 0, len(window) - 2
+        while at < last and (tag := window[at]) & 0x87 == _BYTES and tag > 7:
+            length, after = window[at + 1], at + 2
+            if length > 0x7F:
+                length, after = length & 0x7F | window[after] << 7, after + 1  # a third byte makes it not small
+            if length > SMALL_MESSAGE or after + length > len(window):
+                break
+            at = after + length
+        self._file.seek(start)
+        return self._read(at)
 
     def _read(self, length: int) -> bytes:
         self._kept += length

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from onnxflops._ops.gradients import PASSES
+from onnxflops._ops.shapes import broadcast
 from onnxflops._ops.work import Work
 from onnxflops_ir.cost import Cost, free
 from onnxflops_ir.graph import Node
@@ -30,6 +31,8 @@ def declare_pointwise(*names: str, work: Work, like: Facts | None = None, **fact
     facts = (like or {}) | facts
     if facts["family"] in ("activation", "elementwise"):
         facts["traits"] = facts.get("traits", 0) | POINTWISE
+        if "domain" not in facts and not any("Softmax" in name for name in names):  # whose axis may be out of range
+            facts["quick_shape"] = broadcast
     declare(*names, price=price, formula=f"{work} per output element.", **facts)
 
 

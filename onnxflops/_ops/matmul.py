@@ -7,7 +7,7 @@ from collections.abc import Container
 from onnxflops._ops.gradients import contraction
 from onnxflops._ops.work import ARITHMETIC
 from onnxflops_ir.cost import FREE, Cost, macs
-from onnxflops_ir.graph import INTERNAL, Node, operands_of
+from onnxflops_ir.graph import INTERNAL, Node, Shape, operands_of
 from onnxflops_ir.record import INTEGER_SUMS, SEVERAL_PRODUCTS, Facts, OutputTypes, Routed, op
 from onnxflops_ir.values import required_value
 
@@ -26,7 +26,8 @@ def product(node: Node, *, transposed: bool = False, biased: bool = True) -> Cos
     """The first output is a product over the last axis of the first input, or its last but one if `transposed`."""
     shape, outputs = node.inputs[0].shape, node.outputs[0].size
     depth = shape[-2] if transposed and len(shape) > 1 else shape[-1]
-    return macs(outputs=outputs, depth=depth) + (bias(node, outputs) if biased else FREE)
+    cost = macs(outputs=outputs, depth=depth)
+    return cost + bias(node, outputs) if biased and node.record.bias is not None else cost
 
 
 def weight_axis(node: Node) -> Container[int]:
@@ -44,7 +45,11 @@ PRODUCT: Facts = {
 }
 
 
-@op("MatMul", like=PRODUCT)
+def _by_a_matrix(left: Shape, right: Shape) -> Shape | None:
+    return (*left[:-1], right[1]) if len(right) == 2 and left[-1:] == right[:1] else None
+
+
+@op("MatMul", like=PRODUCT, quick_shape=_by_a_matrix)
 @op("MatMulInteger", like=PRODUCT, weights=(0, 1), zero_points={0: 2, 1: 3}, traits=INTEGER_SUMS)
 @op("QLinearMatMul", like=PRODUCT, operands=(0, 3), weights=(0, 3), zero_points={0: 2, 3: 5})
 def matmul(node: Node) -> Cost:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
-
-import onnx
 
 from onnxflops._onnx.execute import dry_run
 from onnxflops._onnx.inference import infer, schema_of
@@ -23,21 +21,23 @@ class Inference:
     """Remembers its answers, since most nodes of a network repeat the op and the shapes of an earlier one."""
 
     def __init__(self) -> None:
-        self._answers: dict[tuple[object, ...], OutputTypes] = {}
+        self._answers: dict[Hashable, OutputTypes] = {}
+        self._dtypes: dict[Hashable, str] = {}  # of the results of the ops that have a `quick_shape`
 
     @staticmethod
     def knows(node: Node) -> bool:
-        return node.record.shape is not None or _schema(node) is not None
+        record = node.record
+        return record.shape is not None or schema_of(node.op, node.opset, node.domain, record.least_opset) is not None
 
     def output_types(self, node: Node) -> OutputTypes:
         """Without running the model, unless the values that decide a shape come from its data."""
         record = node.record
         if record.shape is not None and (own := record.shape(node)) is not None:
             return own
-        shaping = [index for index in record.shaping if could_shape(node, index)]
+        shaping = [index for index in record.shaping if could_shape(node, index)] if record.shaping else []
         try:
-            types = self._infer(node, small_values(node, shaping))
-            if _complete(node, types):
+            types = self._infer(node, small_values(node, shaping) if shaping else {})
+            if (len(types) == 1 and types[0][0] is not None) or _complete(node, types):
                 return types
             return self._infer(node, {i: required_value(node.inputs[i]) for i in shaping} or small_values(node))
         except ModelError:
@@ -48,24 +48,29 @@ class Inference:
             return [(None, "undefined") if tensor is ABSENT else next(ran) for tensor in node.outputs]
 
     def _infer(self, node: Node, values: Mapping[int, Array]) -> OutputTypes:
-        key = (
-            node.op,
-            node.domain,
-            node.opset,
-            tuple([tensor is ABSENT for tensor in node.outputs]),
-            *[(tensor.dims, tensor.dtype) for tensor in node.inputs],
-            node.attributes.key,
-            *[(index, value.tobytes()) for index, value in values.items()],
-        )
+        inputs, outputs = node.inputs, node.outputs
+        present = 1 if len(outputs) == 1 else tuple([tensor is not ABSENT for tensor in outputs])
+        kind = (node.op, node.domain, node.opset, node.attributes.key, present, *[tensor.dtype for tensor in inputs])
+        shapes = [tensor.dims for tensor in inputs]
+        quick = node.record.quick_shape if node.opset >= 7 and None not in shapes and present == 1 else None
+        if quick and kind in self._dtypes and (shape := quick(*shapes)) is not None:
+            return [(shape, self._dtypes[kind])]
+        key = (kind, *shapes, *[(index, value.tobytes()) for index, value in values.items()])
         if (types := self._answers.get(key)) is None:
-            schema = _schema(node)
+            schema = schema_of(node.op, node.opset, node.domain, node.record.least_opset)
             assert schema is not None
             types = self._answers[key] = infer(node, schema, values)
+            if quick and types[0][0] is not None:  # ONNX has now checked these attributes and data types
+                self._dtypes[kind] = types[0][1]
         return types
 
 
-def _schema(node: Node) -> onnx.defs.OpSchema | None:
-    return schema_of(node.op, max(node.opset, node.record.least_opset), node.domain)
+def broadcast(first: Shape, *others: Shape) -> Shape | None:
+    """For the usual case, in which the first shape ends in each of the others."""
+    for other in others:
+        if other and first[-len(other) :] != other:
+            return None
+    return first
 
 
 def _complete(node: Node, types: OutputTypes) -> bool:
@@ -74,8 +79,9 @@ def _complete(node: Node, types: OutputTypes) -> bool:
 
 def check_sizes(node: Node) -> None:
     """Raise ModelError unless the node could really run. Its input and output shapes are known."""
-    if any(size < 0 for tensor in node.outputs for size in tensor.dims or ()):
-        raise misfit(node, "the input is too small")
+    for tensor in node.outputs:
+        if tensor.dims and min(tensor.dims) < 0:
+            raise misfit(node, "the input is too small")
     if (check := node.record.check) and (why := check(node)):
         raise misfit(node, why)
 

@@ -22,7 +22,7 @@ def kernels_in(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 def attribute(kernels: Sequence[onnx.NodeProto], nodes: Sequence[Node]) -> dict[str, list[Node]]:
     """`nodes` is the graph as written. A kernel that the runtime added, such as a change of layout, gets none."""
-    working = [node for node in nodes if not all(tensor.constant for tensor in node.outputs)]
+    working = [node for node in nodes if not node.is_constant]
     named = {node.name: node for node in nodes if node.outputs}  # a loop's counter is constant, and yet it runs
     makers = {tensor.name: node for node in working for tensor in node.outputs}
     order: dict[Node | None, int] = {node: index for index, node in enumerate(nodes)}

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
+from operator import attrgetter
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 Record = TypeVar("Record")
+_PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
 class RecordError(Exception):
@@ -17,13 +19,23 @@ class RecordError(Exception):
 
 
 def to_dict(record: Any) -> dict[str, Any]:
-    return {name: _to_json(getattr(record, name)) for name in record.__dataclass_fields__}
+    names, read = _reader(type(record))
+    return {
+        name: value if type(value) in _PLAIN else _to_json(value)
+        for name, value in zip(names, read(record), strict=True)
+    }
+
+
+@cache
+def _reader(kind: Any) -> tuple[tuple[str, ...], Callable[[Any], tuple[Any, ...]]]:
+    """A record has at least two fields."""
+    return tuple(kind.__dataclass_fields__), attrgetter(*kind.__dataclass_fields__)
 
 
 def _to_json(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
-    return [_to_json(item) for item in value] if isinstance(value, tuple) else to_dict(value)
+    return [x if type(x) in _PLAIN else _to_json(x) for x in value] if isinstance(value, tuple) else to_dict(value)
 
 
 def from_dict(kind: type[Record], data: Any, where: str = "") -> Record:

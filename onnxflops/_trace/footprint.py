@@ -17,13 +17,17 @@ def lifetimes(graph: Graph, buffer_of: Callable[[Tensor], Tensor]) -> dict[Tenso
     dies: dict[Tensor, int] = {}
     loop_ends = _loop_ends(graph)
     for index, node in enumerate(graph.nodes):
-        for buffer in map(buffer_of, data_inputs(node)):
+        for tensor in data_inputs(node) if node.record.lenders else node.inputs:
+            if tensor.constant:
+                continue
+            buffer = buffer_of(tensor)
             # Every trip reads again what was made outside its loop.
-            from_outside = node.runs > (buffer.producer.runs if buffer.producer else 1)
-            dies[buffer] = max(dies.get(buffer, 0), loop_ends[index] if from_outside else index)
+            end = loop_ends[index] if node.runs > (buffer.producer.runs if buffer.producer else 1) else index
+            if buffer not in dies or dies[buffer] < end:
+                dies[buffer] = end
         for tensor in node.outputs:
-            if not tensor.constant:
-                born.setdefault(buffer_of(tensor), index)
+            if not tensor.constant and (buffer := buffer_of(tensor)) not in born:
+                born[buffer] = index
     dies.update(dict.fromkeys(map(buffer_of, graph.results()), last))
     return {buffer: (start, max(start, dies.get(buffer, start))) for buffer, start in born.items()}
 

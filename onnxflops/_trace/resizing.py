@@ -101,7 +101,7 @@ def _counterparts(old: Graph, new: Graph) -> dict[Node, Node]:
     def by_place(graph: Graph) -> Iterator[tuple[tuple[str, str, int], Node]]:
         seen: Counter[tuple[str, str]] = Counter()
         for node in graph.nodes:
-            if node.inputs and not all(tensor.constant for tensor in node.outputs):
+            if node.inputs and not node.is_constant:
                 seen[key := (_name(node), node.op)] += 1
                 yield (*key, seen[key]), node
 

@@ -26,6 +26,7 @@ from onnxflops_ir.origin import Origin
 from onnxflops_ir.program import Body, Step, Stored
 from onnxflops_ir.record import RANDOM, has_trait
 
+_STEPS_BETWEEN_CHECKS = 16
 Scope = MutableMapping[str, Tensor]
 
 
@@ -104,24 +105,27 @@ class Tracer:
         local.update(zip(body.inputs, inputs, strict=False))
         scope: Scope = local if outer is None else ChainMap(local, outer)
         is_main = outer is None and caller is None
-        for step in body.steps if steps is None else steps:
+        for number, step in enumerate(body.steps if steps is None else steps):
+            if not number % _STEPS_BETWEEN_CHECKS:
+                self.deadline.check("while resolving shapes and loops")
             if is_main:
                 self._outer = step.outputs[0] or next(filter(None, step.outputs))
-            results = self._trace(Site(step, [scope[name] for name in step.inputs], scope, body, caller, self._outer))
+            results = self._trace(Site(step, [*map(scope.__getitem__, step.inputs)], scope, body, caller, self._outer))
             if len(results) < len(step.outputs):
                 raise ModelError(f"Node '{step.name}' has more outputs than it computes. Export the model again.")
-            local.update(zip(step.outputs, results, strict=False))
-            local[""] = ABSENT
+            for name, tensor in zip(step.outputs, results, strict=False):
+                if name:
+                    local[name] = tensor
         return [scope.get(name, ABSENT) for name in body.outputs]
 
     def emit(self, node: Node) -> None:
-        is_work = bool(node.outputs) and node.outputs[0].constant and _contracts_at_run_time(node)
+        is_work = node.outputs and node.outputs[0].constant and _contracts_at_run_time(node)
         for tensor in node.outputs:
             if tensor is not ABSENT:
                 tensor.producer = node
-                tensor.constant &= not is_work
-        self.recording.nodes.append(node)
-        if len(self.recording.nodes) > MOST_NODES:
+                tensor.constant = tensor.constant and not is_work
+        (nodes := self.recording.nodes).append(node)
+        if len(nodes) > MOST_NODES:
             raise ModelError(
                 f"The model runs more than {MOST_NODES:,} nodes, the limit, at '{node.name}'. "
                 "If that is in a loop, give inputs with which it ends sooner."
@@ -146,7 +150,6 @@ class Tracer:
 
     def _trace(self, site: Site) -> Sequence[Tensor]:
         step = site.step
-        self.deadline.check("while resolving shapes and loops")
         if step.function is not None:
             return self.run(step.function, site.inputs, caller=site)
         handler = None if step.domain else self._handlers.get(step.op)
@@ -170,26 +173,27 @@ class Tracer:
             return self._finish_unresolved(node, site.body, why)
         if node.origin.variant == "helper":
             node.why_free = f"part of the source's {node.origin.op}"
-        outputs = [tensor for tensor in node.outputs if tensor is not ABSENT]
-        values.derive(outputs, _values_read(node), partial(_execute, node, self.deadline))
-        if has_trait(node, RANDOM):
+        record, outputs = node.record, node.outputs
+        if ABSENT in outputs:
+            outputs = [tensor for tensor in outputs if tensor is not ABSENT]
+        values.derive(
+            outputs, _values_read(node) if record.lenders else node.inputs, partial(_execute, node, self.deadline)
+        )
+        if record.traits & RANDOM:
             for tensor in outputs:
                 tensor.constant = tensor.value.static = False
-        unknown = next((tensor for tensor in node.inputs if tensor.dims is None), None)
         try:
             for tensor, (shape, dtype) in zip(node.outputs, self._inference.output_types(node), strict=False):
                 if tensor is not ABSENT:
                     tensor.dims, tensor.dtype = shape, dtype
             for tensor in outputs:
-                if tensor.dims is None and node.origin.framework == "pytorch" and tensor.name in site.body.declared:
-                    tensor.dims = fixed_shape(site.body.declared[tensor.name], {})  # as it was when it was recorded
-                if tensor.dims is None and tensor.dtype != NOT_A_TENSOR:
-                    value = values.required_value(tensor)
-                    tensor.dims, tensor.dtype = value.shape, dtypes.name_of_numpy(value.dtype)
+                if tensor.dims is None:
+                    _find_shape(tensor, node, site.body)
             check_sizes(node)
         except UncountableError as error:
             if any(tensor.dims is None for tensor in outputs):
                 # A stored shape of a data-dependent tensor is that of the exporter's sample, so it is not used.
+                unknown = next((tensor for tensor in node.inputs if tensor.dims is None), None)
                 why = unknown.why_unknown if unknown else str(error)
                 return self._finish_unresolved(node, site.body if unknown else None, why)
         self.emit(node)
@@ -218,13 +222,23 @@ class Tracer:
     def _constant(self, name: str, stored: Stored) -> Tensor:
         if isinstance(stored, np.ndarray):
             return values.literal(name, stored)
-        if isinstance(stored, onnx.TensorProto):
-            tensor = Tensor(name, tuple(stored.dims), dtypes.name_of(stored.data_type))
-            values.derive([tensor], [], lambda _: [self._file.read(stored)])
-        else:
-            tensor = Tensor(name, tuple(stored.dims), dtypes.name_of(stored.values.data_type))
-            values.derive([tensor], [], lambda _: [self._file.read_sparse(stored)])
-        return tensor
+        is_dense = isinstance(stored, onnx.TensorProto)
+        code = (stored if isinstance(stored, onnx.TensorProto) else stored.values).data_type
+        read = partial(_read, self._file.read if is_dense else self._file.read_sparse, stored)
+        return values.stored(name, tuple(stored.dims[:]), dtypes.name_of(code), read)
+
+
+def _read(read: Callable[[Any], Array], stored: Stored, _: object) -> list[Array]:
+    return [read(stored)]
+
+
+def _find_shape(tensor: Tensor, node: Node, body: Body) -> None:
+    """For a result whose shape the data decides."""
+    if node.origin.framework == "pytorch" and tensor.name in body.declared:
+        tensor.dims = fixed_shape(body.declared[tensor.name], {})  # as it was when it was recorded
+    if tensor.dims is None and tensor.dtype != NOT_A_TENSOR:
+        value = values.required_value(tensor)
+        tensor.dims, tensor.dtype = value.shape, dtypes.name_of_numpy(value.dtype)
 
 
 def _contracts_at_run_time(node: Node) -> bool:
@@ -253,12 +267,7 @@ def _execute(node: Node, deadline: Deadline, arrays: list[Any]) -> list[Array]:
 
 def _values_read(node: Node) -> list[Tensor]:
     """The node's inputs, with a constant in place of one that lends only its shape or type."""
-    lenders = node.record.lenders
-    return (
-        [_stand_in(t, index) if index in lenders else t for index, t in enumerate(node.inputs)]
-        if lenders
-        else node.inputs
-    )
+    return [_stand_in(t, index) if index in node.record.lenders else t for index, t in enumerate(node.inputs)]
 
 
 def _stand_in(lender: Tensor, index: int) -> Tensor:

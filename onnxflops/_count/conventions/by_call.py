@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from onnxflops._count.conventions import aten
 from onnxflops._count.conventions.equivalent_calls import equivalent_call
-from onnxflops._count.conventions.source_ops import is_constant
 from onnxflops._count.conventions.tool import Pricer, equivalents_note, unknown_note
 from onnxflops._count.pricing import Priced
 from onnxflops._ops.pricing import guarded
@@ -130,5 +129,5 @@ class CallPricer(Pricer):
 
 
 def _can_bear_a_price(node: Node) -> bool:
-    is_work = node.origin.phase == "forward" and not (is_constant(node) or has_trait(node, PLUMBING))
+    is_work = node.origin.phase == "forward" and not (node.is_constant or has_trait(node, PLUMBING))
     return is_work and not (node.why_free or node.why_uncounted)

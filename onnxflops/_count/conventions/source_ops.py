@@ -20,7 +20,7 @@ class SourceOp:
     def _on_data(self) -> list[Node]:
         """Of an op on constants alone, those that do more than prepare its other operands."""
         working = [node for node in self.nodes if node.record.family != "free"]
-        return [node for node in self.nodes if not is_constant(node)] or working or self.nodes
+        return [node for node in self.nodes if not node.is_constant] or working or self.nodes
 
     @cached_property
     def main(self) -> Node:
@@ -37,10 +37,6 @@ class SourceOp:
     @property
     def result(self) -> Tensor:
         return self._on_data[-1].outputs[0]
-
-
-def is_constant(node: Node) -> bool:
-    return all(tensor.constant for tensor in node.outputs)
 
 
 def trips_of(graph: Graph) -> dict[Node, int]:

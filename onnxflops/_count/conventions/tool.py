@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from onnxflops._count.conventions.source_ops import SourceOp, identity, is_constant, source_ops, trips_of
+from onnxflops._count.conventions.source_ops import SourceOp, identity, source_ops, trips_of
 from onnxflops._count.pricing import Priced
 from onnxflops._ops.pricing import gradient_price, guarded, price_of
 from onnxflops._trace.dataflow import live_nodes
@@ -199,7 +199,7 @@ class OpPricer(Pricer):
         """A lower bound, since converters work out small constants themselves."""
         flops = 0
         for node in self._graph.nodes:
-            if is_constant(node) and identity(node) not in self._looped:
+            if node.is_constant and identity(node) not in self._looped:
                 with suppress(UncountableError):
                     flops += self._tool.own_flops(self._price(node))
         return flops

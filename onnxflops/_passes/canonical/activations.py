@@ -13,7 +13,7 @@ from onnxflops._ops.elementwise import erf
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._passes.canonical.simulation import Simulation, Term, Terms, agree
 from onnxflops_ir.graph import Array, Tensor
-from onnxflops_ir.record import SCALES, SHIFTS, VIEWS, has_trait
+from onnxflops_ir.record import SATURATES, SCALES, SHIFTS, VIEWS, has_trait
 
 # The far ones show a smooth departure, such as a soft cap.
 _FAR = np.array([30, 1e2, 1e3, 1e5, 1e9])
@@ -21,6 +21,7 @@ _X = np.concatenate([np.linspace(-5, 5, 41), [-12, 7, 12], _FAR, -_FAR])
 _AT_MINUS_ONE, _AT_A_QUARTER = 16, 21
 _ROUNDED = 1.5e-3  # wide enough for constants that were rounded to float16
 _EXACT = 1e-6
+_MOST_STEPS_OF_HARD_SIGMOID = 4  # before its scale
 
 
 class Function(NamedTuple):
@@ -69,18 +70,33 @@ def fuse_activations(editor: Editor) -> None:
         editor.fuse(nodes, function.op, inputs, result, "", **attributes)
 
 
-def _starts(editor: Editor) -> dict[Tensor, None]:
+def _starts(editor: Editor) -> list[Tensor]:
     pointwise = (node for node in editor.working_nodes() if node.record.function)
     read = [tensor for node in pointwise for tensor in node.inputs if not tensor.constant]
     # Each reader may have a cast of its own.
-    return dict.fromkeys(source for tensor in read for source in _through_casts(editor, tensor))
+    starts = dict.fromkeys([source for tensor in dict.fromkeys(read) for source in _through_casts(editor, tensor)])
+    return [start for start in starts if _may_start(editor, start)]
 
 
-def _through_casts(editor: Editor, tensor: Tensor) -> Iterator[Tensor]:
-    yield tensor
-    while (node := editor.producer(tensor)) and has_trait(node, VIEWS) and node.inputs[0].shape == tensor.shape:
-        tensor = node.inputs[0]
-        yield tensor
+def _may_start(editor: Editor, tensor: Tensor) -> bool:
+    """Each function here reads its input twice, except for a hard sigmoid, which scales it by one number."""
+    for _ in range(_MOST_STEPS_OF_HARD_SIGMOID):
+        if len(readers := editor.readers(tensor)) != 1:
+            return bool(readers)
+        (node,) = readers
+        if node.record.traits & (SCALES | VIEWS) or node.op == "HardSigmoid" or node.inputs.count(tensor) > 1:
+            return True
+        if not node.record.function or node.record.traits & SATURATES:
+            return False
+        tensor = node.outputs[0]
+    return True
+
+
+def _through_casts(editor: Editor, tensor: Tensor) -> list[Tensor]:
+    found = [tensor]
+    while (node := editor.producer(tensor)) and node.record.traits & VIEWS and node.inputs[0].dims == tensor.dims:
+        found.append(tensor := node.inputs[0])
+    return found
 
 
 def _function_of(term: Term, terms: Terms) -> tuple[int, Function] | None:

@@ -13,9 +13,7 @@ _MOST_STEPS = 16  # between a product and the softmax
 
 
 def fuse_attention(editor: Editor) -> None:
-    for softmax in editor.working_nodes():
-        if softmax.op != "Softmax":
-            continue
+    for softmax in editor.working_nodes("Softmax"):
         before = _back_to_product(editor, softmax.inputs[0], _MOST_STEPS)
         after = _on_to_product(editor, softmax.outputs[0])
         if before is None or after is None:

@@ -107,10 +107,6 @@ class Editor:
 
 
 def _is_working(node: Node) -> bool:
-    return (
-        bool(node.outputs)
-        and not node.why_uncounted
-        and node.forward is None
-        and not all(tensor.constant for tensor in node.outputs)
-        and all(tensor.dims is not None or tensor is ABSENT for tensor in (*node.inputs, *node.outputs))
-    )
+    if not node.outputs or node.why_uncounted or node.forward or node.is_constant:
+        return False
+    return None not in [tensor.dims for tensor in node.inputs + node.outputs]

@@ -15,15 +15,17 @@ from onnxflops_ir.record import COMPUTES_SCALE, POINTWISE, SCALES, VIEWS, has_tr
 def fold_affine(editor: Editor) -> None:
     sums: dict[Node, Layout] = {}  # additions that one contraction's result has reached
     parameters = _free_quantization_parameters(editor)
-    for node in editor.working_nodes():
+    for node in [node for node in editor.working_nodes() if node.record.operands]:
         record = node.record
-        if not record.operands or record.family == "recurrent" or not _contracts(node):
+        if record.family == "recurrent" or not _contracts(node):
             continue
         for operand in operands_of(node).values():
             _fold_operand_scale(editor, node, operand)
         if record.absorbs_scale and not node.attribute("activation"):
             shape, channels = node.outputs[0].shape, record.absorbs_scale(node)
-            roles: list[Role] = ["channel" if axis in channels else "position" for axis in range(len(shape))]
+            roles: tuple[Role, ...] = tuple(
+                ["channel" if axis in channels else "position" for axis in range(len(shape))]
+            )
             _fold_result(editor, node, layouts.layout_of(shape, roles), sums, parameters)
 
 
@@ -78,7 +80,7 @@ def _free_quantization_parameters(editor: Editor) -> set[Tensor]:
     """What follows from dynamic scales and constants alone: the scale of an integer product, and its bias in steps."""
     found: set[Tensor] = set()
     for node in editor.working_nodes():
-        if has_trait(node, COMPUTES_SCALE) and node.has_output(1):
+        if node.record.traits & COMPUTES_SCALE and node.has_output(1):
             found.add(node.outputs[1])
         elif found and has_trait(node, POINTWISE | VIEWS) and _only_reads(node, found):
             editor.make_free(node, "a quantization scale or bias")
@@ -93,17 +95,19 @@ def _only_reads(node: Node, parameters: Set[Tensor]) -> bool:
 
 
 def _fold_operand_scale(editor: Editor, contraction: Node, tensor: Tensor) -> None:
-    while (node := tensor.producer) is not None and editor.only_reader(tensor) and node.inputs:
+    while (node := tensor.producer) is not None and _may_lead_to_scale(node) and editor.only_reader(tensor):
         data = next((item for item in node.inputs if not item.constant), None)
         if data is None or data.dims is None:
             return
-        if node.why_free or (node.op == "Pad" and data is node.inputs[0]):
-            pass
-        elif has_trait(node, SCALES):
+        if node.op == "Pad" and not node.why_free and data is not node.inputs[0]:
+            return
+        if has_trait(node, SCALES) and not node.why_free:
             scale = _other_operand(node, data)
             if scale is None or not scale.constant or scale.dims is None or scale.size != 1 or scale in editor.trained:
                 return
             editor.make_free(node, f"folds into '{contraction.name}'")
-        elif not has_trait(node, VIEWS):
-            return
         tensor = data
+
+
+def _may_lead_to_scale(node: Node) -> bool:
+    return bool(node.record.traits & (SCALES | VIEWS) or node.why_free or node.op == "Pad")

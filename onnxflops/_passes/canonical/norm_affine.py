@@ -11,9 +11,7 @@ from onnxflops_ir.record import HAS_AFFINE, VIEWS, has_trait
 
 
 def absorb_norm_affine(editor: Editor) -> None:
-    for norm in editor.working_nodes():
-        if not has_trait(norm, HAS_AFFINE):
-            continue
+    for norm in [node for node in editor.working_nodes() if node.record.traits & HAS_AFFINE]:
         left = ["Mul", "Add"]
         for tensor, node in editor.chain_after(norm.outputs[0]):
             if has_trait(node, VIEWS) and tensor is node.inputs[0]:

@@ -19,9 +19,7 @@ class _Masked(NamedTuple):
 
 
 def fuse_select(editor: Editor) -> None:
-    for node in editor.working_nodes():
-        if node.op != "Add":
-            continue
+    for node in editor.working_nodes("Add") if editor.working_nodes("Not") else ():
         left, right = (list(_masked(editor, tensor)) for tensor in node.inputs)
         for chosen, other in (*product(left, right), *product(right, left)):
             negation = editor.producer(other.condition)

@@ -10,7 +10,7 @@ from onnxflops_ir.values import first_measured
 
 def drop_shape_only_work(editor: Editor) -> None:
     graph = editor.graph
-    if not any(node.record.lenders for node in graph.nodes):
+    if not [node for node in graph.nodes if node.record.lenders]:
         return
     if graph.measured_at or first_measured(graph.nodes):  # then it may take the work to know the shape
         return

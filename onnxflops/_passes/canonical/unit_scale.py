@@ -10,9 +10,9 @@ from onnxflops_ir.values import known_value
 
 def drop_unit_scales(editor: Editor) -> None:
     for node in editor.working_nodes():
-        others = [node.inputs[index] for _, index in node.record.affine]
-        if any(other.constant and other.shape == () and changes_nothing(node, other) for other in others):
-            editor.make_free(node, "a factor of 1" if has_trait(node, SCALES) else "a shift by 0")
+        for _, index in node.record.affine:
+            if (other := node.inputs[index]).constant and other.dims == () and changes_nothing(node, other):
+                editor.make_free(node, "a factor of 1" if has_trait(node, SCALES) else "a shift by 0")
 
 
 def changes_nothing(node: Node, constant: Tensor) -> bool:
