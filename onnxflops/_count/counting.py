@@ -113,11 +113,7 @@ def _stored_as(weight: Weight, dtype: str) -> Weight:
 
 
 def _priced(graph: Graph, prepared: PreparedModel, method: Method) -> list[Priced]:
-    priced = price_graph(graph, price_of, method.rules)
-    if not prepared.repeats:
-        return priced
-    rows = with_repeats([(item.node, item) for item in priced], prepared)
-    return [x if node is x.node else Priced(node, x.cost, x.why_uncounted, x.family) for node, x in rows]
+    return with_repeats(price_graph(graph, price_of, method.rules), prepared)
 
 
 def _has_custom_rule(method: Method, node: Node) -> bool:

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import TypeVar
+from collections.abc import Mapping
 
+from onnxflops._count.pricing import Priced
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops_ir.graph import Node
 from onnxflops_ir.network import Repeat, Weight
+from onnxflops_ir.origin import Origin
 
-T = TypeVar("T")
 _Path = tuple[str, ...]
 _Place = tuple[_Path, bool]  # a block, and whether in the backward pass
 
 
-def with_repeats(rows: Sequence[tuple[Node, T]], prepared: PreparedModel) -> Iterator[tuple[Node, T]]:
+def with_repeats(rows: list[Priced], prepared: PreparedModel) -> list[Priced]:
     """The rows, and in its place a copy of each for every repeat of its block."""
     if not prepared.repeats:
-        yield from rows
-        return
+        return rows
     depths = {len(repeat.like) for repeat in prepared.repeats} | {len(repeat.after) for repeat in prepared.repeats}
     members: defaultdict[_Place, list[int]] = defaultdict(list)
-    for index, (node, _) in enumerate(rows):
+    for index, node in enumerate(row.node for row in rows):
         for depth in depths:
             if len(node.origin.path) >= depth:
                 members[node.origin.path[:depth], node.origin.phase == "backward"].append(index)
@@ -33,15 +31,21 @@ def with_repeats(rows: Sequence[tuple[Node, T]], prepared: PreparedModel) -> Ite
         before[ahead[-1] + 1 if ahead else len(rows)].append((repeat, members[repeat.like, False]))
     for repeat in reversed(prepared.repeats):
         before[next(iter(members[repeat.after, True]), len(rows))].append((repeat, members[repeat.like, True]))
+    whole = []
     for index in range(len(rows) + 1):
         for repeat, originals in before.get(index, ()):
-            yield from ((_moved(rows[i][0], repeat), rows[i][1]) for i in originals)
-        yield from rows[index : index + 1]
+            copied = (rows[place] for place in originals)
+            whole += [Priced(_moved(row.node, repeat), row.cost, row.why_uncounted, row.family) for row in copied]
+        whole += rows[index : index + 1]
+    return whole
 
 
 def original_of(path: _Path, like: Mapping[_Path, _Path]) -> _Path:
     """The layer in the graph that this one repeats, or itself."""
-    return next(((*like[path[:depth]], *path[depth:]) for depth in range(len(path) + 1) if path[:depth] in like), path)
+    for depth in range(len(path) + 1):
+        if path[:depth] in like:
+            return like[path[:depth]] + path[depth:]
+    return path
 
 
 def repeated_weights(prepared: PreparedModel) -> dict[Weight, Weight]:
@@ -56,10 +60,10 @@ def repeated_weights(prepared: PreparedModel) -> dict[Weight, Weight]:
 def _moved(node: Node, repeat: Repeat) -> Node:
     """It shares the original's tensors, and so belongs to no graph."""
     origin = node.origin
-    path = (*repeat.path, *origin.path[len(repeat.like) :])
-    source = repeat.source_nodes.get(origin.node, origin.node)
+    path, source = repeat.path + origin.path[len(repeat.like) :], repeat.source_nodes.get(origin.node, origin.node)
+    there = Origin(origin.framework, origin.op, source, path, origin.layer_class, origin.phase, origin.variant)
     return Node(
         node.name.replace(origin.node, source, 1), node.op, node.domain, node.inputs, node.outputs, node.opset,
-        node.attributes, replace(origin, path=path, node=source), node.outer.replace(origin.node, source, 1), node.runs,
+        node.attributes, there, node.outer.replace(origin.node, source, 1), node.runs,
         node.why_uncounted, node.why_free, node.family, node.stands_for, node.forward, node.wanted,
     )  # fmt: skip

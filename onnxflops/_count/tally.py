@@ -11,7 +11,7 @@ from onnxflops._count.experts import Experts
 from onnxflops._count.memory import traffic_of
 from onnxflops._count.peak import Occupancy, graph_schedule
 from onnxflops._count.pricing import FROM_CONSTANTS, Priced
-from onnxflops._count.repeats import original_of, with_repeats
+from onnxflops._count.repeats import original_of
 from onnxflops._count.sparsity import nonzero_macs
 from onnxflops._count.storage import Storage
 from onnxflops._onnx.file_graph import FileNode
@@ -78,7 +78,7 @@ class Tally:
         for item in forward:
             if item.cost.flops:
                 layers[item.node.origin.layer].forward_flops += int(item.cost.flops)
-        for node, (read, written, weights_read) in with_repeats([*traffic_of(graph, storage).items()], prepared):
+        for node, (read, written, weights_read) in traffic_of(graph, storage).items():
             sums = layers[node.origin.layer]
             sums.read += read
             sums.written += written
@@ -88,9 +88,10 @@ class Tally:
         held = occupancy.by_layer()
         like = {repeat.path: repeat.like for repeat in prepared.repeats}
         for layer, sums in layers.items():
-            sums.live = held.get(layer) or held.get(
-                prepared.layer_separator.join(original_of(self._paths[layer], like)), 0
-            )
+            original = prepared.layer_separator.join(original_of(self._paths[layer], like)) if like else layer
+            sums.live = held.get(layer) or held.get(original, 0)
+            if original != layer and (own := layers.get(original)):
+                sums.read, sums.written, sums.weights_read = own.read, own.written, own.weights_read
         for weight in prepared.weights:
             sums = layers[weight.layer]
             sums.params += weight.elements

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from transformers.generation.utils import ALL_CACHE_NAMES
 from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.inputs import GivenShape
 from onnxflops_converters.common.language import Cache, CachePart
+from onnxflops_converters.huggingface.skipping import Skipping, block_settings
 from onnxflops_converters.pytorch.arguments import call_from_signature
 from onnxflops_converters.pytorch.assembly import Assembly
 from onnxflops_converters.pytorch.convert import from_recorded
@@ -23,14 +24,17 @@ from onnxflops_converters.pytorch.modules import Invoke, record_call
 from onnxflops_converters.pytorch.program import Recorded, Run
 from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.recording.tape import Tape
+from onnxflops_converters.pytorch.repeats import block_of
 from onnxflops_converters.pytorch.stretches import stretch_of
 from onnxflops_converters.pytorch.tensors import dtype_name, leaves, storage_key
 from onnxflops_ir.errors import ModelError
-from onnxflops_ir.network import Input
+from onnxflops_ir.network import Input, Repeat
+from onnxflops_ir.origin import LayerPath
 
 _UNCHECKED = "a prompt is counted from shapes alone"
 _START = 1
 _STEPS_AT_ONCE = 2  # two neighbours give a slope
+_LEAST_BLOCKS_TO_SKIP = 8
 _MOST_OPS = 50_000  # in a prefill that is recorded only for the step after it
 
 
@@ -42,11 +46,14 @@ class _Pass:
     token: Symbol
     cache: Cache
     state: list[Symbol]  # what the cache holds
+    skipped: tuple[Repeat, ...]  # the blocks that it did not run
 
     def cut_from(self, run: Run, start: int) -> Run:
         root = run.tape.callers.roots[0]  # what `generate` prepares for a next token is no work of this one
         kept = [x for x in run.kept if x in run.tape.seen or (x.event and x.event.source.module is not root)]
-        return stretch_of(replace(run, kept=[*kept, *self.state]), start, self.end, {"token": self.token})
+        return stretch_of(
+            replace(run, kept=[*kept, *self.state], skipped=self.skipped), start, self.end, {"token": self.token}
+        )
 
 
 class Passes:
@@ -56,6 +63,9 @@ class Passes:
         self._caches: dict[int, Cache] = {}
         self._steps: dict[int, Callable[[], Conversion]] = {}
         self._ops: dict[int, int] = {}  # of the pass over each number of tokens
+        self._settings = block_settings(model) if request.allows_repeats else {}
+        # The blocks that later recordings skip; None until one has shown them.
+        self._repeats: Sequence[Repeat] | None = None if len(self._settings) >= _LEAST_BLOCKS_TO_SKIP else ()
 
     def forward(self, tokens: int) -> Conversion:
         """With logits at every position."""
@@ -65,7 +75,7 @@ class Passes:
             if not self._model.can_generate():
                 return self._model(**inputs)
             outputs = self._model(**inputs, use_cache=True, return_dict=True)
-            self._caches[tokens], state[:] = _cache_in(outputs, tape)
+            self._caches[tokens], state[:] = _cache_in(outputs, tape, {})
             self._ops[tokens] = len(tape.events)
             return {"logits": outputs.logits}
 
@@ -107,11 +117,41 @@ class Passes:
         return record_call(self._model, replace(call, positional=0), request, invoke)
 
     def _generate(self, tokens: int, steps: int) -> tuple[Recorded, list[_Pass]]:
+        """The first recording that has a step runs every block. It is the one that is returned."""
+        if self._repeats is not None or not steps:
+            return self._record_passes(tokens, steps, self._repeats or ())
+        recorded, whole = self._record_passes(tokens, 1, ())
+        step = self._steps[tokens]()
+        self._repeats = step.repeats if self._skips_faithfully(recorded.run, whole, tokens, steps, step.repeats) else ()
+        if not self._repeats:
+            return self._record_passes(tokens, steps, ())
+        self._steps[tokens] = lambda: step
+        return recorded, whole
+
+    def _skips_faithfully(
+        self, run: Run, whole: list[_Pass], tokens: int, steps: int, repeats: Sequence[Repeat]
+    ) -> bool:
+        """Whether the other blocks do just what they did, and the cache comes to the same size."""
+
+        def outline(tape: Tape, end: int) -> list[Any]:
+            kept = (event for event in tape.events[:end] if block_of(event, paths) not in skipped)
+            return [(x.name, x.source.name, [result and result.shape for result in x.results]) for x in kept]
+
+        paths, skipped = run.tape.callers.paths(), {repeat.path for repeat in repeats}
+        try:
+            trial, passes = self._record_passes(tokens, steps, repeats) if repeats else (None, [])
+        except ModelError:  # a later block needs more from a skipped one than its result
+            return False
+        if trial is None or [one.cache for one in passes[:2]] != [one.cache for one in whole]:
+            return False
+        return outline(trial.run.tape, passes[1].end) == outline(run.tape, whole[1].end)
+
+    def _record_passes(self, tokens: int, steps: int, repeats: Sequence[Repeat]) -> tuple[Recorded, list[_Pass]]:
         passes: list[_Pass] = []
 
         def invoke(tape: Tape, inputs: Mapping[str, Any]) -> Any:
             passes.clear()
-            return _greedy(self._model, inputs, steps + 1, tape, passes.append)
+            return _greedy(self._model, inputs, steps + 1, tape, Skipping(self._model, tape, repeats), passes.append)
 
         recorded = self._record(tokens, invoke, replace(self._request, training=False))
         if len(passes) != steps + 1 or not passes[0].cache:
@@ -119,7 +159,9 @@ class Passes:
                 f"A {type(self._model).__name__} keeps no cache between its tokens, so its steps cannot be counted "
                 "apart. Leave --generate out, or put a real generate() under onnxflops.record()."
             )
-        self._ops[tokens] = passes[0].end
+        recorded = recorded._replace(run=replace(recorded.run, block_settings=self._settings))
+        copies, paths = Counter(repeat.like for repeat in repeats), recorded.run.tape.callers.paths()
+        self._ops[tokens] = sum(1 + copies[block_of(x, paths)] for x in recorded.run.tape.events[: passes[0].end])
         for index, one in enumerate(passes):
             self._caches[tokens + index] = one.cache
             if index:
@@ -133,35 +175,44 @@ class Passes:
         return replace(conversion, cache_tensors=frozenset(run.inputs))
 
 
-def _greedy(model: Any, inputs: Mapping[str, Any], tokens: int, tape: Tape, add: Callable[[_Pass], None]) -> Any:
+def _greedy(
+    model: Any, inputs: Mapping[str, Any], tokens: int, tape: Tape, skipping: Skipping, add: Callable[[_Pass], None]
+) -> Any:
     """The model is borrowed, so what is set on it here does not stay."""
     caches: list[tuple[Cache, list[Symbol]]] = []
 
     def after_each_token(so_far: Any, *_: Any, **__: Any) -> Any:
         appending = tape.memory.read(so_far).event
         assert appending is not None
-        add(_Pass(len(tape.events), appending.operands[-1], *caches[-1]))
+        add(_Pass(len(tape.events), appending.operands[-1], *caches[-1], tuple(skipping.skipped)))
+        skipping.skipped.clear()
         tape.restart_names()
         return False
 
     tape.only_checks = model
     # Without an end token or sampling, as the model's own settings would bring them.
     model.generation_config = GenerationConfig(decoder_start_token_id=_START)
-    with model.register_forward_hook(lambda _, __, outputs: caches.append(_cache_in(outputs, tape))):
+    with model.register_forward_hook(lambda _, __, outputs: caches.append(_cache_in(outputs, tape, skipping.copies))):
         # Not the model's own generate, which for speech also detects the language and splits the audio.
         return GenerationMixin.generate(
             model, **inputs, max_new_tokens=tokens, use_cache=True, stopping_criteria=[after_each_token]
         )
 
 
-def _cache_in(outputs: Any, tape: Tape) -> tuple[Cache, list[Symbol]]:
-    """Its size, and what was computed for it. A cache's other tensors, such as its length, are scalars."""
+def _cache_in(outputs: Any, tape: Tape, copies: Mapping[LayerPath, int]) -> tuple[Cache, list[Symbol]]:
+    """The cache's size, and what was computed for it. A block's part counts again for each of its skipped copies.
+
+    A cache's other tensors, such as its length, are scalars.
+    """
+    paths = tape.callers.paths() if copies else {}
     held = (entry for name in ALL_CACHE_NAMES for entry in leaves(outputs.get(name)))
     elements: Counter[CachePart] = Counter()
     state: list[Symbol] = []
     with torch._C.DisableTorchFunction():
         for path, tensor in {storage_key(x): (path, x) for path, x in held if torch.is_tensor(x) and x.ndim}.values():
             is_state = not path.endswith(("keys", "values"))
-            elements[CachePart(dtype_name(tensor.dtype), is_state)] += tensor.numel()
-            state += [x for x in tape.memory.buffer_of(tensor).parts.values() if x.event and x.varies]
+            parts = tape.memory.buffer_of(tensor).parts.values()
+            times = 1 + max((copies.get(block_of(x.event, paths), 0) for x in parts if x.event), default=0)
+            elements[CachePart(dtype_name(tensor.dtype), is_state)] += times * tensor.numel()
+            state += [x for x in parts if x.event and x.varies]
     return elements, state

@@ -25,7 +25,7 @@ from onnxflops_converters.pytorch.tensors import dtype_name, storage_key, to_num
 from onnxflops_converters.pytorch.translation.emitter import Emitter, described
 from onnxflops_converters.pytorch.translation.translate import needed, translate
 from onnxflops_ir.graph import PYTORCH
-from onnxflops_ir.network import KEPT_PREFIX, Input, Repeat, Weight
+from onnxflops_ir.network import KEPT_PREFIX, Input, Weight
 from onnxflops_ir.origin import LayerPath, Origin
 from onnxflops_ir.program import Port
 
@@ -54,8 +54,8 @@ class Assembly:
         self._first_readers: dict[Symbol, LayerPath] = {}
         events = needed(run.tape.events, [*run.outputs.values(), *run.kept], g.read)
         self._unused = frozenset(event.source.op for event in set(run.tape.events).difference(events) if event.func)
-        self._repeats: tuple[Repeat, ...] = ()
-        if allows_repeats:
+        self._repeats = run.skipped
+        if allows_repeats and not run.skipped:
             events, self._repeats = without_repeats(run, events)
             made = {symbol for event in events for symbol in event.results}
             self.run = run = replace(run, kept=[symbol for symbol in run.kept if symbol in made or not symbol.event])

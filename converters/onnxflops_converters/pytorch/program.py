@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,7 +12,8 @@ from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.recording.recorder import Recorder
 from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.tensors import storage_key
-from onnxflops_ir.network import Input
+from onnxflops_ir.network import Input, Repeat
+from onnxflops_ir.origin import LayerPath
 
 Tensors = Mapping[str, Any]
 
@@ -45,6 +46,8 @@ class Run:
     parameters: Collection[str]
     kept: Sequence[Symbol] = ()  # work that counts although it leads to no output
     is_eager: bool = True  # it ran all that it called, whereas a graph's runtime prunes what nothing reads
+    block_settings: Mapping[LayerPath, Hashable] = field(default_factory=dict)  # blocks are alike only if these are
+    skipped: tuple[Repeat, ...] = ()  # the blocks that were not run
 
 
 def op_name(target: Any) -> str:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from itertools import cycle, groupby
 from operator import itemgetter
 from typing import Any
@@ -37,7 +38,7 @@ def without_repeats(run: Run, events: list[Event]) -> tuple[list[Event], tuple[R
     if not events or run.tape.measured_at or any(event.dynamic for event in events):
         return events, ()
     paths = run.tape.callers.paths()
-    blocks = list(_blocks(events, paths))
+    blocks = [_Block(path, list(stretch)) for path, stretch in groupby(events, partial(block_of, paths=paths))]
     readers: defaultdict[Symbol, set[_Block | None]] = defaultdict(set)
     for symbol in run.outputs.values():
         readers[symbol].add(None)
@@ -46,10 +47,15 @@ def without_repeats(run: Run, events: list[Event]) -> tuple[list[Event], tuple[R
             for symbol in event.operands:
                 readers[symbol].add(block)
 
+    inputs, kept_symbols = set(run.inputs.values()), set(run.kept)
     calls = Counter(block.path for block in blocks)
     signatures: list[Any] = []
     for block in blocks:
-        if block.path and calls[block.path] == 1 and (signature := _signature(block, run, paths, readers)):
+        if (
+            block.path
+            and calls[block.path] == 1
+            and (signature := _signature(block, run, paths, readers, inputs, kept_symbols))
+        ):
             signatures += [] if signature in signatures else [signature]
             block.kind = signatures.index(signature)
 
@@ -90,27 +96,32 @@ def _spare(chain: list[_Block], period: int) -> int:
     return max(length // period - 3, 0) * period
 
 
+def block_of(event: Event, paths: Mapping[Any, LayerPath]) -> LayerPath:
+    """The numbered layer that ran the event; no path for one outside any."""
+    return _first_block(_path_of(event, paths))
+
+
+@lru_cache(4096)
+def _first_block(path: LayerPath) -> LayerPath:
+    return next((path[: depth + 1] for depth, level in enumerate(path) if level.isdigit()), ())
+
+
 def _path_of(event: Event, paths: Mapping[Any, LayerPath]) -> LayerPath:
     module = event.source.module
     return module.path if isinstance(module, ExportedModule) else paths.get(module, ())
 
 
-def _blocks(events: list[Event], paths: Mapping[Any, LayerPath]) -> Iterator[_Block]:
-    """All the events, in stretches. One outside any block has no path."""
-
-    def block_of(event: Event) -> LayerPath:
-        path = _path_of(event, paths)
-        return next((path[: depth + 1] for depth, level in enumerate(path) if level.isdigit()), ())
-
-    return (_Block(path, list(stretch)) for path, stretch in groupby(events, block_of))
-
-
 def _signature(
-    block: _Block, run: Run, paths: Mapping[Any, LayerPath], readers: Mapping[Symbol, set[_Block | None]]
+    block: _Block,
+    run: Run,
+    paths: Mapping[Any, LayerPath],
+    readers: Mapping[Symbol, set[_Block | None]],
+    inputs: set[Symbol],
+    kept: set[Symbol],
 ) -> list[Any] | None:
     """None for a block that cannot be left out. Fills in what it takes and gives."""
-    alone, inputs, kept, numbers = {block}, set(run.inputs.values()), set(run.kept), dict[Symbol, int]()
-    signature: list[Any] = []
+    alone, numbers = {block}, dict[Symbol, int]()
+    signature: list[Any] = [run.block_settings.get(block.path)]
 
     def described(value: Any) -> Any:
         if isinstance(value, Symbol):

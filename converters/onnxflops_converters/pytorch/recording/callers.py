@@ -41,6 +41,7 @@ class Callers:
         self.running: Any = None  # where no frame shows it, as in TorchScript: a module, or an ExportedModule
         self.sets_mode = False  # the model's own `train` is running
         self.in_parametrization = False  # as `owner` last found it
+        self._paths: tuple[int, dict[Any, tuple[str, ...]]] = 0, {}  # for so many roots
 
     def owner(self) -> Any:
         """The innermost module or optimizer whose method is running, or None."""
@@ -70,6 +71,11 @@ class Callers:
 
     def paths(self) -> dict[Any, tuple[str, ...]]:
         """The path of every module. Where several models ran, each one's begins with the name of its class."""
+        if self._paths[0] != len(self.roots):
+            self._paths = len(self.roots), self._find_paths()
+        return self._paths[1]
+
+    def _find_paths(self) -> dict[Any, tuple[str, ...]]:
         inner = {id(part) for root in self.roots for part in root.modules() if part is not root}
         roots = [root for root in self.roots if id(root) not in inner]
         models = [root for root in roots if next(root.parameters(), None) is not None] or roots

@@ -48,6 +48,11 @@ _COPIES = ("_to_copy", "cat", "clone", "copy", "repeat", "stack")
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Nothing is compiled during a recording, so PyTorch need not wrap each dispatch to prevent it."""
+        return False
+
     def __init__(self, tape: Tape, watch: Watch | None = None, *, widen: bool = False) -> None:
         """With `widen`, an op that is asked for bfloat16 gives float32."""
         super().__init__()

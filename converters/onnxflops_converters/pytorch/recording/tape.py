@@ -97,14 +97,12 @@ class Tape:
         self._roots_held = len(callers.roots)
         self._stopped: dict[Symbol, Symbol] = {}
         self._has_gathered = False
-        self._uses: Counter[str] = Counter()
+        self.uses: Counter[str] = Counter()  # of each op, by which calls are named
 
     def new_source(self, op: str, variant: str = "default", module: Any = None, phase: Phase = "forward") -> SourceCall:
         name = op.rpartition(".")[2]
-        self._uses[name] += 1
-        return SourceCall(
-            op, variant, name if self._uses[name] == 1 else f"{name}_{self._uses[name] - 1}", module, phase
-        )
+        self.uses[name] = (use := self.uses.get(name, 0)) + 1
+        return SourceCall(op, variant, numbered(name, use), module, phase)
 
     def _leaf_value(self, symbol: Symbol) -> Any:
         self.wanted_values |= is_abstract(self.leaves[symbol].tensor)  # the code may catch the error
@@ -115,7 +113,7 @@ class Tape:
 
     def restart_names(self) -> None:
         """So that the calls of one step have the names of those of another."""
-        self._uses.clear()
+        self.uses.clear()
 
     def add_input(self, tensor: Any, value: Any = None, *, sampled: bool = True) -> Symbol:
         """`value` is what an input on the meta device stands for."""
@@ -328,6 +326,10 @@ class Tape:
         self.assigned.clear()
         for generator, state in self.generators.items():
             generator.set_state(state)
+
+
+def numbered(name: str, use: int) -> str:
+    return f"{name}_{use}" if use else name
 
 
 def _is_continuous(dtype: Any) -> bool:

@@ -1,0 +1,62 @@
+"""Record a decoder's later passes without running the blocks that its first step showed to be repeats."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from onnxflops_converters.pytorch.recording.tape import Tape, numbered
+from onnxflops_ir.network import Repeat
+from onnxflops_ir.origin import LayerPath
+
+_FEW = 7  # a list in a configuration that is longer may have an entry for each block
+
+
+def block_settings(model: Any) -> dict[LayerPath, Hashable]:
+    """For each numbered block, all that could make it differ from another at a longer context, such as a window."""
+    settings: dict[LayerPath, list[Any]] = {}
+    lists = [x for x in vars(model.config.get_text_config(decoder=True)).values() if isinstance(x, list | tuple)]
+    for name, module in model.named_modules():
+        path = tuple(name.split("."))
+        if (depth := next((depth for depth, level in enumerate(path) if level.isdigit()), None)) is not None:
+            index = int(path[depth])
+            own = settings.setdefault(
+                path[: depth + 1], [repr(items[index : index + 1]) for items in lists if len(items) > _FEW]
+            )
+            scalars = ((key, x) for key, x in vars(module).items() if isinstance(x, int | float | str | None))
+            own += [type(module), *((key, x) for key, x in scalars if not (x == index and "layer" in key))]
+    return {path: tuple(own) for path, own in settings.items()}
+
+
+class Skipping:
+    """Holds for one recording. The model is borrowed, so the replaced `forward`s do not stay."""
+
+    def __init__(self, model: Any, tape: Tape, repeats: Sequence[Repeat]) -> None:
+        self.skipped: list[Repeat] = []  # so far, each with the names that its calls would have had
+        self.copies = Counter(repeat.like for repeat in repeats)
+        self._tape = tape
+        self._uses: dict[LayerPath, tuple[Mapping[str, int], Mapping[str, int]]] = {}  # before and after a block
+        self._result: Any = None
+        for path in self.copies:
+            block = model.get_submodule(".".join(path))
+            block.forward = partial(self._run, path, block.forward)
+        for repeat in repeats:
+            model.get_submodule(".".join(repeat.path)).forward = partial(self._skip, repeat)
+
+    def _run(self, path: LayerPath, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        before = self._tape.uses.copy()
+        self._result = forward(*args, **kwargs)
+        self._uses[path] = before, self._tape.uses.copy()
+        return self._result
+
+    def _skip(self, repeat: Repeat, /, *args: Any, **kwargs: Any) -> Any:
+        (before, after), uses, names = self._uses[repeat.like], self._tape.uses, {}
+        for op, end in after.items():
+            for use in range(before.get(op, 0), end):
+                names[numbered(op, use)] = numbered(op, uses[op])
+                uses[op] += 1
+        self.skipped.append(replace(repeat, source_nodes=names))
+        return self._result
