@@ -11,7 +11,13 @@ with torch.device("meta"):
 """
 
 folder = made("configs")
-for name, options in (("deepseek_v3", ["--prompt", "4096"]), ("llama_8b", ["--generate", "2000"])):
+CASES = {
+    "deepseek_v3": "--prompt 4096",
+    "llama_405b": "--prompt 2048 --generate 2000",
+    "gpt_oss_120b": "--generate 128 --device h100",
+}
+for name in sys.argv[1:] or CASES:
+    options = CASES[name].split()
     contenders = {
         f"onnxflops, {name}": [[*ONNXFLOPS, "count", folder / name, *options, "--no-cache"]],
         "import and build": [[sys.executable, "-c", BUILD, folder / name]],

@@ -1,4 +1,4 @@
-"""Live PyTorch models beside FlopCounterMode in one process. Arguments: any of `zoo`, `llama` and `generate`."""
+"""Live PyTorch models beside FlopCounterMode in one process. Arguments: any of zoo, llama, generate and step."""
 
 import gc
 import multiprocessing
@@ -7,6 +7,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 
 import torch
@@ -88,8 +89,23 @@ def generate() -> None:
         print(f"{tokens:5} generated tokens: {each}, {ours / peer:.1f}× its time", flush=True)
 
 
+def step() -> None:
+    model, inputs = TINY["llama"]()
+    optimizer = torch.optim.AdamW(model.train().parameters())
+
+    def train(watching: Callable[[], AbstractContextManager[object]]) -> None:
+        with watching():
+            model(**inputs, labels=inputs["input_ids"]).loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    counters = partial(FlopCounterMode, display=False), partial(onnxflops.record, validate=False)
+    peer, ours = medians(*(partial(train, counter) for counter in counters), rounds=9)
+    print(f"A training step: {1000 * ours:.0f} ms, {ours / peer:.1f}× its time")
+
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("zoo", "llama", "generate"):  # each in a fresh process, for its peak memory
+    for part in sys.argv[1:] or ("zoo", "llama", "generate", "step"):  # each in a fresh process, for its peak memory
         process = multiprocessing.get_context("spawn").Process(target=globals()[part])
         process.start()
         process.join()

@@ -28,14 +28,14 @@ def bert_base(folder: Path) -> None:
     torch.onnx.export(model, (tokens,), folder / "bert_base.onnx", dynamo=True, external_data=False, verbose=False)
 
 
-def mixed(folder: Path) -> None:
-    """20,000 nodes in layers of random widths and kinds, so that no block repeats."""
+def mixed(folder: Path, size: int = 20_000) -> None:
+    """Nodes in layers of random widths and kinds, so that no block repeats."""
     import numpy as np
     from onnx import TensorProto, helper, numpy_helper, save
 
     random = np.random.default_rng(0)
     nodes, weights, x, width = [], [], "x", 8
-    while len(nodes) < 20_000:
+    while len(nodes) < size:
         layer, wide = f"layer{len(nodes)}", int(random.integers(4, 64))
         steps = [("MatMul", (width, wide)), ("Add", (wide,))]
         steps += [
@@ -105,7 +105,7 @@ def zoo(folder: Path) -> None:
 
 
 def configs(folder: Path) -> None:
-    """Of DeepSeek-V3 and Llama 3 8B."""
+    """Of DeepSeek-V3, gpt-oss-120b, and Llama 3 8B, 70B and 405B."""
     import transformers
 
     transformers.DeepseekV3Config(dtype="bfloat16").save_pretrained(folder / "deepseek_v3")
@@ -116,6 +116,10 @@ def configs(folder: Path) -> None:
         "max_position_embeddings": 8192,
     }
     transformers.LlamaConfig(dtype="bfloat16", **sizes).save_pretrained(folder / "llama_8b")
+    for name, layers, heads, inner in (("llama_70b", 80, 64, 28672), ("llama_405b", 126, 128, 53248)):
+        sizes |= {"num_hidden_layers": layers, "num_attention_heads": heads, "intermediate_size": inner}
+        transformers.LlamaConfig(dtype="bfloat16", hidden_size=128 * heads, **sizes).save_pretrained(folder / name)
+    transformers.GptOssConfig(dtype="bfloat16").save_pretrained(folder / "gpt_oss_120b")
 
 
 if __name__ == "__main__":

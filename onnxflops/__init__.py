@@ -10,8 +10,7 @@ from onnxflops._version import VERSION as __version__
 if TYPE_CHECKING:
     from onnxflops._api.public import compare, count, diff
     from onnxflops._api.recording import record
-    from onnxflops._report.difference import Diff
-    from onnxflops._report.results import Comparison, Report
+    from onnxflops._api.results import Comparison, Diff, Report
     from onnxflops_ir.cost import Cost
     from onnxflops_ir.errors import ModelError
     from onnxflops_ir.graph import Node
@@ -32,14 +31,14 @@ __all__ = [
 
 # Imported on first use, so that `--help` and a cached count start quickly.
 _HOMES = {
-    "Comparison": "onnxflops._report.results",
+    "Comparison": "onnxflops._api.results",
     "compare": "onnxflops._api.public",
     "Cost": "onnxflops_ir.cost",
-    "Diff": "onnxflops._report.difference",
+    "Diff": "onnxflops._api.results",
     "diff": "onnxflops._api.public",
     "ModelError": "onnxflops_ir.errors",
     "Node": "onnxflops_ir.graph",
-    "Report": "onnxflops._report.results",
+    "Report": "onnxflops._api.results",
     "count": "onnxflops._api.public",
     "record": "onnxflops._api.recording",
 }

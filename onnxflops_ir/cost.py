@@ -44,7 +44,7 @@ def free(reason: str) -> Cost:
 @lru_cache(4096)
 def macs(**factors: int) -> Cost:
     """`macs(outputs=10, depth=4)` is 40 MACs, shown as "10 outputs × 4 depth MACs"."""
-    return Cost(macs=_product(factors), formula=f"{_spell(factors)} MACs")
+    return Cost(macs=_product(factors), formula=f"{_factors_text(factors)} MACs")
 
 
 @lru_cache(4096)
@@ -55,7 +55,7 @@ def pointwise(*, arithmetic: int = 0, comparisons: int = 0, transcendentals: int
     each = [f"{number:,} {kind}" for kind, number in kinds.items() if number]
     if not each:
         return FREE
-    formula = f"{_spell(factors)} × " + (each[0] if len(each) == 1 else f"({' + '.join(each)})")
+    formula = f"{_factors_text(factors)} × " + (each[0] if len(each) == 1 else f"({' + '.join(each)})")
     return Cost(0, int(arithmetic) * count, int(comparisons) * count, int(transcendentals) * count, formula)
 
 
@@ -69,7 +69,7 @@ def repeated(cost: Cost, **factors: int) -> Cost:
         cost.arithmetic * count,
         cost.comparisons * count,
         cost.transcendentals * count,
-        f"{_spell(factors)} × ({cost.formula})",
+        f"{_factors_text(factors)} × ({cost.formula})",
     )
 
 
@@ -77,5 +77,5 @@ def _product(factors: dict[str, int]) -> int:
     return prod(map(int, factors.values()))  # Python integers: numpy's overflow
 
 
-def _spell(factors: dict[str, int]) -> str:
+def _factors_text(factors: dict[str, int]) -> str:
     return " × ".join([f"{size:,} {name.replace('_', ' ')}" for name, size in factors.items()])

@@ -146,7 +146,7 @@ class Graph:
     kept: frozenset[str] = frozenset()  # tensors that are no outputs and count all the same, as when Python read them
 
     def results(self) -> list[Tensor]:
-        """The output tensors, with sequences spelled out."""
+        """The output tensors, with sequences flattened."""
         return [item for tensor in self.outputs.values() for item in flatten(tensor)]
 
     def copy(self) -> Graph:
@@ -186,8 +186,12 @@ def flatten(tensor: Tensor) -> list[Tensor]:
 
 def data_inputs(node: Node) -> list[Tensor]:
     """The inputs whose elements the node reads, and not just their shape or type."""
-    if lenders := node.record.lenders:
-        return [tensor for index, tensor in enumerate(node.inputs) if tensor is not ABSENT and index not in lenders]
+    if shape_only_inputs := node.record.shape_only_inputs:
+        return [
+            tensor
+            for index, tensor in enumerate(node.inputs)
+            if tensor is not ABSENT and index not in shape_only_inputs
+        ]
     return [tensor for tensor in node.inputs if tensor is not ABSENT] if ABSENT in node.inputs else node.inputs[:]
 
 

@@ -13,9 +13,6 @@ if TYPE_CHECKING:
     from onnxflops_ir.graph import Array, Shape
     from onnxflops_ir.program import Body
 
-STATE_PREFIX = "state:"  # of the inputs and outputs that stand for a model's inner state
-KEPT_PREFIX = "kept:"  # of an output that is there only so that the work behind it counts
-
 
 @dataclass(frozen=True)
 class Input:

@@ -102,7 +102,7 @@ class Op:
     # The shape of its one result from its inputs' shapes, or None to leave that to ONNX. It only saves time.
     quick_shape: Callable[..., tuple[int, ...] | None] | None = None
     check: Callable[[Node], str] | None = None  # why sizes that the inference let pass do not fit
-    lenders: Container[int] = ()  # the inputs of which only the shape or the type is read
+    shape_only_inputs: Container[int] = ()  # the inputs of which only the shape or the type is read
     table_size: Callable[[Node, Tensor], int | None] | None = None  # the bound on an input that is an index
 
     # Weights

@@ -28,17 +28,17 @@ def write_model(main: Body) -> onnx.ModelProto:
     opset = 21 if any(op.startswith(_NO_KERNEL_IN_OPSET) for _, op in kinds) else OPSET
     for domain in sorted({"", *(domain for domain, _ in kinds)}):
         model.opset_import.add(domain=domain, version=1 if domain else opset)
-    model.functions.extend(expansion_of(op) for domain, op in sorted(kinds) if domain == INTERNAL)
+    model.functions.extend(expansion_of(op, opset) for domain, op in sorted(kinds) if domain == INTERNAL)
     return model
 
 
 @cache
-def expansion_of(op: str) -> onnx.FunctionProto:
+def expansion_of(op: str, opset: int) -> onnx.FunctionProto:
     """One of our own ops as a function of standard ones, which runtimes run in its place."""
     from onnx import parser
 
     text = op_named(INTERNAL, op).expansion
-    opsets = '"" : 21, "com.microsoft" : 1' if "com.microsoft" in text else '"" : 21'
+    opsets = f'"" : {opset}' + (', "com.microsoft" : 1' if "com.microsoft" in text else "")
     return parser.parse_function(f'<domain: "{INTERNAL}", opset_import: [{opsets}]> {op} {text}')
 
 

@@ -86,7 +86,8 @@ def _content(file: Detected, paths: list[Path]) -> Iterator[str]:
 
 def _options(options: Options) -> Iterator[str]:
     request, inputs = options.request, options.request.inputs
-    yield repr((options.method, options.validate, request.output_nodes, request.signature, request.tokens))
+    yield repr((options.method, options.target, options.validate))
+    yield repr((request.output_nodes, request.signature, request.tokens))
     yield repr((inputs.shapes, sorted(inputs.dims.items()), inputs.batch, inputs.shared))
     yield repr(list(_arrays(inputs.values)))
     yield repr(list(_arrays(inputs.data)))

@@ -103,7 +103,7 @@ def _as_asked(saved: Report | Failure, options: Options) -> Report | Failure:
     if (
         method.convention not in ("default", saved.convention)
         or (method.training and not saved.training)
-        or (method.device and not (saved.device and saved.device.name == method.device.name))
+        or ((device := options.target.device) and not (saved.device and saved.device.name == device.name))
         or (asked and tokens and (tokens.prompt, tokens.generated) != (asked.prompt or 1, asked.generate or 0))
     ):
         return Failure(saved.model, "The saved report was counted in another way. Give the model instead.")

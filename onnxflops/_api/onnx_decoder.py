@@ -19,7 +19,6 @@ from onnxflops_converters.common.inputs.model import Pinned
 from onnxflops_converters.common.language import Cache, CachePart, Decoder, Language, positions_note
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.graph import Graph
-from onnxflops_ir.network import Input
 
 _TOKENS = ("input_ids", "inputs_embeds")
 _POSITIONS = ("position_ids", "cache_position")
@@ -44,7 +43,7 @@ class OnnxDecoder:
     def __init__(self, declared: Sequence[DeclaredInput], request: Request) -> None:
         self._declared, self._given = declared, request.inputs
         self._prompt, self._generated = request.tokens.prompt or 1, request.tokens.generate or 0
-        self._notes = ["The prompt was taken as one token; --prompt gives its length."] * (not request.tokens.prompt)
+        self._notes = request.tokens.notes()
         self._past = [item.name for item in declared if _PAST.match(item.name)]
         self._windows: dict[str, int] = {}  # the most tokens that a cache input keeps
         if any(item.name == "input_ids" and len(item.shape or ()) == 1 for item in declared):
@@ -95,7 +94,7 @@ class OnnxDecoder:
     def _at(self, prepared: PreparedModel, pinned: Pinned) -> PreparedModel:
         """The mask and the positions are constants here, as they are where the model's own code makes them."""
         made_up = {"attention_mask", *_POSITIONS} - set(self._given.names)
-        inputs = (Input(**vars(item), is_constant=item.name in made_up) for item in pinned.inputs)
+        inputs = (replace(item, is_constant=item.name in made_up) for item in pinned.inputs)
         return replace(prepared, inputs=tuple(inputs), dims=pinned.dims)
 
     def _cache(self, context: int) -> Cache:

@@ -150,12 +150,17 @@ def _open_onnx(model: OnnxModel, request: Request, info: ModelInfo) -> Opened:
 
 def from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
     shared = {field.name: getattr(conversion, field.name) for field in fields(Network)}
+    shared["single_run"] = conversion.single_run or bool(conversion.measured_at)
     prepared = PreparedModel(
-        **shared | {"single_run": conversion.single_run or bool(conversion.measured_at)},
+        **shared,
         info=replace(info, format=conversion.format),
         file_graph=file_graph.of_operators(conversion.subgraph, conversion.operators)
         if conversion.operators
         else file_graph.of_named_steps(conversion.main),
     )
-    language = conversion.language and conversion.language.map(lambda step: from_conversion(step, info).prepared)
+
+    def prepare(step: Conversion) -> PreparedModel:
+        return from_conversion(step, info).prepared
+
+    language = conversion.language.map(prepare) if conversion.language else None
     return Opened(prepared, conversion.original, conversion.why_no_original, conversion.validation_caveat, language)

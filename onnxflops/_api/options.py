@@ -12,9 +12,10 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from onnxflops._api.syntax import parse_shape
-from onnxflops._count.devices import read_device
+from onnxflops._count.memory.precision import checked_type
 from onnxflops._count.method import Method
-from onnxflops._count.precision import checked_type
+from onnxflops._planning.devices import read_device
+from onnxflops._planning.target import Target
 from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.common.inputs import GivenShape, InputRequest
 from onnxflops_converters.common.language import MOST_TOKENS, TokenRequest
@@ -62,6 +63,7 @@ class Options:
     validate: bool = True
     cache: bool = True
     method: Method = field(default_factory=Method)
+    target: Target = field(default_factory=Target)
 
 
 def read_options(**given: Unpack[CountOptions]) -> Options:
@@ -95,9 +97,8 @@ def read_options(**given: Unpack[CountOptions]) -> Options:
             skip_masked=bool(given.get("skip_masked")),
             weight_type=checked_type(given.get("weight_type"), "--weight-type"),
             cache_type=checked_type(given.get("cache_type"), "--cache-type"),
-            device=read_device(given.get("device")),
-            tokens_per_second=given.get("tokens_per_second"),
         ),
+        target=Target(read_device(given.get("device")), given.get("tokens_per_second")),
     )
 
 

@@ -8,9 +8,8 @@ from typing import Any, Unpack
 
 from onnxflops._api.model_files import is_path
 from onnxflops._api.options import CountOptions, read_options
+from onnxflops._api.results import Comparison, Diff, Report
 from onnxflops._api.running import Launcher
-from onnxflops._report.difference import Diff
-from onnxflops._report.results import Comparison, Report
 
 
 def count(model: Any, **options: Unpack[CountOptions]) -> Report:
@@ -43,7 +42,7 @@ def count(model: Any, **options: Unpack[CountOptions]) -> Report:
 
     Raises `ModelError` if the model or the options cannot be used.
     """
-    return Launcher().count(model, read_options(**options))
+    return Report._of(Launcher().count(model, read_options(**options)))
 
 
 def compare(
@@ -59,7 +58,7 @@ def compare(
     from onnxflops._api.many import compare_models
 
     items = [models] if is_path(models) else list(models)
-    return compare_models(items, read_options(**options), jobs, executor, lambda done, in_all: None)
+    return Comparison._of(compare_models(items, read_options(**options), jobs, executor, lambda done, in_all: None))
 
 
 def diff(before: Any, after: Any, **options: Unpack[CountOptions]) -> Diff:
@@ -71,4 +70,4 @@ def diff(before: Any, after: Any, **options: Unpack[CountOptions]) -> Diff:
     """
     from onnxflops._api.many import diff_models
 
-    return diff_models(before, after, read_options(**options), lambda done, in_all: None)
+    return Diff._of(diff_models(before, after, read_options(**options), lambda done, in_all: None))

@@ -9,8 +9,8 @@ from types import TracebackType
 from typing import Any, Self
 
 from onnxflops._api.options import Options, read_options
+from onnxflops._api.results import Report
 from onnxflops._api.running import user_errors
-from onnxflops._report.results import Report
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.limits import DEFAULT_TIMEOUT
 
@@ -44,14 +44,13 @@ class Recording:
         self._modes.close()  # first of all, since Ctrl-C may come during the slow imports
         block, self._block = self._block, None
         from onnxflops._api.tasks import count_conversion
-        from onnxflops_ir.errors import ModelError
 
         if isinstance(error, ModelError):  # one of our limits
             raise ModelError(str(error)) from None
         if error is None:
             try:  # at once, before the caller changes a tensor
                 with user_errors(), block.aside():
-                    self._outcome = count_conversion(block.conversion(), block.name, self._options)
+                    self._outcome = Report._of(count_conversion(block.conversion(), block.name, self._options))
             except ModelError as refusal:
                 self._outcome = refusal
 

@@ -6,18 +6,19 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from onnxflops._api.opening import Opened
+from onnxflops._api.options import Options
 from onnxflops._count.counting import count_graph
-from onnxflops._count.generation import Steps, with_tokens
-from onnxflops._count.method import Method
-from onnxflops._count.precision import bytes_as
-from onnxflops._count.roofline import on_device
+from onnxflops._count.language.generation import Steps, with_tokens
+from onnxflops._count.memory.precision import bytes_as
+from onnxflops._planning.roofline import on_device
 from onnxflops._report.results import Report, Validation
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops_converters.common.language import Decoder
 from onnxflops_ir.graph import Graph
 
 
-def report_of(opened: Opened, graph: Graph, validation: Validation, method: Method) -> Report:
+def report_of(opened: Opened, graph: Graph, validation: Validation, options: Options) -> Report:
+    method, target = options.method, options.target
     report = count_graph(opened.prepared, graph, validation, method)
     if (language := opened.language) is not None:
 
@@ -26,11 +27,11 @@ def report_of(opened: Opened, graph: Graph, validation: Validation, method: Meth
             return count_graph(step, step.trace(), validation, replace(method, training=False))
 
         steps = _steps(language.decoder, count_step, method.cache_type) if language.decoder else None
-        every_context = method.device is not None and not method.training
+        every_context = target.device is not None and not method.training
         report = with_tokens(report, language.batch, language.prompt, language.generated, steps, every_context)
     if not (opened.prepared.weight_bytes_known or method.weight_type):
         report = _without_weight_bytes(report)
-    return on_device(report, method)
+    return on_device(report, target, method.weight_type)
 
 
 def _steps(decoder: Decoder[PreparedModel], count: Callable[[PreparedModel], Report], cache_type: str | None) -> Steps:

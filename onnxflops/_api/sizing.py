@@ -20,7 +20,8 @@ from onnxflops_converters.files.worker import ReportStage
 from onnxflops_ir.errors import ModelError, SizeError
 from onnxflops_ir.graph import Graph
 from onnxflops_ir.limits import Deadline
-from onnxflops_ir.network import STATE_PREFIX, Input
+from onnxflops_ir.names import STATE_PREFIX
+from onnxflops_ir.network import Input
 
 _STORED_GRAPHS = ("onnx", "tflite", "graphdef", "checkpoint", "saved_model")  # other models are code, traced afresh
 _SEARCH_SECONDS = 4.0

@@ -31,7 +31,7 @@ def count(model: Any, options: Options, report_stage: ReportStage) -> Report:
     with traced_model(model, options, report_stage) as (opened, graph):
         validation = _validate(opened, graph, options, report_stage)
         report_stage("counting")
-        return report_of(opened, graph, validation, options.method)
+        return report_of(opened, graph, validation, options)
 
 
 def prepare(model: Any, options: Options, report_stage: ReportStage) -> tuple[PreparedModel, Validation]:
@@ -43,13 +43,13 @@ def prepare(model: Any, options: Options, report_stage: ReportStage) -> tuple[Pr
 
 def count_prepared(prepared: PreparedModel, validation: Validation, options: Options) -> Report:
     prepared = replace(prepared, deadline=Deadline(options.timeout))
-    return report_of(Opened(prepared), prepared.trace(), validation, options.method)
+    return report_of(Opened(prepared), prepared.trace(), validation, options)
 
 
 def count_conversion(conversion: Conversion, name: str, options: Options) -> Report:
     opened = from_conversion(conversion, ModelInfo(None, None, name))
     graph = replace(opened.prepared, deadline=Deadline(options.timeout)).trace()
-    return report_of(opened, graph, _validate(opened, graph, options, ignore_stage), options.method)
+    return report_of(opened, graph, _validate(opened, graph, options, ignore_stage), options)
 
 
 def convert(model: Any, options: Options, report_stage: ReportStage) -> tuple[bytes, Validation, tuple[str, ...]]:

@@ -11,7 +11,7 @@ from onnxflops._compare.regrouping import Delta
 from onnxflops._report.results import NodeCount, Report, Window
 from onnxflops._report.summaries import shape_text
 
-_FACTOR = re.compile(r"(\d[\d,]*) ([a-z][a-z ]*?)(?= ×| MACs)")  # as `Cost.formula` spells it: "9 kernel"
+_FACTOR = re.compile(r"(\d[\d,]*) ([a-z][a-z ]*?)(?= ×| MACs)")  # as `Cost.formula` writes it: "9 kernel"
 _OF_THE_OUTPUT = {"outputs", "elements", "inputs", "scores"}  # its shape says more
 _FACTOR_NAMES = {"channels": "input channels", "depth": "input features", "kernel": "kernel elements"}
 _MOST_PHRASES = 3
@@ -79,7 +79,7 @@ def _work(row: Delta, old: Layer, new: Layer, same_format: bool) -> Iterator[str
 
 
 def _nodes(row: Delta, same_format: bool) -> Iterator[str]:
-    # Exporters spell one product as MatMul, Gemm or Einsum, so across formats only the family says what a node is.
+    # Exporters write one product as MatMul, Gemm or Einsum, so across formats only the family says what a node is.
     ours, theirs = (_by_kind(nodes, row, same_format) for nodes in (row.old_nodes, row.new_nodes))
     lost, gained = (
         [node for kind in one for node in one[kind][len(other.get(kind, ())) :]]
@@ -107,7 +107,7 @@ def _by_kind(own: Iterable[NodeCount], row: Delta, same_format: bool) -> dict[st
 
 def _ops(nodes: Iterable[NodeCount]) -> str:
     ops = list(dict.fromkeys(node.op for node in nodes))
-    return ", ".join(ops[:_MOST_PHRASES]) + ", …" * (len(ops) > _MOST_PHRASES)
+    return ", ".join(ops[:_MOST_PHRASES]) + (", …" if len(ops) > _MOST_PHRASES else "")
 
 
 def _node(old: NodeCount, new: NodeCount) -> Iterator[str]:

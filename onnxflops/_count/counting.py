@@ -8,12 +8,12 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from onnxflops._count.experts import Experts
-from onnxflops._count.masks import Masks
+from onnxflops._count.experts.weights import Experts
+from onnxflops._count.language.masks import Masks
+from onnxflops._count.memory.peak import with_traced_shapes
+from onnxflops._count.memory.precision import bytes_as, product_type
 from onnxflops._count.method import Method
-from onnxflops._count.peak import with_traced_shapes
 from onnxflops._count.post_processing import cut_notes
-from onnxflops._count.precision import bytes_as, product_type
 from onnxflops._count.pricing import Priced, custom_rule_for, price_graph
 from onnxflops._count.repeats import with_repeats
 from onnxflops._count.tally import Tally, node_rows
@@ -121,7 +121,7 @@ def _has_custom_rule(method: Method, node: Node) -> bool:
 
 
 def _training_step(written: Graph, weights: Sequence[Weight], keep: Keep) -> Graph:
-    """Functions are recognised first, so that their backward cost does not depend on the spelling."""
+    """Functions are recognised first, so that their backward cost does not depend on the decomposition."""
     # A fusion would take a trainable scalar for a constant of the function.
     learned = {
         t.name for t in tensors_with_gradients(written, weights) if t.constant and t.dims is not None and t.size == 1
@@ -165,7 +165,7 @@ def _macs_without_inputs(graph: Graph, priced: Sequence[Priced]) -> int:
     for node in graph.nodes:
         record = node.record
         if record.traits & (RANDOM | STANDS_FOR_DATA) or not data.isdisjoint(
-            data_inputs(node) if record.lenders else node.inputs
+            data_inputs(node) if record.shape_only_inputs else node.inputs
         ):
             data.update(node.outputs)
             data.discard(ABSENT)

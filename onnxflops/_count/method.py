@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, get_args
 
-from onnxflops._count.devices import Device
 from onnxflops_ir.cost import Cost
 from onnxflops_ir.errors import ModelError
 
@@ -27,8 +26,6 @@ class Method:
     skip_masked: bool = False
     weight_type: str | None = None
     cache_type: str | None = None
-    device: Device | None = None
-    tokens_per_second: float | None = None
 
     def __post_init__(self) -> None:
         if self.convention not in get_args(ConventionName):
@@ -36,11 +33,6 @@ class Method:
             raise ModelError(f"There is no convention '{self.convention}'. Choose one of: {listed}.")
         if self.training and self.skip_zeros:
             raise ModelError("--skip-zeros counts the forward pass. Give it without --training.")
-        if (rate := self.tokens_per_second) is not None:
-            if not (isinstance(rate, int | float) and 0 < rate < 1e18):
-                raise ModelError(f"--tokens-per-second must be a positive number, not {rate!r}.")
-            if not (self.device and self.device.peaks):
-                raise ModelError("--tokens-per-second is set against a peak. Add --device or --peak-flops.")
 
     @property
     def needs_calls(self) -> bool:

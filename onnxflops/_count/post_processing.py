@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from onnxflops._report.results import Uncounted
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops_ir.graph import ABSENT, Graph, Tensor
-from onnxflops_ir.network import STATE_PREFIX
+from onnxflops_ir.names import STATE_PREFIX
 from onnxflops_ir.record import VIEWS, has_trait
 
 

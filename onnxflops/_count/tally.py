@@ -6,14 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from operator import attrgetter
+from typing import Any
 
-from onnxflops._count.experts import Experts
-from onnxflops._count.memory import traffic_of
-from onnxflops._count.peak import Occupancy, graph_schedule
+from onnxflops._count.experts.weights import Experts
+from onnxflops._count.memory.peak import Occupancy, graph_schedule
+from onnxflops._count.memory.storage import Storage
+from onnxflops._count.memory.traffic import traffic_of
 from onnxflops._count.pricing import FROM_CONSTANTS, Priced
 from onnxflops._count.repeats import original_of
 from onnxflops._count.sparsity import nonzero_macs
-from onnxflops._count.storage import Storage
 from onnxflops._onnx.file_graph import FileNode
 from onnxflops._report.results import DtypeMacs, LayerCount, Memory, NodeCount, Totals, Window
 from onnxflops._trace.prepared import PreparedModel
@@ -97,9 +98,8 @@ class Tally:
             sums.params += weight.elements
             sums.active_params += experts.active_elements(weight)
             sums.weight_bytes += weight.stored_bytes
-        self._total = _Sums(
-            *(sum(map(attrgetter(name), layers.values())) for name in _ADDED), max(held.values(), default=0)
-        )
+        totals: dict[str, Any] = {name: sum(map(attrgetter(name), layers.values())) for name in _ADDED}
+        self._total = _Sums(**totals, live=max(held.values(), default=0))
         for sums in layers.values():
             for dtype, macs in sums.by_dtype.items():
                 self._total.by_dtype[dtype] = self._total.by_dtype.get(dtype, 0) + macs

@@ -114,7 +114,7 @@ def _alone(node: Node, values: Sequence[Array | None]) -> tuple[onnx.ModelProto,
     if schema and "seed" in schema.attributes and node.attribute("seed") is None:
         seed = 0.0 if schema.attributes["seed"].type == schema.AttrType.FLOAT else 0
         proto.attribute.append(onnx.helper.make_attribute("seed", seed))
-    functions = [expansion_of(node.op)] if node.record.expansion else []
+    functions = [expansion_of(node.op, 21)] if node.record.expansion else []
     opsets = {"": 21 if functions else 18, node.domain: version if node.domain else max(version, min(node.opset, 7))}
     imports = [onnx.helper.make_opsetid(domain, number) for domain, number in opsets.items()]
     return onnx.helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION, functions=functions), feeds

@@ -38,7 +38,7 @@ def unblocked(model: OnnxModel) -> tuple[OnnxModel, tuple[str, ...]]:
             )
         else:
             rewrite.apply()
-            notes += [_FROM_ZEROS] * rewrite.channels.rests_on_zeros()
+            notes += [_FROM_ZEROS] if rewrite.channels.rests_on_zeros() else []
         del graph.value_info[:]  # padded
     return replace(model, proto=proto), tuple(dict.fromkeys(notes))
 

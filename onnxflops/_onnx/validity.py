@@ -16,7 +16,7 @@ _MOST_SHAPING_ELEMENTS = 1024
 
 def misfit(node: Node, why: str) -> ModelError:
     where = f"node '{node.name}' ({node.op})" + ("" if node.layer in node.name else f" of layer '{node.layer}'")
-    shapes = "; ".join(spell(tensor.dims) for tensor in node.inputs[:4] if tensor is not ABSENT)
+    shapes = "; ".join(shape_text(tensor.dims) for tensor in node.inputs[:4] if tensor is not ABSENT)
     return SizeError(
         f"The graph cannot take these input sizes: at {where}, {why.rstrip('.')} (its inputs are {shapes}). "
         "Use the size that the model was built for, or export it again at the size you want."
@@ -24,14 +24,14 @@ def misfit(node: Node, why: str) -> ModelError:
 
 
 def invalid(node: Node, why: str) -> ModelError:
-    shapes = "; ".join(spell(tensor.dims) for tensor in node.inputs[:4] if tensor is not ABSENT)
+    shapes = "; ".join(shape_text(tensor.dims) for tensor in node.inputs[:4] if tensor is not ABSENT)
     return ModelError(
         f"The graph is not valid ONNX: node '{node.name}' does not match the definition of {node.op}, since "
         f"{why.rstrip('.')} (its inputs are {shapes or 'none'}). Check it with onnx.checker, and export it again."
     )
 
 
-def spell(shape: Shape | None) -> str:
+def shape_text(shape: Shape | None) -> str:
     return "unknown" if shape is None else f"[{','.join(map(str, shape))}]"
 
 

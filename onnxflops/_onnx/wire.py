@@ -27,7 +27,7 @@ _CHILDREN = {
 }
 _TENSOR_DATA_FIELDS = {4, 5, 6, 7, 9, 10, 11}
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
-_WINDOW = 2 * SMALL_MESSAGE
+_LEAST_WINDOW = 256  # bytes that are looked through for small messages; it grows while they go on
 _LEVELS_PER_SUBGRAPH = 3  # graph, node, attribute
 
 
@@ -44,6 +44,7 @@ class _Reader:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._kept = 0
+        self._window = _LEAST_WINDOW
 
     def message(self, kind: str, end: int, depth: int) -> bytes:
         if depth > _LEVELS_PER_SUBGRAPH * (MOST_NESTING + 2):
@@ -88,7 +89,7 @@ class _Reader:
     def _small_fields(self, end: int) -> bytes:
         """The run of small messages that comes next, at once: most of a graph is such nodes."""
         start = self._file.tell()
-        window = self._file.read(min(_WINDOW, end - start))
+        window = self._file.read(min(self._window, end - start))
         at, last = 0, len(window) - 2
         while at < last and (tag := window[at]) & 0x87 == _BYTES and tag > 7:
             length, after = window[at + 1], at + 2
@@ -98,6 +99,7 @@ class _Reader:
                 break
             at = after + length
         self._file.seek(start)
+        self._window = min(2 * self._window, 4 * SMALL_MESSAGE) if at else _LEAST_WINDOW
         return self._read(at)
 
     def _read(self, length: int) -> bytes:

@@ -1,4 +1,4 @@
-"""Activations. Each costs what its usual spelling in primitive ops does."""
+"""Activations. Each costs what its usual decomposition in primitive ops does."""
 
 from __future__ import annotations
 
@@ -148,6 +148,6 @@ def clip(node: Node) -> Cost:
 
 
 def _is_bounded(node: Node, index: int, attribute: str) -> bool:
-    # Exporters spell a missing bound as infinity or as the largest float.
+    # Exporters write a missing bound as infinity or as the largest float.
     bound = known_value(node.inputs[index]) if node.has_input(index) else node.attribute(attribute, np.inf)
     return bound is None or bool(np.any(np.abs(np.asarray(bound, np.float64)) < np.finfo(np.float32).max))

@@ -39,7 +39,7 @@ class Sizes:
 
 
 def attend(node: Node, sizes: Sizes, *mask_inputs: int) -> Cost:
-    # Exporters spell a causal mask as a flag or as a constant, so both are free.
+    # Exporters write a causal mask as a flag or as a constant, so both are free.
     masks = sum(node.has_input(index) and not node.inputs[index].constant for index in mask_inputs)
     # Of softcap * tanh(score / softcap), the division joins the scale, which is free.
     capping = bool(node.attribute("softcap")) * (TRANSCENDENTAL + ARITHMETIC)
@@ -142,7 +142,7 @@ def attention(node: Node) -> Cost:
     gradient=each_input(SOFTMAX_BACKWARD, NOTHING),
 )
 def attention_weights(node: Node) -> Cost:
-    """Between the products of a spelled-out attention: 5 per score, and 1 for each mask that is not constant."""
+    """Between the products of a decomposed attention: 5 per score, and 1 for each mask that is not constant."""
     masks = sum(not mask.constant for mask in node.inputs[1:])
     return (SOFTMAX + masks * ARITHMETIC).on(scores=node.outputs[0].size)
 

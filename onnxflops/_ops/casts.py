@@ -30,7 +30,7 @@ def _unpacked_codes(node: Node, index: int) -> tuple[int, str] | None:
 
 # A kernel's result is cast to the inferred type, which is all that these need.
 declare_free("Cast", reason=CHANGES_TYPE, traits=CONVERTS, kernel=of_values(np.asarray), least_opset=24)  # for e8m0
-declare_free("CastLike", reason=CHANGES_TYPE, weights=(0,), traits=CONVERTS, lenders=(1,), kernel=reshaped)
+declare_free("CastLike", reason=CHANGES_TYPE, weights=(0,), traits=CONVERTS, shape_only_inputs=(1,), kernel=reshaped)
 declare_free("QuantizeLinear", reason=CHANGES_TYPE, weights=(0,), traits=QUANTIZES)
 declare_free("DynamicQuantizeLinear", reason=CHANGES_TYPE, traits=QUANTIZES | COMPUTES_SCALE)
 declare_free("DequantizeLinear", reason=CHANGES_TYPE, weights=(0,), traits=DEQUANTIZES, least_opset=23)  # for float4

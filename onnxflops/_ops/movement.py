@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxflops._onnx.validity import invalid, spell
+from onnxflops._onnx.validity import invalid, shape_text
 from onnxflops._ops.declarations import MOVES_DATA, declare_free, of_values
 from onnxflops._ops.gradients import PASSES, STOPS, each_input
 from onnxflops._ops.shapes import like_input
@@ -50,7 +50,7 @@ def _reshape_by_attribute(node: Node) -> OutputTypes | None:
 
 def _same_size(node: Node) -> str:
     data, result = node.inputs[0], node.outputs[0]
-    return "" if data.size == result.size else f"the graph reshapes to the fixed {spell(result.shape)}"
+    return "" if data.size == result.size else f"the graph reshapes to the fixed {shape_text(result.shape)}"
 
 
 declare_free(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple
 
-from onnxflops._onnx.validity import spell
+from onnxflops._onnx.validity import shape_text
 from onnxflops._ops.activation import CLIP, Activation, activation_named
 from onnxflops._ops.gradients import products
 from onnxflops._ops.work import ARITHMETIC, NOTHING, Work
@@ -63,10 +63,10 @@ def _backward(gates: int, defaults: Sequence[str], cell: Callable[..., Work], fo
 def _fits_weights(node: Node) -> str:
     data, features = node.inputs[0].shape, node.inputs[1].shape[-1:]
     if data[-1:] != features:
-        return f"the weights are fixed to {spell(features)} input features"
+        return f"the weights are fixed to {shape_text(features)} input features"
     batch = 0 if node.attribute("layout") else 1
     fits = not node.has_input(5) or node.inputs[5].shape[batch] == data[batch]
-    return "" if fits else f"the initial state {spell(node.inputs[5].shape)} has another batch size"
+    return "" if fits else f"the initial state {shape_text(node.inputs[5].shape)} has another batch size"
 
 
 _RECURRENT: Facts = {

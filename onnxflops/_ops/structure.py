@@ -46,7 +46,7 @@ def _range_length(node: Node) -> OutputTypes:
 
 declare_free("ConstantOfShape", reason=_FROM_SIZES, weights=(), shaping=(0,), kernel=_fill)
 declare_free("Range", reason=_FROM_SIZES, weights=(), shape=_range_length, kernel=_range)
-declare_free("EyeLike", "Shape", "Size", reason=_FROM_SIZES, weights=(), lenders=(0,))
+declare_free("EyeLike", "Shape", "Size", reason=_FROM_SIZES, weights=(), shape_only_inputs=(0,))
 declare_free("BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix", reason=_FROM_SIZES, weights=())
 declare_free("Constant", "OptionalHasElement", "SequenceLength", reason=_FROM_SIZES)
 declare_free(

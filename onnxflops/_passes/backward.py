@@ -42,7 +42,11 @@ def with_backward(graph: Graph, weights: Sequence[Weight]) -> Graph:
                 )
                 parts[tensor] = total
         record = node.record
-        wanted = [index for index, tensor in enumerate(node.inputs) if tensor in needed and index not in record.lenders]
+        wanted = [
+            index
+            for index, tensor in enumerate(node.inputs)
+            if tensor in needed and index not in record.shape_only_inputs
+        ]
         # A look-up adds only to the part that it read.
         results = [_gradient_of(node.outputs[0] if record.traits & SELECTS else node.inputs[index]) for index in wanted]
         for index, result in zip(wanted, results, strict=True):

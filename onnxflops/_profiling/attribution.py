@@ -11,6 +11,7 @@ from onnxflops_ir.graph import Node, Tensor, data_inputs
 
 # What onnxruntime adds to the name of the node or tensor from which it made a kernel.
 _DECORATION = re.compile(r"^fused |(_(bn|mul))?_nchwc$|_token_\d+$|_quant$|/\w+Fusion/?$")
+_INLINED = "_inlfunc_"  # begins the names that it gives to the inside of an op's expansion
 
 
 def kernels_in(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
@@ -27,6 +28,7 @@ def attribute(kernels: Sequence[onnx.NodeProto], nodes: Sequence[Node]) -> dict[
     makers = {tensor.name: node for node in working for tensor in node.outputs}
     order: dict[Node | None, int] = {node: index for index, node in enumerate(nodes)}
     owner: dict[Node, str] = {}
+    inlined: list[onnx.NodeProto] = []
     for kernel in kernels:
         name = kernel.name
         while name not in named and name not in makers and (plainer := _DECORATION.sub("", name)) != name:
@@ -34,6 +36,8 @@ def attribute(kernels: Sequence[onnx.NodeProto], nodes: Sequence[Node]) -> dict[
         # A blocked convolution is named after its output tensor, and other kernels after their node.
         found = makers.get(name) if "_nchwc" in kernel.name else named.get(name)
         ends = [] if kernel.op_type.startswith("Reorder") else [makers.get(output) for output in kernel.output]
+        if kernel.name.startswith(_INLINED) and not any(ends):
+            inlined.append(kernel)
         for node in (found, *ends):
             if node is not None:
                 owner.setdefault(node, kernel.name)
@@ -45,6 +49,12 @@ def attribute(kernels: Sequence[onnx.NodeProto], nodes: Sequence[Node]) -> dict[
     for node in nodes:
         if node in owner:
             covered[owner[node]].append(node)
+    readers = {name: kernel for kernel in kernels for name in kernel.input if name.startswith(_INLINED)}
+    for kernel in inlined:  # each goes with the last kernel of its expansion
+        last = kernel
+        while last.output[0] in readers:
+            last = readers[last.output[0]]
+        covered[kernel.name] = covered[last.name][:1]
     return covered
 
 

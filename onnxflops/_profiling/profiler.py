@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 
 import onnx.inliner
 
-from onnxflops._count.memory import traffic_of
+from onnxflops._count.memory.storage import Storage
+from onnxflops._count.memory.traffic import traffic_of
 from onnxflops._count.method import ProfileSettings
-from onnxflops._count.storage import Storage
 from onnxflops._onnx import runtime
 from onnxflops._onnx.load import OnnxModel
 from onnxflops._passes.canonical import canonical
@@ -81,6 +81,7 @@ def profile(
     groups: dict[str, _Group] = {}
     unattributed = 0.0
     timed = []
+    added: set[str] = set()
     for kernel, nodes in attribute(list(kernels_in(kernels.graph)), written.nodes).items():
         if kernel not in kernels.seconds:  # in a branch that was not taken
             continue
@@ -94,8 +95,9 @@ def profile(
         group.layers |= dict.fromkeys(
             node.layer for node in nodes if node.layer in shown and not has_trait(node, VIEWS)
         )
-        group.flops += sum(flops[name] for name in {node.name for node in nodes})
-        group.moved += moved[main.name]  # what is fused into it stays in registers
+        group.flops += sum(flops[name] for name in {node.name for node in nodes} - added)
+        added.update(node.name for node in nodes)  # the kernels of an expansion share their node
+        group.moved += moved.pop(main.name, 0)  # what is fused into it stays in registers
     peak = settings.peak_flops or machine.peak_flops_per_second(settings.threads)
     bandwidth = settings.bandwidth or machine.peak_bytes_per_second(settings.threads)
     order = {layer.name: index for index, layer in enumerate(report.layers)}

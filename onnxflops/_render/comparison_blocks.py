@@ -37,7 +37,9 @@ def totals_table(comparison: Comparison) -> Table:
                 _figures(model), _figures(first), bounds, base_bounds, strict=True
             )
         ]
-        sizes = ", ".join(shape_text(item.shape) for item in model.inputs[:3]) + ", …" * (len(model.inputs) > 3)
+        sizes = ", ".join(shape_text(item.shape) for item in model.inputs[:3]) + (
+            ", …" if len(model.inputs) > 3 else ""
+        )
         state = f"{model.certainty.replace('_', ' ')}, validation {model.validation.status}"
         if model.totals.tool_flops is not None:
             state += f"\n{model.convention} itself prints {model.totals.tool_flops:,}{words.tool_remark(model)}"

@@ -11,7 +11,7 @@ _PREFIXES = ("", "K", "M", "G", "T", "P", "E")
 
 
 def printable(text: str) -> str:
-    """A name from a model, with control and direction characters spelled out so that they cannot act."""
+    """A name from a model, with control and direction characters escaped so that they cannot act."""
     if text.isprintable():
         return text
     return "".join(ascii(char)[1:-1] if unicodedata.category(char)[0] in "CZ" else char for char in text)

@@ -44,11 +44,6 @@ class Diff:
         """The JSON diff, as plain dictionaries and lists."""
         return records.to_dict(self)
 
-    def __str__(self) -> str:
-        from onnxflops._render.terminal import plain
-
-        return plain(self)
-
     def __repr__(self) -> str:
         return (
             f"<Diff of {self.before.model.name} and {self.after.model.name}: {self.macs:+,} MACs, {self.flops:+,} FLOPs"

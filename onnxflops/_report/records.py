@@ -19,7 +19,7 @@ class RecordError(Exception):
 
 
 def to_dict(record: Any) -> dict[str, Any]:
-    names, read = _reader(type(record))
+    names, read = _reader(record.__class__)
     return {
         name: value if type(value) in _PLAIN else _to_json(value)
         for name, value in zip(names, read(record), strict=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Self, TypeVar
 
 from onnxflops._report import records
 from onnxflops_ir.errors import ModelError
@@ -12,6 +12,7 @@ from onnxflops_ir.errors import ModelError
 SCHEMA_VERSION = 1
 DEFAULT_RULE = "FLOPs = 2 × MACs + other arithmetic, comparisons and transcendentals"
 Certainty = Literal["exact", "measured", "lower_bound"]
+_AnyReport = TypeVar("_AnyReport", bound="Report")
 
 
 @dataclass(frozen=True, slots=True)
@@ -265,26 +266,9 @@ class Report:
         return records.to_dict(self)
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> Report:
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
         """Read a JSON report of this or any earlier release."""
         return _with_layer_paths(_read(cls, data))
-
-    def layer(self, name: str) -> LayerCount:
-        """The total of a layer and all below it; a row of `layers` excludes its children. Raises `ModelError`."""
-        from onnxflops._render.rows import subtree
-
-        return subtree(self, name)
-
-    def to_pandas(self, by: Literal["layer", "op", "node"] = "layer") -> Any:
-        """A DataFrame whose rows add up to the totals. Counts that could overflow int64 are Python integers."""
-        from onnxflops._render.frames import data_frame
-
-        return data_frame(replace(self, profile=None), by)
-
-    def __str__(self) -> str:
-        from onnxflops._render.terminal import plain
-
-        return plain(self)
 
     def __repr__(self) -> str:
         totals = self.totals
@@ -292,11 +276,6 @@ class Report:
             f"<Report of {self.model.name}: {totals.macs:,} MACs, {totals.flops:,} FLOPs, {totals.params:,} parameters"
             f" ({self.certainty}, validation {self.validation.status})>"
         )
-
-    def _repr_html_(self) -> str:
-        from onnxflops._render.html import notebook_frame
-
-        return notebook_frame(self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -321,29 +300,13 @@ class Comparison:
         return records.to_dict(self)
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> Comparison:
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
         """Read a JSON comparison of this or any earlier release."""
         read = _read(cls, data)
         return replace(read, models=tuple(_with_layer_paths(m) if isinstance(m, Report) else m for m in read.models))
 
-    def to_pandas(self) -> Any:
-        """A DataFrame with one row for each model. Counts that could overflow int64 are Python integers."""
-        from onnxflops._render.frames import data_frame
 
-        return data_frame(self)
-
-    def __str__(self) -> str:
-        from onnxflops._render.terminal import plain
-
-        return plain(self)
-
-    def _repr_html_(self) -> str:
-        from onnxflops._render.html import notebook_frame
-
-        return notebook_frame(self)
-
-
-def _with_layer_paths(report: Report) -> Report:
+def _with_layer_paths(report: _AnyReport) -> _AnyReport:
     """Earlier releases stored a layer's levels only in its name."""
     if any(layer.path for layer in report.layers) or not report.layer_separator:
         return report

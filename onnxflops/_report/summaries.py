@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from onnxflops._report.results import Report, TensorInfo
-from onnxflops_ir.network import STATE_PREFIX
+from onnxflops_ir.names import STATE_PREFIX
 
 
 def flops_by_family(report: Report) -> dict[str, int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxflops._onnx.validity import spell
+from onnxflops._onnx.validity import shape_text
 from onnxflops._trace.dataflow import readers_of
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.graph import ABSENT, Graph, Tensor, operands_of
@@ -17,8 +17,8 @@ def check_empty_inputs(graph: Graph, inputs: Sequence[Input]) -> None:
     for tensor in graph.inputs:
         if tensor.name in emptied and _stops_work(graph, tensor):
             raise ModelError(
-                f"Input '{tensor.name}' would be empty ({spell(tensor.dims)}), and it is not a cache that new data is "
-                "joined to. Give a size from 1 up in place of the 0."
+                f"Input '{tensor.name}' would be empty ({shape_text(tensor.dims)}), and it is not a cache that new "
+                "data is joined to. Give a size from 1 up in place of the 0."
             )
 
 

@@ -17,7 +17,7 @@ def lifetimes(graph: Graph, buffer_of: Callable[[Tensor], Tensor]) -> dict[Tenso
     dies: dict[Tensor, int] = {}
     loop_ends = _loop_ends(graph)
     for index, node in enumerate(graph.nodes):
-        for tensor in data_inputs(node) if node.record.lenders else node.inputs:
+        for tensor in data_inputs(node) if node.record.shape_only_inputs else node.inputs:
             if tensor.constant:
                 continue
             buffer = buffer_of(tensor)

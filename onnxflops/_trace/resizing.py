@@ -14,7 +14,7 @@ from itertools import accumulate, takewhile
 from math import prod
 from operator import mul
 
-from onnxflops._onnx.validity import misfit, spell
+from onnxflops._onnx.validity import misfit, shape_text
 from onnxflops._onnx.windows import Window
 from onnxflops._trace.dataflow import downstream, made_from
 from onnxflops_ir.errors import ModelError
@@ -73,7 +73,7 @@ def _check_against_own_size(
     for node, before in _pairs(old, between):
         if node in resizes and _keeps_size(before, node):
             if all(2 * new >= was for was, new in zip(before.inputs[0].shape, node.outputs[0].shape, strict=True)):
-                raise _refusal(node, f"the graph resizes to the fixed {spell(node.outputs[0].shape)}")
+                raise _refusal(node, f"the graph resizes to the fixed {shape_text(node.outputs[0].shape)}")
             yield _resize_note(node)  # it shrinks by so much that it serves as an adaptive pool
         elif (why := _why_window_is_held(before, node) or _why_target_is_held(before, node)) or (
             (window := windows.get(node.outputs[0].name)) and (why := _why_window_is_stale(before, node, window))
@@ -96,7 +96,7 @@ def _shapes(inputs: Sequence[Input]) -> list[Shape]:
 
 
 def _counterparts(old: Graph, new: Graph) -> dict[Node, Node]:
-    """For each node of `new` that has one, the node of `old` that spells the same part of the same source node."""
+    """For each node of `new` that has one, the node of `old` that computes the same part of the same source node."""
 
     def by_place(graph: Graph) -> Iterator[tuple[tuple[str, str, int], Node]]:
         seen: Counter[tuple[str, str]] = Counter()
@@ -128,7 +128,7 @@ def _inner_resizes(graph: Graph) -> list[Node]:
         mixes_colours = node.record.family == "matmul" and any(t.size <= _COLOUR_MATRIX for t in _weights(node))
         return node.record.contracts and not mixes_colours
 
-    # A converter may spell a size as scales.
+    # A converter may write a size as scales.
     resizes = [node for node in graph.nodes if node.op == "Resize" and (node.has_input(3) or node.origin.framework)]
     inner = downstream(graph, is_layer) if resizes else set()
     return [node for node in resizes if node.inputs[0] in inner]
@@ -144,14 +144,14 @@ def _keeps_size(before: Node, node: Node) -> bool:
 
 def _resize_note(node: Node) -> str:
     return (
-        f"Node '{_name(node)}' resizes to {spell(node.outputs[0].shape)} whatever the input's size. The count is of "
-        "that run; the model may have been made for another input size."
+        f"Node '{_name(node)}' resizes to {shape_text(node.outputs[0].shape)} whatever the input's size. The count "
+        "is of that run; the model may have been made for another input size."
     )
 
 
 def _why_window_is_held(before: Node, node: Node) -> str:
     if node.attribute("output_shape") and node.record.family == "convolution" and _keeps_size(before, node):
-        return f"the size of its output is fixed at {spell(node.outputs[0].shape)}"
+        return f"the size of its output is fixed at {shape_text(node.outputs[0].shape)}"
     if node.record.family != "pooling" or not (window := node.attribute("kernel_shape")):
         return ""
     old, new = before.inputs[0].shape[2:], node.inputs[0].shape[2:]
@@ -165,7 +165,9 @@ def _why_window_is_stale(before: Node, node: Node, window: Window) -> str:
     """Whether the source would now give a result of another size. Only SAME pads one side more than the other."""
     old, new = before.outputs[0].shape[2:], node.outputs[0].shape[2:]
     if window == "adaptive":
-        return f"the window is that of an adaptive pool to {spell(old)} at the file's own size" if old != new else ""
+        return (
+            f"the window is that of an adaptive pool to {shape_text(old)} at the file's own size" if old != new else ""
+        )
     pads, strides = node.attribute("pads") or [0] * 2 * len(old), node.attribute("strides") or [1] * len(old)
     for axis, stride in enumerate(strides):
         was, size = (_unpadded(item).shape[2 + axis] for item in (before, node))

@@ -56,14 +56,14 @@ def made_up_values(inputs: Sequence[Input], tensors: Iterable[Tensor]) -> list[s
     given = {item.name for item in inputs if item.data is not None}
     drawn = [(t.name, t.value.array) for t in tensors if not t.value.static and t.value.array is not None]
     return [
-        f"The count may depend on input '{name}', for which the value {_spelled(value)} was made up. "
+        f"The count may depend on input '{name}', for which the value {_value_text(value)} was made up. "
         f"Give the real one with --input-value {name}=VALUE."
         for name, value in drawn
         if 0 < value.size <= _MOST_SETTING_ELEMENTS and name not in given
     ]
 
 
-def _spelled(value: Array) -> str:
+def _value_text(value: Array) -> str:
     return ",".join(f"{item:.3g}" if isinstance(item, float) else repr(item).lower() for item in value.ravel().tolist())
 
 

@@ -14,7 +14,8 @@ from onnxflops_ir import dtypes, values
 from onnxflops_ir.errors import SizeError
 from onnxflops_ir.graph import Array, Graph, Tensor
 from onnxflops_ir.limits import Deadline
-from onnxflops_ir.network import KEPT_PREFIX, Input, Network
+from onnxflops_ir.names import KEPT_PREFIX
+from onnxflops_ir.network import Input, Network
 
 _HANDLERS = control_flow.HANDLERS | structure_ops.HANDLERS
 

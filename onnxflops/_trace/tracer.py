@@ -177,7 +177,9 @@ class Tracer:
         if ABSENT in outputs:
             outputs = [tensor for tensor in outputs if tensor is not ABSENT]
         values.derive(
-            outputs, _values_read(node) if record.lenders else node.inputs, partial(_execute, node, self.deadline)
+            outputs,
+            _values_read(node) if record.shape_only_inputs else node.inputs,
+            partial(_execute, node, self.deadline),
         )
         if record.traits & RANDOM:
             for tensor in outputs:
@@ -266,13 +268,13 @@ def _execute(node: Node, deadline: Deadline, arrays: list[Any]) -> list[Array]:
 
 
 def _values_read(node: Node) -> list[Tensor]:
-    """The node's inputs, with a constant in place of one that lends only its shape or type."""
-    return [_stand_in(t, index) if index in node.record.lenders else t for index, t in enumerate(node.inputs)]
+    """The node's inputs, with a constant in place of one of which only the shape or the type is read."""
+    return [_stand_in(t, index) if index in node.record.shape_only_inputs else t for index, t in enumerate(node.inputs)]
 
 
-def _stand_in(lender: Tensor, index: int) -> Tensor:
-    """Only a first input lends its shape."""
-    if lender is ABSENT or lender.dims is None or not dtypes.code_of(lender.dtype):
-        return lender
-    zero = np.zeros((), dtypes.to_numpy(lender.dtype))
-    return values.literal(lender.name, np.broadcast_to(zero, () if index else lender.shape))
+def _stand_in(like: Tensor, index: int) -> Tensor:
+    """The shape matters only of a first input."""
+    if like is ABSENT or like.dims is None or not dtypes.code_of(like.dtype):
+        return like
+    zero = np.zeros((), dtypes.to_numpy(like.dtype))
+    return values.literal(like.name, np.broadcast_to(zero, () if index else like.shape))

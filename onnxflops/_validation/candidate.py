@@ -37,7 +37,13 @@ def validate_candidate(prepared: PreparedModel, graph: Graph, original: Runner, 
         orders = {name: _axis_order(name, declared[name][0], ours[source]) for name, source in sources.items()}
         inputs = tuple(_adapted(ours[sources[name]], name, orders[name], declared[name][1]) for name in declared)
         theirs = PreparedModel(
-            prepared.info, candidate, main, inputs, weights_of(main), False, dims={}, deadline=prepared.deadline
+            info=prepared.info,
+            file=candidate,
+            main=main,
+            inputs=inputs,
+            weights=weights_of(main),
+            weights_from_framework=False,
+            deadline=prepared.deadline,
         )
         their_graph = theirs.trace()
         probes = _probes(outputs_of(graph), their_graph.outputs, original)

@@ -139,7 +139,7 @@ def _compare_layers(
         for name in differing:
             settled = ties.settled(wanted[name], got[name], [other[name] for other in nudged], bound)
             got[name] = wanted[name] if settled is None else settled
-            undecided += [name] * (settled is None)
+            undecided += [name] if settled is None else []
         expected.append(wanted)
         actual.append(got)
     result = _judge_runs(graph, probes, expected, actual, bound, original.runtime)

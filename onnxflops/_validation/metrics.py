@@ -16,7 +16,7 @@ QUANTIZED_BOUND = 0.1
 SATURATED_BOUND = 0.6
 
 _LEAST_SPREAD = 0.01  # of the norm: below this, float32 rounding alone would be a large part of the spread
-_INFINITE = 1e38  # masks spell infinity as the largest number, which is not the same in bfloat16 and float32
+_INFINITE = 1e38  # masks give infinity as the largest number, which is not the same in bfloat16 and float32
 _DENORMAL = 1e-30  # runtimes differ in whether they flush such values to zero
 
 

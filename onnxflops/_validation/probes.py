@@ -9,7 +9,7 @@ from onnxflops._trace.dataflow import downstream, made_from
 from onnxflops._validation.judge import Probe
 from onnxflops._validation.layers import piece_of
 from onnxflops_ir.graph import SOURCE_DOMAINS, Graph, Node, Tensor
-from onnxflops_ir.network import STATE_PREFIX
+from onnxflops_ir.names import STATE_PREFIX
 from onnxflops_ir.record import CASTS, CLAMPS, QUANTIZES, RANDOM, REARRANGES, RESHAPES, SATURATES, SHIFTS, has_trait
 from onnxflops_ir.values import known_value
 

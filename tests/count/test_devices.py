@@ -9,7 +9,7 @@ import torch
 import transformers
 
 import onnxflops
-from onnxflops._count import devices
+from onnxflops._planning import devices
 from onnxflops._render import render
 from onnxflops._render.rows import View
 
@@ -80,7 +80,7 @@ def test_other_types_change_the_bytes_and_not_the_work(report):
 def test_block_types_have_ggmls_sizes():
     import gguf
 
-    from onnxflops._count.precision import _BLOCKS, bytes_as
+    from onnxflops._count.memory.precision import _BLOCKS, bytes_as
 
     for name in _BLOCKS:
         values, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name.upper()]]

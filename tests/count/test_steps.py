@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onnxflops._count.steps import knots, summed
+from onnxflops._count.language.steps import knots, summed
 
 SHAPES = {
     "grows": lambda t, window: 3 * t + 7,

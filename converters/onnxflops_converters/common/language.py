@@ -29,6 +29,9 @@ class TokenRequest:
     def __bool__(self) -> bool:
         return self.prompt is not None or self.generate is not None
 
+    def notes(self) -> list[str]:
+        return [] if self.prompt else ["The prompt was taken as one token; --prompt gives its length."]
+
 
 @dataclass(frozen=True)
 class Decoder(Generic[Step]):

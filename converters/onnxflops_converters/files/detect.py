@@ -52,7 +52,7 @@ def detect(source: str) -> Detected:
 
 def _without_file(source: str, path: Path) -> Detected:
     for name, kind in KINDS.items():
-        if kind.spelled and (meant := kind.spelled(source)):
+        if kind.resolve and (meant := kind.resolve(source)):
             return Detected(name, meant, source)
     if path.exists():
         raise ModelError(f"{source} is not a regular file or folder. Save the model to a file first.")

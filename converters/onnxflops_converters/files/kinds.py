@@ -38,7 +38,7 @@ class Kind:
     in_folder: Callable[[Collection[str]], bool] | None = None  # given the entries' names
     protobuf: Callable[[Fields], bool] | None = None
     content: Callable[[Path], bool] | None = None  # given the file or folder, where its start or names do not tell
-    spelled: Callable[[str], Path | None] | None = None  # for an argument that names no file: the path that it means
+    resolve: Callable[[str], Path | None] | None = None  # for an argument that names no file: the path that it means
     classes: tuple[str, ...] = ()  # of a model in memory, as package.Class: isinstance would import every framework
     suffixes: tuple[str, ...] = ()  # a search lists such a file even if it is broken, so that its error gets a row
     parts: tuple[str, ...] = ("**/*",)  # the files of its folder on which a count depends
@@ -87,7 +87,7 @@ def is_checkpoint_file(name: str) -> bool:
 
 
 KINDS = {
-    "code": Kind("Python", spelled=_script),
+    "code": Kind("Python", resolve=_script),
     "saved_model": Kind(
         "SavedModel",
         "tensorflow.saved_model",
@@ -115,7 +115,7 @@ KINDS = {
         text=r"meta_info_def\s*:?\s*\{",
         in_folder=lambda names: any(map(is_checkpoint_file, names)),
         protobuf=lambda fields: fields.count((1, 2)) == 1 and (2, 2) in fields,
-        spelled=_checkpoint_prefix,
+        resolve=_checkpoint_prefix,
     ),
     "graphdef": Kind(
         "Frozen graph",
@@ -134,7 +134,7 @@ KINDS = {
         classes=("transformers.PreTrainedModel",),
         has_weights=False,
     ),
-    "hub": Kind("Hugging Face", "huggingface.hub", _TRANSFORMERS, "huggingface", spelled=_hub_path, has_weights=False),
+    "hub": Kind("Hugging Face", "huggingface.hub", _TRANSFORMERS, "huggingface", resolve=_hub_path, has_weights=False),
     "gguf": Kind(
         "GGUF",
         "huggingface.gguf",

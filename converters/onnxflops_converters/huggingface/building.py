@@ -73,7 +73,7 @@ def _built_in(source: Source) -> tuple[Any, Any, list[str]]:
         return config, found, []
     usual = _usual_class(config)
     why = f"transformers has no '{named[0]}' for this model_type" if named else "The configuration names no class"
-    return config, usual, [f"{why}, so it was counted as a {usual.__name__}."] * (source.format != "gguf")
+    return config, usual, [] if source.format == "gguf" else [f"{why}, so it was counted as a {usual.__name__}."]
 
 
 def _remote(source: Source) -> tuple[Any, Any, list[str]]:
@@ -120,7 +120,7 @@ def _usual_class(config: Any) -> Any:
         transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
         transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING,
         transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
-        *[transformers.MODEL_FOR_CAUSAL_LM_MAPPING] * (kind not in transformers.MODEL_FOR_MASKED_LM_MAPPING),
+        *([] if kind in transformers.MODEL_FOR_MASKED_LM_MAPPING else [transformers.MODEL_FOR_CAUSAL_LM_MAPPING]),
         transformers.MODEL_MAPPING,
     )
     for mapping in mappings:

@@ -40,7 +40,7 @@ def convert_or_advise(convert: Convert, model: Any, request: Request, source: st
         except ModelError as error:
             failure = failure or f" No usual input works. {error}"
             continue
-        words = ["onnxflops count", shlex.quote(source), *["--trust-code"] * request.trust_code]
+        words = ["onnxflops count", shlex.quote(source), *(["--trust-code"] if request.trust_code else [])]
         words += [f"--input-shape {item.name}={format_shape(item.shape)}" for item in shapes]
         words += [f"--{name} {count}" for name, count in vars(tokens).items() if count]
         raise ModelError(f"{problem} This works:\n{' '.join(words)}")

@@ -27,7 +27,7 @@ def convert_language(model: Any, request: Request, example_inputs: Any) -> Conve
             "input_shapes; or put your own call under onnxflops.record()."
         )
     prompt, generated = request.tokens.prompt or 1, request.tokens.generate or 0
-    notes = ["The prompt was taken as one token; --prompt gives its length."] * (request.tokens.prompt is None)
+    notes = request.tokens.notes()
     takes = inspect.signature(model.forward).parameters
     has_encoder = model.config.is_encoder_decoder and "decoder_input_ids" in takes
     name = "decoder_input_ids" if has_encoder else "input_ids"

@@ -6,15 +6,20 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+_KERNELS = "USE_HUB_KERNELS"
+
 
 @contextmanager
 def offline(*, unless: bool) -> Iterator[None]:
-    from unittest import mock
-
     from huggingface_hub import constants
 
     with ExitStack() as undo:
         if not unless:
-            undo.enter_context(mock.patch.object(constants, "HF_HUB_OFFLINE", True))
-            undo.enter_context(mock.patch.dict(os.environ, USE_HUB_KERNELS="0"))  # a cached one needs no connection
+            undo.callback(setattr, constants, "HF_HUB_OFFLINE", constants.HF_HUB_OFFLINE)
+            if _KERNELS in os.environ:
+                undo.callback(os.environ.update, {_KERNELS: os.environ[_KERNELS]})
+            else:
+                undo.callback(os.environ.pop, _KERNELS)
+            constants.HF_HUB_OFFLINE = True
+            os.environ[_KERNELS] = "0"  # a cached kernel needs no connection
         yield

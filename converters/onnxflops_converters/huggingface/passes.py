@@ -50,7 +50,7 @@ class _Pass:
 
     def cut_from(self, run: Run, start: int) -> Run:
         root = run.tape.callers.roots[0]  # what `generate` prepares for a next token is no work of this one
-        kept = [x for x in run.kept if x in run.tape.seen or (x.event and x.event.source.module is not root)]
+        kept = [x for x in run.kept if x in run.tape.reads.seen or (x.event and x.event.source.module is not root)]
         return stretch_of(
             replace(run, kept=[*kept, *self.state], skipped=self.skipped), start, self.end, {"token": self.token}
         )
@@ -189,7 +189,7 @@ def _greedy(
         tape.restart_names()
         return False
 
-    tape.only_checks = model
+    tape.reads.only_checks = model
     # Without an end token or sampling, as the model's own settings would bring them.
     model.generation_config = GenerationConfig(decoder_start_token_id=_START)
     with model.register_forward_hook(lambda _, __, outputs: caches.append(_cache_in(outputs, tape, skipping.copies))):

@@ -31,7 +31,7 @@ class _Input:
 
 
 @dataclass(frozen=True)
-class Call:
+class Arguments:
     tree: Any  # of the arguments by name, in order
     leaves: list[Any]  # each an `_Input`, a `Holder`, or what is passed as it is
     positional: int  # this many of the arguments are passed by position
@@ -66,7 +66,7 @@ def parameters_of(function: Any) -> dict[str, _Parameter]:
 
 def call_from_examples(
     parameters: Mapping[str, _Parameter], request: InputRequest, examples: Any, weights: Collection[str] = ()
-) -> Call:
+) -> Arguments:
     """`weights` are further arguments that hold parameters."""
     holds_weights = partial(_holds_weights, {*_PARAMETER_NAMES, *weights})
     if isinstance(examples, Mapping) and (not parameters or not parameters.keys().isdisjoint(examples)):
@@ -105,7 +105,7 @@ def call_from_examples(
     }
     # The model is traced anew, so no old size is left in the graph.
     inputs = tuple(replace(item, resized=False) for item in pinned.inputs)
-    return Call(tree, leaves, positional, inputs, pinned.notes, used, _by_input(as_inputs, arrays))
+    return Arguments(tree, leaves, positional, inputs, pinned.notes, used, _by_input(as_inputs, arrays))
 
 
 def _by_input(stored: Sequence[Stored], inputs: Mapping[str, Any]) -> dict[str, Stored]:
@@ -120,7 +120,7 @@ def _holds_weights(names: Collection[str], keys: Sequence[Any], item: Any) -> bo
     return is_holder(item) or (is_named and path_of(keys)[-1] in names)
 
 
-def call_from_signature(parameters: Mapping[str, _Parameter], request: InputRequest) -> Call:
+def call_from_signature(parameters: Mapping[str, _Parameter], request: InputRequest) -> Arguments:
     """The inputs are the required arguments, those that the user named, and as many others as there are shapes."""
     named = [name for name in request.names if name != "arr_0"]
     if parameters and not request.shared and (unknown := [name for name in named if name not in parameters]):
@@ -155,7 +155,7 @@ def call_from_signature(parameters: Mapping[str, _Parameter], request: InputRequ
         leaves.append(_Input(item.name))
     pairs = zip(names, _positional_names(parameters), strict=False)
     positional = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
-    return Call(jax.tree.structure([{name: 0} for name in names]), leaves, positional, tuple(inputs), pinned.notes)
+    return Arguments(jax.tree.structure([{name: 0} for name in names]), leaves, positional, tuple(inputs), pinned.notes)
 
 
 def _positional_names(parameters: Mapping[str, _Parameter]) -> Iterator[str]:

@@ -24,7 +24,8 @@ from onnxflops_converters.jax.program import Body, Equation, Stored, Value, is_f
 from onnxflops_converters.jax.translation import Emitter, described, translate
 from onnxflops_converters.jax.weight_arguments import weight_arguments
 from onnxflops_ir.errors import ModelError
-from onnxflops_ir.network import KEPT_PREFIX, Input, Weight
+from onnxflops_ir.names import KEPT_PREFIX
+from onnxflops_ir.network import Input, Weight
 from onnxflops_ir.origin import LayerPath, Origin
 
 _LIBRARIES = {"equinox", "flax", "jax", "jaxlib", "onnxflops_converters", "contextlib"}

@@ -1,4 +1,4 @@
-"""What is one op elsewhere, and JAX or Flax spell with extra steps. It gets the cost of that op."""
+"""What is one op elsewhere, and JAX or Flax write with extra steps. It gets the cost of that op."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def mark_idioms(body: Body) -> None:
         for idiom in (_wrapped_index, _patches, _pool_division, _batch_norm):
             for part in idiom(equation):
                 part.free = True
-        equation.spelling = _group_norm(equation) or _mapped_softmax(equation)
+        equation.decomposition = _group_norm(equation) or _mapped_softmax(equation)
 
 
 def _private(value: Value, *names: str) -> Equation | None:

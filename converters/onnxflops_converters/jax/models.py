@@ -13,7 +13,7 @@ from typing import Any
 import jax
 
 from onnxflops_converters.common.inputs import InputRequest
-from onnxflops_converters.jax.arguments import Call, call_from_examples, call_from_signature, parameters_of
+from onnxflops_converters.jax.arguments import Arguments, call_from_examples, call_from_signature, parameters_of
 from onnxflops_converters.jax.holders import Holder, arrays_in, is_array, is_variables, path_of, take_apart
 from onnxflops_converters.jax.modules import EQUINOX, LINEN, NNX, is_instance, is_wrapper, submodules
 from onnxflops_converters.jax.program import Stored
@@ -36,7 +36,7 @@ class Outcome:
 class Model:
     apply: _Apply
     own: Holder | None  # None for a function
-    call: Call
+    call: Arguments
     notes: tuple[str, ...] = ()
     is_linen: bool = False
 
@@ -93,7 +93,7 @@ def model_of(model: Any, request: InputRequest, examples: Any, weights: Sequence
     return Model(apply, take_apart(owner), _call(parameters, request, examples))
 
 
-def _call(parameters: Any, request: InputRequest, examples: Any, weights: Sequence[str] = ()) -> Call:
+def _call(parameters: Any, request: InputRequest, examples: Any, weights: Sequence[str] = ()) -> Arguments:
     if examples is None:
         return call_from_signature(parameters, request)
     return call_from_examples(parameters, request, examples, weights)

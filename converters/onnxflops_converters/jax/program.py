@@ -101,7 +101,9 @@ class Equation:
     place: Place
     bodies: list[Body] = field(default_factory=list)
     free: bool = False  # it is part of a neighbour's cost
-    spelling: tuple[Callable[..., Any], list[Value]] | None = None  # a function to translate instead, and its operands
+    decomposition: tuple[Callable[..., Any], list[Value]] | None = (
+        None  # a function to translate instead, and its operands
+    )
     source_inputs: list[Value] | None = None  # those of `source`, where it has others
 
     @property

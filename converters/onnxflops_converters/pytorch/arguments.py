@@ -24,7 +24,7 @@ _Parameter = inspect.Parameter
 
 
 @dataclass(frozen=True)
-class Call:
+class Arguments:
     arguments: Mapping[str, Any]  # by name, with any structure; a leaf whose path is an input's name is that input
     positional: int  # this many of them are passed by position
     inputs: tuple[Input, ...]
@@ -42,7 +42,7 @@ class Call:
         named = list(rebuilt(dict(self.arguments), given.get).items())
         return [value for _, value in named[: self.positional]], dict(named[self.positional :])
 
-    def alternatives(self, wants_integers: bool) -> Iterator[Call]:
+    def alternatives(self, wants_integers: bool) -> Iterator[Arguments]:
         """Other readings of what the user left open, to try when this one fails."""
         if self.numbers:
             yield replace(self, numbers={})
@@ -53,7 +53,7 @@ class Call:
             yield replace(self, inputs=tuple(_typed(x, "int64") if x.name in names else x for x in self.inputs))
 
 
-def call_from_examples(module: Any, request: InputRequest, examples: Any) -> Call:
+def call_from_examples(module: Any, request: InputRequest, examples: Any) -> Arguments:
     if isinstance(examples, Mapping):
         arguments, positional = dict(examples), 0
         parameters = _parameters(module)
@@ -71,10 +71,10 @@ def call_from_examples(module: Any, request: InputRequest, examples: Any) -> Cal
     used = {x.name: tensors[x.name] for x in pinned.inputs if x.data is None and x.value is None and not x.resized}
     # The module runs anew, so no old size is left in the graph.
     inputs = tuple(replace(item, resized=False) for item in pinned.inputs)
-    return Call(arguments, positional, inputs, pinned.notes, examples=used)
+    return Arguments(arguments, positional, inputs, pinned.notes, examples=used)
 
 
-def call_from_signature(module: Any, request: InputRequest, *, declare_channels: bool = False) -> Call:
+def call_from_signature(module: Any, request: InputRequest, *, declare_channels: bool = False) -> Arguments:
     """With `declare_channels`, the first input is taken to feed the module's first convolution."""
     parameters = {item.name: item for item in _parameters(module) if not _is_variadic(item)}
     names = _input_names(module, parameters, request)
@@ -103,7 +103,7 @@ def call_from_signature(module: Any, request: InputRequest, *, declare_channels:
             untyped += [] if is_integer or item.data is not None else [item.name]
         inputs.append(replace(item, resized=False))
     in_order = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(names, _positional_names(module), strict=False))
-    return Call(dict.fromkeys(names), len(list(in_order)), tuple(inputs), pinned.notes, numbers, untyped)
+    return Arguments(dict.fromkeys(names), len(list(in_order)), tuple(inputs), pinned.notes, numbers, untyped)
 
 
 def _number_type(parameter: _Parameter | None) -> str:

@@ -25,7 +25,8 @@ from onnxflops_converters.pytorch.tensors import dtype_name, storage_key, to_num
 from onnxflops_converters.pytorch.translation.emitter import Emitter, described
 from onnxflops_converters.pytorch.translation.translate import needed, translate
 from onnxflops_ir.graph import PYTORCH
-from onnxflops_ir.network import KEPT_PREFIX, Input, Weight
+from onnxflops_ir.names import KEPT_PREFIX
+from onnxflops_ir.network import Input, Weight
 from onnxflops_ir.origin import LayerPath, Origin
 from onnxflops_ir.program import Port
 
@@ -195,10 +196,10 @@ class Assembly:
             calls=None if (log := self.run.tape.calls) is None else log.outermost(self.run.tape.callers.roots),
             lost_ops=self._unused,
             layer_separator=".",
-            measured_at=self.run.tape.measured_at,
+            measured_at=self.run.tape.reads.measured_at,
             notes=(
                 *notes,
-                *([_MADE_UP] if self.run.tape.routing.made_up else []),
+                *([_MADE_UP] if self.run.tape.choices.made_up else []),
                 *([_SHARDED.format(torch.distributed.get_world_size())] if self._is_shared() else []),
             ),
         )

@@ -22,11 +22,11 @@ from onnxflops_converters.pytorch.generators import draws_noted, measured_note
 from onnxflops_converters.pytorch.program import Run, first_names
 from onnxflops_converters.pytorch.recording.callers import Callers, class_name
 from onnxflops_converters.pytorch.recording.events import Event, Layout, Symbol, unread_results
+from onnxflops_converters.pytorch.recording.expert_choices import RANKINGS
 from onnxflops_converters.pytorch.recording.memory import has_storage, layout_of
 from onnxflops_converters.pytorch.recording.packed import packed_parameters
 from onnxflops_converters.pytorch.recording.recorder import Recorder
 from onnxflops_converters.pytorch.recording.retention import Retention
-from onnxflops_converters.pytorch.recording.routing import RANKINGS
 from onnxflops_converters.pytorch.recording.tape import Leaf, Tape
 from onnxflops_converters.pytorch.recording.threads import OtherThreads
 from onnxflops_converters.pytorch.running import why_too_heavy
@@ -34,7 +34,8 @@ from onnxflops_converters.pytorch.tensors import dtype_name, to_numpy
 from onnxflops_converters.pytorch.translation.backward_lstm import open_workspaces
 from onnxflops_converters.pytorch.updates import place_updates
 from onnxflops_ir.errors import ModelError
-from onnxflops_ir.network import STATE_PREFIX, Input
+from onnxflops_ir.names import STATE_PREFIX
+from onnxflops_ir.network import Input
 
 _MOST_SAMPLES = 32  # inner tensors that are copied for validation
 _MOST_CHOICES = 1024
@@ -51,7 +52,7 @@ class Block:
     def __init__(self, boundary: FrameType | None, *, keeps_values: bool, logs_calls: bool) -> None:
         self._retention = Retention(validates=keeps_values)
         self._tape = Tape(Callers(boundary), retention=self._retention)
-        self._tape.routing.spread = "even"
+        self._tape.choices.spread = "even"
         if logs_calls:
             self._tape.log_calls()
         self._recorder = Recorder(self._tape, self._watch)
@@ -126,13 +127,13 @@ class Block:
             tape.unseen(nothing, f"another thread ran {work}, and only the thread of the block is recorded")
         read = {operand for event in tape.events for operand in event.operands}
         ends = unread_results(tape.events)
-        alive = self._still_held(set(ends) - tape.seen.keys())
-        if not ends and not tape.seen:
+        alive = self._still_held(set(ends) - tape.reads.seen.keys())
+        if not ends and not tape.reads.seen:
             raise ModelError("The block ran no PyTorch op on an input in this thread, so there is nothing to count.")
         outputs = {f"output.{index}" if len(alive) > 1 else "output": symbol for index, symbol in enumerate(alive)}
-        inputs = self._inputs(read | tape.seen.keys(), drawn)
+        inputs = self._inputs(read | tape.reads.seen.keys(), drawn)
         stored, parameters = self._stored()
-        run = Run(tape, inputs, outputs, stored, parameters, [*tape.seen, *(x for x in ends if x not in alive)])
+        run = Run(tape, inputs, outputs, stored, parameters, [*tape.reads.seen, *(x for x in ends if x not in alive)])
         assembly = Assembly(run)
         why = self._why_unchecked(run, has_outputs=bool(alive))
         is_partial = not why and self._retention.is_full
@@ -143,7 +144,7 @@ class Block:
             for name, x in inputs.items()
         ]
         return replace(
-            assembly.conversion(pinned, None if why else self, why, measured_note(tape.measured_at, "this run")),
+            assembly.conversion(pinned, None if why else self, why, measured_note(tape.reads.measured_at, "this run")),
             single_run=True,
             only_start=is_partial,
             validation_caveat="only the start of the block was kept to compare" if is_partial else "",
@@ -176,7 +177,7 @@ class Block:
         forward -= drawn
         symbols = [symbol for symbol in self._tape.leaves if symbol.varies and symbol in read]
         return {
-            f"{'' if symbol in forward or symbol in self._tape.seen else STATE_PREFIX}input_{index}": symbol
+            f"{'' if symbol in forward or symbol in self._tape.reads.seen else STATE_PREFIX}input_{index}": symbol
             for index, symbol in enumerate(symbols)
         }
 

@@ -42,7 +42,7 @@ def from_recorded(recorded: Recorded, request: Request) -> Conversion:
             inputs,
             None if why else TorchOriginal(program, assembly, request.training),
             why,
-            [*program.notes, *(() if steady else measured_note(run.tape.measured_at, sample))],
+            [*program.notes, *(() if steady else measured_note(run.tape.reads.measured_at, sample))],
         ),
         steady_routing=steady,
         widened=not why and is_widened(run.tape),
@@ -55,5 +55,5 @@ def _with_data(item: Input, program: Program, run: Run) -> Input:
         return item
     example = program.examples.get(item.name)
     if example is None:
-        return replace(item, data=sample_input(item)) if run.tape.measured_at else item
+        return replace(item, data=sample_input(item)) if run.tape.reads.measured_at else item
     return item if is_abstract(example) else replace(item, data=to_numpy(example, copy=False))

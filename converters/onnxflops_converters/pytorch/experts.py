@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
 from onnxflops_converters.pytorch.program import Program, Run
-from onnxflops_converters.pytorch.recording.routing import PRODUCTS
+from onnxflops_converters.pytorch.recording.expert_choices import PRODUCTS
 from onnxflops_converters.pytorch.running import run_without_values
 
 
 def is_steady(program: Program, run: Run, training: bool) -> bool:
     """A second run sends every token to the same experts. A capacity, or padding to a block size, then shows."""
-    if not run.tape.measured_at or not run.tape.reads_only_routing:
+    if not run.tape.reads.measured_at or not run.tape.reads.only_routing:
         return False
     try:
         crowded = run_without_values(program, training, "same")

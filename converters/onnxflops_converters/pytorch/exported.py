@@ -17,7 +17,7 @@ from onnxflops_converters.pytorch.recording.recorder import Recorder
 from onnxflops_converters.pytorch.replay import Replay
 from onnxflops_converters.pytorch.tensors import dtype_name, widened
 from onnxflops_ir.errors import ModelError
-from onnxflops_ir.network import STATE_PREFIX
+from onnxflops_ir.names import STATE_PREFIX
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def draws_noted(tape: Tape, own: Iterable[Any] = ()) -> Iterator[None]:
     finally:
         for generator, state in before:
             if not isinstance(generator, torch.Generator) and pickle.dumps(state) != pickle.dumps(_state(generator)):
-                tape.measured_at, tape.reads_only_routing = tape.measured_at or DRAWN, False
+                tape.reads.measured_at, tape.reads.only_routing = tape.reads.measured_at or DRAWN, False
         for generator, state in before[len(_GLOBAL) :]:
             _put_back(generator, state)
 

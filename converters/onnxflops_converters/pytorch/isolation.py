@@ -72,7 +72,7 @@ def set_evaluation_mode(module: Any, recorder: Recorder, *, training: bool) -> N
                 module.train()
             module.eval()
             # An adapter that has merged itself into its weight would get no gradient.
-            merged = [part for part in parts if training and tape.saved and _has_written_weights(part, tape)]
+            merged = [part for part in parts if training and tape.undo.saved and _has_written_weights(part, tape)]
             for part in merged:
                 part.train()
             switched = [inner for part in merged for inner in part.modules()]

@@ -17,7 +17,7 @@ from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.common.inputs import format_shape
 from onnxflops_converters.common.samples import sample_input
-from onnxflops_converters.pytorch.arguments import Call, call_from_examples, call_from_signature, convolution_input
+from onnxflops_converters.pytorch.arguments import Arguments, call_from_examples, call_from_signature, convolution_input
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
 from onnxflops_converters.pytorch.functions import Function, finding_parts
 from onnxflops_converters.pytorch.isolation import borrowed, set_evaluation_mode
@@ -30,7 +30,7 @@ from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.running import record_program
 from onnxflops_converters.pytorch.tensors import from_numpy, named_results
 from onnxflops_ir.errors import ModelError
-from onnxflops_ir.network import STATE_PREFIX
+from onnxflops_ir.names import STATE_PREFIX
 
 Invoke = Callable[[Tape, dict[str, Any]], Any]  # runs in place of the module's own call, given the keywords
 _WANTS_INTEGERS = re.compile(r"indices|index|\blong\b|int64|integer", re.IGNORECASE)
@@ -70,7 +70,7 @@ def _may_lack_layout(shape: tuple[int, ...], module: Any) -> bool:
     return len(shape) == len(expected) and shape[1] != expected[1] == shape[-1]
 
 
-def record_call(module: Any, call: Call, request: Request, invoke: Invoke | None = None) -> Recorded:
+def record_call(module: Any, call: Arguments, request: Request, invoke: Invoke | None = None) -> Recorded:
     try:
         return _record(module, call, request, invoke)
     except ModelError:
@@ -86,7 +86,7 @@ def record_call(module: Any, call: Call, request: Request, invoke: Invoke | None
         raise RunError(_explain(error, module, call)) from error
 
 
-def _record(module: Any, call: Call, request: Request, invoke: Invoke | None) -> Recorded:
+def _record(module: Any, call: Arguments, request: Request, invoke: Invoke | None) -> Recorded:
     if isinstance(module, Function) and module.parts is None:
         module.adopt(_parts_used(_program(module, call, request, invoke), request))
     if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
@@ -116,7 +116,7 @@ def _own_copy(module: Any) -> Any:
     return copy.deepcopy(module, copies | {id(x): x.detach() for _, x in _plain_attributes(module) if x.grad_fn})
 
 
-def _program(module: Any, call: Call, request: Request, invoke: Invoke | None) -> Program:
+def _program(module: Any, call: Arguments, request: Request, invoke: Invoke | None) -> Program:
     def run(recorder: Recorder, inputs: Tensors, widen: bool) -> Tensors:
         if request.logs_calls and not isinstance(module, torch.jit.ScriptModule):
             recorder.tape.log_calls()
@@ -145,7 +145,7 @@ def _plain_attributes(module: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"{path}.{name}".lstrip("."), x) for name, x in vars(part).items() if isinstance(x, torch.Tensor))
 
 
-def _explain(error: Exception, module: Any, call: Call) -> str:
+def _explain(error: Exception, module: Any, call: Arguments) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

@@ -114,5 +114,5 @@ def is_widened(tape: Tape) -> bool:
         return any(x is not None and x.dtype is torch.bfloat16 for x in (*event.operands, *event.results))
 
     return any(map(is_narrow, tape.events)) and not any(
-        map(is_narrow, behind([*tape.seen], lambda symbol: not symbol.sampled))
+        map(is_narrow, behind([*tape.reads.seen], lambda symbol: not symbol.sampled))
     )

@@ -9,7 +9,7 @@ import torch
 
 from onnxflops_converters.pytorch.program import Tensors
 from onnxflops_converters.pytorch.recording.recorder import Recorder
-from onnxflops_ir.network import STATE_PREFIX
+from onnxflops_ir.names import STATE_PREFIX
 
 # Its gradient is the ordinary one, in a loop over groups that would need their sizes.
 _GROUPED_PRODUCT = "GeneratedBackwardFor_transformers_grouped_mm_fallback"

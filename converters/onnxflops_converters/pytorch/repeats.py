@@ -35,7 +35,7 @@ class _Block:
 
 def without_repeats(run: Run, events: list[Event]) -> tuple[list[Event], tuple[Repeat, ...]]:
     """The graph that remains has other values than the model, so it is for counting alone."""
-    if not events or run.tape.measured_at or any(event.dynamic for event in events):
+    if not events or run.tape.reads.measured_at or any(event.dynamic for event in events):
         return events, ()
     paths = run.tape.callers.paths()
     blocks = [_Block(path, list(stretch)) for path, stretch in groupby(events, partial(block_of, paths=paths))]
@@ -148,7 +148,7 @@ def _signature(
                 return None
             numbers[symbol] = len(numbers)
             signature.append((_kind(symbol), symbol in kept, is_given := bool(readers.get(symbol, alone) - alone)))
-            block.given += [symbol] * is_given
+            block.given += [symbol] if is_given else []
     return signature
 
 

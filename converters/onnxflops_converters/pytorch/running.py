@@ -22,15 +22,16 @@ from onnxflops_converters.pytorch.program import Program, Run, Tensors
 from onnxflops_converters.pytorch.recording.abstract import is_abstract
 from onnxflops_converters.pytorch.recording.callers import Callers
 from onnxflops_converters.pytorch.recording.events import AS_DATA, unread_results
+from onnxflops_converters.pytorch.recording.expert_choices import Spread
 from onnxflops_converters.pytorch.recording.layouts import plain_parts
 from onnxflops_converters.pytorch.recording.recorder import Recorder, Watch
 from onnxflops_converters.pytorch.recording.retention import MOST_WEIGHT_BYTES
-from onnxflops_converters.pytorch.recording.routing import Spread
 from onnxflops_converters.pytorch.recording.sharding import is_distributed
 from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.tensors import from_numpy, torch_dtype
 from onnxflops_ir.errors import ModelError
-from onnxflops_ir.network import STATE_PREFIX, Input
+from onnxflops_ir.names import STATE_PREFIX
+from onnxflops_ir.network import Input
 
 _MOST_REAL_ELEMENTS = 2**28  # of one tensor, in a run that only validation needs
 _NEEDS_GRADIENTS = re.compile(r"does not require grad|grad_fn|doesn't require grad")
@@ -57,7 +58,7 @@ def record_program(program: Program, request: Request) -> tuple[Run, str]:
         except Exception as error:  # it needs values, or has an op that the meta device lacks
             stop_if_our_bug(error)
         else:
-            if not run.tape.wanted_values:
+            if not run.tape.reads.wanted_values:
                 return _for_validation(program, request, run)
     run = _counted_run(program, _real_inputs(program), request.training)
     return run, why_too_heavy(run)
@@ -71,7 +72,11 @@ def _is_sharded(program: Program) -> bool:
 def _counted_run(program: Program, inputs: Tensors, training: bool, **options: Any) -> Run:
     """Only a second run tells a global constant from what another thread, a pickle or DLPack hands in each time."""
     run = run_once(program, inputs, training, **options)
-    return run_once(program, inputs, training, lasting=run.tape.strangers, **options) if run.tape.strangers else run
+    return (
+        run_once(program, inputs, training, lasting=run.tape.external_tensors, **options)
+        if run.tape.external_tensors
+        else run
+    )
 
 
 def is_given(program: Program, item: Input) -> bool:
@@ -153,7 +158,7 @@ def _run(
     spread: Spread | None = None, lasting: set[Any] | None = None, real_device: Any = None,
 ) -> Run:  # fmt: skip
     tape = Tape(Callers(inspect.currentframe(), program.root or torch.nn.Module()), follows_gradients=training)
-    tape.routing.spread, tape.lasting, tape.real_device = spread, lasting, real_device
+    tape.choices.spread, tape.lasting, tape.real_device = spread, lasting, real_device
     recorder = Recorder(tape, watch, widen=widen)
     fixed = {item.name for item in program.inputs if item.value is not None}
     symbols = {
@@ -161,7 +166,7 @@ def _run(
     }
     tape.hold(program.stored.values())
     with ExitStack() as undo:
-        undo.callback(tape.undo_writes)
+        undo.callback(tape.undo.restore)
         undo.enter_context(generators_kept())  # so that validation's runs draw the same numbers
         undo.enter_context(draws_noted(tape, generators_of(program.root) if program.root is not None else ()))
         undo.enter_context(torch.inference_mode(False))
@@ -180,14 +185,14 @@ def _run(
             for name, x in outputs.items()
             if name not in states or (x.event and x.varies and x.event.name != AS_DATA)
         }
-        if not outputs and not tape.seen:  # it works in place
+        if not outputs and not tape.reads.seen:  # it works in place
             written = {name: tape.result(tensor) for name, tensor in inputs.items()}
             outputs = {STATE_PREFIX + name: symbol for name, symbol in written.items() if symbol.event}
     ends, is_eager = set(outputs.values()), program.root is not None
     unread = [x for x in unread_results(tape.events) if x not in ends] if is_eager else []
-    if not outputs and not tape.seen and not unread:
+    if not outputs and not tape.reads.seen and not unread:
         raise ModelError("The model returns no tensor, so there is nothing to count. Return its results from forward.")
-    return Run(tape, symbols, outputs, program.stored, program.parameters, [*tape.seen, *unread], is_eager)
+    return Run(tape, symbols, outputs, program.stored, program.parameters, [*tape.reads.seen, *unread], is_eager)
 
 
 @contextmanager

@@ -22,7 +22,8 @@ from onnxflops_converters.tflite.schedule import schedule_of
 from onnxflops_converters.tflite.scope import Scope
 from onnxflops_converters.tflite.translation import Translation
 from onnxflops_ir.errors import ModelError
-from onnxflops_ir.network import STATE_PREFIX, Input
+from onnxflops_ir.names import STATE_PREFIX
+from onnxflops_ir.network import Input
 from onnxflops_ir.origin import Origin
 from onnxflops_ir.program import Body
 

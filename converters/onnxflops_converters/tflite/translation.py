@@ -11,7 +11,8 @@ from onnxflops_converters.tflite import tensor_data
 from onnxflops_converters.tflite.emitter import Value, stored_constant
 from onnxflops_converters.tflite.model import Array, LiteTensor, Model, Operator, Subgraph
 from onnxflops_ir.builder import Namespace
-from onnxflops_ir.network import STATE_PREFIX, Input, Weight
+from onnxflops_ir.names import STATE_PREFIX
+from onnxflops_ir.network import Input, Weight
 from onnxflops_ir.origin import LayerPath
 
 

@@ -22,7 +22,7 @@ _SEEN = aten.CONVOLUTIONS | {
 
 
 def _is_affine(source: SourceOp) -> bool:
-    """Where a norm has no weight, its spelling leaves the scale out or makes one of ones."""
+    """Where a norm has no weight, its decomposition leaves the scale out or makes one of ones."""
     scales = [node.inputs[1] for node in source.nodes if node.record.family == "normalization" or node.op == "Mul"]
     made = {tensor for node in source.nodes for tensor in node.outputs}
     return any((scale := made_from(tensor, VIEWS | COPIES)) not in made and bool(scale.shape) for tensor in scales)

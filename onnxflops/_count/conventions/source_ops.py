@@ -1,4 +1,4 @@
-"""The ops of the source framework, put together again from the origins of the nodes that spell them out."""
+"""The ops of the source framework, put together again from the origins of the nodes that compute them."""
 
 from __future__ import annotations
 

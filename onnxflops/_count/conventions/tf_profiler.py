@@ -19,7 +19,7 @@ Statistic = Callable[[Node, SourceOp], ToolCost]
 
 
 def _once(formula: Callable[[SourceOp], Cost]) -> Statistic:
-    """For the op as a whole, however many nodes spell it out."""
+    """For the op as a whole, however many nodes compute it."""
     return lambda node, source: ToolCost(formula(source) if node is source.main else FREE)
 
 

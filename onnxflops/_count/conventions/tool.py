@@ -166,7 +166,7 @@ class OpPricer(Pricer):
         if not self._is_native or any(item.why_uncounted for item in priced):
             return None
         # The tool reads a graph, and sees a body once or not at all.
-        flow = "loops or branches" * (not tool.sees_loops and bool(self._in_loops or self._branches))
+        flow = "loops or branches" if not tool.sees_loops and (self._in_loops or self._branches) else ""
         if self._prepared.measured_at and any(map(_may_be_charged, self._dropped)):
             flow = "work whose results the data may have cut from its trace"
         self._why_unknown = flow or tool.doubt(self._prepared, priced, self.missed.keys())

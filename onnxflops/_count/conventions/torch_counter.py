@@ -21,7 +21,7 @@ _FUSED_ATTENTION = "attention, where the CPU runs it in a fused kernel"
 _FUSED_LSTM = "LSTM, where the CPU runs it in a fused kernel"
 
 
-def _is_spelled_out(name: str, source: SourceOp) -> bool:
+def _is_decomposed(name: str, source: SourceOp) -> bool:
     """Where the CPU's fused kernel does not apply."""
     if name == "scaled_dot_product_attention":  # it takes [batch, heads, tokens, width], with one width
         return len(source.result.shape) != 4 or source.result.shape[-1] != source.data.shape[-1]
@@ -33,7 +33,7 @@ def _is_spelled_out(name: str, source: SourceOp) -> bool:
 
 def _price(node: Node, source: SourceOp) -> ToolCost:
     name, cost = aten.name_of(source), aten.products_in(node)
-    if name in _SEEN or (cost.macs and _is_spelled_out(name, source)):
+    if name in _SEEN or (cost.macs and _is_decomposed(name, source)):
         by_vector = cost.macs and node.op == "MatMul" and len(node.inputs[1].shape) == 1
         return missed(cost, "products with a vector") if by_vector else ToolCost(cost)
     is_lstm = name in ("lstm", "mkldnn_rnn_layer_backward")

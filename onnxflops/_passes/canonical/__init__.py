@@ -1,4 +1,4 @@
-"""Bring a traced graph to one form, so that its count does not depend on how an exporter spelled it."""
+"""Bring a traced graph to one form, so that its count does not depend on how an exporter wrote it."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from onnxflops._passes.canonical.fold_affine import fold_affine
 from onnxflops._passes.canonical.log_sum_exp import fuse_log_sum_exp
 from onnxflops._passes.canonical.norm_affine import absorb_norm_affine
 from onnxflops._passes.canonical.norms import fuse_l2_norm, fuse_layer_norm, fuse_rms_norm, fuse_softmax
+from onnxflops._passes.canonical.not_equal import fuse_not_equal
 from onnxflops._passes.canonical.preprocessing import merge_preprocessing
 from onnxflops._passes.canonical.selection import fuse_select
 from onnxflops._passes.canonical.shape_only import drop_shape_only_work
@@ -24,6 +25,7 @@ Keep = Callable[[Node], bool]  # nodes for which it holds are neither fused nor 
 # Each in order. Folding comes after the fusions, since it would take their constants for biases and scales.
 _FUSIONS = (
     fuse_select,
+    fuse_not_equal,
     fuse_layer_norm,
     fuse_rms_norm,
     fuse_l2_norm,
@@ -37,7 +39,7 @@ _FOLDS = (drop_unit_scales, merge_preprocessing, fold_affine, undo_space_to_batc
 
 
 def fused(graph: Graph, keep: Keep) -> Graph:
-    """With one node for each function that was spelled out."""
+    """With one node for each function that was decomposed."""
     return _rewritten(graph, keep, _FUSIONS)
 
 

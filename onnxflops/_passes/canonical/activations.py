@@ -28,7 +28,7 @@ class Function(NamedTuple):
     op: str
     values: Array
     tolerance: float = _ROUNDED
-    comparisons: tuple[int, ...] = (0,)  # how many a spelling may make for one element
+    comparisons: tuple[int, ...] = (0,)  # how many a decomposition may make for one element
     roles: frozenset[str] = frozenset()
     alpha: float | None = None
     after_contraction: bool = False
@@ -62,8 +62,8 @@ def fuse_activations(editor: Editor) -> None:
             rank, function = match
             if function.after_contraction and not _follows_contraction(editor, start):
                 continue
-            if spelling := run.spelling(result, function.comparisons):
-                found.append((rank, len(spelling.nodes), function, spelling))
+            if subgraph := run.match(result, function.comparisons):
+                found.append((rank, len(subgraph.nodes), function, subgraph))
     # The shortest first, which leaves the casts at either end where they are.
     for _, _, function, (nodes, inputs, result) in sorted(found, key=lambda item: item[:2]):
         attributes = {} if function.alpha is None else {"alpha": function.alpha}

@@ -1,24 +1,26 @@
-"""Spelled-out attention costs what the fused op does: its scale and guards are free, and a mask is one addition."""
+"""Decomposed attention costs what the fused op does: its scale and guards are free, and a mask is one addition."""
 
 from __future__ import annotations
 
+from itertools import pairwise
+
+from onnxflops._passes.attention import Attention, attention_at
 from onnxflops._passes.canonical.editor import Editor
 from onnxflops._trace.dataflow import made_from
 from onnxflops_ir import dtypes
-from onnxflops_ir.graph import INTERNAL, Node, Tensor, operands_of
+from onnxflops_ir.graph import INTERNAL, Node, Tensor
 from onnxflops_ir.record import COPIES, IN_PLACE, VIEWS, has_trait
 from onnxflops_ir.values import known_value
-
-_MOST_STEPS = 16  # between a product and the softmax
 
 
 def fuse_attention(editor: Editor) -> None:
     for softmax in editor.working_nodes("Softmax"):
-        before = _back_to_product(editor, softmax.inputs[0], _MOST_STEPS)
-        after = _on_to_product(editor, softmax.outputs[0])
-        if before is None or after is None:
+        found = attention_at(softmax, editor.all_readers)
+        if found is None or not found.with_values or not _only_masks_and_scales(editor, found):
             continue
-        (first, *leading), (*trailing, second) = before, after
+        if (trailing := _only_passing_on(editor, found)) is None:
+            continue
+        (first, *leading), second = found.to_softmax, found.with_values[0]
         first.family = second.family = softmax.family = "attention"
         path = dict.fromkeys([*leading, softmax, *trailing])
         # A cast or a transpose at either end stays, so that the products keep their operands' types.
@@ -31,22 +33,16 @@ def fuse_attention(editor: Editor) -> None:
         editor.fuse(dict.fromkeys(nodes), "AttentionWeights", [scores, *masks], nodes[-1].outputs[0], INTERNAL)
 
 
-def _is_product(node: Node) -> bool:
-    operands = operands_of(node).values() if node.record.family == "matmul" else ()
-    return len(operands) > 1 and not any(tensor.constant for tensor in operands)
-
-
-def _back_to_product(editor: Editor, tensor: Tensor, steps: int) -> list[Node] | None:
-    """The product of queries and keys, and then the nodes from it to `tensor`."""
-    node = editor.producer(tensor)
-    if node is None or steps == 0 or editor.only_reader(tensor) is None:
-        return None
-    if _is_product(node):
-        return [node]
-    for scores in _could_be_scores(node):
-        if scores.size == tensor.size and (path := _back_to_product(editor, scores, steps - 1)):
-            return [*path, node]
-    return None
+def _only_masks_and_scales(editor: Editor, attention: Attention) -> bool:
+    """Whether a fused kernel would do all the work between the first product and the softmax."""
+    path = [*attention.to_softmax, attention.softmax]
+    for maker, reader in pairwise(path):
+        scores = maker.outputs[0]
+        if editor.producer(scores) is None or editor.only_reader(scores) is None:
+            return False
+        if reader is not path[-1] and (scores not in _could_be_scores(reader) or scores.size != reader.outputs[0].size):
+            return False
+    return True
 
 
 def _could_be_scores(node: Node) -> list[Tensor]:
@@ -67,13 +63,11 @@ def _is_mask(node: Node, constant: Tensor) -> bool:
     return value is not None and bool(((value == 0) | (value == 1)).all())
 
 
-def _on_to_product(editor: Editor, weights: Tensor) -> list[Node] | None:
-    """The nodes from the softmax's result to the product with the values, and then that product."""
+def _only_passing_on(editor: Editor, attention: Attention) -> list[Node] | None:
+    """The nodes between the softmax and the product with the values, if a fused kernel would do all their work."""
     path: list[Node] = []
-    for _ in range(_MOST_STEPS):
-        readers = editor.readers(weights)
-        if product := next(filter(_is_product, readers), None):
-            return [*path, product]
+    weights = attention.softmax.outputs[0]
+    while attention.with_values[0] not in (readers := editor.readers(weights)):
         if sorted(reader.op for reader in readers) == ["IsNaN", "Where"]:  # zeroes rows that are masked whole
             path += sorted(readers, key=lambda reader: reader.op)
         elif len(readers) == 1 and _passes_weights_on(readers[0], weights):
@@ -81,7 +75,7 @@ def _on_to_product(editor: Editor, weights: Tensor) -> list[Node] | None:
         else:
             return None
         weights = path[-1].outputs[0]
-    return None
+    return path
 
 
 def _passes_weights_on(node: Node, weights: Tensor) -> bool:

@@ -14,7 +14,7 @@ class Editor:
     def __init__(self, graph: Graph, keep: Callable[[Node], bool]) -> None:
         self.graph = graph
         self._keep = keep
-        self._readers = readers_of(graph.nodes)
+        self.all_readers = readers_of(graph.nodes)
         self._escaping = {*graph.results(), *(result for _, result in graph.carried)}
         self._working = set(filter(_is_working, graph.nodes))
         self.trained = {node.forward.inputs[i] for node in graph.nodes if node.forward for i in node.wanted}
@@ -27,14 +27,14 @@ class Editor:
         return [node for node in self.graph.nodes if node in self._working]
 
     def readers(self, tensor: Tensor) -> list[Node]:
-        return [node for node in self._readers[tensor] if node in self._working]
+        return [node for node in self.all_readers[tensor] if node in self._working]
 
     def producer(self, tensor: Tensor) -> Node | None:
         return tensor.producer if tensor.producer in self._working else None
 
     def only_reader(self, tensor: Tensor) -> Node | None:
         """The one node that reads the tensor's elements, if nothing else needs them."""
-        readers = self._readers[tensor]
+        readers = self.all_readers[tensor]
         if len(readers) != 1 or tensor in self._escaping or readers[0] not in self._working:
             return None
         # Nothing folds across phases, as a learning rate would into the product that gives the gradient.
@@ -65,7 +65,7 @@ class Editor:
         last = result.producer
         assert last is not None
         inner = [tensor for node in nodes for tensor in node.outputs if tensor is not result and tensor is not ABSENT]
-        needed = any(t in self._escaping or any(reader not in nodes for reader in self._readers[t]) for t in inner)
+        needed = any(t in self._escaping or any(reader not in nodes for reader in self.all_readers[t]) for t in inner)
         if needed or any(map(self._keep, nodes)):
             return False
         # A cast or a reshape at the end may belong to the next layer.
@@ -87,9 +87,9 @@ class Editor:
             self._working.discard(node)
             self._replaced[node] = None
             for tensor in dict.fromkeys(data_inputs(node)):
-                self._readers[tensor].remove(node)
+                self.all_readers[tensor].remove(node)
         for tensor in dict.fromkeys(data_inputs(fused)):
-            self._readers[tensor].append(fused)
+            self.all_readers[tensor].append(fused)
         self._working.add(fused)
         self._replaced[last] = result.producer = fused
         return True

@@ -59,7 +59,7 @@ def _fuse(
             tried.add(start)
             run = Simulation(editor, start, terms)
             for result, term in run.results():
-                if matches(term, run.group_length) and (found := run.spelling(result, comparisons=(0,))):
+                if matches(term, run.group_length) and (found := run.match(result, comparisons=(0,))):
                     editor.fuse(found.nodes, op, found.inputs, result)
                     break
 

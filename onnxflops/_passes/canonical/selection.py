@@ -1,4 +1,4 @@
-"""tf2onnx spells the free `Where(c, a, b)` as `c * a + (not c) * b`."""
+"""tf2onnx writes the free `Where(c, a, b)` as `c * a + (not c) * b`."""
 
 from __future__ import annotations
 

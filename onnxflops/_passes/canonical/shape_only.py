@@ -1,4 +1,4 @@
-"""Work whose result only lends its shape is not needed. Keras takes one step of a masked recurrence to learn one."""
+"""Work whose result is read only for its shape is not needed. Keras runs a masked recurrence once to learn one."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from onnxflops_ir.values import first_measured
 
 def drop_shape_only_work(editor: Editor) -> None:
     graph = editor.graph
-    if not [node for node in graph.nodes if node.record.lenders]:
+    if not [node for node in graph.nodes if node.record.shape_only_inputs]:
         return
     if graph.measured_at or first_measured(graph.nodes):  # then it may take the work to know the shape
         return

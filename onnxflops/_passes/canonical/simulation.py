@@ -1,9 +1,9 @@
-"""Recognise a spelled-out function by what it computes, not by how it is spelled.
+"""Recognise a decomposed function by what it computes, not by how it is written.
 
 From a starting tensor, the pointwise ops and reductions that follow are run on a few sample numbers. Only scalar
 constants are read. A larger one is a weight: it gets stand-in values, as a scale or as a shift.
 
-Samples say nothing of a kink that lies beyond them, so a spelling may also hold no more comparisons than the function
+Samples say nothing of a kink that lies beyond them, so a match may also hold no more comparisons than the function
 has. What is left is smooth between known kinks, and cannot leave the function without the samples showing it.
 """
 
@@ -24,7 +24,7 @@ from onnxflops_ir.graph import ABSENT, Array, Node, Shape, Tensor, data_inputs
 from onnxflops_ir.record import CASTS, CONVERTS, RESHAPES, has_trait
 from onnxflops_ir.values import known_value
 
-_MOST_NODES = 64  # of one spelling, with every cast, reshape and quantization step
+_MOST_NODES = 64  # of one decomposition, with every cast, reshape and quantization step
 
 
 @dataclass(eq=False, slots=True)
@@ -62,7 +62,7 @@ class Terms:
         return self._known[key]
 
 
-class Spelling(NamedTuple):
+class Match(NamedTuple):
     nodes: dict[Node, None]  # in the order in which they run
     inputs: list[Tensor]  # the start, and then the scale and the shift if there is either
     result: Tensor
@@ -93,7 +93,7 @@ class Simulation:
                     if result.shape == self._start.shape and term.value.ndim and result not in self._orders:
                         yield result, term
 
-    def spelling(self, result: Tensor, comparisons: Collection[int]) -> Spelling | None:
+    def match(self, result: Tensor, comparisons: Collection[int]) -> Match | None:
         """The way to `result`, if it has several nodes, one weight for a role, and `comparisons` per element."""
         needed, nodes = {result}, []
         for tensor in reversed(self._values):
@@ -108,7 +108,7 @@ class Simulation:
         if sum(price_of(node).comparisons // (node.outputs[0].size or 1) for node in on_elements) not in comparisons:
             return None
         scale_and_shift = [by_role.get(role, ABSENT) for role in ("Mul", "Add")] if weights else []
-        return Spelling(dict.fromkeys(reversed(nodes)), [self._start, *scale_and_shift], result)
+        return Match(dict.fromkeys(reversed(nodes)), [self._start, *scale_and_shift], result)
 
     def _run(self, node: Node) -> Term | None:
         first = self._values.get(node.inputs[0])
@@ -200,7 +200,7 @@ class Simulation:
         return self._terms.term((node.op, self.group_length), lambda value: statistic(value, self.group_length), term)
 
     def _normalize(self, node: Node, term: Term | None) -> Term | None:
-        """Keras 2 spells a layer norm as a batch norm whose channels are the groups, with computed statistics."""
+        """Keras 2 writes a layer norm as a batch norm whose channels are the groups, with computed statistics."""
         mean, variance = (self._values.get(tensor) for tensor in node.inputs[3:5])
         shape = node.inputs[0].shape
         if term is None or mean is None or variance is None or mean.value.ndim or variance.value.ndim:

@@ -1,4 +1,4 @@
-"""Exporters spell an op's default scale and offset as a factor of 1 and a term of 0, which the author never wrote."""
+"""Exporters write an op's default scale and offset as a factor of 1 and a term of 0, which the author never wrote."""
 
 from __future__ import annotations
 

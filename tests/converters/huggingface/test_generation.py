@@ -91,3 +91,19 @@ def test_long_rope_reads_the_sequence_again(llama, folder_with):
         model.generate(torch.ones(1, 3, dtype=torch.long), max_new_tokens=20, do_sample=False)
     rotary = sum(sum(row.values()) for name, row in counter.get_flop_counts().items() if name.endswith("rotary_emb"))
     assert 2 * onnxflops.count(folder, prompt=3, generate=20).totals.macs == counter.get_total_flops() - rotary
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma2", "mixtral"])
+def test_blocks_that_later_passes_skip_count_as_they_run(kind):
+    config = transformers.AutoConfig.for_model(kind, vocab_size=50, **FAMILIES[kind] | {"num_hidden_layers": 12})
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    model.generation_config = transformers.GenerationConfig()
+    with onnxflops.record(validate=False) as recording:
+        model.generate(torch.ones(BATCH, 2, dtype=torch.long), max_new_tokens=6)
+    report = onnxflops.count(model.to("meta"), prompt=2, generate=6, batch=BATCH)
+    for measure in ("macs", "flops"):
+        rows = [
+            {x.name: getattr(x, measure) for x in r.layers if "layers" in x.path and getattr(x, measure)}
+            for r in (report, recording.report)
+        ]
+        assert rows[0] == rows[1]

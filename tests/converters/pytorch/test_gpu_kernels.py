@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import onnxflops
 from converters.pytorch.torch_parts import Net, assert_counted, count, recorded
-from onnxflops_converters.pytorch.translation.emitter import SPELLINGS
+from onnxflops_converters.pytorch.translation.emitter import DECOMPOSITIONS
 
 aten = torch.ops.aten
 
@@ -228,12 +228,15 @@ def test_a_fused_cell_has_the_results_and_gradients_of_the_plain_one(kind):
     x, h, c, dy = torch.randn(3, 4), *(torch.randn(3, 6, requires_grad=True) for _ in range(3))
     products, biases = (x @ cell.weight_ih.T, h @ cell.weight_hh.T), (cell.bias_ih, cell.bias_hh)
     if kind == "lstm":
-        expected, (result, new, gates) = cell(x, (h, c))[0], SPELLINGS["_thnn_fused_lstm_cell"](*products, c, *biases)
-        _, *found = SPELLINGS["_thnn_fused_lstm_cell_backward_impl"](dy, None, c, new, gates, True)
+        expected, (result, new, gates) = (
+            cell(x, (h, c))[0],
+            DECOMPOSITIONS["_thnn_fused_lstm_cell"](*products, c, *biases),
+        )
+        _, *found = DECOMPOSITIONS["_thnn_fused_lstm_cell_backward_impl"](dy, None, c, new, gates, True)
         wanted = torch.autograd.grad(expected, [c, cell.bias_ih], dy)
     else:
-        expected, (result, workspace) = cell(x, h), SPELLINGS["_thnn_fused_gru_cell"](*products, h, *biases)
-        found = SPELLINGS["_thnn_fused_gru_cell_backward"](dy, workspace, True)[-2:]
+        expected, (result, workspace) = cell(x, h), DECOMPOSITIONS["_thnn_fused_gru_cell"](*products, h, *biases)
+        found = DECOMPOSITIONS["_thnn_fused_gru_cell_backward"](dy, workspace, True)[-2:]
         wanted = torch.autograd.grad(expected, biases, dy)
     torch.testing.assert_close([result, *found], [expected, *wanted])
 
@@ -241,11 +244,13 @@ def test_a_fused_cell_has_the_results_and_gradients_of_the_plain_one(kind):
 def test_two_processes_of_sync_batch_norm_make_one_batch_norm():
     x, dy, weight, bias = torch.randn(5, 3, 4, requires_grad=True), torch.randn(5, 3, 4), torch.rand(3), torch.rand(3)
     expected, counts = functional.batch_norm(x, None, None, weight, bias, True), torch.tensor([8, 12])
-    own = zip(*(SPELLINGS["batch_norm_stats"](part, 1e-5) for part in x.split([2, 3])), strict=True)
-    pooled = SPELLINGS["batch_norm_gather_stats_with_counts"](x, *map(torch.stack, own), None, None, 0.1, 1e-5, counts)
-    torch.testing.assert_close(SPELLINGS["batch_norm_elemt"](x, weight, bias, *pooled, 1e-5), expected)
-    sums = SPELLINGS["batch_norm_backward_reduce"](dy, x, *pooled)[:2]
-    found = SPELLINGS["batch_norm_backward_elemt"](dy, x, *pooled, weight, *sums, counts)
+    own = zip(*(DECOMPOSITIONS["batch_norm_stats"](part, 1e-5) for part in x.split([2, 3])), strict=True)
+    pooled = DECOMPOSITIONS["batch_norm_gather_stats_with_counts"](
+        x, *map(torch.stack, own), None, None, 0.1, 1e-5, counts
+    )
+    torch.testing.assert_close(DECOMPOSITIONS["batch_norm_elemt"](x, weight, bias, *pooled, 1e-5), expected)
+    sums = DECOMPOSITIONS["batch_norm_backward_reduce"](dy, x, *pooled)[:2]
+    found = DECOMPOSITIONS["batch_norm_backward_elemt"](dy, x, *pooled, weight, *sums, counts)
     torch.testing.assert_close(found, torch.autograd.grad(expected, x, dy)[0])
 
 

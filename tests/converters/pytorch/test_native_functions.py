@@ -9,7 +9,7 @@ import yaml
 from torch._decomp import decomposition_table
 
 from onnxflops_converters.pytorch.recording.schemas import functional, schema_of
-from onnxflops_converters.pytorch.translation.emitter import SPELLINGS, TRANSLATORS
+from onnxflops_converters.pytorch.translation.emitter import DECOMPOSITIONS, TRANSLATORS
 from onnxflops_converters.pytorch.translation.exporter import _registry
 from onnxflops_ir.graph import PYTORCH
 from onnxflops_ir.record import OPS
@@ -52,7 +52,9 @@ def has_a_price(op):
     composites = ("CompositeImplicitAutograd", "CompositeExplicitAutograd")
     return (
         does_no_work
-        or not {schema.name, f"{schema.name}.{plain._overloadname}"}.isdisjoint(TRANSLATORS.keys() | SPELLINGS.keys())
+        or not {schema.name, f"{schema.name}.{plain._overloadname}"}.isdisjoint(
+            TRANSLATORS.keys() | DECOMPOSITIONS.keys()
+        )
         or (PYTORCH, str(plain)) in OPS
         or plain in decomposition_table
         or ("backward" not in schema.name and _registry().is_registered(plain))

@@ -16,7 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import onnxflops
 from converters.pytorch.torch_parts import Net, assert_counted, count
-from onnxflops_converters.pytorch.translation.emitter import SPELLINGS, TRANSLATORS
+from onnxflops_converters.pytorch.translation.emitter import DECOMPOSITIONS, TRANSLATORS
 
 
 def recorded(step, **options):
@@ -116,7 +116,7 @@ def test_the_noise_of_a_sampler_takes_memory_one_step_at_a_time():
 
 def test_validation_catches_a_wrong_gradient_behind_a_dropout(monkeypatch):
     model, x = mlp().insert(0, nn.Dropout()), torch.randn(2, 4)
-    monkeypatch.setitem(SPELLINGS, "tanh_backward", lambda gradient, y: gradient * (1 + y * y))
+    monkeypatch.setitem(DECOMPOSITIONS, "tanh_backward", lambda gradient, y: gradient * (1 + y * y))
     assert recorded(lambda: model(x).sum().backward()).validation.status == "failed"
 
 

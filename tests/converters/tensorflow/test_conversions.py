@@ -10,7 +10,7 @@ import tensorflow as tf
 from converters.tensorflow.counting import count, count_validated, frozen, numbers, placeholder
 from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.tensorflow import graphdef
-from onnxflops_converters.tensorflow.graph import handlers, tracing
+from onnxflops_converters.tensorflow.graph import tracing, translate
 from onnxflops_converters.tensorflow.keras.models import convert_model
 from onnxflops_ir.writing import write_model
 
@@ -44,7 +44,7 @@ def test_a_frozen_graph_and_its_conversion_have_the_same_parameters(tmp_path):
         tf.nn.bias_add(shuffled, numbers(1)) * tf.constant([255.0])
 
     path = frozen(tmp_path, build)
-    onnx.save(graphdef.convert_file(path, Request()).model, tmp_path / "m.onnx")
+    onnx.save(write_model(graphdef.convert_file(path, Request()).main), tmp_path / "m.onnx")
     assert [count(file).totals.params for file in (path, tmp_path / "m.onnx")] == [3 * 3 * 2 * 4 + 1] * 2
 
 
@@ -52,8 +52,8 @@ def slip(*arguments):
     return [][0]
 
 
-def test_a_slip_in_a_spelling_is_ours(tmp_path, monkeypatch):
-    monkeypatch.setattr(handlers, "_one", slip)
+def test_a_slip_in_a_handler_is_ours(tmp_path, monkeypatch):
+    monkeypatch.setitem(translate._OWN_HANDLERS, "Erfc", slip)
     path = frozen(tmp_path, lambda: tf.math.erfc(placeholder(1, 3) @ numbers(3, 2)))
     with pytest.raises(IndexError):
         graphdef.convert_file(path, Request())

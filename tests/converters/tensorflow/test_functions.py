@@ -64,6 +64,6 @@ def test_variables_are_left_unchanged():
 
 
 def test_an_op_without_an_onnx_form():
-    report = count(tf.function(lambda x: tf.math.lgamma(x @ KERNEL) @ KERNEL), input_shapes=(2, 8))
+    report = count(tf.function(lambda x: tf.math.special.dawsn(x @ KERNEL) @ KERNEL), input_shapes=(2, 8))
     assert (report.totals.macs, report.certainty) == (2 * 2 * 64, "lower_bound")
-    assert "Lgamma" in report.uncounted[0].op
+    assert "Dawsn" in report.uncounted[0].op

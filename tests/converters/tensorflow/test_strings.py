@@ -6,6 +6,7 @@ import tensorflow as tf
 from converters.tensorflow.counting import count, frozen, numbers, placeholder
 from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.tensorflow import graphdef
+from onnxflops_ir.writing import write_model
 
 
 @pytest.mark.parametrize(
@@ -13,7 +14,7 @@ from onnxflops_converters.tensorflow import graphdef
 )
 def test_strings_are_compared_as_text(compare, expected, tmp_path):
     path = frozen(tmp_path, lambda: compare(placeholder(3, dtype=tf.string), "1"))
-    session = onnxruntime.InferenceSession(graphdef.convert_file(path, Request()).model.SerializeToString())
+    session = onnxruntime.InferenceSession(write_model(graphdef.convert_file(path, Request()).main).SerializeToString())
     assert session.run(None, {"x": np.array(["1", "01", "one"], object)})[0].tolist() == expected
 
 

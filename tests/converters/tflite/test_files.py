@@ -140,7 +140,7 @@ def test_all_around_an_unknown_operator_counts(tmp_path):
     assert (report.totals.macs, report.certainty) == (4 * 4 * 4 * 27 + 5 * 6, "lower_bound")
     assert ["Mystery" in item.op for item in report.uncounted] == [True]
     # At another size, the shape stored for its result no longer holds.
-    assert onnxflops.count(convert(path, (1, 16, 16, 3)).model).totals.macs == 8 * 8 * 4 * 27
+    assert onnxflops.count(write_model(convert(path, (1, 16, 16, 3)).main)).totals.macs == 8 * 8 * 4 * 27
 
 
 def test_work_after_a_hash_table_counts(tmp_path):

@@ -1,4 +1,4 @@
-"""Complex tensors are floats with a last axis for the two parts. Their arithmetic is spelled out on those parts."""
+"""Complex tensors are floats with a last axis for the two parts. Their arithmetic is decomposed on those parts."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _BILINEAR = ("conv_general_dilated", "dot_general", "mul")
 _LINEAR = (*MOVES, "add", "add_any", "cumsum", "neg", "reduce_sum", "scatter-add", "sub")
 
 
-def translate_complex(g: Emitter, inputs: Sequence[Value], spell: Callable[..., list[Value]]) -> list[Operand]:
+def translate_complex(g: Emitter, inputs: Sequence[Value], decompose: Callable[..., list[Value]]) -> list[Operand]:
     equation = g.equation
     if equation.name == "fft":
         return [_fourier(g, inputs[0])]
@@ -35,7 +35,7 @@ def translate_complex(g: Emitter, inputs: Sequence[Value], spell: Callable[..., 
             for value, (real, imaginary) in zip(equation.outputs, _compute(g, inputs, operands), strict=True)
         ]
 
-    return list(spell(on_parts, *(part for own in parts for part in own)))
+    return list(decompose(on_parts, *(part for own in parts for part in own)))
 
 
 def _parts(g: Emitter, value: Value) -> list[Value]:

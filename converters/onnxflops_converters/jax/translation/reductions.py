@@ -11,7 +11,7 @@ from jax import lax
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.jax.program import Value
 from onnxflops_converters.jax.translation.emitter import Emitter, Operand, runnable, translates
-from onnxflops_converters.jax.translation.translate import spell
+from onnxflops_converters.jax.translation.translate import decompose
 
 _REDUCTIONS = {
     **dict.fromkeys(["reduce_sum", "psum"], "ReduceSum"),
@@ -63,7 +63,7 @@ def running(g: Emitter, x: Value) -> list[Value]:
         _, later = lax.scan(lambda total, row: (combine(total, row),) * 2, rows[0], rows[1:])
         return jnp.moveaxis(jnp.concatenate([rows[:1], later])[::step], 0, axis)
 
-    return spell(g, in_a_loop, x) if x.shape[axis] > 1 else [x]
+    return decompose(g, in_a_loop, x) if x.shape[axis] > 1 else [x]
 
 
 @translates("top_k approx_top_k")

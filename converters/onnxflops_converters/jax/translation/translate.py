@@ -25,7 +25,7 @@ _MOVES_OF_ANY_TYPE = ("convert_element_type", "stop_gradient")
 def translate(g: Emitter, equations: Iterable[Equation]) -> None:
     outer, outer_origin = getattr(g, "equation", None), g.builder.origin
     for equation in equations:
-        origin = g.origins.get(equation) or outer_origin  # a spelling has that of the equation which it spells
+        origin = g.origins.get(equation) or outer_origin  # a decomposition has its equation's
         g.equation, g.builder.origin = equation, replace(origin, variant="helper") if equation.free else origin
         start = len(g.builder.steps)
         results = _results(g, equation)
@@ -38,7 +38,7 @@ def translate(g: Emitter, equations: Iterable[Equation]) -> None:
         g.equation, g.builder.origin = outer, outer_origin
 
 
-def spell(g: Emitter, function: Callable[..., Any], *values: Value) -> list[Value]:
+def decompose(g: Emitter, function: Callable[..., Any], *values: Value) -> list[Value]:
     """Translate what a JAX function does to the values, in place of the current equation."""
     body = inlined(jax.make_jaxpr(function)(*(value.spec for value in values)), values, g.equation.place)
     translate(g, body.equations)
@@ -49,16 +49,16 @@ def _results(g: Emitter, equation: Equation) -> Sequence[Any]:
     builder, start, origin = g.builder, len(g.builder.steps), g.origin
     inputs = equation.inputs
     try:
-        if equation.spelling:
-            return spell(g, equation.spelling[0], *equation.spelling[1])
+        if equation.decomposition:
+            return decompose(g, equation.decomposition[0], *equation.decomposition[1])
         if g.trains and _is_work_of_training(equation):
             first = Value(inputs[0].shape, inputs[0].dtype, varies=True)
             g.names[first] = g.marked(inputs[0], "as_data")
             inputs = [first, *inputs[1:]]
         if not equation.bodies and any(is_complex(value.dtype) for value in (*inputs, *equation.outputs)):
-            return translate_complex(g, inputs, partial(spell, g))
+            return translate_complex(g, inputs, partial(decompose, g))
         if _moves_narrow_floats(equation):
-            return spell(g, partial(_in_float32, equation), *inputs)
+            return decompose(g, partial(_in_float32, equation), *inputs)
         if equation.name not in TRANSLATORS:
             raise UnsupportedError
         results = TRANSLATORS[equation.name](g, *inputs)

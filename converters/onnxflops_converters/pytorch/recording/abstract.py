@@ -41,7 +41,7 @@ def is_abstract(tensor: Any) -> bool:
 
 
 def run_on_meta(func: Any, schema: Schema, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Real tensors among the arguments only lend their layouts, and are not written to."""
+    """Real tensors among the arguments give only their layouts, and are not written to."""
     if schema.written and len(func._schema.returns) == 1 and schema.written[0][0] == 0:
         if (key := _key(func, args, kwargs)) not in _layouts:
             on_meta, keywords = _on_meta(args, kwargs)
@@ -68,11 +68,11 @@ def run_on_constants(func: Any, schema: Schema, args: Sequence[Any], kwargs: dic
         if any(x is not None and x.numel() > _MOST_CONSTANT_ELEMENTS for x in tensors_in(shaped)):
             return shaped
 
-    def real(lender: Any) -> Any:
-        if not lender.is_meta:
-            return lender
-        shape, strides = ((0,), (1,)) if schema.name.startswith("new_") else (lender.shape, lender.stride())
-        return torch.empty_strided(shape, strides, dtype=lender.dtype, device=device)
+    def real(like: Any) -> Any:
+        if not like.is_meta:
+            return like
+        shape, strides = ((0,), (1,)) if schema.name.startswith("new_") else (like.shape, like.stride())
+        return torch.empty_strided(shape, strides, dtype=like.dtype, device=device)
 
     moved = {"device": device} if str(kwargs.get("device")) == "meta" else {}
     return func(*tree_map_only(torch.Tensor, real, args), **kwargs | moved)

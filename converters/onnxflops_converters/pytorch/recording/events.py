@@ -66,7 +66,7 @@ class Symbol:
 
     shape: tuple[int, ...]
     dtype: Any
-    event: Event | None = None  # none for a tensor from before the recording, or one that only lends its shape
+    event: Event | None = None  # none for a tensor from before the recording, or one that is read only for its shape
     varies: bool = False  # it depends on an input
     sampled: bool = False  # and on one whose value the user did not fix, or on chance
     learned: bool = False  # it depends on a tensor that requires a gradient

@@ -1,6 +1,6 @@
 """Nested tensors of the strided layout. Each sequence is a view of one storage, so an op is recorded once for each.
 
-Those of the jagged layout need none of this: they spell their ops on plain tensors.
+Those of the jagged layout need none of this: they run their ops on plain tensors.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _SHARE_WEIGHTS = {
 }
 _BATCHED = {"matmul", "bmm", "copy", "masked_fill"}
 _ALONG_AN_AXIS = {"_softmax", "_safe_softmax", "sum", "all", "cat"}
-_OWN_SPELLING = torch._C.DispatchKey.CompositeImplicitAutogradNestedTensor
+_NESTED_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutogradNestedTensor
 
 Call = tuple[Any, Sequence[Any], dict[str, Any], Any]  # an op, its arguments, and its result
 
@@ -48,7 +48,7 @@ def record_nested(recorder: Records, func: Any, schema: Schema, args: Any, kwarg
     with recorder.calling(schema.qualified_name, func._overloadname):
         if schema.decomposes and not func.has_kernel_for_dispatch_key(torch._C.DispatchKey.NestedTensorCPU):
             with recorder:
-                key = _OWN_SPELLING if func.has_kernel_for_dispatch_key(_OWN_SPELLING) else COMPOSITE
+                key = _NESTED_COMPOSITE if func.has_kernel_for_dispatch_key(_NESTED_COMPOSITE) else COMPOSITE
                 return func._op_dk(key, *args, **kwargs)
         source = recorder.begin(schema.qualified_name, func._overloadname)
         for tensor in _plain(args[:1]) if schema.written else ():

@@ -81,7 +81,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if types and any(hasattr(kind, "__tensor_flatten__") for kind in types):
-            return NotImplemented  # the subclass spells the op on its plain parts, and those come here
+            return NotImplemented  # the subclass runs the op on its plain parts, and those come here
         with torch._C.DisableTorchFunction():
             if isinstance(func, torch._ops.HigherOrderOperator):
                 with self:
@@ -117,7 +117,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     @contextmanager
     def calling(self, op: str, variant: str) -> Iterator[None]:
-        """The ops that run meanwhile spell out this one, unless they do so for an outer one already."""
+        """The ops that run meanwhile are the parts of this one, unless they do so for an outer one already."""
         if self.written_call is not None:
             yield
             return
@@ -149,7 +149,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return source
 
     def _view(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
-        picks = self.tape.numbers_read and self._picks(schema, args) and not self.tape.routing.holds_experts(args[0])
+        picks = (
+            self.tape.reads.has_numbers and self._picks(schema, args) and not self.tape.choices.holds_experts(args[0])
+        )
         if picks and not self.tape.memory.read(args[0]).varies:
             # Python may have had the index from the data.
             self.begin(schema.qualified_name)
@@ -187,9 +189,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 return parts
             return [symbolic(item, is_read) for item in value] if type(value) in (list, tuple) else value
 
-        lenders = schema.lenders
-        arguments = [symbolic(value, index not in lenders) for index, value in enumerate(args)]
-        keywords = {name: symbolic(value, name not in lenders) for name, value in kwargs.items()}
+        shape_only_inputs = schema.shape_only_inputs
+        arguments = [symbolic(value, index not in shape_only_inputs) for index, value in enumerate(args)]
+        keywords = {name: symbolic(value, name not in shape_only_inputs) for name, value in kwargs.items()}
         for index in schema.lengths:
             if index < len(args) and args[index] is not None:
                 tape.note_read([symbol := arguments[index]], numbers=False)
@@ -207,8 +209,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         for tensor in (*written, *_running_statistics(schema, args)):
             tape.save_before_write(tensor)
         for value in (*args, *kwargs.values()) if schema.random and not tape.outside_is_input else ():
-            if isinstance(value, torch.Generator) and all(value._cdata != other._cdata for other in tape.generators):
-                tape.generators[value] = value.get_state()
+            if isinstance(value, torch.Generator) and all(
+                value._cdata != other._cdata for other in tape.undo.generators
+            ):
+                tape.undo.generators[value] = value.get_state()
 
         if made is not None:
             result = made
@@ -243,7 +247,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             tape.note_read(operands[1:] if schema.name == "index" else operands, numbers=False)
         returned = tensors_in(result) if schema.returns_tensors else []
         tensors = returned + [tensor for tensor in written if not any(tensor is other for other in returned)]
-        random = schema.random or (tape.numbers_read and self._takes_a_number_read(event, schema, tensors))
+        random = schema.random or (tape.reads.has_numbers and self._takes_a_number_read(event, schema, tensors))
         abstract = on_meta or any(tensor is not None and is_abstract(tensor) for tensor in tensors)
         for tensor, symbol in zip(
             tensors, tape.add(event, tensors, random=schema.random, abstract=abstract), strict=True
@@ -295,7 +299,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def _takes_a_number_read(self, event: Event, schema: Schema, results: Sequence[Any]) -> bool:
         if any(operand.varies for operand in event.operands) or not results or results[0] is None:
             return False
-        return self.tape.numbers.may_be_among([event.args[i] for i in schema.values if i < len(event.args)], results[0])
+        return self.tape.reads.numbers.may_be_among(
+            [event.args[i] for i in schema.values if i < len(event.args)], results[0]
+        )
 
     def _run_on_values(self, event: Event, args: Any) -> Any:
         """For an op whose result, or its shape, needs values that were never computed."""

@@ -10,10 +10,10 @@ import torch
 
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 RECURRENT = frozenset(f"{kind}{form}" for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("", "_cell"))
-# Ops that PyTorch spells in others, and that we take whole wherever no gradient has to pass through them.
+# Ops that PyTorch decomposes into others, and that we take whole wherever no gradient has to pass through them.
 WHOLE = RECURRENT | {"isfinite", "linear", "matmul", "one_hot", "scaled_dot_product_attention"}
 # These read only the shape and the type of their first argument.
-_LENT_TO = {
+_READ_ONLY_SHAPE = {
     *("bernoulli_", "cauchy_", "copy", "copy_", "exponential_", "fill", "fill_", "geometric_", "log_normal_"),
     *("normal_", "random_", "uniform_", "zero", "zero_"),
 }
@@ -28,7 +28,7 @@ class Schema:
     decomposes: bool
     is_view: bool  # or it changes only a tensor's layout, or its stream
     written: tuple[tuple[int, str], ...]  # the position and the name of each argument that it writes to
-    lenders: frozenset[int | str]
+    shape_only_inputs: frozenset[int | str]
     values: tuple[int, ...]  # the positions at which a Python number is an operand, and not a size or an axis
     lengths: tuple[int, ...]  # the positions of tensors that C++ reads as the lengths of sequences
     returns_tensors: bool
@@ -44,7 +44,9 @@ def schema_of(func: Any) -> Schema:
     arguments, returns, tags = func._schema.arguments, func._schema.returns, func.tags
     written = [(index, x) for index, x in enumerate(arguments) if x.alias_info and x.alias_info.is_write]
     plain = name[:-1] if written and name.endswith("_") and not name.endswith("__") else name
-    lends = namespace == "aten" and (name in _LENT_TO or name.endswith("_like") or name.startswith("new_"))
+    reads_only_shape = namespace == "aten" and (
+        name in _READ_ONLY_SHAPE or name.endswith("_like") or name.startswith("new_")
+    )
     has_kernel = torch._C._dispatch_has_kernel(func.name())
     composite = has_kernel and func.has_kernel_for_dispatch_key(COMPOSITE)
     aliases = any(x.alias_info and not x.alias_info.is_write for x in returns) or name.startswith(
@@ -58,7 +60,9 @@ def schema_of(func: Any) -> Schema:
         and not func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CPU),
         is_view=(aliases and name != "lift_fresh") or name == "record_stream" or torch.Tag.inplace_view in tags,
         written=tuple((index, x.name) for index, x in written),
-        lenders=frozenset([0] * lends + [1] * (plain == "rrelu_with_noise") + [x.name for _, x in written if x.is_out]),
+        shape_only_inputs=frozenset(
+            [0] * reads_only_shape + [1] * (plain == "rrelu_with_noise") + [x.name for _, x in written if x.is_out]
+        ),
         values=tuple(index for index, x in enumerate(arguments) if str(x.type) in ("Tensor", "number")),
         lengths=tuple(index for index, x in enumerate(arguments) if x.name in _LENGTHS and _reads_lengths(name, x)),
         returns_tensors=any("Tensor" in str(x.type) for x in returns),

@@ -1,4 +1,4 @@
-"""Calls that PyTorch spells in ops which cost something else than the call does. They run in other ops here."""
+"""Calls that PyTorch decomposes into ops which cost something else than the call does. They run in other ops here."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _padded_with_lengths(func: Callable[..., Any], *args: Any, **options: Any) -
 
 
 def _attention_in_its_own_type(func: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    """The meta device has no fused kernel, and the plain spelling would multiply 16-bit operands in float32."""
+    """The meta device has no fused kernel, and the plain decomposition would multiply 16-bit operands in float32."""
     backend = torch.backends.cuda
     allowed = backend.fp16_bf16_reduction_math_sdp_allowed()
     backend.allow_fp16_bf16_reduction_math_sdp(True)

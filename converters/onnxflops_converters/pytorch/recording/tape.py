@@ -1,4 +1,4 @@
-"""The growing record: events, the tensors from outside, and what Python saw."""
+"""The growing record: events, and the tensors from outside."""
 
 from __future__ import annotations
 
@@ -23,11 +23,13 @@ from onnxflops_converters.pytorch.recording.events import (
     SourceCall,
     Symbol,
 )
+from onnxflops_converters.pytorch.recording.expert_choices import ExpertChoices
 from onnxflops_converters.pytorch.recording.layouts import plain_parts
 from onnxflops_converters.pytorch.recording.memory import Buffer, Memory, has_storage
-from onnxflops_converters.pytorch.recording.python_values import NumbersRead, SharedMemory
+from onnxflops_converters.pytorch.recording.python_values import SharedMemory
+from onnxflops_converters.pytorch.recording.reads import Reads
 from onnxflops_converters.pytorch.recording.retention import Retention
-from onnxflops_converters.pytorch.recording.routing import Routing
+from onnxflops_converters.pytorch.recording.undo import Undo
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.limits import MOST_NODES
 from onnxflops_ir.origin import Phase
@@ -70,23 +72,16 @@ class Tape:
         self.events: list[Event] = []
         self.calls: CallLog | None = None
         self.leaves: dict[Symbol, Leaf] = {}
-        self.seen: dict[Symbol, None] = {}  # by Python
         self.gradients: dict[Symbol, Symbol] = {}  # what a parameter's `grad` has held, with the parameter
-        self.measured_at = ""
         self.memory = Memory(self.leaf, self.derive)
-        self.routing = Routing(callers)
-        self.reads_only_routing = True  # Python saw nothing of the data but which experts were chosen
-        self.evaluator = Evaluator(self._leaf_value, self.routing.results)
-        self.saved: list[tuple[Any, Buffer]] = []  # the external storages that were written to
-        self.generators: dict[Any, Any] = {}  # those that ops were given, each with its state from before
-        self.assigned: list[tuple[Any, Any]] = []  # each tensor whose `data` was replaced, with the one before
+        self.choices = ExpertChoices(callers)
+        self.reads = Reads(self.choices)
+        self.evaluator = Evaluator(self._leaf_value, self.choices.results)
+        self.undo = Undo()
         self.states: set[Symbol] = set()  # stored tensors that the run replaced with data, for its next call
-        self.wanted_values = False  # the code may have gone another way than it does with real tensors
-        self.numbers_read = False  # Python holds numbers from the data, and may make tensors and indices of them
-        self.numbers, self.shared = NumbersRead(), SharedMemory()
+        self.shared = SharedMemory()
         self.source: SourceCall | None = None  # of the op that is being recorded
-        self.only_checks: Any = None  # a module whose own code reads values only to see that they are valid
-        self.strangers: set[Any] = set()  # the storages of floats from outside that the model does not hold
+        self.external_tensors: set[Any] = set()  # the storages of floats from outside that the model does not hold
         self.lasting: set[Any] | None = None  # those of an earlier run; any other was made out of sight in this one
         self.real_device: Any = None  # where the inputs would lie, in a run that has only their shapes
         self.is_sharded = False  # other processes do a part of the work
@@ -105,7 +100,7 @@ class Tape:
         return SourceCall(op, variant, numbered(name, use), module, phase)
 
     def _leaf_value(self, symbol: Symbol) -> Any:
-        self.wanted_values |= is_abstract(self.leaves[symbol].tensor)  # the code may catch the error
+        self.reads.wanted_values |= is_abstract(self.leaves[symbol].tensor)  # the code may catch the error
         return self.leaves[symbol].value()
 
     def log_calls(self) -> None:
@@ -165,10 +160,10 @@ class Tape:
         cause = f"a kernel outside PyTorch may work on a tensor whose pointer is taken at {line_of_the_model()}"
         self.save_before_write(tensor)
         if identity(tensor) in self._held:
-            self.seen[self.unseen(self.memory.read(tensor), cause)] = None
+            self.reads.seen[self.unseen(self.memory.read(tensor), cause)] = None
         else:
             self.memory.revise(tensor, lambda symbol: self.unseen(symbol, cause))
-            self.seen[self.memory.read(tensor)] = None
+            self.reads.seen[self.memory.read(tensor)] = None
 
     def leaf(self, tensor: Any, made_by: SourceCall | None = None) -> Symbol:
         is_weight = identity(tensor) in self._held or isinstance(tensor, torch.nn.Parameter)
@@ -177,10 +172,10 @@ class Tape:
         symbol.sampled &= self.source is None or self.source.phase != "optimizer"  # its count of steps decides no work
         self.leaves[symbol] = self._retained(Leaf(tensor, self._buffer(tensor), made_by), symbol, is_weight=is_weight)
         if not is_weight and made_by is None and _is_continuous(tensor.dtype):
-            self.strangers.add(identity(tensor))
+            self.external_tensors.add(identity(tensor))
             if self.lasting is not None and identity(tensor) not in self.lasting:
                 return self.unseen(symbol, _OUT_OF_SIGHT)
-        return self.as_data(symbol) if self.numbers_read and not is_weight else symbol
+        return self.as_data(symbol) if self.reads.has_numbers and not is_weight else symbol
 
     def _retained(self, leaf: Leaf, symbol: Symbol, *, is_weight: bool) -> Leaf:
         if self.retention is None or symbol.abstract:
@@ -217,7 +212,7 @@ class Tape:
     def note_write(self, tensor: Any, symbol: Symbol) -> None:
         self.memory.write(tensor, symbol)
         if self.shared.copies and self.shared.changed(tensor) is not None and symbol.varies:
-            self.seen[symbol] = None  # the array shows it
+            self.reads.seen[symbol] = None  # the array shows it
 
     def operand(self, tensor: Any) -> Symbol:
         if self.shared.copies and (changed := self.shared.changed(tensor)) is not None:
@@ -274,17 +269,10 @@ class Tape:
         return event.results
 
     def note_read(self, symbols: Sequence[Symbol], *, numbers: bool) -> None:
-        """Python saw these values, or a shape that follows from them."""
-        self.seen.update(dict.fromkeys(symbol for symbol in symbols if symbol.varies))
-        is_check = self.only_checks is not None and self.source is not None and self.source.module is self.only_checks
-        if not is_check and any(symbol.sampled for symbol in symbols):
-            self.measured_at = self.measured_at or line_of_the_model()
-            self.numbers_read |= numbers
-            self.reads_only_routing &= self.routing.note_read(symbols)
+        self.reads.note(symbols, self.source and self.source.module, numbers=numbers)
 
     def note_numbers(self, symbols: Sequence[Symbol], value: Any) -> None:
-        if not self.reads_only_routing and any(symbol.sampled for symbol in symbols):
-            self.numbers.add(value, in_module=self.source is not None and self.source.module is not None)
+        self.reads.note_numbers(symbols, self.source and self.source.module, value)
 
     def save_before_write(self, tensor: Any) -> None:
         """To the host, since the device's memory is what training runs out of."""
@@ -295,7 +283,7 @@ class Tape:
             storage = tensor.untyped_storage()
             buffer.saved = storage.clone() if tensor.is_cpu else storage.cpu()
             if self.retention is None:
-                self.saved.append((storage, buffer))
+                self.undo.saved.append((storage, buffer))
 
     def note_states(self, stored: Mapping[str, Any], now: Mapping[str, Any]) -> None:
         """Both give a model's tensors by name, from before the run and from after it."""
@@ -308,24 +296,11 @@ class Tape:
         if torch.nn.parameter.is_lazy(tensor) or identity(tensor) not in self._held:
             return
         if not self.outside_is_input:
-            self.assigned.append((tensor, tensor.data))
+            self.undo.assigned.append((tensor, tensor.data))
             return
         for leaf in self.leaves.values():
             if leaf.tensor is tensor:
                 leaf.tensor = tensor.data
-
-    def undo_writes(self) -> None:
-        for storage, buffer in self.saved:
-            if storage.nbytes() != buffer.saved.nbytes():
-                storage.resize_(buffer.saved.nbytes())
-            storage.copy_(buffer.saved)
-            buffer.saved = None
-        self.saved.clear()
-        for tensor, data in reversed(self.assigned):
-            tensor.data = data
-        self.assigned.clear()
-        for generator, state in self.generators.items():
-            generator.set_state(state)
 
 
 def numbered(name: str, use: int) -> str:

@@ -1,4 +1,4 @@
-"""The mode that sees the calls that the author wrote, before PyTorch spells them in ops."""
+"""The mode that sees the calls that the author wrote, before PyTorch decomposes them into ops."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
         if (call := _written_call(func)) is None or recorder.written_call is not None:
             return func(*args, **kwargs)
         op, variant, is_whole = call
-        recorder.tape.wanted_values |= torch._C._is_any_autocast_enabled()  # which passes over the meta device
+        recorder.tape.reads.wanted_values |= torch._C._is_any_autocast_enabled()  # which passes over the meta device
         if op.startswith("aten.conv") and any(isinstance(value, str) for value in (*args, *kwargs.values())):
             variant = "padding"
         recorder.written_call = op, variant

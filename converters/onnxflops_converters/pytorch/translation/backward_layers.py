@@ -1,4 +1,4 @@
-"""Backward ops that PyTorch does not spell, or spells in ops that have no translator here."""
+"""Backward ops that PyTorch does not decompose, or decomposes into ops that have no translator here."""
 
 from __future__ import annotations
 
@@ -8,24 +8,24 @@ from typing import Any
 import torch
 
 from onnxflops_converters.common.errors import UnsupportedError
-from onnxflops_converters.pytorch.translation.emitter import spells
+from onnxflops_converters.pytorch.translation.emitter import decomposition
 
 _SUM, _MEAN = 0, 1  # the modes of a bag
 
 
-@spells("hardshrink_backward softshrink_backward")
+@decomposition("hardshrink_backward softshrink_backward")
 def shrink_gradient(gradient: Any, x: Any, limit: float) -> Any:
     return torch.where(x.abs() > limit, gradient, 0.0)
 
 
-@spells("_weight_norm_interface_backward")
+@decomposition("_weight_norm_interface_backward")
 def weight_norm_gradients(gradient: Any, direction: Any, length: Any, norms: Any, dim: int) -> Any:
     others = [axis for axis in range(direction.ndim) if axis != dim]
     of_length = (gradient * direction).sum(others, keepdim=True) / norms
     return (gradient - direction * (of_length / norms)) * (length / norms), of_length
 
 
-@spells("masked_scatter_backward")
+@decomposition("masked_scatter_backward")
 def scattered_gradient(gradient: Any, mask: Any, sizes: list[int]) -> Any:
     """The source's elements were taken in order. What the mask leaves out goes to a spare last place."""
     mask, count = mask.expand(gradient.shape).flatten(), torch.Size(sizes).numel()
@@ -33,7 +33,7 @@ def scattered_gradient(gradient: Any, mask: Any, sizes: list[int]) -> Any:
     return gradient.new_zeros(count + 1).scatter(0, places, gradient.flatten())[:count]
 
 
-@spells("slice_backward")
+@decomposition("slice_backward")
 def slice_gradient(gradient: Any, sizes: list[int], dim: int, start: int, end: int, step: int) -> Any:
     first = range(sizes[dim])[start:end].start
     if step != 1:
@@ -43,12 +43,12 @@ def slice_gradient(gradient: Any, sizes: list[int], dim: int, start: int, end: i
     return torch.constant_pad_nd(gradient, [*later_axes, first, sizes[dim] - first - gradient.shape[dim]])
 
 
-@spells("select_backward")
+@decomposition("select_backward")
 def select_gradient(gradient: Any, sizes: list[int], dim: int, index: int) -> Any:
     return slice_gradient(gradient.unsqueeze(dim), sizes, dim, index % sizes[dim], sizes[dim], 1)
 
 
-@spells("embedding_dense_backward")
+@decomposition("embedding_dense_backward")
 def table_gradient(gradient: Any, indices: Any, rows: int, padding: int, by_frequency: bool) -> Any:
     indices, gradient = indices.long().flatten(), gradient.reshape(-1, gradient.shape[-1])
     if by_frequency:
@@ -62,7 +62,7 @@ def _occurrences(indices: Any, count: int, like: Any) -> Any:
     return like.new_zeros(count).index_add(0, indices, like.new_ones(indices.shape))
 
 
-@spells("_embedding_bag_backward")
+@decomposition("_embedding_bag_backward")
 def bags_gradient(
     gradient: Any, indices: Any, offsets: Any, _bags: Any, _sizes: Any, _maxima: Any, rows: int, by_frequency: bool,
     mode: int, sparse: bool, factors: Any, padding: int = -1,
@@ -78,9 +78,9 @@ def bags_gradient(
 
 
 def _derived(forward: Any, differentiable: int, options: int) -> Callable[..., Any]:
-    """By autograd, from PyTorch's spelling of the forward op. Of that, only what the gradient reads is kept."""
+    """By autograd, from PyTorch's decomposition of the forward op. Of that, only what the gradient reads is kept."""
 
-    def spelling(gradient: Any, *args: Any) -> Any:
+    def decomposed(gradient: Any, *args: Any) -> Any:
         from torch._decomp import decomposition_table
 
         with torch.enable_grad():
@@ -89,9 +89,9 @@ def _derived(forward: Any, differentiable: int, options: int) -> Callable[..., A
             result = result[0] if isinstance(result, tuple) else result
         return torch.autograd.grad(result, inputs, gradient.reshape(result.shape), materialize_grads=True)
 
-    return spelling
+    return decomposed
 
 
-spells("grid_sampler_2d_backward")(_derived(torch.ops.aten.grid_sampler_2d.default, 2, 3))
-spells("multi_margin_loss_backward")(_derived(torch.ops.aten.multi_margin_loss.default, 1, 5))
-spells("multilabel_margin_loss_backward")(_derived(torch.ops.aten.multilabel_margin_loss_forward.default, 1, 2))
+decomposition("grid_sampler_2d_backward")(_derived(torch.ops.aten.grid_sampler_2d.default, 2, 3))
+decomposition("multi_margin_loss_backward")(_derived(torch.ops.aten.multi_margin_loss.default, 1, 5))
+decomposition("multilabel_margin_loss_backward")(_derived(torch.ops.aten.multilabel_margin_loss_forward.default, 1, 2))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from onnxflops_converters.pytorch.recording.events import Event
-from onnxflops_converters.pytorch.translation.emitter import spells
+from onnxflops_converters.pytorch.translation.emitter import decomposition
 
 _KEEPING = "lstm_that_keeps_gates"
 
@@ -25,7 +25,7 @@ def _steps(x: Any, reverse: bool) -> range:
     return range(len(x))[:: -1 if reverse else 1]
 
 
-@spells(_KEEPING)
+@decomposition(_KEEPING)
 def forward_steps(
     x: Any, weight: Any, recurrence: Any, bias: Any, other_bias: Any, hidden: Any, cell: Any, reverse: bool,
     _sizes: Any, _mode: int, _units: int, _depth: int, has_biases: bool, *_: Any,
@@ -43,7 +43,7 @@ def forward_steps(
     return torch.stack(outputs), hidden, cell, torch.stack(kept, 1)
 
 
-@spells("mkldnn_rnn_layer_backward")
+@decomposition("mkldnn_rnn_layer_backward")
 def backward_steps(
     x: Any, weight: Any, recurrence: Any, _bias: Any, _other_bias: Any, first_hidden: Any, first_cell: Any, output: Any,
     _last_hidden: Any, _last_cell: Any, of_output: Any, of_hidden: Any, of_cell: Any, reverse: bool, *rest: Any,

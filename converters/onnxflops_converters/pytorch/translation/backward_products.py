@@ -1,4 +1,4 @@
-"""The backward ops that hold products. PyTorch has no spelling for them."""
+"""The backward ops that hold products. PyTorch has no decomposition for them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.events import Symbol
-from onnxflops_converters.pytorch.translation.emitter import Emitter, spells, translates
+from onnxflops_converters.pytorch.translation.emitter import Emitter, decomposition, translates
 from onnxflops_converters.pytorch.translation.products import (
     attention_weights,
     for_each_head,
@@ -107,7 +107,7 @@ def grouped_product_or_gradient(
     return g.cast(g.function("RoutedMatMulWeightGradient", x, y, offs), x.dtype, g.out.dtype)
 
 
-@spells("_cdist_backward")
+@decomposition("_cdist_backward")
 def distance_gradient(gradient: Any, x: Any, y: Any, p: float, distances: Any) -> Any:
     """One MAC for each pair and feature, as in the forward pass."""
     if p == 0 or p == math.inf:

@@ -22,7 +22,7 @@ from onnxflops_converters.pytorch.recording.events import (
     Symbol,
 )
 from onnxflops_converters.pytorch.translation import movement, views
-from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, held_shape, spells, translates
+from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, decomposition, held_shape, translates
 from onnxflops_ir.errors import ModelError
 
 
@@ -198,7 +198,7 @@ def _on_each_part(op: Callable[..., Any], *, data: int = 0, filler: int = -1) ->
             return torch.zeros_like(value) if torch.is_tensor(value) else 0
         return value
 
-    def spelling(*args: Any, **options: Any) -> Any:
+    def decomposed(*args: Any, **options: Any) -> Any:
         if any(map(_is_complex, options.values())) or options.get("reduce", "add") != "add":
             raise UnsupportedError
         options = {name: x.to_real() if isinstance(x, torch.dtype) else x for name, x in options.items()}
@@ -206,7 +206,7 @@ def _on_each_part(op: Callable[..., Any], *, data: int = 0, filler: int = -1) ->
             *(op(*(part(x, index, at in (data, filler)) for at, x in enumerate(args)), **options) for index in (0, 1))
         )
 
-    return spelling
+    return decomposed
 
 
 for _name in (
@@ -214,13 +214,13 @@ for _name in (
     *("index", "_unsafe_index", "index_select", "index_put", "scatter_add", "masked_scatter", "unfold_backward"),
     *(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)),
 ):
-    spells(_complex(_name))(_on_each_part(getattr(torch.ops.aten, _name)))
+    decomposition(_complex(_name))(_on_each_part(getattr(torch.ops.aten, _name)))
 for _name, _filler in {"constant_pad_nd": 2, "masked_fill": 2, "scatter": 3}.items():
-    spells(_complex(_name))(_on_each_part(getattr(torch.ops.aten, _name), filler=_filler))
-spells(_complex("where prims.where"))(_on_each_part(torch.where, data=1, filler=2))
+    decomposition(_complex(_name))(_on_each_part(getattr(torch.ops.aten, _name), filler=_filler))
+decomposition(_complex("where prims.where"))(_on_each_part(torch.where, data=1, filler=2))
 
 
-@spells(_complex("copy fill.Tensor"))
+@decomposition(_complex("copy fill.Tensor"))
 def copied(target: Any, x: Any, non_blocking: bool = False) -> Any:
     return x.to(target.dtype).reshape(x.shape[max(x.ndim - target.ndim, 0) :]).expand(target.shape)
 
@@ -229,24 +229,24 @@ def _from(real: Any, imaginary: Any) -> Any:
     return torch.complex(real, imaginary.to(real.dtype) if torch.is_tensor(imaginary) else real.new_full((), imaginary))
 
 
-@spells(_complex("add prims.add"))
+@decomposition(_complex("add prims.add"))
 def add(x: Any, y: Any, alpha: Any = 1) -> Any:
     (a, b), (c, d) = _parts(x), _parts(y := y if alpha == 1 else y * alpha)
     return _from(a + c, b + d if _is_complex(x) and _is_complex(y) else b if _is_complex(x) else d)
 
 
-@spells(_complex("sub prims.sub"))
+@decomposition(_complex("sub prims.sub"))
 def subtract(x: Any, y: Any, alpha: Any = 1) -> Any:
     (a, b), (c, d) = _parts(x), _parts(y := y if alpha == 1 else y * alpha)
     return _from(a - c, b - d if _is_complex(x) and _is_complex(y) else b if _is_complex(x) else -d)
 
 
-@spells(_complex("rsub"))
+@decomposition(_complex("rsub"))
 def subtract_from(x: Any, y: Any, alpha: Any = 1) -> Any:
     return subtract(y, x, alpha)
 
 
-@spells(_complex("mul prims.mul"))
+@decomposition(_complex("mul prims.mul"))
 def multiply(x: Any, y: Any) -> Any:
     (a, b), (c, d) = _parts(x), _parts(y)
     if not _is_complex(x) or not _is_complex(y):
@@ -254,7 +254,7 @@ def multiply(x: Any, y: Any) -> Any:
     return _from(a * c - b * d, a * d + b * c)
 
 
-@spells(_complex("div prims.div"))
+@decomposition(_complex("div prims.div"))
 def divide(x: Any, y: Any, rounding_mode: None = None) -> Any:
     if not _is_complex(y):
         return _from(x.real / y, x.imag / y)
@@ -265,7 +265,7 @@ def _squared_size(x: Any) -> Any:
     return x.real * x.real + x.imag * x.imag
 
 
-@spells(_complex("pow"))
+@decomposition(_complex("pow"))
 def power(x: Any, exponent: Any) -> Any:
     if isinstance(exponent, int | float) and exponent in (2, 3):
         return x * x if exponent == 2 else x * x * x
@@ -276,19 +276,19 @@ def power(x: Any, exponent: Any) -> Any:
     return torch.polar(x.abs() ** exponent, x.angle() * exponent)
 
 
-@spells(_complex("linalg_vector_norm"))
+@decomposition(_complex("linalg_vector_norm"))
 def norm(x: Any, *args: Any, dtype: Any = None, **options: Any) -> Any:
     return torch.linalg.vector_norm(x.abs(), *args, **options)
 
 
-@spells(_complex("var"))
+@decomposition(_complex("var"))
 def variance(x: Any, *args: Any, **options: Any) -> Any:
     return torch.ops.aten.var.correction(x.real, *args, **options) + torch.ops.aten.var.correction(
         x.imag, *args, **options
     )
 
 
-@spells(_complex("addmm baddbmm addmv"))
+@decomposition(_complex("addmm baddbmm addmv"))
 def add_scaled_product(added: Any, x: Any, y: Any, beta: complex = 1, alpha: complex = 1) -> Any:
     product = x @ y if alpha == 1 else x @ y * alpha
     return product.add(added, alpha=beta) if beta else product
@@ -320,4 +320,4 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "std": lambda *args, **options: variance(*args, **options).sqrt(),
 }
 for _names, _formula in _FORMULAS.items():
-    spells(_complex(_names))(_formula)
+    decomposition(_complex(_names))(_formula)

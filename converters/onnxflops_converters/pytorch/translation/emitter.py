@@ -25,8 +25,8 @@ Operand = Symbol | str | Sequence[int] | None
 # Takes an Emitter and the op's arguments. Returns an operand for each result, or raises UnsupportedError.
 Translator = Callable[..., Any]
 TRANSLATORS: dict[str, Translator] = {}
-# Each spells an op in other PyTorch ops, which are recorded on the meta device and translated in its place.
-SPELLINGS: dict[str, Callable[..., Any]] = {}
+# Each decomposes an op into other PyTorch ops, which are recorded on the meta device and translated in its place.
+DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -46,22 +46,22 @@ def translates(names: str) -> Callable[[_Function], _Function]:
     return _registering(TRANSLATORS, names)
 
 
-def spells(names: str) -> Callable[[_Function], _Function]:
-    return _registering(SPELLINGS, names)
+def decomposition(names: str) -> Callable[[_Function], _Function]:
+    return _registering(DECOMPOSITIONS, names)
 
 
-def spells_by_name(names: str) -> Callable[[_Function], _Function]:
+def decomposition_by_name(names: str) -> Callable[[_Function], _Function]:
     """For a family of ATen ops. The function takes the op's name, and its arguments by their names in the schema."""
 
     def register(function: _Function) -> _Function:
-        def spelling(name: str, *args: Any, **options: Any) -> Any:
+        def decomposed(name: str, *args: Any, **options: Any) -> Any:
             packet = getattr(torch.ops.aten, name)
             overload = min(packet.overloads(), key=lambda overload: (overload != "default", "mask" not in overload))
             arguments = (argument.name for argument in getattr(packet, overload)._schema.arguments)
             return function(name, dict(zip(arguments, args, strict=False)) | options)
 
         for name in names.split():
-            spells(name)(partial(spelling, name))
+            decomposition(name)(partial(decomposed, name))
         return function
 
     return register

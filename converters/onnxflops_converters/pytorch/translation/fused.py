@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from onnxflops_converters.pytorch.translation.emitter import spells
+from onnxflops_converters.pytorch.translation.emitter import decomposition
 
 
 def whole(function: Callable[..., Any], *args: Any) -> Any:
@@ -20,7 +20,7 @@ def _linear(*args: Any) -> Any:
     return whole(functional.linear, *args)
 
 
-@spells("_native_multi_head_attention")
+@decomposition("_native_multi_head_attention")
 def attention(
     query: Any, key: Any, value: Any, width: int, heads: int, weights: Any, biases: Any, out_weight: Any, out_bias: Any,
     mask: Any = None, need_weights: bool = True, average: bool = True, mask_type: int | None = None,
@@ -38,7 +38,7 @@ def attention(
     return result, (shares.mean(-3) if average else shares) if need_weights else None
 
 
-@spells("_transformer_encoder_layer_fwd")
+@decomposition("_transformer_encoder_layer_fwd")
 def encoder_layer(x: Any, width: int, heads: int, *args: Any) -> Any:
     (gelu, norm_first, eps), norms, dense = args[4:7], args[7:11], args[11:15]
     mask, mask_type = (*args[15:], None, None)[:2]

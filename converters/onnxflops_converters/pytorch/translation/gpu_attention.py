@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 from onnxflops_converters.common.errors import UnsupportedError
-from onnxflops_converters.pytorch.translation.emitter import spells_by_name
+from onnxflops_converters.pytorch.translation.emitter import decomposition_by_name
 from onnxflops_converters.pytorch.translation.fused import whole
 
 _FROM_THE_TOP = 1  # the efficient kernel's causal mask of this type; that of type 2 ends at the last key
@@ -48,7 +48,7 @@ def _joined(name: str, given: dict[str, Any], parts: list[Any]) -> Any:
     return parts[0] if is_plain_cudnn else torch.cat([part.transpose(1, 2) for part in parts], 1)
 
 
-@spells_by_name("_flash_attention_forward _efficient_attention_forward _cudnn_attention_forward")
+@decomposition_by_name("_flash_attention_forward _efficient_attention_forward _cudnn_attention_forward")
 def attention(name: str, given: dict[str, Any]) -> Any:
     def attend(query: Any, key: Any, value: Any) -> Any:
         mask, rate = _mask(name, given, query.shape[2], key.shape[2]), given.get("dropout_p", 0.0)
@@ -60,7 +60,7 @@ def attention(name: str, given: dict[str, Any]) -> Any:
     return _joined(name, given, [whole(attend, *operands) for operands in sequences])
 
 
-@spells_by_name("_flash_attention_backward _efficient_attention_backward _cudnn_attention_backward")
+@decomposition_by_name("_flash_attention_backward _efficient_attention_backward _cudnn_attention_backward")
 def attention_gradients(name: str, given: dict[str, Any]) -> Any:
     gradient = "grad_out" if "grad_out" in given else "grad_out_"
     parts = [

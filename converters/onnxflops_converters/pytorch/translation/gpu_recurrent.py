@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from onnxflops_converters.pytorch.recording.events import Symbol
-from onnxflops_converters.pytorch.translation.emitter import Emitter, spells, translates
+from onnxflops_converters.pytorch.translation.emitter import Emitter, decomposition, translates
 from onnxflops_converters.pytorch.translation.recurrent import layers
 
 _MODES = ("rnn_relu", "rnn_tanh", "lstm", "gru")  # cuDNN and MIOpen number them alike
@@ -43,7 +43,7 @@ def _biased(gates: Any, bias: Any) -> Any:
     return gates if bias is None else gates + bias
 
 
-@spells("_thnn_fused_lstm_cell")
+@decomposition("_thnn_fused_lstm_cell")
 def lstm_cell(of_input: Any, of_state: Any, cell: Any, input_bias: Any = None, state_bias: Any = None) -> Any:
     admit, forget, new, emit = (_biased(of_input, input_bias) + _biased(of_state, state_bias)).chunk(4, 1)
     admit, forget, new, emit = admit.sigmoid(), forget.sigmoid(), new.tanh(), emit.sigmoid()
@@ -51,7 +51,7 @@ def lstm_cell(of_input: Any, of_state: Any, cell: Any, input_bias: Any = None, s
     return emit * cell.tanh(), cell, torch.cat([admit, forget, new, emit], 1)
 
 
-@spells("_thnn_fused_lstm_cell_backward_impl")
+@decomposition("_thnn_fused_lstm_cell_backward_impl")
 def lstm_cell_gradients(of_hidden: Any, of_cell: Any, earlier: Any, cell: Any, gates: Any, has_bias: bool) -> Any:
     admit, forget, new, emit = gates.chunk(4, 1)
     squashed, of_hidden = cell.tanh(), torch.zeros_like(cell) if of_hidden is None else of_hidden
@@ -66,7 +66,7 @@ def lstm_cell_gradients(of_hidden: Any, of_cell: Any, earlier: Any, cell: Any, g
     return of_gates, of_cell * forget, of_gates.sum(0) if has_bias else None
 
 
-@spells("_thnn_fused_gru_cell")
+@decomposition("_thnn_fused_gru_cell")
 def gru_cell(of_input: Any, of_state: Any, state: Any, input_bias: Any = None, state_bias: Any = None) -> Any:
     given, held = _biased(of_input, input_bias).chunk(3, 1), _biased(of_state, state_bias).chunk(3, 1)
     reset, update = (given[0] + held[0]).sigmoid(), (given[1] + held[1]).sigmoid()
@@ -74,7 +74,7 @@ def gru_cell(of_input: Any, of_state: Any, state: Any, input_bias: Any = None, s
     return (state - new) * update + new, torch.cat([reset, update, new, state, held[2]], 1)
 
 
-@spells("_thnn_fused_gru_cell_backward")
+@decomposition("_thnn_fused_gru_cell_backward")
 def gru_cell_gradients(gradient: Any, workspace: Any, has_bias: bool) -> Any:
     reset, update, new, state, held = workspace.chunk(5, 1)
     of_update = gradient * (state - new) * update * (1 - update)

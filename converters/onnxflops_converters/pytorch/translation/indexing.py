@@ -11,7 +11,7 @@ import torch
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.events import Symbol
-from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, spells, translates
+from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, decomposition, translates
 
 
 def _indices(g: Emitter, index: Symbol) -> str:
@@ -69,17 +69,17 @@ def _spread(index: Any, dim: int, source: Any) -> Any:
     )
 
 
-@spells("index_add")
+@decomposition("index_add")
 def add_slices(x: Any, dim: int, index: Any, source: Any, alpha: Any = 1) -> Any:
     return x.scatter_add(dim, _spread(index, dim, source), source if alpha == 1 else source * alpha)
 
 
-@spells("index_copy")
+@decomposition("index_copy")
 def copy_slices(x: Any, dim: int, index: Any, source: Any) -> Any:
     return x.scatter(dim, _spread(index, dim, source), source)
 
 
-@spells("scatter_reduce")
+@decomposition("scatter_reduce")
 def scatter_mean(x: Any, dim: int, index: Any, source: Any, reduce: str, include_self: bool = True) -> Any:
     if reduce != "mean" or not x.is_floating_point():
         raise UnsupportedError
@@ -87,17 +87,17 @@ def scatter_mean(x: Any, dim: int, index: Any, source: Any, reduce: str, include
     return x.scatter_reduce(dim, index, source, "sum", include_self=include_self) / counts.clamp_min(1)
 
 
-@spells("index_reduce")
+@decomposition("index_reduce")
 def reduce_slices(x: Any, dim: int, index: Any, source: Any, reduce: str, include_self: bool = True) -> Any:
     return x.scatter_reduce(dim, _spread(index, dim, source), source, reduce, include_self=include_self)
 
 
-@spells("put")
+@decomposition("put")
 def put(x: Any, index: Any, source: Any, accumulate: bool = False) -> Any:
     return x.flatten().index_put((index.flatten(),), source.flatten(), accumulate).reshape(x.shape)
 
 
-@spells("diagonal_scatter")
+@decomposition("diagonal_scatter")
 def set_diagonal(x: Any, source: Any, *args: int) -> Any:
     result = x.clone()
     result.diagonal(*args).copy_(source)
@@ -231,7 +231,7 @@ def one_hot(g: Emitter, index: Symbol, classes: int = -1) -> str:
     return g("OneHot", index, g.constant(g.out.shape[-1], torch.int64), [0, 1])
 
 
-@spells("histc")
+@decomposition("histc")
 def histogram(x: Any, bins: int = 100, low: float = 0, high: float = 0) -> Any:
     if low == high:
         raise UnsupportedError("its range depends on the data")

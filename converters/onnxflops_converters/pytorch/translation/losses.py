@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.pytorch.translation.emitter import spells
+from onnxflops_converters.pytorch.translation.emitter import decomposition
 
 _NONE, _MEAN = 0, 1  # PyTorch's reductions
 
@@ -20,14 +20,14 @@ def _targets(scores: Any, target: Any, weight: Any, ignored: int) -> tuple[int, 
     return axis, classes, counts.to(scores.dtype) if weight is None else torch.where(counts, weight[classes], 0.0)
 
 
-@spells("nll_loss_forward nll_loss2d_forward")
+@decomposition("nll_loss_forward nll_loss2d_forward")
 def likelihood(scores: Any, target: Any, weight: Any, reduction: int, ignored: int) -> Any:
     axis, classes, weights = _targets(scores, target, weight, ignored)
     losses, total = torch.where(weights == 0, 0.0, -scores.gather(axis, classes) * weights), weights.sum()
     return losses if reduction == _NONE else losses.sum() / total if reduction == _MEAN else losses.sum(), total
 
 
-@spells("nll_loss_backward nll_loss2d_backward")
+@decomposition("nll_loss_backward nll_loss2d_backward")
 def likelihood_gradient(
     gradient: Any, scores: Any, target: Any, weight: Any, reduction: int, ignored: int, total: Any
 ) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from onnxflops_converters.pytorch.recording.events import Symbol
-from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, onnx_type, spells, translates
+from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, decomposition, onnx_type, translates
 
 CONVERSIONS = (
     "clone _to_copy alias_copy detach_copy lift_fresh_copy _to_dense to_dense prims.convert_element_type prims.clone"
@@ -96,7 +96,7 @@ def flip(g: Emitter, x: Symbol, dims: Sequence[int]) -> Operand:
     return g("Slice", x, [-1] * len(dims), [-(2**62)] * len(dims), dims, [-1] * len(dims)) if dims and x.shape else x
 
 
-@spells("roll")
+@decomposition("roll")
 def roll(x: Any, shifts: Sequence[int], dims: Sequence[int] = ()) -> Any:
     result = x if dims else x.flatten()
     for shift, dim in zip(shifts, dims or [0], strict=True):
@@ -145,7 +145,7 @@ def multinomial(g: Emitter, x: Symbol, samples: int, replacement: bool = False, 
     return g.reshape(g.several(2, "TopK", g("Sub", logits, gumbel), [samples])[1], g.out.shape)
 
 
-@spells("native_dropout")
+@decomposition("native_dropout")
 def dropout(x: Any, p: float, train: bool | None) -> Any:
     if train is False:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)

@@ -9,7 +9,7 @@ import torch
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.events import Symbol
-from onnxflops_converters.pytorch.translation.emitter import Emitter, spells, translates
+from onnxflops_converters.pytorch.translation.emitter import Emitter, decomposition, translates
 
 
 def _or_filled(g: Emitter, weight: Symbol | None, shape: Sequence[int], value: float, dtype: Any) -> str:
@@ -66,12 +66,12 @@ def _affine(x: Any, weight: Any, bias: Any) -> Any:
     return x if bias is None else x + bias.reshape(channels)
 
 
-@spells("_batch_norm_with_update")
+@decomposition("_batch_norm_with_update")
 def updating_batch_norm(x: Any, weight: Any, bias: Any, *statistics: Any) -> Any:
     return batch_norm_with_statistics(x, weight, bias, None, None, True, *statistics[2:])
 
 
-@spells("native_batch_norm cudnn_batch_norm miopen_batch_norm")
+@decomposition("native_batch_norm cudnn_batch_norm miopen_batch_norm")
 def batch_norm_with_statistics(
     x: Any, weight: Any, bias: Any, _mean: Any, _variance: Any, _training: bool, _momentum: float, eps: float
 ) -> Any:
@@ -99,7 +99,7 @@ def group_norm(
     return g("GroupNormalization", x, scale, shift, num_groups=groups, epsilon=float(eps))
 
 
-@spells("native_group_norm")
+@decomposition("native_group_norm")
 def group_norm_with_statistics(
     x: Any, weight: Any, bias: Any, batch: int, _channels: int, _area: int, groups: int, eps: float
 ) -> Any:
@@ -107,7 +107,7 @@ def group_norm_with_statistics(
     return _affine(result.reshape(x.shape), weight, bias), mean.squeeze(2), inverse.squeeze(2)
 
 
-@spells("_weight_norm_interface")
+@decomposition("_weight_norm_interface")
 def weight_norm(direction: Any, length: Any, dim: int = 0) -> Any:
     others = [axis for axis in range(direction.ndim) if axis != dim]
     norm = torch.linalg.vector_norm(direction, dim=others, keepdim=True) if others else direction.abs()

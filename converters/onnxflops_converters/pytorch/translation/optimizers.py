@@ -7,22 +7,22 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.pytorch.translation.emitter import spells
+from onnxflops_converters.pytorch.translation.emitter import decomposition
 
 
 def _on_one_tensor(plain: Callable[..., Any]) -> Callable[..., Any]:
-    def spelling(*args: Any, **options: Any) -> Any:
+    def decomposed(*args: Any, **options: Any) -> Any:
         return plain(*(value[0] if isinstance(value, list) else value for value in args), **options)
 
-    return spelling
+    return decomposed
 
 
 def _with_factor(combine: Callable[..., Any]) -> Callable[..., Any]:
-    def spelling(x: Any, y: Any, z: Any, value: Any = 1) -> Any:
+    def decomposed(x: Any, y: Any, z: Any, value: Any = 1) -> Any:
         term = combine(y, z)
         return x + (term * value if torch.is_tensor(value) or value != 1 else term)
 
-    return spelling
+    return decomposed
 
 
 _UNLIKE_THEIR_NAMESAKES: dict[str, Callable[..., Any]] = {
@@ -39,7 +39,7 @@ for _name in dir(torch):
     if _name.startswith("_foreach_") and not _name.endswith("_"):
         _own = _name.removeprefix("_foreach_")
         if _plain := _UNLIKE_THEIR_NAMESAKES.get(_own, getattr(torch, _own, None)):
-            spells(_name)(_on_one_tensor(_plain))
+            decomposition(_name)(_on_one_tensor(_plain))
 
 
 def _prepared(gradients: list[Any], options: dict[str, Any]) -> tuple[Any, Any]:
@@ -52,7 +52,7 @@ def _with_decay(gradient: Any, weight: Any, options: dict[str, Any]) -> Any:
     return gradient + weight * options["weight_decay"] if options["weight_decay"] else gradient
 
 
-@spells("_fused_sgd")
+@decomposition("_fused_sgd")
 def sgd(weights: list[Any], gradients: list[Any], velocities: list[Any], **options: Any) -> Any:
     stored, gradient = _prepared(gradients, options)
     step = gradient = _with_decay(gradient, weights[0], options)
@@ -62,7 +62,7 @@ def sgd(weights: list[Any], gradients: list[Any], velocities: list[Any], **optio
     return weights[0] - change * options["lr"], stored, *([step] if velocities else [])
 
 
-@spells("_fused_adam")
+@decomposition("_fused_adam")
 def adam(
     weights: list[Any], gradients: list[Any], means: list[Any], squares: list[Any], peaks: list[Any], steps: list[Any],
     *, beta1: float, beta2: float, **options: Any,
@@ -76,13 +76,13 @@ def adam(
     return weights[0] - mean / deviation * (options["lr"] / (1 - beta1 ** steps[0])), stored, mean, square, *peaks
 
 
-@spells("_fused_adamw")
+@decomposition("_fused_adamw")
 def adam_with_decoupled_decay(weights: list[Any], *state: Any, weight_decay: float, **options: Any) -> Any:
     decayed = weights[0] * (1 - options["lr"] * weight_decay) if weight_decay else weights[0]
     return adam([decayed], *state, weight_decay=0, **options)
 
 
-@spells("_fused_adagrad")
+@decomposition("_fused_adagrad")
 def adagrad(weights: list[Any], gradients: list[Any], sums: list[Any], steps: list[Any], **options: Any) -> Any:
     stored, gradient = _prepared(gradients, options)
     gradient = _with_decay(gradient, weights[0], options)
@@ -91,13 +91,13 @@ def adagrad(weights: list[Any], gradients: list[Any], sums: list[Any], steps: li
     return weights[0] - gradient / (total.sqrt() + options["eps"]) * rate, stored, total, steps[0]
 
 
-@spells("_amp_foreach_non_finite_check_and_unscale")
+@decomposition("_amp_foreach_non_finite_check_and_unscale")
 def unscale(gradients: list[Any], overflowed: Any, inverse_scale: Any) -> Any:
     finite = (gradients[0].abs() < torch.inf).all()
     return gradients[0] * inverse_scale.reshape(()), torch.where(finite, overflowed, 1.0)
 
 
-@spells("_amp_update_scale")
+@decomposition("_amp_update_scale")
 def next_scale(scale: Any, streak: Any, overflowed: Any, growth: float, backoff: float, interval: int) -> Any:
     failed, grows = overflowed != 0, streak + 1 == interval
     factor = torch.where(failed, backoff, torch.where(grows, growth, 1.0))

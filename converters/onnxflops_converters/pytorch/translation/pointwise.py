@@ -9,7 +9,7 @@ import torch
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.events import Symbol
-from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, Translator, spells, translates
+from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, Translator, decomposition, translates
 
 
 def _unary(op_type: str, **attributes: Any) -> Translator:
@@ -51,7 +51,7 @@ def is_special(g: Emitter, x: Symbol) -> str:
 
 
 @translates("rsqrt prims.rsqrt")
-def inverse_root(g: Emitter, x: Symbol) -> str:
+def rsqrt(g: Emitter, x: Symbol) -> str:
     return g("Reciprocal", g("Sqrt", g.typed(x, g.out.dtype)))
 
 
@@ -214,46 +214,46 @@ def without_nan(g: Emitter, weights: str, dtype: Any) -> str:
     return g("Where", g("IsNaN", weights), g.constant(0, dtype), weights)
 
 
-@spells("addcmul")
-def add_product(x: Any, y: Any, z: Any, value: Any = 1) -> Any:
+@decomposition("addcmul")
+def addcmul(x: Any, y: Any, z: Any, value: Any = 1) -> Any:
     return x + (y * z if value == 1 else y * z * value)
 
 
-@spells("addcdiv")
-def add_quotient(x: Any, y: Any, z: Any, value: Any = 1) -> Any:
+@decomposition("addcdiv")
+def addcdiv(x: Any, y: Any, z: Any, value: Any = 1) -> Any:
     return x + (y / z if value == 1 else y / z * value)
 
 
-@spells("log_sigmoid_forward")
+@decomposition("log_sigmoid_forward")
 def log_sigmoid(x: Any) -> tuple[Any, Any]:
     """The second result is a buffer for the backward pass."""
     return -torch.nn.functional.softplus(-x), (-x.abs()).exp()
 
 
-@spells("copysign")
-def with_sign(x: Any, y: Any) -> Any:
+@decomposition("copysign")
+def copysign(x: Any, y: Any) -> Any:
     size = x.abs()
     return torch.where(y < 0, -size, size) if torch.is_tensor(y) else -size if y < 0 else size
 
 
-@spells("fmax")
-def larger_number(x: Any, y: Any) -> Any:
+@decomposition("fmax")
+def fmax(x: Any, y: Any) -> Any:
     return torch.where(y.isnan() | (y < x), x, y)
 
 
-@spells("fmin")
-def smaller_number(x: Any, y: Any) -> Any:
+@decomposition("fmin")
+def fmin(x: Any, y: Any) -> Any:
     return torch.where(y.isnan() | (y > x), x, y)
 
 
-@spells("rrelu_with_noise")
-def random_relu(x: Any, noise: Any, low: float = 1 / 8, high: float = 1 / 3, training: bool = False, *_: Any) -> Any:
+@decomposition("rrelu_with_noise")
+def rrelu(x: Any, noise: Any, low: float = 1 / 8, high: float = 1 / 3, training: bool = False, *_: Any) -> Any:
     if not training:
         return torch.nn.functional.leaky_relu(x, (low + high) / 2), noise
     slopes = torch.empty_like(x).uniform_(low, high).masked_fill(x > 0, 1)
     return x * slopes, slopes
 
 
-@spells("lerp")
-def interpolate(start: Any, end: Any, weight: Any) -> Any:
+@decomposition("lerp")
+def lerp(start: Any, end: Any, weight: Any) -> Any:
     return start + (end - start) * weight

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.events import DEQUANTIZE, Grid, Symbol
-from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, spells, translates
+from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, decomposition, translates
 from onnxflops_converters.pytorch.translation.fused import whole
 
 
@@ -152,12 +152,12 @@ def _then_relu(function: Callable[..., Any]) -> Callable[..., Any]:
 
 for _names, _form in _FLOAT_FORMS.items():
     for _name in _names.split():
-        spells(f"quantized.{_name.replace('*', '')}")(_form)
+        decomposition(f"quantized.{_name.replace('*', '')}")(_form)
         if "*" in _name:
-            spells(f"quantized.{_name.replace('*', '_relu')}")(_then_relu(_form))
+            decomposition(f"quantized.{_name.replace('*', '_relu')}")(_then_relu(_form))
 for _rank in (1, 2, 3):
-    spells(f"quantized_max_pool{_rank}d")(getattr(torch, f"max_pool{_rank}d"))
-spells("quantized_batch_norm")(_batch_norm)
+    decomposition(f"quantized_max_pool{_rank}d")(getattr(torch, f"max_pool{_rank}d"))
+decomposition("quantized_batch_norm")(_batch_norm)
 
 
 def _weights(cells: Sequence[Sequence[Any]]) -> tuple[list[Any], bool]:
@@ -181,7 +181,7 @@ def _cell(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 for _kind in ("lstm", "gru"):
-    spells(f"quantized_{_kind}.input")(partial(_layers, getattr(torch, _kind)))
-    spells(f"quantized_{_kind}.data")(partial(_layers_on_packed_steps, getattr(torch, _kind)))
+    decomposition(f"quantized_{_kind}.input")(partial(_layers, getattr(torch, _kind)))
+    decomposition(f"quantized_{_kind}.data")(partial(_layers_on_packed_steps, getattr(torch, _kind)))
 for _kind in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
-    spells(f"quantized.quantized_{_kind}_cell_dynamic")(_cell(getattr(torch, f"{_kind}_cell")))
+    decomposition(f"quantized.quantized_{_kind}_cell_dynamic")(_cell(getattr(torch, f"{_kind}_cell")))

@@ -10,7 +10,7 @@ import torch
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.translation import movement
-from onnxflops_converters.pytorch.translation.emitter import Emitter, spells, translates
+from onnxflops_converters.pytorch.translation.emitter import Emitter, decomposition, translates
 
 translates("to_mkldnn")(movement.converted)
 
@@ -26,12 +26,12 @@ def _row_of_each(starts: Any, count: int) -> Any:
     return marks[:count].cumsum(0)
 
 
-@spells("_convert_indices_from_coo_to_csr")
+@decomposition("_convert_indices_from_coo_to_csr")
 def row_starts(rows: Any, size: int, out_int32: bool = False) -> Any:
     return rows.new_zeros(size + 1).scatter_add(0, rows.long() + 1, torch.ones_like(rows)).cumsum(0)
 
 
-@spells("_convert_indices_from_csr_to_coo")
+@decomposition("_convert_indices_from_csr_to_coo")
 def coordinates(starts: Any, columns: Any, out_int32: bool = False, transpose: bool = False) -> Any:
     if starts.ndim > 1:
         raise UnsupportedError("it has batches")
@@ -48,7 +48,7 @@ def repeated_places(g: Emitter, repeats: Symbol, output_size: int | None = None)
     return g.cast(g("CumSum", g("Slice", marks, [0], [count]), axis), torch.int64, g.out.dtype)
 
 
-@spells("_jagged_to_padded_dense_forward")
+@decomposition("_jagged_to_padded_dense_forward")
 def padded(values: Any, offsets: Sequence[Any], lengths: Sequence[int], padding: float = 0) -> Any:
     if len(offsets) > 1:
         raise UnsupportedError
@@ -57,7 +57,7 @@ def padded(values: Any, offsets: Sequence[Any], lengths: Sequence[int], padding:
     return extended[rows.masked_fill(rows >= offsets[0][1:, None], len(values))]
 
 
-@spells("_padded_dense_to_jagged_forward")
+@decomposition("_padded_dense_to_jagged_forward")
 def unpadded(dense: Any, offsets: Sequence[Any], total: int | None = None) -> Any:
     if len(offsets) > 1 or total is None:
         raise UnsupportedError
@@ -65,7 +65,7 @@ def unpadded(dense: Any, offsets: Sequence[Any], total: int | None = None) -> An
     return dense[sequences, torch.arange(total) - offsets[0][sequences]]
 
 
-@spells("_embedding_bag _embedding_bag_forward_only")
+@decomposition("_embedding_bag _embedding_bag_forward_only")
 def bags(
     table: Any, indices: Any, starts: Any, _scale: bool = False, mode: int = 0, _sparse: bool = False,
     weights: Any = None, ends_too: bool = False, padding: int = -1,

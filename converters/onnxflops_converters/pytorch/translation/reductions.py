@@ -10,7 +10,7 @@ import torch
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.events import Symbol
-from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, spells, translates
+from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, decomposition, translates
 
 _REDUCTIONS = {
     "sum": "ReduceSum",
@@ -88,13 +88,13 @@ def sort(g: Emitter, x: Symbol, dim: int = -1, descending: bool = False, stable:
     return top(g, x, x.shape[dim] if x.shape else 1, dim, descending)
 
 
-@spells("kthvalue")
+@decomposition("kthvalue")
 def kth_smallest(x: Any, k: int, dim: int = -1, keepdim: bool = False) -> list[Any]:
     found = [part.narrow(dim, k - 1, 1) for part in torch.atleast_1d(x).topk(k, dim, largest=False)]
     return found if keepdim else [part.squeeze(dim) for part in found]
 
 
-@spells("median")
+@decomposition("median")
 def median(x: Any, dim: int | None = None, keepdim: bool = False) -> list[Any]:
     x, dim = (x.flatten(), 0) if dim is None or not x.ndim else (x, dim)
     return kth_smallest(x, (x.shape[dim] + 1) // 2, dim, keepdim)
@@ -122,7 +122,7 @@ def norm(g: Emitter, x: Symbol, order: float = 2, dim: Any = None, keepdim: bool
     return _reduced(g, f"ReduceL{int(order)}", g.typed(x, g.out.dtype), x, dim, keepdim)
 
 
-@spells("var_mean")
+@decomposition("var_mean")
 def moments(x: Any, dim: Any = None, *, correction: float | None = None, keepdim: bool = False) -> tuple[Any, Any]:
     mean = x.mean(dim, keepdim=True)
     centred = x - mean
@@ -133,27 +133,27 @@ def moments(x: Any, dim: Any = None, *, correction: float | None = None, keepdim
     )
 
 
-@spells("var")
+@decomposition("var")
 def variance(*args: Any, **options: Any) -> Any:
     return moments(*args, **options)[0]
 
 
-@spells("std")
+@decomposition("std")
 def deviation(*args: Any, **options: Any) -> Any:
     return moments(*args, **options)[0].sqrt()
 
 
-@spells("_is_all_true")
+@decomposition("_is_all_true")
 def is_all_true(x: Any) -> Any:
     return x.all()
 
 
-@spells("_is_any_true")
+@decomposition("_is_any_true")
 def is_any_true(x: Any) -> Any:
     return x.any()
 
 
-@spells("isin.Tensor_Tensor")
+@decomposition("isin.Tensor_Tensor")
 def is_among(x: Any, values: Any, *, assume_unique: bool = False, invert: bool = False) -> Any:
     found = (x.unsqueeze(-1) == values.reshape(-1)).any(-1)
     return ~found if invert else found

@@ -1,7 +1,7 @@
 """Translate events, each by the first way that works, so that one failure stays local.
 
-The ways are a translator of ours, a spelling of ours in other ops, the translation of PyTorch's exporter, and PyTorch's
-own spelling. What has none stays as an opaque node.
+The ways are a translator of ours, a decomposition of ours, the translation of PyTorch's exporter, and PyTorch's own
+decomposition. What has none stays as an opaque node.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from onnxflops_converters.pytorch.recording.schemas import COMPOSITE, RECURRENT,
 from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.tensors import to_numpy
 from onnxflops_converters.pytorch.translation.emitter import (
-    SPELLINGS,
+    DECOMPOSITIONS,
     TRANSLATORS,
     Emitter,
     held_shape,
@@ -35,10 +35,10 @@ from onnxflops_ir.reading import subgraphs
 
 # They say where a result lies, and not what it holds.
 _PLACEMENT = {"device", "generator", "layout", "memory_format", "non_blocking", "pin_memory"}
-_MOST_DEPTH = 12  # of spellings inside spellings
+_MOST_DEPTH = 12  # of decompositions inside decompositions
 
 
-class Spelling(NamedTuple):
+class Decomposed(NamedTuple):
     operands: list[Symbol]
     constants: dict[Symbol, Any]
     events: list[Event]
@@ -52,7 +52,7 @@ def translate(g: Emitter, event: Event, depth: int = 0) -> None:
         results = [symbol and g.filled(symbol.shape, 0, symbol.dtype) for symbol in event.results]
         return _name_results(g, event, results)
     reason = ""
-    for way in (_directly, _by_our_spelling, _by_exporter, _by_their_spelling) if depth < _MOST_DEPTH else ():
+    for way in (_directly, _by_our_decomposition, _by_exporter, _by_their_decomposition) if depth < _MOST_DEPTH else ():
         try:
             return _name_results(g, event, way(g, event, depth))
         except UnsupportedError as error:
@@ -89,8 +89,8 @@ def _name_results(g: Emitter, event: Event, results: Any) -> None:
 def _found(table: Mapping[str, Callable[..., Any]], event: Event) -> Callable[..., Any]:
     overload = "" if event.func is None else functional(event.func)._overloadname
     names = [f"{event.name}.{overload}", event.name]
-    if _is_complex(event):  # a spelling in other ops holds for complex numbers too, and a translator does not
-        names = [f"complex.{name}" for name in names] + names * (table is SPELLINGS)
+    if _is_complex(event):  # a decomposition in other ops holds for complex numbers too, and a translator does not
+        names = [f"complex.{name}" for name in names] + names * (table is DECOMPOSITIONS)
     for name in names:
         if name in table:
             return table[name]
@@ -100,8 +100,8 @@ def _found(table: Mapping[str, Callable[..., Any]], event: Event) -> Callable[..
 def _keywords(event: Event) -> dict[str, Any]:
     if not event.kwargs:
         return event.kwargs
-    lenders = schema_of(event.func).lenders
-    ignored = _PLACEMENT | lenders
+    shape_only_inputs = schema_of(event.func).shape_only_inputs
+    ignored = _PLACEMENT | shape_only_inputs
     return {name: value for name, value in event.kwargs.items() if name not in ignored}
 
 
@@ -109,25 +109,25 @@ def _directly(g: Emitter, event: Event, depth: int) -> Any:
     return _found(TRANSLATORS, event)(g, *event.args, **_keywords(event))
 
 
-def _by_our_spelling(g: Emitter, event: Event, depth: int) -> Any:
-    return _spelled(g, event, _found(SPELLINGS, event), depth)
+def _by_our_decomposition(g: Emitter, event: Event, depth: int) -> Any:
+    return _decomposed(g, event, _found(DECOMPOSITIONS, event), depth)
 
 
-def _by_their_spelling(g: Emitter, event: Event, depth: int) -> Any:
+def _by_their_decomposition(g: Emitter, event: Event, depth: int) -> Any:
     from torch._decomp import decomposition_table
 
     if event.func is None:
         raise UnsupportedError
     func = functional(event.func)
     if func in decomposition_table:
-        return _spelled(g, event, decomposition_table[func], depth)
+        return _decomposed(g, event, decomposition_table[func], depth)
     for key in (
         COMPOSITE,
         torch._C.DispatchKey.CompositeExplicitAutogradNonFunctional,
         torch._C.DispatchKey.CompositeExplicitAutograd,
     ):
         if func.namespace == "aten" and torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key):
-            return _spelled(g, event, _kernel(func, key), depth)
+            return _decomposed(g, event, _kernel(func, key), depth)
     raise UnsupportedError
 
 
@@ -136,7 +136,7 @@ def _kernel(func: Any, key: Any) -> Callable[..., Any]:
     return partial(func._op_dk, key)
 
 
-class _Call:
+class _Signature:
     """An event's arguments without its symbols' identity, as the key to what was worked out for an equal one."""
 
     def __init__(self, event: Event) -> None:
@@ -159,7 +159,7 @@ class _Call:
         return hash(self._key)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Call) and self._key == other._key
+        return isinstance(other, _Signature) and self._key == other._key
 
     def forget_symbols(self) -> None:
         """A key that is kept must not keep a whole recording alive."""
@@ -167,7 +167,7 @@ class _Call:
 
 
 @lru_cache(4096)
-def _spelling(function: Callable[..., Any], call: _Call) -> Spelling:
+def _recorded(function: Callable[..., Any], call: _Signature) -> Decomposed:
     tape = Tape(Callers(inspect.currentframe(), torch.nn.Module()))
     tensors, args, kwargs = call.on_meta()
     operands = [tape.add_input(tensor) for tensor in tensors]
@@ -185,21 +185,21 @@ def _spelling(function: Callable[..., Any], call: _Call) -> Spelling:
     others = {symbol: leaf.tensor for symbol, leaf in tape.leaves.items() if symbol not in operands}
     if any(map(is_abstract, others.values())):
         raise UnsupportedError
-    return Spelling(operands, {symbol: to_numpy(tensor) for symbol, tensor in others.items()}, tape.events, results)
+    return Decomposed(operands, {symbol: to_numpy(tensor) for symbol, tensor in others.items()}, tape.events, results)
 
 
-def _spelled(g: Emitter, event: Event, function: Callable[..., Any], depth: int) -> list[Any]:
-    call = _Call(event)
+def _decomposed(g: Emitter, event: Event, function: Callable[..., Any], depth: int) -> list[Any]:
+    call = _Signature(event)
     symbols = call.symbols
-    spelling = _spelling(function, call)
-    for inner, outer in zip(spelling.operands, symbols, strict=True):
+    parts = _recorded(function, call)
+    for inner, outer in zip(parts.operands, symbols, strict=True):
         g.names.pop(inner, None)
-        if outer in g.names or outer not in event.operands:  # one that only lends its shape has no values
+        if outer in g.names or outer not in event.operands:  # one that is read only for its shape has no values
             g.names[inner] = g.name(outer) if outer in g.names else g.filled(outer.shape, 0, outer.dtype)
-    g.names.update({symbol: g.array(array) for symbol, array in spelling.constants.items()})
-    pairs = list(zip(spelling.results, event.results, strict=False))
+    g.names.update({symbol: g.array(array) for symbol, array in parts.constants.items()})
+    pairs = list(zip(parts.results, event.results, strict=False))
     wanted = [inner for inner, outer in pairs if inner is not None and outer in g.read]
-    for inner_event in needed(spelling.events, wanted, g.read):
+    for inner_event in needed(parts.events, wanted, g.read):
         translate(g, inner_event, depth + 1)
     return [
         g.reshape(g.typed(inner, outer.dtype), held_shape(outer), held_shape(inner))
@@ -221,7 +221,7 @@ def needed(events: Sequence[Event], results: Sequence[Symbol], read: set[Symbol]
 
 
 @lru_cache(1024)
-def _exported(func: Any, call: _Call, results: tuple[Any, ...]) -> onnx.GraphProto:
+def _exported(func: Any, call: _Signature, results: tuple[Any, ...]) -> onnx.GraphProto:
     from onnxflops_converters.pytorch.translation.exporter import exported
 
     tensors, args, kwargs = call.on_meta()
@@ -235,12 +235,12 @@ def _by_exporter(g: Emitter, event: Event, depth: int) -> list[Any]:
         raise UnsupportedError  # it has no backward ops, and it drops an LSTM's projection without a word
     if _is_complex(event):
         raise UnsupportedError
-    func, call = functional(event.func), _Call(event)
+    func, call = functional(event.func), _Signature(event)
     symbols = call.symbols
     if torch.Tag.pointwise in func.tags and any(
         x.dtype != g.out.dtype and g.out.dtype is not torch.bool for x in symbols
     ):
-        raise UnsupportedError  # it expects the types promoted, which PyTorch's spelling does
+        raise UnsupportedError  # it expects the types promoted, which PyTorch's decomposition does
     graph = _exported(func, call, tuple((x.shape, x.dtype) for x in event.results if x))
     names = {
         item.name: g.name(symbol) if symbol in event.operands else g.filled(symbol.shape, 0, symbol.dtype)

@@ -19,7 +19,8 @@ from onnxflops_converters.tensorflow.graph.translate import Translator
 from onnxflops_converters.tensorflow.graph.v1_control_flow import structured
 from onnxflops_ir.builder import GraphBuilder
 from onnxflops_ir.errors import ModelError
-from onnxflops_ir.network import KEPT_PREFIX, STATE_PREFIX, Input, Weight
+from onnxflops_ir.names import KEPT_PREFIX, STATE_PREFIX
+from onnxflops_ir.network import Input, Weight
 from onnxflops_ir.origin import Origin
 from onnxflops_ir.program import Body, all_steps, needed_steps
 

@@ -1,7 +1,7 @@
 """Remove dropout that a switch has turned off.
 
-TensorFlow spells it `x / keep * floor(keep + uniform)`, or with `uniform >= rate` as a factor or a selector. Following
-the range of the random numbers shows, for any of these spellings, that the mask is all ones.
+TensorFlow writes it `x / keep * floor(keep + uniform)`, or with `uniform >= rate` as a factor or a selector. Following
+the range of the random numbers shows, for any of these decompositions, that the mask is all ones.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""ONNX spellings of ops that tf2onnx lacks, gets wrong for weights that it cannot see, or spells with extra work."""
+"""Handlers for the ops that tf2onnx lacks, gets wrong for weights that it cannot see, or converts with extra work."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from onnxflops_converters.tensorflow.graph.builder import TfBuilder, TfValue, on
 from onnxflops_converters.tensorflow.graph.ops import TfOp
 
 # Takes the op in the scratch graph. Returns the result's name, or None to leave the op to tf2onnx.
-Spelling = Callable[[TfBuilder, Any, Sequence[TfValue]], str | None]
+Handler = Callable[[TfBuilder, Any, Sequence[TfValue]], str | None]
 
 
 def _bias_add(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
@@ -49,7 +49,7 @@ def _not_equal(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str | 
     return builder.function("NotEqual", *(builder.as_int64(value) if is_narrow else value for value in inputs))
 
 
-def _of_floats(name: str, of_integers: Spelling | None = None) -> Spelling:
+def _of_floats(name: str, of_integers: Handler | None = None) -> Handler:
     """A handler that adds one of our own ops."""
 
     def handler(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str | None:
@@ -138,7 +138,7 @@ def global_normalization(builder: TfBuilder, op: TfOp, inputs: Sequence[TfValue]
     return TfValue(builder.emit("Add", builder.emit("Mul", data, factor), offset), data.tensor)
 
 
-HANDLERS: dict[str, Spelling] = {
+HANDLERS: dict[str, Handler] = {
     "BiasAdd": _bias_add,
     "BiasAddV1": _bias_add,
     "BroadcastTo": _broadcast,

@@ -1,6 +1,6 @@
 """Fourier transforms and complex numbers, as ONNX's DFT has them: with a last axis of two parts.
 
-tf2onnx spells a transform as a product with a dense matrix, which would count as MACs.
+tf2onnx writes a transform as a product with a dense matrix, which would count as MACs.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.tensorflow.graph.builder import TfBuilder, TfValue, onnx_type
-from onnxflops_converters.tensorflow.graph.handlers import Spelling
+from onnxflops_converters.tensorflow.graph.handlers import Handler
 
 
 def _part(builder: TfBuilder, value: TfValue | str, index: int) -> str:
@@ -94,7 +94,7 @@ def _angle(builder: TfBuilder, op: Any, inputs: Sequence[TfValue]) -> str:
     return builder.function("Atan2", _part(builder, inputs[0], 1), _part(builder, inputs[0], 0))
 
 
-HANDLERS: dict[str, Spelling] = {
+HANDLERS: dict[str, Handler] = {
     "Angle": _angle,
     "Cast": _cast,
     "Complex": _complex,

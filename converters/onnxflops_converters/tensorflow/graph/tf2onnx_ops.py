@@ -1,4 +1,4 @@
-"""Spell one TensorFlow op in ONNX with tf2onnx's handler. The only place that touches tf2onnx."""
+"""Convert one TensorFlow op to ONNX with tf2onnx's handler. The only place that touches tf2onnx."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ _SAME_IN_ONNX = {"AddV2": "Add", "RealDiv": "Div"} | {
 }
 
 
-class Speller:
+class Tf2Onnx:
     def __init__(self, builder: TfBuilder) -> None:
         self._builder = builder
         self._handlers = handler.tf_op.create_mapping(OPSET, None)
 
-    def spell(self, op: Any, inputs: Sequence[TfValue], ports: Sequence[int]) -> list[str]:
+    def convert(self, op: Any, inputs: Sequence[TfValue], ports: Sequence[int]) -> list[str]:
         """Emit the scratch op `op`, and return the ONNX names of its outputs `ports`."""
         dtypes = [tensor.dtype for tensor in (*op.inputs, *op.outputs)]
         if op.type not in self._handlers or any(dtype.is_complex or dtype.name == "resource" for dtype in dtypes):

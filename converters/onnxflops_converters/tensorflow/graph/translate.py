@@ -27,7 +27,7 @@ from onnxflops_converters.tensorflow.graph import (
 )
 from onnxflops_converters.tensorflow.graph.builder import Item, TfBuilder, TfValue, is_small
 from onnxflops_converters.tensorflow.graph.ops import MISSING_CLASS_ATTRIBUTE, FunctionBody, TfOp, node_of, port_of
-from onnxflops_converters.tensorflow.graph.tf2onnx_ops import Speller
+from onnxflops_converters.tensorflow.graph.tf2onnx_ops import Tf2Onnx
 from onnxflops_ir.errors import ModelError, our_fault
 
 _PASS_THROUGH = frozenset({"Identity", "IdentityN", "PreventGradient", "Snapshot", "RefIdentity"})
@@ -42,7 +42,7 @@ _FORWARD_CONVOLUTIONS = {
     "DepthwiseConv2dNativeBackpropInput": "DepthwiseConv2dNative",
 }
 _STRUCTURAL = lists.HANDLERS | variables.HANDLERS
-_SPELLINGS = handlers.HANDLERS | spectral.HANDLERS
+_OWN_HANDLERS = handlers.HANDLERS | spectral.HANDLERS
 
 
 class Translator:
@@ -52,7 +52,7 @@ class Translator:
         self._found_shapes = found_shapes
         builder.joined_lists = joined_lists.makers(main)
         self.constants: dict[str, TfOp] = {}  # the Const op behind an initializer
-        self._speller = Speller(builder)
+        self._tf2onnx = Tf2Onnx(builder)
         self._ports_read: dict[str, list[int]] = {}
         for tensor in sorted(main.tensors_read(), key=port_of):
             self._ports_read.setdefault(node_of(tensor), []).append(port_of(tensor))
@@ -154,10 +154,10 @@ class Translator:
         if unchanged := dropout.unchanged_operand(double, inputs):
             return {0: unchanged}
         try:
-            if op.type in _SPELLINGS and (name := _SPELLINGS[op.type](builder, double, inputs)):
+            if op.type in _OWN_HANDLERS and (name := _OWN_HANDLERS[op.type](builder, double, inputs)):
                 names = [name]
             else:
-                names = self._speller.spell(double, inputs, ports)
+                names = self._tf2onnx.convert(double, inputs, ports)
         except Exception as error:
             return opaque.emit(builder, op, inputs, ports, double, _why_opaque(error))
         values = {

@@ -79,8 +79,8 @@ def _only_computes(symbol: str) -> bool:
     function = tf_export.get_symbol_from_name(symbol)
     module = getattr(function, "__module__", None) or ""
     if module.startswith("tensorflow.python.ops.gen_"):
-        spelling = function.__name__.replace("_", "").lower()
-        return any(spelling == name.lower() for name in harmless.HARMLESS)
+        plain_name = function.__name__.replace("_", "").lower()
+        return any(plain_name == name.lower() for name in harmless.HARMLESS)
     return hasattr(function, dispatch.FALLBACK_DISPATCH_ATTR) and bool(_COMPUTING.fullmatch(module))
 
 

@@ -1,11 +1,11 @@
 """The MACs of attention scores that a mask hides.
 
-A mask is found by what it does, whatever its spelling: it leaves a score very negative on the way to a softmax.
+A mask is found by what it does, whatever its decomposition: it leaves a score very negative on the way to a softmax.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import cache
 from itertools import pairwise
@@ -13,19 +13,19 @@ from math import prod
 
 import numpy as np
 
+from onnxflops._count.language.steps import Figures, knots, summed
 from onnxflops._count.pricing import Priced
-from onnxflops._count.steps import Figures, knots, summed
 from onnxflops._onnx.execute import execute
+from onnxflops._passes.attention import attention_at
 from onnxflops._trace.dataflow import downstream, readers_of
 from onnxflops_ir import dtypes
-from onnxflops_ir.graph import Array, Graph, Node, Shape, Tensor, UncountableError, Value, data_inputs, operands_of
-from onnxflops_ir.record import CONVERTS, COPIES, JOINS, POINTWISE, REARRANGES, RESHAPES, VIEWS, Masking, has_trait
+from onnxflops_ir.graph import Array, Graph, Node, Shape, Tensor, UncountableError, Value, data_inputs
+from onnxflops_ir.record import CONVERTS, JOINS, POINTWISE, REARRANGES, RESHAPES, Masking, has_trait
 from onnxflops_ir.values import required_value
 
 _VERY_NEGATIVE = -9000  # early models add -10,000, which bfloat16 rounds up
 _MOST_AT_ONCE = 2**20  # elements of a mask; a larger one is looked at row by row
 _STRETCHES = 16  # of its rows, in each of which it is checked to change linearly
-_MOST_STEPS = 24  # between a product and the softmax
 _NOTHING = np.zeros((1, 1), bool)
 Row = int | None  # one query's, or all
 
@@ -43,7 +43,7 @@ class Masks:
                 if (masking := node.record.masking) is not None:
                     self._shares[node.outputs[0].value] = self._in_fused(node, masking(node))
                 elif node.op == "Softmax":
-                    self._in_spelled_out(node)
+                    self._in_decomposed(node)
                 elif node.record.family == "attention" and node.op != "LinearAttention":
                     self._note(f"Masks are not looked for in {node.op} nodes.")
             except UncountableError:
@@ -57,7 +57,8 @@ class Masks:
         return int(sum(macs * (1 - self._shares.get(node.outputs[0].value, 0)) for node, macs in products))
 
     def _note(self, note: str) -> None:
-        self.notes += [note] * (note not in self.notes)
+        if note not in self.notes:
+            self.notes.append(note)
 
     def _in_fused(self, node: Node, masking: Masking) -> Fraction:
         queries, keys = masking.scores[-2:]
@@ -76,39 +77,18 @@ class Masks:
         macs = price(node).macs if price else 0
         return self._share(hidden, masking.scores) * masking.macs / macs if macs else Fraction(0)
 
-    def _in_spelled_out(self, softmax: Node) -> None:
-        if (path := self._back_to_product(softmax.inputs[0], _MOST_STEPS)) is None:
+    def _in_decomposed(self, softmax: Node) -> None:
+        if (attention := attention_at(softmax, self._readers)) is None:
             return
+        path = attention.to_softmax
         # Views on the way to the softmax change no share, nor does a column that is joined to the scores.
         masked = [node.outputs[0] for node in path if not has_trait(node, REARRANGES)]
         joined = next((index for index, node in enumerate(path) if has_trait(node, JOINS)), len(path))
         scores = next(tensor for tensor in reversed(masked) if tensor.producer in path[:joined])
         if len(scores.shape) > 1 and scores.size:
             share = self._share(lambda row: self._hidden(scores, row), scores.shape)
-            for product in (path[0], *self._on_to_products(softmax.outputs[0], _MOST_STEPS)):
+            for product in (path[0], *attention.with_values):
                 self._shares[product.outputs[0].value] = share
-
-    def _back_to_product(self, tensor: Tensor, steps: int) -> list[Node] | None:
-        """The product of queries and keys, and the nodes from it to the tensor."""
-        if (node := tensor.producer) is None or tensor.constant or tensor.dims is None or not steps:
-            return None
-        if node.record.contracts or node.op == "Softmax":
-            return [node] if _multiplies_activations(node) else None
-        for source in data_inputs(node):
-            if source.dims is not None and 2 * source.size >= tensor.size and source in self._from_data:
-                if path := self._back_to_product(source, steps - 1):
-                    return [*path, node]
-                steps = min(steps, 3)  # so that a branching graph is not searched in full
-        return None
-
-    def _on_to_products(self, weights: Tensor, steps: int) -> Iterator[Node]:
-        for node in self._readers[weights] if steps else ():
-            if _multiplies_activations(node):
-                yield node
-            elif node.outputs and (has_trait(node, VIEWS | COPIES | POINTWISE) or node.op == "Where"):
-                result = node.outputs[0]
-                if _is_float(result) and result.dims is not None and result.size <= weights.size:
-                    yield from self._on_to_products(result, steps - 1)
 
     def _share(self, hidden: Callable[[Row], Array], scores: Shape) -> Fraction:
         queries, keys = scores[-2:]
@@ -171,7 +151,7 @@ class Masks:
         if source.size > _MOST_AT_ONCE:
             raise UncountableError("the mask is too large to rearrange")
         marks = np.broadcast_to(found, source.shape).astype(dtypes.to_numpy(source.dtype))
-        moved = execute(node, [marks, *map(required_value, node.inputs[1:])], node.record.kernel)[0]
+        moved = execute(node, [marks, *map(required_value, node.inputs[1:])])[0]
         return _row_of(moved.astype(bool), row)
 
     def _value(self, tensor: Tensor, row: Row) -> Array:
@@ -190,7 +170,7 @@ class Masks:
         if node.op == "Expand" or (has_trait(node, RESHAPES) and _only_adds_axes(source, tensor)):
             return self._value(source, row)
         if node.op == "ConstantOfShape":
-            return execute(node, [np.ones(2, np.int64)], node.record.kernel)[0]
+            return execute(node, [np.ones(2, np.int64)])[0]
         if node.op == "Trilu":
             diagonal = int(required_value(node.inputs[1]).item()) if node.has_input(1) else 0
             distance = np.arange(tensor.shape[-1]) - _positions(tensor.shape[-2], row)
@@ -198,7 +178,7 @@ class Masks:
             values = self._value(source, row)
             return np.where(kept, values, np.zeros((), values.dtype))
         if has_trait(node, POINTWISE | CONVERTS) or node.op == "Where":
-            return execute(node, [self._value(x, row) for x in node.inputs], node.record.kernel)[0]
+            return execute(node, [self._value(x, row) for x in node.inputs])[0]
         if node.op == "Slice" and source.shape == tensor.shape:
             return self._value(source, row)
         return _row_of(required_value(tensor), row)
@@ -213,11 +193,6 @@ def _reads_numbers(node: Node) -> bool:
 
 def _is_float(tensor: Tensor) -> bool:
     return dtypes.is_float(tensor.dtype)
-
-
-def _multiplies_activations(node: Node) -> bool:
-    operands = operands_of(node).values() if node.record.family == "matmul" else ()
-    return len(operands) > 1 and not any(tensor.constant for tensor in operands)
 
 
 def _only_adds_axes(source: Tensor, result: Tensor) -> bool:

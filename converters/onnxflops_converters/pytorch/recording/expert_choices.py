@@ -19,7 +19,7 @@ PRODUCTS = ("addmm", "baddbmm", "bmm", "convolution", "linear", "matmul", "mm", 
 RANKINGS = {"topk": 1, "sort": 1, "max": 1, "min": 1, "argmax": 0, "argmin": 0}  # with the place of the indices
 
 
-class Routing:
+class ExpertChoices:
     def __init__(self, callers: Callers) -> None:
         self.spread: Spread | None = None  # without one, nothing is made up
         self.made_up = False

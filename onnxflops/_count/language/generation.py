@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from onnxflops._count.steps import Figures, knots, knots_around, summed
+from onnxflops._count.language.steps import Figures, knots, knots_around, summed
 from onnxflops._report.results import Context, DtypeMacs, LayerCount, NodeCount, Report, Tokens, Totals, Work
 
 Row = TypeVar("Row", LayerCount, Totals)

@@ -60,10 +60,8 @@ def read_device(given: str | Mapping[str, Any] | None) -> Device | None:
 
 def _named(given: str) -> Device:
     known = tomllib.loads(resources.files(__package__).joinpath("devices.toml").read_text("utf-8"))
-    spelled = re.sub(r"[\W_]|nvidia|geforce|amd", "", given.lower())
-    matches = [
-        name for name in known if spelled in (name.replace("-", ""), name.replace("-", "").removeprefix("apple"))
-    ]
+    plain = re.sub(r"[\W_]|nvidia|geforce|amd", "", given.lower())
+    matches = [name for name in known if plain in (name.replace("-", ""), name.replace("-", "").removeprefix("apple"))]
     if not matches:
         raise ModelError(
             f"There is no device '{given}'. Choose one of: {', '.join(known)}; or give --peak-flops, --bandwidth and "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from onnxflops._count.storage import Storage, works_in_place
+from onnxflops._count.memory.storage import Storage, works_in_place
 from onnxflops_ir.graph import Graph, Node, Tensor
 from onnxflops_ir.record import SELECTS
 
@@ -41,7 +41,9 @@ def _read(node: Node, storage: Storage) -> dict[Tensor, int]:
     """A constant that is a scalar, or only a setting such as an axis, is not read."""
     record, read = node.record, {}
     for index, tensor in enumerate(node.inputs):
-        if index not in record.lenders and not (tensor.constant and (not tensor.dims or index not in record.weights)):
+        if index not in record.shape_only_inputs and not (
+            tensor.constant and (not tensor.dims or index not in record.weights)
+        ):
             read[tensor] = storage.bytes_of(tensor)
     if record.traits & SELECTS and node.outputs[0].dims is not None:
         read[node.inputs[0]] = storage.bytes_of_part(node.inputs[0], node.outputs[0].size)

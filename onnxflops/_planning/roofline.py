@@ -8,25 +8,25 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Literal
 
-from onnxflops._count.devices import Device
-from onnxflops._count.method import Method
-from onnxflops._count.precision import bytes_as
+from onnxflops._count.memory.precision import bytes_as
+from onnxflops._planning.devices import Device
+from onnxflops._planning.target import Target
 from onnxflops._report.results import Context, OnDevice, Report, Tokens, Work
 from onnxflops_ir.errors import ModelError
 
 _ENDLESS = 2**40  # tokens
 
 
-def on_device(report: Report, method: Method) -> Report:
-    if (device := method.device) is None:
+def on_device(report: Report, target: Target, weight_type: str | None) -> Report:
+    if (device := target.device) is None:
         return report
     totals, tokens = report.totals, report.tokens
     memory = totals.memory
-    peak_type, main_peak, peak = _peaks(report, device, method.weight_type)
+    peak_type, main_peak, peak = _peaks(report, device, weight_type)
 
     if (weight_bytes := memory.weight_bytes) is None:
         result = OnDevice(device.name, main_peak, peak_type, device.bandwidth, device.memory, needed_bytes=None)
-        return replace(report, device=_with_utilization(result, tokens, method.tokens_per_second))
+        return replace(report, device=_with_utilization(result, tokens, target.tokens_per_second))
 
     def seconds(work: Work) -> float | None:
         """Other arithmetic, and activations that stay on the chip, may well take no time of their own."""
@@ -54,7 +54,7 @@ def on_device(report: Report, method: Method) -> Report:
         if device.memory is not None:
             longest, limit = _longest_context(report, tokens, device.memory - weight_bytes)
             result = replace(result, longest_context=longest, context_limit=limit)
-    return replace(report, device=_with_utilization(result, tokens, method.tokens_per_second))
+    return replace(report, device=_with_utilization(result, tokens, target.tokens_per_second))
 
 
 def _peaks(report: Report, device: Device, weight_type: str | None) -> tuple[str, float | None, float | None]:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from itertools import chain
 from math import prod
 
-from onnxflops._count.storage import Storage
+from onnxflops._count.memory.storage import Storage
 from onnxflops._report.results import LiveTensor, Peak
 from onnxflops._trace.footprint import lifetimes, totals_by_step
 from onnxflops_ir import dtypes
@@ -39,7 +39,7 @@ class Occupancy:
 
 
 def graph_schedule(graph: Graph, storage: Storage, cache_tensors: Collection[str]) -> Schedule:
-    """One step for each op of the source. What the nodes that spell it out hand to each other has no buffer."""
+    """One step for each op of the source. What the nodes that compute it hand to each other has no buffer."""
     working = [node for node in graph.nodes if not node.outputs or not node.is_constant]
     if not working:
         return Schedule((), ())

@@ -17,7 +17,7 @@ FiguresAt = Callable[[int], Figures]  # of the step from a context; asked more t
 
 def knots(figures_at: FiguresAt, first: int, last: int, most_guesses: float = math.inf) -> list[int]:
     """Contexts from `first` to `last`, between each two of which all figures are linear, unless the guesses ran out."""
-    found, ends = [first], [last] * (last > first)
+    found, ends = [first], [last] if last > first else []
     while ends:
         start, end = found[-1], ends[-1]
         if end == start + 1 or len(found) + len(ends) - 2 >= most_guesses or _is_linear(figures_at, start, end):

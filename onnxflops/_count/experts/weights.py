@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
+from onnxflops._count.experts.routing import Router, Routing
 from onnxflops._count.pricing import Priced
 from onnxflops._count.repeats import repeated_weights
-from onnxflops._count.routing import Router, Routing
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops_ir.graph import Graph, Node, Shape, Tensor, data_inputs, operands_of
 from onnxflops_ir.network import Weight
@@ -151,7 +151,7 @@ class Experts:
         if macs == everything or (macs > everything and not is_selective):
             spared = macs - macs * chosen // experts, elements - elements * chosen // experts
             blocks = 1 + self._repeats[bank.weights[0]]
-            self._masked += [spared] * blocks * any(router.weighs for router in routers)
+            self._masked += [spared] * blocks if any(router.weighs for router in routers) else []
             return
         if min(map(self._places.__getitem__, used)) < self._places[routers[0].node]:
             return

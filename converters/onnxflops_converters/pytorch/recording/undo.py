@@ -1,0 +1,28 @@
+"""What a run changed outside itself, so that `count` can leave the model as it was."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnxflops_converters.pytorch.recording.memory import Buffer
+
+
+@dataclass
+class Undo:
+    saved: list[tuple[Any, Buffer]] = field(default_factory=list)  # the storages that were written to
+    assigned: list[tuple[Any, Any]] = field(default_factory=list)  # each tensor with its earlier `data`
+    generators: dict[Any, Any] = field(default_factory=dict)  # each with its earlier state
+
+    def restore(self) -> None:
+        for storage, buffer in self.saved:
+            if storage.nbytes() != buffer.saved.nbytes():
+                storage.resize_(buffer.saved.nbytes())
+            storage.copy_(buffer.saved)
+            buffer.saved = None
+        self.saved.clear()
+        for tensor, data in reversed(self.assigned):
+            tensor.data = data
+        self.assigned.clear()
+        for generator, state in self.generators.items():
+            generator.set_state(state)

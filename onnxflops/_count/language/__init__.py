@@ -1,0 +1,1 @@
+"""A language model's steps, and the scores that its masks hide."""

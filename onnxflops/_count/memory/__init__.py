@@ -1,0 +1,1 @@
+"""Bytes: what weights and activations take, and what each op moves."""
