@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 from onnxflops_converters.common.conversion import Conversion, HandOver, Request
+from onnxflops_converters.common.installing import install_command
 from onnxflops_converters.files.detect import Detected
 from onnxflops_converters.files.kinds import KINDS, Kind, first_kind
 from onnxflops_ir.errors import ModelError
@@ -40,9 +41,9 @@ def _uses_pytorch(function: Any, example_inputs: Any) -> bool:
     """A function shows its framework by its owner or by its examples."""
     if (torch := sys.modules.get("torch")) is None:
         return False
-    examples = torch.utils._pytree.tree_leaves(
-        dict(example_inputs) if isinstance(example_inputs, Mapping) else example_inputs
-    )
+    from onnxflops_converters.pytorch.internals import tree_leaves
+
+    examples = tree_leaves(dict(example_inputs) if isinstance(example_inputs, Mapping) else example_inputs)
     return isinstance(getattr(function, "__self__", None), torch.nn.Module) or any(map(torch.is_tensor, examples))
 
 
@@ -62,7 +63,5 @@ def _call(kind: Kind, function: str, *arguments: Any) -> Any:
     except ModuleNotFoundError:  # not checked beforehand: nobody should install a framework to learn of a bad file
         if not (missing := [name for name in kind.needs if importlib.util.find_spec(name) is None]):
             raise
-        raise ModelError(
-            f"{kind.title} models need {' and '.join(missing)}. "
-            f'In the onnxflops checkout, run: pip install ".[{kind.extra}]"'
-        ) from None
+        needed = " and ".join(missing)
+        raise ModelError(f"{kind.title} models need {needed}. Run: {install_command(kind.extra)}") from None

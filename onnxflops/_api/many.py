@@ -19,6 +19,7 @@ from onnxflops._compare.difference import diff_reports
 from onnxflops._compare.findings import findings_for, warnings_for
 from onnxflops._report.difference import Diff
 from onnxflops._report.results import SCHEMA_VERSION, Comparison, Failure, Report
+from onnxflops_converters.common.installing import install_command
 from onnxflops_converters.files.detect import Detected
 from onnxflops_ir.errors import ModelError, describe_bug, raises_bugs
 
@@ -116,7 +117,7 @@ def dask_executor(address: str) -> Iterator[Executor]:
     try:
         from distributed import Client
     except ImportError:
-        raise ModelError('--scheduler needs Dask. In the onnxflops checkout, run: pip install ".[dask]"') from None
+        raise ModelError(f"--scheduler needs Dask. Run: {install_command('dask')}") from None
     try:
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -16,6 +16,7 @@ CHECKPOINT_PART = re.compile(r"(?i)\.(index|data-\d+-of-\d+)$")
 HUB_PREFIX = "hf:"
 _SHARD = re.compile(r"(?i)(.*)-\d{5}(-of-(\d{5})\.gguf)")
 _TRANSFORMERS = ("torch", "onnxscript", "transformers", "huggingface_hub")
+_TENSORFLOW = ("tensorflow", "tf2onnx", "tf_keras")
 _MOST_CONFIG_BYTES = 2**24
 _FUNCTION_MAKERS = ("builtins", "equinox", "flax", "functools", "jax", "jaxlib")
 MODELOPT_FILE = "hf_quant_config.json"  # beside a config.json, which may then say nothing of the quantization
@@ -91,6 +92,8 @@ KINDS = {
     "saved_model": Kind(
         "SavedModel",
         "tensorflow.saved_model",
+        needs=_TENSORFLOW,
+        extra="tensorflow",
         text=r"saved_model_schema_version\s*:|meta_graphs\s*:?\s*\{",
         in_folder=lambda names: any(name in names for name in SAVED_MODEL_FILES),
         protobuf=lambda fields: set(fields) - {(1, 0)} == {(2, 2)},
@@ -99,6 +102,8 @@ KINDS = {
     "keras": Kind(
         "Keras",
         "tensorflow.keras",
+        needs=_TENSORFLOW,
+        extra="tensorflow",
         head=rb"\x89HDF\r\n\x1a\n",
         in_zip=lambda names: "config.json" in names and all(name.startswith(_KERAS_MEMBERS) for name in names),
         in_folder=lambda names: (
@@ -111,6 +116,8 @@ KINDS = {
     "checkpoint": Kind(
         "Checkpoint",
         "tensorflow.checkpoint",
+        needs=_TENSORFLOW,
+        extra="tensorflow",
         head=rb"model_checkpoint_path",
         text=r"meta_info_def\s*:?\s*\{",
         in_folder=lambda names: any(map(is_checkpoint_file, names)),
@@ -120,11 +127,13 @@ KINDS = {
     "graphdef": Kind(
         "Frozen graph",
         "tensorflow.graphdef",
+        needs=_TENSORFLOW,
+        extra="tensorflow",
         text=r"(node|versions|library)\s*:?\s*[{<]",
         protobuf=lambda fields: (1, 2) in fields,
         suffixes=(".pb", ".pbtxt"),
     ),
-    "tflite": Kind("TFLite", "tflite", head=rb".{4}TFL3", suffixes=(".lite", ".tflite")),
+    "tflite": Kind("TFLite", "tflite", ("ai_edge_litert",), "tflite", head=rb".{4}TFL3", suffixes=(".lite", ".tflite")),
     "huggingface": Kind(
         "Hugging Face",
         "huggingface",
@@ -155,7 +164,11 @@ KINDS = {
         suffixes=(".pt", ".pt2", ".pth"),
     ),
     "tf_function": Kind(
-        "tf.function", "tensorflow.tf_function", classes=("tensorflow.Function", "tensorflow.ConcreteFunction")
+        "tf.function",
+        "tensorflow.tf_function",
+        _TENSORFLOW,
+        "tensorflow",
+        classes=("tensorflow.Function", "tensorflow.ConcreteFunction"),
     ),
     "jax": Kind(
         "JAX",

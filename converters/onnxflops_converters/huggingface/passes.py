@@ -20,6 +20,7 @@ from onnxflops_converters.huggingface.skipping import Skipping, block_settings
 from onnxflops_converters.pytorch.arguments import call_from_signature
 from onnxflops_converters.pytorch.assembly import Assembly
 from onnxflops_converters.pytorch.convert import from_recorded
+from onnxflops_converters.pytorch.internals import no_function_modes
 from onnxflops_converters.pytorch.modules import Invoke, record_call
 from onnxflops_converters.pytorch.program import Recorded, Run
 from onnxflops_converters.pytorch.recording.events import Symbol
@@ -208,7 +209,7 @@ def _cache_in(outputs: Any, tape: Tape, copies: Mapping[LayerPath, int]) -> tupl
     held = (entry for name in ALL_CACHE_NAMES for entry in leaves(outputs.get(name)))
     elements: Counter[CachePart] = Counter()
     state: list[Symbol] = []
-    with torch._C.DisableTorchFunction():
+    with no_function_modes():
         for path, tensor in {storage_key(x): (path, x) for path, x in held if torch.is_tensor(x) and x.ndim}.values():
             is_state = not path.endswith(("keys", "values"))
             parts = tape.memory.buffer_of(tensor).parts.values()

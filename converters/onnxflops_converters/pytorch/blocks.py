@@ -12,13 +12,13 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
-from torch.utils._python_dispatch import _disable_current_modes
 
 from onnxflops_converters.common.conversion import Conversion
 from onnxflops_converters.common.guest import as_guest
 from onnxflops_converters.pytorch.assembly import Assembly, in_graph
 from onnxflops_converters.pytorch.draws import Draws
 from onnxflops_converters.pytorch.generators import draws_noted, measured_note
+from onnxflops_converters.pytorch.internals import no_dispatch_modes, no_function_modes
 from onnxflops_converters.pytorch.program import Run, first_names
 from onnxflops_converters.pytorch.recording.callers import Callers, class_name
 from onnxflops_converters.pytorch.recording.events import Event, Layout, Symbol, unread_results
@@ -113,7 +113,7 @@ class Block:
     @contextmanager
     def aside(self) -> Iterator[None]:
         """Our own work after the block is none of the caller's modes' business, nor of an outer recording's."""
-        with as_guest(), _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
+        with as_guest(), no_dispatch_modes(), no_function_modes(), torch.no_grad():
             yield
 
     def conversion(self) -> Conversion:

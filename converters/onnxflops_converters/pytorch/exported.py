@@ -11,6 +11,7 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 
 from onnxflops_converters.common.inputs import DeclaredInput
+from onnxflops_converters.pytorch.internals import export_guards, tree_leaves
 from onnxflops_converters.pytorch.program import Tensors, first_names
 from onnxflops_converters.pytorch.recording.callers import ExportedModule
 from onnxflops_converters.pytorch.recording.recorder import Recorder
@@ -99,7 +100,7 @@ def _modules(
         paths[node] = _module_of(node)
         if outer is not None and not paths[node].path:
             paths[node] = next((owners[x] for x in node.all_input_nodes if x in owners), outer)
-        operands = [x for x in torch.utils._pytree.tree_leaves(node.args) if isinstance(x, torch.fx.Node)]
+        operands = [x for x in tree_leaves(node.args) if isinstance(x, torch.fx.Node)]
         for body in (getattr(holder, x.target) for x in operands if x.op == "get_attr"):
             if isinstance(body, torch.nn.Module):
                 bound = zip(reversed(body.graph.find_nodes(op="placeholder")), reversed(operands), strict=False)
@@ -120,7 +121,7 @@ def from_exported_program(program: Any) -> Exported:
         ],
         [spec.kind == OutputKind.USER_OUTPUT for spec in signature.output_specs],
         {str(symbol): (float(span.lower), float(span.upper)) for symbol, span in program.range_constraints.items()},
-        program._guards_code,
+        export_guards(program),
     )
 
 

@@ -14,6 +14,7 @@ from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.common.inputs import DeclaredInput, InputRequest, dimensions, format_shape, pin_inputs
 from onnxflops_converters.pytorch.exported import Exported
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
+from onnxflops_converters.pytorch.internals import OpOverload, native_schema
 from onnxflops_converters.pytorch.program import Program, Recorded, Tensors
 from onnxflops_converters.pytorch.recording.recorder import Recorder
 from onnxflops_converters.pytorch.running import record_program
@@ -139,8 +140,8 @@ def _sizes(exported: Exported, inputs: Sequence[Input]) -> dict[str, int]:
 
 def _is_training(exported: Exported) -> bool:
     for node in exported.holder.graph.nodes:
-        if isinstance(node.target, torch._ops.OpOverload) and re.search("dropout|batch_norm", str(node.target)):
-            names = [argument.name for argument in node.target._schema.arguments]
+        if isinstance(node.target, OpOverload) and re.search("dropout|batch_norm", str(node.target)):
+            names = [argument.name for argument in native_schema(node.target).arguments]
             arguments = dict(zip(names, node.args, strict=False)) | node.kwargs
             if arguments.get("train") or arguments.get("training"):
                 return True

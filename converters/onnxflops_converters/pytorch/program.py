@@ -6,8 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import torch
-
+from onnxflops_converters.pytorch.internals import HigherOrderOperator, OpOverload
 from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.recording.recorder import Recorder
 from onnxflops_converters.pytorch.recording.tape import Tape
@@ -51,9 +50,9 @@ class Run:
 
 
 def op_name(target: Any) -> str:
-    if isinstance(target, torch._ops.OpOverload):
+    if isinstance(target, OpOverload):
         return str(target)
-    return f"higher_order.{target.name()}" if isinstance(target, torch._ops.HigherOrderOperator) else target.__name__
+    return f"higher_order.{target.name()}" if isinstance(target, HigherOrderOperator) else target.__name__
 
 
 def first_names(named: Iterable[tuple[str, Any]]) -> dict[str, str]:

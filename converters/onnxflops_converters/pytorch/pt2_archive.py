@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch._export.serde.schema import SCHEMA_VERSION
 
 from onnxflops_converters.common.inputs import DeclaredInput
 from onnxflops_converters.pytorch.exported import Exported, Placeholder
+from onnxflops_converters.pytorch.internals import export_schema_version
 from onnxflops_converters.pytorch.pt2_graph import NotPlainError, build_graph, dtype_of, literal, only_entry, shape_of
 from onnxflops_converters.pytorch.tensors import dtype_name
 from onnxflops_ir.errors import ModelError
@@ -39,7 +39,7 @@ def read_archive(path: Path) -> Exported:
                 "Save the program with torch.export.save."
             )
         program = json.loads(archive.read(f"{root}models/model.json"))
-        if program["schema_version"]["major"] != SCHEMA_VERSION[0]:
+        if program["schema_version"]["major"] != export_schema_version():
             raise ModelError(
                 f"{path} was written by PyTorch {program.get('torch_version')}, in a format that PyTorch "
                 f"{torch.__version__} does not read. Export it again with this version."

@@ -11,8 +11,15 @@ from typing import Any
 
 import torch
 import torch.ao.quantization.fx._decomposed  # registers quantized_decomposed
-from torch._export.serde import serialize
 
+from onnxflops_converters.pytorch.internals import (
+    OpOverload,
+    has_any_kernel,
+    native_schema,
+    serialized_enum,
+    tree_flatten,
+    tree_leaves,
+)
 from onnxflops_converters.pytorch.size_expressions import from_sympy
 from onnxflops_converters.pytorch.tensors import dtype_name
 from onnxflops_converters.pytorch.unknown_op import UNKNOWN_OP
@@ -40,9 +47,9 @@ _LITERALS: dict[str, Callable[[Any], Any]] = {
     "as_none": lambda _: None,
     "as_complex": lambda parts: complex(float(parts["real"]), float(parts["imag"])),
     "as_device": lambda _: torch.device("cpu"),
-    "as_scalar_type": serialize._SERIALIZE_TO_TORCH_DTYPE.__getitem__,
-    "as_layout": serialize._SERIALIZE_TO_TORCH_LAYOUT.__getitem__,
-    "as_memory_format": serialize._SERIALIZE_TO_TORCH_MEMORY_FORMAT.__getitem__,
+    "as_scalar_type": serialized_enum("DTYPE").__getitem__,
+    "as_layout": serialized_enum("LAYOUT").__getitem__,
+    "as_memory_format": serialized_enum("MEMORY_FORMAT").__getitem__,
 }
 _LISTS = {f"as_{kind}s": f"as_{kind}" for kind in ("int", "float", "bool", "string", "tensor")}
 _LISTS |= {"as_int_lists": "as_ints", "as_float_lists": "as_floats", "as_nested_tensors": "as_tensors"}
@@ -59,7 +66,7 @@ def only_entry(union: Mapping[str, Any]) -> tuple[str, Any]:
 
 
 def dtype_of(meta: Mapping[str, Any]) -> Any:
-    return serialize._SERIALIZE_TO_TORCH_DTYPE[meta["dtype"]]
+    return serialized_enum("DTYPE")[meta["dtype"]]
 
 
 def shape_of(meta: Mapping[str, Any]) -> tuple[int | str, ...]:
@@ -120,12 +127,12 @@ class _GraphReader:
         if not outputs or any(kind not in ("as_tensor", "as_tensors") for kind, _ in outputs):
             raise NotPlainError(f"the custom op {stored['target']}, which works by side effects")
         names = [value["name"] if kind == "as_tensor" else [x["name"] for x in value] for kind, value in outputs]
-        flat, layout = torch.utils._pytree.tree_flatten(names[0] if len(names) == 1 else names)
+        flat, layout = tree_flatten(names[0] if len(names) == 1 else names)
         described = [self._described[name] for name in flat]
         results = json.dumps([(shape_of(meta), dtype_name(dtype_of(meta))) for meta in described])
 
         def stand_in(*args: Any, **kwargs: Any) -> Any:
-            operands = [x for x in torch.utils._pytree.tree_leaves((args, kwargs)) if torch.is_tensor(x)]
+            operands = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)]
             return layout.unflatten(UNKNOWN_OP(operands, stand_in.__name__, results))
 
         stand_in.__name__ = stored["target"].removeprefix("torch.ops.")
@@ -173,15 +180,15 @@ def _allowed(target: str) -> Any:
         if namespace not in _NAMESPACES:
             return None
         op = getattr(getattr(getattr(torch.ops, namespace), name, None), overload, None)
-        if isinstance(op, torch._ops.OpOverload) and _only_computes(op):
+        if isinstance(op, OpOverload) and _only_computes(op):
             return op
     raise NotPlainError(f"a call to {target}")
 
 
 def _only_computes(op: Any) -> bool:
     """The `aten` namespace also has TorchScript's built-ins, which have no kernel in the dispatcher."""
-    texts = {argument.name for argument in op._schema.arguments if "str" in str(argument.type)}
-    return texts <= _TEXT_ARGUMENTS and (torch._C._dispatch_has_kernel(op.name()) or op.name().startswith("aten::sym_"))
+    texts = {argument.name for argument in native_schema(op).arguments if "str" in str(argument.type)}
+    return texts <= _TEXT_ARGUMENTS and (has_any_kernel(op.name()) or op.name().startswith("aten::sym_"))
 
 
 def _innermost_module(stack: str) -> tuple[str, str]:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
+from onnxflops_converters.pytorch.internals import HigherOrderOperator, torch_check
 from onnxflops_converters.pytorch.program import op_name
 from onnxflops_converters.pytorch.recording.abstract import NoValueError
 from onnxflops_converters.pytorch.recording.callers import ExportedModule
@@ -62,11 +63,11 @@ class Replay(torch.fx.Interpreter):  # type: ignore[misc]
         if target in _STALE_CHECKS:
             return None
         if target is torch.ops.aten._assert_scalar.default:
-            return torch._check(args[0], lambda: args[1])
+            return torch_check(args[0], lambda: args[1])
         if target is _GRAD_MODE_BLOCK:
             with torch.set_grad_enabled(args[0] and self._recorder.tape.follows_gradients):
                 return args[1](*args[2:])
         args, kwargs = torch.fx.node.map_aggregate((args, kwargs), lambda x: _CPU if isinstance(x, torch.device) else x)
-        if isinstance(target, torch._ops.HigherOrderOperator) and target.name() in IN_PYTHON:
+        if isinstance(target, HigherOrderOperator) and target.name() in IN_PYTHON:
             return run_higher_order(target, args, kwargs)
         return target(*args, **kwargs)

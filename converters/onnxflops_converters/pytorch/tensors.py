@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from onnxflops_converters.pytorch.internals import address_of, is_traceable_wrapper_subclass
 from onnxflops_converters.pytorch.recording.layouts import is_sparse, plain_parts, with_values
 from onnxflops_ir.errors import ModelError
 
@@ -55,9 +56,15 @@ def from_numpy(array: NDArray[Any]) -> Any:
 
 def storage_key(tensor: Any) -> Hashable:
     """Equal for tied tensors, also on the meta device, where every address is 0."""
-    if tensor.layout != torch.strided or torch.utils._python_dispatch.is_traceable_wrapper_subclass(tensor):
+    if tensor.layout != torch.strided or is_traceable_wrapper_subclass(tensor):
         return id(tensor)
-    return tensor.untyped_storage()._cdata, tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), tensor.dtype
+    return (
+        address_of(tensor.untyped_storage()),
+        tensor.storage_offset(),
+        tuple(tensor.shape),
+        tensor.stride(),
+        tensor.dtype,
+    )
 
 
 def leaves(value: Any, path: str = "", parents: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from onnxflops_converters.pytorch.internals import CompiledModule, below_autograd, function_from_graph
 from onnxflops_converters.pytorch.recording.callers import Callers
 from onnxflops_converters.pytorch.tensors import widened
 from onnxflops_ir.errors import ModelError
@@ -38,7 +39,7 @@ def scripted_forward(module: Any, callers: Callers, *, widen: bool) -> Callable[
         path, _, attribute = name.rpartition(".")
         _submodule(duplicate, path).setattr(attribute, widened(tensor))
     arguments = duplicate._get_method("forward").schema.arguments[1:]
-    function = torch._C._create_function_from_graph("forward", _marked_graph(duplicate, "forward", ""))
+    function = function_from_graph("forward", _marked_graph(duplicate, "forward", ""))
 
     def enter(path: str) -> None:
         callers.running = parts.get(path, module)
@@ -48,7 +49,7 @@ def scripted_forward(module: Any, callers: Callers, *, widen: bool) -> Callable[
         enter("")
         try:
             # Below autograd, whole layers such as an LSTM reach the recorder in one piece.
-            with nullcontext() if torch.is_grad_enabled() else torch._C._AutoDispatchBelowAutograd():
+            with nullcontext() if torch.is_grad_enabled() else below_autograd():
                 return function(
                     duplicate, *args, *(kwargs.get(x.name, x.default_value) for x in arguments[len(args) :])
                 )
@@ -93,7 +94,7 @@ def _marked_graph(module: Any, method: str, path: str) -> Any:
         if owner.unique() != next(graph.inputs()).unique():
             continue
         callee, inner_path = _submodule(module, ".".join(names)), ".".join(filter(None, [path, *names]))
-        if isinstance(callee, torch._C.ScriptModule):
+        if isinstance(callee, CompiledModule):
             graph.setInsertPoint(node)
             enter(inner_path)
             (result,) = graph.insertGraph(_marked_graph(callee, node.s("name"), inner_path), list(node.inputs()))

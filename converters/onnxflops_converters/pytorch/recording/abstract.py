@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
+from onnxflops_converters.pytorch.internals import FakeTensor, native_schema, tree_map_only
 from onnxflops_converters.pytorch.recording.events import (
     REINTERPRET,
     VIEW,
@@ -37,12 +37,12 @@ class NoValueError(Exception):
 
 
 def is_abstract(tensor: Any) -> bool:
-    return bool(tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor))
+    return bool(tensor.is_meta or isinstance(tensor, FakeTensor))
 
 
 def run_on_meta(func: Any, schema: Schema, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Real tensors among the arguments give only their layouts, and are not written to."""
-    if schema.written and len(func._schema.returns) == 1 and schema.written[0][0] == 0:
+    if schema.written and len(native_schema(func).returns) == 1 and schema.written[0][0] == 0:
         if (key := _key(func, args, kwargs)) not in _layouts:
             on_meta, keywords = _on_meta(args, kwargs)
             func(*on_meta, **keywords)  # to check its sizes

@@ -17,8 +17,13 @@ from typing import Any
 import torch
 from torch.nn import functional
 from torch.nn.modules import module as hooks
-from torch.utils._python_dispatch import _disable_current_modes
 
+from onnxflops_converters.pytorch.internals import (
+    current_graph_task,
+    forget_forward_hook,
+    no_dispatch_modes,
+    no_function_modes,
+)
 from onnxflops_converters.pytorch.recording.abstract import is_abstract
 from onnxflops_converters.pytorch.recording.events import Event
 from onnxflops_ir.calls import Call
@@ -55,11 +60,11 @@ class CallLog:
         ):
             try:
                 yield
-            finally:  # which the handle forgets
-                del hooks._global_forward_hooks_with_kwargs[handle.id]
+            finally:
+                forget_forward_hook(handle)
 
     def _is_forward(self) -> bool:
-        return threading.get_ident() == self._thread and torch._C._current_graph_task_id() == -1
+        return threading.get_ident() == self._thread and current_graph_task() == -1
 
     def _enter(self, module: Any, args: Any) -> None:
         if self._is_forward():
@@ -69,7 +74,7 @@ class CallLog:
         call = next((call for call in reversed(self._stack) if call.module is module), None)
         if call is not None and self._is_forward():
             self._close(call, args, kwargs, result)
-            with _disable_current_modes(), torch._C.DisableTorchFunction():
+            with no_dispatch_modes(), no_function_modes():
                 if id(module) not in self._modules:
                     self._modules[id(module)] = _facts_of(module)
             call.facts |= self._modules[id(module)]
@@ -95,7 +100,7 @@ class CallLog:
         """Inner calls that are still open have raised."""
         del self._stack[self._stack.index(call) :]
         call.end = len(self._events)
-        with torch._C.DisableTorchFunction():
+        with no_function_modes():
             keywords = {name: _described(value) for name, value in kwargs.items()}
             call.facts |= {"args": [*map(_described, args)], "keywords": keywords, "result": _described(result)}
 
@@ -182,7 +187,7 @@ def _lookups(func: Any, caller: FrameType) -> int | None:
     if not _has_columns(caller.f_code):
         return None
     callee = _callee(caller.f_code, caller.f_lasti)
-    is_inside = caller.f_globals is vars(functional)
+    is_inside = caller.f_globals.get("__name__") == functional.__name__
     if callee is None or (callee.opname == "LOAD_GLOBAL" and not is_inside):
         return 0
     if callee.argval != func.__name__.removesuffix("_with_indices"):

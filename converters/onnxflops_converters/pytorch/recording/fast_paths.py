@@ -13,6 +13,8 @@ from typing import Any
 
 import torch
 
+from onnxflops_converters.pytorch.internals import function_modes
+
 _has_torch_function = torch.overrides.has_torch_function
 _LOCK = threading.Lock()
 _recordings: list[None] = []  # one entry for each that is running, in any thread
@@ -36,7 +38,7 @@ def fast_paths_kept() -> Iterator[None]:
 def _apart_from_our_mode(args: Sequence[Any]) -> bool:
     if not _has_torch_function(args):
         return False
-    modes = torch.overrides._get_current_function_mode_stack()
+    modes = function_modes()
     if not modes or not all(hasattr(mode, "keeps_results") for mode in modes):
         return True
     drops_padding = modes[-1].keeps_results and sys._getframe(1).f_code is torch.nn.TransformerEncoder.forward.__code__

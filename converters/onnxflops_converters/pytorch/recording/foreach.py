@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from onnxflops_converters.pytorch.internals import native_schema
+
 _PREFIXES = ("_foreach_", "_amp_foreach_", "_fused_adam", "_fused_sgd", "_fused_adagrad")
 
 
@@ -24,10 +26,10 @@ def one_by_one(func: Any, args: Any, run: Callable[[list[Any]], Any]) -> list[An
     for index in range(_length(args)):
         own = [
             value[index : index + 1] if isinstance(value, list | tuple) or _holds_numbers(argument, value) else value
-            for argument, value in zip(func._schema.arguments, args, strict=False)
+            for argument, value in zip(native_schema(func).arguments, args, strict=False)
         ]
         results += run(own) or []
-    return results if func._schema.returns else None
+    return results if native_schema(func).returns else None
 
 
 def _holds_numbers(argument: Any, value: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from onnxflops_converters.pytorch.internals import DispatchKey, math_flex_attention
 from onnxflops_ir.errors import ModelError
 
 
@@ -29,23 +30,17 @@ def _scan(step: Any, carried: Any, sequences: Any, fixed: Any) -> Any:
     return (*carried, *(None if items[0] is None else torch.stack(items) for items in zip(*steps, strict=True)))
 
 
-def _flex_attention(*args: Any, **kwargs: Any) -> Any:
-    from torch._higher_order_ops.flex_attention import math_attention
-
-    return math_attention(*args, **kwargs)
-
-
 IN_PYTHON: dict[str, Callable[..., Any]] = {
     "cond": _cond,
     "while_loop": _while_loop,
     "scan": _scan,
     "invoke_subgraph": lambda function, _name, *operands: function(*operands),
-    "flex_attention": _flex_attention,
+    "flex_attention": math_flex_attention,
 }
 
 
 def python_form(func: Any) -> Callable[..., Any] | None:
-    return IN_PYTHON.get(func.name()) or func.py_kernels.get(torch._C.DispatchKey.CompositeExplicitAutograd)
+    return IN_PYTHON.get(func.name()) or func.py_kernels.get(DispatchKey.CompositeExplicitAutograd)
 
 
 def run_higher_order(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -5,7 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from onnxflops_converters.pytorch.internals import (
+    functorch_unwrapped,
+    is_functorch_wrapped,
+    is_traceable_wrapper_subclass,
+)
 
 _BY_ROWS = (torch.sparse_csr, torch.sparse_bsr)
 SPARSE_LAYOUTS = frozenset({torch.sparse_coo, *_BY_ROWS, torch.sparse_csc, torch.sparse_bsc})
@@ -17,8 +22,8 @@ def is_sparse(value: Any) -> bool:
 
 def plain_parts(tensor: Any) -> list[Any]:
     """A subclass, such as a DTensor or one of torchao's, wraps plain tensors. A sparse tensor has its values first."""
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):  # inside torch.func's grad or vmap
-        return plain_parts(torch._C._functorch.get_unwrapped(tensor))
+    if is_functorch_wrapped(tensor):  # inside torch.func's grad or vmap
+        return plain_parts(functorch_unwrapped(tensor))
     if is_sparse(tensor):
         values = tensor._values() if tensor.is_sparse else tensor.detach().values()
         return [values.detach().requires_grad_(tensor.requires_grad), *_index_parts(tensor)]

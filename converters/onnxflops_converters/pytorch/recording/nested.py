@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from onnxflops_converters.pytorch.internals import DispatchKey, call_kernel, overload_name
 from onnxflops_converters.pytorch.recording.abstract import tensors_in
 from onnxflops_converters.pytorch.recording.events import Event
 from onnxflops_converters.pytorch.recording.schemas import COMPOSITE, Schema, schema_of
@@ -26,7 +27,7 @@ _SHARE_WEIGHTS = {
 }
 _BATCHED = {"matmul", "bmm", "copy", "masked_fill"}
 _ALONG_AN_AXIS = {"_softmax", "_safe_softmax", "sum", "all", "cat"}
-_NESTED_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutogradNestedTensor
+_NESTED_COMPOSITE = DispatchKey.CompositeImplicitAutogradNestedTensor
 
 Call = tuple[Any, Sequence[Any], dict[str, Any], Any]  # an op, its arguments, and its result
 
@@ -45,12 +46,12 @@ def sequences(tensor: Any) -> list[Any]:
 
 def record_nested(recorder: Records, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
     tape = recorder.tape
-    with recorder.calling(schema.qualified_name, func._overloadname):
-        if schema.decomposes and not func.has_kernel_for_dispatch_key(torch._C.DispatchKey.NestedTensorCPU):
+    with recorder.calling(schema.qualified_name, overload_name(func)):
+        if schema.decomposes and not func.has_kernel_for_dispatch_key(DispatchKey.NestedTensorCPU):
             with recorder:
                 key = _NESTED_COMPOSITE if func.has_kernel_for_dispatch_key(_NESTED_COMPOSITE) else COMPOSITE
-                return func._op_dk(key, *args, **kwargs)
-        source = recorder.begin(schema.qualified_name, func._overloadname)
+                return call_kernel(func, key, *args, **kwargs)
+        source = recorder.begin(schema.qualified_name, overload_name(func))
         for tensor in _plain(args[:1]) if schema.written else ():
             tape.save_before_write(tensor)
         result = func(*args, **kwargs)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
+from onnxflops_converters.pytorch.internals import no_dispatch_modes, no_function_modes, script_members
 from onnxflops_converters.pytorch.recording.events import DEQUANTIZE, Event, Grid, Symbol
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def _unpack(packed: Any) -> list[Any]:
 
 def unpacked(packed: Any) -> list[Any]:
     if (weight := _unpacked.get(hash(packed))) is None:
-        with _disable_current_modes(), torch._C.DisableTorchFunction():
+        with no_dispatch_modes(), no_function_modes():
             weight, *others = _unpack(packed)
         weight.packed, weight.others = packed, others
         _unpacked[hash(packed)] = weight
@@ -106,7 +106,7 @@ def packed_parameters(module: Any) -> Iterator[tuple[str, Any]]:
         return
     held = vars(module).items()
     if isinstance(module, torch.jit.ScriptModule):
-        held = torch._C._jit_debug_module_iterators(module._c)["named_attributes"]
+        held = script_members(module._c)["named_attributes"]
     for name, value in held:
         if is_packed(value):
             tensors = [x for x in unpacked(value) if torch.is_tensor(x)]

@@ -6,6 +6,12 @@ from typing import Any
 
 import torch
 
+from onnxflops_converters.pytorch.internals import (
+    autograd_number,
+    current_autograd_node,
+    hooks_saved_tensors,
+    next_autograd_number,
+)
 from onnxflops_converters.pytorch.recording.events import SourceCall
 from onnxflops_converters.pytorch.recording.layouts import plain_parts
 from onnxflops_converters.pytorch.recording.tape import Tape
@@ -23,7 +29,7 @@ class Phases:
         """`source.module` is the module or the optimizer whose method is running."""
         if isinstance(source.module, torch.optim.Optimizer):
             source.module, source.phase = None, "optimizer"
-        if (node := torch._C._current_autograd_node()) is not None:
+        if (node := current_autograd_node()) is not None:
             source.phase, source.recomputed = "backward", torch.is_grad_enabled() and _may_recompute(node)
             if source.module is None or not source.recomputed:
                 self._inherit(source, node)
@@ -33,17 +39,13 @@ class Phases:
 
     def note_node(self, source: SourceCall) -> None:
         """Autograd numbers its nodes, and has made the op's own by the time that the op is dispatched."""
-        self._makers.setdefault(torch._C._autograd._get_sequence_nr() - 1, source)
+        self._makers.setdefault(next_autograd_number() - 1, source)
 
     def _inherit(self, source: SourceCall, node: Any) -> None:
-        number = node._sequence_nr()
+        number = autograd_number(node)
         found = (self._makers.get(number - back) for back in range(_MOST_NODES_OF_ONE_OP))
         maker = next(filter(None, found), None)
         source.module, source.row = (maker.module, maker.row or maker.name) if maker else (None, "")
-
-
-def hooks_saved_tensors() -> bool:
-    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
 def _may_recompute(node: Any) -> bool:

@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
+from onnxflops_converters.pytorch.internals import DispatchKey, is_key_excluded, no_dispatch_modes, no_function_modes
 from onnxflops_converters.pytorch.recording.abstract import is_abstract
 from onnxflops_converters.pytorch.recording.memory import has_storage, layout_of
 
@@ -65,7 +65,7 @@ class SharedMemory:
         if not has_storage(tensor) or is_abstract(tensor) or not tensor.is_cpu or tensor.is_quantized:
             return False
         if (storage := tensor.untyped_storage()) not in self.copies and storage.nbytes() <= _MOST_SHARED_BYTES:
-            with _disable_current_modes():
+            with no_dispatch_modes():
                 self.copies[storage] = storage.clone()
         return storage in self.copies
 
@@ -74,7 +74,7 @@ class SharedMemory:
         if not has_storage(tensor) or (copy := self.copies.get(tensor.untyped_storage())) is None:
             return None
         layout, width = layout_of(tensor), tensor.element_size()
-        with _disable_current_modes(), torch._C.DisableTorchFunction():
+        with no_dispatch_modes(), no_function_modes():
             now, before = (
                 torch.empty(0, dtype=torch.uint8, device="cpu").set_(
                     storage, layout.offset * width, (layout.span * width,)
@@ -90,7 +90,7 @@ class SharedMemory:
 def read_unseen(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Any]:
     """The tensors that one of `MAY_READ_UNSEEN` takes as numbers without dispatching an op."""
     if func in _TO_NUMBERS:  # the old constructors, such as FloatTensor, call these with dispatch turned off
-        yield from args[:1] if torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python) else ()
+        yield from args[:1] if is_key_excluded(DispatchKey.Python) else ()
     elif func in _SPLITS:
         yield from filter(torch.is_tensor, (*args[1:], kwargs.get("tensor_indices_or_sections")))
     else:

@@ -8,9 +8,21 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_map_only
 
+from onnxflops_converters.pytorch.internals import (
+    FakeTensor,
+    HigherOrderOperator,
+    TorchDispatchMode,
+    address_of,
+    call_kernel,
+    hooks_saved_tensors,
+    is_forward_grad_enabled,
+    no_dispatch_modes,
+    no_function_modes,
+    overload_name,
+    packet_of,
+    tree_map_only,
+)
 from onnxflops_converters.pytorch.recording.abstract import is_abstract, run_on_constants, run_on_meta, tensors_in
 from onnxflops_converters.pytorch.recording.events import LITERAL, PARAMETRIZATION, Event, SourceCall, Symbol, mapped
 from onnxflops_converters.pytorch.recording.fast_paths import fast_paths_kept
@@ -19,7 +31,7 @@ from onnxflops_converters.pytorch.recording.higher_order import run_higher_order
 from onnxflops_converters.pytorch.recording.memory import has_storage
 from onnxflops_converters.pytorch.recording.nested import involves_nested, record_nested
 from onnxflops_converters.pytorch.recording.packed import is_packed, note_grids, packed_operands
-from onnxflops_converters.pytorch.recording.phases import Phases, hooks_saved_tensors
+from onnxflops_converters.pytorch.recording.phases import Phases
 from onnxflops_converters.pytorch.recording.schemas import (
     COMPOSITE,
     RECURRENT,
@@ -82,8 +94,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if types and any(hasattr(kind, "__tensor_flatten__") for kind in types):
             return NotImplemented  # the subclass runs the op on its plain parts, and those come here
-        with torch._C.DisableTorchFunction():
-            if isinstance(func, torch._ops.HigherOrderOperator):
+        with no_function_modes():
+            if isinstance(func, HigherOrderOperator):
                 with self:
                     return run_higher_order(func, args, kwargs or {})
             if self._is_distributed and is_bookkeeping(self):
@@ -97,10 +109,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 if schema.name in RECURRENT:  # the sizes of a packed sequence's steps, which C++ reads unseen
                     self.begin(schema.qualified_name)
                     self.tape.note_read([self.tape.memory.read(args[1])], numbers=False)
-                with self.calling(schema.qualified_name, func._overloadname), self:
+                with self.calling(schema.qualified_name, overload_name(func)), self:
                     if substitute := substituted(schema.qualified_name, func, args):
                         return substitute(*args, **kwargs or {})
-                    return func._op_dk(COMPOSITE, *args, **kwargs or {})
+                    return call_kernel(func, COMPOSITE, *args, **kwargs or {})
             if involves_sparse(schema, args, kwargs or {}):
                 return record_sparse(self, func, schema, args, kwargs or {})
             if schema.is_view and has_storage(args[0]):
@@ -142,7 +154,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 source.variant = PARAMETRIZATION
             self._phases.place(source)
             self.call_source = source if self.written_call else None
-        if torch.is_grad_enabled() or not torch._C._is_fwd_grad_enabled():
+        if torch.is_grad_enabled() or not is_forward_grad_enabled():
             self._phases.note_node(source)
             self.has_own_gradient |= hooks_saved_tensors()
         tape.source = source
@@ -169,7 +181,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def record(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any], made: Any = None) -> Any:
         """Runs the op, unless its result was `made` already."""
         tape = self.tape
-        source = self.begin(schema.qualified_name, func._overloadname)
+        source = self.begin(schema.qualified_name, overload_name(func))
         if schema.name == "lift_fresh":
             return self._literal(args[0], func(*args))
         operands: list[Symbol] = []
@@ -181,7 +193,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 symbol = self._operand(value, source) if is_read else Symbol(tuple(value.shape), value.dtype)
                 if is_read:
                     operands.append(symbol)
-                on_meta |= (symbol.abstract or value.is_meta) and not isinstance(value, torch._subclasses.FakeTensor)
+                on_meta |= (symbol.abstract or value.is_meta) and not isinstance(value, FakeTensor)
                 return symbol
             if is_packed(value):
                 parts = packed_operands(tape, value)
@@ -210,7 +222,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             tape.save_before_write(tensor)
         for value in (*args, *kwargs.values()) if schema.random and not tape.outside_is_input else ():
             if isinstance(value, torch.Generator) and all(
-                value._cdata != other._cdata for other in tape.undo.generators
+                address_of(value) != address_of(other) for other in tape.undo.generators
             ):
                 tape.undo.generators[value] = value.get_state()
 
@@ -311,13 +323,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 return torch.empty((), dtype=symbol.dtype, device="cpu").expand(symbol.shape)
             return self.value_of(symbol)
 
-        with _disable_current_modes():
+        with no_dispatch_modes():
             result = event.func(*mapped(needed, list(event.args)), **event.kwargs)
         like = next(tensor for tensor in tensors_in(args) if tensor is not None and is_abstract(tensor))
         return tree_map_only(_Tensor, lambda x: like.new_empty(x.shape, dtype=x.dtype), result)
 
     def value_of(self, symbol: Symbol) -> Any:
-        with _disable_current_modes():
+        with no_dispatch_modes():
             return self.tape.evaluator.value(symbol)
 
 
@@ -330,5 +342,5 @@ def _running_statistics(schema: Schema, args: Any) -> list[Any]:
 
 def _registered_flops(func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> int | None:
     counter = sys.modules.get("torch.utils.flop_counter")
-    formula = counter and counter.flop_registry.get(func._overloadpacket)
+    formula = counter and counter.flop_registry.get(packet_of(func))
     return int(formula(*args, **kwargs, out_val=result)) if formula else None

@@ -8,7 +8,9 @@ from typing import Any
 
 import torch
 
-COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+from onnxflops_converters.pytorch.internals import DispatchKey, has_any_kernel, native_schema, overload_name
+
+COMPOSITE = DispatchKey.CompositeImplicitAutograd
 RECURRENT = frozenset(f"{kind}{form}" for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("", "_cell"))
 # Ops that PyTorch decomposes into others, and that we take whole wherever no gradient has to pass through them.
 WHOLE = RECURRENT | {"isfinite", "linear", "matmul", "one_hot", "scaled_dot_product_attention"}
@@ -40,14 +42,14 @@ class Schema:
 
 @cache
 def schema_of(func: Any) -> Schema:
-    namespace, _, name = func._schema.name.partition("::")
-    arguments, returns, tags = func._schema.arguments, func._schema.returns, func.tags
+    namespace, _, name = native_schema(func).name.partition("::")
+    arguments, returns, tags = native_schema(func).arguments, native_schema(func).returns, func.tags
     written = [(index, x) for index, x in enumerate(arguments) if x.alias_info and x.alias_info.is_write]
     plain = name[:-1] if written and name.endswith("_") and not name.endswith("__") else name
     reads_only_shape = namespace == "aten" and (
         name in _READ_ONLY_SHAPE or name.endswith("_like") or name.startswith("new_")
     )
-    has_kernel = torch._C._dispatch_has_kernel(func.name())
+    has_kernel = has_any_kernel(func.name())
     composite = has_kernel and func.has_kernel_for_dispatch_key(COMPOSITE)
     aliases = any(x.alias_info and not x.alias_info.is_write for x in returns) or name.startswith(
         ("_unsafe_view", "unsafe_split")
@@ -56,8 +58,8 @@ def schema_of(func: Any) -> Schema:
         plain if namespace == "aten" else f"{namespace}.{plain}",
         f"{namespace}.{name}",
         decomposes=composite
-        and (name not in WHOLE or func._overloadname == "data")
-        and not func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CPU),
+        and (name not in WHOLE or overload_name(func) == "data")
+        and not func.has_kernel_for_dispatch_key(DispatchKey.CPU),
         is_view=(aliases and name != "lift_fresh") or name == "record_stream" or torch.Tag.inplace_view in tags,
         written=tuple((index, x.name) for index, x in written),
         shape_only_inputs=frozenset(
@@ -100,7 +102,7 @@ def functional(func: Any) -> Any:
         return func
 
     def types(op: Any) -> list[str]:
-        return [str(x.type) for x in op._schema.arguments if not x.is_out and not x.kwarg_only]
+        return [str(x.type) for x in native_schema(op).arguments if not x.is_out and not x.kwarg_only]
 
     others = (getattr(packet, overload) for overload in packet.overloads())
     return next((other for other in others if types(other) == types(func) and not schema_of(other).written), func)

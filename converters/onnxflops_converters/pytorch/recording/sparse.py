@@ -8,8 +8,8 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_map
 
+from onnxflops_converters.pytorch.internals import call_kernel, overload_name, tree_map
 from onnxflops_converters.pytorch.recording.abstract import NoValueError, is_abstract, tensors_in
 from onnxflops_converters.pytorch.recording.events import Event
 from onnxflops_converters.pytorch.recording.interface import Records
@@ -51,11 +51,11 @@ def involves_sparse(schema: Schema, args: Sequence[Any], kwargs: dict[str, Any])
 
 def record_sparse(recorder: Records, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
     tape = recorder.tape
-    with recorder.calling(schema.qualified_name, func._overloadname):
+    with recorder.calling(schema.qualified_name, overload_name(func)):
         if schema.name in WHOLE:
             with recorder:
-                return func._op_dk(COMPOSITE, *args, **kwargs)
-        source = recorder.begin(schema.qualified_name, func._overloadname)
+                return call_kernel(func, COMPOSITE, *args, **kwargs)
+        source = recorder.begin(schema.qualified_name, overload_name(func))
         tensors = [x for x in tensors_in(args) if x is not None]
         parts = [part for x in tensors for part in plain_parts(x)]
         operands = [tape.operand(part) for part in parts]

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
+from onnxflops_converters.pytorch.internals import address_of, is_forward_grad_enabled, no_dispatch_modes
 from onnxflops_converters.pytorch.recording.abstract import Evaluator, NoValueError, is_abstract
 from onnxflops_converters.pytorch.recording.callers import Callers, line_of_the_model
 from onnxflops_converters.pytorch.recording.calls import CallLog
@@ -216,13 +216,13 @@ class Tape:
 
     def operand(self, tensor: Any) -> Symbol:
         if self.shared.copies and (changed := self.shared.changed(tensor)) is not None:
-            with _disable_current_modes():
+            with no_dispatch_modes():
                 self.add_literal(changed)
         symbol = self.memory.read(tensor)
         if not self.follows_gradients or not symbol.learned or tensor.requires_grad:
             return symbol
         # Autograd knows where a gradient stops, except inside the forward of a custom Function, where it is off.
-        if not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled():
+        if not is_forward_grad_enabled() and not torch.is_inference_mode_enabled():
             return symbol
         if symbol not in self._stopped:
             self._stopped[symbol] = self.derive(STOP_GRADIENT, [symbol], symbol)
@@ -312,4 +312,4 @@ def _is_continuous(dtype: Any) -> bool:
 
 
 def identity(tensor: Any) -> Any:
-    return tensor.untyped_storage()._cdata if has_storage(tensor) else id(tensor)
+    return address_of(tensor.untyped_storage()) if has_storage(tensor) else id(tensor)

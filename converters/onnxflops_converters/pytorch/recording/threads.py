@@ -11,15 +11,20 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch.utils import _python_dispatch as dispatch
 
+from onnxflops_converters.pytorch.internals import (
+    TorchDispatchMode,
+    dispatch_modes,
+    pop_dispatch_mode,
+    push_dispatch_mode,
+)
 from onnxflops_converters.pytorch.recording.callers import class_name, line_of_the_model
 
 _PRODUCTS = ("mm", "mv", "dot", "conv", "linear", "attention", "rnn", "transformer")
 _PROFILER_EVENTS = ("call", "return")
 
 
-class OtherThreads(dispatch.TorchDispatchMode):  # type: ignore[misc]
+class OtherThreads(TorchDispatchMode):  # type: ignore[misc]
     """Sees the products of a thread that starts during the block, and the layers that an older one calls."""
 
     supports_higher_order_operators = True
@@ -45,14 +50,14 @@ class OtherThreads(dispatch.TorchDispatchMode):  # type: ignore[misc]
             yield
 
     def _enter_thread(self, frame: FrameType, event: str, argument: Any) -> None:
-        torch._C._push_on_torch_dispatch_stack(self)
+        push_dispatch_mode(self)
         sys.setprofile(self._leave_thread)
 
     def _leave_thread(self, frame: FrameType, event: str, argument: Any) -> None:
         """Only the thread itself can take the mode off again, which it does once the block has ended."""
         ends = event == "return" and frame.f_code is threading.Thread.run.__code__
-        if (ends or not self._is_open) and event in _PROFILER_EVENTS and dispatch._get_current_dispatch_mode() is self:
-            torch._C._pop_torch_dispatch_stack(None)
+        if (ends or not self._is_open) and event in _PROFILER_EVENTS and dispatch_modes()[-1:] == [self]:
+            pop_dispatch_mode(None)
             sys.setprofile(None)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -62,7 +67,7 @@ class OtherThreads(dispatch.TorchDispatchMode):  # type: ignore[misc]
 
     def _see_layer(self, module: Any, args: Any) -> None:
         """Autograd's threads take the recorder with them, and a thread may have a recording of its own."""
-        is_recorded = any(hasattr(mode, "tape") for mode in dispatch._get_current_dispatch_mode_stack())
+        is_recorded = any(hasattr(mode, "tape") for mode in dispatch_modes())
         if not self.first_work and not is_recorded and next(module.parameters(), None) is not None:
             self.first_work = f"a {class_name(module)} at {line_of_the_model()}"
 

@@ -8,9 +8,22 @@ from types import FunctionType, MethodWrapperType
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode, redispatch_function
-from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
+from torch.overrides import TorchFunctionMode
 
+from onnxflops_converters.pytorch.internals import (
+    HigherOrderOperator,
+    OpOverload,
+    OpOverloadPacket,
+    below_autograd,
+    is_any_autocast_enabled,
+    is_forward_grad_enabled,
+    is_traceable_wrapper_subclass,
+    no_dispatch_modes,
+    no_function_modes,
+    overload_name,
+    packet_name,
+    redispatch_function,
+)
 from onnxflops_converters.pytorch.recording.abstract import NoValueError
 from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.recording.higher_order import python_form
@@ -47,7 +60,7 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         tape = self._recorder.tape
         if tape.real_device and func in _OF_THE_DEVICE and len(args) == 1 and not kwargs and args[0].is_meta:
-            with _disable_current_modes():
+            with no_dispatch_modes():
                 return func(torch.empty(0, dtype=args[0].dtype, device=tape.real_device))
         if func in _POINTERS or (func is _Tensor.__dlpack__ and not args[0].is_cpu):
             self._note_pointer(args[0])
@@ -61,7 +74,7 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
 
     def _call(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         recorder = self._recorder
-        if isinstance(func, torch._ops.HigherOrderOperator) and (run := python_form(func)):
+        if isinstance(func, HigherOrderOperator) and (run := python_form(func)):
             with self:  # before autograd, which would trace its functions
                 return run(*args, **kwargs)
         if func in _HANDS_VALUES_TO_PYTHON or (func is _Tensor.__format__ and _is_index_without_value(args[0])):
@@ -83,7 +96,7 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
         if (call := _written_call(func)) is None or recorder.written_call is not None:
             return func(*args, **kwargs)
         op, variant, is_whole = call
-        recorder.tape.reads.wanted_values |= torch._C._is_any_autocast_enabled()  # which passes over the meta device
+        recorder.tape.reads.wanted_values |= is_any_autocast_enabled()  # which passes over the meta device
         if op.startswith("aten.conv") and any(isinstance(value, str) for value in (*args, *kwargs.values())):
             variant = "padding"
         recorder.written_call = op, variant
@@ -91,9 +104,9 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
             if substitute := substituted(op, func, args):
                 return substitute(*args, **kwargs)
             # Forward gradients are off too in a reentrant checkpoint, whose second run will take the op apart.
-            is_whole = is_whole and torch._C._is_fwd_grad_enabled()
+            is_whole = is_whole and is_forward_grad_enabled()
             if is_whole and (op == "aten.isfinite" or not torch.is_grad_enabled()) and not any(map(_is_special, args)):
-                with torch._C._AutoDispatchBelowAutograd():  # which would take the op apart
+                with below_autograd():  # which would take the op apart
                     return func(*args, **kwargs)
             return func(*args, **kwargs)
         finally:
@@ -105,7 +118,7 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
             caller = caller.f_back
         if str(caller.f_globals.get("__name__")).partition(".")[0] in _LAUNCH_NO_KERNELS or not tensor.numel():
             return
-        with _disable_current_modes(), torch._C.DisableTorchFunction():
+        with no_dispatch_modes(), no_function_modes():
             tape, part = self._recorder.tape, plain_parts(tensor)[0]
             if tape.real_device and tape.memory.read(part).abstract:
                 raise NoValueError
@@ -117,7 +130,7 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
         if is_traceable_wrapper_subclass(tensor):
             return func(*args, **kwargs)
         symbol = self._note_read(tensor)
-        with torch._C.DisableTorchFunction():
+        with no_function_modes():
             if symbol.abstract:
                 tensor = recorder.value_of(symbol)
             elif func is not _Tensor.tolist:
@@ -128,15 +141,15 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
 
     def _deep_copy(self, func: Any, tensor: Any, memo: dict[int, Any]) -> Any:
         """PyTorch copies the storage as bytes."""
-        with _disable_current_modes():
+        with no_dispatch_modes():
             copy = func(tensor, memo)
-        with torch._C.DisableTorchFunction():
+        with no_function_modes():
             self._recorder.begin("aten.clone")
             self._recorder.tape.memory.write(copy, self._recorder.tape.operand(tensor))
         return copy
 
     def _note_read(self, tensor: Any) -> Symbol:
-        with torch._C.DisableTorchFunction():
+        with no_function_modes():
             self._recorder.begin("aten.tolist")
             symbol = self._recorder.tape.memory.read(plain_parts(tensor)[0])
             self._recorder.tape.note_read([symbol], numbers=True)
@@ -155,10 +168,10 @@ def _is_special(value: Any) -> bool:
 @cache
 def _written_call(func: Any) -> tuple[str, str, bool] | None:
     """The op and the variant that a function stands for, and whether we take it whole."""
-    if isinstance(func, torch._ops.OpOverload):
-        op, variant = schema_of(func).qualified_name, func._overloadname
-    elif isinstance(func, torch._ops.OpOverloadPacket):
-        op, variant = func._qualified_op_name.replace("::", "."), "default"
+    if isinstance(func, OpOverload):
+        op, variant = schema_of(func).qualified_name, overload_name(func)
+    elif isinstance(func, OpOverloadPacket):
+        op, variant = packet_name(func).replace("::", "."), "default"
     elif (
         (name := getattr(func, "__name__", "_")).startswith("__")
         or not hasattr(torch.ops.aten, name)

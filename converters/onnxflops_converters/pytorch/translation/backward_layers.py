@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.pytorch.internals import decomposition_table
 from onnxflops_converters.pytorch.translation.emitter import decomposition
 
 _SUM, _MEAN = 0, 1  # the modes of a bag
@@ -81,11 +82,9 @@ def _derived(forward: Any, differentiable: int, options: int) -> Callable[..., A
     """By autograd, from PyTorch's decomposition of the forward op. Of that, only what the gradient reads is kept."""
 
     def decomposed(gradient: Any, *args: Any) -> Any:
-        from torch._decomp import decomposition_table
-
         with torch.enable_grad():
             inputs = [x.detach().requires_grad_() for x in args[:differentiable]]
-            result = decomposition_table[forward](*inputs, *args[differentiable:][:options])
+            result = decomposition_table()[forward](*inputs, *args[differentiable:][:options])
             result = result[0] if isinstance(result, tuple) else result
         return torch.autograd.grad(result, inputs, gradient.reshape(result.shape), materialize_grads=True)
 

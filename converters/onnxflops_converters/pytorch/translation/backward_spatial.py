@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from onnxflops_converters.pytorch.internals import native_schema
 from onnxflops_converters.pytorch.recording.events import Event, Symbol
 from onnxflops_converters.pytorch.translation.emitter import Emitter, numpy_type, translates
 
@@ -68,7 +69,7 @@ def _on_planes(event: Event, planes: Any) -> Any:
     shape = (len(planes), 1, *event.results[0].shape[-rank:])
     args = [
         planes.new_empty(shape) if isinstance(value, Symbol) else shape if argument.name == "input_size" else value
-        for argument, value in zip(event.func._schema.arguments[1:], event.args[1:], strict=False)
+        for argument, value in zip(native_schema(event.func).arguments[1:], event.args[1:], strict=False)
     ]
     return event.func.overloadpacket(planes, *args)
 

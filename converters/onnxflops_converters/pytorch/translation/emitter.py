@@ -14,6 +14,7 @@ import torch
 from onnx import helper
 
 from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.pytorch.internals import native_schema
 from onnxflops_converters.pytorch.recording.events import Event, Grid, SourceCall, Symbol
 from onnxflops_converters.pytorch.tensors import dtype_name
 from onnxflops_ir.builder import GraphBuilder
@@ -57,7 +58,7 @@ def decomposition_by_name(names: str) -> Callable[[_Function], _Function]:
         def decomposed(name: str, *args: Any, **options: Any) -> Any:
             packet = getattr(torch.ops.aten, name)
             overload = min(packet.overloads(), key=lambda overload: (overload != "default", "mask" not in overload))
-            arguments = (argument.name for argument in getattr(packet, overload)._schema.arguments)
+            arguments = (argument.name for argument in native_schema(getattr(packet, overload)).arguments)
             return function(name, dict(zip(arguments, args, strict=False)) | options)
 
         for name in names.split():
@@ -118,7 +119,7 @@ class Emitter:
     @property
     def arguments(self) -> dict[str, Any]:
         """The event's, by their names in the schema. One that was left at its default is missing."""
-        names = (argument.name for argument in self.event.func._schema.arguments) if self.event.func else ()
+        names = (argument.name for argument in native_schema(self.event.func).arguments) if self.event.func else ()
         return dict(zip(names, self.event.args, strict=False)) | self.event.kwargs
 
     def wants(self, index: int) -> bool:

@@ -12,11 +12,12 @@ import onnxscript
 import torch
 from onnx_ir.passes import common as passes
 from onnxscript import version_converter
-from torch.onnx._internal.exporter import _core, _errors, _ir_passes, _registration
 
 from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.pytorch.internals import exporter_module, tree_map_only
 from onnxflops_ir.writing import IR_VERSION
 
+_core, _errors, _ir_passes, _registration = map(exporter_module, ("core", "errors", "ir_passes", "registration"))
 _OPS = onnxscript.values.Opset("", 18)  # as the translations are written
 
 
@@ -38,9 +39,7 @@ def exported(
         placeholders[id(tensor)] = node = traced.placeholder(f"operand_{index}")
         node.meta["val"] = tensor
         _core._handle_placeholder_node(node, values, graph_like=graph, lower="at_conversion", opset=_OPS)
-    arguments, keywords = torch.utils._pytree.tree_map_only(
-        torch.Tensor, lambda x: placeholders[id(x)], (tuple(args), kwargs)
-    )
+    arguments, keywords = tree_map_only(torch.Tensor, lambda x: placeholders[id(x)], (tuple(args), kwargs))
     node = traced.call_function(func, arguments, keywords)
     node.meta["val"] = results
     try:

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from onnxflops_converters.pytorch.internals import below_autograd
 from onnxflops_converters.pytorch.translation.emitter import decomposition
 
 
 def whole(function: Callable[..., Any], *args: Any) -> Any:
-    with torch._C._AutoDispatchBelowAutograd():  # which would take the op apart
+    with below_autograd():  # which would take the op apart
         return function(*args)
 
 

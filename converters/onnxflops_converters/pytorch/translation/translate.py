@@ -16,6 +16,14 @@ import onnx
 import torch
 
 from onnxflops_converters.common.errors import UnsupportedError
+from onnxflops_converters.pytorch.internals import (
+    DispatchKey,
+    call_kernel,
+    decomposition_table,
+    has_kernel_for_key,
+    native_schema,
+    overload_name,
+)
 from onnxflops_converters.pytorch.recording.abstract import NoValueError, is_abstract, tensors_in
 from onnxflops_converters.pytorch.recording.callers import Callers
 from onnxflops_converters.pytorch.recording.events import Event, Symbol, mapped
@@ -87,7 +95,7 @@ def _name_results(g: Emitter, event: Event, results: Any) -> None:
 
 
 def _found(table: Mapping[str, Callable[..., Any]], event: Event) -> Callable[..., Any]:
-    overload = "" if event.func is None else functional(event.func)._overloadname
+    overload = "" if event.func is None else overload_name(functional(event.func))
     names = [f"{event.name}.{overload}", event.name]
     if _is_complex(event):  # a decomposition in other ops holds for complex numbers too, and a translator does not
         names = [f"complex.{name}" for name in names] + names * (table is DECOMPOSITIONS)
@@ -114,26 +122,24 @@ def _by_our_decomposition(g: Emitter, event: Event, depth: int) -> Any:
 
 
 def _by_their_decomposition(g: Emitter, event: Event, depth: int) -> Any:
-    from torch._decomp import decomposition_table
-
     if event.func is None:
         raise UnsupportedError
     func = functional(event.func)
-    if func in decomposition_table:
-        return _decomposed(g, event, decomposition_table[func], depth)
+    if func in decomposition_table():
+        return _decomposed(g, event, decomposition_table()[func], depth)
     for key in (
         COMPOSITE,
-        torch._C.DispatchKey.CompositeExplicitAutogradNonFunctional,
-        torch._C.DispatchKey.CompositeExplicitAutograd,
+        DispatchKey.CompositeExplicitAutogradNonFunctional,
+        DispatchKey.CompositeExplicitAutograd,
     ):
-        if func.namespace == "aten" and torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key):
+        if func.namespace == "aten" and has_kernel_for_key(func.name(), key):
             return _decomposed(g, event, _kernel(func, key), depth)
     raise UnsupportedError
 
 
 @cache
 def _kernel(func: Any, key: Any) -> Callable[..., Any]:
-    return partial(func._op_dk, key)
+    return partial(call_kernel, func, key)
 
 
 class _Signature:
@@ -227,7 +233,9 @@ def _exported(func: Any, call: _Signature, results: tuple[Any, ...]) -> onnx.Gra
     tensors, args, kwargs = call.on_meta()
     call.forget_symbols()
     made = [torch.empty(shape, dtype=dtype, device="meta") for shape, dtype in results]
-    return exported(func, args, kwargs, tensors, made[0] if len(func._schema.returns) == len(made) == 1 else made)
+    return exported(
+        func, args, kwargs, tensors, made[0] if len(native_schema(func).returns) == len(made) == 1 else made
+    )
 
 
 def _by_exporter(g: Emitter, event: Event, depth: int) -> list[Any]:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
-from tensorflow.python.framework import op_def_registry
 
 from onnxflops_converters.common.limits import check_weight
 from onnxflops_converters.tensorflow.graph import layers
@@ -21,6 +20,7 @@ from onnxflops_converters.tensorflow.graph.ops import (
     node_of,
     tensor_name,
 )
+from onnxflops_converters.tensorflow.internals import op_def_registry
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.limits import MOST_NODES
 

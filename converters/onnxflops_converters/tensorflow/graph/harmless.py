@@ -5,15 +5,14 @@ An op's `is_stateful` does not tell: a variable is stateful, and DebugIdentity, 
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.framework import op_def_registry
 
 from onnxflops_converters.tensorflow.graph.ops import MISSING_CLASS_ATTRIBUTE
+from onnxflops_converters.tensorflow.internals import generated_ops, op_def_registry
 
 # As TensorFlow groups them. Left out are files, summaries, logging, datasets, queues, Python, debugging, collectives,
 # sending and receiving, and the samplers and proto decoders, which open the files that their attributes name.
@@ -37,7 +36,7 @@ LOGGING_TYPES = frozenset({"Print", "DebugIdentity", "DebugIdentityV2", "DebugId
 
 
 def _ops_of(module: str) -> set[str]:
-    return set(dir(importlib.import_module(f"tensorflow.python.ops.gen_{module}"))) & set(dir(tf.raw_ops))
+    return set(dir(generated_ops(module))) & set(dir(tf.raw_ops))
 
 
 HARMLESS = frozenset(

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.framework import op_def_registry
 
 from onnxflops_converters.tensorflow.graph import harmless
 from onnxflops_converters.tensorflow.graph.builder import Item, TensorList, TfBuilder, TfValue, Variable, value_info
@@ -17,6 +16,7 @@ from onnxflops_converters.tensorflow.graph.ops import (
     TfOp,
     recorded_shape,
 )
+from onnxflops_converters.tensorflow.internals import op_def_registry
 from onnxflops_ir.graph import KERAS, TENSORFLOW
 
 # Each returns the TF1 variable that it wrote to.

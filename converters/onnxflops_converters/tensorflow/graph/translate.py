@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context, execute
-from tensorflow.python.framework import op_def_registry
 
 from onnxflops_converters.common.errors import InputSizeError, UnsupportedError, first_line
 from onnxflops_converters.tensorflow.graph import (
@@ -28,6 +26,7 @@ from onnxflops_converters.tensorflow.graph import (
 from onnxflops_converters.tensorflow.graph.builder import Item, TfBuilder, TfValue, is_small
 from onnxflops_converters.tensorflow.graph.ops import MISSING_CLASS_ATTRIBUTE, FunctionBody, TfOp, node_of, port_of
 from onnxflops_converters.tensorflow.graph.tf2onnx_ops import Tf2Onnx
+from onnxflops_converters.tensorflow.internals import context, execute, op_def_registry
 from onnxflops_ir.errors import ModelError, our_fault
 
 _PASS_THROUGH = frozenset({"Identity", "IdentityN", "PreventGradient", "Snapshot", "RefIdentity"})

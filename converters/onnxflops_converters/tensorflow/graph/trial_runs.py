@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
-from tensorflow.python.framework import op_def_registry
 
 from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.tensorflow.graph import harmless
 from onnxflops_converters.tensorflow.graph.ops import VARIABLE_TYPES, TfOp, in_running_order, node_of
 from onnxflops_converters.tensorflow.graph.session import RefusedError, SessionCallable
 from onnxflops_converters.tensorflow.graph.source import SourceGraph
+from onnxflops_converters.tensorflow.internals import op_def_registry
 
 _STORED_STATE = frozenset({"Assert", "ReadVariableOp", "ResourceGather", "SummaryWriter"})
 

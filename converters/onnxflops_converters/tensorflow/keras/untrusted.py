@@ -6,9 +6,9 @@ import re
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.util import dispatch, tf_export
 
 from onnxflops_converters.tensorflow.graph import harmless
+from onnxflops_converters.tensorflow.internals import GENERATED_OPS, dispatch, tf_export
 from onnxflops_converters.tensorflow.keras.recorded_shapes import nested
 from onnxflops_ir.errors import ModelError
 
@@ -78,7 +78,7 @@ def _only_computes(symbol: str) -> bool:
     """Keras makes a layer only of a function that dispatches on tensors."""
     function = tf_export.get_symbol_from_name(symbol)
     module = getattr(function, "__module__", None) or ""
-    if module.startswith("tensorflow.python.ops.gen_"):
+    if module.startswith(GENERATED_OPS):
         plain_name = function.__name__.replace("_", "").lower()
         return any(plain_name == name.lower() for name in harmless.HARMLESS)
     return hasattr(function, dispatch.FALLBACK_DISPATCH_ATTR) and bool(_COMPUTING.fullmatch(module))
