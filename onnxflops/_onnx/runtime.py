@@ -37,10 +37,21 @@ def open_model(model: OnnxModel, options: Any, edit: Callable[[onnx.ModelProto],
         serialized = model.path.read_bytes()
         folder = model.checked_data_folder()
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-    if edit is not None:
-        edit(copy := onnx.ModelProto.FromString(serialized))
+    is_too_new = onnxruntime.__version__.startswith("1.20.") and any(map(_is_opset_22, model.proto.opset_import))
+    if edit is not None or is_too_new:
+        copy = onnx.ModelProto.FromString(serialized)
+        if edit is not None:
+            edit(copy)
+        for part in (copy, *copy.functions) if is_too_new else ():
+            for entry in filter(_is_opset_22, part.opset_import):
+                entry.version = 21
         serialized = copy.SerializeToString()
     return onnxruntime.InferenceSession(serialized, options, providers=["CPUExecutionProvider"])
+
+
+def _is_opset_22(entry: onnx.OperatorSetIdProto) -> bool:
+    """onnxruntime 1.20 stops at opset 21, to which 22 adds only types."""
+    return not entry.domain and entry.version == 22
 
 
 def feeds_for(session: Any, feeds: Mapping[str, Array]) -> dict[str, Any]:

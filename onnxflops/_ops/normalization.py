@@ -43,7 +43,8 @@ _LAYER_NORM: Facts = {
     "gradient": norm_gradient(LAYER_NORM_BACKWARD),
 }
 _RMS_NORM: Facts = _LAYER_NORM | {"gradient": norm_gradient(RMS_NORM_BACKWARD)}
-declare_pointwise("InstanceNormalization", "GroupNormalization", work=LAYER_NORM, like=_LAYER_NORM)
+declare_pointwise("InstanceNormalization", work=LAYER_NORM, like=_LAYER_NORM)
+declare_pointwise("GroupNormalization", work=LAYER_NORM, like=_LAYER_NORM, shape=like_input)  # onnx 1.19 infers none
 declare_pointwise("RMSNormalization", work=RMS_NORM, like=_RMS_NORM)
 # onnxruntime runs these at opsets at which ONNX does not define them.
 declare_pointwise("LayerNormalization", work=LAYER_NORM, like=_LAYER_NORM, shape=_with_statistics)

@@ -8,7 +8,7 @@ from onnxflops._ops.gradients import linear
 from onnxflops._ops.work import ARITHMETIC, Work
 from onnxflops_ir.cost import Cost
 from onnxflops_ir.graph import Node
-from onnxflops_ir.record import op
+from onnxflops_ir.record import OutputTypes, op
 from onnxflops_ir.values import required_value
 
 
@@ -16,20 +16,35 @@ def fft(length: int, *, real: bool) -> Work:
     return round((2.5 if real else 5) * length * log2(max(length, 1))) * ARITHMETIC
 
 
-@op("DFT", family="signal", weights=(0,), gradient=linear)
-def dft(node: Node) -> Cost:
-    """5 n log2 n arithmetic per complex transform of length n, and half of that per real one."""
+def _axis_and_length(node: Node) -> tuple[int, int]:
     if node.has_input(2):
         axis = int(required_value(node.inputs[2]).item())
     else:
         axis = node.attribute("axis", 1 if node.opset < 20 else -2)
-    shape, onesided = list(node.inputs[0].shape), node.attribute("onesided")
-    real = bool(onesided) or shape[-1] == 1
-    length = shape.pop(axis)
     if node.has_input(1):
-        length = int(required_value(node.inputs[1]).item())
-    elif onesided and node.attribute("inverse"):
-        length = 2 * (length - 1)
+        return axis, int(required_value(node.inputs[1]).item())
+    return axis, 2 * (node.inputs[0].shape[axis] - 1) if _is_inverse_real(node) else node.inputs[0].shape[axis]
+
+
+def _is_inverse_real(node: Node) -> bool:
+    return bool(node.attribute("onesided") and node.attribute("inverse"))
+
+
+def _real_signal(node: Node) -> OutputTypes | None:
+    """Older releases of onnx refuse an inverse real transform."""
+    if not _is_inverse_real(node):
+        return None
+    (axis, length), shape = _axis_and_length(node), list(node.inputs[0].shape)
+    shape[axis], shape[-1] = length, 1
+    return [(tuple(shape), node.inputs[0].dtype)]
+
+
+@op("DFT", family="signal", weights=(0,), gradient=linear, shape=_real_signal, shaping=(1, 2))
+def dft(node: Node) -> Cost:
+    """5 n log2 n arithmetic per complex transform of length n, and half of that per real one."""
+    (axis, length), shape = _axis_and_length(node), list(node.inputs[0].shape)
+    real = bool(node.attribute("onesided")) or shape[-1] == 1
+    del shape[axis]
     return fft(length, real=real).on(transforms=prod(shape[:-1]))
 
 

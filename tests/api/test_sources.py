@@ -29,5 +29,7 @@ def test_one_entry_adds_a_kind_that_is_found_and_names_its_extra(tmp_path, monke
     monkeypatch.setitem(kinds.KINDS, "made_up", kind)
     (tmp_path / "m.made").write_bytes(b"MADE")
     (found,) = search.find_models(tmp_path)
-    with pytest.raises(ModelError, match=r'Made-up models need absent_framework.*pip install "\.\[made\]"'):
+    with pytest.raises(
+        ModelError, match=r'Made-up models need absent_framework.*pip install "onnxflops(-slim)?\[made\]"'
+    ):
         convert_file(detect.detect(str(found)), Request())

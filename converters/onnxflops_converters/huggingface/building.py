@@ -16,6 +16,7 @@ from huggingface_hub.errors import OfflineModeIsEnabled
 
 from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.huggingface.configs import Source
+from onnxflops_converters.huggingface.internals import default_setting, from_config
 from onnxflops_ir.errors import ModelError
 
 # None of these changes what the model computes. They name kernels, code and files to load, or further outputs.
@@ -133,7 +134,7 @@ def _turn_cache_off(config: Any) -> None:
     """Keep the KV cache out of the model's outputs."""
     config.use_cache = False
     for part in vars(config).values():
-        if isinstance(part, transformers.PreTrainedConfig):
+        if isinstance(part, transformers.PretrainedConfig):
             _turn_cache_off(part)
 
 
@@ -145,11 +146,7 @@ def _on_meta(model_class: Any, config: Any, dtype: Any) -> Any:
             raise ModelError(f"The model would have over {_MOST_MODULES:,} modules. Check its numbers of layers.")
 
     with torch.device("meta"), torch.nn.modules.module.register_module_module_registration_hook(count_module):
-        model = model_class._from_config(config, dtype=dtype).eval()
-    for part in model.modules():
-        if isinstance(part, transformers.PreTrainedModel):  # it reads the tokens, only to warn
-            part.warn_if_padding_and_no_attention_mask = lambda *_, **__: None
-    return model
+        return from_config(model_class, config, dtype).eval()
 
 
 def _default_notes(config: Any, settings: Mapping[str, Any]) -> list[str]:
@@ -163,13 +160,13 @@ def _default_notes(config: Any, settings: Mapping[str, Any]) -> list[str]:
 def _default_sizes(config: Any, settings: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, int]]:
     given = {*settings, *(config.attribute_map.get(key) for key in settings)}
     for key, value in vars(config).items():
-        if isinstance(value, transformers.PreTrainedConfig):
+        if isinstance(value, transformers.PretrainedConfig):
             yield from _default_sizes(value, settings.get(key) or {}, f"{prefix}{key}.")
         elif (
             key not in given
             and _SIZE.fullmatch(key)
             and type(value) is int
-            and value == getattr(type(config), key, 0) > 0
+            and value == default_setting(config, key) > 0
         ):
             yield prefix + key, value
 

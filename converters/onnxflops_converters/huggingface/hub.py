@@ -11,6 +11,7 @@ from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.files.kinds import HUB_PREFIX, MODELOPT_FILE, hub_name
 from onnxflops_converters.huggingface import convert_source
 from onnxflops_converters.huggingface.configs import Source, main_float_type, settings_in
+from onnxflops_converters.huggingface.internals import is_known_to_be_missing, safetensors_header
 from onnxflops_converters.pytorch import check_options
 from onnxflops_ir.errors import ModelError
 
@@ -60,25 +61,23 @@ class _Files:
         return Path(hf_hub_download(self._repository, filename, revision=self._revision))
 
     def optional(self, filename: str) -> Path | None:
-        from huggingface_hub import _CACHED_NO_EXIST, errors
+        from huggingface_hub import errors
 
         try:
-            return None if self._cached(filename) is _CACHED_NO_EXIST else self.download(filename)
-        except errors.RemoteEntryNotFoundError:
-            return None
+            return None if is_known_to_be_missing(self._cached(filename)) else self.download(filename)
         except errors.LocalEntryNotFoundError:
             self.notes.append(f"The Hub could not be asked for {filename}, so the model was taken to have none.")
             return None
+        except errors.EntryNotFoundError:
+            return None
 
     def stored_type(self) -> str | None:
-        from huggingface_hub import HfApi, errors
+        from huggingface_hub import errors
 
         try:
             index = self.optional("model.safetensors.index.json")
             first = min(json.loads(index.read_bytes())["weight_map"].values()) if index else "model.safetensors"
-            header = HfApi().parse_safetensors_file_metadata(
-                self._repository, first, revision=self._revision, timeout=10
-            )
+            header = safetensors_header(self._repository, first, self._revision)
         except (errors.HTTPError, errors.SafetensorsParsingError, KeyError, OSError, ValueError):  # type: ignore[attr-defined]
             return None
         return main_float_type((name, item.dtype, item.parameter_count) for name, item in header.tensors.items())
@@ -102,7 +101,7 @@ def _explain(error: Exception, name: str, repository: str, revision: str) -> str
             return f"The Hub has no model {repository}. Check the name; for a private one, {_LOG_IN}."
         case errors.RevisionNotFoundError():
             return f"{repository} has no revision '{revision or 'main'}'. Give a branch, a tag or a commit after the @."
-        case errors.RemoteEntryNotFoundError():
+        case errors.EntryNotFoundError() if not isinstance(cause, errors.LocalEntryNotFoundError):
             return (
                 f"{repository} has no config.json, so it is not a transformers model. Download its GGUF or ONNX file "
                 "and count that, or name the model that it was made from."
@@ -111,8 +110,8 @@ def _explain(error: Exception, name: str, repository: str, revision: str) -> str
             return f"{name} is not in the Hub's cache, and offline mode is on. Unset HF_HUB_OFFLINE to fetch it."
         case errors.HfHubHTTPError() if cause.response.status_code == _RATE_LIMITED:
             return f"{constants.ENDPOINT} limits the rate of your requests. Wait five minutes, or {_LOG_IN}."
-        case errors.HfHubHTTPError():
-            status = cause.response.status_code
+        case errors.HTTPError(response=response) if response is not None:  # type: ignore[attr-defined]
+            status = response.status_code
             advice = f"Check the name, and {_LOG_IN}" if status in (401, 403, 404) else "Try again later"
             return f"{constants.ENDPOINT} answered {status} for {name}. {advice}."
         case OSError(filename=str(file)):

@@ -9,8 +9,9 @@ from functools import lru_cache
 from typing import Any, Literal
 
 import torch
-from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.pytorch_utils import Conv1D
+
+from onnxflops_converters.huggingface.internals import checkpoint_namer
 
 Kind = Literal["linear", "experts", "head", "table"]  # a table is an embedding, or a router that is no nn.Linear
 
@@ -32,7 +33,7 @@ class Matrix:
 def matrices(model: Any) -> Iterator[Matrix]:
     """A tied head is listed as the embedding."""
     parts = dict(model.named_modules())
-    renamings = [item.reverse_transform() for item in get_model_conversion_mapping(model, add_legacy=False)[::-1]]
+    saved_name = checkpoint_namer(model)
     head = model.get_output_embeddings() or next(reversed(parts.values()))
     text = {head, *(model.get_decoder() if hasattr(model.config, "text_config") else model).modules()}
     for name, parameter in model.named_parameters():
@@ -49,10 +50,7 @@ def matrices(model: Any) -> Iterator[Matrix]:
                 count, outputs = 2 * count, outputs // 2
         else:
             continue
-        saved = name
-        for renaming in renamings:
-            saved = renaming.rename_source_key(saved)[0].replace("*", "0")
-        names = tuple(dict.fromkeys(x.removesuffix(".weight") for x in (name, saved)))
+        names = tuple(dict.fromkeys(x.removesuffix(".weight") for x in (name, saved_name(name))))
         in_block = part in text and any(word.isdigit() for word in path.split("."))
         yield Matrix(name, names, kind, count, outputs, inputs, part in text, in_block)
 

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from onnxflops_converters.huggingface.internals import set_offline
+
 _KERNELS = "USE_HUB_KERNELS"
 
 
@@ -15,11 +17,11 @@ def offline(*, unless: bool) -> Iterator[None]:
 
     with ExitStack() as undo:
         if not unless:
-            undo.callback(setattr, constants, "HF_HUB_OFFLINE", constants.HF_HUB_OFFLINE)
+            undo.callback(set_offline, constants.HF_HUB_OFFLINE)
             if _KERNELS in os.environ:
                 undo.callback(os.environ.update, {_KERNELS: os.environ[_KERNELS]})
             else:
                 undo.callback(os.environ.pop, _KERNELS)
-            constants.HF_HUB_OFFLINE = True
+            set_offline(True)
             os.environ[_KERNELS] = "0"  # a cached kernel needs no connection
         yield

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 from transformers import GenerationConfig, GenerationMixin
-from transformers.generation.utils import ALL_CACHE_NAMES
 
 from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.inputs import GivenShape
 from onnxflops_converters.common.language import Cache, CachePart
+from onnxflops_converters.huggingface.internals import cache_names
 from onnxflops_converters.huggingface.skipping import Skipping, block_settings
 from onnxflops_converters.pytorch.arguments import call_from_signature
 from onnxflops_converters.pytorch.assembly import Assembly
@@ -206,7 +206,7 @@ def _cache_in(outputs: Any, tape: Tape, copies: Mapping[LayerPath, int]) -> tupl
     A cache's other tensors, such as its length, are scalars.
     """
     paths = tape.callers.paths() if copies else {}
-    held = (entry for name in ALL_CACHE_NAMES for entry in leaves(outputs.get(name)))
+    held = (entry for name in cache_names() for entry in leaves(outputs.get(name)))
     elements: Counter[CachePart] = Counter()
     state: list[Symbol] = []
     with no_function_modes():

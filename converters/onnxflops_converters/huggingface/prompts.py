@@ -107,7 +107,8 @@ def _image_vectors(model: Any, request: Request) -> int:
     elements: list[int] = []
 
     def invoke(_: Any, inputs: Mapping[str, Any]) -> Any:
-        features = model.get_image_features(**{name: x for name, x in inputs.items() if name in takes}).pooler_output
+        features = model.get_image_features(**{name: x for name, x in inputs.items() if name in takes})
+        features = getattr(features, "pooler_output", features)  # before transformers 5, they come bare
         elements[:] = [leaf.shape[:-1].numel() for _, leaf in leaves(features)]
         return features
 

@@ -66,6 +66,18 @@ def decomposition_table() -> Any:
     return importlib.import_module("torch._decomp").decomposition_table
 
 
+def higher_order_op(name: str) -> Any:
+    """Older releases register one only when its module is imported."""
+    for module in ("map", "scan", "wrap"):
+        importlib.import_module(f"torch._higher_order_ops.{module}")
+    return getattr(torch.ops.higher_order, name)
+
+
+def generic_scan(*args: Any) -> Any:
+    """For PyTorch 2.6, whose scan op also takes an axis and a direction."""
+    return importlib.import_module("torch._higher_order_ops.scan").generic_scan(*args)
+
+
 def math_flex_attention(*args: Any, **kwargs: Any) -> Any:
     return importlib.import_module("torch._higher_order_ops.flex_attention").math_attention(*args, **kwargs)
 

@@ -24,6 +24,7 @@ from onnxflops_converters.pytorch.torchscript import scripted_forward
 _Module = torch.nn.Module
 _CONTAINERS = (list, dict, set, OrderedDict, defaultdict, deque)
 _OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
+_PADDING_WARNING = "warn_if_padding_and_no_attention_mask"  # for which transformers reads the tokens
 _MOST_ITEMS = 4096  # a larger container holds data, such as a vocabulary
 
 
@@ -43,6 +44,8 @@ def borrowed(module: Any, callers: Callers, *, widen: bool) -> Iterator[None]:
                 continue
             _note_contents([x for name, x in state.items() if name not in _OF_EVERY_MODULE], inner, in_objects=True)
             state.update({name: value.copy() for name, value in state.items() if type(value) in _CONTAINERS})
+            if hasattr(type(part), _PADDING_WARNING):
+                state[_PADDING_WARNING] = lambda *_, **__: None
             if isinstance(part, torch.nn.DataParallel):  # its replicas would run in other threads, unseen
                 state["device_ids"] = state["device_ids"][:1]
             if isinstance(part, torch.nn.parallel.DistributedDataParallel):  # so that one process can count alone

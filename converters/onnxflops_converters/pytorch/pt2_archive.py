@@ -32,7 +32,7 @@ def read_archive(path: Path) -> Exported:
         markers = [name for name in names if name.rpartition("/")[2] == "archive_format"]
         root = min(markers, key=len, default="").removesuffix("archive_format")
         if not markers or f"{root}data/weights/model.pt" in names:
-            raise NotPlainError("pickled weights, as older versions of PyTorch wrote them")
+            raise NotPlainError("pickled weights, as PyTorch wrote them before 2.9")
         if f"{root}models/model.json" not in names:
             raise ModelError(
                 f"{path} holds no exported program named 'model', only compiled code or other programs. "

@@ -15,6 +15,7 @@ import torch.ao.quantization.fx._decomposed  # registers quantized_decomposed
 from onnxflops_converters.pytorch.internals import (
     OpOverload,
     has_any_kernel,
+    higher_order_op,
     native_schema,
     serialized_enum,
     tree_flatten,
@@ -37,7 +38,7 @@ _FUNCTIONS = {
     **{f"math.{name}": getattr(math, name) for name in ("ceil", "floor", "trunc")},
     **{f"torch.sym_{name}": getattr(torch, f"sym_{name}") for name in ("float", "int", "ite", "max", "min", "not")},
     "torch._sym_sqrt": torch.sym_sqrt,
-    **{f"torch.ops.higher_order.{name}": getattr(torch.ops.higher_order, name) for name in _CONTROL_FLOW.split()},
+    **{f"torch.ops.higher_order.{name}": higher_order_op(name) for name in _CONTROL_FLOW.split()},
 }
 _LITERALS: dict[str, Callable[[Any], Any]] = {
     "as_int": int,

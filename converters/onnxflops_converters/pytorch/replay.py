@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
-from onnxflops_converters.pytorch.internals import HigherOrderOperator, torch_check
+from onnxflops_converters.pytorch.internals import HigherOrderOperator, higher_order_op, torch_check
 from onnxflops_converters.pytorch.program import op_name
 from onnxflops_converters.pytorch.recording.abstract import NoValueError
 from onnxflops_converters.pytorch.recording.callers import ExportedModule
@@ -18,7 +18,7 @@ from onnxflops_converters.pytorch.recording.recorder import Recorder
 from onnxflops_ir.errors import ModelError
 
 _CPU = torch.device("cpu")
-_GRAD_MODE_BLOCK = torch.ops.higher_order.wrap_with_set_grad_enabled
+_GRAD_MODE_BLOCK = higher_order_op("wrap_with_set_grad_enabled")
 # These describe the sizes and the device of the export, and compute nothing.
 _STALE_CHECKS = {torch.ops.aten._assert_tensor_metadata.default, torch.ops.aten._assert_async.msg}
 

@@ -15,9 +15,10 @@ from onnxflops_converters.pytorch.tensors import torch_dtype
 from onnxflops_ir.errors import ModelError
 
 _DIMS: ContextVar[Mapping[str, int]] = ContextVar("dims")
+_SCHEMA = "(Tensor[] operands, str name, str results) -> Tensor[]"
 
 
-@torch.library.custom_op("onnxflops::unknown", mutates_args=())  # type: ignore[untyped-decorator]
+@torch.library.custom_op("onnxflops::unknown", mutates_args=(), schema=_SCHEMA)  # type: ignore[untyped-decorator]
 def _unknown(operands: Sequence[torch.Tensor], name: str, results: str) -> list[torch.Tensor]:
     """`results` has the shapes and types, as JSON."""
     raise NotImplementedError("the code of a custom op is not in the file")

@@ -9,6 +9,7 @@ import pytest
 import transformers
 
 import onnxflops
+from onnxflops_converters.common.installing import install_command
 
 pytestmark = pytest.mark.usefixtures("in_process")
 PROMPT = 8
@@ -17,7 +18,7 @@ OWN_CODE = """
 import pathlib, torch, transformers
 pathlib.Path({marker!r}).touch()
 
-class OwnConfig(transformers.PreTrainedConfig):
+class OwnConfig(transformers.PretrainedConfig):
     model_type = "own"
 
 class OwnModel(transformers.PreTrainedModel):
@@ -161,4 +162,4 @@ def test_a_missing_extra_gets_the_install_command(source, llama, folder_with, tm
         f"onnxflops.count({json.dumps(source)}, prompt=4)"
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
-    assert 'pip install ".[huggingface]"' in done.stderr.splitlines()[-1]
+    assert install_command("huggingface") in done.stderr.splitlines()[-1]

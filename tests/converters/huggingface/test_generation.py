@@ -53,7 +53,7 @@ def cache_bytes(cache):
 def real_cache(model, prompt, generated):
     tokens = torch.randint(3, 50, (BATCH, prompt), generator=torch.Generator().manual_seed(0))
     result = model.generate(tokens, max_new_tokens=generated, return_dict_in_generate=True)
-    return cache_bytes(result.cache)
+    return cache_bytes(result.get("cache") or result.get("past_key_values"))
 
 
 @pytest.mark.parametrize("kind", FAMILIES)

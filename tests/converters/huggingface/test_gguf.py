@@ -93,7 +93,10 @@ def described(kind):
     names, shapes = gguf.get_tensor_name_map(number, 2), {}
     for name, parameter in model.named_parameters():
         shape, block = tuple(parameter.shape), "blk." + "".join(re.findall(r"\.(\d+\.)", name))
-        if ".experts." in name:
+        if one := re.search(r"\.(\d+)\.\w+\.experts\.\d+\.(\w+?)(_proj)?\.", name):  # transformers 4
+            part = {"w1": "gate", "w2": "down", "w3": "up"}.get(one[2], one[2])
+            shapes[f"blk.{one[1]}.ffn_{part}_exps.weight"] = (keys["expert_count"], *shape)
+        elif ".experts." in name:
             shape = (shape[0], *shape[:0:-1]) if kind == "gpt_oss" else shape
             parts, ending = ("gate", "up") if "gate_up" in name else ("down",), "bias" if "bias" in name else "weight"
             shapes |= {f"{block}ffn_{x}_exps.{ending}": (shape[0], shape[1] // len(parts), *shape[2:]) for x in parts}

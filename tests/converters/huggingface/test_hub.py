@@ -10,10 +10,11 @@ from urllib.parse import unquote
 
 import numpy as np
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 from safetensors.numpy import save
 
 import onnxflops
+from onnxflops_converters.huggingface.internals import set_offline
 
 pytestmark = pytest.mark.usefixtures("in_process")
 LAYERS = {"main": 2, "refs/pr/1": 3, "1234567": 4}  # by revision
@@ -74,6 +75,7 @@ def hub(llama, tmp_path, monkeypatch):
     known = {"ENDPOINT": endpoint, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_OFFLINE": False}
     for key, value in (known | {"HF_HUB_CACHE": str(home / "hub"), "HF_TOKEN_PATH": str(home / "token")}).items():
         monkeypatch.setattr(constants, key, value)
+    monkeypatch.setattr(file_download, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)  # 0.x has a copy
     slept = []
     monkeypatch.setattr(time, "sleep", slept.append)  # between the library's retries
 
@@ -83,6 +85,7 @@ def hub(llama, tmp_path, monkeypatch):
 
     yield SimpleNamespace(asked=asked, slept=slept, stop=stop)
     stop()
+    set_offline(False)
 
 
 def files_asked(hub):
@@ -95,7 +98,7 @@ def test_only_the_configuration_is_fetched_and_then_cached(hub, monkeypatch):
     assert files_asked(hub) == {f"/org/tiny/resolve/main/{name}" for name in ("config.json", "hf_quant_config.json")}
 
     hub.asked.clear()
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    set_offline(True)
     assert onnxflops.count("hf:org/tiny", input_shapes=(1, 5)).totals.params == params(2)
     with pytest.raises(onnxflops.ModelError, match="offline mode is on"):
         onnxflops.count("hf:org/other", input_shapes=(1, 4))

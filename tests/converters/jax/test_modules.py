@@ -179,7 +179,7 @@ def test_errors_name_the_cause_and_the_way_out(model, examples, message):
 def test_without_the_extra_the_error_has_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "jax", None)
     monkeypatch.delitem(sys.modules, "onnxflops_converters.jax.convert", raising=False)
-    with pytest.raises(onnxflops.ModelError, match=r'pip install "\.\[jax\]"'):
+    with pytest.raises(onnxflops.ModelError, match=r'pip install "onnxflops(-slim)?\[jax\]"'):
         count(lambda x: x, np.ones(3))
 
 

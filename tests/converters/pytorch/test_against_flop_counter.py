@@ -16,9 +16,13 @@ DIFFERENCES = {
 
 
 def their_macs(model, inputs):
+    """Less the rotary table, an outer product that older releases of transformers write as a matmul."""
+    for part in model.modules():  # it reads the tokens, which the meta device lacks
+        part.warn_if_padding_and_no_attention_mask = lambda *_: None
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         model(**inputs)
-    return counter.get_total_flops() // 2
+    rotary = sum(sum(row.values()) for name, row in counter.get_flop_counts().items() if name.endswith("rotary_emb"))
+    return (counter.get_total_flops() - rotary) // 2
 
 
 @pytest.mark.parametrize("name", [*TINY, *FULL_SIZE])
@@ -30,8 +34,7 @@ def test_macs_equal_flop_counter_modes(name):
     with sdpa_kernel(SDPBackend.MATH):  # see the next test
         assert report.totals.macs - their_macs(model, inputs) == DIFFERENCES.get(name, 0)
     assert report.totals.params == sum(weight.numel() for weight in model.parameters())
-    # DeBERTa looks for padding among its tokens, to warn of a missing mask.
-    assert report.certainty == ("measured" if name == "deberta-v2" else "exact")
+    assert report.certainty == "exact"
     assert report.validation.status == ("passed" if name in TINY else "skipped"), report.validation.detail
 
 

@@ -13,6 +13,7 @@ from torch.export import Dim
 
 from converters.pytorch.torch_parts import Net, assert_counted, count, rows, small_cnn, small_cnn_macs, with_custom_op
 from onnxflops import ModelError
+from onnxflops_converters.common.installing import install_command
 
 IMAGE = torch.rand(2, 3, 8, 8)
 
@@ -243,5 +244,5 @@ def test_messages_without_torch(dynamic_file, tmp_path):
     command = [sys.executable, "-c", WITHOUT_TORCH, *paths, dynamic_file]
     *weights_only, exported = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     assert ["holds no graph" in line and "FILE.py:NAME" in line for line in weights_only] == [True] * 4
-    assert 'pip install ".[torch]"' in exported
+    assert install_command("torch") in exported
     assert not (tmp_path / "ran").exists()

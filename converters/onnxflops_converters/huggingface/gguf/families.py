@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from onnxflops_converters.huggingface.gguf.header import Header
+from onnxflops_converters.huggingface.internals import gguf_readers
 from onnxflops_ir.errors import ModelError
 
 Settings = dict[str, Any]
@@ -34,12 +35,11 @@ def settings_of(header: Header) -> Settings:
 
 def _by_transformers(header: Header) -> Settings:
     """Its older table of keys leaves sizes out; these newer functions do not."""
-    from transformers.integrations.gguf.gguf_config_mapping import GGUF_CONFIG_ARCHS
-
-    if header.architecture not in GGUF_CONFIG_ARCHS:
-        known = ", ".join(sorted({*_FAMILIES, *GGUF_CONFIG_ARCHS}))
+    readers = gguf_readers()
+    if header.architecture not in readers:
+        known = ", ".join(sorted({*_FAMILIES, *readers}))
         raise header.refusal(f"has the architecture '{header.architecture}', and onnxflops reads only {known}")
-    return dict(GGUF_CONFIG_ARCHS[header.architecture]({**header.keys, "tokenizer.ggml.tokens": 0}, (*header.tensors,)))
+    return dict(readers[header.architecture]({**header.keys, "tokenizer.ggml.tokens": 0}, (*header.tensors,)))
 
 
 def _decoder(header: Header, kind: str, **own: Any) -> Settings:

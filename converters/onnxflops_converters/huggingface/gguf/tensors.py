@@ -17,6 +17,9 @@ _OWN_NAMES = {
     "experts.gate_up_proj_bias": ("ffn_gate_exps.bias", "ffn_up_exps.bias"),
     "experts.down_proj_bias": ("ffn_down_exps.bias",),
     "kv_b_proj.weight": ("attn_k_b.weight", "attn_v_b.weight", "attn_kv_b.weight"),
+    **dict.fromkeys(("experts.w1.weight", "experts.gate_proj.weight"), ("ffn_gate_exps.weight",)),
+    **dict.fromkeys(("experts.w3.weight", "experts.up_proj.weight"), ("ffn_up_exps.weight",)),
+    **dict.fromkeys(("experts.w2.weight", "experts.down_proj.weight"), ("ffn_down_exps.weight",)),
     "dt_bias": ("ssm_dt.bias",),
 }
 _BUFFERS = re.compile(r"rope_(freqs|factors_\w+)\.weight|.*\.exp_probs_b\.bias")  # no parameters to transformers
@@ -31,16 +34,20 @@ def storage_of(header: Header, model: Any) -> Storage:
     left: defaultdict[str, list[Entry]] = defaultdict(list)
     for name, entry in header.tensors.items():
         left[_ONE_EXPERT.sub(r"\1_exps.", name)].append(entry)
-    weights = {}
+    # Before transformers 5, each expert has parameters of its own, which share one tensor of the file.
+    groups: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for name, parameter in model.named_parameters():
-        entries = [entry for tensor in _tensor_names(name, names) for entry in left.pop(tensor, ())]
-        if (found := sum(entry.elements for entry in entries)) != parameter.numel():
+        groups[re.sub(r"experts\.\d+\.", "experts.", name)][name] = parameter.numel()
+    weights = {}
+    for group, sizes in groups.items():
+        entries = [entry for tensor in _tensor_names(group, names) for entry in left.pop(tensor, ())]
+        if (found := sum(entry.elements for entry in entries)) != sum(sizes.values()):
             raise header.refusal(
-                f"is not the {type(model).__name__} that its header describes: it has {found:,} values for '{name}', "
-                f"which takes {parameter.numel():,}"
+                f"is not the {type(model).__name__} that its header describes: it has {found:,} values for '{group}', "
+                f"which takes {sum(sizes.values()):,}"
             )
         dtype = max(entries, key=lambda entry: entry.size).dtype
-        weights[name] = Stored(dtype, sum(entry.size for entry in entries))
+        weights |= dict.fromkeys(sizes, Stored(dtype, sum(entry.size for entry in entries) // len(sizes)))
     ahead = {name for name in left if layers <= _block(name) < header["block_count"]}
     if unknown := [name for name in left if name not in ahead and not _BUFFERS.fullmatch(name)]:
         raise header.refusal(

@@ -51,14 +51,14 @@ class Callers:
                 isinstance(self.running, ExportedModule) and "parametrizations" in self.running.path
             )
             return self.running
-        frame, outermost = sys._getframe(2), None
+        frame, outermost, in_closure = sys._getframe(2), None, False
         while frame is not None and frame is not self._boundary:
             if _is_method(frame.f_code):
                 self.in_parametrization |= frame.f_code.co_filename in _PARAMETRIZATIONS
                 owner = frame.f_locals.get("self")
                 if id(owner) in self._known:
                     return owner
-                if isinstance(owner, torch.optim.Optimizer) and not _runs_closure(frame):
+                if isinstance(owner, torch.optim.Optimizer) and not (in_closure := in_closure or _runs_closure(frame)):
                     return owner
                 if self._finds_roots and isinstance(owner, torch.nn.Module) and frame.f_code.co_name != "__init__":
                     outermost = owner

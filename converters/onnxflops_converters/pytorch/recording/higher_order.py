@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.pytorch.internals import DispatchKey, math_flex_attention
+from onnxflops_converters.pytorch.internals import DispatchKey, generic_scan, math_flex_attention
 from onnxflops_ir.errors import ModelError
 
 
@@ -33,7 +33,7 @@ def _scan(step: Any, carried: Any, sequences: Any, fixed: Any) -> Any:
 IN_PYTHON: dict[str, Callable[..., Any]] = {
     "cond": _cond,
     "while_loop": _while_loop,
-    "scan": _scan,
+    "scan": lambda *args: _scan(*args) if len(args) == 4 else generic_scan(*args),
     "invoke_subgraph": lambda function, _name, *operands: function(*operands),
     "flex_attention": math_flex_attention,
 }

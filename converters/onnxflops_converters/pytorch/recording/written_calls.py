@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dis
 import sys
 from functools import cache, partial
-from types import FunctionType, MethodWrapperType
+from types import CodeType, FunctionType, MethodWrapperType
 from typing import Any
 
 import torch
@@ -59,9 +60,11 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         tape = self._recorder.tape
-        if tape.real_device and func in _OF_THE_DEVICE and len(args) == 1 and not kwargs and args[0].is_meta:
-            with no_dispatch_modes():
-                return func(torch.empty(0, dtype=args[0].dtype, device=tape.real_device))
+        if func in _OF_THE_DEVICE and len(args) == 1 and not kwargs and args[0].is_meta:
+            caller = sys._getframe(1)
+            if device := tape.real_device or ("cpu" if _asks_for_autocast(caller.f_code, caller.f_lasti) else None):
+                with no_dispatch_modes():
+                    return func(torch.empty(0, dtype=args[0].dtype, device=device))
         if func in _POINTERS or (func is _Tensor.__dlpack__ and not args[0].is_cpu):
             self._note_pointer(args[0])
         if type(func) is MethodWrapperType:  # an attribute, such as the shape
@@ -154,6 +157,14 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
             symbol = self._recorder.tape.memory.read(plain_parts(tensor)[0])
             self._recorder.tape.note_read([symbol], numbers=True)
         return symbol
+
+
+@cache
+def _asks_for_autocast(code: CodeType, offset: int) -> bool:
+    """Whether the code takes `.device.type` here and calls `torch.autocast`, which refuses the meta device."""
+    if "autocast" not in code.co_names:
+        return False
+    return next(step for step in dis.get_instructions(code) if step.offset > offset).argval == "type"
 
 
 def _is_index_without_value(tensor: Any) -> bool:

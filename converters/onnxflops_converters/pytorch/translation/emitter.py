@@ -76,7 +76,7 @@ def numpy_type(dtype: Any) -> np.dtype[Any]:
         return np.dtype(np.float32)
     if name == "float4_e2m1fn_x2":  # two in a byte
         return np.dtype(np.uint8)
-    if not hasattr(np, name) and not hasattr(ml_dtypes, name):
+    if name not in np.sctypeDict and not hasattr(ml_dtypes, name):
         raise UnsupportedError(f"ONNX has no {name} tensors")
     return np.dtype(getattr(ml_dtypes, name, name))
 

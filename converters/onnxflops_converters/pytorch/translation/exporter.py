@@ -23,7 +23,7 @@ _OPS = onnxscript.values.Opset("", 18)  # as the translations are written
 
 @cache
 def _registry() -> Any:
-    return _registration.ONNXRegistry.from_torchlib(18)
+    return _registration.ONNXRegistry.from_torchlib()
 
 
 def exported(
