@@ -1,14 +1,43 @@
 import os
+import re
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 from hypothesis import settings
+from packaging.version import Version
+
+from releases import NEEDS
 
 os.environ["ONNXFLOPS_DEBUG"] = "1"  # our own bugs are raised, also in the processes that the tests start
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# These import a framework, or start a process for each case.
+SLOW = ("converters/", "api/", "cli/", "validation/", "profiling/", "render/test_page", "render/test_viewers")
+SLOW += ("count/conventions/", "count/test_masks", "ops/test_one_price", "trace/test_stored_windows", "packaging/")
+
+
+def is_older(package, release):
+    try:
+        return Version(metadata.version(package)).release < Version(release).release
+    except metadata.PackageNotFoundError:
+        return False
+
+
+collect_ignore = ["converters/pytorch/test_gpu_kernels.py"] if is_older("torch", "2.13") else []
+
+
+def pytest_collection_modifyitems(items):
+    lacking = [entry for entry in NEEDS if is_older(*entry[:2])]
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(SLOW):
+            item.add_marker(pytest.mark.slow)
+        for package, release, reason, parts in lacking:
+            if any(re.search(".*".join(map(re.escape, part.split("*"))), item.nodeid) for part in parts):
+                item.add_marker(pytest.mark.skip(f"before {package} {release}, {reason}"))
 
 
 @pytest.fixture(autouse=True)

@@ -25,18 +25,6 @@ def fixed_shape(declared: onnx.TypeProto, dims: Mapping[str, int]) -> Shape | No
     return known if len(known) == len(sizes) else None
 
 
-@cache
-def schema_of(op: str, opset: int, domain: str, least_opset: int = 0) -> onnx.defs.OpSchema | None:
-    """The op's schema at this opset or, where that one infers nothing, the first later one that does."""
-    opset = max(opset, least_opset)
-    if not 0 < opset < 2**31 or not onnx.defs.has(op, opset, domain):
-        return None
-    versions = range(opset, max(opset, onnx.defs.onnx_opset_version()) + 1)
-    schemas = (onnx.defs.get_schema(op, version, domain) for version in versions)
-    usable = (schema for schema in schemas if schema.has_type_and_shape_inference_function)
-    return next(usable, None) or onnx.defs.get_schema(op, opset, domain)
-
-
 def infer(node: Node, schema: onnx.defs.OpSchema, values: Mapping[int, Array]) -> OutputTypes:
     for tensor in node.inputs:
         if tensor is not ABSENT and not dtypes.code_of(tensor.dtype):

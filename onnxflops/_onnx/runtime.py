@@ -42,9 +42,9 @@ def open_model(model: OnnxModel, options: Any, edit: Callable[[onnx.ModelProto],
         copy = onnx.ModelProto.FromString(serialized)
         if edit is not None:
             edit(copy)
-        for part in (copy, *copy.functions) if is_too_new else ():
-            for entry in filter(_is_opset_22, part.opset_import):
-                entry.version = 21
+        imports = [*copy.opset_import, *(entry for function in copy.functions for entry in function.opset_import)]
+        for entry in filter(_is_opset_22, imports if is_too_new else ()):
+            entry.version = 21
         serialized = copy.SerializeToString()
     return onnxruntime.InferenceSession(serialized, options, providers=["CPUExecutionProvider"])
 

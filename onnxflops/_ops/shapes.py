@@ -6,12 +6,13 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 from onnxflops._onnx.execute import dry_run
-from onnxflops._onnx.inference import infer, schema_of
+from onnxflops._onnx.inference import infer
 from onnxflops._onnx.validity import could_shape, misfit, small_values
 from onnxflops_ir import dtypes
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.graph import ABSENT, Array, Node, Shape, Tensor
 from onnxflops_ir.record import OutputTypes
+from onnxflops_ir.schemas import schema_of
 from onnxflops_ir.values import required_value
 
 _OPSET = 22  # of the ai.onnx ops whose shapes other ops borrow
@@ -41,7 +42,7 @@ class Inference:
                 return types
             return self._infer(node, {i: required_value(node.inputs[i]) for i in shaping} or small_values(node))
         except ModelError:
-            # The specification is stricter than the runtimes, and published models rely on that: an STFT of rank 2.
+            # The specification is stricter than the runtimes, and published models rely on that: a Gemm of rank 3.
             if record.shaping or isinstance(results := dry_run(node, small_values(node)), str):
                 raise
             ran = iter((result.shape, dtypes.name_of_numpy(result.dtype)) for result in results)

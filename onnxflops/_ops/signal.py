@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import log2, prod
 
+from onnxflops._onnx.validity import misfit
 from onnxflops._ops.gradients import linear
 from onnxflops._ops.work import ARITHMETIC, Work
 from onnxflops_ir.cost import Cost
@@ -48,14 +49,25 @@ def dft(node: Node) -> Cost:
     return fft(length, real=real).on(transforms=prod(shape[:-1]))
 
 
-@op("STFT", family="signal", weights=(0,), gradient=linear)
+def _frame_length(node: Node) -> int:
+    if node.has_input(2):
+        return node.inputs[2].size
+    return int(required_value(node.inputs[3]).item()) if node.has_input(3) else node.inputs[0].shape[1]
+
+
+def _spectrogram(node: Node) -> OutputTypes:
+    """onnx 1.19 infers both sides of the spectrum where the default is one."""
+    signal, step, length = node.inputs[0], int(required_value(node.inputs[1]).item()), _frame_length(node)
+    if step < 1 or length > signal.shape[1]:
+        raise misfit(node, "the signal is shorter than a frame")
+    bins = length // 2 + 1 if node.attribute("onesided", 1) else length
+    return [((signal.shape[0], (signal.shape[1] - length) // step + 1, bins, 2), signal.dtype)]
+
+
+@op("STFT", family="signal", weights=(0,), gradient=linear, shape=_spectrogram, shaping=(1, 3))
 def stft(node: Node) -> Cost:
     """A DFT of each frame, and a multiplication per value if there is a window."""
     signal = node.inputs[0].shape
-    parts = signal[2] if len(signal) > 2 else 1
-    if node.has_input(2):
-        length = node.inputs[2].size
-    else:
-        length = int(required_value(node.inputs[3]).item()) if node.has_input(3) else signal[1]
+    parts, length = signal[2] if len(signal) > 2 else 1, _frame_length(node)
     windowing = node.has_input(2) * length * parts * ARITHMETIC
     return (fft(length, real=parts == 1) + windowing).on(frames=prod(node.outputs[0].shape[:2]))

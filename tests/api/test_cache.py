@@ -13,6 +13,7 @@ from onnxflops._api.caching import slot_for
 from onnxflops._api.model_files import identified
 from onnxflops._api.options import read_options
 from onnxflops._api.running import Launcher
+from onnxflops._report.results import Report
 
 
 @pytest.fixture
@@ -101,7 +102,7 @@ def test_a_model_that_changes_while_it_is_counted_is_not_stored(tflite, small_cn
 
 @pytest.fixture
 def report(tmp_path):
-    return onnxflops.count(dense(tmp_path / "m.onnx"))
+    return Report.from_dict(onnxflops.count(dense(tmp_path / "m.onnx")).to_dict())
 
 
 KEYS = [f"{number:064x}" for number in range(20)]

@@ -41,7 +41,7 @@ def pair(request, tmp_path_factory):
         AsOptimum(model).eval(), examples, path := tmp_path_factory.mktemp("decoder") / "model.onnx",
         input_names=["input_ids", "attention_mask", "position_ids", "past_key_values.0.key", "past_key_values.0.value"],
         output_names=["logits", "present.0.key", "present.0.value"],
-        dynamic_shapes=(tokens, mask, tokens, cache, cache), verbose=False,
+        dynamic_shapes=(tokens, mask, tokens, cache, cache), dynamo=True, verbose=False,
     )  # fmt: skip
     return model, path
 

@@ -7,16 +7,16 @@ import sys
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-import netron
 import numpy as np
 import onnx
 import pytest
-from ai_edge_litert.tools import flatbuffer_utils
 from typer.testing import CliRunner
 
 from graphs import model
 from onnxflops._cli.app import app
 
+netron = pytest.importorskip("netron")
+flatbuffer_utils = pytest.importorskip("ai_edge_litert.tools.flatbuffer_utils")
 HOST = "127.0.0.1"
 # Two nodes without a name, a loop whose body has more, and a name that stands twice.
 TANGLED = """(float[1,8] x) => (float[1,3] y) {

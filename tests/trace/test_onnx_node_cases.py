@@ -17,7 +17,7 @@ def as_array(value):
 def tensor_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = collect_testcases()
+        cases = collect_testcases(None)
     for case in cases:
         graph = case.model.graph
         standard = all(node.domain in ("", "ai.onnx") for node in graph.node)

@@ -110,7 +110,7 @@ def _explain(error: Exception, name: str, repository: str, revision: str) -> str
             return f"{name} is not in the Hub's cache, and offline mode is on. Unset HF_HUB_OFFLINE to fetch it."
         case errors.HfHubHTTPError() if cause.response.status_code == _RATE_LIMITED:
             return f"{constants.ENDPOINT} limits the rate of your requests. Wait five minutes, or {_LOG_IN}."
-        case errors.HTTPError(response=response) if response is not None:  # type: ignore[attr-defined]
+        case errors.HTTPError(response=response) if response is not None:  # type: ignore[attr-defined, misc]
             status = response.status_code
             advice = f"Check the name, and {_LOG_IN}" if status in (401, 403, 404) else "Try again later"
             return f"{constants.ENDPOINT} answered {status} for {name}. {advice}."

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from onnxflops_converters.jax.internals import interpret_pallas_call, manual_axes, scan_sizes
 from onnxflops_converters.jax.program import (
     Body,
     Equation,
@@ -117,8 +118,10 @@ class _Inliner:
             results = self._call(interpreted, inputs, replace(place, function=place.function or Scope(name)), equations)
             _free_the_grid(equations[start:])
             return results
+        if name == "scan":
+            params = {**params, **scan_sizes(params)}
         if name == "shard_map":
-            params = {**params, "devices": prod(params["mesh"].shape[axis] for axis in params["newly_manual_axes"])}
+            params = {**params, "devices": prod(params["mesh"].shape[axis] for axis in manual_axes(params))}
             if params["devices"] == 1:
                 return self._call(params["jaxpr"], inputs, place, equations)
         if name in _CALLS:
@@ -172,12 +175,10 @@ class _Inliner:
 
 def _interpreted(source: Any) -> Any:
     """A Pallas kernel as a loop over its grid, by Pallas's own interpreter. None for one that it cannot run."""
-    from jax._src.pallas.hlo_interpreter import pallas_call_hlo_interpret
-
     params = {name: value for name, value in source.params.items() if name != "interpret"}
     specs = [jax.ShapeDtypeStruct(atom.aval.shape, atom.aval.dtype) for atom in source.invars]
     try:
-        return jax.make_jaxpr(partial(pallas_call_hlo_interpret, **params))(*specs)
+        return jax.make_jaxpr(partial(interpret_pallas_call, **params))(*specs)
     except Exception:  # it has a primitive of one accelerator, and stays uncounted
         return None
 

@@ -15,6 +15,7 @@ import jax
 from onnxflops_converters.common.inputs import InputRequest
 from onnxflops_converters.jax.arguments import Arguments, call_from_examples, call_from_signature, parameters_of
 from onnxflops_converters.jax.holders import Holder, arrays_in, is_array, is_variables, path_of, take_apart
+from onnxflops_converters.jax.internals import Tracer
 from onnxflops_converters.jax.modules import EQUINOX, LINEN, NNX, is_instance, is_wrapper, submodules
 from onnxflops_converters.jax.program import Stored
 
@@ -62,7 +63,7 @@ class Model:
         before, left = set(map(id, (*arrays, *inputs.values()))), set(map(id, after))
         return Outcome(
             {".".join(("output", *path_of(keys))): x for keys, x in jax.tree.leaves_with_path(result) if is_array(x)},
-            [array for array in after if isinstance(array, jax.core.Tracer) and id(array) not in before],
+            [array for array in after if isinstance(array, Tracer) and id(array) not in before],
             [id(array) not in left for array in arrays],
         )
 

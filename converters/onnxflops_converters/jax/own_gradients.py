@@ -7,9 +7,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import jaxprs_in_params
 
 from onnxflops_converters.jax.inlining import JAX_FOLDER
+from onnxflops_converters.jax.internals import eval_jaxpr, jaxprs_in_params
 from onnxflops_converters.jax.program import is_float
 from onnxflops_ir.errors import ModelError
 
@@ -46,7 +46,7 @@ def with_gradients(closed: Any, trained: Sequence[bool], results: int) -> Any:
         def forward(weights: list[Any]) -> tuple[list[Any], list[Any]]:
             rest = iter(weights)
             values = [next(rest) if is_weight else x for x, is_weight in zip(given, trained, strict=True)]
-            outputs = jax.core.eval_jaxpr(closed.jaxpr, values[:count], *values[count:])
+            outputs = eval_jaxpr(closed.jaxpr, values[:count], *values[count:])
             return [x for x in outputs[:results] if is_float(x.dtype)], outputs
 
         weights = [x for x, is_weight in zip(given, trained, strict=True) if is_weight]

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from onnxflops_converters.jax.internals import bind, bits_of
 from onnxflops_ir.origin import LayerPath
 
 _KEEPS_NUMBERS = ("broadcast_in_dim", "convert_element_type", "reshape", "squeeze", "stop_gradient", "transpose")
@@ -31,7 +32,7 @@ class Stored:
 
     @property
     def stored_bytes(self) -> int:
-        return int(-(-prod(self.shape) * (64 if is_key(self.dtype) else jax.dtypes.itemsize_bits(self.dtype)) // 8))
+        return int(-(-prod(self.shape) * (64 if is_key(self.dtype) else bits_of(self.dtype)) // 8))
 
 
 @dataclass(eq=False, slots=True)
@@ -101,9 +102,7 @@ class Equation:
     place: Place
     bodies: list[Body] = field(default_factory=list)
     free: bool = False  # it is part of a neighbour's cost
-    decomposition: tuple[Callable[..., Any], list[Value]] | None = (
-        None  # a function to translate instead, and its operands
-    )
+    decomposition: tuple[Callable[..., Any], list[Value]] | None = None  # to translate instead, with its operands
     source_inputs: list[Value] | None = None  # those of `source`, where it has others
 
     @property
@@ -162,9 +161,7 @@ def evaluate(wanted: Iterable[Value], given: Mapping[Value, Any]) -> list[Any]:
             pending += missing
         else:
             primitive = equation.source.primitive
-            with equation.source.ctx.manager:
-                params = primitive.get_bind_params(equation.source.params)
-                results = primitive.bind(*(known[item] for item in equation.operands), **params)
+            results = bind(equation.source, [known[item] for item in equation.operands])
             known.update(zip(equation.outputs, results if primitive.multiple_results else [results], strict=True))
     return [known[value] for value in targets]
 

@@ -87,6 +87,10 @@ def serialized_enum(kind: str) -> Any:
     return getattr(importlib.import_module("torch._export.serde.serialize"), f"_SERIALIZE_TO_TORCH_{kind}")
 
 
+def register_quantized_decomposed() -> None:
+    importlib.import_module("torch.ao.quantization.fx._decomposed")
+
+
 def export_schema_version() -> int:
     return int(importlib.import_module("torch._export.serde.schema").SCHEMA_VERSION[0])
 

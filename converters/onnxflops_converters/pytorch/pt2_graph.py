@@ -10,13 +10,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-import torch.ao.quantization.fx._decomposed  # registers quantized_decomposed
 
 from onnxflops_converters.pytorch.internals import (
     OpOverload,
     has_any_kernel,
     higher_order_op,
     native_schema,
+    register_quantized_decomposed,
     serialized_enum,
     tree_flatten,
     tree_leaves,
@@ -25,6 +25,7 @@ from onnxflops_converters.pytorch.size_expressions import from_sympy
 from onnxflops_converters.pytorch.tensors import dtype_name
 from onnxflops_converters.pytorch.unknown_op import UNKNOWN_OP
 
+register_quantized_decomposed()
 _NAMESPACES = ("aten", "prims", "quantized_decomposed")
 # An op that takes any other string, such as a file's name, may do more than compute.
 _TEXT_ARGUMENTS = {

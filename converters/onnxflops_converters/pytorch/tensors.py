@@ -44,7 +44,7 @@ def to_numpy(value: Any, *, copy: bool = True) -> NDArray[Any]:
         array = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.uint8).numpy(force=True).view(special)
     else:
         array = tensor.numpy(force=True)
-    return array.copy() if copy else array
+    return np.array(array) if copy else np.asarray(array)
 
 
 def from_numpy(array: NDArray[Any]) -> Any:

@@ -17,6 +17,7 @@ from onnxflops_converters.tflite.model import Array, Dims, LiteTensor
 from onnxflops_ir.builder import GraphBuilder, Namespace
 from onnxflops_ir.graph import INTERNAL
 from onnxflops_ir.program import Body, Port, tensor_type
+from onnxflops_ir.schemas import schema_of
 from onnxflops_ir.writing import OPSET, write_node
 
 _LONGEST_SHAPE_ARGUMENT = 16
@@ -197,9 +198,9 @@ def _infer(node: onnx.NodeProto, operands: Sequence[Value]) -> dict[str, onnx.Ty
     }
     types = {value.name: value.info().type for value in operands}
     try:
-        return onnx.shape_inference.infer_node_outputs(
-            onnx.defs.get_schema(node.op_type, OPSET), node, types, arguments
-        )
+        schema = schema_of(node.op_type, OPSET, "")
+        assert schema is not None
+        return onnx.shape_inference.infer_node_outputs(schema, node, types, arguments)
     except onnx.checker.ValidationError as error:
         raise UnsupportedError(first_line(error)) from None
     except onnx.shape_inference.InferenceError:

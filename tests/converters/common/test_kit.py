@@ -4,6 +4,8 @@ import onnxruntime
 import pytest
 from onnx import helper
 
+from onnxflops._onnx.load import OnnxModel
+from onnxflops._onnx.runtime import open_model
 from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.common.signatures import choose_signature
 from onnxflops_ir.builder import GraphBuilder
@@ -19,7 +21,7 @@ def vector(name):
 
 
 def run(model):
-    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": np.float32([1, 2])})[0]
+    return open_model(OnnxModel(model), onnxruntime.SessionOptions()).run(None, {"x": np.float32([1, 2])})[0]
 
 
 def test_a_built_model_runs_with_the_constants_that_it_reads():

@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import linen, nnx
+from flax import linen
 
 import onnxflops
 from jax_parts import count, normal, rows, work
+
+nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # Flax may lag behind the newest JAX
 
 X = normal(2, 5, 8)
 DENSE, DENSE_PARAMS = 10 * 8 * 8, 8 * 8 + 8

@@ -1,6 +1,6 @@
 """Every op with a kernel for CUDA, ROCm or MPS has a price, or is listed here as left out. ROCm uses CUDA's key."""
 
-from fnmatch import fnmatch
+import fnmatch
 from pathlib import Path
 
 import torch
@@ -31,7 +31,10 @@ LEFT_OUT = {
         _aminmax _compute_linear_combination batch_norm_update_stats _philox_key_* _triton_* _make_per_*
         _sparse_semi_structured_apply* _sparse_semi_structured_tile _flash_attention_forward_no_dropout_inplace
     """,
-    "not written yet": "__?shift__ hash_tensor nonzero_static ormqr quantize_per_tensor_dynamic segment_reduce",
+    "not written yet": """
+        __?shift__ hash_tensor nonzero_static ormqr quantize_per_tensor_dynamic segment_reduce linalg_polar
+        linalg_matrix_sqrth
+    """,
 }
 
 
@@ -65,5 +68,7 @@ def has_a_price(op):
 def test_each_op_is_priced_or_knowingly_left_out():
     unpriced = {schema_of(op).name for op in gpu_ops() if not has_a_price(op)}
     patterns = " ".join([NEVER_RECORDED, *LEFT_OUT.values()]).split()
-    assert {name for name in unpriced if not any(fnmatch(name, pattern) for pattern in patterns)} == set()
-    assert [pattern for pattern in patterns if not any(fnmatch(name, pattern) for name in unpriced)] == []
+    assert {name for name in unpriced if not any(fnmatch.fnmatch(name, pattern) for pattern in patterns)} == set()
+    known = {schema_of(op).name for op in gpu_ops()}  # another release has other ops
+    stale = [x for x in patterns if fnmatch.filter(known, x) and not fnmatch.filter(unpriced, x)]
+    assert stale == []

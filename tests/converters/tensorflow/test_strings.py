@@ -4,6 +4,8 @@ import pytest
 import tensorflow as tf
 
 from converters.tensorflow.counting import count, frozen, numbers, placeholder
+from onnxflops._onnx.load import OnnxModel
+from onnxflops._onnx.runtime import open_model
 from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.tensorflow import graphdef
 from onnxflops_ir.writing import write_model
@@ -14,7 +16,8 @@ from onnxflops_ir.writing import write_model
 )
 def test_strings_are_compared_as_text(compare, expected, tmp_path):
     path = frozen(tmp_path, lambda: compare(placeholder(3, dtype=tf.string), "1"))
-    session = onnxruntime.InferenceSession(write_model(graphdef.convert_file(path, Request()).main).SerializeToString())
+    model = OnnxModel(write_model(graphdef.convert_file(path, Request()).main))
+    session = open_model(model, onnxruntime.SessionOptions())
     assert session.run(None, {"x": np.array(["1", "01", "one"], object)})[0].tolist() == expected
 
 

@@ -9,6 +9,8 @@ import onnxruntime
 from ai_edge_litert import schema_py_generated as schema
 
 import onnxflops
+from onnxflops._onnx.load import OnnxModel
+from onnxflops._onnx.runtime import open_model
 from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.common.inputs import GivenShape, InputRequest
 from onnxflops_converters.tflite import convert_file
@@ -167,7 +169,7 @@ def run_onnx(conversion, feeds, names):
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     settings.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model.SerializeToString(), settings).run(names, feeds)
+    return open_model(OnnxModel(model), settings).run(names, feeds)
 
 
 def result_names(conversion):

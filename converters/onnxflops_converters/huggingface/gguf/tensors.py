@@ -38,7 +38,7 @@ def storage_of(header: Header, model: Any) -> Storage:
     groups: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for name, parameter in model.named_parameters():
         groups[re.sub(r"experts\.\d+\.", "experts.", name)][name] = parameter.numel()
-    weights = {}
+    weights: dict[str, Stored] = {}
     for group, sizes in groups.items():
         entries = [entry for tensor in _tensor_names(group, names) for entry in left.pop(tensor, ())]
         if (found := sum(entry.elements for entry in entries)) != sum(sizes.values()):

@@ -142,6 +142,16 @@ def select(g: Emitter, which: Value, *cases: Value) -> Operand:
     return result
 
 
+@translates("log2")
+def log2(g: Emitter, x: Value) -> str:
+    return g("Div", g("Log", x), g.constant(math.log(2), x.dtype))
+
+
+@translates("one_minus_square")
+def one_minus_square(g: Emitter, x: Value) -> str:
+    return g("Sub", g.constant(1, x.dtype), g("Mul", x, x))
+
+
 @translates("square integer_pow")
 def whole_power(g: Emitter, x: Value) -> Operand:
     exponent = g.equation.params.get("y", 2)

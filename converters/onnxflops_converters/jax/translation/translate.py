@@ -60,7 +60,7 @@ def _results(g: Emitter, equation: Equation) -> Sequence[Any]:
         if _moves_narrow_floats(equation):
             return decompose(g, partial(_in_float32, equation), *inputs)
         if equation.name not in TRANSLATORS:
-            raise UnsupportedError
+            raise UnsupportedError("counting pmap needs JAX 0.8 or later" if equation.name == "xla_pmap" else "")
         results = TRANSLATORS[equation.name](g, *inputs)
         return results if isinstance(results, list) else [results]
     except UnsupportedError as error:

@@ -164,7 +164,7 @@ def _asks_for_autocast(code: CodeType, offset: int) -> bool:
     """Whether the code takes `.device.type` here and calls `torch.autocast`, which refuses the meta device."""
     if "autocast" not in code.co_names:
         return False
-    return next(step for step in dis.get_instructions(code) if step.offset > offset).argval == "type"
+    return bool(next(step for step in dis.get_instructions(code) if step.offset > offset).argval == "type")
 
 
 def _is_index_without_value(tensor: Any) -> bool:
