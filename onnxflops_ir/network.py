@@ -101,6 +101,7 @@ class Network:
     weightless_inputs: tuple[str, ...] = ()
     held: Mapping[str, Callable[[], Array]] = field(default_factory=dict)
     measured_at: str = ""  # where the source code read its data, if the graph holds for that data alone
+    from_configuration: bool = False  # it is counted as its architecture needs, and not as its code runs
     steady_routing: bool = False  # it read only its routers' choices, and other choices gave the same products
     widened: bool = False  # the original runs bfloat16 as float32
     single_run: bool = False  # the original can give only the run on the inputs' `data`

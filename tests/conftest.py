@@ -17,7 +17,14 @@ settings.load_profile("seeded")
 
 # These import a framework, or start a process for each case.
 SLOW = ("converters/", "api/", "cli/", "validation/", "profiling/", "render/test_page", "render/test_viewers")
-SLOW += ("count/conventions/", "count/test_masks", "ops/test_one_price", "trace/test_stored_windows", "packaging/")
+SLOW += (
+    "count/conventions/",
+    "count/test_masks",
+    "count/test_serving",
+    "ops/test_one_price",
+    "trace/test_stored_windows",
+    "packaging/",
+)
 
 
 def is_older(package, release):

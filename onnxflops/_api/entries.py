@@ -99,11 +99,14 @@ def _as_asked(saved: Report | Failure, options: Options) -> Report | Failure:
     """A saved report cannot be counted again in a way that the user asks for."""
     if isinstance(saved, Failure):
         return saved
-    method, asked, tokens = options.method, options.request.tokens, saved.tokens
+    method, asked, tokens, gpus = options.method, options.request.tokens, saved.tokens, options.target.gpus
     if (
         method.convention not in ("default", saved.convention)
         or (method.training and not saved.training)
-        or ((device := options.target.device) and not (saved.device and saved.device.name == device.name))
+        or (
+            (device := options.target.device)
+            and (saved.device and (saved.device.name, saved.device.gpus)) != (device.name, gpus)
+        )
         or (asked and tokens and (tokens.prompt, tokens.generated) != (asked.prompt or 1, asked.generate or 0))
     ):
         return Failure(saved.model, "The saved report was counted in another way. Give the model instead.")

@@ -100,7 +100,9 @@ class OnnxDecoder:
     def _cache(self, context: int) -> Cache:
         elements: Counter[CachePart] = Counter()
         for item in self._pinned(context, 1).inputs:
-            elements[CachePart(item.dtype)] += prod(item.shape) * (item.name in self._past)
+            if item.name in self._past:
+                heads = item.shape[1] if len(item.shape) == 4 else 0
+                elements[CachePart(item.dtype, heads=heads)] += prod(item.shape)
         return elements
 
     def _pinned(self, past: int, new: int) -> Pinned:

@@ -49,6 +49,7 @@ class CountOptions(TypedDict, total=False):
     weight_type: str | None
     cache_type: str | None
     device: str | Mapping[str, Any] | None
+    gpus: int | None
     tokens_per_second: float | None
     cache: bool
     rules: Mapping[str, Callable[[Any], Any]] | None
@@ -81,6 +82,8 @@ def read_options(**given: Unpack[CountOptions]) -> Options:
         values={name: _array(value) for name, value in (given.get("input_values") or {}).items()},
         data=_data(given.get("input_data")),
     )
+    if (gpus := given.get("gpus")) and not (given.get("device") or given.get("training")):
+        raise ModelError("--gpus is the number of devices. Add --device, or leave it out.")
     outputs = given.get("output_nodes") or ()
     outputs = (outputs,) if isinstance(outputs, str) else tuple(outputs)
     return Options(
@@ -98,7 +101,7 @@ def read_options(**given: Unpack[CountOptions]) -> Options:
             weight_type=checked_type(given.get("weight_type"), "--weight-type"),
             cache_type=checked_type(given.get("cache_type"), "--cache-type"),
         ),
-        target=Target(read_device(given.get("device")), given.get("tokens_per_second")),
+        target=Target(read_device(given.get("device")), given.get("tokens_per_second"), 1 if gpus is None else gpus),
     )
 
 

@@ -34,6 +34,7 @@ def count(model: Any, **options: Unpack[CountOptions]) -> Report:
         prompt, generate: the tokens that a language model reads, and writes with its cache.
         weight_type, cache_type: their bytes at another precision, such as "int4".
         device: a name such as "h100", or a mapping with any of `name`, `peak_flops`, `bandwidth` and `memory`.
+        gpus: the number of such devices.
         tokens_per_second: a measured rate, for the share of the device's peak that it uses.
         cache: reuse the report of an unchanged file (default True).
         validate: compare the conversion with the original (default True).

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import gcd
 
 from onnxflops._api.opening import Opened
 from onnxflops._api.options import Options
 from onnxflops._count.counting import count_graph
 from onnxflops._count.language.generation import Steps, with_tokens
 from onnxflops._count.memory.precision import bytes_as
-from onnxflops._planning.roofline import on_device
+from onnxflops._passes.attention import score_shapes
+from onnxflops._planning.on_device import on_device
 from onnxflops._report.results import Report, Validation
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops_converters.common.language import Decoder
@@ -18,7 +20,8 @@ from onnxflops_ir.graph import Graph
 
 
 def report_of(opened: Opened, graph: Graph, validation: Validation, options: Options) -> Report:
-    method, target = options.method, options.target
+    target = options.target
+    method = replace(options.method, for_device=target.device is not None)
     report = count_graph(opened.prepared, graph, validation, method)
     if (language := opened.language) is not None:
 
@@ -29,9 +32,33 @@ def report_of(opened: Opened, graph: Graph, validation: Validation, options: Opt
         steps = _steps(language.decoder, count_step, method.cache_type) if language.decoder else None
         every_context = target.device is not None and not method.training
         report = with_tokens(report, language.batch, language.prompt, language.generated, steps, every_context)
+        report = _with_heads(report, graph, language.decoder)
     if not (opened.prepared.weight_bytes_known or method.weight_type):
         report = _without_weight_bytes(report)
-    return on_device(report, target, method.weight_type)
+    report = on_device(report, target, method)
+    return report if method.skip_masked or not method.for_device else _without_unmasked(report)
+
+
+def _with_heads(report: Report, graph: Graph, decoder: Decoder[PreparedModel] | None) -> Report:
+    assert report.tokens is not None
+    parts = decoder.cache(decoder.start) if decoder else {}
+    tokens = replace(
+        report.tokens,
+        heads=gcd(*(shape[1] for shape in score_shapes(graph) if len(shape) == 4)),
+        cache_heads=min((part.heads for part in parts if part.heads), default=0),
+        has_state=any(part.is_state for part in parts),
+    )
+    return replace(report, tokens=tokens)
+
+
+def _without_unmasked(report: Report) -> Report:
+    """They were found only for the device's bound."""
+    return replace(
+        report,
+        totals=replace(report.totals, unmasked_macs=None),
+        tokens=report.tokens and replace(report.tokens, unmasked_flops_per_token=None),
+        device=report.device and replace(report.device, unmasked_mfu=None),
+    )
 
 
 def _steps(decoder: Decoder[PreparedModel], count: Callable[[PreparedModel], Report], cache_type: str | None) -> Steps:

@@ -67,7 +67,8 @@ class Counting:
     generate: Annotated[int | None, Option(metavar="M", help="Tokens that it writes, with its cache.")] = None
     weight_type: Annotated[str | None, Option(metavar="TYPE", help="The weights' bytes as bf16, int4, q4_k…")] = None
     cache_type: Annotated[str | None, Option(metavar="TYPE", help="The cache's bytes in another type.")] = None
-    device: Annotated[str | None, Option(metavar="NAME", help="Whether it fits, and how fast: h100, rtx-4090…")] = None
+    device: Annotated[str | None, Option(metavar="NAME", help="Whether it fits, and how fast: h100, auto…")] = None
+    gpus: Annotated[int | None, Option(metavar="N", help="Split it over N such devices.")] = None
     peak_flops: Annotated[str | None, Option(metavar="SIZE", help="Your own device's FLOP/s, such as 2T.")] = None
     bandwidth: Annotated[str | None, Option(metavar="SIZE", help="Its bytes per second, such as 50G.")] = None
     device_memory: Annotated[str | None, Option(metavar="SIZE", help="Its memory, such as 16GiB.")] = None
@@ -92,6 +93,7 @@ class Counting:
             weight_type=self.weight_type,
             cache_type=self.cache_type,
             device={key: figure for key, figure in device.items() if figure is not None} or None,
+            gpus=self.gpus,
             tokens_per_second=self.tokens_per_second,
             validate=not self.no_validate,
             cache=not self.no_cache,

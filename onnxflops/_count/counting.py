@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from onnxflops._count.experts.weights import Experts
+from onnxflops._count.experts import Experts
 from onnxflops._count.language.masks import Masks
-from onnxflops._count.memory.peak import with_traced_shapes
+from onnxflops._count.memory.peak import fused_peak, with_traced_shapes
 from onnxflops._count.memory.precision import bytes_as, product_type
 from onnxflops._count.method import Method
 from onnxflops._count.post_processing import cut_notes
@@ -18,6 +18,8 @@ from onnxflops._count.pricing import Priced, custom_rule_for, price_graph
 from onnxflops._count.repeats import with_repeats
 from onnxflops._count.tally import Tally, node_rows
 from onnxflops._ops.pricing import price_of
+from onnxflops._passes.architecture import as_architecture_needs
+from onnxflops._passes.attention import score_shapes
 from onnxflops._passes.backward import tensors_with_gradients, with_backward
 from onnxflops._passes.canonical import Keep, canonical, folded, fused
 from onnxflops._report.results import (
@@ -40,6 +42,9 @@ from onnxflops_ir.values import first_measured
 def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, method: Method) -> Report:
     if method.weight_type:
         prepared = replace(prepared, weights=tuple(_stored_as(w, method.weight_type) for w in prepared.weights))
+    if prepared.from_configuration and method.convention == "default":
+        traced, differences = as_architecture_needs(traced)
+        prepared = replace(prepared, notes=(*prepared.notes, *differences))
     keep = partial(_has_custom_rule, method)
     graph = canonical(traced, keep)
     ours = forward = _priced(graph, prepared, method)
@@ -73,9 +78,14 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
     uncounted = dict.fromkeys(Uncounted(p.node.name, p.node.op, p.why_uncounted) for p in priced if p.why_uncounted)
     measured = traced.measured_at or first_measured(graph.nodes)
     totals, mask_notes = replace(tally.totals(), tool_flops=tool_flops), []
-    if method.skip_masked:  # only now, since a look at a mask's values does not make the count measured
+    if (
+        method.skip_masked or method.for_device
+    ):  # only now, since a look at a mask's values does not make the count measured
         masks = Masks(traced)
         totals, mask_notes = replace(totals, unmasked_macs=masks.unmasked_macs(priced)), masks.notes
+    peak = tally.peak
+    if peak and method.for_device:
+        peak = replace(peak, fused_bytes=fused_peak(tally.schedule, score_shapes(traced)))
     return Report(
         schema_version=SCHEMA_VERSION,
         model=prepared.info,
@@ -94,12 +104,12 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
             *notes,
             *tally.notes,
             *experts.notes,
-            *mask_notes,
+            *(mask_notes if method.skip_masked else ()),
             *cut_notes(prepared, traced, uncounted),
             *_notes(prepared, graph, measured, forward),
             *(_training_notes(prepared, ours) if method.training else ()),
         ),
-        peak=tally.peak,
+        peak=peak,
         rule=rule,
         training=method.training or has_backward,
         file_graph=prepared.file_graph.name,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from operator import attrgetter
 from typing import Any
 
-from onnxflops._count.experts.weights import Experts
+from onnxflops._count.experts import Experts
 from onnxflops._count.memory.peak import Occupancy, graph_schedule
 from onnxflops._count.memory.storage import Storage
 from onnxflops._count.memory.traffic import traffic_of
@@ -84,7 +84,8 @@ class Tally:
             sums.read += read
             sums.written += written
             sums.weights_read += weights_read
-        occupancy = Occupancy(prepared.schedule or graph_schedule(graph, storage, prepared.cache_tensors))
+        self.schedule = prepared.schedule or graph_schedule(graph, storage, prepared.cache_tensors)
+        occupancy = Occupancy(self.schedule)
         self.peak = occupancy.peak()
         held = occupancy.by_layer()
         like = {repeat.path: repeat.like for repeat in prepared.repeats}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container
+from math import prod
 
 from onnxflops._ops.gradients import contraction
 from onnxflops._ops.work import ARITHMETIC
@@ -92,7 +93,7 @@ def _routed_output(node: Node) -> OutputTypes:
 
 def _sorted_groups(node: Node) -> Routed:
     rows, weights, ends = node.inputs
-    return Routed([weights], rows.shape[0], route=ends)
+    return Routed([weights], prod(rows.shape[:-1]), route=ends)
 
 
 _ROUTED = """(rows, weights, ends) => (result) {

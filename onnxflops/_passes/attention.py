@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from onnxflops._trace.dataflow import readers_of
 from onnxflops_ir import dtypes
-from onnxflops_ir.graph import Node, Tensor, data_inputs, operands_of
+from onnxflops_ir.graph import Graph, Node, Shape, Tensor, data_inputs, operands_of
 from onnxflops_ir.record import COPIES, IN_PLACE, POINTWISE, VIEWS, has_trait
 
 _MOST_STEPS = 24  # between a product and the softmax
@@ -22,6 +23,17 @@ def attention_at(softmax: Node, readers: Mapping[Tensor, Sequence[Node]]) -> Att
     if (before := _back_to_product(softmax.inputs[0], _MOST_STEPS, set())) is None:
         return None
     return Attention(before, softmax, list(dict.fromkeys(_on_to_products(softmax.outputs[0], _MOST_STEPS, readers))))
+
+
+def score_shapes(graph: Graph) -> set[Shape]:
+    """Of all attention in a graph, fused or not."""
+    readers, shapes = readers_of(graph.nodes), set()
+    for node in graph.nodes:
+        if node.record.masking and all(tensor.dims is not None for tensor in node.inputs):
+            shapes.add(node.record.masking(node).scores)
+        elif node.op == "Softmax" and (found := attention_at(node, readers)) and found.with_values:
+            shapes.update(step.outputs[0].shape for step in found.to_softmax)
+    return shapes
 
 
 def multiplies_activations(node: Node) -> bool:

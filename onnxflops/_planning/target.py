@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from numbers import Integral
 
 from onnxflops._planning.devices import Device
 from onnxflops_ir.errors import ModelError
@@ -12,8 +13,11 @@ from onnxflops_ir.errors import ModelError
 class Target:
     device: Device | None = None
     tokens_per_second: float | None = None
+    gpus: int = 1
 
     def __post_init__(self) -> None:
+        if not (isinstance(self.gpus, Integral) and 0 < self.gpus <= 2**20):
+            raise ModelError(f"--gpus takes a whole number from 1 up, not {self.gpus!r}.")
         if (rate := self.tokens_per_second) is not None:
             if not (isinstance(rate, int | float) and 0 < rate < 1e18):
                 raise ModelError(f"--tokens-per-second must be a positive number, not {rate!r}.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from onnxflops._render import words
-from onnxflops._render.blocks import Fact, Row, Table
+from onnxflops._render.blocks import Fact, Row, Table, Tone
 from onnxflops._report.results import Comparison, OnDevice, Report, Tokens, Work
 
 _MOST_COLUMNS = 5
@@ -43,23 +43,49 @@ def device_facts(report: Report) -> list[Fact]:
     if (device := report.device) is None:
         return []
     facts = [Fact("Device", [_described(device)])]
-    if device.memory_bytes is not None:
-        parts = "weights, cache and activations" if report.tokens else "weights and activations"
-        needed = device.needed_bytes
-        size = "the weights' bytes are not known" if needed is None else f"{words.rounded(needed, 'B')} of {parts}"
-        lines = [f"{_verdict(device)}: {size}"]
-        lines += ["that is the forward pass, without gradients, saved activations or optimizer"] * report.training
-        lines += [f"longest context: {longest}"] if (longest := _longest(report)) else []
-        facts.append(Fact("Fits", lines, "warning" if device.fits is None else "good" if device.fits else "bad"))
     if bounds := list(_bounds(report, device)):
-        facts.append(Fact("Roofline", [*bounds, "a bound from the peaks: a real run is slower"]))
+        facts.append(Fact("Bound", [*bounds, "from the peaks alone: no real run is faster"]))
     if device.mfu is not None:
         unmasked = "" if device.unmasked_mfu is None else f"; {device.unmasked_mfu:.1%} without masked scores"
         lines = [f"{device.mfu:.1%} of the peak at {device.tokens_per_second:,g} tokens a second{unmasked}"]
-        impossible = (device.unmasked_mfu or device.mfu) > 1
-        lines += ["over 100%: give one device's rate, and the type that it runs in as --weight-type"] * impossible
-        facts.append(Fact("MFU", lines, "warning" if impossible else ""))
+        is_impossible = (device.unmasked_mfu or device.mfu) > 1
+        if is_impossible:
+            lines.append("over 100%: give the number of --gpus, and the type that it runs in as --weight-type")
+        facts.append(Fact("MFU", lines, "warning" if is_impossible else ""))
+    if device.memory_bytes is not None:
+        tone: Tone = "warning" if device.fits is None else "good" if device.fits else "bad"
+        facts.append(Fact("Fits", list(_fit_lines(report, device)), tone))
+    if device.expected_tokens_per_second and report.tokens:
+        facts.append(Fact("Speed", list(_speed_lines(device, report.tokens.batch)), "strong"))
     return facts
+
+
+def _fit_lines(report: Report, device: OnDevice) -> Iterator[str]:
+    if device.needed_bytes is None:
+        yield "unknown: the weights' bytes are not known"
+        return
+    parts = "weights, cache and activations" if report.tokens else "weights and activations"
+    each = f" on each of {device.gpus:,}" if device.gpus > 1 else ""
+    yield f"{_verdict(device)}: {words.rounded(device.needed_bytes, 'B')} of {parts}{each}"
+    if device.least_gpus:
+        yield f"it fits with --gpus {device.least_gpus}"
+    if device.most_sequences:
+        yield f"most sequences of this length: {device.most_sequences:,}"
+    if longest := _longest(report):
+        yield f"longest context: {longest}"
+
+
+def _speed_lines(device: OnDevice, batch: int) -> Iterator[str]:
+    def about(share: int) -> str:
+        rates = (device.expected_tokens_per_second or 0, *(device.expected_range or ()))
+        expected, low, high = (words.roughly(rate / share) for rate in rates)
+        return f"about {expected} tokens a second ({low} to {high})"
+
+    yield from [f"{about(1)} in all", f"{about(batch)} for one request"] if batch > 1 else [about(1)]
+    if device.unmeasured:
+        yield f"the range is wide, since no measurements cover {' or '.join(device.unmeasured)}"
+    if device.fits is False:
+        yield "that is if it fitted"
 
 
 def _described(device: OnDevice) -> str:
@@ -67,8 +93,10 @@ def _described(device: OnDevice) -> str:
     if device.peak_flops_per_second:
         figures.append(f"{words.rounded(device.peak_flops_per_second, 'FLOP/s')} in {device.peak_type}")
     figures += [words.rounded(device.bytes_per_second, "B/s")] if device.bytes_per_second else []
-    figures += [words.rounded(device.memory_bytes, "B")] if device.memory_bytes else []
-    return f"{device.name}: {', '.join(figures)}"
+    if device.memory_bytes:
+        sold = f" (sold as {device.sold_memory_gb} GB)" if device.sold_memory_gb else ""
+        figures.append(words.rounded(device.memory_bytes, "B") + sold)
+    return f"{f'{device.gpus:,} × ' if device.gpus > 1 else ''}{device.name}: {', '.join(figures)}"
 
 
 def _verdict(device: OnDevice) -> str:
@@ -139,6 +167,8 @@ def _serving_figures(report: Report) -> Iterator[tuple[str, str]]:
         yield from shown("Memory needed", device.needed_bytes, size)
         yield from [("Fits", _verdict(device))] if device.memory_bytes else []
         yield from [("Longest context", longest.partition(" ")[0])] if (longest := _longest(report)) else []
+        yield from shown("Most sequences", device.most_sequences, "{:,}".format)
+        yield from shown("Tokens a second, expected", device.expected_tokens_per_second, words.roughly)
         what = "First token" if tokens and tokens.generated else "One pass"
         yield from shown(f"{what}, bound", device.least_seconds, lambda time: f"≥ {_duration(time)}")
         yield from shown("Tokens a second, bound", device.most_tokens_per_second, lambda x: f"≤ {words.rounded(x)}")

@@ -27,6 +27,11 @@ def rounded(number: float, unit: str = "") -> str:
     return f"{digits} {prefix}{unit}".rstrip()
 
 
+def roughly(number: float) -> str:
+    """Two significant digits, for an estimate: 1,300."""
+    return f"{float(f'{number:.2g}'):,.10g}"
+
+
 def share(part: float, whole: float) -> str:
     if not part:
         return ""

@@ -58,6 +58,7 @@ class Peak:
 
     layer: str
     tensors: tuple[LiveTensor, ...]
+    fused_bytes: int | None = None  # the peak without attention's scores and masks; only with a device
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +80,11 @@ class Totals:
 class Work:
     macs: int = 0
     flops: int = 0
-    least_bytes: int = 0  # that must move: in each pass the weights that it reads, once, and the cache
+    least_bytes: int = 0  # that must move: in each pass the cache, and once the weights that one token uses
+    dense_bytes: int = 0  # of the weights that a pass reads whatever the routing
+    expert_bytes: int = 0  # of all routed experts, in each pass
+    active_expert_bytes: int = 0  # of those that one token uses
+    unmasked_macs: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,18 +113,31 @@ class Tokens:
     context: int = 0  # the tokens that the decoder has read after the last step
     positions: int | None = None  # the longest context that the model is made for
     contexts: tuple[Context, ...] = ()  # between two of them, the cache and a step's work are linear
+    heads: int = 0  # the greatest common divisor of the attentions' numbers of heads; 0 without attention
+    cache_heads: int = 0  # the fewest in the cache; 0 without keys and values
+    has_state: bool = False  # of recurrent layers
+
+
+@dataclass(frozen=True, slots=True)
+class Speed:
+    """Tokens written a second, by all requests of a batch."""
+
+    batch: int
+    expected: float
+    low: float
+    high: float
 
 
 @dataclass(frozen=True, slots=True)
 class OnDevice:
-    """Its times are the roofline's bounds. A figure is None if the device or the model does not give it."""
+    """Bytes and peaks are those of one device. A figure is None if the device or the model does not give it."""
 
     name: str
     peak_flops_per_second: float | None  # in `peak_type`
     peak_type: str  # that of most of the model's MACs
     bytes_per_second: float | None
     memory_bytes: int | None
-    needed_bytes: int | None  # weights, cache and the peak of activations
+    needed_bytes: int | None  # weights, cache and activations, as an engine holds them; in training, the step's peak
     fits: bool | None = None
     least_seconds: float | None = None  # of one pass; for a generation, to its first token
     most_tokens_per_second: float | None = None  # written, by the whole batch
@@ -128,6 +146,14 @@ class OnDevice:
     tokens_per_second: float | None = None  # as it was given
     mfu: float | None = None
     unmasked_mfu: float | None = None
+    gpus: int = 1
+    sold_memory_gb: int | None = None
+    least_gpus: int | None = None  # on which it would fit, if it does not
+    most_sequences: int | None = None
+    expected_tokens_per_second: float | None = None
+    expected_range: tuple[float, ...] | None = None  # low and high
+    unmeasured: tuple[str, ...] = ()  # what the estimate has no measurements of, which widens its range
+    speeds: tuple[Speed, ...] = ()  # at other batches that fit
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,7 +44,8 @@ def test_the_bounds_are_the_rooflines(report):
     prefill = 20 * LAYERS * LAYER + WIDTH * VOCABULARY + LAYERS * 2 * WIDTH * 20 * 20
     assert report.tokens.prefill.macs == prefill
     assert report.tokens.decode.macs == sum(map(step_macs, range(21, 31)))
-    assert report.device.least_seconds == pytest.approx(2 * prefill / 10**6)  # bound by compute
+    masked = LAYERS * 2 * WIDTH * 20 * 19 // 2
+    assert report.device.least_seconds == pytest.approx(2 * (prefill - masked) / 10**6)  # bound by compute
     # A step reads one row of the embedding, and is bound by memory. A norm's scale folds away.
     moved = sum(2 * (MATRICES + WIDTH) + PER_TOKEN * context for context in range(21, 31))
     assert report.device.most_tokens_per_second == pytest.approx(10 / (moved / 10**5))
@@ -52,8 +53,7 @@ def test_the_bounds_are_the_rooflines(report):
 
 
 def test_the_longest_context_is_the_last_that_fits(report):
-    memory = report.totals.memory
-    assert report.device.needed_bytes == 2 * PARAMS + 30 * PER_TOKEN + memory.peak_activation_bytes
+    assert report.device.needed_bytes == 2 * PARAMS + 30 * PER_TOKEN + report.peak.fused_bytes
     assert (report.device.fits, report.device.context_limit) == (True, "memory")
     longest = report.device.longest_context
     fits = [
@@ -94,11 +94,11 @@ def test_training_has_an_mfu_and_no_promise_to_fit():
     assert report.device.fits is None
 
 
-@pytest.mark.parametrize(("weight_type", "peak"), [(None, 82.6e12), ("int8", 165.2e12)])
+@pytest.mark.parametrize(("weight_type", "peak"), [(None, 82.6e12), ("int8", 660.6e12)])
 def test_any_model_takes_a_device(weight_type, peak):
     model = torch.nn.Linear(4096, 4096, bias=False, device="meta")
-    report = onnxflops.count(model, input_shapes=(512, 4096), device="RTX 4090", weight_type=weight_type)
-    assert report.device.least_seconds == pytest.approx(2 * 512 * 4096**2 / peak)
+    report = onnxflops.count(model, input_shapes=(2048, 4096), device="RTX 4090", weight_type=weight_type)
+    assert report.device.least_seconds == pytest.approx(2 * 2048 * 4096**2 / peak)
     assert (report.tokens, report.device.fits, report.device.most_tokens_per_second) == (None, True, None)
 
 
@@ -115,7 +115,7 @@ def test_every_device_has_a_source_and_peaks_that_rise_as_types_narrow():
         ({"prompt": 0}, "from 1 to"),
         ({"prompt": 8, "generate": 2, "training": True}, "Training writes no tokens"),
         ({"prompt": 8, "weight_type": "q4_k_m"}, "mix of types"),
-        ({"prompt": 8, "device": "h1000"}, "Choose one of: t4"),
+        ({"prompt": 8, "device": "h1000"}, "Did you mean h100. Choose one of: auto, t4"),
         ({"prompt": 8, "device": {"bandwidth": 0}}, "from 1 up"),
         ({"prompt": 8, "tokens_per_second": 5}, "Add --device"),
         ({"prompt": 8, "input_shapes": (1, 8)}, "gives the shape of input_ids"),
@@ -134,7 +134,7 @@ def test_a_prompt_is_refused_for_a_model_without_tokens():
 
 def test_the_figures_are_stored_and_shown(report):
     assert onnxflops.Report.from_dict(json.loads(json.dumps(report.to_dict()))) == report
-    assert "a bound from the peaks" in str(report)
+    assert "no real run is faster" in str(report)
     assert f"longest context: {report.device.longest_context:,} tokens" in str(report)
     comparison = onnxflops.compare([report, onnxflops.count(decoder(), prompt=20)])
     assert "Longest context" in str(comparison)

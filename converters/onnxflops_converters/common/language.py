@@ -16,6 +16,7 @@ MOST_TOKENS = 2**25
 class CachePart(NamedTuple):
     dtype: str
     is_state: bool = False  # of a recurrent layer, and not an attention's keys or values
+    heads: int = 0  # of keys or values
 
 
 Cache = Mapping[CachePart, int]  # in elements

@@ -140,7 +140,7 @@ KINDS = {
         needs=_TRANSFORMERS,
         extra="huggingface",
         content=is_model_config,
-        classes=("transformers.PreTrainedModel",),
+        classes=("transformers.PreTrainedModel", "peft.PeftModel"),
         has_weights=False,
     ),
     "hub": Kind("Hugging Face", "huggingface.hub", _TRANSFORMERS, "huggingface", resolve=_hub_path, has_weights=False),

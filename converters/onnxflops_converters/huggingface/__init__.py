@@ -10,6 +10,7 @@ from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.huggingface.configs import Source, read_config
 from onnxflops_converters.huggingface.offline import offline
 from onnxflops_converters.pytorch import check_options
+from onnxflops_ir.errors import ModelError
 
 
 def convert_file(path: Path, request: Request) -> Conversion:
@@ -46,6 +47,12 @@ def convert_model(model: Any, request: Request, example_inputs: Any = None) -> C
     from onnxflops_converters import pytorch
     from onnxflops_converters.huggingface.language import convert_language, with_shaped_prompt
 
+    if hasattr(type(model), "get_base_model"):  # a PeftModel
+        if not request.tokens:
+            return pytorch.convert_model(model, request, example_inputs)
+        if model.active_peft_config.is_prompt_learning:
+            raise ModelError("This adapter adds tokens of its own. Give example_inputs, or use onnxflops.record().")
+        model = model.get_base_model()  # its layers hold the adapters
     if not request.tokens:
         request, notes = with_shaped_prompt(model, request) if example_inputs is None else (request, [])
         conversion = pytorch.convert_model(model, request, example_inputs)

@@ -15,6 +15,7 @@ import transformers
 from huggingface_hub.errors import OfflineModeIsEnabled
 
 from onnxflops_converters.common.errors import first_line
+from onnxflops_converters.common.installing import install_command
 from onnxflops_converters.huggingface.configs import Source
 from onnxflops_converters.huggingface.internals import default_setting, from_config
 from onnxflops_ir.errors import ModelError
@@ -191,7 +192,8 @@ def _explain(error: Exception, source: Source, trust_code: bool, is_remote: bool
     # A failed check of a field gives its reason in its second line.
     reason = first_line(ValueError(" ".join(str(error).split()) or type(error).__name__)).rstrip(".")
     if isinstance(error, ImportError):
-        return f"{source.name} needs a package that is missing: {reason}."
+        advice = f" Run: {install_command('vision')}" if re.search("timm|PIL|torchvision", str(error)) else ""
+        return f"{source.name} needs a package that is missing: {reason}.{advice}"
     if is_remote:
         return (
             f"The code of {source.name} did not build the model: {reason}. If transformers has this architecture, "

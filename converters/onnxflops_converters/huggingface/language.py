@@ -56,10 +56,11 @@ def convert_language(model: Any, request: Request, example_inputs: Any) -> Conve
     notes += token_notes
     passes = Passes(model, request, name, positions)
     conversion = passes.prefill(start, generated) if generated else passes.forward(start)
+    keeps_cache = model.can_generate() and bool(passes.cache(start))
     if has_images and not has_encoder:  # once it is in the cache, an image's token is like any other
         passes = Passes(model, replace(request, inputs=InputRequest(batch=batch)), name, positions)
     decoder = None
-    if model.can_generate():
+    if keeps_cache:
         # Phi-3 reads the whole sequence again as it passes this length, where its rotary factors change.
         switch = getattr(model.config.get_text_config(decoder=True), "original_max_position_embeddings", None)
         odd_steps = (switch,) if isinstance(switch, int) else ()

@@ -214,6 +214,7 @@ def _cache_in(outputs: Any, tape: Tape, copies: Mapping[LayerPath, int]) -> tupl
             is_state = not path.endswith(("keys", "values"))
             parts = tape.memory.buffer_of(tensor).parts.values()
             times = 1 + max((copies.get(block_of(x.event, paths), 0) for x in parts if x.event), default=0)
-            elements[CachePart(dtype_name(tensor.dtype), is_state)] += times * tensor.numel()
+            heads = tensor.shape[1] if tensor.ndim == 4 and not is_state else 0
+            elements[CachePart(dtype_name(tensor.dtype), is_state, heads)] += times * tensor.numel()
             state += [x for x in parts if x.event and x.varies]
     return elements, state

@@ -31,7 +31,7 @@ def with_storage(conversion: Conversion, storage: Storage) -> Conversion:
             else weight
             for weight in one.weights
         )
-        return replace(one, weights=tuple(weights), weight_bytes_known=storage.is_known)
+        return replace(one, weights=tuple(weights), weight_bytes_known=storage.is_known, from_configuration=True)
 
     language = conversion.language and conversion.language.map(repacked)
     if language and language.decoder:

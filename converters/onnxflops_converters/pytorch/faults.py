@@ -14,8 +14,9 @@ def is_our_bug(error: BaseException | None) -> bool:
     if not isinstance(error, _SLIPS):
         return False
     raised_in = traceback.extract_tb(error.__traceback__)[-1]
-    # The replay calls a model's builtins, such as `getitem`, which have no frame of their own.
-    return Path(raised_in.filename).is_relative_to(Path(__file__).parents[1]) and raised_in.name != "call_function"
+    # We pass on the model's calls of builtins, such as indexing, which have no frame of their own.
+    passes_on = (raised_in.line or "").startswith(("return func(*args, **kwargs)", "return target(*args, **kwargs)"))
+    return Path(raised_in.filename).is_relative_to(Path(__file__).parents[1]) and not passes_on
 
 
 def stop_if_our_bug(error: Exception) -> None:

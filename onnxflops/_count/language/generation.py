@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from onnxflops._count.language.steps import Figures, knots, knots_around, summed
+from onnxflops._passes.architecture import NOTES
 from onnxflops._report.results import Context, DtypeMacs, LayerCount, NodeCount, Report, Tokens, Totals, Work
 
 Row = TypeVar("Row", LayerCount, Totals)
@@ -15,7 +16,8 @@ _WORK = ("macs", "flops", "nonzero_macs", "unmasked_macs", "tool_flops")
 _TRAFFIC = ("bytes_read", "bytes_written", "weight_bytes_read")
 _NODE_WORK = ("macs", "flops", "arithmetic", "comparisons", "transcendentals")
 _FAMILY_WORK = ("default_flops", "convention_flops")
-_CACHE, _LEAST_BYTES = "cache", "least bytes"
+_CACHE = "cache"
+_BYTES = ("least_bytes", "dense_bytes", "expert_bytes", "active_expert_bytes")
 _MOST_GUESSES = 6
 _FAR = 2**17  # tokens, for a model that names no longest context
 _CERTAINTIES = ("exact", "measured", "lower_bound")
@@ -37,7 +39,7 @@ def with_tokens(
     prompt_pass: Report, batch: int, prompt: int, generated: int, steps: Steps | None, every_context: bool
 ) -> Report:
     """With `every_context`, steps are looked at up to the model's longest context, and not only the ones that run."""
-    prefill = _work(prompt_pass.totals, steps.cache_bytes(steps.start) if steps else 0)
+    prefill = work_of(prompt_pass, steps.cache_bytes(steps.start) if steps else 0)
     tokens = Tokens(prompt, generated, batch, 0, prefill, Work())
     report = prompt_pass
     if steps is not None:
@@ -67,7 +69,10 @@ class _Generation:
             sums = summed(self._figures_at, contexts)
             report = _with_decode(report, [self._step(context)[0] for context in contexts], sums, count)
             report = replace(report, notes=(*report.notes, *self._rework_note(contexts, sums, tokens.batch)))
-            tokens = replace(tokens, decode=Work(sums[None, "macs"], sums[None, "flops"], sums[_LEAST_BYTES]))
+            unmasked = None if report.totals.unmasked_macs is None else sums[None, "unmasked_macs"]
+            moved = {name: sums[name] for name in _BYTES}
+            decode = Work(sums[None, "macs"], sums[None, "flops"], **moved, unmasked_macs=unmasked)
+            tokens = replace(tokens, decode=decode)
         if contexts:
             contexts = [*self._outline(1, steps.start), *contexts]
         if every_context:
@@ -95,11 +100,8 @@ class _Generation:
         if context not in self._counted:
             report = self._steps.report(context)
             cache = self._steps.cache_bytes(context + 1)
-            figures = {
-                **dict(_figures_of(report)),
-                _CACHE: cache,
-                _LEAST_BYTES: _work(report.totals, cache).least_bytes,
-            }
+            work = work_of(report, cache)
+            figures = dict([*_figures_of(report), (_CACHE, cache), *((name, getattr(work, name)) for name in _BYTES)])
             self._counted[context] = report, figures
             if context - 1 in self._counted and self._counted[context - 1][1] == figures:
                 self._steady = context
@@ -119,7 +121,7 @@ class _Generation:
     def _context(self, context: int) -> Context:
         report, figures = self._step(context)
         totals, cache = report.totals, figures[_CACHE]
-        return Context(context + 1, cache, totals.memory.peak_activation_bytes, _work(totals, cache))
+        return Context(context + 1, cache, totals.memory.peak_activation_bytes, work_of(report, cache))
 
     def _rework_note(self, contexts: Sequence[int], sums: Counter[Hashable], batch: int) -> Iterator[str]:
         """A layer whose MACs grow by its own size with each token multiplies the whole cache by its weights."""
@@ -135,9 +137,18 @@ class _Generation:
             )
 
 
-def _work(totals: Totals, cache_bytes: int) -> Work:
-    weights = min(totals.memory.weight_bytes_read, totals.memory.weight_bytes or 0)
-    return Work(totals.macs, totals.flops, weights + cache_bytes)
+def work_of(report: Report, cache_bytes: int) -> Work:
+    """Of one pass."""
+    totals, experts, active, read = report.totals, 0, 0, 0
+    for layer in report.layers:
+        if layer.active_params is not None and layer.active_params < layer.params:
+            size = layer.memory.weight_bytes or 0
+            experts, read = experts + size, read + layer.memory.weight_bytes_read
+            active += size * layer.active_params // layer.params
+    dense = min(totals.memory.weight_bytes_read - read, (totals.memory.weight_bytes or 0) - experts)
+    active = min(active, read)  # an encoder's experts do not run in a decoder's step
+    least = dense + active + cache_bytes
+    return Work(totals.macs, totals.flops, least, dense, experts if read else 0, active, totals.unmasked_macs)
 
 
 def _figures_of(report: Report) -> Iterator[tuple[Hashable, int]]:
@@ -166,6 +177,7 @@ def _with_decode(prefill: Report, steps: Sequence[Report], sums: Counter[Hashabl
     families = {item.family: replace(item, default_flops=0, convention_flops=0) for item in steps[-1].reconciliation}
     families |= {item.family: item for item in prefill.reconciliation}
     passes = [prefill, *steps]
+    peak = max(passes, key=lambda report: report.totals.memory.peak_activation_bytes).peak
     if any(step.totals.tool_flops is None for step in steps):
         passes[0] = replace(prefill, totals=replace(prefill.totals, tool_flops=None))
     return replace(
@@ -179,7 +191,8 @@ def _with_decode(prefill: Report, steps: Sequence[Report], sums: Counter[Hashabl
         ),
         certainty=max((report.certainty for report in passes), key=_CERTAINTIES.index),
         uncounted=tuple(dict.fromkeys(item for report in passes for item in report.uncounted)),
-        peak=max(passes, key=lambda report: report.totals.memory.peak_activation_bytes).peak,
+        peak=peak and replace(peak, fused_bytes=prefill.peak.fused_bytes if prefill.peak else None),
+        notes=tuple(dict.fromkeys([*prefill.notes, *(x for x in steps[-1].notes if x in NOTES)])),
     )
 
 

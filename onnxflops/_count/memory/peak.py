@@ -10,7 +10,7 @@ from onnxflops._count.memory.storage import Storage
 from onnxflops._report.results import LiveTensor, Peak
 from onnxflops._trace.footprint import lifetimes, totals_by_step
 from onnxflops_ir import dtypes
-from onnxflops_ir.graph import Graph, flatten
+from onnxflops_ir.graph import Graph, Shape, flatten
 from onnxflops_ir.network import Buffer, Schedule
 
 
@@ -36,6 +36,13 @@ class Occupancy:
         tensors = [LiveTensor(buffer.name, buffer.shape, buffer.dtype, _bytes_of(buffer)) for buffer in alive]
         tensors.sort(key=lambda tensor: -tensor.bytes)
         return Peak(self._schedule.layers[step], tuple(tensor for tensor in tensors if tensor.bytes))
+
+
+def fused_peak(schedule: Schedule, scores: Collection[Shape]) -> int:
+    """The peak without the buffers that have the form of attention's scores, which a fused kernel never holds."""
+    forms = {(len(shape), shape[-2:]) for shape in scores}
+    kept = (x for x in schedule.buffers if not x.shape or (len(x.shape), x.shape[-2:]) not in forms)
+    return max(Occupancy(schedule._replace(buffers=tuple(kept))).by_layer().values(), default=0)
 
 
 def graph_schedule(graph: Graph, storage: Storage, cache_tensors: Collection[str]) -> Schedule:

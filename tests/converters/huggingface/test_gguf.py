@@ -45,6 +45,20 @@ FAMILIES = {
     "gemma2": ("gemma2", WIDE, WINDOW),
     "gemma3_text": ("gemma3", WIDE, WINDOW),
     "granite": ("granite",),
+    "cohere": ("command-r", ({"use_qk_norm": True}, {})),
+    "glm4": ("glm4", WIDE, ({}, {"rope.dimension_count": 16})),
+    "glm4_moe": (
+        "glm4moe",
+        ROUTED,
+        ({"n_routed_experts": 5, "moe_intermediate_size": 32}, {"expert_feed_forward_length": 32}),
+        ({}, {"rope.dimension_count": 8, "expert_shared_count": 1, "leading_dense_block_count": 1}),
+    ),
+    "olmo3": (
+        "olmo2",
+        WINDOW,
+        ({"layer_types": ["full_attention", "sliding_attention"]}, {"attention.sliding_window_pattern": [False, True]}),
+    ),
+    "smollm3": ("smollm3",),
     "olmo2": ("olmo2",),
     "phi3": ("phi3", WINDOW, ({}, {"rope.dimension_count": 16})),
     "gpt2": ("gpt2", ({"n_inner": 96}, {})),
@@ -107,7 +121,7 @@ def described(kind):
     return model, architecture, keys, shapes
 
 
-def write(path, architecture, keys, shapes, *, tokens=0, **options):
+def write(path, architecture, keys, shapes, *, tokens=0, nvfp4=None, **options):
     """Returns the bytes of all tensors."""
     writer, total = gguf.GGUFWriter(path, architecture, **options), 0
     for key, value in keys.items():
@@ -120,6 +134,8 @@ def write(path, architecture, keys, shapes, *, tokens=0, **options):
         data = np.zeros((*shape[:-1], shape[-1] // 32 * 34), np.uint8) if is_packed else np.zeros(shape, np.float32)
         writer.add_tensor(name, data, raw_dtype=Q8 if is_packed else F32)
         total += data.nbytes
+    for name, data in (nvfp4 or {}).items():
+        writer.add_tensor(name, data, raw_dtype=gguf.GGMLQuantizationType.NVFP4)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -209,3 +225,26 @@ def test_a_file_cut_anywhere_or_with_an_absurd_count_is_refused(tmp_path):
         path.write_bytes(content)
         with pytest.raises(onnxflops.ModelError, match="truncated or corrupt GGUF"):
             onnxflops.count(path, input_shapes=(1, 4))
+
+
+def test_a_gemma3_without_a_window_keeps_every_token(tmp_path):
+    _, architecture, keys, shapes = described("gemma3_text")
+    del keys["attention.sliding_window"]
+    write(tmp_path / "model.gguf", architecture, keys, shapes)
+    assert onnxflops.count(tmp_path / "model.gguf", prompt=9).tokens.cache_bytes == 2 * 9 * 2 * 2 * 32 * 2
+
+
+def test_a_reranker_has_its_head(tmp_path):
+    model, architecture, keys, shapes = described("qwen3")
+    write(tmp_path / "model.gguf", architecture, keys, shapes | {"cls.output.weight": (2, 64)})
+    macs = onnxflops.count(tmp_path / "model.gguf", prompt=6).totals.macs
+    assert macs == onnxflops.count(model, prompt=6).totals.macs - 6 * 64 * (70 - 2)
+
+
+def test_nvfp4s_scales_belong_to_their_weight(tmp_path):
+    _, architecture, keys, shapes = described("llama")
+    del shapes["blk.0.ffn_up.weight"]
+    packed = {"blk.0.ffn_up.weight": np.zeros((96, 36), np.uint8)}
+    scales = {"blk.0.ffn_up.scale": (1,), "blk.0.ffn_up.input_scale": (1,)}
+    stored = write(tmp_path / "model.gguf", architecture, keys, shapes | scales, nvfp4=packed)
+    assert onnxflops.count(tmp_path / "model.gguf", prompt=6).totals.memory.weight_bytes == stored + 96 * 36

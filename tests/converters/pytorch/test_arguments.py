@@ -115,3 +115,8 @@ def test_hugging_face_cache_as_an_input():
     report = count(model, example_inputs={"input_ids": torch.tensor([[4]]), "past_key_values": cache})
     assert_counted(report, llama_macs(1, past=3))
     assert cache.get_seq_length() == 3
+
+
+def test_a_models_own_wrong_index_is_not_called_our_bug():
+    with pytest.raises(onnxflops.ModelError, match="too many indices"):
+        count(Net(lambda m, x: x[:, :, 0]), input_shapes=(2, 3))

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
-from onnxflops._count.experts.routing import Router, Routing
 from onnxflops._count.pricing import Priced
 from onnxflops._count.repeats import repeated_weights
+from onnxflops._passes.routing import Router, Routing
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops_ir.graph import Graph, Node, Shape, Tensor, data_inputs, operands_of
 from onnxflops_ir.network import Weight

@@ -1,0 +1,85 @@
+"""The speed to expect of a good serving engine. benchmarks/fit_serving.py fits the constants to published runs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import log2
+from typing import NamedTuple
+
+from onnxflops._planning.capacity import cache_share
+from onnxflops._planning.devices import Device
+from onnxflops._planning.roofline import decode_work, needed_macs
+from onnxflops._report.results import OnDevice, Report, Speed
+
+
+class Terms(NamedTuple):
+    """The parts of one step's time."""
+
+    memory: float
+    compute: float
+    block: float
+    doubling: float  # a block's all-reduces take longer with each doubling of the devices
+    routing: float  # a block with experts sorts its tokens
+
+
+_BANDWIDTH_SHARE, _PEAK_SHARE = 0.73, 0.44
+# A step takes the sum of these, each times the amount that `amounts_of` gives. The last three are seconds.
+COSTS = Terms(1 / _BANDWIDTH_SHARE, 1 / _PEAK_SHARE, 34e-6, 15e-6, 33e-6)
+_RANGE = (0.67, 1.46)  # held for nine in ten runs of models that were left out of the fit
+_UNMEASURED_RANGE = (0.4, 2.0)
+_MEASURED_DEVICES = "NVIDIA data centre"
+_LARGEST_PLOTTED_BATCH = 1024
+
+
+def amounts_of(report: Report, batch: int, gpus: int, peak: float, bandwidth: float) -> Terms:
+    """Seconds at the full bandwidth and the full peak, and numbers of blocks. The batch need not be the report's."""
+    tokens = report.tokens
+    assert tokens is not None
+    (work, steps), scale = decode_work(tokens), batch / tokens.batch
+    chosen = work.active_expert_bytes / work.expert_bytes if work.expert_bytes else 0
+    reached = 1 - (1 - chosen) ** batch  # the share of the experts that a random routing reaches
+    cache = work.least_bytes - work.dense_bytes - work.active_expert_bytes
+    moved = (work.dense_bytes + reached * work.expert_bytes) / gpus + scale * cache * cache_share(tokens, gpus)
+    # Each request that ends makes room for a new prompt.
+    macs = needed_macs(work) / steps + (needed_macs(tokens.prefill) / tokens.generated if tokens.generated > 1 else 0)
+    blocks = _blocks(report)
+    return Terms(
+        moved / steps / bandwidth, 2 * scale * macs / gpus / peak, blocks, blocks * log2(gpus), blocks if chosen else 0
+    )
+
+
+def with_estimate(result: OnDevice, report: Report, device: Device, peak: float | None) -> OnDevice:
+    tokens, bandwidth, bound = report.tokens, device.bandwidth, result.most_tokens_per_second
+    if not (tokens and peak and bandwidth and bound):
+        return result
+    kinds = {
+        "this kind of device": device.kind != _MEASURED_DEVICES,
+        "recurrent layers": tokens.has_state,
+        "a model with an encoder": tokens.context != tokens.prompt + max(tokens.generated - 1, 0),
+    }
+    unmeasured = tuple(kind for kind, applies in kinds.items() if applies)
+    low, high = _UNMEASURED_RANGE if unmeasured else _RANGE
+
+    def speed(batch: int) -> Speed:
+        amounts = amounts_of(report, batch, result.gpus, peak, bandwidth)
+        expected = batch / sum(cost * amount for cost, amount in zip(COSTS, amounts, strict=True))
+        return Speed(batch, expected, low * expected, high * expected)
+
+    own, most = speed(tokens.batch), min(result.most_sequences or tokens.batch, _LARGEST_PLOTTED_BATCH)
+    batches = sorted({tokens.batch, most, *(2**power for power in range(most.bit_length()))})
+    return replace(
+        result,
+        expected_tokens_per_second=own.expected,
+        expected_range=(own.low, min(own.high, bound)),
+        unmeasured=unmeasured,
+        speeds=tuple(map(speed, batches)),
+    )
+
+
+def _blocks(report: Report) -> int:
+    """The numbered layers that a step runs."""
+    decoding = [node for node in report.nodes if node.name.startswith("decode/")] or report.nodes
+    working = {node.layer for node in decoding if node.macs}
+    paths = (layer.path for layer in report.layers if layer.name in working)
+    numbered = {next((path[: at + 1] for at, name in enumerate(path) if name[-1:].isdigit()), ()) for path in paths}
+    return max(len(numbered - {()}), 1)
