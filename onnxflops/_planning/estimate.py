@@ -22,10 +22,10 @@ class Terms(NamedTuple):
     routing: float  # a block with experts sorts its tokens
 
 
-_BANDWIDTH_SHARE, _PEAK_SHARE = 0.73, 0.44
+_BANDWIDTH_SHARE, _PEAK_SHARE = 0.79, 0.48
 # A step takes the sum of these, each times the amount that `amounts_of` gives. The last three are seconds.
-COSTS = Terms(1 / _BANDWIDTH_SHARE, 1 / _PEAK_SHARE, 34e-6, 15e-6, 33e-6)
-_RANGE = (0.67, 1.46)  # held for nine in ten runs of models that were left out of the fit
+COSTS = Terms(1 / _BANDWIDTH_SHARE, 1 / _PEAK_SHARE, 49e-6, 9e-6, 25e-6)
+_RANGE = (0.64, 1.54)  # held for nine in ten runs of models that were left out of the fit
 _UNMEASURED_RANGE = (0.4, 2.0)
 _MEASURED_DEVICES = "NVIDIA data centre"
 _LARGEST_PLOTTED_BATCH = 1024

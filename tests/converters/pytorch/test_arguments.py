@@ -118,5 +118,5 @@ def test_hugging_face_cache_as_an_input():
 
 
 def test_a_models_own_wrong_index_is_not_called_our_bug():
-    with pytest.raises(onnxflops.ModelError, match="too many indices"):
+    with pytest.raises(ModelError, match="too many indices"):
         count(Net(lambda m, x: x[:, :, 0]), input_shapes=(2, 3))
