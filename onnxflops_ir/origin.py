@@ -22,6 +22,7 @@ class Origin:
     # PyTorch's overload; "compiled" for a TensorFlow op inside a compiled function; "helper" for a node that is free,
     # since only ONNX needs it to express the source op; "parametrization" for one that only prepares a weight.
     variant: str = ""
+    recomputed: bool = False  # forward work that a checkpoint does again in the backward pass
     layer: str = field(init=False, compare=False)
 
     def __post_init__(self) -> None:

@@ -92,6 +92,7 @@ class Op:
     price: Price | None = None  # None is unknown, which is not the same as free
     formula: str = ""
     gradient: Gradient | None = None
+    saves: Literal["inputs", "result", "nothing"] = "inputs"  # for its gradient, unless that needs no values
     traits: int = 0
     expansion: str = ""  # of an op of our own: its signature and its body in standard ONNX, in ONNX's text format
 

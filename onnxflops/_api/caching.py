@@ -26,7 +26,7 @@ from onnxflops_ir.errors import ModelError
 
 _TOOLS = (
     *("ai-edge-litert", "gguf", "h5py", "keras", "ml_dtypes", "numpy", "onnx", "onnx-ir", "onnxruntime", "onnxscript"),
-    *("protobuf", "tensorflow", "tensorflow-cpu", "tf-keras", "tf2onnx", "timm", "torch", "transformers"),
+    *("peft", "protobuf", "tensorflow", "tensorflow-cpu", "tf-keras", "tf2onnx", "timm", "torch", "transformers"),
 )
 
 

@@ -14,12 +14,14 @@ from onnxflops._api.model_files import bundled_sources, files_of, identified, in
 from onnxflops._api.options import Options, given_shape
 from onnxflops._api.saved_reports import read_saved
 from onnxflops._api.syntax import is_shape
+from onnxflops._planning.target import Target
 from onnxflops._report.results import Comparison, Failure, Report
 from onnxflops._report.summaries import sizes_text
 from onnxflops_converters.files.foreign import why_foreign_in
 from onnxflops_converters.files.kinds import HUB_PREFIX
 from onnxflops_converters.files.search import find_models
 from onnxflops_ir.errors import ModelError
+from onnxflops_ir.training import Recipe
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ def _as_asked(saved: Report | Failure, options: Options) -> Report | Failure:
     method, asked, tokens, gpus = options.method, options.request.tokens, saved.tokens, options.target.gpus
     if (
         method.convention not in ("default", saved.convention)
-        or (method.training and not saved.training)
+        or (method.training and not (saved.training and _has_recipe(saved, options.target)))
         or (
             (device := options.target.device)
             and (saved.device and (saved.device.name, saved.device.gpus)) != (device.name, gpus)
@@ -111,6 +113,14 @@ def _as_asked(saved: Report | Failure, options: Options) -> Report | Failure:
     ):
         return Failure(saved.model, "The saved report was counted in another way. Give the model instead.")
     return saved
+
+
+def _has_recipe(saved: Report, target: Target) -> bool:
+    recipe, step = target.recipe, saved.step
+    if step is None or step.source == "recorded":
+        return replace(recipe, frozen_type=None) == Recipe()
+    own = (step.optimizer, recipe.precision and step.precision, step.checkpointing, step.lora, step.shard, step.gpus)
+    return own == (recipe.optimizer, recipe.precision, recipe.checkpointing, recipe.lora, recipe.shard, target.gpus)
 
 
 def with_distinct_names(rows: Sequence[Report | Failure]) -> list[Report | Failure]:

@@ -32,6 +32,7 @@ from onnxflops_converters.files.detect import Detected, detect
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.network import Network
 from onnxflops_ir.reading import read_model
+from onnxflops_ir.training import Simulate, StepTrace
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Opened:
     validation_caveat: str = ""
     language: Language[PreparedModel] | None = None
     file: Path | None = None  # the file that was converted, unpacked if it came in an archive
+    step: StepTrace | Simulate | None = None
 
 
 @contextmanager
@@ -163,4 +165,5 @@ def from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
         return from_conversion(step, info).prepared
 
     language = conversion.language.map(prepare) if conversion.language else None
-    return Opened(prepared, conversion.original, conversion.why_no_original, conversion.validation_caveat, language)
+    validation = conversion.original, conversion.why_no_original, conversion.validation_caveat
+    return Opened(prepared, *validation, language, step=conversion.step)

@@ -11,6 +11,7 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
+from onnxflops._api.recipes import read_mfu, read_recipe, read_train_tokens
 from onnxflops._api.syntax import parse_shape
 from onnxflops._count.memory.precision import checked_type
 from onnxflops._count.method import Method
@@ -21,6 +22,7 @@ from onnxflops_converters.common.inputs import GivenShape, InputRequest
 from onnxflops_converters.common.language import MOST_TOKENS, TokenRequest
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.limits import DEFAULT_TIMEOUT, Deadline
+from onnxflops_ir.training import Optimizer, Precision, Shard
 
 ShapeLike = str | Sequence[int | None]
 _MOST_DATA_BYTES = 4 * 2**30
@@ -51,6 +53,13 @@ class CountOptions(TypedDict, total=False):
     device: str | Mapping[str, Any] | None
     gpus: int | None
     tokens_per_second: float | None
+    optimizer: Optimizer | None
+    precision: Precision | None
+    checkpointing: bool
+    lora: int | None
+    shard: Shard | None
+    train_tokens: float | str | None
+    mfu: float | str | None
     cache: bool
     rules: Mapping[str, Callable[[Any], Any]] | None
 
@@ -63,6 +72,7 @@ class Options:
     deadline: Deadline | None = None  # the timeout, where it is running already
     validate: bool = True
     cache: bool = True
+    plans_step: bool = True  # under `training`
     method: Method = field(default_factory=Method)
     target: Target = field(default_factory=Target)
 
@@ -86,8 +96,9 @@ def read_options(**given: Unpack[CountOptions]) -> Options:
         raise ModelError("--gpus is the number of devices. Add --device, or leave it out.")
     outputs = given.get("output_nodes") or ()
     outputs = (outputs,) if isinstance(outputs, str) else tuple(outputs)
+    recipe, trust_code = read_recipe(given), bool(given.get("trust_code"))
     return Options(
-        Request(inputs, outputs, given.get("signature"), bool(given.get("trust_code")), tokens=_tokens(given)),
+        Request(inputs, outputs, given.get("signature"), trust_code, tokens=_tokens(given), lora=recipe.lora),
         example_inputs=given.get("example_inputs"),
         timeout=timeout,
         validate=given.get("validate", True),
@@ -100,8 +111,16 @@ def read_options(**given: Unpack[CountOptions]) -> Options:
             skip_masked=bool(given.get("skip_masked")),
             weight_type=checked_type(given.get("weight_type"), "--weight-type"),
             cache_type=checked_type(given.get("cache_type"), "--cache-type"),
+            checkpointing=recipe.checkpointing,
         ),
-        target=Target(read_device(given.get("device")), given.get("tokens_per_second"), 1 if gpus is None else gpus),
+        target=Target(
+            read_device(given.get("device")),
+            given.get("tokens_per_second"),
+            1 if gpus is None else gpus,
+            recipe,
+            read_train_tokens(given.get("train_tokens")),
+            read_mfu(given.get("mfu")),
+        ),
     )
 
 

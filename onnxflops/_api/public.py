@@ -28,7 +28,9 @@ def count(model: Any, **options: Unpack[CountOptions]) -> Report:
         rules: op names to functions from a `Node` to a `Cost`, which add or override rules for this call.
         convention: "default", "tf-profiler", "torch", "fvcore", "tflite-flops", "thop", "ultralytics", "ptflops" or
             "torchinfo".
-        training: count the backward pass too.
+        training: count the backward pass too, and give the memory of the step in `step`.
+        optimizer, precision, checkpointing, lora, shard: how that step is run.
+        train_tokens, mfu: with a device, for `step.gpu_hours`.
         skip_zeros: also give the MACs that remain without zero weights.
         skip_masked: also give the MACs that remain without the attention scores that a mask hides.
         prompt, generate: the tokens that a language model reads, and writes with its cache.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import gcd
 
 from onnxflops._api.opening import Opened
@@ -13,10 +14,12 @@ from onnxflops._count.language.generation import Steps, with_tokens
 from onnxflops._count.memory.precision import bytes_as
 from onnxflops._passes.attention import score_shapes
 from onnxflops._planning.on_device import on_device
+from onnxflops._planning.target import Target
 from onnxflops._report.results import Report, Validation
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops_converters.common.language import Decoder
 from onnxflops_ir.graph import Graph
+from onnxflops_ir.training import StepTrace
 
 
 def report_of(opened: Opened, graph: Graph, validation: Validation, options: Options) -> Report:
@@ -27,16 +30,32 @@ def report_of(opened: Opened, graph: Graph, validation: Validation, options: Opt
 
         def count_step(step: PreparedModel) -> Report:
             step = replace(step, deadline=opened.prepared.deadline)
-            return count_graph(step, step.trace(), validation, replace(method, training=False))
+            return count_graph(step, step.trace(), validation, method)
 
-        steps = _steps(language.decoder, count_step, method.cache_type) if language.decoder else None
-        every_context = target.device is not None and not method.training
+        steps = (
+            _steps(language.decoder, count_step, method.cache_type)
+            if language.decoder and not method.training
+            else None
+        )
+        every_context = target.device is not None
         report = with_tokens(report, language.batch, language.prompt, language.generated, steps, every_context)
         report = _with_heads(report, graph, language.decoder)
     if not (opened.prepared.weight_bytes_known or method.weight_type):
         report = _without_weight_bytes(report)
+    if (method.training and options.plans_step) or isinstance(opened.step, StepTrace):
+        report = _with_step(report, opened, graph, target)
     report = on_device(report, target, method)
     return report if method.skip_masked or not method.for_device else _without_unmasked(report)
+
+
+def _with_step(report: Report, opened: Opened, graph: Graph, target: Target) -> Report:
+    from onnxflops._count.memory.step import GraphStep
+    from onnxflops._planning.training.step import with_planned_step, with_recorded_step
+
+    weights = opened.prepared.weights
+    if isinstance(opened.step, StepTrace):
+        return with_recorded_step(report, opened.step, weights)
+    return with_planned_step(report, opened.step, partial(GraphStep, opened.prepared, graph), weights, target)
 
 
 def _with_heads(report: Report, graph: Graph, decoder: Decoder[PreparedModel] | None) -> Report:

@@ -38,7 +38,9 @@ class Launcher:
         if options.method.rules and self._needs_worker(model):
             from onnxflops._api import tasks
 
-            if options.request.tokens:  # a decoder cannot be sent from a worker, any more than rules to one
+            # Neither a decoder nor a module's training step can be sent from a worker, any more than rules to one.
+            is_module = model.kind == "code" or KINDS[model.kind].module in ("huggingface", "pytorch")
+            if options.request.tokens or (options.method.training and is_module):
                 with user_errors():
                     return tasks.count(model, options, self.report_stage)
             prepared, validation = self.run(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, Unpack, get_args
+from typing import Annotated, Any, Literal, Unpack, get_args
 
 from typer import Argument, Option
 
@@ -15,6 +15,7 @@ from onnxflops._render import VIEWERS
 from onnxflops._render.rows import By, View
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.limits import DEFAULT_TIMEOUT
+from onnxflops_ir.training import Optimizer, Precision, Shard
 
 Format = Literal["table", "json", "csv", "markdown", "latex", "html", "netron", "model-explorer"]
 _FORMATS_BY_SUFFIX: dict[str, Format] = {
@@ -28,6 +29,10 @@ _TOOLS = ", ".join(get_args(ConventionName)[1:])
 Model = Annotated[str, Argument(metavar="MODEL", help="A model file or folder, or FILE.py:NAME.")]
 NoValidate = Annotated[bool, Option("--no-validate", help="Do not compare with the original model.")]
 Many = list[str] | None
+
+
+def _of_training(metavar: str | None, text: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=f"With --training: {text[0].lower()}{text[1:]}")
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,7 @@ class Reading:
 @dataclass(frozen=True)
 class Counting:
     convention: Annotated[ConventionName, Option(metavar="NAME", help=f"Count as {_TOOLS} would.")] = "default"
-    training: Annotated[bool, Option("--training", help="Count the forward and the backward pass.")] = False
+    training: Annotated[bool, Option("--training", help="Count a training step, with its memory.")] = False
     skip_zeros: Annotated[bool, Option("--skip-zeros", help="Also give the MACs without zero weights.")] = False
     skip_masked: Annotated[bool, Option("--skip-masked", help="Also give the MACs without masked scores.")] = False
     prompt: Annotated[int | None, Option(metavar="N", help="Tokens that a language model reads.")] = None
@@ -73,6 +78,13 @@ class Counting:
     bandwidth: Annotated[str | None, Option(metavar="SIZE", help="Its bytes per second, such as 50G.")] = None
     device_memory: Annotated[str | None, Option(metavar="SIZE", help="Its memory, such as 16GiB.")] = None
     tokens_per_second: Annotated[float | None, Option(metavar="N", help="A measured rate, for the MFU.")] = None
+    optimizer: Annotated[Optimizer | None, _of_training("NAME", f"{', '.join(get_args(Optimizer))}.")] = None
+    precision: Annotated[Precision | None, _of_training("NAME", f"{', '.join(get_args(Precision))}.")] = None
+    checkpointing: Annotated[bool, _of_training(None, "Compute each block again.", "--checkpointing")] = False
+    lora: Annotated[int | None, _of_training("RANK", "Train adapters on the linear layers.")] = None
+    shard: Annotated[Shard | None, _of_training("NAME", f"Over --gpus: {', '.join(get_args(Shard))}.")] = None
+    train_tokens: Annotated[str | None, _of_training("SIZE", "Give the GPU-hours for so many, such as 1T.")] = None
+    mfu: Annotated[str | None, _of_training("PERCENT", "For those hours; 40% by default.")] = None
     no_validate: NoValidate = False
     no_cache: Annotated[bool, Option("--no-cache", help="Neither read nor write the cache.")] = False
 
@@ -95,6 +107,13 @@ class Counting:
             device={key: figure for key, figure in device.items() if figure is not None} or None,
             gpus=self.gpus,
             tokens_per_second=self.tokens_per_second,
+            optimizer=self.optimizer,
+            precision=self.precision,
+            checkpointing=self.checkpointing,
+            lora=self.lora,
+            shard=self.shard,
+            train_tokens=self.train_tokens,
+            mfu=self.mfu,
             validate=not self.no_validate,
             cache=not self.no_cache,
         )
@@ -134,7 +153,9 @@ class Limits:
     max_macs: Annotated[str | None, Option(metavar="SIZE", help="Fail above this, such as 600M.")] = None
     max_flops: Annotated[str | None, Option(metavar="SIZE", help="Fail above this, such as 1.5G.")] = None
     max_params: Annotated[str | None, Option(metavar="SIZE", help="Fail above this, such as 4M.")] = None
-    max_memory: Annotated[str | None, Option(metavar="BYTES", help="Of peak activations, such as 256KiB.")] = None
+    max_memory: Annotated[str | None, Option(metavar="BYTES", help="Of peak activations, or of a training step.")] = (
+        None
+    )
     max_weight_bytes: Annotated[str | None, Option(metavar="BYTES", help="Of the weights, such as 1MB.")] = None
     strict: Annotated[bool, Option("--strict", help="Fail if any node is uncounted.")] = False
     baseline: Annotated[Path | None, Option(metavar="JSON", help="Fail on growth against this report.")] = None
@@ -143,8 +164,6 @@ class Limits:
     def gates(self, method: Method) -> Gates:
         if self.max_growth is not None and self.baseline is None:
             raise ModelError("--max-growth needs something to grow from. Add --baseline REPORT.json.")
-        if self.max_memory is not None and method.training:
-            raise ModelError("--max-memory gates the peak of inference, which training exceeds. Leave one of them out.")
         in_bytes = {"memory": self.max_memory, "weight-bytes": self.max_weight_bytes}
         sizes = {"macs": self.max_macs, "flops": self.max_flops, "params": self.max_params}
         gates = Gates(

@@ -37,7 +37,12 @@ class Gates:
             yield f"the saved report {why}"
         for measure, limit in self.limits.items():
             total, unit = _LIMITED[measure]
-            if (figure := attrgetter(total)(report.totals)) is None:
+            if measure == "memory" and report.training:
+                if report.step is None:
+                    yield "the report holds no training step for --max-memory"
+                elif report.step.peak_bytes > limit:
+                    yield f"{report.step.peak_bytes:,} bytes at the step's peak exceed --max-memory {limit:,}"
+            elif (figure := attrgetter(total)(report.totals)) is None:
                 yield f"the {unit} are unknown, so --max-{measure} cannot hold"
             elif figure > limit:
                 where = f" in '{report.peak.layer}'" if measure == "memory" and report.peak else ""

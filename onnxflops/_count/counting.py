@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
+from onnxflops._count.checkpoints import with_recomputation
 from onnxflops._count.experts import Experts
 from onnxflops._count.language.masks import Masks
 from onnxflops._count.memory.peak import fused_peak, with_traced_shapes
@@ -66,6 +67,10 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
         rule, flops_per_mac = convention.rule, convention.flops_per_mac
         tool_flops = pricer.tool_flops(priced)
         notes += pricer.notes()
+
+    if method.checkpointing:
+        is_ours, ours = priced is ours, with_recomputation(ours, prepared.weights)
+        priced = ours if is_ours else with_recomputation(priced, prepared.weights)
 
     if prepared.schedule:
         prepared = replace(prepared, schedule=with_traced_shapes(prepared.schedule, traced))
@@ -200,8 +205,8 @@ def _notes(prepared: PreparedModel, graph: Graph, measured: str, priced: Sequenc
 def _training_notes(prepared: PreparedModel, priced: Sequence[Priced]) -> Iterator[str]:
     if any(item.node.origin.phase == "backward" for item in priced):
         yield (
-            "Forward plus backward of the graph as it runs at inference: no loss, optimizer, dropout, or branch that "
-            "only training mode takes."
+            "The work is forward plus backward of the graph as it runs at inference: no loss, optimizer, dropout, or "
+            "branch that only training mode takes."
         )
     else:
         yield "No output depends differentiably on a trainable weight, so there is no backward pass."

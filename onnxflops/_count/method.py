@@ -26,6 +26,7 @@ class Method:
     skip_masked: bool = False
     weight_type: str | None = None
     cache_type: str | None = None
+    checkpointing: bool = False
     for_device: bool = False  # also find what a fused kernel neither multiplies nor holds
 
     def __post_init__(self) -> None:

@@ -61,7 +61,9 @@ def _moved(node: Node, repeat: Repeat) -> Node:
     """It shares the original's tensors, and so belongs to no graph."""
     origin = node.origin
     path, source = repeat.path + origin.path[len(repeat.like) :], repeat.source_nodes.get(origin.node, origin.node)
-    there = Origin(origin.framework, origin.op, source, path, origin.layer_class, origin.phase, origin.variant)
+    there = Origin(
+        origin.framework, origin.op, source, path, origin.layer_class, origin.phase, origin.variant, origin.recomputed
+    )
     return Node(
         node.name.replace(origin.node, source, 1), node.op, node.domain, node.inputs, node.outputs, node.opset,
         node.attributes, there, node.outer.replace(origin.node, source, 1), node.runs,

@@ -186,6 +186,7 @@ def _node_row(item: Priced, flops_per_mac: int, in_file: Mapping[str, FileNode])
         _window(node) if item.family in ("convolution", "pooling") else None,
         file_node,
         file_output,
+        node.origin.recomputed,
     )
 
 

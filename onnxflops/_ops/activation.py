@@ -75,15 +75,17 @@ _activation("LogSoftmax", SOFTMAX, TRANSCENDENTAL + 3 * ARITHMETIC)  # dy - exp(
 _activation("Mish", _SOFTPLUS + TRANSCENDENTAL + ARITHMETIC, 4 * TRANSCENDENTAL + 7 * ARITHMETIC)
 _activation("ParametricSoftplus", _SOFTPLUS + 2 * ARITHMETIC, SOFTPLUS_BACKWARD + 2 * ARITHMETIC, shape=like_input)
 _activation("PRelu", LEAKY_RELU, LEAKY_RELU, LEAKY_RELU, traits=LEARNS, shape=broadcast_inputs)
-_activation("Relu", COMPARISON, COMPARISON, traits=CLAMPS, function=of_values(lambda x: np.maximum(x, 0)))
+_activation(
+    "Relu", COMPARISON, COMPARISON, traits=CLAMPS, saves="result", function=of_values(lambda x: np.maximum(x, 0))
+)
 _activation("ScaledTanh", TRANSCENDENTAL + 2 * ARITHMETIC, SIGMOID_BACKWARD + ARITHMETIC, shape=like_input)
 _activation("Selu", _ELU + ARITHMETIC, ELU_BACKWARD)
 _activation("Shrink", 2 * COMPARISON + ARITHMETIC, 2 * COMPARISON)
-_activation("Sigmoid", TRANSCENDENTAL, SIGMOID_BACKWARD, traits=SATURATES, function=of_values(sigmoid))
-_activation("Softmax", SOFTMAX, SOFTMAX_BACKWARD, traits=SATURATES)
+_activation("Sigmoid", TRANSCENDENTAL, SIGMOID_BACKWARD, traits=SATURATES, saves="result", function=of_values(sigmoid))
+_activation("Softmax", SOFTMAX, SOFTMAX_BACKWARD, traits=SATURATES, saves="result")
 _activation("Softplus", _SOFTPLUS, SOFTPLUS_BACKWARD)
 _activation("Softsign", COMPARISON + 2 * ARITHMETIC, SOFTSIGN_BACKWARD)
-_activation("Tanh", TRANSCENDENTAL, SIGMOID_BACKWARD, function=of_values(np.tanh))
+_activation("Tanh", TRANSCENDENTAL, SIGMOID_BACKWARD, saves="result", function=of_values(np.tanh))
 _activation("ThresholdedRelu", COMPARISON, COMPARISON, shape=like_input)
 
 

@@ -64,7 +64,7 @@ _declare("Bernoulli", COMPARISON, weights=(), traits=RANDOM)
 _declare("IsInf IsNaN Sign", COMPARISON)
 _declare("Abs", COMPARISON, COMPARISON, function=of_values(np.abs))
 
-_declare("Exp", TRANSCENDENTAL, ARITHMETIC, function=of_values(np.exp))
+_declare("Exp", TRANSCENDENTAL, ARITHMETIC, saves="result", function=of_values(np.exp))
 _declare("Log", TRANSCENDENTAL, ARITHMETIC, function=of_values(np.log))
 _declare("Expm1 Log1p", TRANSCENDENTAL, 2 * ARITHMETIC)
 _declare("Sqrt", TRANSCENDENTAL, 2 * ARITHMETIC, **_in_numpy(np.sqrt))

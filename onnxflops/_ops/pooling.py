@@ -51,8 +51,8 @@ def max_pool(node: Node) -> Cost:
     return (max(_window(node) - 1, 0) * COMPARISON).on(outputs=node.outputs[0].size)
 
 
-@op("AveragePool", like=AVERAGE_POOL, **_WINDOWED)
-@op("GlobalAveragePool", like=AVERAGE_POOL, statistic=lambda x, length: np.mean(x))
+@op("AveragePool", like=AVERAGE_POOL, saves="nothing", **_WINDOWED)
+@op("GlobalAveragePool", like=AVERAGE_POOL, saves="nothing", statistic=lambda x, length: np.mean(x))
 def average_pool(node: Node) -> Cost:
     """window × O arithmetic."""
     return (_window(node) * ARITHMETIC).on(outputs=node.outputs[0].size)

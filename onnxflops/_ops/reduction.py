@@ -63,7 +63,7 @@ declare_reduction(
 MEAN: Facts = {"family": "reduction", "weights": (0,), "gradient": _PER_OUTPUT}
 
 
-@op("ReduceMean", like=MEAN, shaping=(1,), statistic=lambda x, length: np.mean(x))
+@op("ReduceMean", like=MEAN, saves="nothing", shaping=(1,), statistic=lambda x, length: np.mean(x))
 def mean(node: Node) -> Cost:
     """I arithmetic."""
     if node.attribute("noop_with_empty_axes") and not (node.has_input(1) and node.inputs[1].size):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from operator import attrgetter
 
+from onnxflops._planning.training.fitting import needed_bytes
 from onnxflops._report.results import OnDevice, Report, Tokens
 
 _PIECE = 2048  # tokens that an engine reads at once
@@ -16,10 +17,10 @@ _MOST_GPUS = 1024
 
 def with_capacity(result: OnDevice, report: Report) -> OnDevice:
     tokens, memory, gpus = report.tokens, result.memory_bytes, result.gpus
-    if tokens is None or report.training:
+    if tokens is None or report.step:
         needed = (report.totals.memory.weight_bytes or 0) + _activations(report)
-        is_known = memory is not None and (needed > memory or not report.training)
-        return replace(result, needed_bytes=needed, fits=needed <= (memory or 0) if is_known else None)
+        needed = needed_bytes(report.step.peak_bytes) if report.step else needed
+        return replace(result, needed_bytes=needed, fits=None if memory is None else needed <= memory)
     each = tokens.cache_bytes / tokens.batch
     needed = _needed(report, tokens, gpus, tokens.batch, each)
     if memory is None:

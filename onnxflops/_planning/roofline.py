@@ -42,12 +42,14 @@ def decode_work(tokens: Tokens) -> tuple[Work, int]:
     return next((x for x in tokens.contexts if x.tokens > tokens.context), tokens.contexts[-1]).step, 1
 
 
-def peaks_for(report: Report, device: Device, method: Method) -> Peaks:
+def peaks_for(report: Report, device: Device, method: Method, compute_type: str | None) -> Peaks:
+    """`compute_type` is that of every product, where a training step's precision is given."""
     if not device.peaks:
         return Peaks()
     totals = report.totals
     is_narrowed = method.weight_type is not None and _bits(method.weight_type) <= 16
     macs = {item.dtype: item.macs for item in totals.macs_by_dtype if item.macs} or {"float32": 1}
+    macs = {compute_type: sum(macs.values())} if compute_type else macs
     by_cudnn = sum(node.macs for node in report.nodes if node.family in ("convolution", "recurrent"))
     if "tfloat32" in device.peaks and not is_narrowed and (tf32 := min(by_cudnn, macs.get("float32", 0))):
         macs |= {"float32": macs["float32"] - tf32, "tfloat32": tf32}

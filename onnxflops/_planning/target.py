@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 
 from onnxflops._planning.devices import Device
 from onnxflops_ir.errors import ModelError
+from onnxflops_ir.training import Recipe
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,9 @@ class Target:
     device: Device | None = None
     tokens_per_second: float | None = None
     gpus: int = 1
+    recipe: Recipe = field(default_factory=Recipe)
+    train_tokens: int | None = None
+    mfu: float | None = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.gpus, Integral) and 0 < self.gpus <= 2**20):
@@ -23,3 +27,7 @@ class Target:
                 raise ModelError(f"--tokens-per-second must be a positive number, not {rate!r}.")
             if not (self.device and self.device.peaks):
                 raise ModelError("--tokens-per-second is set against a peak. Add --device or --peak-flops.")
+        if self.train_tokens is not None and not (self.device and self.device.peaks):
+            raise ModelError("--train-tokens needs a device's peak. Add --device or --peak-flops.")
+        if self.mfu is not None and self.train_tokens is None:
+            raise ModelError("--mfu gives the hours for a number of tokens. Add --train-tokens, or leave it out.")

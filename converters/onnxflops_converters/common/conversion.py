@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from onnxflops_converters.common.inputs import InputRequest
 from onnxflops_converters.common.language import Language, TokenRequest
 from onnxflops_ir.network import Network
+from onnxflops_ir.training import Simulate, StepTrace
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -29,6 +30,7 @@ class Request:
     report_stage: Callable[[str], None] = ignore_stage
     validate: bool = True
     training: bool = False
+    lora: int | None = None  # the rank of the adapters to add
     tokens: TokenRequest = field(default_factory=TokenRequest)
     allows_repeats: bool = False  # the graph is only to be counted, and by its shapes
     logs_calls: bool = False  # for `Conversion.calls`
@@ -61,6 +63,7 @@ class Conversion(Network):
     why_no_original: str = ""
     validation_caveat: str = ""  # a limit on what agreement shows, such as weights that would not load
     language: Language[Conversion] | None = None
+    step: StepTrace | Simulate | None = None  # a training step as it ran, or a way to run one
     # Where viewers read the source file itself: by ONNX tensor, the index of the operator behind it, with that
     # operator's output if a tensor has the index as its name; and the name of their subgraph if the file has several.
     operators: Mapping[str, tuple[str, str]] = field(default_factory=dict)

@@ -14,6 +14,7 @@ from onnxflops_converters.common.inputs import GivenShape, InputRequest
 from onnxflops_converters.common.language import Decoder, Language, positions_note
 from onnxflops_converters.huggingface.passes import Passes
 from onnxflops_converters.huggingface.prompts import takes_image_tokens, with_special_tokens
+from onnxflops_converters.pytorch.training.adapters import with_adapters
 from onnxflops_ir.errors import ModelError
 
 _POSITIONS = ("max_position_embeddings", "max_target_positions", "max_seq_len")
@@ -26,6 +27,8 @@ def convert_language(model: Any, request: Request, example_inputs: Any) -> Conve
             "prompt and generate make up the tokens. Leave example_inputs out, and give any other input in "
             "input_shapes; or put your own call under onnxflops.record()."
         )
+    if request.lora:
+        model = with_adapters(model, request.lora)
     prompt, generated = request.tokens.prompt or 1, request.tokens.generate or 0
     notes = request.tokens.notes()
     takes = inspect.signature(model.forward).parameters
@@ -56,7 +59,7 @@ def convert_language(model: Any, request: Request, example_inputs: Any) -> Conve
     notes += token_notes
     passes = Passes(model, request, name, positions)
     conversion = passes.prefill(start, generated) if generated else passes.forward(start)
-    keeps_cache = model.can_generate() and bool(passes.cache(start))
+    keeps_cache = model.can_generate() and not request.training and bool(passes.cache(start))
     if has_images and not has_encoder:  # once it is in the cache, an image's token is like any other
         passes = Passes(model, replace(request, inputs=InputRequest(batch=batch)), name, positions)
     decoder = None

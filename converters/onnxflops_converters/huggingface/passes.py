@@ -75,7 +75,7 @@ class Passes:
         def invoke(tape: Tape, inputs: Mapping[str, Any]) -> Any:
             if not self._model.can_generate():
                 return self._model(**inputs)
-            outputs = self._model(**inputs, use_cache=True, return_dict=True)
+            outputs = self._model(**inputs, use_cache=not self._request.training, return_dict=True)
             self._caches[tokens], state[:] = _cache_in(outputs, tape, {})
             self._ops[tokens] = len(tape.events)
             return {"logits": outputs.logits}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from onnxflops_converters.common.conversion import Conversion
+from onnxflops_converters.pytorch.training.adapters import BASE_LAYER
 
 
 class Stored(NamedTuple):
@@ -27,7 +28,7 @@ def with_storage(conversion: Conversion, storage: Storage) -> Conversion:
     def repacked(one: Conversion) -> Conversion:
         weights = (
             replace(weight, dtype=own.dtype, stored_bytes=own.size, repacked=True, product_type=own.product_type)
-            if (own := storage.weights.get(weight.name))
+            if (own := storage.weights.get(weight.name.replace(BASE_LAYER, "")))
             else weight
             for weight in one.weights
         )

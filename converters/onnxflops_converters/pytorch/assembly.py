@@ -149,7 +149,7 @@ class Assembly:
             layer_class = class_name(module) if module is not None else ""
             g.source, path = source, path or (source.row or source.name,)
             g.builder.origin = Origin(
-                "pytorch", source.op, source.name, path, layer_class, source.phase, source.variant
+                "pytorch", source.op, source.name, path, layer_class, source.phase, source.variant, source.recomputed
             )
 
     def _output(self, name: str, symbol: Symbol) -> Port:

@@ -20,6 +20,7 @@ from onnxflops_converters.pytorch.draws import Draws
 from onnxflops_converters.pytorch.generators import draws_noted, measured_note
 from onnxflops_converters.pytorch.internals import no_dispatch_modes, no_function_modes
 from onnxflops_converters.pytorch.program import Run, first_names
+from onnxflops_converters.pytorch.recording.allocations import Allocations
 from onnxflops_converters.pytorch.recording.callers import Callers, class_name
 from onnxflops_converters.pytorch.recording.events import Event, Layout, Symbol, unread_results
 from onnxflops_converters.pytorch.recording.expert_choices import RANKINGS
@@ -27,6 +28,7 @@ from onnxflops_converters.pytorch.recording.memory import has_storage, layout_of
 from onnxflops_converters.pytorch.recording.packed import packed_parameters
 from onnxflops_converters.pytorch.recording.recorder import Recorder
 from onnxflops_converters.pytorch.recording.retention import Retention
+from onnxflops_converters.pytorch.recording.sharding import is_distributed
 from onnxflops_converters.pytorch.recording.tape import Leaf, Tape
 from onnxflops_converters.pytorch.recording.threads import OtherThreads
 from onnxflops_converters.pytorch.running import why_too_heavy
@@ -36,6 +38,7 @@ from onnxflops_converters.pytorch.updates import place_updates
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.names import STATE_PREFIX
 from onnxflops_ir.network import Input
+from onnxflops_ir.training import StepTrace
 
 _MOST_SAMPLES = 32  # inner tensors that are copied for validation
 _MOST_CHOICES = 1024
@@ -56,6 +59,7 @@ class Block:
         if logs_calls:
             self._tape.log_calls()
         self._recorder = Recorder(self._tape, self._watch)
+        self._recorder.allocations = self._allocations = Allocations(self._tape)
         self._threads = OtherThreads()
         self._draws = Draws()
         self._samples: dict[Symbol, Any] = {}
@@ -117,7 +121,7 @@ class Block:
             yield
 
     def conversion(self) -> Conversion:
-        tape = self._tape
+        tape, step = self._tape, self._step()
         place_updates(tape)
         open_workspaces(tape.events)
         drawn = self._draws.feed(tape)
@@ -145,9 +149,22 @@ class Block:
         ]
         return replace(
             assembly.conversion(pinned, None if why else self, why, measured_note(tape.reads.measured_at, "this run")),
+            step=step,
             single_run=True,
             only_start=is_partial,
             validation_caveat="only the start of the block was kept to compare" if is_partial else "",
+        )
+
+    def _step(self) -> StepTrace | None:
+        if not self._allocations.has_backward:
+            return None
+        held = [x for root in self._tape.callers.roots for x in (*root.parameters(), *root.buffers())]
+        self._allocations.mark((x for x in held if not torch.nn.parameter.is_lazy(x)), "weight")
+        return replace(
+            self._allocations.trace(),
+            optimizer=self._recorder.phases.optimizer.lower(),
+            processes=torch.distributed.get_world_size() if is_distributed() else 1,
+            shard="fsdp" if self._tape.gathered else "ddp",
         )
 
     def _why_unchecked(self, run: Run, *, has_outputs: bool) -> str:

@@ -20,12 +20,15 @@ from onnxflops_converters.pytorch.program import Program, Recorded, Run
 from onnxflops_converters.pytorch.recording.abstract import is_abstract
 from onnxflops_converters.pytorch.running import is_given
 from onnxflops_converters.pytorch.tensors import to_numpy
+from onnxflops_converters.pytorch.training.adapters import with_adapters
 from onnxflops_ir.network import Input
 
 
 def convert(model: Any, request: Request, example_inputs: Any) -> Conversion:
     if isinstance(model, torch.export.ExportedProgram):
         model = from_exported_program(model)
+    if request.lora:
+        model = with_adapters(model, request.lora)
     record = record_exported if isinstance(model, Exported) else record_module
     return from_recorded(record(model, request, example_inputs), request)
 
@@ -37,16 +40,18 @@ def from_recorded(recorded: Recorded, request: Request) -> Conversion:
     steady = is_steady(program, run, request.training)
     given = all(is_given(program, item) for item in program.tensor_inputs)
     sample = "the given inputs" if given else "a made-up input (give a real one with --input-data)"
-    return replace(
-        assembly.conversion(
-            inputs,
-            None if why else TorchOriginal(program, assembly, request.training),
-            why,
-            [*program.notes, *(() if steady else measured_note(run.tape.reads.measured_at, sample))],
-        ),
-        steady_routing=steady,
-        widened=not why and is_widened(run.tape),
+    conversion = assembly.conversion(
+        inputs,
+        None if why else TorchOriginal(program, assembly, request.training),
+        why,
+        [*program.notes, *(() if steady else measured_note(run.tape.reads.measured_at, sample))],
     )
+    if request.training and program.bind and not isinstance(program.root, torch.jit.ScriptModule):
+        from onnxflops_converters.pytorch.training.simulation import Simulation
+
+        logits = run.outputs.get("logits")
+        conversion = replace(conversion, step=Simulation(program, conversion.repeats, logits and logits.shape))
+    return replace(conversion, steady_routing=steady, widened=not why and is_widened(run.tape))
 
 
 def _with_data(item: Input, program: Program, run: Run) -> Input:

@@ -135,9 +135,8 @@ def _program(module: Any, call: Arguments, request: Request, invoke: Invoke | No
     held = {**parameters, **dict(module.named_buffers()), **dict(_plain_attributes(module))}
     first = first_names(held.items())
     stored = {name: tensor for name, tensor in held.items() if first[name] == name}
-    return Program(
-        call.inputs, run, stored, parameters.keys() & stored, module, call.examples, call.numbers, call.notes
-    )
+    trained = parameters.keys() & stored
+    return Program(call.inputs, run, stored, trained, module, call.examples, call.numbers, call.notes, call.bind)
 
 
 def _plain_attributes(module: Any) -> Iterator[tuple[str, Any]]:

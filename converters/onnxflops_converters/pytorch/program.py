@@ -28,6 +28,7 @@ class Program:
     examples: Tensors = field(default_factory=dict)  # the user's own tensors, for those inputs that have one
     built_in: Collection[str] = ()  # inputs that the model takes as Python numbers
     notes: tuple[str, ...] = ()
+    bind: Callable[[Tensors], tuple[list[Any], dict[str, Any]]] | None = None  # the root's arguments, from its inputs
 
     @property
     def tensor_inputs(self) -> list[Input]:

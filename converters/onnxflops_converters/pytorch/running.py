@@ -44,7 +44,7 @@ def record_program(program: Program, request: Request) -> tuple[Run, str]:
     Inputs that are only shapes first go to the meta device, where their size costs nothing.
     """
     held = [part for tensor in program.stored.values() for part in plain_parts(tensor)]
-    inputs = {item.name: _sample(program, item) for item in program.tensor_inputs if is_given(program, item)}
+    inputs = {item.name: sample_of(program, item) for item in program.tensor_inputs if is_given(program, item)}
     if any(map(is_abstract, (*held, *inputs.values()))):
         return run_without_values(
             program, request.training, "even"
@@ -83,7 +83,7 @@ def is_given(program: Program, item: Input) -> bool:
     return item.name in program.examples or item.data is not None or item.value is not None
 
 
-def _sample(program: Program, item: Input) -> Any:
+def sample_of(program: Program, item: Input) -> Any:
     if item.name in program.examples:
         return program.examples[item.name].detach().clone()
     return from_numpy(sample_input(item))
@@ -94,7 +94,7 @@ def _blank(item: Input, device: Any) -> Any:
 
 
 def _real_inputs(program: Program) -> Tensors:
-    return {item.name: on_its_device(program, item.name, _sample(program, item)) for item in program.tensor_inputs}
+    return {item.name: on_its_device(program, item.name, sample_of(program, item)) for item in program.tensor_inputs}
 
 
 def on_its_device(program: Program, name: str, tensor: Any) -> Any:
@@ -125,7 +125,7 @@ def _for_validation(program: Program, request: Request, run: Run) -> tuple[Run, 
 def run_without_values(program: Program, training: bool, spread: Spread) -> Run:
     """Python may still read masks and lengths, so the inputs keep their values beside them."""
     held = (part for tensor in program.stored.values() for part in plain_parts(tensor))
-    given = {item.name: _sample(program, item) for item in program.tensor_inputs if is_given(program, item)}
+    given = {item.name: sample_of(program, item) for item in program.tensor_inputs if is_given(program, item)}
     like = next(filter(is_abstract, (*held, *given.values())), torch.empty(0, device="meta"))
     inputs, values = {}, {}
     for item in program.tensor_inputs:
@@ -136,7 +136,7 @@ def run_without_values(program: Program, training: bool, spread: Spread) -> Run:
         with getattr(like, "fake_mode", None) or nullcontext():
             inputs[item.name] = _blank(item, like.device)
         if example is not None or "float" not in item.dtype:
-            values[item.name] = _sample(program, item).cpu()
+            values[item.name] = sample_of(program, item).cpu()
     with getattr(like, "fake_mode", None) or nullcontext():
         return run_once(program, inputs, training, values=values, spread=spread)
 

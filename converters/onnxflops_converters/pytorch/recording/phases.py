@@ -21,6 +21,7 @@ _MOST_NODES_OF_ONE_OP = 4  # a write through a view makes further autograd nodes
 
 class Phases:
     def __init__(self, tape: Tape) -> None:
+        self.optimizer = ""  # the class of the last one that ran
         self._tape = tape
         self._makers: dict[int, SourceCall] = {}  # by the number of the autograd node that they made
         self._last = "forward"
@@ -28,6 +29,7 @@ class Phases:
     def place(self, source: SourceCall) -> None:
         """`source.module` is the module or the optimizer whose method is running."""
         if isinstance(source.module, torch.optim.Optimizer):
+            self.optimizer = type(source.module).__name__
             source.module, source.phase = None, "optimizer"
         if (node := current_autograd_node()) is not None:
             source.phase, source.recomputed = "backward", torch.is_grad_enabled() and _may_recompute(node)

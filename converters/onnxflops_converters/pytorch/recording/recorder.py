@@ -24,6 +24,7 @@ from onnxflops_converters.pytorch.internals import (
     tree_map_only,
 )
 from onnxflops_converters.pytorch.recording.abstract import is_abstract, run_on_constants, run_on_meta, tensors_in
+from onnxflops_converters.pytorch.recording.allocations import Allocations
 from onnxflops_converters.pytorch.recording.events import LITERAL, PARAMETRIZATION, Event, SourceCall, Symbol, mapped
 from onnxflops_converters.pytorch.recording.fast_paths import fast_paths_kept
 from onnxflops_converters.pytorch.recording.foreach import one_by_one, takes_lists
@@ -73,8 +74,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.call_source: SourceCall | None = None  # its SourceCall, once it has run an op
         self.has_own_gradient = False  # by a checkpoint or a hook, which autograd's graph does not show
         self.after_forward: Callable[[Any], None] | None = None  # runs while the model is still borrowed
+        self.allocations: Allocations | None = None
+        self.phases = Phases(tape)
         self._watch, self._widen = watch, widen
-        self._phases = Phases(tape)
         self._is_distributed = is_distributed()
 
     @contextmanager
@@ -94,34 +96,40 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if types and any(hasattr(kind, "__tensor_flatten__") for kind in types):
             return NotImplemented  # the subclass runs the op on its plain parts, and those come here
+        kwargs = kwargs or {}
         with no_function_modes():
-            if isinstance(func, HigherOrderOperator):
-                with self:
-                    return run_higher_order(func, args, kwargs or {})
-            if self._is_distributed and is_bookkeeping(self):
-                return func(*args, **kwargs or {})
-            schema = schema_of(func)
-            if schema.name.startswith(COLLECTIVES):
-                return record_collective(self, func, schema, args, kwargs or {})
-            if involves_nested(schema, args):
-                return record_nested(self, func, schema, args, kwargs or {})
-            if schema.decomposes:
-                if schema.name in RECURRENT:  # the sizes of a packed sequence's steps, which C++ reads unseen
-                    self.begin(schema.qualified_name)
-                    self.tape.note_read([self.tape.memory.read(args[1])], numbers=False)
-                with self.calling(schema.qualified_name, overload_name(func)), self:
-                    if substitute := substituted(schema.qualified_name, func, args):
-                        return substitute(*args, **kwargs or {})
-                    return call_kernel(func, COMPOSITE, *args, **kwargs or {})
-            if involves_sparse(schema, args, kwargs or {}):
-                return record_sparse(self, func, schema, args, kwargs or {})
-            if schema.is_view and has_storage(args[0]):
-                return self._view(func, schema, args, kwargs or {})
-            if not (schema.returns_tensors or schema.written or schema.reads_values):
-                return func(*args, **kwargs or {})
-            if takes_lists(schema.name, args):
-                return one_by_one(func, args, lambda own: self._record_part(func, schema, own, kwargs or {}))
-            return self.record(func, schema, args, kwargs or {})
+            is_aside = self._is_distributed and is_bookkeeping(self)
+            result = func(*args, **kwargs) if is_aside else self._dispatch(func, args, kwargs)
+            if self.allocations is not None:
+                self.allocations.note(func, (args, *kwargs.values()), result, moves_weights=is_aside)
+            return result
+
+    def _dispatch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if isinstance(func, HigherOrderOperator):
+            with self:
+                return run_higher_order(func, args, kwargs)
+        schema = schema_of(func)
+        if schema.name.startswith(COLLECTIVES):
+            return record_collective(self, func, schema, args, kwargs)
+        if involves_nested(schema, args):
+            return record_nested(self, func, schema, args, kwargs)
+        if schema.decomposes:
+            if schema.name in RECURRENT:  # the sizes of a packed sequence's steps, which C++ reads unseen
+                self.begin(schema.qualified_name)
+                self.tape.note_read([self.tape.memory.read(args[1])], numbers=False)
+            with self.calling(schema.qualified_name, overload_name(func)), self:
+                if substitute := substituted(schema.qualified_name, func, args):
+                    return substitute(*args, **kwargs)
+                return call_kernel(func, COMPOSITE, *args, **kwargs)
+        if involves_sparse(schema, args, kwargs):
+            return record_sparse(self, func, schema, args, kwargs)
+        if schema.is_view and has_storage(args[0]):
+            return self._view(func, schema, args, kwargs)
+        if not (schema.returns_tensors or schema.written or schema.reads_values):
+            return func(*args, **kwargs)
+        if takes_lists(schema.name, args):
+            return one_by_one(func, args, lambda own: self._record_part(func, schema, own, kwargs))
+        return self.record(func, schema, args, kwargs)
 
     def _record_part(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
         self.call_source = None
@@ -152,10 +160,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             source = tape.new_source(*self.written_call or (op, variant), owner)
             if tape.callers.in_parametrization:
                 source.variant = PARAMETRIZATION
-            self._phases.place(source)
+            self.phases.place(source)
             self.call_source = source if self.written_call else None
         if torch.is_grad_enabled() or not is_forward_grad_enabled():
-            self._phases.note_node(source)
+            self.phases.note_node(source)
             self.has_own_gradient |= hooks_saved_tensors()
         tape.source = source
         return source

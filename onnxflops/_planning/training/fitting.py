@@ -1,0 +1,89 @@
+"""Whether a training step fits a device, at which batch it would, and with which other options."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from onnxflops._planning.training.timeline import Timeline
+from onnxflops._report.results import Alternative
+from onnxflops_ir.errors import ModelError
+from onnxflops_ir.training import Recipe
+
+Plan = Callable[[Recipe, int, int | None], Timeline]  # for a number of devices, and a batch other than the model's own
+# On a T4, CUDA's context took this, and PyTorch's allocator reserved up to 13% more than it handed out.
+_CONTEXT_BYTES = 141_000_000
+_SLACK = 1.13
+_MOST_PROBES = 4
+_MOST_PROBED_ELEMENTS = 2**24  # of the inputs, since integer ones are really made
+_USUAL_RANK = 16
+_USUAL_GPUS = 8
+
+
+def needed_bytes(peak: int) -> int:
+    return round(peak * _SLACK) + _CONTEXT_BYTES
+
+
+def largest_batch(at: Callable[[int], Timeline], batch: int, elements: int, memory: int) -> int | None:
+    """Each moment's bytes are linear in the batch, so two counts give a guess, which a count at it then confirms.
+
+    `elements` are those of one sample's inputs. The result is None if the step does not grow with their first axis.
+    """
+    room = (memory - _CONTEXT_BYTES) / _SLACK
+    known = {batch: at(batch)}
+    if sum(max(known[batch].parts[part]) for part in ("weight", "gradient")) > room:
+        return 0
+    farthest = max(_MOST_PROBED_ELEMENTS // max(elements, 1), 4 * batch)
+    guess = 2 * batch if known[batch].peak <= room else batch // 2
+    for _ in range(_MOST_PROBES):
+        if guess < 1 or (probe := min(guess, farthest)) in known:
+            break
+        known[probe] = at(probe)
+        (small, low), (large, high) = sorted(list(known.items())[-2:])
+        pairs = (
+            zip(low.totals, high.totals, strict=True)
+            if len(low.totals) == len(high.totals)
+            else [(low.peak, high.peak)]
+        )
+        limits = [small + (room - a) * (large - small) / (b - a) for a, b in pairs if b > a]
+        if not limits and low.totals == high.totals:
+            return None if low.peak <= room else 0
+        fitting = max((size for size, step in known.items() if step.peak <= room), default=0)
+        failing = min((size for size, step in known.items() if step.peak > room), default=2**62)
+        guess = min(max(int(min(limits, default=4 * large)), fitting, 1), failing - 1)
+    return guess
+
+
+def alternatives(plan: Plan, recipe: Recipe, gpus: int, memory: int) -> tuple[Alternative, ...]:
+    """Each usual remedy alone, or with checkpointing if it is not enough. One that the model refuses is left out."""
+
+    def tried(options: str, changed: Recipe, devices: int) -> Alternative:
+        peak = plan(changed, devices, None).peak
+        return Alternative(options, peak, needed_bytes(peak) <= memory)
+
+    found, now = [], plan(recipe, gpus, None).peak
+    for options, changes, devices in _remedies(recipe, gpus):
+        with suppress(ModelError):
+            changed = replace(recipe, **changes)
+            found.append(tried(options, changed, devices))
+            if not found[-1].fits and not changed.checkpointing:
+                both = tried(f"{options} --checkpointing", replace(changed, checkpointing=True), devices)
+                found[-1] = both if both.fits else found[-1]
+    return tuple(item for item in found if item.peak_bytes < now)
+
+
+def _remedies(recipe: Recipe, gpus: int) -> Iterator[tuple[str, dict[str, Any], int]]:
+    if not recipe.checkpointing:
+        yield "--checkpointing", {"checkpointing": True}, gpus
+    for precision in ("bf16-mixed", "bf16-true") if recipe.precision != "bf16-true" else ():
+        yield f"--precision {precision}", {"precision": precision}, gpus
+    for optimizer in ("adamw-8bit", "adafactor"):
+        yield f"--optimizer {optimizer}", {"optimizer": optimizer}, gpus
+    lora = "" if recipe.lora else f"--lora {_USUAL_RANK}"
+    if lora:
+        yield lora, {"lora": _USUAL_RANK}, gpus
+    yield f"{lora} --weight-type nf4".lstrip(), {"lora": recipe.lora or _USUAL_RANK, "frozen_type": "nf4"}, gpus
+    devices = 2 * gpus if recipe.shard == "fsdp" else gpus if gpus > 1 else _USUAL_GPUS
+    yield f"--gpus {devices} --shard fsdp", {"shard": "fsdp"}, devices

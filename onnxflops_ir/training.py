@@ -1,0 +1,88 @@
+"""A training step: how the user means to run it, and what it allocates and frees."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from onnxflops_ir.origin import LayerPath, Phase
+
+Optimizer = Literal["adamw", "adamw-8bit", "sgd", "momentum", "adafactor"]
+Precision = Literal["32-true", "bf16-mixed", "16-mixed", "bf16-true"]
+Shard = Literal["ddp", "zero1", "zero2", "fsdp"]
+# A buffer holds what devices send each other: DDP's buckets, and the weights and gradients that FSDP gathers.
+Part = Literal["weight", "gradient", "optimizer", "activation", "buffer"]
+AttentionKernel = Literal["flash", "efficient", "math"]
+_NUMBERED = re.compile(r"(.*[._])?\d+")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    optimizer: Optimizer = "adamw"
+    precision: Precision | None = None  # None is the model's own type throughout
+    checkpointing: bool = False
+    lora: int | None = None  # the adapters' rank
+    shard: Shard = "ddp"
+    frozen_type: str | None = None  # in which frozen matrices are packed, as in QLoRA
+    attention: AttentionKernel = "flash"  # the best that the device has
+
+    @property
+    def compute_type(self) -> str | None:
+        return self.precision and {"32": "float32", "16": "float16", "bf": "bfloat16"}[self.precision[:2]]
+
+    @property
+    def is_mixed(self) -> bool:
+        return self.precision is not None and self.precision.endswith("mixed")
+
+    @property
+    def autocasts(self) -> bool:
+        """FSDP mixes precisions in its own way: it gathers float32 shards into 16-bit weights."""
+        return self.is_mixed and self.shard != "fsdp"
+
+
+class Parameter(NamedTuple):
+    """As the forward pass reads it."""
+
+    name: str
+    path: LayerPath
+    shape: tuple[int, ...]
+    itemsize: float
+    trainable: bool
+    is_matrix: bool = False  # of a linear layer other than the head, which quantizers pack
+
+
+class Change(NamedTuple):
+    """One allocation, or with a negative size its release."""
+
+    phase: Phase
+    path: LayerPath  # of the layer that is running
+    part: Part
+    size: int
+
+
+@dataclass(frozen=True)
+class StepTrace:
+    """A simulated step leaves out its parameters and the optimizer, which the planner adds. A recorded one is whole."""
+
+    changes: Sequence[Change]
+    saved: Mapping[LayerPath, int]  # the activations that the forward pass leaves, by the layer that made them
+    parameters: Sequence[Parameter] = ()
+    optimizer: str = ""  # the class of a recorded one
+    processes: int = 1
+    shard: Shard = "ddp"
+
+
+# Runs the step without weights, at the batch size that was counted unless another is given. Raises ModelError.
+Simulate = Callable[[Recipe, int | None], StepTrace]
+
+
+def block_in(path: LayerPath) -> LayerPath:
+    """The outermost numbered layer on the path, such as `model.layers.7`; no path if there is none."""
+    return next((path[: depth + 1] for depth, level in enumerate(path) if _NUMBERED.fullmatch(level)), ())
+
+
+def blocks_among(layers: Iterable[LayerPath]) -> set[LayerPath]:
+    """What is checkpointed and sharded as one: the numbered layers that have further layers inside."""
+    return {block for path in layers if (block := block_in(path)) and block != path}
