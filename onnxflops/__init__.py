@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from onnxflops._version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from onnxflops._api.meter import Meter
     from onnxflops._api.public import compare, count, diff
     from onnxflops._api.recording import record
     from onnxflops._api.results import Comparison, Diff, Report
@@ -19,6 +20,7 @@ __all__ = [
     "Comparison",
     "Cost",
     "Diff",
+    "Meter",
     "ModelError",
     "Node",
     "Report",
@@ -36,6 +38,7 @@ _HOMES = {
     "Cost": "onnxflops_ir.cost",
     "Diff": "onnxflops._api.results",
     "diff": "onnxflops._api.public",
+    "Meter": "onnxflops._api.meter",
     "ModelError": "onnxflops_ir.errors",
     "Node": "onnxflops_ir.graph",
     "Report": "onnxflops._api.results",

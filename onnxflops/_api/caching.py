@@ -52,8 +52,8 @@ def slot_for(model: Any, options: Options) -> Slot | None:
     """None for what is not cached: code, and a name on the Hub, can change without any file changing."""
     if not (options.cache and isinstance(model, Detected)) or options.method.rules or options.request.trust_code:
         return None
-    # To count an ONNX file is quicker than to hash it, unless its weights must be read anyway.
-    if model.kind in ("code", "hub") or (model.kind == "onnx" and not options.method.skip_zeros):
+    # Counting an ONNX file does not read its weights, as hashing it would, unless zeros are looked for.
+    if model.kind in ("catalog", "code", "hub") or (model.kind == "onnx" and not options.method.skip_zeros):
         return None
     try:
         stamps = _stamps(model)

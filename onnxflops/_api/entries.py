@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from onnxflops._api.options import Options, given_shape
 from onnxflops._api.saved_reports import read_saved
 from onnxflops._api.syntax import is_shape
 from onnxflops._planning.target import Target
-from onnxflops._report.results import Comparison, Failure, Report
+from onnxflops._report.results import Comparison, Failure, ModelInfo, Report
 from onnxflops._report.summaries import sizes_text
 from onnxflops_converters.files.foreign import why_foreign_in
 from onnxflops_converters.files.kinds import HUB_PREFIX
@@ -30,18 +30,43 @@ class Entry:
 
     model: Any  # a `Detected`, or a model in memory
     options: Options
+    label: str = ""
+
+    @property
+    def info(self) -> ModelInfo:
+        info = info_of(self.model)
+        return replace(info, name=self.label or info.name)
 
 
-def entries_of(models: Sequence[Any], options: Options) -> list[Entry | Report | Failure]:
-    entries = [entry for model in models for entry in _entries(model, options)]
+def entries_of(models: Sequence[Any] | Mapping[str, Any], options: Options) -> list[Entry | Report | Failure]:
+    entries: list[Entry | Report | Failure] = []
+    for label, model in models.items() if isinstance(models, Mapping) else map(_split_label, models):
+        found = list(_entries(model, options))
+        entries += [_labelled(entry, str(label), is_alone=len(found) == 1) for entry in found] if label != "" else found
     if not entries:
         raise ModelError("There is nothing to compare. Give at least one model, folder or report.")
     return entries
 
 
+def _split_label(model: Any) -> tuple[str, Any]:
+    """`LABEL=MODEL`. A path that exists as it is written keeps its =, and so does a shape after an @."""
+    source = _split_shapes(model)[0] if isinstance(model, str) else ""
+    label, equals, _ = source.partition("=")
+    paths = (source, source.rpartition(":")[0], str(Path(source).parent))
+    if not equals or any("=" in path and os.path.lexists(path) for path in paths):
+        return "", model
+    return label.strip(), model[len(label) + 1 :]
+
+
+def _labelled(entry: Entry | Report | Failure, label: str, *, is_alone: bool) -> Entry | Report | Failure:
+    info = entry.info if isinstance(entry, Entry) else entry.model
+    label = label if is_alone else f"{label}/{info.name}"
+    return replace(entry, label=label) if isinstance(entry, Entry) else replace(entry, model=replace(info, name=label))
+
+
 def input_files(argument: str) -> Iterator[Path]:
     """Every file that counting this argument would read."""
-    source = _split_shapes(argument)[0]
+    source = _split_shapes(_split_label(argument)[1])[0]
     path = Path(source)
     for model in find_models(path) if path.is_dir() else [path]:
         yield model
@@ -128,7 +153,7 @@ def with_distinct_names(rows: Sequence[Report | Failure]) -> list[Report | Failu
     paths: dict[str, set[str | None]] = {}
     for row in rows:
         paths.setdefault(row.model.name, set()).add(row.model.path)
-    names = [(row.model.path or row.model.name) if len(paths[row.model.name]) > 1 else row.model.name for row in rows]
+    names = [_telling_end(row.model, paths[row.model.name]) for row in rows]
     sizes: dict[str, set[str]] = {}
     for row, name in zip(rows, names, strict=True):
         sizes.setdefault(name, set()).update([sizes_text(row)] if isinstance(row, Report) else [])
@@ -139,3 +164,12 @@ def with_distinct_names(rows: Sequence[Report | Failure]) -> list[Report | Failu
     uses = Counter(names)
     names = [f"{name} ({place})" if uses[name] > 1 else name for place, name in enumerate(names, 1)]
     return [replace(row, model=replace(row.model, name=name)) for row, name in zip(rows, names, strict=True)]
+
+
+def _telling_end(model: ModelInfo, namesakes: set[str | None]) -> str:
+    """No more of its path than tells it from the others. The rest may be private, and the result is passed on."""
+    if model.path is None or len(namesakes) == 1:
+        return model.name
+    parts, others = Path(model.path).parts, [Path(path).parts for path in namesakes - {model.path} if path]
+    lengths = (n for n in range(1, len(parts)) if all(other[-n:] != parts[-n:] for other in others))
+    return Path(*parts[-next(lengths, len(parts)) :]).as_posix()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -29,7 +29,11 @@ _MOST_DEFAULT_JOBS = 4  # each may hold a framework and a model
 
 
 def compare_models(
-    models: Sequence[Any], options: Options, jobs: int | None, executor: Executor | None, progress: Progress
+    models: Sequence[Any] | Mapping[str, Any],
+    options: Options,
+    jobs: int | None,
+    executor: Executor | None,
+    progress: Progress,
 ) -> Comparison:
     if jobs is not None and jobs < 1:
         raise ModelError(f"The number of jobs must be 1 or more, not {jobs}.")
@@ -69,7 +73,7 @@ def _counted(
                 continue
             slot = slot_for(entry.model, entry.options)
             if cached := slot and slot.read():
-                results[index] = cached
+                results[index] = _row(entry, cached)
             elif isinstance(file := entry.model, Detected):
                 if pool is None:  # another machine has another working folder
                     file = replace(file, path=file.path.absolute())
@@ -106,7 +110,7 @@ def _outcome(future: Future[Outcome]) -> Outcome:
 def _row(entry: Entry, outcome: Outcome) -> Report | Failure:
     if isinstance(outcome, Exception):
         raise outcome
-    info = info_of(entry.model)
+    info = entry.info
     if isinstance(outcome, str):
         return Failure(info, outcome)
     return replace(outcome, model=replace(info, format=outcome.model.format))

@@ -11,6 +11,7 @@ from typing import Any
 from onnxflops._report.results import ModelInfo
 from onnxflops_converters.files.detect import Detected, detect
 from onnxflops_converters.files.kinds import HUB_PREFIX, KINDS, MODELOPT_FILE, shards_of
+from onnxflops_converters.files.names import in_catalog, in_package
 from onnxflops_ir.errors import ModelError
 
 _CHECKPOINT_FILE = re.compile(r"(?i)checkpoint|.*\.(meta|index|data-\d+-of-\d+)")
@@ -53,6 +54,8 @@ def info_of(model: Any) -> ModelInfo:
         return ModelInfo(None, None, name if isinstance(name, str) and name else type(model).__name__)
     if (name := os.fspath(model)).startswith(HUB_PREFIX):
         return ModelInfo(name, None, name.removeprefix(HUB_PREFIX))
+    if not os.path.lexists(name) and (in_catalog(name) or in_package(name)):
+        return ModelInfo(name, None, name.partition(":")[2])
     path = Path(os.path.normpath(Path(model).absolute()))
     is_part = (path.stem == "saved_model" and path.suffix) or path.name == "config.json"
     return ModelInfo(os.fspath(model), None, (path.parent if is_part else path).name)

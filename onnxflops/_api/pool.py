@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 from onnxflops_converters.files.worker import Worker
@@ -18,49 +18,49 @@ class WorkerPool:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._idle: list[tuple[Worker, threading.Timer]] = []
+        self._idle: dict[Worker, tuple[Hashable, threading.Timer]] = {}
         self._lent: set[Worker] = set()
         self._closed = False
 
     @contextmanager
-    def borrow(self, *, fresh: bool) -> Iterator[Worker]:
-        """A `fresh` worker is used only this once: for code, which could change what later models give."""
+    def borrow(self, owner: Hashable) -> Iterator[Worker]:
+        """A worker is lent again only to the same `owner`. Another's that is idle is ended, to bound their number."""
         with self._lock:
             if self._closed:
                 raise ModelError("The run was interrupted.")
-            if self._idle and not fresh:
-                worker, timer = self._idle.pop()
-                timer.cancel()
-            else:
-                worker = Worker()
-            self._lent.add(worker)
+            own = next((worker for worker, (other, _) in self._idle.items() if other == owner), None)
+            if (idle := own or next(iter(self._idle), None)) is not None:
+                self._idle.pop(idle)[1].cancel()
+                if own is None:
+                    idle.close()
+            self._lent.add(worker := own or Worker())
         try:
             yield worker
         finally:
             with self._lock:
                 self._lent.discard(worker)
-                if fresh or self._closed:
+                if self._closed:
                     worker.close()
                 else:
-                    self._keep(worker)
+                    self._keep(worker, owner)
 
-    def _keep(self, worker: Worker) -> None:
+    def _keep(self, worker: Worker, owner: Hashable) -> None:
         def expire() -> None:
             with self._lock:
-                if (worker, timer) in self._idle:
-                    self._idle.remove((worker, timer))
+                if self._idle.get(worker) == (owner, timer):
+                    del self._idle[worker]
                     worker.close()
 
         timer = threading.Timer(_IDLE_SECONDS, expire)
         timer.daemon = True
         timer.start()
-        self._idle.append((worker, timer))
+        self._idle[worker] = owner, timer
 
     def close(self) -> None:
         """Ends the workers that are busy too."""
         with self._lock:
             self._closed = True
-            for worker, timer in self._idle:
+            for worker, (_, timer) in self._idle.items():
                 timer.cancel()
                 worker.close()
             for worker in self._lent:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from typing import Any, Unpack
 
@@ -15,8 +15,8 @@ from onnxflops._api.running import Launcher
 def count(model: Any, **options: Unpack[CountOptions]) -> Report:
     """Count a model's MACs, FLOPs and parameters.
 
-    `model` is a path, a Keras model, a `tf.function`, a `torch.nn.Module`, a JAX function, a Flax or Equinox
-    module or an `onnx.ModelProto`.
+    `model` is a path, a name such as "timm:resnet50", a Keras model, a `tf.function`, a `torch.nn.Module`, a PyTorch or
+    JAX function, a Flax or Equinox module or an `onnx.ModelProto`.
 
     Options:
         input_shapes: one shape, or a mapping from input names to shapes.
@@ -49,18 +49,23 @@ def count(model: Any, **options: Unpack[CountOptions]) -> Report:
 
 
 def compare(
-    models: Iterable[Any], *, jobs: int | None = None, executor: Executor | None = None, **options: Unpack[CountOptions]
+    models: Iterable[Any] | Mapping[str, Any],
+    *,
+    jobs: int | None = None,
+    executor: Executor | None = None,
+    **options: Unpack[CountOptions],
 ) -> Comparison:
     """Count several models by one rule, and explain their differences.
 
     Each item is what `count` takes, a folder of models, `"MODEL@1,3,224,224"`, a `Report` or a saved JSON report. One
     that cannot be counted becomes an item of `models` with an `error`. The options are those of `count`, for all.
 
-    Files are counted `jobs` at a time, or on `executor`, whose machines must see them under the same paths.
+    The keys of a mapping are the rows' names. Files are counted `jobs` at a time, or on `executor`, whose machines
+    must see them under the same paths.
     """
     from onnxflops._api.many import compare_models
 
-    items = [models] if is_path(models) else list(models)
+    items = models if isinstance(models, Mapping) else [models] if is_path(models) else list(models)
     return Comparison._of(compare_models(items, read_options(**options), jobs, executor, lambda done, in_all: None))
 
 

@@ -37,7 +37,7 @@ def read_recipe(given: Mapping[str, Any]) -> Recipe:
         given.get("optimizer") or "adamw",
         given.get("precision") or _PRECISIONS.get(weight_type),
         bool(given.get("checkpointing")),
-        rank and int(rank),
+        None if rank is None else int(rank),
         given.get("shard") or "ddp",
         weight_type,
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from typing import Any, Literal, Self
 
@@ -37,6 +37,14 @@ class _Tabular(_Drawn):
         from onnxflops._render.html import notebook_frame
 
         return notebook_frame(self)
+
+    def to_latex(self: Any, *, columns: str | Iterable[str] | None = None, round: bool = False) -> str:
+        """A booktabs table. `columns` are such as `["params", "macs"]`, and `round` gives 25.6 M for 25,557,032."""
+        from onnxflops._render.columns import read_columns
+        from onnxflops._render.latex import render
+        from onnxflops._render.rows import View
+
+        return render(self, View(columns=read_columns(columns), round=round))
 
 
 class Report(_Tabular, results.Report):

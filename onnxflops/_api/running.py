@@ -39,7 +39,7 @@ class Launcher:
             from onnxflops._api import tasks
 
             # Neither a decoder nor a module's training step can be sent from a worker, any more than rules to one.
-            is_module = model.kind == "code" or KINDS[model.kind].module in ("huggingface", "pytorch")
+            is_module = model.kind == "code" or KINDS[model.kind].module in ("catalogs", "huggingface", "pytorch")
             if options.request.tokens or (options.method.training and is_module):
                 with user_errors():
                     return tasks.count(model, options, self.report_stage)
@@ -69,8 +69,9 @@ class Launcher:
             return call(self.report_stage)
         with user_errors():
             is_script = model.kind == "code"
-            runs_code = options.request.trust_code or is_script
-            with self.pool.borrow(fresh=runs_code) if self.pool else Worker() as worker:
+            # Code could change what later models give, so its worker serves only the same script again.
+            owner = model.path if is_script else object() if options.request.trust_code else None
+            with self.pool.borrow(owner) if self.pool else Worker() as worker:
                 return worker.call(call, timeout=options.timeout, report_stage=self.report_stage, is_script=is_script)
 
     def _needs_worker(self, model: Any) -> bool:

@@ -19,7 +19,7 @@ from onnxflops._api.model_files import bundled_sources, identified
 from onnxflops._api.running import Launcher
 from onnxflops._api.syntax import parse_percentage, parse_size
 from onnxflops._cli import console
-from onnxflops._cli.flags import Counting, Limits, Model, NoValidate, Reading, Rows, Writing
+from onnxflops._cli.flags import Columns, Counting, Limits, Model, NoValidate, Reading, Rows, Writing
 from onnxflops._cli.groups import with_option_groups
 from onnxflops._compare.gates import Gates
 from onnxflops._count.method import ProfileSettings
@@ -82,7 +82,9 @@ def _validation_line(validation: Validation) -> str:
 
 @app.command()
 @with_option_groups
-def count(model: Model, reading: Reading, writing: Writing, rows: Rows, counting: Counting, limits: Limits) -> None:
+def count(
+    model: Model, reading: Reading, writing: Writing, rows: Rows, columns: Columns, counting: Counting, limits: Limits
+) -> None:
     """Count one model, layer by layer.
 
     \b
@@ -92,9 +94,9 @@ def count(model: Model, reading: Reading, writing: Writing, rows: Rows, counting
       onnxflops count models.py:build --max-macs 600M -o report.html
     """
     if len(bundled_sources(identified(model))) > 1:
-        _compare([model], reading, writing, counting, limits)
+        _compare([model], reading, writing, columns, counting, limits)
         return
-    options, view = counting.options(reading), rows.view()
+    options, view = counting.options(reading), columns.applied(rows.view(), writing)
     gates = limits.gates(options.method)
     console.check_output(writing.output, [model], reading.input_data, limits.baseline)
     with console.stage_line(model) as report_stage:
@@ -106,9 +108,10 @@ def count(model: Model, reading: Reading, writing: Writing, rows: Rows, counting
 @app.command()
 @with_option_groups
 def compare(
-    models: Annotated[list[str], Argument(metavar="MODEL...", help="Models, folders of them, or JSON reports.")],
+    models: Annotated[list[str], Argument(metavar="[LABEL=]MODEL...", help="Models, folders or JSON reports.")],
     reading: Reading,
     writing: Writing,
+    columns: Columns,
     counting: Counting,
     limits: Limits,
     jobs: Annotated[int | None, Option(metavar="N", help="Models at once; by default the cores, up to 4.")] = None,
@@ -120,15 +123,17 @@ def compare(
     Examples:
       onnxflops compare model.keras model.pt2 -o report.html
       onnxflops compare model.pb@1,224,224,3 net.py:build@1,3,224,224
+      onnxflops compare R50=timm:resnet50 B0=timm:efficientnet_b0 --round -o t.tex
       onnxflops compare candidates/ --jobs 8 -o zoo.csv
     """
-    _compare(models, reading, writing, counting, limits, jobs, scheduler)
+    _compare(models, reading, writing, columns, counting, limits, jobs, scheduler)
 
 
 def _compare(
     models: list[str],
     reading: Reading,
     writing: Writing,
+    columns: Columns,
     counting: Counting,
     limits: Limits,
     jobs: int | None = None,
@@ -139,12 +144,12 @@ def _compare(
     writing.refuse_viewers()
     if scheduler and jobs:
         raise ModelError("With --scheduler, the cluster's workers set how many models run at once. Leave --jobs out.")
-    options = counting.options(reading)
+    options, view = counting.options(reading), columns.applied(View(), writing)
     gates = limits.gates(options.method)
     console.check_output(writing.output, models, reading.input_data, limits.baseline)
     with dask_executor(scheduler) if scheduler else nullcontext() as executor, console.progress_bar() as progress:
         comparison = compare_models(models, options, jobs, executor, progress)
-    console.show(comparison, writing, View())
+    console.show(comparison, writing, view)
     failures = [model for model in comparison.models if isinstance(model, Failure)]
     for failure in failures:
         console.say(f"Error: {failure.model.name}: {failure.error}")

@@ -22,7 +22,7 @@ from onnxflops._report.difference import Diff
 from onnxflops._report.results import Comparison, Report
 from onnxflops_ir.errors import ModelError
 
-_ASCII = {"≥": ">=", "≤": "<=", "×": "x", "−": "-", "─": "-", "…": "...", "→": "->"}
+_ASCII = {"≥": ">=", "≤": "<=", "×": "x", "−": "-", "–": "-", "─": "-", "…": "...", "→": "->"}
 IN_ASCII = "onnxflops.ascii"  # an error handler for streams that cannot encode our signs
 
 

@@ -1,6 +1,6 @@
 """The groups of options that several commands share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Unpack, get_args
 
@@ -12,7 +12,8 @@ from onnxflops._api.syntax import parse_bytes, parse_dim, parse_percentage, pars
 from onnxflops._compare.gates import Gates
 from onnxflops._count.method import ConventionName, Method
 from onnxflops._render import VIEWERS
-from onnxflops._render.rows import By, View
+from onnxflops._render.columns import read_columns
+from onnxflops._render.rows import TREE_ROWS, By, View
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.limits import DEFAULT_TIMEOUT
 from onnxflops_ir.training import Optimizer, Precision, Shard
@@ -26,7 +27,9 @@ _FORMATS_BY_SUFFIX: dict[str, Format] = {
 }
 _TOOLS = ", ".join(get_args(ConventionName)[1:])
 
-Model = Annotated[str, Argument(metavar="MODEL", help="A model file or folder, or FILE.py:NAME.")]
+Model = Annotated[
+    str, Argument(metavar="MODEL", help="A file or folder, FILE.py:NAME, or hf:, timm: or torchvision:NAME.")
+]
 NoValidate = Annotated[bool, Option("--no-validate", help="Do not compare with the original model.")]
 Many = list[str] | None
 
@@ -138,14 +141,26 @@ class Writing:
 
 @dataclass(frozen=True)
 class Rows:
-    by: Annotated[By, Option(metavar="ROWS", help="Rows by layer, op or node.")] = "layer"
+    by: Annotated[By | None, Option(metavar="ROWS", help="List every layer, op or node.")] = None
     depth: Annotated[int | None, Option(metavar="N", min=1, help="Add up the layers below this level.")] = None
     memory: Annotated[bool, Option("--memory", help="Show each layer's bytes in place of its work.")] = False
 
     def view(self) -> View:
-        if self.by != "layer" and (self.memory or self.depth):
+        if self.by not in (None, "layer") and (self.memory or self.depth):
             raise ModelError(f"--memory and --depth are for rows by layer. Leave them out, or --by {self.by}.")
-        return View(self.by, self.depth, self.memory)
+        return View(self.by or "layer", self.depth, self.memory, tree_rows=None if self.by or self.depth else TREE_ROWS)
+
+
+@dataclass(frozen=True)
+class Columns:
+    columns: Annotated[str | None, Option(metavar="NAMES", help="A table of these alone, such as params,macs.")] = None
+    round: Annotated[bool, Option("--round", help="Write 25.6 M for 25,557,032 in that table.")] = False
+
+    def applied(self, view: View, writing: Writing) -> View:
+        if (self.columns or self.round) and writing.chosen_format not in ("table", "latex", "markdown", "csv"):
+            raise ModelError("--columns and --round are for LaTeX, Markdown and CSV. Leave them out.")
+        rows = view.tree_rows if writing.chosen_format == "table" else None
+        return replace(view, tree_rows=rows, columns=read_columns(self.columns), round=self.round)
 
 
 @dataclass(frozen=True)

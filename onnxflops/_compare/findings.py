@@ -117,9 +117,10 @@ def _parameters(first: Report, other: Report, changes: Callable[[], Changes]) ->
             f"folded into the layer before it; {larger.model.name} has four values for each such channel."
         )
     elif same_work and first.params_from != other.params_from:
+        own, stored = (first, other) if first.params_from == "framework" else (other, first)
         yield (
-            f"{fact}. One figure is the framework's own and the other that of a file's weight tensors, in which an "
-            "exporter may have folded, merged or copied weights."
+            f"{fact}. The figure of {own.model.name} is the framework's own, and that of {stored.model.name} is of its "
+            "file's weight tensors, in which an exporter may have folded, merged or copied weights."
         )
     else:
         yield f"{fact}.{_largest_change(changes, 'params', 'parameters')}"

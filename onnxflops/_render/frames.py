@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, get_args
 
+from onnxflops._render.records import columns_of, records_of
 from onnxflops._render.rows import By, View
-from onnxflops._render.spreadsheet import columns_of, records_of
 from onnxflops._report.results import Comparison, Report
 from onnxflops_ir.errors import ModelError
 

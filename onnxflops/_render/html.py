@@ -15,12 +15,15 @@ from onnxflops._render.language_blocks import serving_table
 from onnxflops._render.profile_blocks import profile_facts, time_sums, whole_seconds
 from onnxflops._render.report_blocks import heading, phase_table, reconciliation_table, resources, verdicts
 from onnxflops._render.rows import View
-from onnxflops._report.results import Comparison, Profile, Report
+from onnxflops._report.results import Comparison, Profile, Report, TrainingStep
+from onnxflops._render.training_blocks import PARTS, saved_table
+from onnxflops._render.tree import folded_paths
 from onnxflops._report.summaries import flops_by_family, shape_text
 from onnxflops._version import VERSION
 
-_SCRIPTS = ("dom.js", "model.js", "plot.js", "charts.js", "treemap.js", "table.js", "page.js")
+_SCRIPTS = ("dom.js", "model.js", "plot.js", "charts.js", "planning.js", "treemap.js", "table.js", "page.js")
 _MOST_IN_DETAIL = 40  # models whose nodes are embedded; the table of totals holds all
+_MOST_SAVED = 8
 _bytes_of = attrgetter("weight_bytes", "bytes_read", "bytes_written", "peak_activation_bytes", "arithmetic_intensity")
 
 
@@ -45,6 +48,7 @@ def render(result: Report | Comparison, view: View) -> str:
         totals=comparison and totals_table(comparison),
         serving=comparison and serving_table(comparison),
         has_contexts=any(report.tokens and report.tokens.contexts for _, report in detailed),
+        has_speeds=any(report.device and report.device.speeds for _, report in detailed),
         findings=comparison and findings(comparison),
         failed=len(models) - len(reports),
         left_out=len(reports) - len(detailed),
@@ -71,7 +75,11 @@ def _section(report: Report) -> dict[str, Any]:
     if totals.nonzero_macs is not None:
         figures.append(("MACs without zero weights", totals.nonzero_macs, bound))
     return {
-        "cards": [(label, sign + words.rounded(number), f"{sign}{number:,}") for label, number, sign in figures],
+        "cards": [
+            (label, sign + (words.parameters if "arameters" in label else words.rounded)(count), f"{sign}{count:,}")
+            for label, count, sign in figures
+        ],
+        "saved": report.step and saved_table(report.step, _MOST_SAVED),
         "params": words.params_line(report),
         "facts": [*heading(report), *resources(report), *verdicts(report)],
         "phases": phase_table(report, "{:,}".format),
@@ -95,10 +103,11 @@ def _data(report: Report, place: int | None) -> dict[str, Any]:
             [
                 words.printable(layer.name),
                 [words.printable(level) for level in layer.path or (layer.name,)],
+                [words.printable(level) for level in folded],
                 *map(str, (layer.macs, layer.flops, layer.params)),
                 *_bytes_of(layer.memory),
             ]
-            for layer in report.layers
+            for layer, folded in zip(report.layers, folded_paths(report), strict=True)
         ],
         "nodes": [
             [
@@ -108,6 +117,7 @@ def _data(report: Report, place: int | None) -> dict[str, Any]:
                 str(n.macs),
                 str(n.flops),
                 words.printable(n.formula),
+                "decode" if report.tokens and n.name.startswith("decode/") else n.phase,
             ]
             for n in report.nodes
         ],
@@ -121,8 +131,18 @@ def _data(report: Report, place: int | None) -> dict[str, Any]:
             if (weight_bytes := report.totals.memory.weight_bytes) is not None
         ],
         "capacity": device and device.memory_bytes and [words.printable(device.name), device.memory_bytes],
+        "speeds": [asdict(speed) for speed in (device.speeds if device else ())],
+        "step": report.step and _step_data(report.step),
         "profile": report.profile and _profile_data(report.profile),
     }
+
+
+def _step_data(step: TrainingStep) -> dict[str, Any]:
+    moments = [
+        {"phase": held.phase, "layer": words.printable(held.layer), "sizes": [getattr(held, part) for part in PARTS]}
+        for held in step.timeline
+    ]
+    return {"parts": list(PARTS.values()), "moments": moments}
 
 
 def _profile_data(profile: Profile) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from onnxflops._render import words
 from onnxflops._render.blocks import Fact, Row, Table, Tone
+from onnxflops._render.training_blocks import remedy_lines
 from onnxflops._report.results import Comparison, OnDevice, Report, Tokens, Work
 
 _MOST_COLUMNS = 5
@@ -42,7 +43,7 @@ def _asked(tokens: Tokens) -> str:
 def device_facts(report: Report) -> list[Fact]:
     if (device := report.device) is None:
         return []
-    facts = [Fact("Device", [_described(device)])]
+    facts = [Fact("Device", _described(device))]
     if bounds := list(_bounds(report, device)):
         facts.append(Fact("Bound", [*bounds, "from the peaks alone: no real run is faster"]))
     if device.mfu is not None:
@@ -63,6 +64,10 @@ def device_facts(report: Report) -> list[Fact]:
 def _fit_lines(report: Report, device: OnDevice) -> Iterator[str]:
     if device.needed_bytes is None:
         yield "unknown: the weights' bytes are not known"
+        return
+    if report.step:
+        yield f"{_verdict(device)}: {words.size(device.needed_bytes)} with the allocator's slack and CUDA's context"
+        yield from remedy_lines(report.step)
         return
     parts = "weights, cache and activations" if report.tokens else "weights and activations"
     each = f" on each of {device.gpus:,}" if device.gpus > 1 else ""
@@ -88,15 +93,16 @@ def _speed_lines(device: OnDevice, batch: int) -> Iterator[str]:
         yield "that is if it fitted"
 
 
-def _described(device: OnDevice) -> str:
-    figures = []
-    if device.peak_flops_per_second:
-        figures.append(f"{words.rounded(device.peak_flops_per_second, 'FLOP/s')} in {device.peak_type}")
-    figures += [words.rounded(device.bytes_per_second, "B/s")] if device.bytes_per_second else []
+def _described(device: OnDevice) -> list[str]:
+    memory, rates = [], []
     if device.memory_bytes:
         sold = f" (sold as {device.sold_memory_gb} GB)" if device.sold_memory_gb else ""
-        figures.append(words.rounded(device.memory_bytes, "B") + sold)
-    return f"{f'{device.gpus:,} × ' if device.gpus > 1 else ''}{device.name}: {', '.join(figures)}"
+        memory.append(words.size(device.memory_bytes) + sold)
+    if device.peak_flops_per_second:
+        rates.append(f"{words.rounded(device.peak_flops_per_second, 'FLOP/s')} in {device.peak_type}")
+    rates += [words.rounded(device.bytes_per_second, "B/s")] if device.bytes_per_second else []
+    name = f"{device.gpus:,} × {device.name}" if device.gpus > 1 else device.name
+    return [": ".join([name, *memory]), *([", ".join(rates)] if rates else [])]
 
 
 def _verdict(device: OnDevice) -> str:
@@ -109,7 +115,8 @@ def _longest(report: Report) -> str:
         return ""
     if device.longest_context is None:
         return "any"
-    return f"{device.longest_context:,} tokens, by {device.context_limit}" if device.longest_context else "none"
+    limit = "all that the model is made for" if device.context_limit == "positions" else "limited by memory"
+    return f"{device.longest_context:,} tokens, {limit}" if device.longest_context else "none"
 
 
 def _bounds(report: Report, device: OnDevice) -> Iterator[str]:
@@ -130,7 +137,7 @@ def serving_table(comparison: Comparison) -> Table | None:
     columns = {
         f"#{place}": dict(_serving_figures(model))
         for place, model in enumerate(comparison.models, 1)
-        if isinstance(model, Report) and (model.tokens or model.device)
+        if isinstance(model, Report) and (model.tokens or model.device or model.step)
     }
     labels = list(dict.fromkeys(label for figures in columns.values() for label in figures))
     if len(columns) > _MOST_COLUMNS:
@@ -149,10 +156,8 @@ def _serving_figures(report: Report) -> Iterator[tuple[str, str]]:
     def work(flops: float) -> str:
         return bound + words.rounded(flops)
 
-    def size(count: float) -> str:
-        return words.rounded(count, "B")
-
-    yield from shown("Active parameters", totals.active_params, words.rounded)
+    size = words.size
+    yield from shown("Active parameters", totals.active_params, lambda count: words.parameters(int(count)))
     yield from shown("Weights", totals.memory.weight_bytes, size)
     if tokens:
         yield "Read + written", f"{tokens.prompt:,} + {tokens.generated:,}"
@@ -162,6 +167,10 @@ def _serving_figures(report: Report) -> Iterator[tuple[str, str]]:
         yield from shown("Decode FLOPs", tokens.decode.flops, work)
         yield from shown("Cache", tokens.cache_bytes, size)
         yield from shown("Cache per token", tokens.cache_bytes_per_token, size)
+    if step := report.step:
+        yield "Peak of a step", size(step.peak_bytes)
+        yield from shown("Largest batch", step.largest_batch, "{:,}".format)
+        yield from shown("GPU-hours", step.gpu_hours, lambda hours: words.roughly(hours, 3))
     if device:
         yield "Device", device.name
         yield from shown("Memory needed", device.needed_bytes, size)

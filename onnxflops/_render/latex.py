@@ -9,9 +9,10 @@ from itertools import zip_longest
 
 from onnxflops._render import words
 from onnxflops._render.blocks import Row, Table
+from onnxflops._render.columns import chosen_table
 from onnxflops._render.report_blocks import report_blocks
 from onnxflops._render.rows import View, reports_of
-from onnxflops._report.results import Comparison, Failure, Report
+from onnxflops._report.results import Comparison, Report
 from onnxflops._report.summaries import sizes_text
 
 _ROWS_ON_A_PAGE = 40  # a tabular cannot break, so a longer one is cut into several
@@ -36,13 +37,16 @@ def render(result: Report | Comparison, view: View) -> str:
     if isinstance(result, Report):
         remarks += [f"{result.model.name} at {sizes_text(result)}; {words.certainty_line(result)}"]
         remarks += [f"Validation {result.validation.status}", *result.notes]
+    else:
+        remarks += result.warnings
+        remarks += [f"{x.model.name} at {sizes_text(x)}; {words.certainty_line(x)}" for x in reports]
+    if isinstance(result, Report) and not (view.columns or view.round):
         table = next(block for block in report_blocks(result, view, "{:,}".format) if isinstance(block, Table))
         tables = _tabulars(table, [*_total(result, table.headings), *_tool(result, table.headings)])
     else:
-        remarks += result.warnings
-        headings = ["Model", "Input", "MACs", "FLOPs", "Params"]
-        headings += ["The tool prints"] * any(report.totals.tool_flops is not None for report in reports)
-        tables = _tabulars(Table(headings, list(map(_model, result.models))), [])
+        table = chosen_table(result, view)
+        end = len(table.rows) - isinstance(result, Report)
+        tables = _tabulars(Table(table.headings, table.rows[:end]), table.rows[end:])
     return "".join(map(_comment, remarks)) + "\n".join(tables)
 
 
@@ -61,19 +65,11 @@ def _tool(report: Report, headings: Sequence[str]) -> list[Row]:
     return [
         Row(
             [
-                f"{report.convention} prints{words.tool_remark(report)}",
+                f"{words.tool_heading(report.convention)}{words.tool_remark(report)}",
                 *(f"{flops:,}" * (name == "FLOPs") for name in headings[1:]),
             ]
         )
     ]
-
-
-def _model(model: Report | Failure) -> Row:
-    if isinstance(model, Failure):
-        return Row([model.model.name, "failed"])
-    (total,) = _total(model, ["", "MACs", "FLOPs", "Params"])
-    tool = [] if model.totals.tool_flops is None else [f"{model.totals.tool_flops:,}"]
-    return Row([model.model.name, sizes_text(model), *total.cells[1:], *tool])
 
 
 def _tabulars(table: Table, last: Sequence[Row]) -> Iterator[str]:

@@ -8,6 +8,7 @@ from itertools import zip_longest
 
 from onnxflops._render import words
 from onnxflops._render.blocks import Facts, Table
+from onnxflops._render.columns import chosen_table
 from onnxflops._render.comparison_blocks import comparison_blocks
 from onnxflops._render.diff_blocks import diff_blocks
 from onnxflops._render.report_blocks import report_blocks
@@ -23,6 +24,8 @@ _MOST_CHANGES = 30  # a comment on a pull request holds 65,536 characters
 def render(result: Report | Comparison | Diff, view: View) -> str:
     if isinstance(result, Diff):
         blocks = diff_blocks(result, _MOST_CHANGES)
+    elif view.columns or view.round:
+        blocks = [chosen_table(result, view)]
     else:
         blocks = report_blocks(result, view, "{:,}".format) if isinstance(result, Report) else comparison_blocks(result)
     # Two lists in a row would be read as one loose list.

@@ -13,6 +13,7 @@ from onnxflops_ir.errors import ModelError
 
 By = Literal["layer", "op", "node"]
 FILE_WIDTH = 100
+TREE_ROWS = 25
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class View:
     memory: bool = False  # the layers' bytes in place of their work
     width: int = 80
     color: bool = False
+    tree_rows: int | None = None  # the most rows of a tree, in place of the list of all layers
+    columns: tuple[str, ...] = ()
+    round: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ def layer_rows(report: Report, depth: int | None) -> list[LayerCount]:
     groups: dict[tuple[str, ...], list[LayerCount]] = {}
     for layer in report.layers:
         groups.setdefault(layer.path[:depth] or (layer.name,), []).append(layer)
-    return [_added_up(report.layer_separator.join(path), path, layers) for path, layers in groups.items()]
+    return [added_up(report.layer_separator.join(path), path, layers) for path, layers in groups.items()]
 
 
 def subtree(report: Report, name: str) -> LayerCount:
@@ -65,7 +69,7 @@ def subtree(report: Report, name: str) -> LayerCount:
             below.setdefault(known, []).append(layer)
             paths.setdefault(known, path)
     if name in below:
-        return _added_up(name, paths[name], below[name])
+        return added_up(name, paths[name], below[name])
     near = [known for known, path in paths.items() if path[-1:] == (name,)][:3] or difflib.get_close_matches(
         name, below
     )
@@ -73,7 +77,7 @@ def subtree(report: Report, name: str) -> LayerCount:
     raise ModelError(f"{report.model.name} has no layer {name!r}. {hint}")
 
 
-def _added_up(name: str, path: tuple[str, ...], layers: Sequence[LayerCount]) -> LayerCount:
+def added_up(name: str, path: tuple[str, ...], layers: Sequence[LayerCount]) -> LayerCount:
     memories = [layer.memory for layer in layers]
     moved = [memory.bytes_read + memory.bytes_written for memory in memories]
     work = sum(memory.arithmetic_intensity * size for memory, size in zip(memories, moved, strict=True))

@@ -5,14 +5,16 @@ from __future__ import annotations
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import zip_longest
 
 from onnxflops._render import words
 from onnxflops._render.blocks import Block, Facts, Row, Table, Tone
+from onnxflops._render.columns import chosen_table
 from onnxflops._render.comparison_blocks import comparison_blocks
 from onnxflops._render.diff_blocks import diff_blocks
 from onnxflops._render.report_blocks import report_blocks
-from onnxflops._render.rows import FILE_WIDTH, View
+from onnxflops._render.rows import FILE_WIDTH, TREE_ROWS, View
 from onnxflops._report.difference import Diff
 from onnxflops._report.results import Comparison, Report
 
@@ -20,18 +22,30 @@ _ANSI = {"strong": "1", "quiet": "2", "good": "32", "warning": "33", "bad": "1;3
 _GAP = "  "
 _LABEL_WIDTHS = range(10, 31)
 _LEAST_NAME_WIDTH = 12
+_SCREEN = 60  # lines
+_LEAST_TREE_ROWS = 10
+_MOST_TRIES = 8
 
 
 def render(result: Report | Comparison | Diff, view: View) -> str:
     if isinstance(result, Diff):
         return draw(diff_blocks(result), view)
-    blocks = report_blocks(result, view, words.rounded) if isinstance(result, Report) else comparison_blocks(result)
-    return draw(blocks, view)
+    if view.columns or view.round:
+        return draw([chosen_table(result, view)], view)
+    if isinstance(result, Comparison):
+        return draw(comparison_blocks(result), view)
+    text = draw(report_blocks(result, view, words.rounded), view)
+    for _ in range(_MOST_TRIES):  # the tree gives way to long notes
+        if view.tree_rows is None or view.tree_rows == _LEAST_TREE_ROWS or (excess := text.count("\n") - _SCREEN) <= 0:
+            break
+        view = replace(view, tree_rows=max(view.tree_rows - excess, _LEAST_TREE_ROWS))
+        text = draw(report_blocks(result, view, words.rounded), view)
+    return text
 
 
 def plain(result: Report | Comparison | Diff) -> str:
     """For `print`: no colour, and one width wherever it goes."""
-    return render(result, View(width=FILE_WIDTH)).removesuffix("\n")
+    return render(result, View(width=FILE_WIDTH, tree_rows=TREE_ROWS)).removesuffix("\n")
 
 
 def draw(blocks: Iterable[Block], view: View) -> str:
@@ -59,7 +73,7 @@ def _table(table: Table, view: View) -> Iterator[str]:
     longest = max(_cells(words.printable(line)) for row in rows for line in (row.cells[0], *_details(row)))
     name_width = min(longest, max(view.width - numbers, _LEAST_NAME_WIDTH))
     for row in rows:
-        names: list[tuple[str, Tone]] = [(part, row.tone) for part in _wrapped(row.cells[0], name_width)]
+        names: list[tuple[str, Tone]] = [(part, row.tone) for part in _wrapped(row.cells[0], name_width, _indent(row))]
         names += [(part, "quiet") for line in _details(row) for part in _wrapped(line, name_width, _GAP)]
         figures = zip_longest(*(cell.split("\n") for cell in row.cells[1:]), fillvalue="")
         lines = ["".join(_GAP + text.rjust(size) for text, size in zip(line, widths, strict=False)) for line in figures]
@@ -68,6 +82,11 @@ def _table(table: Table, view: View) -> Iterator[str]:
             yield _padded(name, name_width, tone, view) + _painted("".join(lines[index : index + 1]), row.tone, view)
         if row is rows[0]:
             yield "─" * (name_width + numbers)
+
+
+def _indent(row: Row) -> str:
+    name = row.cells[0]
+    return " " * min(len(name) - len(name.lstrip(" ")), _LEAST_NAME_WIDTH // 3)
 
 
 def _details(row: Row) -> list[str]:

@@ -8,6 +8,16 @@ from onnxflops._report.results import Report, TensorInfo
 from onnxflops._report.summaries import shape_text
 
 _PREFIXES = ("", "K", "M", "G", "T", "P", "E")
+_TOOL_HEADINGS = {
+    "tf-profiler": "tf.profiler float_ops",
+    "torch": "FlopCounterMode FLOPs",
+    "fvcore": "fvcore FLOPs",
+    "tflite-flops": "tflite-flops FLOPS",
+    "thop": "thop MACs",
+    "ultralytics": "ultralytics-thop MACs",
+    "ptflops": "ptflops MACs",
+    "torchinfo": "torchinfo mult-adds",
+}
 
 
 def printable(text: str) -> str:
@@ -17,19 +27,28 @@ def printable(text: str) -> str:
     return "".join(ascii(char)[1:-1] if unicodedata.category(char)[0] in "CZ" else char for char in text)
 
 
-def rounded(number: float, unit: str = "") -> str:
-    """Four significant digits with a decimal prefix: 300.8 M."""
+def rounded(number: float, unit: str = "", digits: int = 4) -> str:
+    """With a decimal prefix: 300.8 M."""
     for prefix in _PREFIXES:
-        if abs(number) < 999.95 or prefix == _PREFIXES[-1]:
+        if abs(number) < 1000 - 500 / 10**digits or prefix == _PREFIXES[-1]:
             break
         number /= 1000
-    digits = f"{number:.0f}" if not prefix and number == int(number) else f"{number:#.4g}"
-    return f"{digits} {prefix}{unit}".rstrip()
+    text = f"{number:.0f}" if not prefix and number == int(number) else f"{number:#.{digits}g}".removesuffix(".")
+    return f"{text} {prefix}{unit}".rstrip()
 
 
-def roughly(number: float) -> str:
-    """Two significant digits, for an estimate: 1,300."""
-    return f"{float(f'{number:.2g}'):,.10g}"
+def size(count: float) -> str:
+    return rounded(count, "B")
+
+
+def parameters(count: int, digits: int = 4) -> str:
+    """Billions are B, as in a model's name."""
+    return rounded(count, digits=digits).replace("G", "B")
+
+
+def roughly(number: float, digits: int = 2) -> str:
+    """For an estimate: 1,300."""
+    return f"{float(f'{number:.{digits}g}'):,.10g}"
 
 
 def share(part: float, whole: float) -> str:
@@ -68,3 +87,8 @@ def params_line(report: Report) -> str:
 def tool_remark(report: Report) -> str:
     """Follows the tool's own figure, which people set beside the GFLOPs of YOLO's summary."""
     return " (YOLO's summary prints twice this)" if report.convention == "ultralytics" else ""
+
+
+def tool_heading(convention: str) -> str:
+    """The tool's name, and its own word for the figure."""
+    return _TOOL_HEADINGS.get(convention, convention)

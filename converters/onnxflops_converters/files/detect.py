@@ -22,6 +22,7 @@ from onnxflops_converters.files.kinds import (
     first_kind,
     is_checkpoint_file,
 )
+from onnxflops_converters.files.names import advice_for_bare_name
 from onnxflops_ir.errors import ModelError
 
 _HEAD = 4096
@@ -61,7 +62,8 @@ def _without_file(source: str, path: Path) -> Detected:
         return Detected("archive", archive, source, member.as_posix())
     script = source.rpartition(":")[0]
     missing = script if script.lower().endswith(".py") else source
-    raise ModelError(f"{missing} does not exist. Give the path of a model file or folder, hf:ORG/NAME or FILE.py:NAME.")
+    usual = "Give a model's file or folder, FILE.py:NAME, hf:ORG/NAME, timm:NAME or torchvision:NAME."
+    raise ModelError(f"{missing} does not exist. {advice_for_bare_name(source) or usual}")
 
 
 def _folder_kind(folder: Path) -> str:

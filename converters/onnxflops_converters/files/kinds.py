@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from onnxflops_converters.files.names import in_catalog, in_package
+
 Fields = list[tuple[int, int]]  # the number and wire type of each field at the top of a protobuf message
 
 ZIP_START = re.compile(rb"\0{0,8}PK(\x03\x04|\x05\x06)")  # MediaPipe aligns a bundle with leading zeros
@@ -48,7 +50,7 @@ class Kind:
 
 def _script(source: str) -> Path | None:
     script = Path(source.rpartition(":")[0])
-    return script if script.name.lower().endswith(".py") and script.is_file() else None
+    return script if script.name.lower().endswith(".py") and script.is_file() else in_package(source)
 
 
 def _checkpoint_prefix(source: str) -> Path | None:
@@ -89,6 +91,9 @@ def is_checkpoint_file(name: str) -> bool:
 
 KINDS = {
     "code": Kind("Python", resolve=_script),
+    "catalog": Kind(
+        "timm and torchvision", "catalogs", ("torch", "onnxscript", "torchvision", "timm"), "vision", resolve=in_catalog
+    ),
     "saved_model": Kind(
         "SavedModel",
         "tensorflow.saved_model",

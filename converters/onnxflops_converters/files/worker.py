@@ -57,7 +57,7 @@ class Worker:
         report_stage: ReportStage,
         is_script: bool = False,
     ) -> Result:
-        """Run a picklable task in the child. Its exceptions are raised here. A script needs a new worker."""
+        """Run a picklable task in the child. Its exceptions are raised here."""
         with self._lock:
             if self._closed:
                 raise ModelError("The run was interrupted.")

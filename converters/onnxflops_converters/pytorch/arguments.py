@@ -62,7 +62,7 @@ def call_from_examples(module: Any, request: InputRequest, examples: Any) -> Arg
             arguments, positional = {parameters[0].name: examples}, 1  # forward(batch) takes the dict itself
     else:
         values = examples if type(examples) in (tuple, list) else [examples]
-        arguments, positional = dict(zip(_positional_names(module), values, strict=False)), len(values)
+        arguments, positional = dict(zip(positional_names(module), values, strict=False)), len(values)
     found = {name: from_numpy(x) if isinstance(x, np.ndarray) else x for name, x in leaves(arguments)}
     tensors = {name: leaf for name, leaf in found.items() if torch.is_tensor(leaf)}
     declared = [DeclaredInput(name, tuple(x.shape), dtype_name(x.dtype)) for name, x in tensors.items()]
@@ -102,7 +102,7 @@ def call_from_signature(module: Any, request: InputRequest, *, declare_channels:
             item = _typed(item, "int64" if is_integer else float_type)
             untyped += [] if is_integer or item.data is not None else [item.name]
         inputs.append(replace(item, resized=False))
-    in_order = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(names, _positional_names(module), strict=False))
+    in_order = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(names, positional_names(module), strict=False))
     return Arguments(dict.fromkeys(names), len(list(in_order)), tuple(inputs), pinned.notes, numbers, untyped)
 
 
@@ -142,7 +142,7 @@ def _input_names(module: Any, parameters: Mapping[str, _Parameter], request: Inp
     takes_inputs = bool(_parameters(module))
     missing = max(unnamed - len(set(chosen) - set(named)), takes_inputs and not chosen)
     main = [name for name in parameters if name == getattr(module, "main_input_name", None)]
-    for name in itertools.chain(main, _positional_names(module)):
+    for name in itertools.chain(main, positional_names(module)):
         if missing and name not in chosen:
             chosen.append(name)
             missing -= 1
@@ -173,6 +173,6 @@ def _is_variadic(parameter: _Parameter) -> bool:
     return parameter.kind in (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
 
 
-def _positional_names(module: Any) -> Iterator[str]:
+def positional_names(module: Any) -> Iterator[str]:
     names = [item.name for item in _parameters(module) if item.kind <= _Parameter.POSITIONAL_OR_KEYWORD]
     return itertools.chain(names, (f"input_{index}" for index in itertools.count(len(names))))

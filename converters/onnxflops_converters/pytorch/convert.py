@@ -49,8 +49,8 @@ def from_recorded(recorded: Recorded, request: Request) -> Conversion:
     if request.training and program.bind and not isinstance(program.root, torch.jit.ScriptModule):
         from onnxflops_converters.pytorch.training.simulation import Simulation
 
-        logits = run.outputs.get("logits")
-        conversion = replace(conversion, step=Simulation(program, conversion.repeats, logits and logits.shape))
+        logits = run.outputs["logits"].shape if "logits" in run.outputs else None
+        conversion = replace(conversion, step=Simulation(program, conversion.repeats, logits))
     return replace(conversion, steady_routing=steady, widened=not why and is_widened(run.tape))
 
 

@@ -138,3 +138,9 @@ def _without_override_check(func: FunctionType) -> Callable[..., Any]:
     copy = FunctionType(func.__code__, names, func.__name__, func.__defaults__, func.__closure__)
     copy.__kwdefaults__ = func.__kwdefaults__
     return copy
+
+
+def multiplies_in_tf32() -> bool:
+    """From 2.9 on the setting has a new name, and reading the old one may raise."""
+    products = torch.backends.cuda.matmul
+    return bool(products.fp32_precision == "tf32" if RELEASE >= (2, 9) else products.allow_tf32)

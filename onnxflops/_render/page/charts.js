@@ -34,7 +34,7 @@ function drawCumulative() {
   drawPlot(byId("cumulative"), {
     label: "Cumulative FLOPs",
     caption: "working nodes, in order",
-    x: linearAxis(1, (share) => `${share * 100}%`),
+    x: linearAxis(1, (share) => `${Math.round(share * 100)}%`),
     y: linearAxis(largest(MODELS.map((model) => model.flops)) || 1, rounded),
     lines: curves.map(({ points }, index) => ({ points, look: seriesLook(index) })),
     marks: curves.flatMap((curve) => curve.marks),
@@ -56,7 +56,7 @@ function drawRoofline({ profile, section }) {
     y: layer.flops_per_second,
     r: 2.5 + 12 * Math.sqrt(layer.median_seconds / drawn),
     fill: color[layer.bound],
-    text: `${layer.name}: ${milliseconds(layer.median_seconds)} ms, ${percent(layer.median_seconds, whole)} of the time, ${rounded(layer.flops_per_second, "FLOP/s")}`,
+    text: `${layer.name}: ${milliseconds(layer.median_seconds)} ms, ${percent(layer.median_seconds, whole)} of the time, ${rounded(layer.flops_per_second, "FLOP/s")}, bound by ${layer.bound}`,
   });
   drawPlot(section.querySelector(".roofline"), {
     label: "Roofline",
@@ -67,31 +67,9 @@ function drawRoofline({ profile, section }) {
     marks: layers.map(mark),
     keys: [...Object.entries(color).map(([bound, fill]) => [`bound by ${bound}`, swatch(fill)]), ["a larger dot takes longer", ""]],
   });
-}
-
-function drawContexts() {
-  const decoders = MODELS.map((model, index) => ({ model, look: seriesLook(index) })).filter(({ model }) => model.contexts.length);
-  if (!decoders.length) return;
-  const longest = largest(decoders.map(({ model }) => model.contexts.at(-1).tokens));
-  const plot = (id, label, figure, unit, limits) => {
-    const keys = MODELS.length > 1 ? decoders.map(({ model, look }) => [boundedName(model), lineKey(look)]) : [];
-    const curves = decoders.map(({ model }) => model.contexts.map((context) => [context.tokens, context[figure]]));
-    const owner = (at) => (MODELS.length > 1 ? `${decoders[at].model.label}, ` : "");
-    const text = (at, x, y) => `${owner(at)}${exact(x)} tokens: ${atLeast(decoders[at].model)}${rounded(y, unit)}`;
-    const limit = { stroke: "var(--text)", "stroke-dasharray": "2 4" };
-    drawPlot(byId(id), {
-      label,
-      caption: "tokens in the context",
-      x: linearAxis(longest, (tokens) => rounded(Number(tokens.toPrecision(3))).replace(" ", "")),
-      y: linearAxis(largest([...curves.flat().map(([, y]) => y), ...limits.values()]), rounded),
-      lines: [
-        ...curves.map((points, at) => ({ points, look: decoders[at].look })),
-        ...[...limits.values()].map((y) => ({ points: [[0, y], [longest, y]], look: limit })),
-      ],
-      marks: curves.flatMap((points, at) => points.map(([x, y]) => ({ x, y, r: 3, fill: decoders[at].look.stroke, text: text(at, x, y) }))),
-      keys: [...keys, ...[...limits].map(([name, y]) => [`${name}: ${rounded(y, unit)}`, lineKey(limit)])],
-    });
-  };
-  plot("context-memory", "Memory against context", "bytes", "B", new Map(decoders.map(({ model }) => model.capacity).filter(Boolean)));
-  plot("context-cost", "FLOPs of a step against context", "flops", "FLOPs", new Map());
+  const above = layers.filter((layer) => layer.flops_per_second > Math.min(peak, intensity(layer) * bandwidth)).length;
+  const why = profile.peak_flops_given || profile.bandwidth_given
+    ? "The roof is that of the device that you gave, and the times are this machine's."
+    : "The roof has the bandwidth of main memory. A layer whose data are in the processor's caches, or that is fused with its neighbour, runs faster.";
+  if (above) section.querySelector(".roofline").append(make("p", { class: "remark quiet" }, `${above} of ${layers.length} dots lie above the roof. ${why}`));
 }

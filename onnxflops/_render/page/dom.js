@@ -1,6 +1,6 @@
 // Names from a model reach the page only as text nodes and attribute values, never as markup.
 const byId = (id) => document.getElementById(id);
-const SVG_TAGS = new Set(["svg", "line", "polyline", "circle", "text"]);
+const SVG_TAGS = new Set(["svg", "line", "polyline", "polygon", "circle", "text"]);
 
 function make(tag, attributes = {}, ...children) {
   const node = SVG_TAGS.has(tag) ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
@@ -29,6 +29,20 @@ function percent(part, whole) {
 function rounded(number, unit = "") {
   const step = Math.min(6, Math.max(0, Math.floor(Math.log10(Number(number) || 1) / 3)));
   return `${Number((Number(number) / 1000 ** step).toPrecision(4))} ${" KMGTPE"[step].trim()}${unit}`.trim();
+}
+
+const parameters = (count) => rounded(count).replace("G", "B");
+const naturally = new Intl.Collator("en", { numeric: true }).compare;
+const order = (a, b) => (typeof a === "string" ? naturally(a, b) : (a > b) - (a < b));
+
+function grouped(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return groups;
 }
 
 // Entries are [name, the element that shows its look].

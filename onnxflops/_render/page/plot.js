@@ -1,6 +1,18 @@
 // An axis has its ticks, as [fraction of the axis, label], and `at`, which gives a value's fraction.
 function linearAxis(most, label) {
-  return { ticks: [0, 0.25, 0.5, 0.75, 1].map((at) => [at, label(at * most)]), at: (value) => value / most };
+  const power = 10 ** Math.floor(Math.log10(most / 5));
+  const step = [1, 2, 5, 10].map((factor) => factor * power).find((size) => 6 * size >= most);
+  const steps = Math.ceil(most / step - 1e-9);
+  const ticks = Array.from({ length: steps + 1 }, (_, index) => [index / steps, label(Number((index * step).toPrecision(6)))]);
+  return { ticks, high: steps * step, at: (value) => value / (steps * step) };
+}
+
+// The height of a line of [x, y] points at any x that it spans.
+function heightAt(points, x) {
+  const next = points.findIndex(([across]) => across >= x);
+  if (next < 0 || (next === 0 && points[0][0] > x)) return undefined;
+  const [[x0, y0], [x1, y1]] = [points[Math.max(next - 1, 0)], points[next]];
+  return x1 === x0 ? y1 : y0 + ((y1 - y0) * (x - x0)) / (x1 - x0);
 }
 
 function logAxis(values) {
@@ -11,14 +23,16 @@ function logAxis(values) {
   return { ticks, low: 10 ** low, high: 10 ** (low + span), at: (value) => (Math.log10(value) - low) / span };
 }
 
-// The colours repeat after eight series, so the dashes differ.
-const seriesLook = (index) => ({ stroke: seriesColor(index), "stroke-dasharray": ["none", "7 3", "2 2", "9 3 2 3", "2 6"][Math.floor(index / 8)] });
+// Each later line has wider gaps, so that it does not hide an earlier one that runs the same way.
+const DASHES = ["none", "9 5", "4 7", "2 9"];
+const seriesLook = (index) => ({ stroke: seriesColor(index), "stroke-dasharray": DASHES[(index + Math.floor(index / 8)) % 4] });
 const polyline = (points, look) => make("polyline", { points: points.join(" "), fill: "none", "stroke-width": 2, ...look });
 const lineKey = (look) => make("svg", { width: 22, height: 10 }, polyline([[0, 5], [22, 5]], look));
 
 // Draws at the target's own width, so that the labels keep their size on a phone.
 // lines: { points: [[x, y]], look }. marks: { x, y, text, r, fill }, in the order that the arrow keys take.
-function drawPlot(target, { label, caption, x, y, lines, marks, keys }) {
+// areas: { points, fill }. `probe` gives the texts for any x, in place of the marks' own under the pointer.
+function drawPlot(target, { label, caption, x, y, lines, marks, keys, areas = [], probe }) {
   const [width, left, top, bottom] = [target.clientWidth, 58, 10, 226];
   const across = (fraction) => left + fraction * (width - 18 - left);
   const up = (fraction) => bottom - fraction * (bottom - top);
@@ -30,6 +44,7 @@ function drawPlot(target, { label, caption, x, y, lines, marks, keys }) {
   }
   for (const [at, text] of x.ticks) svg.append(make("text", { x: across(at), y: bottom + 16, "text-anchor": "middle" }, text));
   svg.append(make("text", { x: width / 2, y: bottom + 33, "text-anchor": "middle" }, caption));
+  for (const { points, fill } of areas) svg.append(make("polygon", { points: points.map((point) => pixel(...point)).join(" "), ...fill }));
   for (const { points, look } of lines) svg.append(polyline(points.map((point) => pixel(...point)), look));
   const dots = marks.map(({ text, r = 4, fill = "transparent", ...place }, index) => {
     const [cx, cy] = pixel(place.x, place.y);
@@ -38,20 +53,27 @@ function drawPlot(target, { label, caption, x, y, lines, marks, keys }) {
     return { cx, cy, r, text, circle };
   });
   oneTabStop(svg, dots.map((dot) => dot.circle));
-  target.replaceChildren(svg, readout(svg, dots), legend(keys));
+  const cursor = svg.appendChild(make("line", { class: "cursor", y1: top, y2: bottom, visibility: "hidden" }));
+  const under = (a, b) => {
+    if (!probe) return dotsAt(dots, a, b);
+    const fraction = Math.min(Math.max((a - left) / (across(1) - left), 0), 1);
+    for (const [name, value] of Object.entries({ x1: across(fraction), x2: across(fraction), visibility: "visible" })) cursor.setAttribute(name, value);
+    return probe(fraction * x.high).map((text) => ({ text }));
+  };
+  target.replaceChildren(svg, readout(svg, dots, under), legend(keys));
 }
 
 // The text of the dots that the pointer or the keyboard is on.
-function readout(svg, dots) {
+function readout(svg, dots, under) {
   const lines = make("div", { class: "readout" });
   const show = (chosen) => {
     for (const circle of svg.querySelectorAll(".pointed")) circle.classList.remove("pointed");
-    for (const dot of chosen) dot.circle.classList.add("pointed");
+    for (const dot of chosen) dot.circle?.classList.add("pointed");
     lines.replaceChildren(...chosen.map((dot) => make("div", {}, dot.text)));
   };
   const point = (event) => {
     const frame = svg.getBoundingClientRect();
-    show(dotsAt(dots, event.clientX - frame.left, event.clientY - frame.top));
+    show(under(event.clientX - frame.left, event.clientY - frame.top));
   };
   svg.addEventListener("pointermove", point);
   svg.addEventListener("click", point);

@@ -3,6 +3,7 @@ const text = (title, key, kind = "name") => ({ title, key, kind, show: (row) => 
 const figure = (title, key, show = exact) => ({ title, key, kind: "number", show: (row) => (row[key] ? show(row[key]) : "") });
 const work = (title, key) => ({ ...figure(title, key), show: (row) => (row[key] || row.partial ? atLeast(row) + exact(row[key]) : "") });
 const SHARE = figure("Share", "share", (share) => percent(share, 1));
+const OF_NODES = ["flops", "macs"]; // the other measures are a layer's
 const ORDER = { ...figure("#", "order"), kind: "number order" };
 const IN_ORDER = { key: "order", sign: 1 };
 const COLUMNS = {
@@ -11,7 +12,7 @@ const COLUMNS = {
     work("MACs", "macs"), work("FLOPs", "flops"), SHARE, text("Formula", "formula", "name quiet"),
   ],
   layers: [
-    ORDER, text("Layer", "name"), work("MACs", "macs"), work("FLOPs", "flops"), SHARE, figure("Parameters", "params"),
+    ORDER, text("Layer", "title"), work("MACs", "macs"), work("FLOPs", "flops"), SHARE, figure("Parameters", "params"),
     figure("Weight bytes", "weights"), figure("Read", "read"), figure("Written", "written"), figure("Live", "live"),
     figure("FLOP/B", "intensity"),
   ],
@@ -35,7 +36,7 @@ function drawTable(table, columns, rows, state, sorting, limit = Infinity) {
     return make("th", { class: column.kind, scope: "col", "aria-sort": !sorted ? "none" : sign > 0 ? "ascending" : "descending" }, button);
   };
   const cells = (row) => make("tr", {}, ...columns.map((column) => make("td", { class: column.kind, "data-heading": column.title }, column.show(row))));
-  const shown = rows.toSorted((a, b) => sign * ((a[key] > b[key]) - (a[key] < b[key]))).slice(0, limit);
+  const shown = rows.toSorted((a, b) => sign * order(a[key], b[key])).slice(0, limit);
   table.tHead.replaceChildren(make("tr", {}, ...columns.map(heading)));
   table.tBodies[0].replaceChildren(...shown.map(cells));
 }
@@ -43,12 +44,18 @@ function drawTable(table, columns, rows, state, sorting, limit = Infinity) {
 function drawRows(model, state) {
   const all = model[state.rows];
   const selected = all.filter((row) => liesIn(row, state.selection));
-  const free = state.free || !selected.some((row) => row.matters); // a folded batch norm has a box, and only free nodes
-  const words = state.search.toLowerCase().split(/\s+/);
-  const rows = selected.filter((row) => (free || row.matters) && words.every((word) => row.text.includes(word)));
-  drawTable(byId("table"), COLUMNS[state.rows], rows, state, "sort", state.limit);
+  const words = state.search.toLowerCase().replace(/(?<=\d),(?=\d{3})/g, "").split(/\s+/).filter(Boolean);
+  const found = selected.filter((row) => words.every((word) => row.text.includes(word)));
+  // A search hides nothing. A folded batch norm has a box, and only nodes that cost nothing.
+  const listed = state.free || words.length || !found.some((row) => row.matters) ? found : found.filter((row) => row.matters);
+  const measure = state.rows === "layers" || OF_NODES.includes(state.measure) ? state.measure : "flops";
+  const whole = Number(wholeOf(model, measure)) || 1;
+  const rows = listed.map((row) => ({ ...row, share: Number(row[measure]) / whole }));
+  const columns = COLUMNS[state.rows].map((column) => (column === SHARE ? { ...SHARE, title: `Share of ${measureName(measure)}` } : column));
+  drawTable(byId("table"), columns, rows, state, "sort", state.limit);
   const where = state.selection.levels.length ? `, in ${nameOf(model, state.selection)}` : "";
-  byId("shown").textContent = `${exact(rows.length)} of ${exact(all.length)} rows${where}`;
+  const hidden = found.length > rows.length ? `; ${exact(found.length - rows.length)} that cost nothing are hidden` : "";
+  byId("shown").textContent = `${exact(rows.length)} of ${exact(all.length)} rows${where}${hidden}`;
   byId("more").hidden = rows.length <= state.limit;
 }
 

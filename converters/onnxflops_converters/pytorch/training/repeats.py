@@ -35,7 +35,8 @@ def skip_repeats(module: Any, repeats: Sequence[Repeat]) -> None:
 def with_repeats(trace: StepTrace, repeats: Sequence[Repeat]) -> StepTrace:
     """Each skipped block allocates and frees what its like does, in the forward and in the backward pass."""
     places: defaultdict[tuple[LayerPath, str], list[int]] = defaultdict(list)
-    blocks = {path: block_in(path) for path in {*trace.saved, *(x.path for x in (*trace.changes, *trace.parameters))}}
+    paths = {*trace.saved, *(x.path for x in trace.changes), *(x.path for x in trace.parameters)}
+    blocks = {path: block_in(path) for path in paths}
     for index, change in enumerate(trace.changes):
         places[blocks[change.path], change.phase].append(index)
 

@@ -72,7 +72,8 @@ class Simulation:
             try:
                 with recorder.active(), kernels.active():
                     with kernels.autocast():
-                        loss = _loss_in(module(*args, **kwargs))
+                        outputs = module(*args, **kwargs)  # a training loop holds them to the end of its step
+                        loss = _loss_in(outputs)
                     if loss is not None:
                         loss.backward()
             finally:

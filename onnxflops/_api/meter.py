@@ -1,0 +1,124 @@
+"""`Meter`: the FLOPs, the time and the MFU of a training loop's steps, as it runs."""
+
+from __future__ import annotations
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from onnxflops._api.options import read_options
+from onnxflops._api.running import Launcher, user_errors
+from onnxflops._planning.devices import Device, read_device, reported_device
+from onnxflops._planning.training.interpolation import FlopsBySize
+from onnxflops_ir.errors import ModelError
+
+
+class Rate:
+    """Of the stretch between two calls of `Meter.step`. On a GPU, only reading its time waits for the device."""
+
+    def __init__(self, flops: int | None, seconds: Callable[[], float], peak: float | None) -> None:
+        self.flops = flops  # None if the model cannot be counted
+        self._seconds, self._peak = seconds, peak
+
+    @cached_property
+    def seconds(self) -> float:
+        return self._seconds()
+
+    @property
+    def flops_per_second(self) -> float | None:
+        return None if self.flops is None or not self.seconds else self.flops / self.seconds
+
+    @property
+    def mfu(self) -> float | None:
+        """The share of the device's peak, from 0 to 1. None if that peak is not known."""
+        return rate / self._peak if self._peak and (rate := self.flops_per_second) is not None else None
+
+    def __repr__(self) -> str:
+        return f"Rate(flops={self.flops}, seconds={self.seconds:.4g}, mfu={self.mfu and round(self.mfu, 4)})"
+
+
+class Meter:
+    """Measure a PyTorch model's training as it runs.
+
+        meter = onnxflops.Meter(model)
+        for batch in loader:
+            ...
+            print(meter.step().mfu)
+
+    The FLOPs are those of this process's calls of the model, as `count(training=True)` gives them, without
+    recomputation. `device` is as for `count`, and by default the GPU that holds the model.
+    """
+
+    def __init__(self, model: Any, *, device: str | Mapping[str, Any] | None = None) -> None:
+        from onnxflops_converters.pytorch.training import clock, watching
+
+        self._clock = clock
+        with user_errors():
+            self._device = read_device(device)
+            self._watcher = watching.Watcher(model)
+        self._flops: defaultdict[Hashable, FlopsBySize] = defaultdict(FlopsBySize)
+        self._product_type = "float32"
+        self._is_counting = True
+        self._said: set[str] = set()
+        self._start = clock.mark(self._watcher.device)
+
+    def step(self) -> Rate:
+        """The rate since the last call. The time that counting takes is left out."""
+        place = self._watcher.device
+        end, flops = self._clock.mark(place), None
+        seconds, self._start = self._clock.between(self._start, end), end
+        calls = self._watcher.take()
+        if self._is_counting:
+            try:
+                flops = sum(map(self._flops_of, calls))
+            except Exception as error:  # whatever it is, the training goes on
+                self.close()
+                self._say_once("failed", f"cannot count this model, so it gives only the time: {error}")
+            if not calls and not self._flops:
+                self._say_once("idle", "saw no call of the model. Give it the module that the loop calls.")
+        if self._device is None and self._is_counting:
+            self._device = self._device_at(place)
+        peak = self._device.peak_for(self._product_type)[1] if self._device and self._device.peaks else None
+        return Rate(flops, seconds, peak)
+
+    def close(self) -> None:
+        """Take the hook off the model."""
+        self._watcher.handle.remove()
+        self._is_counting = False
+
+    def _flops_of(self, call: Any) -> int:
+        form, sizes = call.form_and_sizes()
+        if (flops := self._flops[form].at(sizes)) is not None:
+            return flops
+        with self._watcher.weightless(call) as (model, examples, types):
+            options = read_options(example_inputs=examples, training=call.trains, validate=False)
+            report = Launcher().count(model, replace(options, plans_step=False))
+        if report.uncounted:
+            self._say_once("bound", f"gives a lower bound, since '{report.uncounted[0].node}' is uncounted.")
+        elif report.certainty == "measured":
+            self._say_once("measured", "counts a new size once, although this model's work depends on its data.")
+        flops = report.totals.flops - sum(node.flops for node in report.nodes if node.recomputed)
+        self._flops[form].add(sizes, flops)
+        if call.trains or len(self._flops) == 1:
+            self._product_type = types[-1]
+        self._start = self._clock.mark(self._watcher.device)
+        return flops
+
+    def _device_at(self, place: Any) -> Device | None:
+        if name := self._clock.gpu_name(place):
+            if not (device := reported_device(name, None)).peaks:
+                self._say_once("peak", f"does not know the peak of {name}. Give device={{'peak_flops': ...}}.")
+            return device
+        with suppress(ModelError):
+            return read_device("auto") if place.type == "mps" else None
+        return Device()
+
+    def _say_once(self, kind: str, text: str) -> None:
+        if kind not in self._said:
+            self._said.add(kind)
+            with suppress(Warning):  # a filter may turn it into an error
+                warnings.warn(f"onnxflops.Meter {text}", stacklevel=3)
