@@ -6,13 +6,14 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-import onnxflops
+from onnxflops._report.difference import Diff
+from onnxflops._report.results import Comparison, Report
 
 PATH = Path(__file__).with_name("report.schema.json")
 
 
 def schema() -> dict[str, Any]:
-    generated = TypeAdapter(onnxflops.Report | onnxflops.Comparison | onnxflops.Diff).json_schema()
+    generated = TypeAdapter(Report | Comparison | Diff).json_schema()
     for definition in generated["$defs"].values():
         for field in definition["properties"].values():
             field.pop("title", None)

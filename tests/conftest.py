@@ -24,6 +24,8 @@ SLOW += (
     "ops/test_one_price",
     "trace/test_stored_windows",
     "packaging/",
+    "training/",
+    "test_manual",
 )
 
 

@@ -15,9 +15,9 @@ from onnxflops._render.language_blocks import serving_table
 from onnxflops._render.profile_blocks import profile_facts, time_sums, whole_seconds
 from onnxflops._render.report_blocks import heading, phase_table, reconciliation_table, resources, verdicts
 from onnxflops._render.rows import View
-from onnxflops._report.results import Comparison, Profile, Report, TrainingStep
 from onnxflops._render.training_blocks import PARTS, saved_table
 from onnxflops._render.tree import folded_paths
+from onnxflops._report.results import Comparison, Profile, Report, TrainingStep
 from onnxflops._report.summaries import flops_by_family, shape_text
 from onnxflops._version import VERSION
 

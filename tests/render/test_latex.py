@@ -71,7 +71,7 @@ def test_the_figures_are_exact_and_a_lower_bound_says_so(cli, tmp_path):
 def test_the_tools_own_figure_stands_beside_the_total(tmp_path):
     report = onnxflops.count(dense(tmp_path / "net.onnx", 100, 50), convention="thop")
     known = replace(report, totals=replace(report.totals, tool_flops=1234))
-    assert r"thop prints &  & 1,234 &  &  \\" in render(known, "latex", View())
+    assert r"thop MACs &  & 1,234 &  &  \\" in render(known, "latex", View())
     assert "prints &" not in render(report, "latex", View())
     comparison = onnxflops.compare([known, report], convention="thop")
     assert r"5,000 & 5,000 & 5,000 & 1,234 \\" in render(comparison, "latex", View())

@@ -11,7 +11,7 @@ import onnxflops
 from graphs import chain, model, with_unknown_op
 from onnxflops._render import render
 from onnxflops._render.rows import View
-from onnxflops._report.results import Context, LayerTime, OnDevice, Profile, Timing, Tokens, Work
+from onnxflops._report.results import Context, LayerTime, OnDevice, Profile, Speed, Timing, Tokens, Work
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script><!--"
 PHONE = {"width": 390, "height": 800}
@@ -65,6 +65,7 @@ def profiled():
 
 def test_five_thousand_nodes_can_be_sorted_searched_and_explored(show):
     page = show(network(2500))
+    page.uncheck("#fold")
     rows = page.locator("#table tbody tr")
     assert f"{2500 * 16 + 4 * 9000:,}" in page.inner_text(".cards")
     assert (rows.count(), page.inner_text("#shown")) == (200, "5,001 of 5,001 rows")
@@ -106,6 +107,8 @@ def test_a_comparison_shows_each_model(show):
     assert page.locator("#cumulative .plot polyline").count() == 2
     page.select_option("#model", "#2 large")
     assert page.locator("#table tbody tr").count() == 2 * 3 + 1
+    dashes = [line.get_attribute("stroke-dasharray") for line in page.locator("#cumulative .plot polyline").all()]
+    assert dashes[0] == "none" != dashes[1]  # so that twins do not hide each other
 
 
 def test_a_profile_has_a_roofline(show):
@@ -142,14 +145,14 @@ def test_a_box_selects_its_subtree_and_the_zoom_outlasts_the_measure(show):
     box(page, "re_lu").click()
     assert column(page, "#table", 2) == ["re_lu"]
     box(page, "block").click(position={"x": 8, "y": 6})
-    assert column(page, "#table", 2) == ["block/a", "block/b", "block"]
+    assert column(page, "#table", 2) == ["block/a", "block/b", "block (itself)"]
     assert page.inner_text("#selection") == "block: 48 MACs · 96 FLOPs · 48 parameters · 50.0% by FLOPs"
     page.select_option("#measure", "Bytes of weights")
     assert page.locator("#treemap .box").all_inner_texts() == [
         f"{name}\n64 B of weights · 16.7%" for name in ("a", "b", "(itself)")
     ]
     box(page, "block (itself)").click()
-    assert column(page, "#table", 2) == ["block"]
+    assert column(page, "#table", 2) == ["block (itself)"]
     page.click("#everything")
     assert page.inner_text("#shown") == "6 of 6 rows"
 
@@ -160,8 +163,8 @@ def test_the_time_of_each_layer_and_the_remainder(show):
     small = page.locator(".roofline circle[aria-label^=beside]").bounding_box()
     page.mouse.move(small["x"] + small["width"] / 2, small["y"] + small["height"] / 2)
     assert page.locator(".roofline .readout div").all_inner_texts() == [
-        "slow: 4.000 ms, 40.0% of the time, 100 MFLOP/s",
-        "beside: 0.010 ms, 0.1% of the time, 102 MFLOP/s",
+        "slow: 4.000 ms, 40.0% of the time, 100 MFLOP/s, bound by memory",
+        "beside: 0.010 ms, 0.1% of the time, 102 MFLOP/s, bound by memory",
     ]
     page.click(".times th button:text-is('ms')")
     assert column(page, ".times", 4) == ["4.000", "0.990", "0.010"]
@@ -242,3 +245,92 @@ def test_memory_and_cost_are_plotted_against_the_context(show):
         page.locator(f"{plot} circle").last.focus()
         expect(page.locator(f"{plot} .readout")).to_contain_text(f"4,000 tokens: {figure}")
     expect(page.locator("#context-memory .legend")).to_contain_text(f"{HOSTILE}: 2 MB")
+
+
+def nested(blocks=12):
+    return chain([*(f"body/{n}/{name}" for n in range(blocks) for name in ("mix/q", "mix/k", "mix", "mlp")), "head"])
+
+
+def test_back_goes_one_zoom_up(show):
+    page = show(nested())
+    for name in ("body/0–11 × 12", "body/0–11 × 12/mix"):
+        box(page, name).click()
+    page.go_back()
+    expect(page.locator("#trail button").last).to_have_text("0–11 × 12")
+    page.go_forward()
+    expect(page.locator("#trail button").last).to_have_text("mix")
+
+
+def test_other_rows_are_read_from_the_top_and_numbers_sort_as_numbers(show):
+    page = show(nested(40))
+    page.uncheck("#fold")
+    for change in ("#table th button:text-is('Layer')", "#free"):
+        page.eval_on_selector("#listing", "rows => rows.scrollTop = 900")
+        page.click(change)
+        assert page.eval_on_selector("#listing", "rows => rows.scrollTop") == 0
+    assert [name.split("/")[1] for name in column(page, "#table", 2)[:48:4]] == [str(n) for n in range(12)]
+
+
+def test_like_blocks_fold_and_areas_are_true(show):
+    page = show(nested())
+    deep, shallow = (box(page, name).bounding_box() for name in ("body/0–11 × 12/mix/q", "head"))
+    assert deep["width"] * deep["height"] == pytest.approx(12 * shallow["width"] * shallow["height"], rel=0.01)
+    page.click("#table th button:text-is('MACs')")
+    assert column(page, "#table", 6) == [str(12 * 16)] * 4 + ["16"]
+    assert "body/0–11 × 12/mix (itself)" in column(page, "#table", 2)
+
+
+def test_a_closed_box_has_each_familys_colour_by_its_share(show):
+    page = show(network(1))
+    stripes = box(page, "stage0/block0").evaluate("box => box.style.backgroundImage")
+    assert f"0% {100 * 32 // 36}.88" in stripes  # 16 MACs and 4 comparisons
+    assert {"matmul", "activation"} <= set(page.inner_text("#treemap .legend").split())
+
+
+def test_a_search_finds_rows_that_cost_nothing(show):
+    proto = model("(int64[7] i) => (float[] y) { e = Gather(t, i)  y = Relu(e) }", t=(3, 4096))
+    proto.graph.node[0].name = "embed_tokens/Gather"
+    page = show(onnxflops.count(proto))
+    assert page.inner_text("#shown") == "1 of 2 rows; 1 that cost nothing are hidden"
+    for words, found in (("embed_tokens", 1), ("4096", 2), ("28672", 1)):
+        page.fill("#search", words)
+        assert page.locator("#table tbody tr").count() == found
+
+
+def test_the_share_follows_the_measure_and_the_formula_is_in_view(show):
+    page = show(network(1, "a_layer_whose_name_is_long/" * 4))
+    page.set_viewport_size({"width": 1280, "height": 900})
+    assert page.eval_on_selector("#listing", "rows => rows.scrollWidth <= rows.clientWidth")
+    page.select_option("#measure", "Parameters")
+    assert page.inner_text("#table th:nth-child(5)") == "Share of parameters"
+    assert "Live is" in page.inner_text("#key")
+
+
+def test_dots_above_the_roof_are_explained(show):
+    profile = replace(profiled().profile, bytes_per_second=2e6, peak_flops_given=False, bandwidth_given=False)
+    page = show(replace(profiled(), profile=profile))
+    assert page.inner_text(".roofline .remark").startswith("2 of 3 dots lie above the roof")
+
+
+def point_at(page, plot, tick):
+    page.locator(plot).scroll_into_view_if_needed()
+    place = page.locator(f"{plot} text:text-is('{tick}')").last.bounding_box()
+    page.mouse.move(place["x"] + place["width"] / 2, place["y"] - 60)
+    return page.inner_text(f"{plot} .readout")
+
+
+def test_the_plots_for_serving_answer_anywhere_and_have_round_ticks(show):
+    contexts = (Context(1, 0, 0, Work(1, 1)), Context(47, 0, 0, Work(47, 47)))
+    device = OnDevice("gpu", None, "", None, None, 1, speeds=(Speed(1, 10, 5, 20), Speed(9, 90, 45, 180)))
+    page = show(replace(network(1), tokens=Tokens(1, 9, 1, 7, Work(), Work(), contexts=contexts), device=device))
+    ticks = page.locator("#context-cost .plot text").all_text_contents()
+    assert ticks[:-1] == [str(tick) for tick in range(0, 60, 10)] * 2
+    assert point_at(page, "#context-cost", 30) == "30 tokens: 30 FLOPs"
+    assert point_at(page, "#speed-all", 4) == "batch 4: about 40 (20 to 80)"
+
+
+def test_memory_is_drawn_over_a_training_step(show):
+    proto = model("(float[64,8] x) => (float[] y) { h = MatMul(x, w)  y = Relu(h) }", w=(8, 32))
+    page = show(onnxflops.count(proto, training=True))
+    assert page.inner_text(".step-memory .legend").split() == ["weights", "gradients", "optimizer", "activations"]
+    assert "weights 1.024 KB" in point_at(page, ".step-memory", "backward")

@@ -45,8 +45,9 @@ def advice_for_bare_name(source: str) -> str:
 
 
 def nearest(name: str, choices: Mapping[str, str], cutoff: float = 0.5) -> str:
-    near = difflib.get_close_matches(name.lower(), choices, cutoff=cutoff)
-    return f"Did you mean {' or '.join(choices[item] for item in near)}?" if near else ""
+    lowered = {known.lower(): text for known, text in choices.items()}
+    near = difflib.get_close_matches(name.lower(), lowered, cutoff=cutoff)
+    return f"Did you mean {' or '.join(lowered[item] for item in near)}?" if near else ""
 
 
 def _names_in(catalog: str) -> set[str]:

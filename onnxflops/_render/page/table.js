@@ -3,12 +3,14 @@ const text = (title, key, kind = "name") => ({ title, key, kind, show: (row) => 
 const figure = (title, key, show = exact) => ({ title, key, kind: "number", show: (row) => (row[key] ? show(row[key]) : "") });
 const work = (title, key) => ({ ...figure(title, key), show: (row) => (row[key] || row.partial ? atLeast(row) + exact(row[key]) : "") });
 const SHARE = figure("Share", "share", (share) => percent(share, 1));
+const breakable = (shape) => make("span", {}, ...shape.split(/(?<=×)/).flatMap((size) => [size, make("wbr")]));
+const SHAPE = { ...text("Output", "shape", "short"), show: (row) => breakable(row.shape) };
 const OF_NODES = ["flops", "macs"]; // the other measures are a layer's
 const ORDER = { ...figure("#", "order"), kind: "number order" };
 const IN_ORDER = { key: "order", sign: 1 };
 const COLUMNS = {
   nodes: [
-    ORDER, text("Layer", "layer"), text("Node", "name", "name quiet"), text("Op", "op", "short"), text("Output", "shape", "short"),
+    ORDER, text("Layer", "layer"), text("Node", "name", "name quiet"), text("Op", "op", "short"), SHAPE,
     work("MACs", "macs"), work("FLOPs", "flops"), SHARE, text("Formula", "formula", "name quiet"),
   ],
   layers: [

@@ -57,7 +57,8 @@ class Allocations:
 
     def note(self, func: Any, given: Any, result: Any, *, moves_weights: bool) -> None:
         """Call it after each op."""
-        if not (self._log or torch.is_grad_enabled() or (self._tape.source and self._tape.source.phase != "forward")):
+        source = self._tape.source
+        if not (self._log or moves_weights or torch.is_grad_enabled() or (source and source.phase != "forward")):
             return  # no step has begun
         self._settle_sum()
         self._move_on(moves_weights)

@@ -1,0 +1,173 @@
+import copy
+import io
+import random
+import warnings
+
+import pytest
+import torch
+import transformers
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
+
+import onnxflops
+
+WIDTH = 16
+
+
+class Attention(nn.Module):
+    def __init__(self, padded_to=1):
+        super().__init__()
+        self.inner, self.dropout, self.padded_to = nn.Linear(WIDTH, WIDTH), nn.Dropout(), padded_to
+        self.counts = []
+
+    def forward(self, x):
+        self.counts.append(x.shape)
+        x = self.dropout(self.inner(nn.functional.pad(x, (0, 0, 0, -x.shape[1] % self.padded_to))))
+        return x @ x.mT @ x
+
+
+def counted(model, x):
+    return onnxflops.count(model, example_inputs=x, training=True, validate=False).totals.flops
+
+
+def test_a_plain_loop_with_accumulation():
+    model, x = Attention(), torch.ones(2, 8, WIDTH)
+    wanted = counted(model, x)
+    meter = onnxflops.Meter(model, device={"peak_flops": 1e12})
+    for calls in (1, 3):
+        for _ in range(calls):
+            model(x).sum().backward()
+        rate = meter.step()
+        assert rate.flops == calls * wanted
+        assert rate.mfu == pytest.approx(rate.flops / rate.seconds / 1e12)
+
+
+@pytest.mark.parametrize(("batches", "padded_to", "most_counts"), [([4], 1, 7), ([2, 3, 5, 8], 1, 16), ([4], 16, 60)])
+def test_changing_lengths_do_not_cost_a_count_each(batches, padded_to, most_counts):
+    runs = []
+
+    class Counting(Attention):
+        def forward(self, x):
+            runs.append(x.is_meta)
+            return super().forward(x)
+
+    model, draw = Counting(padded_to), random.Random(0)
+    twin, meter = Attention(padded_to), onnxflops.Meter(model)
+    for _ in range(60):
+        x = torch.ones(draw.choice(batches), draw.randrange(10, 60), WIDTH)
+        model(x)
+        assert meter.step().flops == counted(twin, x)
+    assert sum(runs) <= most_counts
+
+
+def test_it_changes_no_result():
+    def trained(watch):
+        torch.manual_seed(0)
+        model = nn.Sequential(Attention(), nn.Flatten(0, 1), nn.BatchNorm1d(WIDTH))
+        optimizer, meter = torch.optim.AdamW(model.parameters()), watch and onnxflops.Meter(model)
+        for length in (3, 4, 5):
+            model(torch.randn(2, length, WIDTH)).pow(3).sum().backward()
+            optimizer.step()
+            assert not meter or meter.step().flops
+        return model.state_dict(), model[0].counts == [(2, length, WIDTH) for length in (3, 4, 5)]
+
+    torch.testing.assert_close(trained(True), trained(False), rtol=0, atol=0)
+
+
+def test_recomputation_is_no_work_of_the_models():
+    class Checkpointed(nn.Sequential):
+        def forward(self, x):
+            return checkpoint(self[1], self[0](x), use_reentrant=False)
+
+    layers, x = [nn.Linear(256, 256, bias=False) for _ in range(3)], torch.ones(8, 256)
+    with FlopCounterMode(display=False) as peer:
+        nn.Sequential(*layers)(x).sum().backward()
+    model = Checkpointed(layers[0], nn.Sequential(*layers[1:]))
+    meter = onnxflops.Meter(model)
+    model(x).sum().backward()
+    assert meter.step().flops == peer.get_total_flops()
+
+
+@pytest.mark.parametrize("watches_wrapper", [True, False])
+def test_it_causes_no_recompilation(watches_wrapper):
+    torch.compiler.reset()
+    graphs, model, x = [], nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU()), torch.ones(2, WIDTH)
+    wanted = counted(model, x)
+    compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+    meter = onnxflops.Meter(compiled if watches_wrapper else model)
+    for calls in (1, 2, 3):
+        for _ in range(calls):
+            compiled(x).sum().backward()
+        assert meter.step().flops == calls * wanted
+    assert len(graphs) == 1
+
+
+def test_it_says_once_that_it_cannot_count_and_the_training_goes_on():
+    class Reading(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) if x.sum() > 0 else x
+
+    model = Reading(WIDTH, WIDTH)
+    meter = onnxflops.Meter(model)
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        for _ in range(3):
+            model(torch.ones(2, WIDTH)).sum().backward()
+            rate = meter.step()
+            assert (rate.flops, rate.mfu, rate.seconds > 0) == (None, None, True)
+    assert ["cannot count" in str(warning.message) for warning in said] == [True]
+
+
+def test_a_copy_of_the_model_is_not_watched():
+    model, x = nn.Linear(WIDTH, WIDTH, bias=False), torch.ones(2, WIDTH)
+    meter = onnxflops.Meter(model)
+    torch.save(model, io.BytesIO())
+    copy.deepcopy(model)(x)
+    model(x)
+    assert meter.step().flops == 2 * 2 * 2 * WIDTH**2
+
+
+def test_in_hugging_faces_trainer(tmp_path):
+    config = transformers.GPT2Config(n_embd=32, n_layer=1, n_head=2, vocab_size=64, bos_token_id=0, eos_token_id=0)
+    model, ids, rates = transformers.GPT2LMHeadModel(config), torch.ones(8, dtype=torch.int64), []
+    wanted = onnxflops.count(model, prompt=8, batch=2, training=True).totals.flops
+    meter = onnxflops.Meter(model, device="h100")
+
+    class Mfu(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **kwargs):
+            rates.append(meter.step())
+
+    sizes = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2, "max_steps": 2}
+    arguments = transformers.TrainingArguments(tmp_path, use_cpu=True, save_strategy="no", report_to=[], **sizes)
+    data = [{"input_ids": ids, "labels": ids}] * 8
+    transformers.Trainer(model, arguments, train_dataset=data, callbacks=[Mfu()]).train()
+    assert [rate.flops for rate in rates] == pytest.approx([2 * wanted] * 2, rel=0.01)  # the loss adds a little
+    assert 0 < rates[-1].mfu < 1
+
+
+def test_in_lightning():
+    lightning, rates = pytest.importorskip("lightning"), []
+
+    class Task(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.model = nn.Linear(WIDTH, WIDTH, bias=False)
+
+        def training_step(self, batch):
+            return self.model(batch).sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+        def on_train_start(self):
+            self.meter = onnxflops.Meter(self.model, device="h100")
+
+        def on_train_batch_end(self, *args):
+            rates.append(self.meter.step())
+
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = lightning.Trainer(accelerator="cpu", precision="bf16-mixed", max_epochs=1, **quiet)
+    trainer.fit(Task(), torch.utils.data.DataLoader(torch.ones(4, WIDTH), 2))
+    assert [rate.flops for rate in rates] == [2 * 2 * 2 * WIDTH**2] * 2
+    assert rates[0].mfu == pytest.approx(rates[0].flops_per_second / 989.5e12)
