@@ -15,6 +15,7 @@ CASES = {
     "deepseek_v3": "--prompt 4096",
     "llama_405b": "--prompt 2048 --generate 2000",
     "gpt_oss_120b": "--generate 128 --device h100",
+    "llama_70b": "--prompt 4096 --training --checkpointing --device h200 --gpus 8 --shard fsdp",
 }
 for name in sys.argv[1:] or CASES:
     options = CASES[name].split()
