@@ -7,12 +7,13 @@ import nox
 TOOLS = [
     *("build", "dask[distributed]", "equinox", "flax", "fvcore", "hatchling", "hypothesis", "jsonschema"),
     *("markdown-it-py", "optax", "pandas", "playwright", "psutil", "pydantic", "pytest", "pytest-xdist", "scipy"),
-    *("ptflops==0.7.5", "thop==0.1.1.post2209072238", "timm", "torchinfo==1.8.0"),
+    *("lightning", "ptflops==0.7.5", "thop==0.1.1.post2209072238", "timm", "torchinfo==1.8.0"),
 ]
 OLDEST = ["numpy==1.26.*", "onnx==1.19.*", "onnxruntime==1.20.*", "transformers==4.57.*"]
 OLDEST_OTHERS = ["ai-edge-litert==2.1.0", "jax==0.7.0", "keras==3.9.*", "tensorflow==2.19.*", "tf-keras==2.19.*"]
 EVERYTHING = "./slim[huggingface,jax,tensorflow,tflite]"
 IN_PYTORCH = ["tests/converters/pytorch", "tests/converters/huggingface"]
+IN_PYTORCH += ["tests/api/test_names.py", "tests/test_manual.py::test_the_opening_example[tables]"]  # they need timm
 
 
 def install_oldest_pytorch(session: nox.Session) -> None:

@@ -1,4 +1,4 @@
-"""Bounds on what a file can make us do, each well above any real model. docs/daily-use.md lists them."""
+"""Bounds on what a file can make us do, each well above any real model. docs/untrusted-files.md lists them."""
 
 from __future__ import annotations
 

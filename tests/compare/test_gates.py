@@ -39,7 +39,7 @@ def folder(tmp_path):
         ("compare old.onnx new.onnx --max-macs 1K", 1, "new.onnx: gate failed"),
         ("count new.onnx --max-memory 444B --max-weight-bytes 4.4kB", 0, ""),
         ("count new.onnx --max-weight-bytes 4KiB", 1, "4,400 bytes of weights exceed --max-weight-bytes 4,096"),
-        ("count new.onnx --max-memory 1MB --training", 2, "peak of inference"),
+        ("count new.onnx --max-memory 4.4kB --training", 1, "bytes at the step's peak exceed --max-memory 4,400"),
         ("count new.onnx --max-macs lots", 2, "600M"),
         ("count new.onnx --max-growth 5%", 2, "--baseline"),
         ("count new.onnx --baseline old.onnx", 2, "not a whole JSON report"),

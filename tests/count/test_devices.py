@@ -87,11 +87,11 @@ def test_block_types_have_ggmls_sizes():
         assert bytes_as(256, name) == 256 // values * size
 
 
-def test_training_has_an_mfu_and_no_promise_to_fit():
+def test_training_has_an_mfu():
     report = onnxflops.count(decoder(), prompt=20, batch=3, training=True, device="H100", tokens_per_second=1e6)
     assert report.tokens.flops_per_token == report.totals.flops // 60
     assert report.device.mfu == pytest.approx(1e6 * report.tokens.flops_per_token / 989.5e12)
-    assert report.device.fits is None
+    assert report.device.fits
 
 
 @pytest.mark.parametrize(("weight_type", "peak"), [(None, 82.6e12), ("int8", 660.6e12)])
