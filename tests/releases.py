@@ -16,13 +16,14 @@ NEEDS = [
         "[associative scan", "test_a_checkpoint_gets_the_same_made_up_routing", "test_other_threads_are_not_counted",
         "test_onnx_decoder.py*[llama", "test_onnx_decoder.py*[gpt2", "[AdaptiveMaxPool2d-True",
     ]),
+    ("torch", "2.9", "scan calls its function twice more to learn its shapes", ["function_inside_counts[scan"]),
     ("torch", "2.13", "the test is about that release's ops", ["test_native_functions.py", "test_torchao"]),
     ("transformers", "5", "the model's code is another", [
         "pytorch/test_generation.py::test_generate[", "flop_counter_modes[mixtral", "flop_counter_modes[wav2vec2",
         "[windows in turn", "real_generation[mixtral", "real_generation[deepseek_v3", "as_they_run[mixtral",
         "test_bitsandbytes_leaves_fused_experts", "test_modules_are_left_out_by_their_names",
         "command_that_works[Wav2Vec2", "command_that_works[Moonshine", "images_tokens[Qwen2VL",
-        "test_a_prompt_without_an_image",
+        "test_a_prompt_without_an_image", "counts_as_its_model[gpt_oss",
     ]),
     ("transformers", "5", "it checks no configuration", [
         "no_integers_are_named[float", "cannot build.*hidden_size", "cannot build.*not a multiple",

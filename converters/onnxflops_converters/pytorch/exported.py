@@ -88,7 +88,7 @@ def _module_of(node: Any) -> ExportedModule:
     """The innermost module that was running. The later calls of one module are numbered as in `block@1`."""
     path, kind = list((node.meta.get("nn_module_stack") or {"": ("", "")}).values())[-1]
     path = "" if path == "_empty_nn_module_stack_from_metadata_hook" else re.sub(r"@\d+", "", path)
-    path = re.sub(r"getattr\(|L\['self'\]|'\)", "", path).replace(", '", ".")  # PyTorch 2.6 writes it as code
+    path = re.sub(r"getattr\(|L\['(self|fn)'\]|'\)", "", path).replace(", '", ".")  # PyTorch 2.6 writes it as code
     return ExportedModule(tuple(filter(None, path.split("."))), str(kind).rpartition(".")[2])
 
 

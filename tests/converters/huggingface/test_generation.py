@@ -3,12 +3,14 @@
 import pytest
 import torch
 import transformers
+from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
 import onnxflops
 
 PROMPT, GENERATED, BATCH = 5, 9, 2
 CACHED = ("keys", "values", "conv_states", "recurrent_states")
+CACHED += ("key_cache", "value_cache", "conv_cache", "ssm_states")  # in transformers 4
 DENSE = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 4}
 GROUPED = DENSE | {"num_key_value_heads": 2, "head_dim": 4}
 MAMBA = {"hidden_size": 16, "num_hidden_layers": 2, "state_size": 4}
@@ -45,15 +47,17 @@ def tiny(kind):
 
 def cache_bytes(cache):
     parts = [cache.self_attention_cache, cache.cross_attention_cache] if hasattr(cache, "is_updated") else [cache]
-    held = [getattr(layer, name, None) for part in parts for layer in part.layers for name in CACHED]
-    tensors = [x for item in held for x in (item.values() if isinstance(item, dict) else [item])]
-    return sum(x.nbytes for x in tensors if x is not None)
+    layers = [layer for part in parts for layer in getattr(part, "layers", [part])]
+    held = tree_leaves([getattr(layer, name, None) for layer in layers for name in CACHED])
+    return sum(x.nbytes for x in held if x is not None)
 
 
 def real_cache(model, prompt, generated):
     tokens = torch.randint(3, 50, (BATCH, prompt), generator=torch.Generator().manual_seed(0))
-    result = model.generate(tokens, max_new_tokens=generated, return_dict_in_generate=True)
-    return cache_bytes(result.get("cache") or result.get("past_key_values"))
+    caches = []
+    with model.register_forward_hook(lambda _, __, y: caches.append(y.get("cache_params", y.get("past_key_values")))):
+        model.generate(tokens, max_new_tokens=generated)
+    return cache_bytes(caches[-1])
 
 
 @pytest.mark.parametrize("kind", FAMILIES)

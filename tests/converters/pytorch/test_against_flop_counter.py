@@ -17,8 +17,10 @@ DIFFERENCES = {
 
 def their_macs(model, inputs):
     """Less the rotary table, an outer product that older releases of transformers write as a matmul."""
-    for part in model.modules():  # it reads the tokens, which the meta device lacks
-        part.warn_if_padding_and_no_attention_mask = lambda *_: None
+    if hasattr(model, "config") and model.device.type == "meta":  # which lacks the tokens and masks that these read
+        for part in model.modules():
+            part.warn_if_padding_and_no_attention_mask = lambda *_: None
+            part.attn_implementation = model.config._attn_implementation = "eager"
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         model(**inputs)
     rotary = sum(sum(row.values()) for name, row in counter.get_flop_counts().items() if name.endswith("rotary_emb"))

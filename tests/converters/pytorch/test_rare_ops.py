@@ -7,7 +7,7 @@ from converters.pytorch.torch_parts import Net, assert_counted, count
 
 ROWS = torch.tensor([0, 2, 2, 0])
 
-SPELLED = {
+DECOMPOSED = {
     "means": lambda x: [
         x.scatter_reduce(0, ROWS[:, None].expand(4, 6), x, "mean", include_self=s) for s in (True, False)
     ],
@@ -15,12 +15,13 @@ SPELLED = {
     "put": lambda x: x.put(ROWS, x[1, :4], accumulate=True),
     "diagonal": lambda x: x.diagonal_scatter(x[0, :4], 1),
     "broadcast masked scatter": lambda x: x[0].masked_scatter(x > 0, x),
+    "copied views": lambda x: (torch.select_copy(x, 0, 1), torch.slice_copy(x, 1, 2), *torch.split_copy(x, 3)),
     "ranks": lambda x: (x.median(), *x.median(1), *x.kthvalue(2, 0, keepdim=True)),
     "pointwise": lambda x: (x.hypot(x[0]), x.copysign(x[1]), x.fmax(x[2].log()), x.fmin(x[3]), functional.rrelu(x)),
 }
 
 
-@pytest.mark.parametrize("function", SPELLED.values(), ids=SPELLED)
+@pytest.mark.parametrize("function", DECOMPOSED.values(), ids=DECOMPOSED)
 def test_agrees_with_pytorch(function):
     assert_counted(count(Net(lambda m, x: function(x)), example_inputs=torch.randn(4, 6)), 0)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -23,6 +24,15 @@ ZEROS = (
 @translates(CONVERSIONS)
 def converted(g: Emitter, x: Symbol, *_: Any, **__: Any) -> str:
     return g.typed(x, g.out.dtype)
+
+
+def _copy_of_view(view: str, *args: Any, **options: Any) -> Any:
+    result = getattr(torch.ops.aten, view)(*args, **options)
+    return [part.clone() for part in result] if isinstance(result, list) else result.clone()
+
+
+for _view in ("select", "slice", "split", "split_with_sizes", "unbind"):
+    decomposition(f"{_view}_copy")(partial(_copy_of_view, _view))
 
 
 @translates("copy fill.Tensor")
