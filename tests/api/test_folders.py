@@ -13,9 +13,11 @@ from graphs import dense
 def test_a_model_gets_a_row_whatever_its_suffix_and_data_gets_none(tmp_path):
     import torch
 
+    import torchscript
+
     (folder := tmp_path / "zoo").mkdir()
     net = torch.nn.Linear(8, 4)
-    torch.jit.script(net).save(folder / "scripted.jit")
+    torchscript.script(net).save(folder / "scripted.jit")
     torch.save(net, folder / "whole.bin")
     dense(folder / "onnx.meta")
     dense(tmp_path / "m.onnx")

@@ -73,6 +73,11 @@ def higher_order_op(name: str) -> Any:
     return getattr(torch.ops.higher_order, name)
 
 
+def load_torchscript(file: Any) -> Any:
+    """PyTorch 2.16 no longer exports `torch.jit.load`."""
+    return importlib.import_module("torch.jit._serialization").load(file, map_location="cpu")
+
+
 def generic_scan(*args: Any) -> Any:
     """For PyTorch 2.6, whose scan op also takes an axis and a direction."""
     return importlib.import_module("torch._higher_order_ops.scan").generic_scan(*args)

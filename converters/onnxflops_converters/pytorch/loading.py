@@ -11,6 +11,7 @@ import torch
 
 from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.common.torch_files import OTHER_WAYS, FileKind, needs_trust
+from onnxflops_converters.pytorch.internals import load_torchscript
 from onnxflops_converters.pytorch.pt2_archive import read_archive
 from onnxflops_converters.pytorch.pt2_graph import NotPlainError
 from onnxflops_ir.errors import ModelError
@@ -22,7 +23,7 @@ def load(path: Path, kind: FileKind, trust_code: bool) -> Any:
             return _exported(path, trust_code)
         with path.open("rb") as file:
             if kind == "torchscript":
-                return torch.jit.load(file, map_location="cpu")
+                return load_torchscript(file)
             if kind == "pickled_module":
                 return _module_in(pickle.load(file), path)
             return _module_in(torch.load(file, map_location="cpu", weights_only=False), path)

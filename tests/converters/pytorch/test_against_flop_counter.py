@@ -40,6 +40,7 @@ def test_macs_equal_flop_counter_modes(name):
     assert report.validation.status == ("passed" if name in TINY else "skipped"), report.validation.detail
 
 
+@pytest.mark.skipif(torch.__version__ >= "2.16", reason="it has a formula for that kernel")
 def test_flop_counter_mode_misses_the_cpus_fused_attention():
     model, inputs = TINY["bert"]()
     layers, tokens, width = 2, 16, 32

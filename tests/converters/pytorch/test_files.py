@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from torch.export import Dim
 
+import torchscript
 from converters.pytorch.torch_parts import Net, assert_counted, count, rows, small_cnn, small_cnn_macs, with_custom_op
 from onnxflops import ModelError
 from onnxflops_converters.common.installing import install_command
@@ -165,8 +166,8 @@ def test_corrupt_pt2(dynamic_file, tmp_path):
 
 
 SAVERS = {
-    "scripted": lambda model, path: torch.jit.script(model).save(path),
-    "traced": lambda model, path: torch.jit.trace(model.eval(), IMAGE).save(path),
+    "scripted": lambda model, path: torchscript.script(model).save(path),
+    "traced": lambda model, path: torchscript.trace(model.eval(), IMAGE).save(path),
     "torch.save": torch.save,
     "old checkpoint": lambda model, path: torch.save(
         {"epoch": 1, "net": model}, path, _use_new_zipfile_serialization=False
@@ -203,20 +204,20 @@ class Looping(nn.Module):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_scripted_transformer_layer_is_not_one_opaque_op():
-    model = torch.jit.script(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True))
+    model = torchscript.script(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True))
     assert_counted(count(model, input_shapes=(1, 5, 8)), 5 * (4 * 8 * 8 + 2 * 8 * 16) + 2 * 5 * 5 * 8)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_script_module_in_memory():
-    model = torch.jit.script(Looping())
+    model = torchscript.script(Looping())
     report = count(model, input_shapes=(3, 1, 4))
     assert_counted(report, 2 * 3 * 16 + 3 * 4 * 2 * (4 + 2))
     assert rows(report) == {"blocks.0": (2 * 3 * 16, 20), "rnn": (3 * 4 * 2 * (4 + 2), 4 * 2 * (4 + 2 + 2))}
     assert all(part.training for part in model.modules())
     assert {type(tensor) for tensor in model.parameters()} <= {torch.Tensor, nn.Parameter}
     with pytest.raises(ModelError, match="frozen"):
-        count(torch.jit.freeze(model.eval()), input_shapes=(3, 1, 4))
+        count(torchscript.freeze(model.eval()), input_shapes=(3, 1, 4))
 
 
 WITHOUT_TORCH = """

@@ -8,6 +8,7 @@ from torch._higher_order_ops.map import map as map_rows
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import onnxflops
+import torchscript
 from converters.pytorch.torch_parts import Net, assert_counted, count, rows
 
 
@@ -60,9 +61,9 @@ def compiled_in_place():
 
 
 def test_compiled_and_scripted_submodules_keep_their_rows():
-    traced = torch.jit.trace(block(), torch.rand(2, 4))
+    traced = torchscript.trace(block(), torch.rand(2, 4))
     model = nn.Sequential(
-        torch.compile(block(), fullgraph=True), compiled_in_place(), torch.jit.script(block()), traced
+        torch.compile(block(), fullgraph=True), compiled_in_place(), torchscript.script(block()), traced
     )
     expected = {f"{index}.0": (2 * 16, 20) for index in range(4)}
     report = count(model, input_shapes=(2, 4))

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+import torchscript
 from converters.pytorch.torch_parts import (
     Net,
     assert_counted,
@@ -318,7 +319,7 @@ def test_validation_sees_a_wrong_translation(monkeypatch):
 @pytest.mark.parametrize("form", ["script", "exported", "pt2"])
 def test_every_form_tags_the_module_and_its_class(form, tmp_path):
     model, example = nn.Sequential(nn.Sequential(nn.Linear(4, 2))).eval(), torch.ones(1, 4)
-    given = torch.jit.script(model) if form == "script" else torch.export.export(model, (example,))
+    given = torchscript.script(model) if form == "script" else torch.export.export(model, (example,))
     if form == "pt2":
         torch.export.save(given, tmp_path / "m.pt2")
         given = load(tmp_path / "m.pt2", "exported", trust_code=False)

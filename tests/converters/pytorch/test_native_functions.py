@@ -29,7 +29,8 @@ LEFT_OUT = {
     """,
     "private or deprecated": """
         _aminmax _compute_linear_combination batch_norm_update_stats _philox_key_* _triton_* _make_per_*
-        _sparse_semi_structured_apply* _sparse_semi_structured_tile _flash_attention_forward_no_dropout_inplace
+        _sparse_semi_structured_apply* _sparse_semi_structured_tile _*_attention_forward_no_dropout_inplace
+        _quantize_tensor*
     """,
     "not written yet": """
         __?shift__ hash_tensor nonzero_static ormqr quantize_per_tensor_dynamic segment_reduce linalg_polar

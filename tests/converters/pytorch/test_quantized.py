@@ -11,6 +11,7 @@ from torch.ao.nn import quantized
 from torch.ao.quantization import quantize_fx
 from torch.nn.utils import parametrizations, prune, rnn
 
+import torchscript
 from converters.pytorch.torch_parts import Net, assert_counted, count, recorded, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:(?s).*deprecated")
@@ -45,7 +46,7 @@ def eager_cnn(x):
     [
         lambda model, x: count(model, example_inputs=x),
         lambda model, x: count(model, input_shapes=x.shape),
-        lambda model, x: count(torch.jit.trace(model, x), example_inputs=x),
+        lambda model, x: count(torchscript.trace(model, x), example_inputs=x),
         recorded,
     ],
     ids=["example", "shape", "traced", "block"],

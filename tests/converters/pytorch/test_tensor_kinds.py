@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.utils import rnn
 
+import torchscript
 from converters.pytorch.torch_parts import Net, assert_counted, count, recorded
 
 pytestmark = pytest.mark.filterwarnings("ignore:(?s).*(deprecated|prototype|beta|invariant)")
@@ -66,7 +67,7 @@ PADDING = torch.arange(5) >= torch.tensor([[5], [3]])
 @torch.no_grad()
 def test_a_fused_encoder_layer_has_the_cost_of_the_plain_one():
     model, x = encoder(norm_first=True, activation="gelu"), torch.randn(2, 5, 8)
-    traced = torch.jit.trace(model, x)
+    traced = torchscript.trace(model, x)
     assert "_transformer_encoder_layer_fwd" in str(traced.inlined_graph)
     report = count(traced, example_inputs=x)
     assert_counted(report, encoder_macs(5, 5))
@@ -75,7 +76,7 @@ def test_a_fused_encoder_layer_has_the_cost_of_the_plain_one():
 
 @torch.no_grad()
 def test_a_scripted_encoder_that_drops_its_padding_is_measured():
-    report = recorded(torch.jit.script(encoder()), torch.randn(2, 5, 8), None, PADDING)
+    report = recorded(torchscript.script(encoder()), torch.randn(2, 5, 8), None, PADDING)
     assert (report.totals.macs, report.certainty, report.validation.status) == (
         encoder_macs(5, 3),
         "measured",
@@ -141,5 +142,5 @@ def test_a_scripted_cell_counts_its_first_step_and_takes_an_int():
         def forward(self, x, rate: int):
             return self.cell(x[:, :: rate // 8000])[0]
 
-    report = count(torch.jit.script(Detector()), input_shapes=(1, 8), input_values={"rate": 16000})
+    report = count(torchscript.script(Detector()), input_shapes=(1, 8), input_values={"rate": 16000})
     assert_counted(report, 4 * 3 * (4 + 3))

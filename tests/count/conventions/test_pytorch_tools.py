@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from fvcore.nn import FlopCountAnalysis
 from torch import nn
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
+import torchscript
 from count.conventions.tools import count, missed
 
 
@@ -28,6 +28,9 @@ def flop_counter(model, x, backward=False):
 
 
 def fvcore(model, x):
+    vars(torch.jit).setdefault("script", torchscript.script)  # fvcore calls it as it is imported
+    from fvcore.nn import FlopCountAnalysis
+
     return FlopCountAnalysis(model, x).unsupported_ops_warnings(False).uncalled_modules_warnings(False).total()
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from onnx import TensorProto
 
+from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.tensors import dtype_name
 from onnxflops_converters.pytorch.translation.emitter import Emitter, onnx_type, translates
@@ -39,6 +40,13 @@ def scaled_product(g: Emitter, x: Symbol, y: Symbol, *_: Any, **__: Any) -> str:
         product = g.transpose(flipped, [1, 0])
     product = product if bias is None else g("Add", product, g.typed(bias, torch.float32))
     return g.cast(product, torch.float32, g.out.dtype)
+
+
+@translates("_scaled_addmm")
+def scaled_product_and_sum(g: Emitter, added: Symbol, x: Symbol, y: Symbol, *_: Any, **options: Any) -> str:
+    if any(options.get(factor, 1) != 1 for factor in ("alpha", "beta")):
+        raise UnsupportedError("it has a factor other than 1")
+    return g("Add", scaled_product(g, x, y), g.typed(added, g.out.dtype))
 
 
 def _scaled(g: Emitter, values: Symbol, scales: Symbol | list[Symbol], kept_axis: int) -> str:
