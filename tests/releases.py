@@ -10,7 +10,7 @@ NEEDS = [
     ]),
     ("torch", "2.9", "the CPU lacks the kernel", [
         "grouped-stacks", "test_products[experts", "test_products[grouped attention", "test_fused_products_of_bytes",
-        "test_this_processs_work*[fully_sharded",
+        "test_this_processs_work*[fully_sharded", "test_fsdps_peak_is_that_of_a_recording",
     ]),
     ("torch", "2.9", "the test's own use of PyTorch fails", [
         "[associative scan", "test_a_checkpoint_gets_the_same_made_up_routing", "test_other_threads_are_not_counted",
@@ -23,7 +23,9 @@ NEEDS = [
         "[windows in turn", "real_generation[mixtral", "real_generation[deepseek_v3", "as_they_run[mixtral",
         "test_bitsandbytes_leaves_fused_experts", "test_modules_are_left_out_by_their_names",
         "command_that_works[Wav2Vec2", "command_that_works[Moonshine", "images_tokens[Qwen2VL",
-        "test_a_prompt_without_an_image", "counts_as_its_model[gpt_oss",
+        "test_a_prompt_without_an_image", "counts_as_its_model[gpt_oss", "test_a_step_attends_to_the_latents",
+        "test_the_bound_takes_the_luckiest_routing", "without_a_fused_kernel_holds_the_scores",
+        "test_the_opening_example[training",
     ]),
     ("transformers", "5", "it checks no configuration", [
         "no_integers_are_named[float", "cannot build.*hidden_size", "cannot build.*not a multiple",
@@ -36,10 +38,16 @@ NEEDS = [
         "[real transforms", "[short-time transform", "[Fourier layer", "[fourier transforms",
         "test_deformable_convolution", "test_microsoft_ops.py::test_cost_and_outputs", "test_language_model_ops.py",
         "[gemm of rank three", "[quantize_to_four_bits", "test_shapes_against_onnxruntime.py",
+        "test_a_fused_op_sees_the_keys", "test_naive_loops.py",
     ]),
     ("onnx", "1.24", "it lacks the op or the syntax", [
         "test_catalog.py", "test_onnx_node_cases.py", "[causal conv", "[grouped matmul", "[swiglu",
         "with_a_cache_needs_only_its_dimensions", "test_an_oddly_named_first_axis", "[NON_MAX_SUPPRESSION_V5",
     ]),
+    ("tensorflow", "2.22", "the test's own use of TensorFlow fails or gives another graph", [
+        "test_a_stateless_op_that_writes", "same_count[perceptron", "same_count[masked_encoder",
+    ]),
+    ("keras", "3.16", "its recurrent layers run one more step in PyTorch", ["on_every_backend[torch"]),
+    ("ai-edge-litert", "2.4", "its result is another", ["both ways with a second input"]),
     ("ai-edge-litert", "2.4", "it cannot run the file", ["test_two_bit_weights"]),
 ]  # fmt: skip

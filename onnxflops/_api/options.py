@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, TypedDict, Unpack
 
@@ -97,8 +97,9 @@ def read_options(**given: Unpack[CountOptions]) -> Options:
     outputs = given.get("output_nodes") or ()
     outputs = (outputs,) if isinstance(outputs, str) else tuple(outputs)
     recipe, trust_code = read_recipe(given), bool(given.get("trust_code"))
+    request = Request(inputs, outputs, given.get("signature"), trust_code, tokens=_tokens(given), lora=recipe.lora)
     return Options(
-        Request(inputs, outputs, given.get("signature"), trust_code, tokens=_tokens(given), lora=recipe.lora),
+        replace(request, on_device=bool(given.get("device"))),
         example_inputs=given.get("example_inputs"),
         timeout=timeout,
         validate=given.get("validate", True),

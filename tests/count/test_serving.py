@@ -62,6 +62,15 @@ def test_a_step_attends_to_the_latents(count, tmp_path):
     assert as_it_runs.prefill.macs == report.tokens.prefill.macs
 
 
+def test_no_device_is_planned_with_an_expanded_cache(count):
+    tokens = count("deepseek_v3", LATENT, prompt=5).tokens
+    if tokens.cache_bytes_per_token == 2 * LAYERS * (12 + 2):
+        assert count("deepseek_v3", LATENT, prompt=5, device="h100").device.fits
+    else:
+        with pytest.raises(onnxflops.ModelError, match="Install transformers"):
+            count("deepseek_v3", LATENT, prompt=5, device="h100")
+
+
 @pytest.mark.parametrize("prompt", [1, 8, 13])
 def test_llama_4_runs_one_routed_expert(count, prompt):
     report = count("llama4_text", LLAMA4, prompt=prompt)

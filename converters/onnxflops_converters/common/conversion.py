@@ -32,6 +32,7 @@ class Request:
     training: bool = False
     lora: int | None = None  # the rank of the adapters to add
     tokens: TokenRequest = field(default_factory=TokenRequest)
+    on_device: bool = False  # the count is to say whether it fits, and how fast it runs
     allows_repeats: bool = False  # the graph is only to be counted, and by its shapes
     logs_calls: bool = False  # for `Conversion.calls`
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxflops_converters.common.conversion import Conversion, Request
+from onnxflops_converters.common.language import Decoder
 from onnxflops_converters.huggingface.configs import Source, read_config
 from onnxflops_converters.huggingface.offline import offline
 from onnxflops_converters.pytorch import check_options
@@ -32,6 +33,7 @@ def convert_source(source: Source, request: Request) -> Conversion:
         conversion = with_storage(convert_or_advise(convert_model, model, request, source.name), storage)
     language = conversion.language
     if language and (decoder := language.decoder):  # its steps are recorded later, as they are asked for
+        notes = [*notes, *_latent_cache_note(model, decoder, request)]
         guarded = offline(unless=request.trust_code)
         language = replace(language, decoder=replace(decoder, cache=guarded(decoder.cache), step=guarded(decoder.step)))
     return replace(
@@ -41,6 +43,17 @@ def convert_source(source: Source, request: Request) -> Conversion:
         why_no_original="the model was built without its weights",
         notes=(*notes, *conversion.notes),
     )
+
+
+def _latent_cache_note(model: Any, decoder: Decoder[Conversion], request: Request) -> list[str]:
+    """Older releases of transformers cache each head's keys and values, where the architecture caches one latent."""
+    is_latent = getattr(model.config.get_text_config(decoder=True), "kv_lora_rank", None)
+    if not is_latent or all(part.heads <= 1 for part in decoder.cache(decoder.start)):
+        return []
+    cause = "The installed transformers caches this model's expanded keys and values, where engines cache its latents."
+    if request.on_device:
+        raise ModelError(f"{cause} Install transformers 5.27 or later, or leave --device out.")
+    return [f"{cause} The cache and the steps are counted as it runs them; transformers 5.27 has the latents."]
 
 
 def convert_model(model: Any, request: Request, example_inputs: Any = None) -> Conversion:

@@ -62,6 +62,8 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
         tape = self._recorder.tape
         if func in _OF_THE_DEVICE and len(args) == 1 and not kwargs and args[0].is_meta:
             caller = sys._getframe(1)
+            while caller.f_back and caller.f_code.co_name == "__torch_function__":  # of a mode above this one
+                caller = caller.f_back
             if device := tape.real_device or ("cpu" if _asks_for_autocast(caller.f_code, caller.f_lasti) else None):
                 with no_dispatch_modes():
                     return func(torch.empty(0, dtype=args[0].dtype, device=device))

@@ -33,7 +33,7 @@ class OtherBackend:
         self._keras = keras
         self._model = model
         self._own = frameworks.internal(keras, "backend")
-        self._ops = self._own.ops
+        self._ops = _ops_of(self._own)
         self.is_tensor: Callable[[Any], bool] = self._ops.is_tensor
         self._tensorflow = frameworks.internal(keras, "backend.tensorflow")
         self._copies: dict[int, tuple[Any, Any]] = {}  # by id: a variable, which keeps that id in use, and its copy
@@ -89,7 +89,7 @@ class OtherBackend:
 
     def _counterparts(self) -> dict[Any, Any]:
         """The classes of elementwise ops, such as a functional model's `+`, hold their backend's function."""
-        modules = ((getattr(self._ops, name), getattr(self._tensorflow.ops, name)) for name in _OP_MODULES)
+        modules = ((getattr(self._ops, name), getattr(_ops_of(self._tensorflow), name)) for name in _OP_MODULES)
         return {
             function: getattr(other, name)
             for own, other in modules
@@ -106,6 +106,11 @@ class OtherBackend:
                 copy = self._tensorflow.Variable(self._ops.convert_to_numpy(value), **options)
             self._copies[id(variable)] = variable, copy
         return self._copies[id(variable)][1]
+
+
+def _ops_of(backend: ModuleType) -> Any:
+    """Older releases of Keras keep the ops in the backend's own module."""
+    return getattr(backend, "ops", backend)
 
 
 def _showing(names: Mapping[str, Any], thread: int) -> type:
