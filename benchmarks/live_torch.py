@@ -91,7 +91,7 @@ def generate() -> None:
 
 def step() -> None:
     model, inputs = TINY["llama"]()
-    optimizer = torch.optim.AdamW(model.train().parameters())
+    optimizer = torch.optim.AdamW(model.train().requires_grad_().parameters())
 
     def train(watching: Callable[[], AbstractContextManager[object]]) -> None:
         with watching():
