@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from itertools import combinations_with_replacement
+from math import prod
 
 import numpy as np
-from numpy.typing import NDArray
 
 Sizes = tuple[int, ...]
 _DEGREE = 3  # attention costs the batch times the square of the length
@@ -15,42 +15,53 @@ _REACH = 2  # times beyond the counted sizes, for a polynomial that fits exactly
 
 
 class FlopsBySize:
-    """A polynomial is trusted once it fits more counts than it takes to determine it."""
-
     def __init__(self) -> None:
         self._counted: dict[Sizes, int] = {}
         self._known: dict[Sizes, int] = {}
+        self._polynomial: _Polynomial | None = None
 
     def add(self, sizes: Sizes, flops: int) -> None:
         self._counted[sizes] = flops
         self._known = self._counted.copy()
+        self._polynomial = _Polynomial(self._counted) if len(self._counted) > _DEGREE else None
 
     def at(self, sizes: Sizes) -> int | None:
         """None if it takes a count."""
-        if sizes not in self._known and len(self._counted) > _DEGREE and (flops := self._predicted(sizes)) is not None:
+        if sizes not in self._known and self._polynomial and (flops := self._polynomial.at(sizes)) is not None:
             self._known[sizes] = flops
         return self._known.get(sizes)
 
-    def _predicted(self, sizes: Sizes) -> int | None:
-        points = np.array([*self._counted, sizes], float)
+
+class _Polynomial:
+    """It is trusted once it fits more counts than it takes to determine it. Only fitting it is slow."""
+
+    def __init__(self, counted: dict[Sizes, int]) -> None:
+        self._origin = next(iter(counted))
+        columns = list(zip(*counted, strict=True))
         # Sizes that move together, such as the lengths of the tokens and of their mask, are one variable.
-        offsets = points - points[0]
-        _, first = np.unique(offsets, axis=1, return_index=True)
-        points = points[:, [index for index in first if offsets[:, index].any()]]
-        low, high = points[:-1].min(0), points[:-1].max(0)
-        if points.shape[1] > _MOST_VARIABLES or (low == high).any():
-            return None
-        terms, flops = _monomials((points - low) / (high - low)), np.array(list(self._counted.values()), float)
-        weights, _, rank, _ = np.linalg.lstsq(terms[:-1], flops, rcond=1e-10)
-        is_determined = np.linalg.matrix_rank(terms, 1e-10 * np.linalg.norm(terms[:-1], 2)) == rank
-        error = np.max(np.abs(terms[:-1] @ weights - flops) / np.maximum(flops, 1))
+        moves = [tuple(size - column[0] for size in column) for column in columns]
+        self._leaders = [moves.index(move) if any(move) else None for move in moves]
+        self._ranges = {at: (min(columns[at]), max(columns[at])) for at in self._leaders if at is not None}
+        self._is_trusted = False
+        if len(self._ranges) > _MOST_VARIABLES:
+            return
+        terms, flops = np.array([self._terms(sizes) for sizes in counted]), np.array(list(counted.values()), float)
+        self._weights, _, rank, _ = np.linalg.lstsq(terms, flops, rcond=1e-10)
+        self._undetermined = np.linalg.svd(np.linalg.qr(terms, "r"))[2][rank:]
+        error = np.max(np.abs(terms @ self._weights - flops) / np.maximum(flops, 1))
         # Work that does not change with a size is padded, and may jump just beyond.
-        reach = _REACH if error < _EXACT and len(set(flops)) == len(flops) else 1
-        is_near = ((low / reach <= points[-1]) & (points[-1] <= high * reach)).all()
-        is_trusted = len(flops) > rank and (error < _EXACT or (error < _CLOSE and len(flops) > 2 * rank))
-        return round(terms[-1] @ weights) if is_determined and is_trusted and is_near else None
+        self._reach = _REACH if error < _EXACT and len(set(flops)) == len(flops) else 1
+        self._is_trusted = len(flops) > rank and (error < _EXACT or (error < _CLOSE and len(flops) > 2 * rank))
 
+    def at(self, sizes: Sizes) -> int | None:
+        moves = [size - first for size, first in zip(sizes, self._origin, strict=True)]
+        if not self._is_trusted or moves != [0 if at is None else moves[at] for at in self._leaders]:
+            return None
+        if not all(low / self._reach <= sizes[at] <= high * self._reach for at, (low, high) in self._ranges.items()):
+            return None
+        terms = np.array(self._terms(sizes))
+        return None if (abs(self._undetermined @ terms) > _EXACT).any() else round(terms @ self._weights)
 
-def _monomials(points: NDArray[np.float64]) -> NDArray[np.float64]:
-    factors = [np.ones(len(points)), *points.T]
-    return np.stack([np.prod(chosen, 0) for chosen in combinations_with_replacement(factors, _DEGREE)], 1)
+    def _terms(self, sizes: Sizes) -> list[float]:
+        factors = [1.0, *((sizes[at] - low) / (high - low) for at, (low, high) in self._ranges.items())]
+        return [prod(chosen) for chosen in combinations_with_replacement(factors, _DEGREE)]
