@@ -18,6 +18,7 @@ NEEDS = [
     ]),
     ("torch", "2.9", "scan calls its function twice more to learn its shapes", ["function_inside_counts[scan"]),
     ("torch", "2.13", "the test is about that release's ops", ["test_native_functions.py", "test_torchao"]),
+    ("torch", "2.16", "it lacks the op", ["test_scaled_addmm"]),
     ("transformers", "5", "the model's code is another", [
         "pytorch/test_generation.py::test_generate[", "flop_counter_modes[mixtral", "flop_counter_modes[wav2vec2",
         "[windows in turn", "real_generation[mixtral", "real_generation[deepseek_v3", "as_they_run[mixtral",

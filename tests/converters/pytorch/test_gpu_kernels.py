@@ -327,6 +327,15 @@ def test_low_precision_products(work, expected):
     assert ([(x.dtype, x.macs) for x in report.totals.macs_by_dtype], report.uncounted) == ([expected], ())
 
 
+@pytest.mark.parametrize(("factors", "work_for_each_result"), [({}, 1), ({"alpha": 2.0, "beta": 0.5}, 3)])
+def test_scaled_addmm_is_a_product_and_a_sum(factors, work_for_each_result):
+    added, operands = meta(128, 128, dtype=HALF), (SQUARE, SQUARE.t(), ROWS[:, None], ROWWISE, ROWS[None], ROWWISE)
+    product = recorded(lambda: functional.scaled_mm(*operands))
+    report = recorded(lambda: functional.scaled_addmm(added, *operands, **factors))
+    assert ([(x.dtype, x.macs) for x in report.totals.macs_by_dtype], report.uncounted) == ([FLOAT8], ())
+    assert report.totals.flops == product.totals.flops + work_for_each_result * 128**2
+
+
 def test_the_ctc_loss_of_cudnn_has_its_gradient():
     scores, targets = torch.randn(7, 2, 5), torch.ones(6, dtype=torch.int32)
     with standing_in(_cudnn_ctc_loss=lambda *_: blanks(torch.zeros(2), scores)):

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from onnx import TensorProto
 
-from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.tensors import dtype_name
 from onnxflops_converters.pytorch.translation.emitter import Emitter, onnx_type, translates
+from onnxflops_converters.pytorch.translation.products import scaled_sum
 
 
 @translates("_weight_int8pack_mm")
@@ -44,9 +44,8 @@ def scaled_product(g: Emitter, x: Symbol, y: Symbol, *_: Any, **__: Any) -> str:
 
 @translates("_scaled_addmm")
 def scaled_product_and_sum(g: Emitter, added: Symbol, x: Symbol, y: Symbol, *_: Any, **options: Any) -> str:
-    if any(options.get(factor, 1) != 1 for factor in ("alpha", "beta")):
-        raise UnsupportedError("it has a factor other than 1")
-    return g("Add", scaled_product(g, x, y), g.typed(added, g.out.dtype))
+    factors = options.get("alpha", 1), options.get("beta", 1)
+    return scaled_sum(g, scaled_product(g, x, y), g.typed(added, g.out.dtype), *factors)
 
 
 def _scaled(g: Emitter, values: Symbol, scales: Symbol | list[Symbol], kept_axis: int) -> str:

@@ -39,14 +39,14 @@ def add_product(
 ) -> str:
     if g.out.dtype is not x.dtype:  # it multiplies in the narrow type, and adds in the wide one
         product = g.cast(g("MatMul", x, y), x.dtype, dtype := g.out.dtype)
-        return _scaled_sum(g, product, g.typed(added, dtype), alpha, beta)
+        return scaled_sum(g, product, g.typed(added, dtype), alpha, beta)
     if g.event.name.endswith("addmm") and x.dtype.is_floating_point:
         scales = {"alpha": float(alpha), "beta": float(beta)} if (alpha, beta) != (1, 1) else {}
         return g("Gemm", x, y, added if beta else None, **scales)
-    return _scaled_sum(g, g("MatMul", x, y), g.name(added), alpha, beta)
+    return scaled_sum(g, g("MatMul", x, y), g.name(added), alpha, beta)
 
 
-def _scaled_sum(g: Emitter, product: str, added: str, alpha: float, beta: float) -> str:
+def scaled_sum(g: Emitter, product: str, added: str, alpha: float, beta: float) -> str:
     dtype = g.out.dtype
     product = product if alpha == 1 else g("Mul", product, g.constant(alpha, dtype))
     return g("Add", product, added if beta == 1 else g("Mul", added, g.constant(beta, dtype))) if beta else product
