@@ -171,3 +171,16 @@ def test_in_lightning():
     trainer.fit(Task(), torch.utils.data.DataLoader(torch.ones(4, WIDTH), 2))
     assert [rate.flops for rate in rates] == [2 * 2 * 2 * WIDTH**2] * 2
     assert rates[0].mfu == pytest.approx(rates[0].flops_per_second / 989.5e12)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: torch.eye(WIDTH).to_sparse(), lambda: torch.nested.nested_tensor([torch.ones(n, WIDTH) for n in (3, 5)])],
+    ids=["sparse", "nested"],
+)
+def test_an_input_that_is_not_dense_is_not_counted_as_if_it_were(make):
+    model = nn.Linear(WIDTH, WIDTH)
+    meter = onnxflops.Meter(model)
+    model(make())
+    with pytest.warns(UserWarning, match="cannot count this model"):
+        assert meter.step().flops is None

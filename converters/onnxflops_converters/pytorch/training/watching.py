@@ -24,15 +24,19 @@ _WRAPPERS = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
 class _Blank:
     """Stands for a float tensor, which is not kept alive. Masks and indices are, since Python may read them."""
 
-    size: Any
+    shape: Any
     dtype: Any
 
     def __call__(self) -> Any:
-        return torch.empty(self.size, dtype=self.dtype, device="meta")
+        return torch.empty(self.shape, dtype=self.dtype, device="meta")
+
+
+_PLAIN = (_Blank, bool, int, float, str, type(None))  # walking through a tree would take longer
 
 
 class SeenCall(NamedTuple):
-    arguments: Any
+    args: list[Any]
+    kwargs: dict[str, Any]
     trains: bool
     autocast: Any  # its type, if it was on
 
@@ -40,14 +44,14 @@ class SeenCall(NamedTuple):
         """Calls of one form differ only in their sizes, among which are the integers that they pass."""
         form: list[Any] = [self.trains, self.autocast]
         sizes: list[int] = []
-        for name, leaf in leaves(self.arguments):
-            if isinstance(leaf, _Blank) or torch.is_tensor(leaf):
-                shape = leaf.size if isinstance(leaf, _Blank) else leaf.shape
-                form.append((name, leaf.dtype, len(shape)))
-                sizes += shape
-            else:
-                form.append((name, leaf if isinstance(leaf, bool | str) else type(leaf)))
-                sizes += [leaf] if type(leaf) is int else []
+        for place, value in (*enumerate(self.args), *self.kwargs.items()):
+            for name, leaf in [("", value)] if type(value) in _PLAIN or _is_dense(value) else leaves(value):
+                if isinstance(leaf, _Blank | torch.Tensor):
+                    form.append((place, name, leaf.dtype, len(shape := leaf.shape)))
+                    sizes += shape
+                else:
+                    form.append((place, name, leaf if isinstance(leaf, bool | str) else type(leaf)))
+                    sizes += [leaf] if type(leaf) is int else []
         return tuple(form), tuple(sizes)
 
 
@@ -60,6 +64,8 @@ class Watcher:
         if model is not None:
             if not isinstance(model, torch.nn.Module):
                 raise ModelError(f"A Meter watches a torch.nn.Module, not a {type(model).__name__}. Give the model.")
+            holders = (part._parameters for part in model.modules() if any(True for _ in part.parameters(False)))
+            self._first_weights: dict[str, Any] = next(holders, {})  # a move may replace the tensors in it
             self.handle = model.register_forward_pre_hook(self, with_kwargs=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,12 +75,15 @@ class Watcher:
     def __call__(self, module: Any, args: Any, kwargs: Any) -> None:
         if self._model is None or (not torch.compiler.is_compiling() and current_graph_task() != -1):
             return  # a checkpoint may call the model again in the backward pass
-        arguments = tree_map_only(torch.Tensor, _without_floats, (args, kwargs))
-        self._calls = _Link((arguments, torch.is_grad_enabled(), _autocast_type()), self._calls)
+        kept = [_without_floats(x) for x in args], {name: _without_floats(x) for name, x in kwargs.items()}
+        self._calls = _Link((*kept, torch.is_grad_enabled(), _autocast_type()), self._calls)
 
     @property
     def device(self) -> Any:
-        return next((weight.device for weight in self._model.parameters()), torch.device("cpu"))
+        for weight in self._first_weights.values():
+            if weight is not None:
+                return weight.device
+        return torch.device("cpu")
 
     def take(self) -> list[SeenCall]:
         """The calls since the last time."""
@@ -90,7 +99,7 @@ class Watcher:
         model = self._model
         while isinstance(model, _WRAPPERS) or hasattr(model, "_orig_mod"):
             model = model.module if isinstance(model, _WRAPPERS) else model._orig_mod
-        args, kwargs = rebuilt(call.arguments, lambda _, leaf: _example(leaf))
+        args, kwargs = rebuilt((call.args, call.kwargs), lambda _, leaf: _example(leaf))
         weights = [weight for weight in model.parameters() if weight.is_floating_point()]
         own = max(weights, key=torch.numel).dtype if weights else torch.float32
         types = ["tfloat32" if own is torch.float32 and multiplies_in_tf32() else dtype_name(own)]
@@ -116,8 +125,14 @@ class _Link:
         self.call, self.earlier = call, earlier
 
 
-def _without_floats(tensor: Any) -> Any:
-    return _Blank(tensor.shape, tensor.dtype) if tensor.is_floating_point() else tensor
+def _is_dense(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.layout is torch.strided and not value.is_nested
+
+
+def _without_floats(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return _Blank(value.shape, value.dtype) if value.is_floating_point() and _is_dense(value) else value
+    return value if type(value) in _PLAIN else tree_map_only(torch.Tensor, _without_floats, value)
 
 
 def _example(leaf: Any) -> Any:
