@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from types import TracebackType
 from typing import Any, Self
 
+from onnxflops._api.collector import collecting_seldom
 from onnxflops._api.options import Options, read_options
 from onnxflops._api.results import Report
 from onnxflops._api.running import user_errors
@@ -49,7 +50,7 @@ class Recording:
             raise ModelError(str(error)) from None
         if error is None:
             try:  # at once, before the caller changes a tensor
-                with user_errors(), block.aside():
+                with user_errors(), collecting_seldom(), block.aside():
                     self._outcome = Report._of(count_conversion(block.conversion(), block.name, self._options))
             except ModelError as refusal:
                 self._outcome = refusal

@@ -10,6 +10,7 @@ from typing import Any
 
 from onnxflops._api.bounded import run_bounded
 from onnxflops._api.caching import slot_for
+from onnxflops._api.collector import collecting_seldom
 from onnxflops._api.model_files import identified, is_onnx
 from onnxflops._api.options import Options
 from onnxflops._api.pool import WorkerPool
@@ -66,7 +67,8 @@ class Launcher:
             return run_bounded(call, deadline, self.report_stage)
         call = partial(_call, task, model, options, arguments)
         if not self._needs_worker(model):
-            return call(self.report_stage)
+            with collecting_seldom():
+                return call(self.report_stage)
         with user_errors():
             is_script = model.kind == "code"
             # Code could change what later models give, so its worker serves only the same script again.

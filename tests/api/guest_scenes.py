@@ -1,5 +1,6 @@
 """Scenes for test_guest.py, each run in a fresh process: `python guest_scenes.py FRAMEWORK`. Only public calls."""
 
+import gc
 import logging
 import random
 import sys
@@ -53,6 +54,7 @@ def state():
         "logging": (logging.root.manager.disable, logging.root.level, [*logging.root.handlers]),
         "log filters": [[*handler.filters] for handler in (*logging.root.handlers, logging.lastResort)],
         "warnings": [*warnings.filters],
+        "collector": gc.get_threshold(),
         "streams": (sys.stdout, sys.stderr),
         "random": (random.getstate(), repr(np.random.get_state()[1].tolist()), np.random.get_state()[2]),
         "framework": framework_state(),

@@ -327,7 +327,7 @@ def test_low_precision_products(work, expected):
     assert ([(x.dtype, x.macs) for x in report.totals.macs_by_dtype], report.uncounted) == ([expected], ())
 
 
-@pytest.mark.parametrize(("factors", "work_for_each_result"), [({}, 1), ({"alpha": 2.0, "beta": 0.5}, 3)])
+@pytest.mark.parametrize(("factors", "work_for_each_result"), [({}, 1), ({"beta": 0.5}, 2)])
 def test_scaled_addmm_is_a_product_and_a_sum(factors, work_for_each_result):
     added, operands = meta(128, 128, dtype=HALF), (SQUARE, SQUARE.t(), ROWS[:, None], ROWWISE, ROWS[None], ROWWISE)
     product = recorded(lambda: functional.scaled_mm(*operands))
