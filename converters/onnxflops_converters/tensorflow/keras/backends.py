@@ -2,6 +2,7 @@
 
 Keras looks up each op in its backend module when a layer is called. So one thread can be shown TensorFlow's module, and
 a TensorFlow copy of each variable. The model itself is not copied, which would take a complete `get_config`.
+Keras's own `set_backend` is of no use here: it reloads Keras for the whole process, and leaves existing models broken.
 """
 
 from __future__ import annotations
