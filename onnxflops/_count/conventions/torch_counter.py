@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
+from functools import cache
+from importlib import metadata
 
 from onnxflops._count.conventions import aten
 from onnxflops._count.conventions.source_ops import SourceOp
@@ -21,10 +23,17 @@ _FUSED_ATTENTION = "attention, where the CPU runs it in a fused kernel"
 _FUSED_LSTM = "LSTM, where the CPU runs it in a fused kernel"
 
 
-def _is_decomposed(name: str, source: SourceOp) -> bool:
-    """Where the CPU's fused kernel does not apply."""
+@cache
+def _sees_fused_attention() -> bool:
+    """The installed counter has a formula for the CPU's kernel from torch 2.15 on."""
+    return any(tuple(map(int, x.version.split(".")[:2])) >= (2, 15) for x in metadata.distributions(name="torch"))
+
+
+def _is_seen(name: str, source: SourceOp) -> bool:
+    """Where the CPU's fused kernel does not apply, or has a formula."""
     if name == "scaled_dot_product_attention":  # it takes [batch, heads, tokens, width], with one width
-        return len(source.result.shape) != 4 or source.result.shape[-1] != source.data.shape[-1]
+        shape = source.result.shape
+        return _sees_fused_attention() or len(shape) != 4 or shape[-1] != source.data.shape[-1]
     fused = (
         node for node in source.nodes if node.op == "LSTM" and not node.has_input(4)
     )  # neither packed nor projected
@@ -33,7 +42,7 @@ def _is_decomposed(name: str, source: SourceOp) -> bool:
 
 def _price(node: Node, source: SourceOp) -> ToolCost:
     name, cost = aten.name_of(source), aten.products_in(node)
-    if name in _SEEN or (cost.macs and _is_decomposed(name, source)):
+    if name in _SEEN or (cost.macs and _is_seen(name, source)):
         by_vector = cost.macs and node.op == "MatMul" and len(node.inputs[1].shape) == 1
         return missed(cost, "products with a vector") if by_vector else ToolCost(cost)
     is_lstm = name in ("lstm", "mkldnn_rnn_layer_backward")
@@ -42,7 +51,7 @@ def _price(node: Node, source: SourceOp) -> ToolCost:
 
 def _price_equivalent(node: Node) -> ToolCost:
     cost = products(node)
-    if node.record.family == "attention":
+    if node.record.family == "attention" and not _sees_fused_attention():
         return missed(cost, _FUSED_ATTENTION)
     return missed(cost, _FUSED_LSTM) if "LSTM" in node.op else ToolCost(cost)
 
@@ -58,7 +67,8 @@ def _doubt(prepared: PreparedModel, priced: Sequence[Priced], misses: Set[str]) 
 
 
 def _has_odd_gradient(item: Priced) -> bool:
-    return item.family == "recurrent" or item.node.attribute("group", 1) > 1
+    is_fused = "scaled_dot_product" in item.node.origin.op and _sees_fused_attention()
+    return is_fused or item.family == "recurrent" or item.node.attribute("group", 1) > 1
 
 
 CONVENTION = Convention(

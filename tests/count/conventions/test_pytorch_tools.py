@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils.flop_counter import FlopCounterMode, flop_registry
 
 import torchscript
 from count.conventions.tools import count, missed
@@ -65,6 +65,7 @@ def products(x):
 
 IMAGE, TOKENS = (2, 4, 9, 9), (2, 5, 8)
 ATTENTION, LSTM, GRU = 2 * 5 * 5 * (8 + 8), 2 * 5 * 4 * 3 * (8 + 3), 2 * 5 * 3 * 3 * (8 + 3)
+SEES_FUSED_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu in flop_registry
 # A model, its input, and the MACs that FlopCounterMode and fvcore miss.
 MODELS = {
     "cnn": (cnn, IMAGE, 0, 0),
@@ -80,7 +81,7 @@ MODELS = {
     "vector": (lambda: Call(lambda x: torch.mv(x[0], x[1, 0])), TOKENS, 5 * 8, 5 * 8),
     "attention": (
         lambda: Call(lambda x: functional.scaled_dot_product_attention(x[None], x[None], x[None])),
-        *(TOKENS, ATTENTION, ATTENTION),
+        *(TOKENS, 0 if SEES_FUSED_ATTENTION else ATTENTION, ATTENTION),
     ),
     "attention without heads": (
         lambda: Call(lambda x: functional.scaled_dot_product_attention(x, x, x)),
@@ -127,6 +128,13 @@ def test_the_tools_figure_has_the_products_of_weights_alone(convention, tool):
     model, x = Call(lambda x, layer: x @ layer(layer.weight), nn.Linear(8, 8)), torch.ones(TOKENS)
     totals = count(model, convention, example_inputs=x).totals
     assert totals.flops == totals.tool_flops == tool(model, x)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_the_counters_figure_of_a_transformer_layer_is_its_own_or_unknown(training):
+    model, x = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True).eval(), torch.ones(TOKENS)
+    figure = count(model, "torch", example_inputs=x, training=training).totals.tool_flops
+    assert figure == (None if training else flop_counter(model, x))
 
 
 def test_an_unused_product_is_nothing_to_fvcore_and_work_to_the_counter():
