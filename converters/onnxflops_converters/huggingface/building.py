@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import itertools
 import json
 import re
@@ -159,7 +160,9 @@ def _default_notes(config: Any, settings: Mapping[str, Any]) -> list[str]:
 
 
 def _default_sizes(config: Any, settings: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, int]]:
+    """A default that follows from other sizes is named only if a key that nothing reads may be its misspelling."""
     given = {*settings, *(config.attribute_map.get(key) for key in settings)}
+    unread = [key for key in settings if key not in config.attribute_map and default_setting(config, key) == 0]
     for key, value in vars(config).items():
         if isinstance(value, transformers.PretrainedConfig):
             yield from _default_sizes(value, settings.get(key) or {}, f"{prefix}{key}.")
@@ -167,7 +170,7 @@ def _default_sizes(config: Any, settings: Mapping[str, Any], prefix: str) -> Ite
             key not in given
             and _SIZE.fullmatch(key)
             and type(value) is int
-            and value == default_setting(config, key) > 0
+            and (value == default_setting(config, key) > 0 or difflib.get_close_matches(key, unread, cutoff=0.75))
         ):
             yield prefix + key, value
 

@@ -75,6 +75,12 @@ def test_each_size_left_to_a_default_is_named(llama, folder_with):
     assert "no intermediate_size, num_hidden_layers, so transformers' defaults of 11,008; 32" in note
 
 
+def test_a_misspelled_size_is_named_although_its_default_follows_from_others(llama, folder_with):
+    llama["num_kv_heads"] = 1
+    [note] = onnxflops.count(folder_with(llama), input_shapes=(1, 2)).notes
+    assert f"no num_key_value_heads, so transformers' default of {llama['num_attention_heads']} was" in note
+
+
 @pytest.mark.parametrize(("written", "message"), [(float, "expected int, got float"), (str, "without quotes")])
 def test_sizes_that_are_no_integers_are_named(written, message, llama, folder_with):
     sizes = {key: written(value) for key, value in llama.items() if isinstance(value, int)}
