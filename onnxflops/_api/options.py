@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import os
 import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -79,7 +80,8 @@ class Options:
 
 def read_options(**given: Unpack[CountOptions]) -> Options:
     if unknown := given.keys() - CountOptions.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
+        near = difflib.get_close_matches(name := min(unknown), CountOptions.__annotations__, 1)
+        raise TypeError(f"unexpected keyword argument '{name}'" + "".join(f". Did you mean '{x}'?" for x in near))
     batch, timeout = given.get("batch"), given.get("timeout", DEFAULT_TIMEOUT)
     if batch is not None and not (isinstance(batch, Integral) and 0 < batch < 2**63):
         raise ModelError(f"The batch size must be a whole number from 1 up, not {batch!r}.")

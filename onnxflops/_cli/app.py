@@ -153,6 +153,8 @@ def _compare(
     failures = [model for model in comparison.models if isinstance(model, Failure)]
     for failure in failures:
         console.say(f"Error: {failure.model.name}: {failure.error}")
+    if len(models) > 1 and any("--input-shape" in failure.error for failure in failures):
+        console.say("--input-shape is for every model. Give one model its own as in MODEL@1,3,224,224.")
     if len(failures) == len(comparison.models):
         raise typer.Exit(UNUSABLE)
     _finish(reports_of(comparison), gates, failed=bool(failures))

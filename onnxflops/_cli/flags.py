@@ -19,6 +19,7 @@ from onnxflops_ir.limits import DEFAULT_TIMEOUT
 from onnxflops_ir.training import Optimizer, Precision, Shard
 
 Format = Literal["table", "json", "csv", "markdown", "latex", "html", "netron", "model-explorer"]
+_NOT_WRITTEN = (".docx", ".jpg", ".pdf", ".png", ".svg", ".xls", ".xlsx")  # any other ending gets the plain table
 _FORMATS_BY_SUFFIX: dict[str, Format] = {
     ".md": "markdown",
     ".tex": "latex",
@@ -132,10 +133,13 @@ class Writing:
 
     @property
     def chosen_format(self) -> Format:
-        return self.format or _FORMATS_BY_SUFFIX.get(self.output.suffix.lower() if self.output else "", "table")
+        suffix = self.output.suffix.lower() if self.output else ""
+        if suffix in _NOT_WRITTEN and not self.format:
+            raise ModelError(f"There is no {suffix} output. End -o in {', '.join(_FORMATS_BY_SUFFIX)} or .txt.")
+        return self.format or _FORMATS_BY_SUFFIX.get(suffix, "table")
 
     def refuse_viewers(self) -> None:
-        if self.format in VIEWERS:
+        if self.chosen_format in VIEWERS:
             raise ModelError(f"--format {self.format} holds one model's count. Use it with `onnxflops count`.")
 
 
@@ -157,7 +161,7 @@ class Columns:
     round: Annotated[bool, Option("--round", help="Write 25.6 M for 25,557,032 in that table.")] = False
 
     def applied(self, view: View, writing: Writing) -> View:
-        if (self.columns or self.round) and writing.chosen_format not in ("table", "latex", "markdown", "csv"):
+        if writing.chosen_format not in ("table", "latex", "markdown", "csv") and (self.columns or self.round):
             raise ModelError("--columns and --round are for LaTeX, Markdown and CSV. Leave them out.")
         rows = view.tree_rows if writing.chosen_format == "table" else None
         return replace(view, tree_rows=rows, columns=read_columns(self.columns), round=self.round)

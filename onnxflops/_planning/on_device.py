@@ -25,7 +25,7 @@ def on_device(report: Report, target: Target, method: Method) -> Report:
     peaks = peaks_for(report, device, method, target.recipe.compute_type)
     result = OnDevice(
         device.name, peaks.main, peaks.main_type, device.bandwidth, device.memory, None,
-        gpus=gpus, sold_memory_gb=device.sold_gb,
+        gpus=gpus, sold_memory_gb=device.sold_gb, bound_type=peaks.narrow_type,
     )  # fmt: skip
     if report.totals.memory.weight_bytes is not None or report.step:
         roofline = Roofline(peaks.fastest, device.bandwidth, 1 if report.training else gpus)

@@ -17,6 +17,7 @@ class Peaks(NamedTuple):
     main: float | None = None
     mean: float | None = None  # for all the MACs, each at its own type's peak
     fastest: float | None = None  # with the narrowest unit that the stored weights or the cache allow
+    narrow_type: str = ""  # that unit, if it is faster than the mean
 
 
 class Roofline(NamedTuple):
@@ -58,9 +59,10 @@ def peaks_for(report: Report, device: Device, method: Method, compute_type: str 
     # Scales, and the layers that stay wide, add a few bits to the mean.
     stored = 8 * (totals.memory.weight_bytes or 0) / max(totals.params, 1) or 16
     bits = min(stored, _bits(method.cache_type) if method.cache_type else 16)
-    units = ["int8", "float8", *(["int4", "float4"] if bits < 8 else [])] if bits < 14 else []
-    fastest = max([mean, *(device.peaks.get(unit, 0) for unit in units)])
-    return Peaks(*peaks[max(macs, key=macs.__getitem__)], mean, fastest)
+    units = ["float8", "int8", *(["float4", "int4"] if bits < 8 else [])] if bits < 14 else []
+    rates = {"": mean} | {unit: device.peaks.get(unit, 0) for unit in units}
+    narrow = max(rates, key=rates.__getitem__)
+    return Peaks(*peaks[max(macs, key=macs.__getitem__)], mean, rates[narrow], narrow)
 
 
 def _bits(dtype: str) -> float:

@@ -34,6 +34,7 @@ _SHORT_NAMES = {"input": "inputs", "parameters": "params", "tool": "tool_flops"}
 _BOUNDED = ("macs", "flops", "nonzero_macs", "unmasked_macs", "flops_per_token", "peak_activation_bytes")
 _USUAL = ("inputs", "macs", "flops", "params", "tool_flops")
 _DIGITS = 3
+_FOR_A_TOOL = "It takes a --convention whose tool reads these models. The column 'flops' follows its rules for any."
 
 
 def read_columns(given: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -81,7 +82,8 @@ def chosen_table(result: Report | Comparison, view: View) -> Table:
 def _columns(records: list[Record], view: View) -> list[str]:
     present = columns_of(records)
     if any(not record.get("error") for record in records) and (lacking := set(view.columns).difference(present)):
-        raise ModelError(f"No row has a figure for '{min(lacking)}'. Add the option that gives it, or leave it out.")
+        advice = _FOR_A_TOOL if min(lacking) == "tool_flops" else "Add the option that gives it, or leave it out."
+        raise ModelError(f"No row has a figure for '{min(lacking)}'. {advice}")
     return list(view.columns) or [key for key in _USUAL if key in present] or ["inputs"]
 
 
@@ -96,8 +98,9 @@ def _row(record: Record, columns: list[str], view: View) -> Row:
     if record.get("error"):
         return Row([record["name"], "failed"])
     bound = "≥ " if record.get("certainty") == "lower_bound" else ""
+    lacking = "n/a" if "inputs" in record else ""  # a layer need not have every figure of its model
     cells = (
-        (bound if key in _BOUNDED else "") + _figure(value, key, view) if isinstance(value, int) else value or ""
+        (bound if key in _BOUNDED else "") + _figure(value, key, view) if isinstance(value, int) else value or lacking
         for key, value in ((key, record.get(key)) for key in columns)
     )
     return Row([record["name"], *cells])

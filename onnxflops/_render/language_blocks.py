@@ -45,7 +45,8 @@ def device_facts(report: Report) -> list[Fact]:
         return []
     facts = [Fact("Device", _described(device))]
     if bounds := list(_bounds(report, device)):
-        facts.append(Fact("Bound", [*bounds, "from the peaks alone: no real run is faster"]))
+        unit = f", in {device.bound_type}" if device.bound_type else ""
+        facts.append(Fact("Bound", [*bounds, f"from the peaks alone{unit}: no real run is faster"]))
     if device.mfu is not None:
         unmasked = "" if device.unmasked_mfu is None else f"; {device.unmasked_mfu:.1%} without masked scores"
         lines = [f"{device.mfu:.1%} of the peak at {device.tokens_per_second:,g} tokens a second{unmasked}"]

@@ -7,7 +7,7 @@ import re
 from itertools import zip_longest
 
 from onnxflops._render import words
-from onnxflops._render.blocks import Facts, Table
+from onnxflops._render.blocks import Fact, Facts, Table
 from onnxflops._render.columns import chosen_table
 from onnxflops._render.comparison_blocks import comparison_blocks
 from onnxflops._render.diff_blocks import diff_blocks
@@ -25,7 +25,8 @@ def render(result: Report | Comparison | Diff, view: View) -> str:
     if isinstance(result, Diff):
         blocks = diff_blocks(result, _MOST_CHANGES)
     elif view.columns or view.round:
-        blocks = [chosen_table(result, view)]
+        warnings = result.warnings if isinstance(result, Comparison) else ()
+        blocks = [chosen_table(result, view), Facts([Fact("Warning", [warning]) for warning in warnings])]
     else:
         blocks = report_blocks(result, view, "{:,}".format) if isinstance(result, Report) else comparison_blocks(result)
     # Two lists in a row would be read as one loose list.

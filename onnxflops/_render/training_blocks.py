@@ -47,7 +47,7 @@ def remedy_lines(step: TrainingStep) -> Iterator[str]:
     if step.largest_batch:
         yield f"largest batch: {step.largest_batch:,}"
     for item in sorted(step.alternatives, key=lambda item: not item.fits):
-        yield f"{'yes' if item.fits else 'nor'} with {item.options}: peak {words.size(item.peak_bytes)}"
+        yield f"{'yes' if item.fits else 'no'} with {item.options}: peak {words.size(item.peak_bytes)}"
 
 
 def hours_facts(report: Report) -> list[Fact]:

@@ -154,6 +154,7 @@ class OnDevice:
     expected_range: tuple[float, ...] | None = None  # low and high
     unmeasured: tuple[str, ...] = ()  # what the estimate has no measurements of, which widens its range
     speeds: tuple[Speed, ...] = ()  # at other batches that fit
+    bound_type: str = ""  # whose peak the bounds take, if quantized weights allow a faster one
 
 
 @dataclass(frozen=True, slots=True)

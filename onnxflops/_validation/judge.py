@@ -71,7 +71,7 @@ def judge(
     figures = f"relative error {worst:.1g} at most over {len(probes)} tensors, allowed {bound:g}"
     if not telling:
         return Validation("inconclusive", f"{agreement}, but the results hardly depend on the input; try --input-data")
-    weak = "the outputs cannot show it, so this rests on tensors up to"
+    weak = "the outputs hardly depend on the input, so this rests on tensors up to"
     if any(probe.is_output for probe in telling):
         return Validation("passed", f"{agreement} ({figures})")
     return Validation("passed", f"{agreement} ({figures}); {weak} {telling[-1]}")

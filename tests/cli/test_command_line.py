@@ -31,6 +31,18 @@ def test_the_ending_of_the_output_chooses_the_format(cli, tmp_path, name, start)
     assert (tmp_path / name).read_text().startswith(start)
 
 
+def test_an_ending_of_a_format_that_we_lack_is_refused(cli, tmp_path):
+    dense(tmp_path / "m.onnx")
+    assert "no .pdf output" in cli("count", tmp_path / "m.onnx", "-o", tmp_path / "m.pdf", status=2).stderr
+    assert not (tmp_path / "m.pdf").exists()
+
+
+def test_compare_says_how_to_give_one_model_its_shape(cli, tmp_path):
+    dense(tmp_path / "fixed.onnx")
+    onnx.save(model("(float[1,N] x) => (float[] y) { y = Relu(x) }"), tmp_path / "open.onnx")
+    assert "MODEL@1,3" in cli("compare", tmp_path / "fixed.onnx", tmp_path / "open.onnx", status=1).stderr
+
+
 def test_the_output_never_replaces_an_input(cli, tmp_path):
     proto = model("(float[1,32] x) => (float[] y) { y = MatMul(x, w) }", w=(32, 16))
     onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")

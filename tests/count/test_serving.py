@@ -85,6 +85,7 @@ def test_the_bound_takes_the_fastest_unit(count, weight_type, peak):
     report = count(prompt=4000, weight_type=weight_type, device={"name": "b200", "bandwidth": 1e18})
     macs = 4000 * (LAYERS * (ATTENTION + MLP) + HEAD) + LAYERS * 2 * WIDTH * 4000 * 4001 // 2
     assert report.device.least_seconds == pytest.approx(2 * macs / peak)
+    assert report.device.bound_type == {"bf16": "", "fp8": "float8", "nvfp4": "float4"}[weight_type]
 
 
 def test_the_bound_takes_the_luckiest_routing_and_the_estimate_a_random_one(count):

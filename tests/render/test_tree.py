@@ -84,6 +84,21 @@ def test_a_tools_column_has_the_tools_own_word():
     assert "& thop MACs" in onnxflops.compare([replace(scaled(tool_flops=5), convention="thop")]).to_latex()
 
 
+def test_a_model_that_the_tool_cannot_read_says_so_in_its_column():
+    known, unknown = (replace(scaled(tool_flops=figure), convention="thop") for figure in (5, None))
+    assert r"B & n/a \\" in onnxflops.compare({"A": known, "B": unknown}).to_latex(columns="tool_flops")
+    with pytest.raises(ModelError, match="whose tool reads these models"):
+        onnxflops.compare([unknown]).to_latex(columns="tool_flops")
+
+
+def test_markdown_keeps_the_warnings_under_chosen_columns():
+    small = chain(["a"])
+    large = replace(small, inputs=(replace(small.inputs[0], shape=(1, 8)),))
+    comparison = onnxflops.compare([small, large])
+    assert comparison.warnings
+    assert "**Warning:**" in render(comparison, "markdown", View(columns=("macs",)))
+
+
 @pytest.mark.parametrize(("column", "message"), [("speed", "no column 'speed'"), ("cache_bytes", "No row has")])
 def test_a_column_that_is_not_there(column, message):
     with pytest.raises(ModelError, match=message):

@@ -90,6 +90,21 @@ def test_a_recorded_and_a_planned_peak_are_the_allocators(name, rows):
     assert as_it_ran.weight_bytes == as_it_ran.gradient_bytes == 4 * (4 * BLOCK + WIDTH**2)
 
 
+def test_a_recorded_first_step_gives_the_peak_of_the_later_ones():
+    model, x, reports = network(), torch.ones(1024, WIDTH), []
+    optimizer = OPTIMIZERS["adamw"](model.parameters())
+    for _ in range(2):
+        with onnxflops.record(validate=False) as recording:
+            model(x).pow(2).mean().backward()
+            optimizer.step()
+        optimizer.zero_grad()
+        reports.append(recording.report)
+    first, second = reports
+    assert second.step.peak_bytes - first.step.peak_bytes == pytest.approx(8 * (4 * BLOCK + WIDTH**2), rel=0.01)
+    assert f"later steps peak at {second.step.peak_bytes:,} bytes" in " ".join(first.notes)
+    assert not second.notes
+
+
 def test_a_language_model_is_trained_on_its_own_loss():
     model, ids = llama(), torch.ones(8, 64, dtype=torch.int64)
     optimizer = torch.optim.SGD(model.parameters())

@@ -159,7 +159,10 @@ def _explain(error: Exception, module: Any, call: Arguments) -> str:
     inputs = ", ".join(f"{item.name} ({format_shape(item.shape)}, {item.dtype})" for item in call.inputs)
     # The TorchScript interpreter puts its own traceback first.
     cause = RuntimeError(str(error).strip().rpartition("\n")[2]) if "TorchScript" in first_line(error) else error
+    failed = f"Running the model with {inputs or 'no tensor'} failed{where}: {first_line(cause).rstrip('.')}."
+    if not inputs:
+        return f"{failed} Give tensors as example_inputs, or their shapes as input_shapes (--input-shape)."
     return (
-        f"Running the model with {inputs or 'no inputs'} failed{where}: {first_line(cause).rstrip('.')}. Check the "
-        "shapes and types (--input-shape NAME=SHAPE:TYPE), or give example inputs with which it runs."
+        f"{failed} Check the shapes and types (--input-shape NAME=SHAPE:TYPE), "
+        "or give example inputs with which it runs."
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from math import prod
@@ -34,7 +34,17 @@ def with_recorded_step(report: Report, trace: StepTrace, weights: Sequence[Weigh
     return replace(
         report,
         step=replace(step, optimizer=trace.optimizer or "none", precision=own, gpus=trace.processes, shard=trace.shard),
+        notes=(*report.notes, *_first_step_note(timeline)),
     )
+
+
+def _first_step_note(timeline: Timeline) -> Iterator[str]:
+    """An optimizer makes its state in its first step, and holds it through the passes of all later ones."""
+    states = timeline.parts["optimizer"]
+    passes = (i for i, change in enumerate(timeline.changes) if change.phase == "backward")
+    later = max((timeline.totals[i] + states[-1] - states[i] for i in passes), default=0)
+    if later > 1.01 * timeline.peak:
+        yield f"The optimizer made its state in this step. With it, later steps peak at {later:,} bytes or more."
 
 
 def with_planned_step(
