@@ -3,10 +3,13 @@
 import os
 import subprocess
 import sys
+import sysconfig
 import tomllib
+import venv
 import zipfile
 from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
 
 import onnxflops
@@ -30,6 +33,19 @@ def test_the_metadata_is_in_step():
     assert not any(sign in text for text in SLIM["dependencies"] for sign in ("<", "!="))
     own = {name: x for name, x in FULL["optional-dependencies"].items() if name not in ("benchmark", "dev")}
     assert {name: [x.replace("-slim", "") for x in extras[name]] for name in own} == own
+
+
+@pytest.mark.parametrize(("numpy", "is_bounded"), [("1.26.4", True), ("2.4.6", False)])
+def test_ml_dtypes_is_held_back_only_where_it_would_replace_numpy(tmp_path, numpy, is_bounded):
+    venv.create(tmp_path)
+    paths = sysconfig.get_paths("venv", vars={"base": tmp_path, "platbase": tmp_path})
+    (installed := Path(paths["platlib"], f"numpy-{numpy}.dist-info")).mkdir()
+    (installed / "METADATA").write_text(f"Name: numpy\nVersion: {numpy}\n")
+    build = [Path(paths["scripts"], "python"), "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT / "slim", env=os.environ | {"PYTHONPATH": sysconfig.get_path("purelib")}, check=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    text = zipfile.Path(wheel, f"onnxflops_slim-{onnxflops.__version__}.dist-info/METADATA").read_text()
+    assert ("dtypes<0.6" in text) == is_bounded
 
 
 def test_the_slim_wheel_is_built_from_its_sdist_and_counts_outside_the_checkout(tmp_path):
