@@ -20,6 +20,7 @@ from onnxflops_converters.huggingface.skipping import Skipping, block_settings
 from onnxflops_converters.pytorch.arguments import call_from_signature
 from onnxflops_converters.pytorch.assembly import Assembly
 from onnxflops_converters.pytorch.convert import from_recorded
+from onnxflops_converters.pytorch.experts import is_steady
 from onnxflops_converters.pytorch.internals import no_function_modes
 from onnxflops_converters.pytorch.modules import Invoke, record_call
 from onnxflops_converters.pytorch.program import Recorded, Run
@@ -64,6 +65,7 @@ class Passes:
         self._caches: dict[int, Cache] = {}
         self._steps: dict[int, Callable[[], Conversion]] = {}
         self._ops: dict[int, int] = {}  # of the pass over each number of tokens
+        self._is_steady = False  # a loop over experts, which costs the same for any choice of them
         self._settings = block_settings(model) if request.allows_repeats else {}
         # The blocks that later recordings skip; None until one has shown them.
         self._repeats: Sequence[Repeat] | None = None if len(self._settings) >= _LEAST_BLOCKS_TO_SKIP else ()
@@ -85,10 +87,9 @@ class Passes:
 
     def prefill(self, tokens: int, generated: int) -> Conversion:
         recorded, passes = self._generate(tokens, min(generated - 1, _STEPS_AT_ONCE))
-        run = passes[0].cut_from(recorded.run, 0)
-        return from_recorded(
-            Recorded(recorded.program, replace(run, inputs=recorded.run.inputs), _UNCHECKED), self._request
-        )
+        run = replace(passes[0].cut_from(recorded.run, 0), inputs=recorded.run.inputs)
+        self._is_steady = is_steady(recorded.program, recorded.run, training=False)
+        return from_recorded(Recorded(recorded.program, run, _UNCHECKED), self._request, self._is_steady)
 
     def cache(self, context: int) -> Cache:
         if context not in self._caches:
@@ -173,7 +174,7 @@ class Passes:
         run = one.cut_from(whole, start)
         inputs = [Input(name, x.shape, dtype_name(x.dtype)) for name, x in run.inputs.items()]
         conversion = Assembly(run, allows_repeats=self._request.allows_repeats).conversion(inputs, None, _UNCHECKED, ())
-        return replace(conversion, cache_tensors=frozenset(run.inputs))
+        return replace(conversion, cache_tensors=frozenset(run.inputs), steady_routing=self._is_steady)
 
 
 def _greedy(

@@ -33,11 +33,12 @@ def convert(model: Any, request: Request, example_inputs: Any) -> Conversion:
     return from_recorded(record(model, request, example_inputs), request)
 
 
-def from_recorded(recorded: Recorded, request: Request) -> Conversion:
+def from_recorded(recorded: Recorded, request: Request, steady: bool | None = None) -> Conversion:
+    """`steady` is given for a run that is only a stretch of the program's."""
     program, run, why = recorded
     assembly = Assembly(run, allows_repeats=request.allows_repeats and bool(why or not request.validate))
     inputs = [in_graph(_with_data(item, program, run)) for item in program.inputs]
-    steady = is_steady(program, run, request.training)
+    steady = is_steady(program, run, request.training) if steady is None else steady
     given = all(is_given(program, item) for item in program.tensor_inputs)
     sample = "the given inputs" if given else "a made-up input (give a real one with --input-data)"
     conversion = assembly.conversion(

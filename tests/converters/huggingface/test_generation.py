@@ -111,3 +111,11 @@ def test_blocks_that_later_passes_skip_count_as_they_run(kind):
             for r in (report, recording.report)
         ]
         assert rows[0] == rows[1]
+
+
+def test_a_generation_is_exact_whichever_experts_are_chosen():
+    """transformers 4 loops over the chosen experts in Python."""
+    config = transformers.AutoConfig.for_model("mixtral", vocab_size=50, **FAMILIES["mixtral"])
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(config)
+    assert onnxflops.count(model, prompt=5, generate=6, batch=BATCH).certainty == "exact"
