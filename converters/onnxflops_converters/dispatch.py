@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import importlib.util
 import sys
+import traceback
 from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
 from onnxflops_converters.common.conversion import Conversion, HandOver, Request
+from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.common.installing import install_command
 from onnxflops_converters.files.detect import Detected
 from onnxflops_converters.files.kinds import KINDS, Kind, first_kind
@@ -65,3 +67,12 @@ def _call(kind: Kind, function: str, *arguments: Any) -> Any:
             raise
         needed = " and ".join(missing)
         raise ModelError(f"{kind.title} models need {needed}. Run: {install_command(kind.extra)}") from None
+    except Exception as error:
+        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__) if frame.f_code.co_name == "<module>")
+        importing = {frame.f_globals.get("__name__") for frame in frames}
+        if not (broken := [name for name in kind.needs if name in importing]):
+            raise
+        raise ModelError(
+            f"`import {broken[0]}` fails in this environment: {first_line(error).rstrip('.')}. It may not suit the "
+            f"installed NumPy or protobuf. Run: {install_command(kind.extra)}"
+        ) from None

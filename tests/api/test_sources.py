@@ -21,6 +21,13 @@ def test_a_file_is_detected_once(tmp_path, monkeypatch, call):
     assert seen == [tmp_path / "m.onnx"]
 
 
+def test_a_framework_that_does_not_import_is_named_as_the_cause(cli, small_cnn, tmp_path):
+    (tmp_path / "tensorflow.py").write_text("raise AttributeError('built for another NumPy')")
+    done = cli("count", small_cnn / "cnn.keras", status=2, env={"PYTHONPATH": str(tmp_path)})
+    assert "`import tensorflow` fails in this environment" in done.stderr
+    assert "built for another NumPy" in done.stderr
+
+
 def test_one_entry_adds_a_kind_that_is_found_and_names_its_extra(tmp_path, monkeypatch):
     (tmp_path / "made_up.py").write_text("import absent_framework")
     package = sys.modules["onnxflops_converters"]
