@@ -14,6 +14,7 @@ from onnxflops._api.options import read_options
 from onnxflops._api.running import Launcher, user_errors
 from onnxflops._planning.devices import Device, read_device, reported_device
 from onnxflops._planning.training.interpolation import FlopsBySize
+from onnxflops._report.results import Report
 from onnxflops_ir.errors import ModelError
 
 
@@ -61,6 +62,7 @@ class Meter:
             self._device = read_device(device)
             self._watcher = watching.Watcher(model)
         self._flops: defaultdict[Hashable, FlopsBySize] = defaultdict(FlopsBySize)
+        self._with_training_branch: set[Hashable] = set()  # the forms of call that have more MACs in training mode
         self._product_type = "float32"
         self._is_counting = True
         self._said: set[str] = set()
@@ -94,19 +96,28 @@ class Meter:
         form, sizes = call.form_and_sizes()
         if (flops := self._flops[form].at(sizes)) is not None:
             return flops
-        with self._watcher.weightless(call) as (model, examples, types):
-            options = read_options(example_inputs=examples, training=call.trains, validate=False)
-            report = Launcher().count(model, replace(options, plans_step=False))
+        report, flops = self._count(call, keeps_mode=form in self._with_training_branch)
+        if call.trains and not self._flops[form]:
+            with suppress(ModelError):  # what only training does may need values
+                other, more = self._count(call, keeps_mode=True)
+                if other.totals.macs > report.totals.macs:
+                    report, flops = other, more
+                    self._with_training_branch.add(form)
         if report.uncounted:
             self._say_once("bound", f"gives a lower bound, since '{report.uncounted[0].node}' is uncounted.")
         elif report.certainty == "measured":
             self._say_once("measured", "counts a new size once, although this model's work depends on its data.")
-        flops = report.totals.flops - sum(node.flops for node in report.nodes if node.recomputed)
         self._flops[form].add(sizes, flops)
-        if call.trains or len(self._flops) == 1:
-            self._product_type = types[-1]
         self._start = self._clock.mark(self._watcher.device)
         return flops
+
+    def _count(self, call: Any, *, keeps_mode: bool) -> tuple[Report, int]:
+        with self._watcher.weightless(call, keeps_mode=keeps_mode) as blank:
+            options = read_options(example_inputs=blank.examples, training=call.trains, validate=False)
+            report = Launcher().count(blank.model, replace(options, plans_step=False))
+        if call.trains or len(self._flops) == 1:
+            self._product_type = blank.product_types[-1]
+        return report, report.totals.flops - blank.added_flops - sum(x.flops for x in report.nodes if x.recomputed)
 
     def _device_at(self, place: Any) -> Device | None:
         if name := self._clock.gpu_name(place):

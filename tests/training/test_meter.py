@@ -61,6 +61,65 @@ def test_changing_lengths_do_not_cost_a_count_each(batches, padded_to, most_coun
     assert sum(runs) <= most_counts
 
 
+def test_round_sizes_do_not_vouch_for_those_between_them():
+    model = nn.Sequential(*(nn.Conv2d(4, 4, 3, stride=2, padding=1) for _ in range(4)))
+    twin, meter = copy.deepcopy(model), onnxflops.Meter(model)
+    for side in (64, 96, 128, 160, 192, 224, 100, 33):
+        model(x := torch.ones(1, 4, side, side))
+        assert meter.step().flops == counted(twin, x)
+
+
+def test_a_number_that_decides_the_work_counts_and_one_that_does_not_costs_few_counts():
+    runs = []
+
+    class Masking(nn.Linear):
+        def forward(self, x, keep=1.0, temperature=1.0):
+            runs.append(x.is_meta)
+            return super().forward(x[: int(keep * len(x))]).softmax(-1) / temperature
+
+    model, x = Masking(WIDTH, WIDTH, bias=False), torch.ones(8, WIDTH)
+    meter, flops = onnxflops.Meter(model), []
+    for keep in (0.25, 0.5, 1.0):
+        model(x, keep=keep)
+        flops.append(meter.step().flops)
+    assert flops == [flops[0], 2 * flops[0], 4 * flops[0]]
+    for step in range(200):
+        model(x, temperature=2 + step / 100)
+        meter.step()
+    assert sum(runs) < 20
+
+
+def test_it_follows_which_weights_and_inputs_need_a_gradient():
+    class Pair(nn.Sequential):
+        def forward(self, fake, real):
+            return super().forward(fake), super().forward(real)
+
+    model = Pair(*(nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(3)))
+    meter = onnxflops.Meter(model)
+    for frozen, input_needs_one in ((2, False), (0, False), (3, True), (1, True)):
+        for layer in list(model)[:frozen]:
+            layer.requires_grad_(False)
+        with FlopCounterMode(display=False) as peer:
+            fake = torch.ones(4, WIDTH, requires_grad=input_needs_one).clone()
+            sum(model(fake, real=torch.ones(4, WIDTH))).sum().backward()
+        model.requires_grad_()  # as a GAN's loop does before its step ends
+        assert meter.step().flops == peer.get_total_flops()
+
+
+def test_a_head_that_only_training_runs_counts():
+    class WithAuxiliaryHead(nn.Sequential):
+        def forward(self, x):
+            return (self[0](x), self[1](x)) if self.training else (self[0](x),)
+
+    model = WithAuxiliaryHead(*(nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(2)))
+    meter = onnxflops.Meter(model)
+    for rows in (4, 5):
+        with FlopCounterMode(display=False) as peer:
+            sum(model(torch.ones(rows, WIDTH))).sum().backward()
+        assert meter.step().flops == peer.get_total_flops()
+    assert model.training
+
+
 def test_it_changes_no_result():
     def trained(watch):
         torch.manual_seed(0)

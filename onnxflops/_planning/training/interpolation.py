@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from itertools import combinations_with_replacement
-from math import prod
+from math import gcd, prod
 
 import numpy as np
 
-Sizes = tuple[int, ...]
+Sizes = tuple[float, ...]  # the sizes of tensors as integers, and the numbers that a call passes as floats
 _DEGREE = 3  # attention costs the batch times the square of the length
 _MOST_VARIABLES = 4
 _EXACT, _CLOSE = 1e-9, 2e-3
@@ -19,6 +19,9 @@ class FlopsBySize:
         self._counted: dict[Sizes, int] = {}
         self._known: dict[Sizes, int] = {}
         self._polynomial: _Polynomial | None = None
+
+    def __len__(self) -> int:
+        return len(self._counted)
 
     def add(self, sizes: Sizes, flops: int) -> None:
         self._counted[sizes] = flops
@@ -41,7 +44,11 @@ class _Polynomial:
         # Sizes that move together, such as the lengths of the tokens and of their mask, are one variable.
         moves = [tuple(size - column[0] for size in column) for column in columns]
         self._leaders = [moves.index(move) if any(move) else None for move in moves]
-        self._ranges = {at: (min(columns[at]), max(columns[at])) for at in self._leaders if at is not None}
+        self._ranges: dict[int, tuple[float, float]] = {
+            at: (min(columns[at]), max(columns[at])) for at in self._leaders if at is not None
+        }
+        # Round sizes hide the stairs that strides and padding make, so they vouch only for sizes as round.
+        self._spacings = {at: gcd(*map(int, moves[at])) for at in self._ranges if type(self._origin[at]) is int}
         self._is_trusted = False
         if len(self._ranges) > _MOST_VARIABLES:
             return
@@ -57,10 +64,16 @@ class _Polynomial:
         moves = [size - first for size, first in zip(sizes, self._origin, strict=True)]
         if not self._is_trusted or moves != [0 if at is None else moves[at] for at in self._leaders]:
             return None
-        if not all(low / self._reach <= sizes[at] <= high * self._reach for at, (low, high) in self._ranges.items()):
+        if not all(self._covers(at, sizes[at]) for at in self._ranges):
             return None
         terms = np.array(self._terms(sizes))
         return None if (abs(self._undetermined @ terms) > _EXACT).any() else round(terms @ self._weights)
+
+    def _covers(self, at: int, size: float) -> bool:
+        low, high = self._ranges[at]
+        if at not in self._spacings:  # a number such as a temperature may move on in every step
+            return 2 * low - high <= size <= 2 * high - low
+        return low / self._reach <= size <= high * self._reach and not (size - low) % self._spacings[at]
 
     def _terms(self, sizes: Sizes) -> list[float]:
         factors = [1.0, *((sizes[at] - low) / (high - low) for at, (low, high) in self._ranges.items())]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ class _Blank:
 
     shape: Any
     dtype: Any
+    requires_grad: bool = False
 
     def __call__(self) -> Any:
         return torch.empty(self.shape, dtype=self.dtype, device="meta")
@@ -39,20 +41,32 @@ class SeenCall(NamedTuple):
     kwargs: dict[str, Any]
     trains: bool
     autocast: Any  # its type, if it was on
+    trained: list[bool]  # for each weight, since a loop may freeze some between its calls
 
-    def form_and_sizes(self) -> tuple[Hashable, tuple[int, ...]]:
-        """Calls of one form differ only in their sizes, among which are the integers that they pass."""
-        form: list[Any] = [self.trains, self.autocast]
-        sizes: list[int] = []
+    def form_and_sizes(self) -> tuple[Hashable, tuple[float, ...]]:
+        """Calls of one form differ only in their sizes, and in the numbers that they pass, which come as floats."""
+        form: list[Any] = [self.trains, self.autocast, *self.trained]
+        sizes: list[float] = []
         for place, value in (*enumerate(self.args), *self.kwargs.items()):
             for name, leaf in [("", value)] if type(value) in _PLAIN or _is_dense(value) else leaves(value):
                 if isinstance(leaf, _Blank | torch.Tensor):
-                    form.append((place, name, leaf.dtype, len(shape := leaf.shape)))
+                    form.append((place, name, leaf.dtype, leaf.requires_grad, len(shape := leaf.shape)))
                     sizes += shape
+                elif type(leaf) in (int, float) and math.isfinite(leaf):
+                    form.append((place, name))
+                    sizes.append(float(leaf))
                 else:
                     form.append((place, name, leaf if isinstance(leaf, bool | str) else type(leaf)))
-                    sizes += [leaf] if type(leaf) is int else []
         return tuple(form), tuple(sizes)
+
+
+class Weightless(NamedTuple):
+    """A call on the meta device."""
+
+    model: Any
+    examples: Any
+    product_types: list[str]  # the last is that of its products, once it has run
+    added_flops: int
 
 
 class Watcher:
@@ -64,8 +78,7 @@ class Watcher:
         if model is not None:
             if not isinstance(model, torch.nn.Module):
                 raise ModelError(f"A Meter watches a torch.nn.Module, not a {type(model).__name__}. Give the model.")
-            holders = (part._parameters for part in model.modules() if any(True for _ in part.parameters(False)))
-            self._first_weights: dict[str, Any] = next(holders, {})  # a move may replace the tensors in it
+            self._holders = _holders_in(model)
             self.handle = model.register_forward_pre_hook(self, with_kwargs=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -76,14 +89,15 @@ class Watcher:
         if self._model is None or (not torch.compiler.is_compiling() and current_graph_task() != -1):
             return  # a checkpoint may call the model again in the backward pass
         kept = [_without_floats(x) for x in args], {name: _without_floats(x) for name, x in kwargs.items()}
-        self._calls = _Link((*kept, torch.is_grad_enabled(), _autocast_type()), self._calls)
+        self._calls = _Link((*kept, torch.is_grad_enabled(), _autocast_type(), self._trained()), self._calls)
+
+    def _trained(self) -> list[bool]:
+        return [x.requires_grad for held in self._holders for x in held.values() if x is not None]
 
     @property
     def device(self) -> Any:
-        for weight in self._first_weights.values():
-            if weight is not None:
-                return weight.device
-        return torch.device("cpu")
+        weights = (x for held in self._holders for x in held.values() if x is not None)
+        return next((weight.device for weight in weights), torch.device("cpu"))
 
     def take(self) -> list[SeenCall]:
         """The calls since the last time."""
@@ -94,9 +108,9 @@ class Watcher:
         return calls[::-1]
 
     @contextmanager
-    def weightless(self, call: SeenCall) -> Iterator[tuple[Any, Any, list[str]]]:
-        """The model and the call's arguments on the meta device, and a list that gets the type of its products."""
-        model = self._model
+    def weightless(self, call: SeenCall, *, keeps_mode: bool) -> Iterator[Weightless]:
+        """With `keeps_mode`, the model's own code takes the branches of training mode, such as an auxiliary head."""
+        model, self._holders = self._model, _holders_in(self._model)  # it may have got new layers
         while isinstance(model, _WRAPPERS) or hasattr(model, "_orig_mod"):
             model = model.module if isinstance(model, _WRAPPERS) else model._orig_mod
         args, kwargs = rebuilt((call.args, call.kwargs), lambda _, leaf: _example(leaf))
@@ -108,16 +122,50 @@ class Watcher:
         def note_autocast(*_: Any) -> None:  # accelerate turns it on inside the model's forward
             types.extend(dtype_name(dtype) for dtype in [_autocast_type()] if dtype)
 
+        training = [x for x in model.modules() if x.training and not type(x).__module__.startswith("torch.nn.")]
+
+        def restore_mode(*_: Any) -> None:
+            for part in training:
+                part.training = True
+
         with borrowed(model, Callers(None), widen=False):
             drop_hooks(model, lambda origin: origin.startswith("torch.nn.utils"))  # those compute weights
             drop_weights(model)
+            blanks = [x for held in _holders_in(model) for x in held.values() if x is not None]
+            for blank, is_trained in zip(blanks, call.trained, strict=True) if len(blanks) == len(call.trained) else ():
+                blank.requires_grad_(is_trained)
             for part in model.modules():
                 if vars(part).get("gradient_checkpointing") is True:
                     part.gradient_checkpointing = False
             for part in model.children():
                 part.register_forward_pre_hook(note_autocast)
+            if keeps_mode:
+                model.register_forward_pre_hook(restore_mode)
             named = dict(zip(positional_names(model), args, strict=False)) | kwargs
-            yield model, named if kwargs else tuple(args), types
+            yield Weightless(model, named if kwargs else tuple(args), types, _pass_gradients_back(model, call))
+
+
+def _holders_in(model: Any) -> list[Any]:
+    """The mappings that hold its weights. They are quicker to read than `parameters()`, and outlast a move."""
+    return [part._parameters for part in model.modules() if next(part.parameters(recurse=False), None) is not None]
+
+
+def _pass_gradients_back(model: Any, call: SeenCall) -> int:
+    """Add a trained scalar to each input that needs a gradient. Returns the FLOPs that this adds to a count."""
+
+    def by_name(args: Any, kwargs: Any) -> dict[Any, Any]:
+        return dict(zip(positional_names(model), args, strict=False), **kwargs)
+
+    def shifted(_: Any, args: Any, kwargs: Any) -> Any:
+        given = rebuilt(by_name(args, kwargs), lambda name, x: x + model.input_shift if name in needing else x)
+        return tuple(given.values())[: len(args)], {name: given[name] for name in kwargs}
+
+    inputs = leaves(by_name(call.args, call.kwargs)) if call.trains else ()
+    needing = {name: math.prod(x.shape) for name, x in inputs if isinstance(x, _Blank) and x.requires_grad}
+    if needing:
+        model.input_shift = torch.nn.Parameter(torch.empty((), device="meta"))
+        model.register_forward_pre_hook(shifted, with_kwargs=True)
+    return sum(2 * size - 1 for size in needing.values())  # the additions, and the sum of their gradients
 
 
 class _Link:
@@ -131,7 +179,8 @@ def _is_dense(value: Any) -> bool:
 
 def _without_floats(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
-        return _Blank(value.shape, value.dtype) if value.is_floating_point() and _is_dense(value) else value
+        is_blanked = value.is_floating_point() and _is_dense(value)
+        return _Blank(value.shape, value.dtype, value.requires_grad) if is_blanked else value
     return value if type(value) in _PLAIN else tree_map_only(torch.Tensor, _without_floats, value)
 
 
