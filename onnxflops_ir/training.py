@@ -72,6 +72,7 @@ class StepTrace:
     optimizer: str = ""  # the class of a recorded one
     processes: int = 1
     shard: Shard = "ddp"
+    batch_axis: int | None = 0  # of the inputs; None if it cannot be told
 
 
 # Runs the step without weights, at the batch size that was counted unless another is given. Raises ModelError.

@@ -41,7 +41,7 @@ def amounts_of(report: Report, batch: int, gpus: int, peak: float, bandwidth: fl
     cache = work.least_bytes - work.dense_bytes - work.active_expert_bytes
     moved = (work.dense_bytes + reached * work.expert_bytes) / gpus + scale * cache * cache_share(tokens, gpus)
     # Each request that ends makes room for a new prompt.
-    macs = needed_macs(work) / steps + (needed_macs(tokens.prefill) / tokens.generated if tokens.generated > 1 else 0)
+    macs = needed_macs(work) / steps + (needed_macs(tokens.prefill) / tokens.generated if tokens.generated else 0)
     blocks = _blocks(report)
     return Terms(
         moved / steps / bandwidth, 2 * scale * macs / gpus / peak, blocks, blocks * log2(gpus), blocks if chosen else 0

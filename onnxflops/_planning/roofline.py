@@ -60,6 +60,7 @@ def peaks_for(report: Report, device: Device, method: Method, compute_type: str 
     stored = 8 * (totals.memory.weight_bytes or 0) / max(totals.params, 1) or 16
     bits = min(stored, _bits(method.cache_type) if method.cache_type else 16)
     units = ["float8", "int8", *(["float4", "int4"] if bits < 8 else [])] if bits < 14 else []
+    units = [] if compute_type and report.training else units  # a frozen weight is unpacked for its product
     rates = {"": mean} | {unit: device.peaks.get(unit, 0) for unit in units}
     narrow = max(rates, key=rates.__getitem__)
     return Peaks(*peaks[max(macs, key=macs.__getitem__)], mean, rates[narrow], narrow)

@@ -28,9 +28,9 @@ def token_facts(report: Report) -> list[Fact]:
         facts.append(Fact("Prefill", [work(tokens.prefill)]))
         facts.append(Fact("Decode", [f"{work(tokens.decode)}, in {tokens.generated - 1:,} steps"]))
     if tokens.cache_bytes:
-        growth = (
-            f"each token adds {tokens.cache_bytes_per_token:,} B" if tokens.cache_bytes_per_token else "it is fixed"
-        )
+        each = tokens.cache_bytes_per_token
+        until = " until a window fills" if tokens.cache_bytes < each * tokens.context * tokens.batch else ""
+        growth = f"each token adds {each:,} B{until}" if each else "it is fixed"
         facts.append(Fact("Cache", [f"{words.rounded(tokens.cache_bytes, 'B')}; {growth}"]))
     return facts
 

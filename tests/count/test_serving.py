@@ -109,6 +109,11 @@ def test_new_prompts_are_read_between_the_steps(count):
     assert report.device.expected_tokens_per_second == pytest.approx(1 / step)
 
 
+def test_one_written_token_for_each_prompt_waits_for_that_prompt(count):
+    device = count(prompt=100, generate=1, batch=8, device={"peak_flops": 1e9, "bandwidth": 1e18}).device
+    assert device.expected_tokens_per_second < 8 / device.least_seconds
+
+
 def test_several_gpus_split_the_weights_and_the_caches_heads(count):
     reports = {gpus: count(prompt=1000, device={"memory": 10**9}, gpus=gpus) for gpus in (1, 2, 4)}
     weights, cache = reports[1].totals.memory.weight_bytes, 1000 * PER_TOKEN

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from functools import partial
 
 import pytest
 import torch
@@ -195,6 +196,18 @@ def test_the_largest_batch_fits_and_the_next_does_not(precision):
     largest = planned(model, 1, **options).step.largest_batch
     assert [planned(model, rows, **options).device.fits for rows in (largest, largest + 1)] == [True, False]
     assert planned(model, 10 * largest, **options).step.largest_batch == largest
+
+
+@pytest.mark.parametrize(
+    "layer", [partial(nn.LSTM, 32, 32), partial(nn.TransformerEncoderLayer, 32, 2, 64)], ids=["lstm", "attention"]
+)
+def test_the_batch_is_the_second_axis_where_a_layer_takes_it_there(layer):
+    def largest(batch_first, shape):
+        options = {"training": True, "validate": False, "device": {"memory": 10**9}}
+        return onnxflops.count(layer(batch_first=batch_first), input_shapes=shape, **options).step.largest_batch
+
+    assert largest(False, (12, 4, 32)) == pytest.approx(largest(True, (4, 12, 32)), rel=0.25)  # a swap costs copies
+    assert largest(False, (4, 4, 32)) is None
 
 
 def test_each_remedy_has_the_peak_that_its_options_give():

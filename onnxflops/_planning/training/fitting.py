@@ -29,7 +29,7 @@ def needed_bytes(peak: int) -> int:
 def largest_batch(at: Callable[[int], Timeline], batch: int, elements: int, memory: int) -> int | None:
     """Each moment's bytes are linear in the batch, so two counts give a guess, which a count at it then confirms.
 
-    `elements` are those of one sample's inputs. The result is None if the step does not grow with their first axis.
+    `elements` are those of one sample's inputs. The result is None if the step does not grow with the batch.
     """
     room = (memory - _CONTEXT_BYTES) / _SLACK
     known = {batch: at(batch)}
@@ -53,6 +53,8 @@ def largest_batch(at: Callable[[int], Timeline], batch: int, elements: int, memo
         fitting = max((size for size, step in known.items() if step.peak <= room), default=0)
         failing = min((size for size, step in known.items() if step.peak > room), default=2**62)
         guess = min(max(int(min(limits, default=4 * large)), fitting, 1), failing - 1)
+        if len(high.totals) > 1.5 * len(low.totals):  # the code loops over that axis, so a far probe would take long
+            break
     return guess
 
 

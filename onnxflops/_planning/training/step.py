@@ -21,6 +21,7 @@ from onnxflops_ir.training import AttentionKernel, Recipe, Shard, Simulate, Step
 # PyTorch gives cuBLAS a workspace in the thread of each pass: 32 MiB from Hopper on, and before it 8⅛.
 _WORKSPACES, _LARGE_WORKSPACES = 2 * 8320 * 2**10, 2 * 32 * 2**20
 _HOPPER_AND_LATER = ("h100", "h200", "h20", "b200", "b300", "gb200")
+_NO_BFLOAT16 = "The device has no bfloat16 unit. Its peak here is that of float16, which --precision 16-mixed uses."
 _PRECISIONS = {"float32": "32", "float16": "16", "bfloat16": "bf16", "float64": "64"}
 
 
@@ -93,15 +94,17 @@ def with_planned_step(
         lora=recipe.lora,
     )
     if device and device.memory:
-        step = replace(step, largest_batch=_largest_batch(report, partial(plan, recipe, gpus), device.memory))
+        largest = _largest_batch(report, trace.batch_axis, partial(plan, recipe, gpus), device.memory)
+        step = replace(step, largest_batch=largest)
         if needed_bytes(step.peak_bytes) > device.memory:
             step = replace(step, alternatives=alternatives(plan, recipe, gpus, device.memory))
-    return replace(report, step=step)
+    lacks_type = device and "float16" in device.peaks and "bfloat16" not in device.peaks and "bf16" in step.precision
+    return replace(report, step=step, notes=(*report.notes, *[_NO_BFLOAT16] * bool(lacks_type)))
 
 
-def _largest_batch(report: Report, plan: Callable[[int | None], Timeline], memory: int) -> int | None:
+def _largest_batch(report: Report, axis: int | None, plan: Callable[[int | None], Timeline], memory: int) -> int | None:
     shapes = [item.shape for item in report.inputs if item.shape]
-    if not shapes or not (batch := shapes[0][0]):
+    if axis is None or not shapes or not (batch := shapes[0][axis]):
         return None
     elements = sum(map(prod, shapes)) // batch
     try:

@@ -116,6 +116,5 @@ def test_blocks_that_later_passes_skip_count_as_they_run(kind):
 def test_a_generation_is_exact_whichever_experts_are_chosen():
     """transformers 4 loops over the chosen experts in Python."""
     config = transformers.AutoConfig.for_model("mixtral", vocab_size=50, **FAMILIES["mixtral"])
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config)
+    model = transformers.AutoModelForCausalLM.from_config(config).to("meta")
     assert onnxflops.count(model, prompt=5, generate=6, batch=BATCH).certainty == "exact"

@@ -37,11 +37,12 @@ from onnxflops_ir.network import Repeat
 from onnxflops_ir.training import Parameter, Recipe, StepTrace, block_in, blocks_among
 
 
-@dataclass(frozen=True)
+@dataclass
 class Simulation:
     program: Program
     repeats: Sequence[Repeat]
     logits: tuple[int, ...] | None  # the shape of that output, from which the labels of the model's own loss follow
+    batch_axis: int | None = 0  # the first run, at the model's own batch, shows it
 
     def __call__(self, recipe: Recipe, batch: int | None) -> StepTrace:
         takes_labels = self.logits and "labels" in inspect.signature(self.program.root.forward).parameters
@@ -68,6 +69,9 @@ class Simulation:
             tape.choices.spread = "even"
             tape.hold((*module.parameters(), *module.buffers()))
             args, kwargs = self._arguments(tape, recipe, batch, with_labels)
+            for part in module.modules() if batch is None else ():
+                if vars(part).get("batch_first") is False:
+                    part.register_forward_pre_hook(self._note_time_first)
             kernels = GpuKernels(recipe.attention, torch_dtype(recipe.compute_type or "") if recipe.autocasts else None)
             try:
                 with recorder.active(), kernels.active():
@@ -80,7 +84,14 @@ class Simulation:
                 tape.undo.restore()
             trace = allocations.trace("meta", Counter(repeat.like for repeat in self.repeats))
         changes = [change for change in trace.changes if change.part != "weight"]
-        return with_repeats(replace(trace, changes=changes, parameters=parameters), self.repeats)
+        trace = replace(trace, changes=changes, parameters=parameters, batch_axis=self.batch_axis)
+        return with_repeats(trace, self.repeats)
+
+    def _note_time_first(self, _: Any, args: Any) -> None:
+        """PyTorch's recurrent and attention layers take the batch second by default. A model may swap it there."""
+        shape = next((item.shape[:2] for item in self.program.tensor_inputs if item.shape), ())
+        if args and torch.is_tensor(args[0]) and args[0].ndim == 3 and args[0].shape[:2] == shape:
+            self.batch_axis = None if shape[0] == shape[1] else 1
 
     def _prepare(self, module: Any, recipe: Recipe) -> list[Parameter]:
         """Change the borrowed module as the recipe says, and give the parameters of the blocks that run."""
@@ -115,12 +126,13 @@ class Simulation:
     def _arguments(
         self, tape: Tape, recipe: Recipe, batch: int | None, with_labels: bool
     ) -> tuple[list[Any], dict[str, Any]]:
-        """An input whose first axis is the batch has its first row repeated."""
-        program, inputs = self.program, {}
-        own = next((item.shape[0] for item in program.tensor_inputs if item.shape), 1)
+        """An input that has the batch's axis has its first sample repeated. A padding mask always has it first."""
+        program, inputs, last = self.program, {}, self.batch_axis or 0
+        own = next((item.shape[last] for item in program.tensor_inputs if item.shape), 1)
 
         def resized(shape: tuple[int, ...]) -> tuple[int, ...]:
-            return (batch, *shape[1:]) if batch and shape[:1] == (own,) else shape
+            axis = next((axis for axis in (last, 0) if shape[axis : axis + 1] == (own,)), None)
+            return shape if axis is None or not batch else (*shape[:axis], batch, *shape[axis + 1 :])
 
         for item in program.tensor_inputs:
             dtype, shape, value = torch_dtype(item.dtype), resized(item.shape), None
@@ -128,7 +140,8 @@ class Simulation:
                 dtype = torch.float32 if recipe.autocasts else torch_dtype(recipe.compute_type)
             elif item.value is not None or not (dtype.is_floating_point or dtype.is_complex):
                 value = sample_of(program, item)
-                value = None if value.is_meta else (value if shape == item.shape else value[:1].expand(shape)).cpu()
+                first = tuple(slice(None if old == new else 1) for old, new in zip(item.shape, shape, strict=True))
+                value = None if value.is_meta else value[first].expand(shape).cpu()
             inputs[item.name] = torch.empty(shape, dtype=dtype, device="meta")
             tape.add_input(inputs[item.name], value)
         assert program.bind is not None
