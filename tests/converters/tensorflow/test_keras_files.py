@@ -243,3 +243,18 @@ def test_automatic_names_neither_follow_nor_move_the_process_s_counters(k, tmp_p
     assert first == second
     assert "attention/softmax" in first
     assert k.layers.Softmax().name == f"softmax_{number + 1}"
+
+
+@pytest.mark.parametrize("k", [keras, tf_keras], ids=["keras3", "keras2"])
+def test_an_input_with_an_option_of_a_later_release(k, tmp_path):
+    def with_option(value):
+        with h5py.File(saved(k, tmp_path / "m.h5"), "r+") as file:
+            config = json.loads(file.attrs["model_config"])
+            config["config"]["layers"][0]["config"]["of_a_later_release"] = value
+            file.attrs["model_config"] = json.dumps(config)
+        return tmp_path / "m.h5"
+
+    assert count_validated(with_option(False)).totals.macs == 5 * (3 * 4 + 4 * 2)
+    if k is tf_keras:  # Keras 3 passes over an input's options that it does not know
+        with pytest.raises(ModelError, match="cannot make the input"):
+            count(with_option(True))

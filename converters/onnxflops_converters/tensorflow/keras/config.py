@@ -25,7 +25,7 @@ _OWN_MODULE = re.compile(r"(tf_keras|keras|tensorflow\.(python\.)?keras)(\.|$)|b
 _ONLY_FOR_TRAINING = ("_regularizer", "_constraint")
 _WRAPPED = ("layer", "backward_layer", "cell")
 _KEPT_SETTINGS = ("name", "batch_input_shape")
-_UNKNOWN_ARGUMENT = re.compile(r"(?:not understood:', |keyword argument |passed to \w+: \{)'(\w+)'")
+_UNKNOWN_ARGUMENT = re.compile(r"(?:not understood:', |keyword argument(?: |s: \[)|passed to \w+: \{)'(\w+)'")
 
 
 @contextmanager
@@ -205,6 +205,11 @@ class Rebuilder:
         return {**value, "module": "builtins"} if by_reference else name
 
     def _replace(self, layer: dict[str, Any], record: MissingLayer) -> None:
+        if record.class_name == "InputLayer":  # Keras would wait for its tensor for ever
+            raise ModelError(
+                f"The installed Keras cannot make the input '{record.config.get('name')}'. Upgrade it to the release "
+                "that saved the file, or give the code that builds the model as FILE.py:NAME."
+            )
         name = f"StandIn{len(self.missing_layers)}"
         self.missing_layers.append(record)
         self._stand_ins[name] = missing.layer_class(self._keras, record)
