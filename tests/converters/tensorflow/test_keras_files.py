@@ -245,6 +245,25 @@ def test_automatic_names_neither_follow_nor_move_the_process_s_counters(k, tmp_p
     assert k.layers.Softmax().name == f"softmax_{number + 1}"
 
 
+@pytest.mark.parametrize("source", [["first", 1, 0, {}], ["last", 0, 0, {}]], ids=["a call too many", "a cycle"])
+def test_a_keras_2_layer_that_reads_what_no_layer_gives_is_refused(source, tmp_path):
+    with h5py.File(saved(tf_keras, tmp_path / "m.h5"), "r+") as file:
+        config = json.loads(file.attrs["model_config"])
+        config["config"]["layers"][-1]["inbound_nodes"] = [[source]]
+        file.attrs["model_config"] = json.dumps(config)
+    with pytest.raises(ModelError, match="'last' reads a tensor that no layer gives"):
+        count(tmp_path / "m.h5")
+
+
+@pytest.mark.parametrize("suffix", ["h5", "keras"])
+def test_keras_2_layers_and_models_that_are_called_in_turn(suffix, tmp_path):
+    dense = tf_keras.layers.Dense(3)
+    inner = tf_keras.Sequential([tf_keras.Input((3,)), dense, tf_keras.layers.Dense(3)])
+    x = tf_keras.Input((3,))
+    tf_keras.Model(x, dense(inner(dense(inner(x))))).save(path := tmp_path / f"m.{suffix}")
+    assert count(path).totals.macs == 6 * 3 * 3
+
+
 @pytest.mark.parametrize("k", [keras, tf_keras], ids=["keras3", "keras2"])
 def test_an_input_with_an_option_of_a_later_release(k, tmp_path):
     def with_option(value):

@@ -17,10 +17,9 @@ from onnxflops_converters.common.limits import check_weight
 from onnxflops_converters.tensorflow.keras import frameworks, legacy, missing, names, recorded_shapes, untrusted
 from onnxflops_converters.tensorflow.keras.archive import Archive
 from onnxflops_converters.tensorflow.keras.missing import MissingLayer
-from onnxflops_converters.tensorflow.keras.recorded_shapes import nested
+from onnxflops_converters.tensorflow.keras.wiring import MODELS, check_calls, is_model, nested
 from onnxflops_ir.errors import ModelError
 
-_MODELS = frozenset({"Sequential", "Functional", "Model"})
 _OWN_MODULE = re.compile(r"(tf_keras|keras|tensorflow\.(python\.)?keras)(\.|$)|builtins$")
 _ONLY_FOR_TRAINING = ("_regularizer", "_constraint")
 _WRAPPED = ("layer", "backward_layer", "cell")
@@ -62,7 +61,7 @@ class Rebuilder:
         config = copy.deepcopy(config)
         if not self._trust_code:
             untrusted.refuse_code(config, frameworks.is_keras_3(self._keras) and not self._is_h5)
-        if not _is_model(config):
+        if not is_model(config):
             raise ModelError(
                 f"The model is of the class {config['class_name']}, whose code is not in the file. "
                 "Give the code that builds it as FILE.py:NAME."
@@ -114,7 +113,7 @@ class Rebuilder:
         layers = model["config"].get("layers") if _is_entry(model) else None
         if not isinstance(layers, list) or not all(map(_is_entry, layers)):
             raise ModelError("The file is damaged: its config does not list the model's layers. Save it again.")
-        if model["class_name"] not in _MODELS or not _OWN_MODULE.match(model.get("module") or "keras"):
+        if model["class_name"] not in MODELS or not _OWN_MODULE.match(model.get("module") or "keras"):
             model.update(class_name="Functional" if "input_layers" in model["config"] else "Sequential")
             if "module" in model:
                 module = (
@@ -133,7 +132,7 @@ class Rebuilder:
             group = f"{stored_under}layers/{kind}" + (f"_{seen[kind]}" if seen[kind] else "")
             seen[kind] += 1
             name = path + (layer["config"].get("name", "") if isinstance(layer["config"], dict) else "")
-            if _is_model(layer):
+            if is_model(layer):
                 self._mend_model(layer, f"{name}/", f"{group}/")
             elif not self._mend_layer(layer, name, group):
                 lacking.append(
@@ -143,6 +142,8 @@ class Rebuilder:
             recorded_shapes.fill_in(record, layer, layers, model["config"])
         for layer, record in lacking:
             self._replace(layer, record)
+        if not frameworks.is_keras_3(self._keras):
+            check_calls(layers)
 
     def _mend_layer(self, layer: dict[str, Any], path: str, stored_under: str) -> bool:
         """Returns whether Keras can make the layer."""
@@ -152,7 +153,7 @@ class Rebuilder:
         settings = layer["config"]
         for key in _WRAPPED:
             if isinstance(inner := settings.get(key), dict) and "class_name" in inner:
-                if _is_model(inner):
+                if is_model(inner):
                     self._mend_model(inner, f"{path}/", f"{stored_under}/{key}/")
                 elif not self._mend_layer(inner, path, f"{stored_under}/{key}"):
                     return False
@@ -236,11 +237,6 @@ def _is_entry(part: Any) -> bool:
         and isinstance(part.get("class_name"), str)
         and isinstance(part.get("config"), dict | list)
     )
-
-
-def _is_model(layer: dict[str, Any]) -> bool:
-    """A subclass that only wires layers together, as keras_cv's and keras_hub's do, may store the wiring."""
-    return layer["class_name"] in _MODELS or {"layers", "input_layers"} <= set(layer["config"])
 
 
 def _is_off(key: str, value: Any) -> bool:

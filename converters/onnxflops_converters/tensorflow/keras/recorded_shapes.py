@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from onnxflops_converters.tensorflow.keras.missing import MissingLayer
-
-
-def nested(item: Any) -> Iterator[Any]:
-    """Every list and dict in a config."""
-    if isinstance(item, dict | list):
-        yield item
-        for child in item.values() if isinstance(item, dict) else item:
-            yield from nested(child)
+from onnxflops_converters.tensorflow.keras.wiring import nested, references
 
 
 def _keras_tensors(item: Any) -> list[dict[str, Any]]:
@@ -21,14 +14,6 @@ def _keras_tensors(item: Any) -> list[dict[str, Any]]:
         part["config"]
         for part in nested(item)
         if isinstance(part, dict) and part.get("class_name") == "__keras_tensor__"
-    ]
-
-
-def _references(item: Any) -> list[list[Any]]:
-    """Lists of the form [layer name, call, output, ...]."""
-    lists = [part for part in nested(item) if isinstance(part, list) and len(part) >= 3]
-    return [
-        part for part in lists if isinstance(part[0], str) and isinstance(part[1], int) and isinstance(part[2], int)
     ]
 
 
@@ -49,12 +34,12 @@ def fill_in(
             missing.outputs[0] = (shapes[0], None)
         return
     for reader in siblings:
-        references = _references(reader.get("inbound_nodes"))
-        if len(shapes := _built_for(reader)) == len(references):
-            pairs = zip(references, shapes, strict=True)
+        read = references(reader.get("inbound_nodes"))
+        if len(shapes := _built_for(reader)) == len(read):
+            pairs = zip(read, shapes, strict=True)
             missing.outputs |= {item[2]: (shape, None) for item, shape in pairs if item[0] == name}
     readers = [[sibling.get("inbound_nodes") for sibling in siblings], model.get("output_layers")]
     for tensor in _keras_tensors(readers):
         if tensor["keras_history"][0] == name:
             missing.outputs[tensor["keras_history"][2]] = (tuple(tensor["shape"]), tensor["dtype"])
-    missing.output_count = 1 + max((item[2] for item in _references(readers) if item[0] == name), default=0)
+    missing.output_count = 1 + max((item[2] for item in references(readers) if item[0] == name), default=0)

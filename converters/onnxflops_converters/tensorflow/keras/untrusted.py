@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from onnxflops_converters.tensorflow.graph import harmless
 from onnxflops_converters.tensorflow.internals import GENERATED_OPS, dispatch, tf_export
-from onnxflops_converters.tensorflow.keras.recorded_shapes import nested
+from onnxflops_converters.tensorflow.keras.wiring import nested
 from onnxflops_ir.errors import ModelError
 
 _RUNS_CODE = frozenset({"__lambda__", "TFSMLayer", "TorchModuleWrapper"})
