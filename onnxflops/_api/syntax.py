@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -20,6 +21,7 @@ _BYTE_UNITS = {"": 1, "B": 1} | {
     for power, prefix in enumerate("KMGTP", 1)
     for ending, base in (("", 1000), ("B", 1000), ("I", 1024), ("IB", 1024))
 }
+_LEAST_WITHOUT_UNIT = 10**6
 _MOST_DIGITS = 18  # fits ONNX's int64
 
 
@@ -83,6 +85,27 @@ def parse_size(text: str) -> int:
 def parse_bytes(text: str) -> int:
     """`256KiB`, `1MB`, `1M` or `55,296`, exactly."""
     return _scaled(text, _BYTE_UNITS, "Write bytes as in 256KiB or 1.5MB. KB is 1,000 bytes, and KiB is 1,024.")
+
+
+def parse_peak_flops(text: str | None) -> int | None:
+    return _of_a_device(text, parse_size)
+
+
+def parse_bandwidth(text: str | None) -> int | None:
+    return _of_a_device(text and text.removesuffix("/s"), parse_bytes)
+
+
+def parse_device_memory(text: str | None) -> int | None:
+    return _of_a_device(text, parse_bytes)
+
+
+def _of_a_device(text: str | None, parse: Callable[[str], int]) -> int | None:
+    """Data sheets leave the unit to a heading, so a small bare number is not taken for bytes or FLOPs."""
+    if text is None:
+        return None
+    if (figure := parse(text)) < (1 if re.search("[KMGTP]", text.upper()) else _LEAST_WITHOUT_UNIT):
+        raise ModelError(f"'{text}' is too little for a device. Give it with a unit, as in 24GiB, 900GB/s or 100T.")
+    return figure
 
 
 def _scaled(text: str, units: dict[str, int], advice: str) -> int:

@@ -17,7 +17,7 @@ from typer import Argument, Option
 from onnxflops._api.bounded import has_abandoned_work
 from onnxflops._api.model_files import bundled_sources, identified
 from onnxflops._api.running import Launcher
-from onnxflops._api.syntax import parse_percentage, parse_size
+from onnxflops._api.syntax import parse_bandwidth, parse_peak_flops, parse_percentage
 from onnxflops._cli import console
 from onnxflops._cli.flags import Columns, Counting, Limits, Model, NoValidate, Reading, Rows, Writing
 from onnxflops._cli.groups import with_option_groups
@@ -259,11 +259,8 @@ def profile(
       onnxflops profile model.onnx --peak-flops 2T --bandwidth 50G
     """
     writing.refuse_viewers()
-    rates = [None if rate is None else parse_size(rate) for rate in (peak_flops, bandwidth)]
-    if 0 in rates:
-        raise ModelError("--peak-flops and --bandwidth must be above 0.")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    settings = ProfileSettings(threads or cores, runs, *rates)
+    settings = ProfileSettings(threads or cores, runs, parse_peak_flops(peak_flops), parse_bandwidth(bandwidth))
     options = reading.options(validate=not no_validate)
     console.check_output(writing.output, [model], reading.input_data)
     with console.stage_line(model) as report_stage:

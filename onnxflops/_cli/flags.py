@@ -8,7 +8,16 @@ from typer import Argument, Option
 
 from onnxflops._api.options import CountOptions, Options, read_options
 from onnxflops._api.saved_reports import read_baseline
-from onnxflops._api.syntax import parse_bytes, parse_dim, parse_percentage, parse_size, parse_value
+from onnxflops._api.syntax import (
+    parse_bandwidth,
+    parse_bytes,
+    parse_device_memory,
+    parse_dim,
+    parse_peak_flops,
+    parse_percentage,
+    parse_size,
+    parse_value,
+)
 from onnxflops._compare.gates import Gates
 from onnxflops._count.method import ConventionName, Method
 from onnxflops._render import VIEWERS
@@ -95,9 +104,9 @@ class Counting:
     def options(self, reading: Reading) -> Options:
         device = {
             "name": self.device,
-            "peak_flops": self.peak_flops and parse_size(self.peak_flops),
-            "bandwidth": self.bandwidth and parse_bytes(self.bandwidth.removesuffix("/s")),
-            "memory": self.device_memory and parse_bytes(self.device_memory),
+            "peak_flops": parse_peak_flops(self.peak_flops),
+            "bandwidth": parse_bandwidth(self.bandwidth),
+            "memory": parse_device_memory(self.device_memory),
         }
         return reading.options(
             convention=self.convention,

@@ -5,7 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onnxflops import ModelError
-from onnxflops._api.syntax import parse_bytes, parse_dim, parse_percentage, parse_shape, parse_size, parse_value
+from onnxflops._api.syntax import (
+    parse_bandwidth,
+    parse_bytes,
+    parse_device_memory,
+    parse_dim,
+    parse_peak_flops,
+    parse_percentage,
+    parse_shape,
+    parse_size,
+    parse_value,
+)
 
 
 @given(
@@ -69,3 +79,11 @@ def test_bytes(text, size):
 def test_what_is_no_number_of_bytes_is_refused(text):
     with pytest.raises(ModelError, match="256KiB"):
         parse_bytes(text)
+
+
+@pytest.mark.parametrize("parse", [parse_bandwidth, parse_device_memory, parse_peak_flops])
+def test_a_device_s_figure_needs_its_unit(parse):
+    assert [parse(text) for text in ("24G", "256K", "2e12", None)] == [24 * 10**9, 256_000, 2 * 10**12, None]
+    for text in ("24", "24576", "0G"):
+        with pytest.raises(ModelError, match="24GiB"):
+            parse(text)
