@@ -2,10 +2,11 @@
 
 import gc
 
+from onnxflops_converters.common.collector import collect_seldom
+
 
 def main() -> None:
-    # A count makes many objects and frees few, so the collector's default pace would only search them over and over.
-    gc.set_threshold(200_000, 20, 100)
+    collect_seldom()
     from onnxflops._cli.app import run
 
     try:

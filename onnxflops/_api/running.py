@@ -10,12 +10,12 @@ from typing import Any
 
 from onnxflops._api.bounded import run_bounded
 from onnxflops._api.caching import slot_for
-from onnxflops._api.collector import collecting_seldom
 from onnxflops._api.model_files import identified, is_onnx
 from onnxflops._api.options import Options
 from onnxflops._api.pool import WorkerPool
 from onnxflops._count.method import Method
 from onnxflops._report.results import Report
+from onnxflops_converters.common.collector import collecting_seldom
 from onnxflops_converters.common.conversion import ignore_stage
 from onnxflops_converters.files.detect import Detected
 from onnxflops_converters.files.kinds import KINDS

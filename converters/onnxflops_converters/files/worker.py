@@ -18,6 +18,7 @@ import traceback
 from collections.abc import Callable
 from typing import IO, Any, Self, TypeVar
 
+from onnxflops_converters.common.collector import collect_seldom
 from onnxflops_ir.errors import ModelError
 
 Result = TypeVar("Result")
@@ -173,9 +174,8 @@ def serve(requests: IO[bytes]) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     tasks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_receive, args=(requests, tasks), daemon=True).start()
-    # The first task imports a framework, whose objects all stay: searching them for cycles is time lost.
     usual_pace = gc.get_threshold()
-    gc.set_threshold(200_000, 20, 100)
+    collect_seldom()  # for the first task, which imports the framework
     while True:
         try:
             task = pickle.loads(tasks.get())

@@ -6,7 +6,12 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_SELDOM = 200_000  # new objects between two searches
+_SELDOM = 2_000_000  # new objects between two searches
+
+
+def collect_seldom() -> None:
+    """For a process of our own. A count makes many objects and frees few, and so does a framework's import."""
+    gc.set_threshold(_SELDOM, 20, 100)
 
 
 @contextmanager
