@@ -6,7 +6,7 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from functools import partial
 
@@ -41,22 +41,26 @@ def peak_megabytes() -> float:
 
 
 def zoo() -> None:
-    print(f"{'':28}{'FlopCounterMode':>16}{'count':>9}{'validated':>11}")
-    ratios: dict[str, list[tuple[float, float]]] = {"tiny": [], "full-size": []}
+    print(f"{'':28}{'FlopCounterMode':>16}{'first':>9}{'again':>9}{'validated':>11}")
+    ratios: dict[str, list[list[float]]] = {"tiny": [], "full-size": []}
     for found, models, rounds in zip(ratios.values(), (TINY, FULL_SIZE), (9, 3), strict=True):
         for name, build in models.items():
             model, inputs = build()
-            count = partial(onnxflops.count, model, example_inputs=inputs)
+            peer, count = partial(flop_counter, model, inputs), partial(onnxflops.count, model, example_inputs=inputs)
+            plain = partial(count, validate=False)
+            peer()  # PyTorch's own first run is slow for both sides
+            first = seconds(plain)
             if (validation := count().validation).status != "passed":
                 sys.exit(f"{name}: validation {validation.status}: {validation.detail}")
-            peer, plain, validated = medians(
-                partial(flop_counter, model, inputs), partial(count, validate=False), count, rounds=rounds
-            )
-            found.append((plain / peer, validated / peer))
-            print(f"{name:28}{1000 * peer:13.1f} ms{plain / peer:8.1f}×{validated / peer:10.1f}×", flush=True)
+            theirs, *ours = medians(peer, plain, count, rounds=rounds)
+            found.append([own / theirs for own in (first, *ours)])
+            print(f"{name:28}{1000 * theirs:13.1f} ms{columns(found[-1])}", flush=True)
     for size, found in (ratios | {"all": ratios["tiny"] + ratios["full-size"]}).items():
-        plain, validated = map(statistics.median, zip(*found, strict=True))
-        print(f"{f'median of {len(found)}, {size}':44}{plain:8.1f}×{validated:10.1f}×")
+        print(f"{f'median of {len(found)}, {size}':44}{columns(map(statistics.median, zip(*found, strict=True)))}")
+
+
+def columns(ratios: Iterable[float]) -> str:
+    return "".join(f"{ratio:{width}.1f}×" for ratio, width in zip(ratios, (8, 8, 10), strict=True))
 
 
 def llama() -> None:
