@@ -2,7 +2,7 @@
 
 import gc
 
-from onnxflops_converters.common.collector import collect_seldom
+from onnxflops_ir.collector import collect_seldom
 
 
 def main() -> None:

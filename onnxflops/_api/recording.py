@@ -11,7 +11,7 @@ from typing import Any, Self
 from onnxflops._api.options import Options, read_options
 from onnxflops._api.results import Report
 from onnxflops._api.running import user_errors
-from onnxflops_converters.common.collector import collecting_seldom
+from onnxflops_ir.collector import collecting_seldom
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.limits import DEFAULT_TIMEOUT
 

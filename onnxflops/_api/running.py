@@ -15,11 +15,11 @@ from onnxflops._api.options import Options
 from onnxflops._api.pool import WorkerPool
 from onnxflops._count.method import Method
 from onnxflops._report.results import Report
-from onnxflops_converters.common.collector import collecting_seldom
 from onnxflops_converters.common.conversion import ignore_stage
 from onnxflops_converters.files.detect import Detected
 from onnxflops_converters.files.kinds import KINDS
 from onnxflops_converters.files.worker import ReportStage, Worker
+from onnxflops_ir.collector import collecting_seldom
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.limits import Deadline
 

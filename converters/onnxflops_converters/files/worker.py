@@ -18,7 +18,7 @@ import traceback
 from collections.abc import Callable
 from typing import IO, Any, Self, TypeVar
 
-from onnxflops_converters.common.collector import collect_seldom
+from onnxflops_ir.collector import collect_seldom
 from onnxflops_ir.errors import ModelError
 
 Result = TypeVar("Result")
