@@ -73,10 +73,11 @@ class Meter:
         place = self._watcher.device
         end, flops = self._clock.mark(place), None
         seconds, self._start = self._clock.between(self._start, end), end
-        calls = self._watcher.take()
+        calls, late = self._watcher.take()
         if self._is_counting:
             try:
-                flops = sum(map(self._flops_of, calls))
+                flops = sum(map(self._flops_of, [*calls, *late]))
+                flops -= sum(self._flops_of(call._replace(trains=False)) for call in late)
             except Exception as error:  # whatever it is, the training goes on
                 self.close()
                 self._say_once("failed", f"cannot count this model, so it gives only the time: {error}")
@@ -88,8 +89,9 @@ class Meter:
         return Rate(flops, seconds, peak)
 
     def close(self) -> None:
-        """Take the hook off the model."""
-        self._watcher.handle.remove()
+        """Take the hooks off the model."""
+        for handle in self._watcher.handles:
+            handle.remove()
         self._is_counting = False
 
     def _flops_of(self, call: Any) -> int:

@@ -3,6 +3,7 @@ import io
 import random
 import warnings
 
+import peft
 import pytest
 import torch
 import transformers
@@ -56,7 +57,7 @@ def test_changing_lengths_do_not_cost_a_count_each(batches, padded_to, most_coun
     twin, meter = Attention(padded_to), onnxflops.Meter(model)
     for _ in range(60):
         x = torch.ones(draw.choice(batches), draw.randrange(10, 60), WIDTH)
-        model(x)
+        model(x).sum().backward()
         assert meter.step().flops == counted(twin, x)
     assert sum(runs) <= most_counts
 
@@ -65,7 +66,7 @@ def test_round_sizes_do_not_vouch_for_those_between_them():
     model = nn.Sequential(*(nn.Conv2d(4, 4, 3, stride=2, padding=1) for _ in range(4)))
     twin, meter = copy.deepcopy(model), onnxflops.Meter(model)
     for side in (64, 96, 128, 160, 192, 224, 100, 33):
-        model(x := torch.ones(1, 4, side, side))
+        model(x := torch.ones(1, 4, side, side)).sum().backward()
         assert meter.step().flops == counted(twin, x)
 
 
@@ -118,6 +119,44 @@ def test_a_head_that_only_training_runs_counts():
             sum(model(torch.ones(rows, WIDTH))).sum().backward()
         assert meter.step().flops == peer.get_total_flops()
     assert model.training
+
+
+def test_a_backward_pass_counts_if_it_runs_and_when_it_runs():
+    model, x = nn.Linear(WIDTH, WIDTH, bias=False), torch.ones(1, 2, WIDTH)
+    meter, product = onnxflops.Meter(model), 2 * 2 * WIDTH**2
+    model(x).detach()
+    model(x).div_(2).sum().backward()
+    assert meter.step().flops == 3 * product
+    loss = model(x).sum()
+    assert meter.step().flops == product
+    loss.backward()
+    assert meter.step().flops == product
+
+
+def test_a_cache_counts_as_it_was_when_the_model_got_it():
+    config = transformers.GPT2Config(n_embd=32, n_layer=1, n_head=2, vocab_size=64, bos_token_id=0, eos_token_id=0)
+    model = transformers.GPT2LMHeadModel._from_config(config, attn_implementation="eager").eval()
+
+    def write():
+        model.generate(torch.ones(1, 200, dtype=torch.int64), min_new_tokens=3, max_new_tokens=3)
+
+    with onnxflops.record(validate=False) as recording:
+        write()
+    meter = onnxflops.Meter(model)
+    write()
+    assert meter.step().flops == pytest.approx(recording.report.totals.flops, rel=0.001)  # the choice of tokens
+
+
+def test_adapters_that_are_turned_off_do_no_work():
+    layers = nn.Sequential(nn.Linear(WIDTH, WIDTH, bias=False))
+    model, x = peft.get_peft_model(layers, peft.LoraConfig(r=4, target_modules=["0"])), torch.ones(2, WIDTH)
+    meter = onnxflops.Meter(model)
+    with torch.no_grad(), model.disable_adapter():
+        model(x)
+    assert meter.step().flops == 2 * 2 * WIDTH**2
+    with torch.no_grad():
+        model(x)
+    assert meter.step().flops >= 2 * 2 * WIDTH * (WIDTH + 2 * 4)
 
 
 def test_it_changes_no_result():
@@ -183,7 +222,7 @@ def test_a_copy_of_the_model_is_not_watched():
     meter = onnxflops.Meter(model)
     torch.save(model, io.BytesIO())
     copy.deepcopy(model)(x)
-    model(x)
+    model(x).sum().backward()
     assert meter.step().flops == 2 * 2 * 2 * WIDTH**2
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from onnxflops_converters.pytorch.internals import base_of
 from onnxflops_converters.pytorch.isolation import borrowed, set_evaluation_mode
 from onnxflops_converters.pytorch.recording.callers import class_name
 from onnxflops_converters.pytorch.recording.recorder import Recorder
@@ -50,5 +51,5 @@ def finding_parts(recorder: Recorder, found: list[Any]) -> Iterator[None]:
     found.clear()
     with ExitStack() as undo, torch.nn.modules.module.register_module_forward_pre_hook(borrow):
         yield
-    wholes = (leaf.tensor if leaf.tensor._base is None else leaf.tensor._base for leaf in recorder.tape.leaves.values())
+    wholes = (x.tensor if base_of(x.tensor) is None else base_of(x.tensor) for x in recorder.tape.leaves.values())
     found += {id(x): x for x in wholes if isinstance(x, torch.nn.Parameter)}.values()

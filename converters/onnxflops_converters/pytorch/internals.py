@@ -51,6 +51,7 @@ native_schema = attrgetter("_schema")
 overload_name = attrgetter("_overloadname")
 packet_of = attrgetter("_overloadpacket")
 packet_name = attrgetter("_qualified_op_name")
+base_of = attrgetter("_base")
 address_of = attrgetter("_cdata")
 autograd_number = methodcaller("_sequence_nr")
 

@@ -6,12 +6,19 @@ import math
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
 from onnxflops_converters.pytorch.arguments import positional_names
-from onnxflops_converters.pytorch.internals import current_graph_task, multiplies_in_tf32, tree_map_only
+from onnxflops_converters.pytorch.internals import (
+    base_of,
+    current_graph_task,
+    multiplies_in_tf32,
+    tree_leaves,
+    tree_map,
+)
 from onnxflops_converters.pytorch.isolation import borrowed
 from onnxflops_converters.pytorch.recording.callers import Callers
 from onnxflops_converters.pytorch.tensors import dtype_name, leaves, rebuilt
@@ -42,10 +49,11 @@ class SeenCall(NamedTuple):
     trains: bool
     autocast: Any  # its type, if it was on
     trained: list[bool]  # for each weight, since a loop may freeze some between its calls
+    adapts: bool  # false under peft's `disable_adapter`
 
     def form_and_sizes(self) -> tuple[Hashable, tuple[float, ...]]:
         """Calls of one form differ only in their sizes, and in the numbers that they pass, which come as floats."""
-        form: list[Any] = [self.trains, self.autocast, *self.trained]
+        form: list[Any] = [self.trains, self.autocast, self.adapts, *self.trained]
         sizes: list[float] = []
         for place, value in (*enumerate(self.args), *self.kwargs.items()):
             for name, leaf in [("", value)] if type(value) in _PLAIN or _is_dense(value) else leaves(value):
@@ -70,16 +78,21 @@ class Weightless(NamedTuple):
 
 
 class Watcher:
-    """A forward pre-hook. torch.compile can trace it, and guards on nothing that it changes."""
+    """Hooks around the forward pass. torch.compile can trace them, and guards on nothing that they change."""
 
     def __init__(self, model: Any = None) -> None:
         self._model = model
         self._calls: Any = _Link(None, None)  # a chain, since a list would be guarded by its length
+        self._late: list[SeenCall] = []
         if model is not None:
             if not isinstance(model, torch.nn.Module):
                 raise ModelError(f"A Meter watches a torch.nn.Module, not a {type(model).__name__}. Give the model.")
             self._holders = _holders_in(model)
-            self.handle = model.register_forward_pre_hook(self, with_kwargs=True)
+            self._adapters = _adapters_in(model)[:1]
+            self.handles = (
+                model.register_forward_pre_hook(self, with_kwargs=True),
+                model.register_forward_hook(self.await_backward),
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the model, such as a moving average, is not watched."""
@@ -89,7 +102,23 @@ class Watcher:
         if self._model is None or (not torch.compiler.is_compiling() and current_graph_task() != -1):
             return  # a checkpoint may call the model again in the backward pass
         kept = [_without_floats(x) for x in args], {name: _without_floats(x) for name, x in kwargs.items()}
-        self._calls = _Link((*kept, torch.is_grad_enabled(), _autocast_type(), self._trained()), self._calls)
+        adapts = not (self._adapters and self._adapters[0].disable_adapters)
+        self._calls = _Link((*kept, torch.is_grad_enabled(), _autocast_type(), self._trained(), adapts), self._calls)
+
+    def await_backward(self, module: Any, args: Any, outputs: Any) -> None:
+        """A loop may drop a result or detach it. Compiled code cannot show that, so its backward pass is assumed."""
+        if torch.compiler.is_compiling() or current_graph_task() != -1 or (link := self._calls).call is None:
+            return
+        for output in filter(torch.is_tensor, tree_leaves(outputs)):
+            for tensor in (output, base_of(output)):  # a write to a view takes the view's own node out of the graph
+                if tensor is not None and tensor.grad_fn is not None:
+                    link.awaits_backward = True
+                    tensor.grad_fn.register_prehook(partial(self._note_backward, link))
+
+    def _note_backward(self, link: _Link, gradients: Any) -> None:
+        if link.awaits_backward and link.earlier is None:  # it was taken as a forward pass alone
+            self._late.append(SeenCall(*link.call))
+        link.awaits_backward = False
 
     def _trained(self) -> list[bool]:
         return [x.requires_grad for held in self._holders for x in held.values() if x is not None]
@@ -99,13 +128,15 @@ class Watcher:
         weights = (x for held in self._holders for x in held.values() if x is not None)
         return next((weight.device for weight in weights), torch.device("cpu"))
 
-    def take(self) -> list[SeenCall]:
-        """The calls since the last time."""
+    def take(self) -> tuple[list[SeenCall], list[SeenCall]]:
+        """The calls since the last time, and the earlier ones whose backward pass has run since."""
         calls, link, self._calls = [], self._calls, _Link(None, None)
         while link.call is not None:
-            calls.append(SeenCall(*link.call))
-            link = link.earlier
-        return calls[::-1]
+            call = SeenCall(*link.call)
+            calls.append(call._replace(trains=False) if link.awaits_backward else call)
+            link.earlier, link = None, link.earlier
+        late, self._late = self._late, []
+        return calls[::-1], late
 
     @contextmanager
     def weightless(self, call: SeenCall, *, keeps_mode: bool) -> Iterator[Weightless]:
@@ -131,6 +162,9 @@ class Watcher:
         with borrowed(model, Callers(None), widen=False):
             drop_hooks(model, lambda origin: origin.startswith("torch.nn.utils"))  # those compute weights
             drop_weights(model)
+            for layer in _adapters_in(model) if self._adapters else ():
+                if layer.disable_adapters == call.adapts:
+                    layer.enable_adapters(call.adapts)
             blanks = [x for held in _holders_in(model) for x in held.values() if x is not None]
             for blank, is_trained in zip(blanks, call.trained, strict=True) if len(blanks) == len(call.trained) else ():
                 blank.requires_grad_(is_trained)
@@ -148,6 +182,10 @@ class Watcher:
 def _holders_in(model: Any) -> list[Any]:
     """The mappings that hold its weights. They are quicker to read than `parameters()`, and outlast a move."""
     return [part._parameters for part in model.modules() if next(part.parameters(recurse=False), None) is not None]
+
+
+def _adapters_in(model: Any) -> list[Any]:
+    return [part for part in model.modules() if isinstance(getattr(type(part), "disable_adapters", None), property)]
 
 
 def _pass_gradients_back(model: Any, call: SeenCall) -> int:
@@ -170,7 +208,7 @@ def _pass_gradients_back(model: Any, call: SeenCall) -> int:
 
 class _Link:
     def __init__(self, call: Any, earlier: Any) -> None:
-        self.call, self.earlier = call, earlier
+        self.call, self.earlier, self.awaits_backward = call, earlier, False
 
 
 def _is_dense(value: Any) -> bool:
@@ -181,7 +219,14 @@ def _without_floats(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         is_blanked = value.is_floating_point() and _is_dense(value)
         return _Blank(value.shape, value.dtype, value.requires_grad) if is_blanked else value
-    return value if type(value) in _PLAIN else tree_map_only(torch.Tensor, _without_floats, value)
+    return value if type(value) in _PLAIN else tree_map(_as_it_is_now, value)
+
+
+def _as_it_is_now(leaf: Any) -> Any:
+    """The call may change an object that it is given, as it fills a cache and counts up its length."""
+    if isinstance(leaf, torch.Tensor) or type(leaf) in _PLAIN or torch.compiler.is_compiling():
+        return _without_floats(leaf) if isinstance(leaf, torch.Tensor) else leaf
+    return rebuilt(leaf, lambda _, x: _without_floats(x if x.ndim else x.clone()) if torch.is_tensor(x) else x)
 
 
 def _example(leaf: Any) -> Any:
