@@ -4,6 +4,8 @@ import copy
 import itertools
 from functools import partial
 
+import numpy as np
+import peft
 import pytest
 import torch
 import transformers
@@ -89,6 +91,37 @@ def test_a_recorded_and_a_planned_peak_are_the_allocators(name, rows):
     assert ahead.optimizer_bytes == pytest.approx(as_it_ran.optimizer_bytes, abs=100)  # its counts of steps
     assert (as_it_ran.source, ahead.source, ahead.peak_phase) == ("recorded", "simulated", as_it_ran.peak_phase)
     assert as_it_ran.weight_bytes == as_it_ran.gradient_bytes == 4 * (4 * BLOCK + WIDTH**2)
+
+
+@pytest.mark.parametrize("rows", [2, 1024])
+def test_gradients_that_are_cleared_after_the_forward_pass_count_until_then(rows):
+    model, critic, x = network(), nn.Linear(WIDTH, 1), torch.ones(rows, WIDTH)
+    optimizer, critics = torch.optim.SGD(model.parameters()), torch.optim.SGD(critic.parameters())
+
+    def step():
+        made = model(x)
+        critic(made.detach()).mean().backward()
+        critics.step()
+        optimizer.zero_grad()
+        critic(made).mean().backward()
+        optimizer.step()
+
+    step()
+    with onnxflops.record() as recording:
+        step()
+    optimizer.zero_grad()
+    wanted = allocators_peak(model, optimizer, lambda: (step(), step())) + x.nbytes
+    assert recording.report.step.peak_bytes == pytest.approx(wanted, rel=0.01)
+
+
+def test_a_batch_that_the_loop_lets_go_of_is_freed_although_validation_needs_it():
+    model = nn.Linear(WIDTH, 4, bias=False)
+    with onnxflops.record() as recording:
+        for seed in range(8):
+            batch = np.random.default_rng(seed).random((1024, WIDTH), np.float32)
+            model(torch.from_numpy(batch)).pow(2).sum().backward()
+    assert recording.report.validation.status == "passed"
+    assert recording.report.step.peak_bytes // (4 * 1024 * WIDTH) == 1
 
 
 def test_a_recorded_first_step_gives_the_peak_of_the_later_ones():
@@ -190,6 +223,30 @@ def test_lora_trains_adapters_on_all_but_the_head_and_leaves_the_model_alone():
     assert packed.weight_bytes == 4 * BLOCK * (1 / 2 + 1 / 64) + 4 * WIDTH**2 + 4 * adapters
 
 
+def test_lora_adapts_the_experts_that_peft_adapts():
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "num_key_value_heads": 2}
+    config = transformers.MixtralConfig(vocab_size=64, num_hidden_layers=6, num_local_experts=4, **sizes)
+    model, options = transformers.MixtralForCausalLM(config), {"prompt": 16, "training": True}
+    ours = onnxflops.count(model, lora=4, **options)
+    adapted = peft.get_peft_model(model, peft.LoraConfig(r=4, target_modules="all-linear"))
+    assert ours.totals.trainable_params == adapted.get_nb_trainable_parameters()[0]
+    assert ours.step.peak_bytes == onnxflops.count(adapted, **options).step.peak_bytes
+
+
+@pytest.mark.parametrize(("rows", "width"), [(4, WIDTH), (5000, WIDTH), (4, 2**13)])
+def test_the_largest_batch_of_a_model_that_compares_its_samples(rows, width):
+    class Contrastive(nn.Linear):
+        def forward(self, x):
+            return (y := super().forward(x)) @ y.T
+
+    def planned_at(rows):
+        options = {"training": True, "validate": False, "device": {"memory": 2 * 10**9}}
+        return onnxflops.count(Contrastive(width, 8, device="meta"), input_shapes=(rows, width), **options)
+
+    largest = planned_at(rows).step.largest_batch
+    assert [planned_at(rows).device.fits for rows in (largest, largest + 1)] == [True, False]
+
+
 @pytest.mark.parametrize("precision", [None, "bf16-mixed"])
 def test_the_largest_batch_fits_and_the_next_does_not(precision):
     model, options = network(), {"device": {"memory": 200_000_000}, "precision": precision}
@@ -261,8 +318,17 @@ def test_a_graph_saves_what_its_gradients_read():
     step = onnxflops.count(two_layers(), training=True, optimizer="sgd").step
     x, hidden, y, w, v = (4 * size for size in (64 * 8, 64 * 32, 64 * 4, 8 * 32, 32 * 4))
     assert sum(item.bytes for item in step.saved) == x + hidden + y
-    # At the ReLU's backward pass: its result, and the gradients of that and of its input.
-    assert (step.source, step.peak_bytes) == ("graph", w + v + v + x + 3 * hidden)
+    # At the ReLU's backward pass: its result, and the gradients of that and of its input. The output is still held.
+    assert (step.source, step.peak_bytes) == ("graph", w + v + v + x + y + 3 * hidden)
+
+
+@pytest.mark.parametrize("precision", [None, "bf16-mixed", "bf16-true"])
+def test_a_graphs_step_has_the_loss_that_the_modules_has(precision):
+    model = nn.Sequential(nn.Linear(WIDTH, 8), nn.ReLU(), nn.Linear(8, 4096))
+    program = torch.export.export(model, (torch.ones(256, WIDTH),))
+    ran, from_graph = (planned(source, precision=precision).step for source in (model, program))
+    assert (ran.source, from_graph.source) == ("simulated", "graph")
+    assert from_graph.peak_bytes == pytest.approx(ran.peak_bytes, rel=0.01)
 
 
 def test_a_model_that_does_not_train_without_weights_falls_back_on_its_graph():

@@ -43,8 +43,8 @@ class GraphStep:
         self._reads: defaultdict[Tensor, list[int]] = defaultdict(list)
         for index, node in enumerate(self._nodes):
             self._follow(index, node)
-        for tensor in self._graph.results():
-            self._reads[self._owner(tensor)].append(self._turn)
+        for tensor in self._graph.results():  # a training loop holds them to the end of its step
+            self._reads[self._owner(tensor)].append(len(self._nodes))
         for tensor in self._graph.inputs:
             self._reads[tensor].append(len(self._nodes) - 1)
 
@@ -72,7 +72,7 @@ class GraphStep:
 
     def _spans(self, checkpointed: set[LayerPath]) -> Iterator[_Span]:
         """A checkpointed block frees what only it reads, and makes that again when its backward pass begins."""
-        blocks = [block_in(node.origin.path) for node in self._nodes]
+        blocks = [block_in(node.origin.path) for node in self._nodes] + [()]
         returns = {block: index for index, block in reversed(list(enumerate(blocks))) if index >= self._turn}
         for tensor, first in self._born.items():
             reads, block = self._reads[tensor], blocks[first]
@@ -108,6 +108,9 @@ class GraphStep:
         changes, uncast = [], copies.copy()
         for index, node in enumerate(nodes):
             phase, path = node.origin.phase, node.origin.path
+            if index == self._turn:
+                loss = self._loss_bytes(recipe) * (batch or own) // own
+                changes += [Change(phase, (), "activation", size) for size in (loss, -loss)]
             if phase == "forward":
                 saved[path] += uncast[path]
                 changes.append(Change(phase, path, "activation", uncast.pop(path, 0)))
@@ -119,6 +122,13 @@ class GraphStep:
             changes.append(Change("backward", (), "activation", uncast.total() - copies.total()))
             changes += [Change("backward", path, "gradient", size) for path, size in gradients.items()]
         return StepTrace([change for change in changes if change.size], +saved, parameters)
+
+    def _loss_bytes(self, recipe: Recipe) -> int:
+        """The gradient of an output's mean square takes four tensors of its size. Autocast squares a float32 copy."""
+        outputs = (x for x in self._graph.results() if "float" in x.dtype and not x.constant)
+        dtype = "float32" if recipe.autocasts else recipe.compute_type
+        largest = max((dtypes.bytes_of(_size(x), dtype or x.dtype) for x in outputs), default=0)
+        return (5 if recipe.autocasts else 4) * largest
 
     def _parameter(self, weight: Weight, recipe: Recipe) -> Parameter:
         """A quantized weight is trained in floats."""

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from onnxflops._planning.training.timeline import Timeline
 from onnxflops._report.results import Alternative
@@ -16,7 +19,8 @@ Plan = Callable[[Recipe, int, int | None], Timeline]  # for a number of devices,
 # On a T4, CUDA's context took this, and PyTorch's allocator reserved up to 13% more than it handed out.
 _CONTEXT_BYTES = 141_000_000
 _SLACK = 1.13
-_MOST_PROBES = 4
+_MOST_PROBES = 8
+_MOST_SAMPLES = 2**40
 _MOST_PROBED_ELEMENTS = 2**24  # of the inputs, since integer ones are really made
 _USUAL_RANK = 16
 _USUAL_GPUS = 8
@@ -27,7 +31,7 @@ def needed_bytes(peak: int) -> int:
 
 
 def largest_batch(at: Callable[[int], Timeline], batch: int, elements: int, memory: int) -> int | None:
-    """Each moment's bytes are linear in the batch, so two counts give a guess, which a count at it then confirms.
+    """A few counts give a guess, which a count at it confirms unless its inputs would be too large to make.
 
     `elements` are those of one sample's inputs. The result is None if the step does not grow with the batch.
     """
@@ -38,24 +42,42 @@ def largest_batch(at: Callable[[int], Timeline], batch: int, elements: int, memo
     farthest = max(_MOST_PROBED_ELEMENTS // max(elements, 1), 4 * batch)
     guess = 2 * batch if known[batch].peak <= room else batch // 2
     for _ in range(_MOST_PROBES):
-        if guess < 1 or (probe := min(guess, farthest)) in known:
-            break
+        probe = guess if guess <= farthest else farthest // 2 if farthest in known else farthest
+        if guess < 1 or probe in known:
+            return guess
         known[probe] = at(probe)
-        (small, low), (large, high) = sorted(list(known.items())[-2:])
-        pairs = (
-            zip(low.totals, high.totals, strict=True)
-            if len(low.totals) == len(high.totals)
-            else [(low.peak, high.peak)]
-        )
-        limits = [small + (room - a) * (large - small) / (b - a) for a, b in pairs if b > a]
-        if not limits and low.totals == high.totals:
+        (_, low), (large, high) = sorted(list(known.items())[-2:])
+        limit = _limit(known, room)
+        if limit is None and low.totals == high.totals:
             return None if low.peak <= room else 0
         fitting = max((size for size, step in known.items() if step.peak <= room), default=0)
         failing = min((size for size, step in known.items() if step.peak > room), default=2**62)
-        guess = min(max(int(min(limits, default=4 * large)), fitting, 1), failing - 1)
+        guess = min(max(4 * large if limit is None else limit, fitting, 1), failing - 1)
         if len(high.totals) > 1.5 * len(low.totals):  # the code loops over that axis, so a far probe would take long
-            break
-    return guess
+            return guess
+    return min(guess, fitting)
+
+
+def _limit(known: Mapping[int, Timeline], room: float) -> int | None:
+    """The batch at which some moment fills the room, on the parabola through the last two counts and the first.
+
+    A moment's bytes are linear in the batch, unless the samples are compared with each other, as in CLIP's loss.
+    """
+    *earlier, before, last = known
+    sizes = [last, before, *earlier[:1]]
+    are_alike = len({len(known[size].totals) for size in sizes}) == 1
+    held = np.array([known[size].totals if are_alike else [known[size].peak] for size in sizes], float)
+    slope = (held[0] - held[1]) / (last - before)
+    bend = np.zeros_like(slope)
+    if earlier:
+        bend = np.maximum((slope - (held[1] - held[2]) / (before - earlier[0])) / (last - earlier[0]), 0)
+    if not (grows := slope > 0).any():
+        return None
+
+    def is_too_large(size: int) -> bool:
+        return bool((held[0] + (size - last) * (slope + (size - before) * bend))[grows].max() > room)
+
+    return bisect_left(range(1, _MOST_SAMPLES), True, key=is_too_large)
 
 
 def alternatives(plan: Plan, recipe: Recipe, gpus: int, memory: int) -> tuple[Alternative, ...]:

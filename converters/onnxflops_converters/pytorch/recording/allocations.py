@@ -65,7 +65,7 @@ class Allocations:
         for tensor in filter(torch.is_tensor, tensors_in(given)):
             is_parameter = isinstance(tensor, torch.nn.Parameter)
             if is_parameter and tensor.requires_grad:
-                self._parameters[id(tensor)] = weakref.ref(tensor)
+                self._add_parameter(tensor)
             part = "buffer" if moves_weights else "weight" if is_parameter else self._usual_part()
             for allocation in self._add(tensor, part, is_external=True):
                 self._measure(allocation)
@@ -75,6 +75,12 @@ class Allocations:
                     self._sum = allocation
                 else:
                     self._measure(allocation)
+
+    def _add_parameter(self, parameter: Any) -> None:
+        """A loop that clears its gradients after the forward pass holds the last step's until then."""
+        if id(parameter) not in self._parameters and parameter.grad is not None:
+            self.mark([parameter.grad], "gradient")
+        self._parameters[id(parameter)] = weakref.ref(parameter)
 
     def _usual_part(self) -> Part:
         return "optimizer" if self._place.phase == "optimizer" else "activation"

@@ -58,4 +58,5 @@ def _may_recompute(node: Any) -> bool:
 def note_gradients(tape: Tape) -> None:
     for weight, leaf in list(tape.leaves.items()):
         if isinstance(leaf.tensor, torch.nn.Parameter) and leaf.tensor.grad is not None:
-            tape.gradients.update((tape.memory.read(part), weight) for part in plain_parts(leaf.tensor.grad))
+            parts = filter(tape.memory.knows, plain_parts(leaf.tensor.grad))  # not those of an earlier step
+            tape.gradients.update((tape.memory.read(part), weight) for part in parts)

@@ -23,17 +23,18 @@ class Retention:
         self.validates &= self._weights >= 0
 
     def keeps_input(self, tensor: Any, *, is_state: bool) -> bool:
-        # Code that runs without weights may still read its masks, lengths and counters.
-        if tensor.numel() <= 1 or (
-            tensor.dtype in (torch.bool, torch.int32, torch.int64) and _bytes(tensor) <= _MOST_INDEX_BYTES
-        ):
-            return True
         if is_state:
             self._states -= _bytes(tensor)
         else:
             self._inputs -= _bytes(tensor)
         self.is_full |= min(self._states, self._inputs) < 0
         return self.validates and not self.is_full
+
+
+def may_be_read(tensor: Any) -> bool:
+    """Code that runs without weights may still read its masks, lengths and counters."""
+    is_index = tensor.dtype in (torch.bool, torch.int32, torch.int64)
+    return tensor.numel() <= 1 or (is_index and _bytes(tensor) <= _MOST_INDEX_BYTES)
 
 
 def _bytes(tensor: Any) -> int:

@@ -9,7 +9,12 @@ from typing import Any
 
 import torch
 
-from onnxflops_converters.pytorch.internals import address_of, is_forward_grad_enabled, no_dispatch_modes
+from onnxflops_converters.pytorch.internals import (
+    address_of,
+    is_forward_grad_enabled,
+    no_dispatch_modes,
+    no_function_modes,
+)
 from onnxflops_converters.pytorch.recording.abstract import Evaluator, NoValueError, is_abstract
 from onnxflops_converters.pytorch.recording.callers import Callers, line_of_the_model
 from onnxflops_converters.pytorch.recording.calls import CallLog
@@ -28,7 +33,7 @@ from onnxflops_converters.pytorch.recording.layouts import plain_parts
 from onnxflops_converters.pytorch.recording.memory import Buffer, Memory, has_storage
 from onnxflops_converters.pytorch.recording.python_values import SharedMemory
 from onnxflops_converters.pytorch.recording.reads import Reads
-from onnxflops_converters.pytorch.recording.retention import Retention
+from onnxflops_converters.pytorch.recording.retention import Retention, may_be_read
 from onnxflops_converters.pytorch.recording.undo import Undo
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.limits import MOST_NODES
@@ -100,8 +105,13 @@ class Tape:
         return SourceCall(op, variant, numbered(name, use), module, phase)
 
     def _leaf_value(self, symbol: Symbol) -> Any:
-        self.reads.wanted_values |= is_abstract(self.leaves[symbol].tensor)  # the code may catch the error
-        return self.leaves[symbol].value()
+        leaf = self.leaves[symbol]
+        # What depends on the weights is sooner had from a real run.
+        is_withheld = bool(self.real_device) and isinstance(leaf.tensor, torch.nn.Parameter)
+        self.reads.wanted_values |= is_withheld or is_abstract(leaf.tensor)  # the code may catch the error
+        if is_withheld:
+            raise NoValueError
+        return leaf.value()
 
     def log_calls(self) -> None:
         self.calls = CallLog(self.events)
@@ -183,8 +193,12 @@ class Tape:
         is_state = self.source is not None and self.source.phase == "optimizer"
         if is_weight:
             self.retention.add_weight(leaf.tensor)
-        elif symbol.varies and not self.retention.keeps_input(leaf.tensor, is_state=is_state):
-            return Leaf(torch.empty(symbol.shape, device="meta"), None)
+        elif symbol.varies and not may_be_read(leaf.tensor):
+            # A copy on the host, so that the tensor itself is freed when the caller lets go of it.
+            with no_dispatch_modes(), no_function_modes():
+                if self.retention.keeps_input(leaf.tensor, is_state=is_state):
+                    return Leaf(leaf.tensor.detach().to("cpu", copy=True), None)
+                return Leaf(torch.empty(symbol.shape, device="meta"), None)
         if leaf.buffer is not None:
             leaf.buffer.is_retained = True
         return leaf

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -16,13 +17,17 @@ from onnxflops_ir.training import block_in
 BASE_LAYER = ".base_layer"  # what peft adds to the name of an adapted layer
 
 
-def inner_linear_layers(model: Any) -> dict[str, Any]:
-    """All but the head, which is outside a Hugging Face model's body, and else the last one."""
-    layers = {
+def _linear_layers(model: Any) -> dict[str, Any]:
+    return {
         name: part
         for name, part in model.named_modules()
         if name and "lora_" not in name and (isinstance(part, torch.nn.Linear) or type(part).__name__ == "Conv1D")
     }
+
+
+def inner_linear_layers(model: Any) -> dict[str, Any]:
+    """All but the head, which is outside a Hugging Face model's body, and else the last one."""
+    layers = _linear_layers(model)
     model = model.get_base_model() if hasattr(type(model), "get_base_model") else model
     if not hasattr(model, "base_model_prefix"):
         return dict(list(layers.items())[:-1]) or layers
@@ -42,13 +47,16 @@ def add_adapters(model: Any, rank: int, skipped: Collection[LayerPath] = ()) -> 
         raise ModelError(f"--lora needs peft. Run: {install_command('huggingface')}") from None
     if has_adapters(model):
         raise ModelError("The model has adapters already, and they are counted. Leave --lora out.")
-    targets = [name for name in inner_linear_layers(model) if block_in(tuple(name.split("."))) not in skipped]
+    targets = {name for name in inner_linear_layers(model) if block_in(tuple(name.split("."))) not in skipped}
     if not targets:
         raise ModelError("--lora adapts linear layers, and the model has none. Leave it out.")
+    # Under "all-linear", peft also adapts the routers and the experts that transformers holds in one tensor.
+    others = "|".join(re.escape(name) for name in _linear_layers(model) if name not in targets)
+    config = peft.LoraConfig(r=rank, target_modules="all-linear", exclude_modules=others or None)
     is_abstract = all(weight.is_meta for weight in model.parameters())
     try:
         with torch.device("meta" if is_abstract else "cpu"):
-            peft.get_peft_model(model, peft.LoraConfig(r=rank, target_modules=targets))
+            peft.get_peft_model(model, config)
     except (ValueError, TypeError, AttributeError) as error:
         raise ModelError(f"peft cannot adapt this model: {error} Give a model with adapters of your own.") from None
 
