@@ -53,8 +53,11 @@ def record_program(program: Program, request: Request) -> tuple[Run, str]:
     if (len(inputs) < len(program.tensor_inputs) or not program.examples) and not _is_sharded(program):
         blanks = {item.name: _blank(item, "meta") for item in program.tensor_inputs}
         device = on_its_device(program, next(iter(blanks), ""), torch.empty(0, device="cpu")).device
+        # `generate` looks at its tokens, which is no reason to run a long context on the weights.
+        tokens = (item for item in program.tensor_inputs if request.tokens and "float" not in item.dtype)
+        values = {item.name: sample_of(program, item).cpu() for item in tokens}
         try:
-            run = _counted_run(program, blanks, request.training, real_device=device)
+            run = _counted_run(program, blanks, request.training, real_device=device, values=values)
         except Exception as error:  # it needs values, or has an op that the meta device lacks
             stop_if_our_bug(error)
         else:
@@ -174,7 +177,7 @@ def _run(
         undo.enter_context(_gradients_kept(program))
         recorder.after_forward = partial(differentiate, recorder) if training else None
         results = program.call(recorder, inputs, widen)
-        tape.source = None
+        tape.source = tape.real_device = None
         if keep is not None:  # before a buffer that it returns is put back
             keep(results)
         outputs = {name: tape.result(x) for name, x in results.items() if torch.is_tensor(x)}

@@ -118,3 +118,12 @@ def test_a_generation_is_exact_whichever_experts_are_chosen():
     config = transformers.AutoConfig.for_model("mixtral", vocab_size=50, **FAMILIES["mixtral"])
     model = transformers.AutoModelForCausalLM.from_config(config).to("meta")
     assert onnxflops.count(model, prompt=5, generate=6, batch=BATCH).certainty == "exact"
+
+
+@pytest.mark.parametrize("kind", ["llama", "t5"])
+def test_a_model_with_weights_does_not_really_run_its_longest_context(kind):
+    model, computed = tiny(kind), []
+    model.get_output_embeddings().register_forward_hook(lambda _, __, y: computed.append(y.untyped_storage().device))
+    report = onnxflops.count(model, prompt=PROMPT, generate=GENERATED, device="h100")
+    assert report.tokens.contexts[-1].tokens >= 2048
+    assert set(computed) == {torch.device("meta")}
