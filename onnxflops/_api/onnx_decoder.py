@@ -23,6 +23,7 @@ from onnxflops_ir.graph import Graph
 _TOKENS = ("input_ids", "inputs_embeds")
 _POSITIONS = ("position_ids", "cache_position")
 _PAST = re.compile(r"past(_|\.|\d|$)(?!sequence_length)")
+_STATE = re.compile(r"conv|recurrent|ssm")
 _PRESENT = re.compile(r"present|past")
 _LENGTH = re.compile(r"past|seq|len", re.IGNORECASE)
 _OPEN_WIDTH = "kv_cache_dim"  # onnxruntime-genai leaves the width of a cached head to its runtime
@@ -101,8 +102,9 @@ class OnnxDecoder:
         elements: Counter[CachePart] = Counter()
         for item in self._pinned(context, 1).inputs:
             if item.name in self._past:
-                heads = item.shape[1] if len(item.shape) == 4 else 0
-                elements[CachePart(item.dtype, heads=heads)] += prod(item.shape)
+                is_state = bool(_STATE.search(item.name))
+                heads = item.shape[1] if len(item.shape) == 4 and not is_state else 0
+                elements[CachePart(item.dtype, is_state, heads)] += prod(item.shape)
         return elements
 
     def _pinned(self, past: int, new: int) -> Pinned:

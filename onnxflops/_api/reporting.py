@@ -17,7 +17,7 @@ from onnxflops._planning.on_device import on_device
 from onnxflops._planning.target import Target
 from onnxflops._report.results import Report, Validation
 from onnxflops._trace.prepared import PreparedModel
-from onnxflops_converters.common.language import Decoder
+from onnxflops_converters.common.language import Decoder, Language
 from onnxflops_ir.graph import Graph
 from onnxflops_ir.training import StepTrace
 
@@ -39,7 +39,7 @@ def report_of(opened: Opened, graph: Graph, validation: Validation, options: Opt
         )
         every_context = target.device is not None
         report = with_tokens(report, language.batch, language.prompt, language.generated, steps, every_context)
-        report = _with_heads(report, graph, language.decoder)
+        report = _with_structure(report, graph, language)
     if not (opened.prepared.weight_bytes_known or method.weight_type):
         report = _without_weight_bytes(report)
     if (method.training and options.plans_step) or isinstance(opened.step, StepTrace):
@@ -58,14 +58,15 @@ def _with_step(report: Report, opened: Opened, graph: Graph, target: Target) -> 
     return with_planned_step(report, opened.step, partial(GraphStep, opened.prepared, graph), weights, target)
 
 
-def _with_heads(report: Report, graph: Graph, decoder: Decoder[PreparedModel] | None) -> Report:
+def _with_structure(report: Report, graph: Graph, language: Language[PreparedModel]) -> Report:
     assert report.tokens is not None
-    parts = decoder.cache(decoder.start) if decoder else {}
+    parts = decoder.cache(decoder.start) if (decoder := language.decoder) else {}
     tokens = replace(
         report.tokens,
         heads=gcd(*(shape[1] for shape in score_shapes(graph) if len(shape) == 4)),
         cache_heads=min((part.heads for part in parts if part.heads), default=0),
         has_state=any(part.is_state for part in parts),
+        has_encoder=language.has_encoder,
     )
     return replace(report, tokens=tokens)
 
@@ -83,7 +84,7 @@ def _without_unmasked(report: Report) -> Report:
 def _steps(decoder: Decoder[PreparedModel], count: Callable[[PreparedModel], Report], cache_type: str | None) -> Steps:
     def cache_bytes(context: int) -> int:
         return sum(
-            bytes_as(elements, cache_type or (not part.is_state and decoder.cache_type) or part.dtype)
+            bytes_as(elements, part.dtype if part.is_state else cache_type or decoder.cache_type or part.dtype)
             for part, elements in decoder.cache(context).items()
         )
 

@@ -49,9 +49,9 @@ def cache_share(tokens: Tokens, gpus: int) -> float:
 
 
 def _needed(report: Report, tokens: Tokens, gpus: int, batch: int, cache_of_one: float) -> int:
-    """A model without a cache reads each prompt whole."""
+    """A model without a cache reads all its prompts at once, and an encoder at least a whole one."""
     read = batch * tokens.prompt
-    at_once = min(read, max(_PIECE, batch)) if tokens.contexts else read
+    at_once = min(read, max(_PIECE, batch, tokens.prompt if tokens.has_encoder else 0)) if tokens.contexts else read
     activations = _activations(report) * at_once // (tokens.batch * tokens.prompt)
     weights = -(-(report.totals.memory.weight_bytes or 0) // gpus)
     return weights + round(batch * cache_of_one * cache_share(tokens, gpus)) + activations

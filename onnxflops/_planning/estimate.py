@@ -55,7 +55,7 @@ def with_estimate(result: OnDevice, report: Report, device: Device, peak: float 
     kinds = {
         "this kind of device": device.kind != _MEASURED_DEVICES,
         "recurrent layers": tokens.has_state,
-        "a model with an encoder": tokens.context != tokens.prompt + max(tokens.generated - 1, 0),
+        "a model with an encoder": tokens.has_encoder,
     }
     unmeasured = tuple(kind for kind, applies in kinds.items() if applies)
     low, high = _UNMEASURED_RANGE if unmeasured else _RANGE

@@ -117,7 +117,8 @@ def _longest(report: Report) -> str:
     if device.longest_context is None:
         return "any"
     limit = "all that the model is made for" if device.context_limit == "positions" else "limited by memory"
-    return f"{device.longest_context:,} tokens, {limit}" if device.longest_context else "none"
+    unit = "decoder tokens" if tokens.has_encoder else "tokens"
+    return f"{device.longest_context:,} {unit}, {limit}" if device.longest_context else "none"
 
 
 def _bounds(report: Report, device: OnDevice) -> Iterator[str]:

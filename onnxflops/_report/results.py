@@ -116,6 +116,7 @@ class Tokens:
     heads: int = 0  # the greatest common divisor of the attentions' numbers of heads; 0 without attention
     cache_heads: int = 0  # the fewest in the cache; 0 without keys and values
     has_state: bool = False  # of recurrent layers
+    has_encoder: bool = False  # contexts are then those of the decoder alone
 
 
 @dataclass(frozen=True, slots=True)

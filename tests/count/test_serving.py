@@ -48,6 +48,21 @@ def test_prompts_are_read_in_pieces(count):
     assert fits == [True, False]
 
 
+def test_an_encoder_reads_its_prompt_whole():
+    sizes = {"d_model": WIDTH, "d_kv": 8, "d_ff": INNER, "num_layers": 1, "num_heads": 4, "vocab_size": WORDS}
+    model = transformers.T5ForConditionalGeneration(transformers.T5Config(decoder_start_token_id=0, **sizes))
+    report = onnxflops.count(model, prompt=4096, generate=2, device={"memory": 10**8})
+    held = report.totals.memory.weight_bytes + report.tokens.cache_bytes
+    assert report.device.needed_bytes - held >= 4 * 4096 * (WIDTH + INNER)
+    assert "decoder tokens" in str(report)
+
+
+def test_the_type_of_the_cache_leaves_a_recurrent_state_as_it_is(count):
+    layers = {"layer_types": ["conv", "full_attention"]}
+    wide, narrow = (count("lfm2", layers, prompt=9, generate=2, cache_type=x).tokens for x in (None, "fp8"))
+    assert wide.cache_bytes - narrow.cache_bytes == 10 * PER_TOKEN // LAYERS // 2
+
+
 def test_a_step_attends_to_the_latents(count, tmp_path):
     report = count("deepseek_v3", LATENT, prompt=50, generate=2)
     expansion = 12 * 4 * (6 + 8)

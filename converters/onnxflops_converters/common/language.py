@@ -55,12 +55,13 @@ class Language(Generic[Step]):
     prompt: int
     generated: int
     decoder: Decoder[Step] | None
+    has_encoder: bool = False
 
     def map(self, change: Callable[[Step], Other]) -> Language[Other]:
         if (own := self.decoder) is None:
-            return Language(self.batch, self.prompt, self.generated, None)
+            return Language(self.batch, self.prompt, self.generated, None, self.has_encoder)
         decoder: Decoder[Other] = Decoder(**{**vars(own), "step": lambda at: change(own.step(at))})
-        return Language(self.batch, self.prompt, self.generated, decoder)
+        return Language(self.batch, self.prompt, self.generated, decoder, self.has_encoder)
 
 
 def positions_note(tokens: int, positions: int | None, *, is_table: bool) -> list[str]:

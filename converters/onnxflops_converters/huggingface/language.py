@@ -68,7 +68,8 @@ def convert_language(model: Any, request: Request, example_inputs: Any) -> Conve
         switch = getattr(model.config.get_text_config(decoder=True), "original_max_position_embeddings", None)
         odd_steps = (switch,) if isinstance(switch, int) else ()
         decoder = Decoder(start, passes.cache, passes.step, positions, passes.reach, odd_steps=odd_steps)
-    return replace(conversion, language=Language(batch, prompt, generated, decoder), notes=(*conversion.notes, *notes))
+    language = Language(batch, prompt, generated, decoder, has_encoder)
+    return replace(conversion, language=language, notes=(*conversion.notes, *notes))
 
 
 def with_shaped_prompt(model: Any, request: Request) -> tuple[Request, list[str]]:
