@@ -81,6 +81,8 @@ class Meter:
             except Exception as error:  # whatever it is, the training goes on
                 self.close()
                 self._say_once("failed", f"cannot count this model, so it gives only the time: {error}")
+            if self._watcher.has_second_derivative:
+                self._say_once("second", "leaves out the work of a second derivative. onnxflops.record() counts it.")
             if not calls and not self._flops:
                 self._say_once("idle", "saw no call of the model. Give it the module that the loop calls.")
         if self._device is None and self._is_counting:
@@ -95,6 +97,8 @@ class Meter:
         self._is_counting = False
 
     def _flops_of(self, call: Any) -> int:
+        if self._watcher.is_transformed:
+            raise ModelError("it runs under torch.func, which hides the batch")
         form, sizes = call.form_and_sizes()
         if (flops := self._flops[form].at(sizes)) is not None:
             return flops

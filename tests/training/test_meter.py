@@ -2,6 +2,7 @@ import copy
 import io
 import random
 import warnings
+from collections.abc import Mapping, MutableMapping
 
 import peft
 import pytest
@@ -131,6 +132,79 @@ def test_a_backward_pass_counts_if_it_runs_and_when_it_runs():
     assert meter.step().flops == product
     loss.backward()
     assert meter.step().flops == product
+
+
+def _stashed(model, x):
+    kept = []
+    with model[1].register_forward_hook(lambda _, __, y: kept.append(y)):
+        model(x)
+    kept[0].sum().backward()
+    torch.optim.SGD(model.parameters()).step()
+
+
+def _twice(model, x):
+    loss = model(x).sum()
+    loss.backward(retain_graph=True)
+    loss.backward()
+
+
+def _reentrant(model, x):
+    checkpoint(model, x.requires_grad_(), use_reentrant=True).sum().backward()
+
+
+@pytest.mark.parametrize(("loop", "products"), [(_stashed, 5), (_twice, 2 + 3 + 3), (_reentrant, 6)])
+def test_other_ways_to_a_backward_pass(loop, products):
+    class Copying(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x).clone()
+
+    model = Copying(*(nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(2)))
+    meter = onnxflops.Meter(model)
+    loop(model, torch.ones(2, WIDTH))
+    assert meter.step().flops == products * 2 * 2 * WIDTH**2
+
+
+def test_it_says_what_it_cannot_follow():
+    model, x = nn.Linear(WIDTH, 1), torch.ones(2, WIDTH, requires_grad=True)
+    meter = onnxflops.Meter(model)
+    torch.autograd.grad(model(x).sum(), x, create_graph=True)
+    with pytest.warns(UserWarning, match="second derivative"):
+        meter.step()
+    torch.vmap(model)(x)
+    with pytest.warns(UserWarning, match="torch.func"):
+        assert meter.step().flops is None
+
+
+def test_a_batch_in_a_mapping_of_the_callers_own_is_left_as_it_was():
+    class Batch(Mapping):
+        def __init__(self, **items):
+            self.held = items
+
+        def __getitem__(self, key):
+            return self.held[key]
+
+        def __iter__(self):
+            return iter(self.held)
+
+        def __len__(self):
+            return len(self.held)
+
+    class Writable(Batch, MutableMapping):
+        def __setitem__(self, key, value):
+            self.held[key] = value
+
+        def __delitem__(self, key):
+            del self.held[key]
+
+    class Reading(nn.Linear):
+        def forward(self, batch):
+            return super().forward(batch["x"])
+
+    model, batch = Reading(WIDTH, WIDTH, bias=False), Writable(x=(x := torch.ones(2, WIDTH)))
+    wanted, meter = counted(model, (batch,)), onnxflops.Meter(model)
+    model(batch).sum().backward()
+    assert meter.step().flops == wanted == 2 * 2 * 2 * WIDTH**2
+    assert batch["x"] is x
 
 
 def test_a_cache_counts_as_it_was_when_the_model_got_it():

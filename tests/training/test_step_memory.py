@@ -231,6 +231,28 @@ def test_lora_adapts_the_experts_that_peft_adapts():
     adapted = peft.get_peft_model(model, peft.LoraConfig(r=4, target_modules="all-linear"))
     assert ours.totals.trainable_params == adapted.get_nb_trainable_parameters()[0]
     assert ours.step.peak_bytes == onnxflops.count(adapted, **options).step.peak_bytes
+    with onnxflops.record(validate=False) as recording:
+        adapted(torch.ones(1, 16, dtype=torch.int64)).logits.sum().backward()
+    forward = [
+        sum(node.macs for node in report.nodes if node.phase == "forward") for report in (ours, recording.report)
+    ]
+    assert forward[0] == forward[1]
+
+
+@pytest.mark.parametrize("rows", [1, 4096])
+@pytest.mark.parametrize("is_cubic", [False, True])
+def test_the_largest_batch_from_far_below_and_far_above(rows, is_cubic):
+    class Triplets(nn.Linear):
+        def forward(self, x):
+            y = super().forward(x)
+            return ((d := y @ y.T)[:, :, None] - d[:, None]) if is_cubic else y
+
+    def planned_at(rows):
+        options = {"training": True, "validate": False, "device": {"memory": 2 * 10**8}}
+        return onnxflops.count(Triplets(20, 8, device="meta"), input_shapes=(rows, 20), **options)
+
+    largest = planned_at(rows).step.largest_batch
+    assert [planned_at(rows).device.fits for rows in (largest, largest + 1)] == [True, False]
 
 
 @pytest.mark.parametrize(("rows", "width"), [(4, WIDTH), (5000, WIDTH), (4, 2**13)])

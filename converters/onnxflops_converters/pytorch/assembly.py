@@ -214,7 +214,7 @@ def _new_in_every_step(event: Event) -> list[Symbol]:
     source, operands = event.source, event.operands
     if source.phase == "forward" or source.recomputed:
         on_weights = any(x.learned for x in operands) and not any(x.varies for x in operands)
-        operands = operands[:1] if on_weights else []
+        operands = [x for x in operands if x.learned] if on_weights else []
     elif source.phase == "backward":
         operands = operands[:1]  # the gradient
     return [x for x in operands if not x.varies] if event.func and event.name not in _MOVES else []

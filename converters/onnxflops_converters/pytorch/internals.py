@@ -52,6 +52,7 @@ overload_name = attrgetter("_overloadname")
 packet_of = attrgetter("_overloadpacket")
 packet_name = attrgetter("_qualified_op_name")
 base_of = attrgetter("_base")
+writes_to = attrgetter("_version")
 address_of = attrgetter("_cdata")
 autograd_number = methodcaller("_sequence_nr")
 

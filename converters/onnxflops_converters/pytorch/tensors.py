@@ -6,6 +6,7 @@ import copy
 import enum
 import inspect
 import sys
+from collections import UserDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping
 from typing import Any
 
@@ -88,7 +89,9 @@ def rebuilt(value: Any, replace: Callable[[str, Any], Any], path: str = "", pare
         return getattr(type(value), "_make", type(value))(new.values())
     if isinstance(value, Mapping) and not isinstance(value, MutableMapping):
         return new
-    duplicate = copy.copy(value)
+    # A shallow copy of a mapping that wraps a dict would share that dict.
+    is_wrapper = isinstance(value, Mapping) and not isinstance(value, dict | UserDict)
+    duplicate = copy.deepcopy(value, {id(x): x for x in children.values()}) if is_wrapper else copy.copy(value)
     for key, child in new.items():
         if isinstance(value, Mapping):
             duplicate[key] = child

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from math import isqrt
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ Plan = Callable[[Recipe, int, int | None], Timeline]  # for a number of devices,
 # On a T4, CUDA's context took this, and PyTorch's allocator reserved up to 13% more than it handed out.
 _CONTEXT_BYTES = 141_000_000
 _SLACK = 1.13
-_MOST_PROBES = 8
+_MOST_GUESSES = 6  # then the search bisects
 _MOST_SAMPLES = 2**40
 _MOST_PROBED_ELEMENTS = 2**24  # of the inputs, since integer ones are really made
 _USUAL_RANK = 16
@@ -31,7 +32,7 @@ def needed_bytes(peak: int) -> int:
 
 
 def largest_batch(at: Callable[[int], Timeline], batch: int, elements: int, memory: int) -> int | None:
-    """A few counts give a guess, which a count at it confirms unless its inputs would be too large to make.
+    """A few counts give a guess. Counts at it and at the next confirm it, unless their inputs are too large to make.
 
     `elements` are those of one sample's inputs. The result is None if the step does not grow with the batch.
     """
@@ -40,22 +41,23 @@ def largest_batch(at: Callable[[int], Timeline], batch: int, elements: int, memo
     if sum(max(known[batch].parts[part]) for part in ("weight", "gradient")) > room:
         return 0
     farthest = max(_MOST_PROBED_ELEMENTS // max(elements, 1), 4 * batch)
-    guess = 2 * batch if known[batch].peak <= room else batch // 2
-    for _ in range(_MOST_PROBES):
-        probe = guess if guess <= farthest else farthest // 2 if farthest in known else farthest
-        if guess < 1 or probe in known:
-            return guess
-        known[probe] = at(probe)
-        (_, low), (large, high) = sorted(list(known.items())[-2:])
-        limit = _limit(known, room)
-        if limit is None and low.totals == high.totals:
-            return None if low.peak <= room else 0
+    guess: int | None = 2 * batch if known[batch].peak <= room else batch // 2
+    while True:
         fitting = max((size for size, step in known.items() if step.peak <= room), default=0)
-        failing = min((size for size, step in known.items() if step.peak > room), default=2**62)
-        guess = min(max(4 * large if limit is None else limit, fitting, 1), failing - 1)
+        failing = min((size for size, step in known.items() if step.peak > room), default=_MOST_SAMPLES)
+        if failing <= fitting + 1:
+            return fitting
+        if guess is None or len(known) > _MOST_GUESSES:
+            guess = isqrt(max(fitting, 1) * failing)
+        if fitting < farthest:
+            probe = min(max(guess, fitting + 1), failing - 1, farthest)
+        elif (probe := farthest // 2) in known:
+            return (limit := _limit(known, room)) and max(limit, fitting)
+        known[probe] = at(probe)
+        guess = _limit(known, room)
+        (_, low), (_, high) = sorted(list(known.items())[-2:])
         if len(high.totals) > 1.5 * len(low.totals):  # the code loops over that axis, so a far probe would take long
-            return guess
-    return min(guess, fitting)
+            return guess and min(max(guess, fitting), failing - 1)
 
 
 def _limit(known: Mapping[int, Timeline], room: float) -> int | None:

@@ -197,7 +197,8 @@ class Tape:
             # A copy on the host, so that the tensor itself is freed when the caller lets go of it.
             with no_dispatch_modes(), no_function_modes():
                 if self.retention.keeps_input(leaf.tensor, is_state=is_state):
-                    return Leaf(leaf.tensor.detach().to("cpu", copy=True), None)
+                    kept = leaf.tensor.detach()
+                    return Leaf(kept.clone() if kept.is_cpu else kept.cpu(), None)
                 return Leaf(torch.empty(symbol.shape, device="meta"), None)
         if leaf.buffer is not None:
             leaf.buffer.is_retained = True

@@ -47,7 +47,9 @@ def add_adapters(model: Any, rank: int, skipped: Collection[LayerPath] = ()) -> 
         raise ModelError(f"--lora needs peft. Run: {install_command('huggingface')}") from None
     if has_adapters(model):
         raise ModelError("The model has adapters already, and they are counted. Leave --lora out.")
-    targets = {name for name in inner_linear_layers(model) if block_in(tuple(name.split("."))) not in skipped}
+    # A router that derives from Linear, as Llama 4's does, returns more than its product.
+    layers = (name for name, part in inner_linear_layers(model).items() if not type(part).__name__.endswith("Router"))
+    targets = {name for name in layers if block_in(tuple(name.split("."))) not in skipped}
     if not targets:
         raise ModelError("--lora adapts linear layers, and the model has none. Leave it out.")
     # Under "all-linear", peft also adapts the routers and the experts that transformers holds in one tensor.

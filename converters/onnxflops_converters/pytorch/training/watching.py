@@ -15,12 +15,16 @@ from onnxflops_converters.pytorch.arguments import positional_names
 from onnxflops_converters.pytorch.internals import (
     base_of,
     current_graph_task,
+    hooks_saved_tensors,
+    is_functorch_wrapped,
     multiplies_in_tf32,
     tree_leaves,
     tree_map,
+    writes_to,
 )
 from onnxflops_converters.pytorch.isolation import borrowed
 from onnxflops_converters.pytorch.recording.callers import Callers
+from onnxflops_converters.pytorch.recording.sharding import reshard
 from onnxflops_converters.pytorch.tensors import dtype_name, leaves, rebuilt
 from onnxflops_converters.pytorch.training.weightless import drop_hooks, drop_weights
 from onnxflops_ir.errors import ModelError
@@ -84,11 +88,12 @@ class Watcher:
         self._model = model
         self._calls: Any = _Link(None, None)  # a chain, since a list would be guarded by its length
         self._late: list[SeenCall] = []
+        self.is_transformed = self.has_second_derivative = False
         if model is not None:
             if not isinstance(model, torch.nn.Module):
                 raise ModelError(f"A Meter watches a torch.nn.Module, not a {type(model).__name__}. Give the model.")
             self._holders = _holders_in(model)
-            self._adapters = _adapters_in(model)[:1]
+            self._adapters, self._writes = _adapters_in(model)[:1], self._writes_so_far()
             self.handles = (
                 model.register_forward_pre_hook(self, with_kwargs=True),
                 model.register_forward_hook(self.await_backward),
@@ -99,26 +104,35 @@ class Watcher:
         return Watcher, ()
 
     def __call__(self, module: Any, args: Any, kwargs: Any) -> None:
-        if self._model is None or (not torch.compiler.is_compiling() and current_graph_task() != -1):
-            return  # a checkpoint may call the model again in the backward pass
+        in_backward = not torch.compiler.is_compiling() and current_graph_task() != -1
+        if self._model is None or (in_backward and (hooks_saved_tensors() or not torch.is_grad_enabled())):
+            return  # a checkpoint calls the model again in the backward pass
         kept = [_without_floats(x) for x in args], {name: _without_floats(x) for name, x in kwargs.items()}
         adapts = not (self._adapters and self._adapters[0].disable_adapters)
-        self._calls = _Link((*kept, torch.is_grad_enabled(), _autocast_type(), self._trained(), adapts), self._calls)
+        call = (*kept, torch.is_grad_enabled(), _autocast_type(), self._trained(), adapts)
+        if in_backward:  # of a reentrant checkpoint, whose first call had no gradients
+            self._late.append(SeenCall(*call))
+        else:
+            self._calls = _Link(call, self._calls)
 
     def await_backward(self, module: Any, args: Any, outputs: Any) -> None:
-        """A loop may drop a result or detach it. Compiled code cannot show that, so its backward pass is assumed."""
+        """A loop may drop a result. Where that cannot be seen, as in compiled code, a backward pass is assumed."""
         if torch.compiler.is_compiling() or current_graph_task() != -1 or (link := self._calls).call is None:
             return
-        for output in filter(torch.is_tensor, tree_leaves(outputs)):
+        results = [x for x in tree_leaves(outputs) if type(x) not in _PLAIN and not _is_cache(x)]
+        for output in results if all(map(torch.is_tensor, results)) else ():
+            self.is_transformed |= is_functorch_wrapped(output)
             for tensor in (output, base_of(output)):  # a write to a view takes the view's own node out of the graph
                 if tensor is not None and tensor.grad_fn is not None:
                     link.awaits_backward = True
                     tensor.grad_fn.register_prehook(partial(self._note_backward, link))
 
     def _note_backward(self, link: _Link, gradients: Any) -> None:
-        if link.awaits_backward and link.earlier is None:  # it was taken as a forward pass alone
+        self.has_second_derivative |= torch.is_grad_enabled()
+        is_with_its_call = link.awaits_backward and link.earlier is not None
+        if link.backward_pass != current_graph_task() and not is_with_its_call:
             self._late.append(SeenCall(*link.call))
-        link.awaits_backward = False
+        link.awaits_backward, link.backward_pass = False, current_graph_task()
 
     def _trained(self) -> list[bool]:
         return [x.requires_grad for held in self._holders for x in held.values() if x is not None]
@@ -129,14 +143,22 @@ class Watcher:
         return next((weight.device for weight in weights), torch.device("cpu"))
 
     def take(self) -> tuple[list[SeenCall], list[SeenCall]]:
-        """The calls since the last time, and the earlier ones whose backward pass has run since."""
-        calls, link, self._calls = [], self._calls, _Link(None, None)
+        """The calls since the last time, and one for each further backward pass that has run since."""
+        links, link, self._calls = [], self._calls, _Link(None, None)
         while link.call is not None:
-            call = SeenCall(*link.call)
-            calls.append(call._replace(trains=False) if link.awaits_backward else call)
+            links.append(link)
             link.earlier, link = None, link.earlier
         late, self._late = self._late, []
-        return calls[::-1], late
+        writes, self._writes = self._writes, self._writes_so_far()
+        # The weights moved although no gradient passed the outputs, so the loss was taken from inside the model.
+        is_assumed = writes != self._writes and not late and all(x.backward_pass == -1 for x in links)
+        for link in links if is_assumed else ():
+            link.awaits_backward = False
+        calls = ((SeenCall(*link.call), link.awaits_backward) for link in reversed(links))
+        return [call._replace(trains=False) if waits else call for call, waits in calls], late
+
+    def _writes_so_far(self) -> int:
+        return sum(writes_to(x) for held in self._holders for x in held.values() if x is not None and x.requires_grad)
 
     @contextmanager
     def weightless(self, call: SeenCall, *, keeps_mode: bool) -> Iterator[Weightless]:
@@ -144,6 +166,7 @@ class Watcher:
         model, self._holders = self._model, _holders_in(self._model)  # it may have got new layers
         while isinstance(model, _WRAPPERS) or hasattr(model, "_orig_mod"):
             model = model.module if isinstance(model, _WRAPPERS) else model._orig_mod
+        reshard(model)  # FSDP leaves its root gathered after a pass without gradients
         args, kwargs = rebuilt((call.args, call.kwargs), lambda _, leaf: _example(leaf))
         weights = [weight for weight in model.parameters() if weight.is_floating_point()]
         own = max(weights, key=torch.numel).dtype if weights else torch.float32
@@ -208,7 +231,8 @@ def _pass_gradients_back(model: Any, call: SeenCall) -> int:
 
 class _Link:
     def __init__(self, call: Any, earlier: Any) -> None:
-        self.call, self.earlier, self.awaits_backward = call, earlier, False
+        self.call, self.earlier = call, earlier
+        self.awaits_backward, self.backward_pass = False, -1
 
 
 def _is_dense(value: Any) -> bool:
@@ -223,10 +247,14 @@ def _without_floats(value: Any) -> Any:
 
 
 def _as_it_is_now(leaf: Any) -> Any:
-    """The call may change an object that it is given, as it fills a cache and counts up its length."""
-    if isinstance(leaf, torch.Tensor) or type(leaf) in _PLAIN or torch.compiler.is_compiling():
-        return _without_floats(leaf) if isinstance(leaf, torch.Tensor) else leaf
-    return rebuilt(leaf, lambda _, x: _without_floats(x if x.ndim else x.clone()) if torch.is_tensor(x) else x)
+    """The call fills a cache that it is given, and counts up its length in place."""
+    if _is_cache(leaf) and not torch.compiler.is_compiling():
+        return rebuilt(leaf, lambda _, x: _without_floats(x if x.ndim else x.clone()) if torch.is_tensor(x) else x)
+    return _without_floats(leaf) if isinstance(leaf, torch.Tensor) else leaf
+
+
+def _is_cache(value: Any) -> bool:
+    return hasattr(type(value), "get_seq_length")
 
 
 def _example(leaf: Any) -> Any:
