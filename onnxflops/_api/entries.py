@@ -168,7 +168,7 @@ def with_distinct_names(rows: Sequence[Report | Failure]) -> list[Report | Failu
 
 def _telling_end(model: ModelInfo, namesakes: set[str | None]) -> str:
     """No more of its path than tells it from the others. The rest may be private, and the result is passed on."""
-    if model.path is None or len(namesakes) == 1:
+    if model.path is None or len(namesakes) == 1 or Path(model.path).name not in model.name:  # a label stays
         return model.name
     parts, others = Path(model.path).parts, [Path(path).parts for path in namesakes - {model.path} if path]
     lengths = (n for n in range(1, len(parts)) if all(other[-n:] != parts[-n:] for other in others))

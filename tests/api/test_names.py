@@ -28,6 +28,10 @@ def test_namesakes_show_no_more_of_their_paths_than_tells_them_apart(tmp_path):
     assert names(paths) == ["old/export/model.onnx", "new/export/model.onnx"]
 
 
+def test_a_label_that_is_given_twice_stays(tmp_path):
+    assert names([f"A={saved(tmp_path / name)}" for name in ("a.onnx", "b.onnx")]) == ["A (1)", "A (2)"]
+
+
 def test_a_model_from_an_installed_package():
     report = onnxflops.count("torch.nn:ReLU", input_shapes=(2, 3))
     assert (report.model.name, report.totals.flops) == ("ReLU", 6)
