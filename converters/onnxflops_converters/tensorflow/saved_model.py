@@ -100,20 +100,33 @@ def _captured_objects(meta: Any, source: SourceGraph) -> dict[str, int]:
 def _bound_variables(meta: Any, source: SourceGraph) -> Iterator[tuple[str, tuple[str, bool | None]]]:
     """The name of each variable that the signature captures, and whether it trains, by node."""
     objects = meta.object_graph_def.nodes
-    known = {node: objects[index].variable for node, index in _captured_objects(meta, source).items()}
+    known = _captured_objects(meta, source)
+    # Keras freezes a layer without changing its variables, and leaves them out of this list.
+    frozen = (
+        _listed(objects, "variables") - _listed(objects, "trainable_variables") if _lists_trainable(objects) else set()
+    )
     for node in meta_graph.variable_nodes(source.ops):
         if node in known:
-            yield node, (known[node].name or node, known[node].trainable)
+            variable = objects[known[node]].variable
+            yield node, (variable.name or node, variable.trainable and known[node] not in frozen)
         elif node in source.inlined:
             yield node, (node, None)
+
+
+def _lists_trainable(objects: Any) -> bool:
+    return any(child.local_name == "trainable_variables" for root in objects[:1] for child in root.children)
+
+
+def _listed(objects: Any, name: str) -> set[int]:
+    """The places in the object graph of what the root lists under this name."""
+    lists = [child.node_id for root in objects[:1] for child in root.children if child.local_name == name]
+    return {child.node_id for index in lists for child in objects[index].children}
 
 
 def _baked_in_variables(meta: Any, source: SourceGraph) -> Iterator[Weight]:
     """Keras counts a Normalization layer's statistics, although its graph holds them as constants."""
     objects = meta.object_graph_def.nodes
-    lists = [child.node_id for root in objects[:1] for child in root.children if child.local_name == "variables"]
-    listed = {child.node_id for index in lists for child in objects[index].children}
-    for index in sorted(listed - set(_captured_objects(meta, source).values())):
+    for index in sorted(_listed(objects, "variables") - set(_captured_objects(meta, source).values())):
         variable = objects[index].variable
         if variable.name.rpartition("/")[2] in ("mean", "variance", "count") and _is_not_a_metric(variable):
             array = np.zeros([dim.size for dim in variable.shape.dim], tf.as_dtype(variable.dtype).as_numpy_dtype)
