@@ -30,13 +30,14 @@ def with_capacity(result: OnDevice, report: Report) -> OnDevice:
         sizes = (size for size in range(gpus + 1, _MOST_GPUS + 1) if tokens.heads % size == 0)
         fitting = (size for size in sizes if _needed(report, tokens, size, tokens.batch, each) <= memory)
         result = replace(result, least_gpus=next(fitting, None))
+    sequences = _largest(lambda batch: _needed(report, tokens, gpus, batch, each) <= memory, _ENDLESS)
+    result = replace(result, most_sequences=sequences)
     if not tokens.contexts:
         return result
     most = tokens.positions or _ENDLESS
     longest = _largest(lambda n: _needed(report, tokens, gpus, tokens.batch, _cache_at(tokens, n)) <= memory, most)
     return replace(
         result,
-        most_sequences=_largest(lambda batch: _needed(report, tokens, gpus, batch, each) <= memory, _ENDLESS),
         longest_context=longest if longest < _ENDLESS else None,
         context_limit="memory" if longest < most else "positions" if tokens.positions else None,
     )

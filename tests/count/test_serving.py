@@ -57,6 +57,14 @@ def test_an_encoder_reads_its_prompt_whole():
     assert "decoder tokens" in str(report)
 
 
+def test_an_encoder_has_a_most_sequences_too(count):
+    def at(batch):
+        return count("bert", {"architectures": ["BertModel"]}, prompt=64, batch=batch, device={"memory": 10**7}).device
+
+    most = at(2).most_sequences
+    assert [at(batch).fits for batch in (most, most + 1)] == [True, False]
+
+
 def test_the_type_of_the_cache_leaves_a_recurrent_state_as_it_is(count):
     layers = {"layer_types": ["conv", "full_attention"]}
     wide, narrow = (count("lfm2", layers, prompt=9, generate=2, cache_type=x).tokens for x in (None, "fp8"))
