@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -15,6 +16,7 @@ Shard = Literal["ddp", "zero1", "zero2", "fsdp"]
 # A buffer holds what devices send each other: DDP's buckets, and the weights and gradients that FSDP gathers.
 Part = Literal["weight", "gradient", "optimizer", "activation", "buffer"]
 AttentionKernel = Literal["flash", "efficient", "math"]
+_NUMBER = re.compile(r"[._]\d+$")
 _NUMBERED = re.compile(r"(.*[._])?\d+")
 
 
@@ -85,5 +87,18 @@ def block_in(path: LayerPath) -> LayerPath:
 
 
 def blocks_among(layers: Iterable[LayerPath]) -> set[LayerPath]:
-    """What is checkpointed and sharded as one: the numbered layers that have further layers inside."""
-    return {block for path in layers if (block := block_in(path)) and block != path}
+    """What is checkpointed and sharded as one: the outermost layers of a numbered series that have layers inside.
+
+    Keras leaves the first of a series without its number, and a name such as `mobilenetv2_1.00_224` begins none.
+    """
+    paths = set(layers)
+    parts = {path[: depth + 1] for path in paths for depth in range(len(path))}
+    series = {x: (x[:-1], _NUMBER.sub("", x[-1])) for x in parts}
+    lengths = Counter(series.values())
+    members = {part for part in parts if part[-1].isdigit() or lengths[series[part]] > 1}
+    return {block for path in paths if (block := block_of(path, members)) and block != path}
+
+
+def block_of(path: LayerPath, blocks: Container[LayerPath]) -> LayerPath:
+    """The outermost of the blocks that the layer lies in; no path if there is none."""
+    return next((path[:depth] for depth in range(1, len(path) + 1) if path[:depth] in blocks), ())

@@ -8,7 +8,7 @@ from dataclasses import replace
 from onnxflops._count.pricing import Priced
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.network import Weight
-from onnxflops_ir.training import block_in, blocks_among
+from onnxflops_ir.training import block_of, blocks_among
 
 
 def with_recomputation(rows: Sequence[Priced], weights: Sequence[Weight]) -> list[Priced]:
@@ -17,7 +17,7 @@ def with_recomputation(rows: Sequence[Priced], weights: Sequence[Weight]) -> lis
         raise ModelError(
             "--checkpointing computes numbered blocks again, such as layers.0, and this model has none. Leave it out."
         )
-    origins = [(block_in(row.node.origin.path), row.node.origin) for row in rows]
+    origins = [(block_of(row.node.origin.path, blocks), row.node.origin) for row in rows]
     blocks &= {block for block, origin in origins if origin.phase == "backward"}
     blocks -= {block for block, origin in origins if origin.recomputed}
     return [
@@ -28,6 +28,14 @@ def with_recomputation(rows: Sequence[Priced], weights: Sequence[Weight]) -> lis
             if block in blocks and origin.phase == "forward" and row.cost.flops
         ),
     ]
+
+
+def coverage_notes(rows: Sequence[Priced]) -> list[str]:
+    again = sum(row.cost.macs for row in rows if row.node.origin.recomputed)
+    forward = sum(row.cost.macs for row in rows if row.node.origin.phase == "forward")
+    if 2 * again >= forward:
+        return []
+    return [f"Only {again / forward:.0%} of the forward MACs lie in numbered blocks that are computed again."]
 
 
 def _again(row: Priced) -> Priced:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from onnxflops._count.checkpoints import with_recomputation
+from onnxflops._count.checkpoints import coverage_notes, with_recomputation
 from onnxflops._count.experts import Experts
 from onnxflops._count.language.masks import Masks
 from onnxflops._count.memory.peak import fused_peak, with_traced_shapes
@@ -71,6 +71,7 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
     if method.checkpointing:
         is_ours, ours = priced is ours, with_recomputation(ours, prepared.weights)
         priced = ours if is_ours else with_recomputation(priced, prepared.weights)
+        notes += coverage_notes(ours)
 
     if prepared.schedule:
         prepared = replace(prepared, schedule=with_traced_shapes(prepared.schedule, traced))

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
+from onnxflops._count.memory.batch import batch_axis_of
 from onnxflops._ops.gradients import PASSES, STOPS, linear
 from onnxflops._passes.backward import with_backward
 from onnxflops._passes.canonical import fused
+from onnxflops._trace.dataflow import readers_of
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops_ir import dtypes
 from onnxflops_ir.errors import ModelError
@@ -17,7 +19,7 @@ from onnxflops_ir.graph import ABSENT, Graph, Node, Tensor, data_inputs
 from onnxflops_ir.network import Weight
 from onnxflops_ir.origin import LayerPath
 from onnxflops_ir.record import IN_PLACE, REARRANGES, SCALES, SELECTS, SHIFTS, VIEWS, has_trait
-from onnxflops_ir.training import Change, Parameter, Recipe, StepTrace, block_in, blocks_among
+from onnxflops_ir.training import Change, Parameter, Recipe, StepTrace, block_in, block_of, blocks_among
 
 
 class _Span(NamedTuple):
@@ -32,10 +34,14 @@ class GraphStep:
 
     def __init__(self, prepared: PreparedModel, traced: Graph) -> None:
         forward = [node for node in traced.nodes if node.origin.phase == "forward"]
-        graph = Graph(forward, traced.inputs, traced.outputs, traced.carried)
-        self._graph = with_backward(fused(graph, lambda node: False), prepared.weights)
+        self._graph = fused(traced, lambda node: False)
+        self._weight_gradients = _weight_gradients_in(self._graph)
+        if len(forward) == len(traced.nodes):  # or else the framework has differentiated it, with its own checkpoints
+            self._graph = with_backward(self._graph, prepared.weights)
         self._prepared, self._nodes = prepared, self._graph.nodes
-        self._turn = sum(node.origin.phase == "forward" for node in self._nodes)  # where the backward pass begins
+        phases = [node.origin.phase for node in self._nodes]
+        self._turn = phases.index("backward") if "backward" in phases else len(phases)
+        self._batch_axis = batch_axis_of(prepared, traced)
         self._copies = Counter(repeat.like for repeat in prepared.repeats)
         self._shapes = {x.name: x.dims for node in forward for x in node.inputs if x.producer is None}
         self._owners: dict[Tensor, Tensor] = {}
@@ -54,14 +60,15 @@ class GraphStep:
     def _follow(self, index: int, node: Node) -> None:
         forward, outputs = node.forward, node.outputs
         read = [*data_inputs(node), *(_saved_by(forward, node.wanted) if forward else ())]
-        for tensor in (self._owner(x) for x in read if not x.constant):
+        for tensor in (self._owner(x) for x in read if not x.constant and x not in self._weight_gradients):
             self._born.setdefault(tensor, min(index, self._turn))  # an output's gradient comes from the loss
             self._reads[tensor].append(index)
         if forward:
-            outputs = [x for x, i in zip(outputs, sorted(node.wanted), strict=True) if not forward.inputs[i].constant]
+            pairs = zip(outputs, sorted(node.wanted), strict=True)
+            self._weight_gradients.update(x for x, index in pairs if forward.inputs[index].constant)
         source = next((x for x in node.inputs if not x.constant), None)
         is_view = has_trait(forward or node, VIEWS | IN_PLACE | (SHIFTS if forward else 0)) or node.op == "GradientSum"
-        for tensor in (x for x in outputs if not x.constant):
+        for tensor in (x for x in outputs if not x.constant and x not in self._weight_gradients):
             if is_view and source is not None and source.dims is not None and _size(source) == _size(tensor):
                 self._owners[tensor] = self._owner(source)
             else:
@@ -72,7 +79,7 @@ class GraphStep:
 
     def _spans(self, checkpointed: set[LayerPath]) -> Iterator[_Span]:
         """A checkpointed block frees what only it reads, and makes that again when its backward pass begins."""
-        blocks = [block_in(node.origin.path) for node in self._nodes] + [()]
+        blocks = [block_of(node.origin.path, checkpointed) for node in self._nodes] + [()]
         returns = {block: index for index, block in reversed(list(enumerate(blocks))) if index >= self._turn}
         for tensor, first in self._born.items():
             reads, block = self._reads[tensor], blocks[first]
@@ -83,13 +90,18 @@ class GraphStep:
                 yield _Span(tensor, first, max([first, *(i for i in reads if i < self._turn)]))
                 yield _Span(tensor, min(returns.get(block, last), last), last, tensor.producer.runs)
             else:
-                yield _Span(tensor, first, last, tensor.producer.runs * (1 + self._copies[block]))
+                yield _Span(
+                    tensor,
+                    first,
+                    last,
+                    tensor.producer.runs * (1 + self._copies[block_in(tensor.producer.origin.path)]),
+                )
 
     def __call__(self, recipe: Recipe, batch: int | None) -> StepTrace:
         if recipe.lora:
             raise ModelError("--lora needs a torch.nn.Module or a Hugging Face model. Give one, or leave it out.")
         weights, nodes = self._prepared.weights, self._nodes
-        own = next((item.shape[0] for item in self._prepared.inputs if item.shape), 1) or 1
+        own = next((item.shape[self._batch_axis or 0] for item in self._prepared.inputs if item.shape), 1) or 1
         sizes: defaultdict[int, list[int]] = defaultdict(list)
         saved: Counter[LayerPath] = Counter()
         checkpointed = blocks_among(x.path for x in weights) if recipe.checkpointing else set()
@@ -121,7 +133,7 @@ class GraphStep:
         if len(nodes) > self._turn:
             changes.append(Change("backward", (), "activation", uncast.total() - copies.total()))
             changes += [Change("backward", path, "gradient", size) for path, size in gradients.items()]
-        return StepTrace([change for change in changes if change.size], +saved, parameters)
+        return StepTrace([change for change in changes if change.size], +saved, parameters, batch_axis=self._batch_axis)
 
     def _loss_bytes(self, recipe: Recipe) -> int:
         """The gradient of an output's mean square takes four tensors of its size. Autocast squares a float32 copy."""
@@ -140,6 +152,17 @@ class GraphStep:
         shapes = (self._shapes.get(name) for name in weight.tensors)
         shape = next((x for x in shapes if x and prod(x) == weight.elements), (weight.elements,))
         return Parameter(weight.name, weight.path, shape, itemsize, trainable, len(shape) == 2)
+
+
+def _weight_gradients_in(graph: Graph) -> set[Tensor]:
+    """A framework's backward pass ends in them, and from the last product or sum over the batch they only grow."""
+    readers, found = readers_of(graph.nodes), set[Tensor]()
+    for node in reversed(graph.nodes):
+        for tensor in node.outputs if node.origin.phase == "backward" else ():
+            results = [(reader, x) for reader in readers[tensor] for x in reader.outputs]
+            if all(x in found and _size(x) >= _size(tensor) and not reader.record.contracts for reader, x in results):
+                found.add(tensor)
+    return found
 
 
 def _size(tensor: Tensor) -> int:

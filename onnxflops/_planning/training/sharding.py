@@ -8,7 +8,7 @@ from itertools import groupby
 
 from onnxflops._planning.training.optimizers import bytes_of
 from onnxflops_ir.origin import LayerPath, Phase
-from onnxflops_ir.training import Change, Parameter, Shard, block_in, blocks_among
+from onnxflops_ir.training import Change, Parameter, Shard, block_of, blocks_among
 
 _ROOT: LayerPath = ()  # the unit of all that lies in no block
 
@@ -17,7 +17,7 @@ def unit_bytes(parameters: Sequence[Parameter]) -> Counter[LayerPath]:
     """By the unit that is gathered and reduced as one."""
     blocks, sizes = blocks_among(item.path for item in parameters), Counter[LayerPath]()
     for item in parameters:
-        sizes[block if (block := block_in(item.path)) in blocks else _ROOT] += bytes_of(item)
+        sizes[block_of(item.path, blocks)] += bytes_of(item)
     return sizes
 
 
@@ -37,7 +37,7 @@ def sharded(
 
     With `gathers`, a unit's weights are whole only while it runs, and the next unit's arrive meanwhile.
     """
-    units = {path: block if (block := block_in(path)) in weights else _ROOT for path in {x.path for x in changes}}
+    units = {path: block_of(path, weights) for path in {x.path for x in changes}}
     stretches = [(*key, list(items)) for key, items in groupby(changes, lambda x: (x.phase, units[x.path]))]
     whole = {unit: size * gathers for unit, size in weights.items()}
     coming = [whole[unit] for phase, unit, _ in reversed(stretches) if phase == "backward" and unit]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache, partial
 from math import prod
 from operator import attrgetter
-from typing import Literal
+from typing import Literal, cast
 
 from onnxflops._planning.devices import Device
 from onnxflops._planning.target import Target
@@ -16,7 +16,7 @@ from onnxflops._planning.training.timeline import Timeline, timeline_of
 from onnxflops._report.results import Report, Saved, TrainingStep
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.network import Weight
-from onnxflops_ir.training import AttentionKernel, Recipe, Shard, Simulate, StepTrace, blocks_among
+from onnxflops_ir.training import AttentionKernel, Precision, Recipe, Shard, Simulate, StepTrace, blocks_among
 
 # PyTorch gives cuBLAS a workspace in the thread of each pass: 32 MiB from Hopper on, and before it 8⅛.
 _WORKSPACES, _LARGE_WORKSPACES = 2 * 8320 * 2**10, 2 * 32 * 2**20
@@ -27,10 +27,7 @@ _PRECISIONS = {"float32": "32", "float16": "16", "bfloat16": "bf16", "float64": 
 
 def with_recorded_step(report: Report, trace: StepTrace, weights: Sequence[Weight]) -> Report:
     timeline = Timeline(trace.changes, None if trace.processes > 1 else 0)
-    own = _own_precision(weights)
-    products = max(report.totals.macs_by_dtype, key=attrgetter("macs"), default=None)
-    if own == "32-true" and products and products.dtype in ("float16", "bfloat16"):
-        own = f"{_PRECISIONS[products.dtype]}-mixed"
+    own = _precision_of(report, weights)
     step = _step(report, timeline, trace, "recorded")
     return replace(
         report,
@@ -62,13 +59,15 @@ def with_planned_step(
         x.name.replace(".base_layer", ""): x.stored_bytes / x.elements for x in weights if x.repacked and x.elements
     }
     source: Literal["simulated", "graph"] = "graph" if simulate is None else "simulated"
-    traces = cache(simulate or from_graph())
+    traces, own = cache(simulate or from_graph()), _own_precision(weights)
+    if simulate is None and (policy := _precision_of(report, weights)) != own:  # as Keras's mixed_float16
+        recipe, own = replace(recipe, precision=recipe.precision or cast(Precision, policy)), ""
 
     def trace_of(recipe: Recipe, batch: int | None) -> StepTrace:
         """Only what changes the forward and the backward pass costs another run."""
         if recipe.checkpointing and not blocks_among(weight.path for weight in weights):
             raise ModelError("it has no blocks to checkpoint")
-        precision = None if recipe.precision == _own_precision(weights) else recipe.precision
+        precision = None if recipe.precision == own else recipe.precision
         packs = "nf4" if recipe.autocasts and (recipe.frozen_type or packed) else None
         shard: Shard = "fsdp" if recipe.is_mixed and not recipe.autocasts else "ddp"
         return traces(replace(recipe, optimizer="adamw", precision=precision, shard=shard, frozen_type=packs), batch)
@@ -87,7 +86,7 @@ def with_planned_step(
     step = replace(
         _step(report, plan(recipe, gpus, None), trace, source),
         optimizer=recipe.optimizer,
-        precision=recipe.precision or _own_precision(weights),
+        precision=recipe.precision or own,
         gpus=gpus,
         shard=recipe.shard,
         checkpointing=recipe.checkpointing,
@@ -134,6 +133,14 @@ def _step(
         timeline=timeline.outline(separator),
         saved=tuple(Saved(separator.join(path), size) for path, size in saved),
     )
+
+
+def _precision_of(report: Report, weights: Sequence[Weight]) -> str:
+    """Float32 weights that are multiplied in 16 bits are mixed precision."""
+    own = _own_precision(weights)
+    products = max(report.totals.macs_by_dtype, key=attrgetter("macs"), default=None)
+    is_mixed = own == "32-true" and products and products.dtype in ("float16", "bfloat16")
+    return f"{_PRECISIONS[products.dtype]}-mixed" if products and is_mixed else own
 
 
 def _own_precision(weights: Sequence[Weight]) -> str:

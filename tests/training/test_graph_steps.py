@@ -1,0 +1,96 @@
+"""A step that is planned from the graph, beside the same network in PyTorch or a formula."""
+
+import jax
+import jax.numpy as jnp
+import keras
+import pytest
+import torch
+from torch import nn
+
+import onnxflops
+from graphs import model as onnx_model
+
+WIDTH, HIDDEN = 16, 256
+
+
+def planned(model, **options):
+    return onnxflops.count(model, training=True, validate=False, device={"memory": 10**9}, **options)
+
+
+def test_transposed_kernels_are_no_activations():
+    layers = [keras.layers.Conv2D(128, 3, padding="same", activation="relu") for _ in range(2)]
+    module = nn.Sequential(*(x for _ in range(2) for x in (nn.Conv2d(128, 128, 3, padding=1), nn.ReLU())))
+    ours = planned(keras.Sequential([keras.Input((2, 2, 128)), *layers])).step
+    assert ours.largest_batch == pytest.approx(
+        planned(module, input_shapes=(1, 128, 2, 2)).step.largest_batch, rel=0.01
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 512])
+def test_jaxs_own_checkpoints_save_memory(rows):
+    def block(weights, x):
+        return x + jnp.tanh(x @ weights[0]) @ weights[1]
+
+    def largest_batch(block):
+        def network(params, x):
+            for weights in params:
+                x = block(weights, x)
+            return x
+
+        params = [(jnp.zeros((WIDTH, HIDDEN)), jnp.zeros((HIDDEN, WIDTH))) for _ in range(16)]
+        return planned(network, example_inputs=(params, jnp.zeros((rows, WIDTH)))).step.largest_batch
+
+    room = (10**9 - 141e6) / 1.13 / (4 * HIDDEN)  # in hidden rows
+    assert largest_batch(block) < room / 16
+    assert room / 8 < largest_batch(jax.checkpoint(block)) < room / 2
+
+
+def test_the_batch_of_a_time_first_file_is_its_second_axis():
+    def largest(shape):
+        text = f"(float[{shape}] x) => (float[?,?,?,?] y) {{ y = LSTM<hidden_size = 4>(x, w, r) }}"
+        return planned(onnx_model(text, w=(1, 16, 8), r=(1, 16, 4))).step.largest_batch
+
+    assert largest("50,batch,8") == pytest.approx(largest("50,3,8"), rel=0.01)
+    assert largest("100,3,8") == pytest.approx(largest("50,3,8") / 2, rel=0.01)
+
+
+def test_a_function_of_one_sample_has_no_largest_batch():
+    def layer(params, x):
+        return params @ x
+
+    weights = jnp.zeros((WIDTH, WIDTH))
+    assert planned(layer, example_inputs=(weights, jnp.zeros(WIDTH))).step.largest_batch is None
+
+
+def test_layers_that_keras_froze_are_frozen_in_its_saved_model(tmp_path):
+    layers = [keras.layers.Dense(WIDTH, use_bias=False) for _ in range(2)]
+    model = keras.Sequential([keras.Input((WIDTH,)), *layers])
+    layers[0].trainable = False
+    model.export(tmp_path / "saved", verbose=False)
+    totals = planned(tmp_path / "saved").totals
+    assert (totals.trainable_params, totals.macs) == (WIDTH**2, 3 * WIDTH**2)
+
+
+def test_keras_leaves_its_first_block_without_a_number():
+    def block(name):
+        return keras.Sequential([keras.layers.Dense(WIDTH, use_bias=False)], name=name)
+
+    model = keras.Sequential([keras.Input((WIDTH,)), block("block"), block("block_1")])
+    assert planned(model, checkpointing=True).totals.macs == (2 + 3 + 2) * WIDTH**2
+    with pytest.raises(onnxflops.ModelError, match="numbered blocks"):
+        planned(keras.Sequential([keras.Input((WIDTH,)), block("backbone_224")]), checkpointing=True)
+
+
+def test_checkpointing_says_if_it_covers_little():
+    model = nn.Sequential(nn.Sequential(nn.Linear(WIDTH, WIDTH)), nn.Linear(WIDTH, 3 * WIDTH))
+    report = planned(model, example_inputs=torch.ones(2, WIDTH), checkpointing=True)
+    assert any("Only 25% of the forward MACs" in note for note in report.notes)
+
+
+def test_a_models_own_mixed_precision_is_the_default_and_can_be_replaced():
+    def step(dtype, **options):
+        layers = [keras.layers.Dense(HIDDEN, activation="relu", dtype=dtype) for _ in range(3)]
+        return planned(keras.Sequential([keras.Input((HIDDEN,)), *layers]), batch=4096, **options).step
+
+    assert step("mixed_float16").precision == "16-mixed"
+    assert step("mixed_float16", precision="32-true").peak_bytes == step("float32").peak_bytes
