@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -87,16 +86,19 @@ def block_in(path: LayerPath) -> LayerPath:
 
 
 def blocks_among(layers: Iterable[LayerPath]) -> set[LayerPath]:
-    """What is checkpointed and sharded as one: the outermost layers of a numbered series that have layers inside.
+    """What is checkpointed and sharded as one: the outermost numbered layers that have layers inside.
 
-    Keras leaves the first of a series without its number, and a name such as `mobilenetv2_1.00_224` begins none.
+    Keras gives the first of a series no number. A single one, as `mobilenetv2_1.00_224`, only wraps the model.
     """
     paths = set(layers)
-    parts = {path[: depth + 1] for path in paths for depth in range(len(path))}
-    series = {x: (x[:-1], _NUMBER.sub("", x[-1])) for x in parts}
-    lengths = Counter(series.values())
-    members = {part for part in parts if part[-1].isdigit() or lengths[series[part]] > 1}
-    return {block for path in paths if (block := block_of(path, members)) and block != path}
+    blocks = {block for path in paths if (block := block_in(path)) and block != path}
+    stems = {(*block[:-1], _NUMBER.sub("", block[-1])) for block in blocks}
+    firsts = stems & {path[:depth] for path in paths for depth in range(len(path))}
+    blocks |= firsts - {block[:depth] for block in blocks for depth in range(len(block))}
+    if len(blocks) != 1 or (only := next(iter(blocks)))[-1].isdigit():
+        return blocks
+    inner = blocks_among(path[len(only) :] for path in paths if path[: len(only)] == only)
+    return {only + block for block in inner} or {block for block in blocks if block[-1].endswith("_0")}
 
 
 def block_of(path: LayerPath, blocks: Container[LayerPath]) -> LayerPath:

@@ -1,14 +1,18 @@
 """A step that is planned from the graph, beside the same network in PyTorch or a formula."""
 
+from collections import OrderedDict
+
 import jax
 import jax.numpy as jnp
 import keras
 import pytest
 import torch
+from flax import linen
 from torch import nn
 
 import onnxflops
 from graphs import model as onnx_model
+from onnxflops_ir.training import blocks_among
 
 WIDTH, HIDDEN = 16, 256
 
@@ -94,3 +98,103 @@ def test_a_models_own_mixed_precision_is_the_default_and_can_be_replaced():
 
     assert step("mixed_float16").precision == "16-mixed"
     assert step("mixed_float16", precision="32-true").peak_bytes == step("float32").peak_bytes
+
+
+def test_a_float32_layer_keeps_its_type_beside_mixed_ones():
+    def peak(dtype):
+        layers = [keras.layers.Dense(HIDDEN, dtype="mixed_float16")]
+        layers += [keras.layers.Activation("tanh", dtype=dtype) for _ in range(16)]
+        return planned(keras.Sequential([keras.Input((HIDDEN,)), *layers]), batch=4096).step.peak_bytes
+
+    assert peak("float32") - peak("mixed_float16") >= 16 * 4096 * HIDDEN * 2
+
+
+def embedded(layer, params, ids):
+    x = jnp.take(params["table"], ids, axis=0)
+    for _ in range(2):
+        x = layer(lambda kernel, x: jnp.tanh(x @ kernel))(params["kernel"], x)
+    return x[:, 0] @ params["table"][:10].T
+
+
+def normed(layer, params, ids):
+    def block(params, x):
+        return jnp.tanh(x @ (params["gain"] * params["kernel"] / jnp.linalg.norm(params["kernel"], axis=0)))
+
+    return layer(block)(params, params["table"][ids])
+
+
+def adapted(layer, params, ids):
+    def block(params, x):
+        return jnp.tanh(x @ (params["kernel"] + params["down"] @ params["down"].T))
+
+    return layer(block)(params, params["table"][ids])
+
+
+@pytest.mark.parametrize("network", [embedded, normed, adapted])
+@pytest.mark.parametrize("layer", [lambda block: block, jax.checkpoint], ids=["plain", "checkpointed"])
+def test_the_largest_batch_does_not_depend_on_the_batch_that_is_counted(network, layer):
+    shapes = {"table": (8000, HIDDEN), "kernel": (HIDDEN, HIDDEN), "gain": (HIDDEN,), "down": (HIDDEN, 4)}
+    weights = {name: jnp.zeros(shape) for name, shape in shapes.items()}
+
+    def largest(batch):
+        inputs = (weights, jnp.zeros((batch, 5), int))
+        return planned(lambda params, ids: network(layer, params, ids), example_inputs=inputs).step.largest_batch
+
+    assert largest(1) == pytest.approx(largest(3001), rel=0.02)
+
+
+def test_a_product_before_its_sum_over_one_sample_is_an_activation():
+    def largest(batch):
+        scale = jax.checkpoint(lambda params, x: jnp.tanh(x * params))
+        inputs = (jnp.zeros((HIDDEN, HIDDEN)), jnp.zeros((batch, HIDDEN, HIDDEN)))
+        return planned(lambda params, x: scale(params, x), example_inputs=inputs).step.largest_batch
+
+    assert largest(1) == pytest.approx(largest(7), rel=0.02)
+
+
+def test_a_file_keeps_its_batch_when_its_output_is_flattened():
+    def largest(batch):
+        text = f"(float[{batch},5,8] x) => (float[?,?] y) {{ z = MatMul(x, w) y = Flatten<axis = 2>(z) }}"
+        return planned(onnx_model(text, w=(8, 8))).step.largest_batch
+
+    assert largest(3) == pytest.approx(largest(1), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("layers", "blocks"),
+    [
+        ("stage.0.fc stage.1.fc stage_1.fc", "stage.0 stage.1 stage_1"),
+        ("conv2_block_1.fc conv3_block_1.fc head", "conv2_block_1 conv3_block_1"),
+        ("Encoder_0.Block_0.fc Encoder_0.Block_1.fc", "Encoder_0.Block_0 Encoder_0.Block_1"),
+        ("Block_0.Dense_0 Dense_0", "Block_0"),
+    ],
+)
+def test_blocks_are_the_outermost_numbered_layers(layers, blocks):
+    assert sorted(map(".".join, blocks_among(tuple(x.split(".")) for x in layers.split()))) == blocks.split()
+
+
+def test_a_checkpoint_around_repeated_blocks():
+    def stage():
+        return nn.Sequential(*(nn.Sequential(nn.Linear(WIDTH, WIDTH, bias=False), nn.Tanh()) for _ in range(6)))
+
+    model = nn.Sequential(OrderedDict(enc=stage(), enc_2=stage()))
+    report = planned(model, example_inputs=torch.ones(1, WIDTH), checkpointing=True)
+    assert (report.step.source, report.totals.macs) == ("simulated", (4 * 12 - 1) * WIDTH**2)
+    assert report.step.weight_bytes == 12 * 4 * WIDTH**2
+
+
+def test_a_block_that_flax_computes_again_is_not_checkpointed_twice():
+    class Block(linen.Module):
+        @linen.compact
+        def __call__(self, x):
+            return jnp.tanh(linen.Dense(WIDTH, use_bias=False)(x))
+
+    class Network(linen.Module):
+        @linen.compact
+        def __call__(self, x):
+            for index in range(3):
+                x = linen.remat(Block)(name=f"block_{index}")(x)
+            return x
+
+    macs = [planned(Network(), input_shapes=(1, WIDTH), checkpointing=x).totals.macs for x in (False, True)]
+    assert macs == [(4 * 3 - 1) * WIDTH**2] * 2

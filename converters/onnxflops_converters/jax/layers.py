@@ -38,7 +38,8 @@ def origins_of(body: Body, is_module: bool) -> dict[Equation, Origin]:
                 rows[function] = names.unique(function.name)
             path = (rows[function] if function else node,)
         phase: Phase = "backward" if place.backward else "forward"
-        origins[equation] = Origin("jax", equation.name, node, path, layer_class, phase)
+        recomputed = place.backward and not place.transposed
+        origins[equation] = Origin("jax", equation.name, node, path, layer_class, phase, recomputed=recomputed)
     return origins
 
 

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
-from onnxflops._count.memory.batch import batch_axis_of
+from onnxflops._count.memory.batch import Unbatched, batch_axis_of
 from onnxflops._ops.gradients import PASSES, STOPS, linear
 from onnxflops._passes.backward import with_backward
 from onnxflops._passes.canonical import fused
-from onnxflops._trace.dataflow import readers_of
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops_ir import dtypes
 from onnxflops_ir.errors import ModelError
@@ -19,7 +18,7 @@ from onnxflops_ir.graph import ABSENT, Graph, Node, Tensor, data_inputs
 from onnxflops_ir.network import Weight
 from onnxflops_ir.origin import LayerPath
 from onnxflops_ir.record import IN_PLACE, REARRANGES, SCALES, SELECTS, SHIFTS, VIEWS, has_trait
-from onnxflops_ir.training import Change, Parameter, Recipe, StepTrace, block_in, block_of, blocks_among
+from onnxflops_ir.training import Change, Parameter, Recipe, StepTrace, block_of, blocks_among
 
 
 class _Span(NamedTuple):
@@ -34,14 +33,18 @@ class GraphStep:
 
     def __init__(self, prepared: PreparedModel, traced: Graph) -> None:
         forward = [node for node in traced.nodes if node.origin.phase == "forward"]
+        is_differentiated = len(forward) < len(traced.nodes)  # by the framework, with its own checkpoints
         self._graph = fused(traced, lambda node: False)
-        self._weight_gradients = _weight_gradients_in(self._graph)
-        if len(forward) == len(traced.nodes):  # or else the framework has differentiated it, with its own checkpoints
+        if not is_differentiated:
             self._graph = with_backward(self._graph, prepared.weights)
+        self._batch_axis = batch_axis_of(prepared, traced)
+        self._batch = next((item.shape[self._batch_axis or 0] for item in prepared.inputs if item.shape), 1) or 1
+        unbatched = Unbatched(self._graph, self._batch, prepared.weights)
+        self._unbatched = unbatched.derived
+        self._weight_gradients = unbatched.gradients() if is_differentiated else set()
         self._prepared, self._nodes = prepared, self._graph.nodes
         phases = [node.origin.phase for node in self._nodes]
         self._turn = phases.index("backward") if "backward" in phases else len(phases)
-        self._batch_axis = batch_axis_of(prepared, traced)
         self._copies = Counter(repeat.like for repeat in prepared.repeats)
         self._shapes = {x.name: x.dims for node in forward for x in node.inputs if x.producer is None}
         self._owners: dict[Tensor, Tensor] = {}
@@ -90,24 +93,23 @@ class GraphStep:
                 yield _Span(tensor, first, max([first, *(i for i in reads if i < self._turn)]))
                 yield _Span(tensor, min(returns.get(block, last), last), last, tensor.producer.runs)
             else:
-                yield _Span(
-                    tensor,
-                    first,
-                    last,
-                    tensor.producer.runs * (1 + self._copies[block_in(tensor.producer.origin.path)]),
-                )
+                copies = self._copies[block_of(tensor.producer.origin.path, self._copies)]
+                yield _Span(tensor, first, last, tensor.producer.runs * (1 + copies))
 
     def __call__(self, recipe: Recipe, batch: int | None) -> StepTrace:
         if recipe.lora:
             raise ModelError("--lora needs a torch.nn.Module or a Hugging Face model. Give one, or leave it out.")
-        weights, nodes = self._prepared.weights, self._nodes
-        own = next((item.shape[self._batch_axis or 0] for item in self._prepared.inputs if item.shape), 1) or 1
+        weights, nodes, own = self._prepared.weights, self._nodes, self._batch
         sizes: defaultdict[int, list[int]] = defaultdict(list)
         saved: Counter[LayerPath] = Counter()
         checkpointed = blocks_among(x.path for x in weights) if recipe.checkpointing else set()
+        # A graph that mixes precisions itself has chosen which tensors stay in float32.
+        has_casts = recipe.is_mixed and any(x.dtype == recipe.compute_type for x in self._born)
+        compute_type = None if has_casts else recipe.compute_type
         for tensor, first, last, times in self._spans(checkpointed) if nodes else ():
-            dtype = recipe.compute_type if recipe.compute_type and "float" in tensor.dtype else tensor.dtype
-            size = dtypes.bytes_of(times * _size(tensor) * (batch or own) // own, dtype)
+            dtype = compute_type if compute_type and "float" in tensor.dtype else tensor.dtype
+            samples = own if tensor in self._unbatched else batch or own
+            size = dtypes.bytes_of(times * _size(tensor) * samples // own, dtype)
             sizes[first].append(size)
             sizes[last].append(-size)
             saved[nodes[first].origin.path] += size * (first < self._turn <= last)
@@ -152,17 +154,6 @@ class GraphStep:
         shapes = (self._shapes.get(name) for name in weight.tensors)
         shape = next((x for x in shapes if x and prod(x) == weight.elements), (weight.elements,))
         return Parameter(weight.name, weight.path, shape, itemsize, trainable, len(shape) == 2)
-
-
-def _weight_gradients_in(graph: Graph) -> set[Tensor]:
-    """A framework's backward pass ends in them, and from the last product or sum over the batch they only grow."""
-    readers, found = readers_of(graph.nodes), set[Tensor]()
-    for node in reversed(graph.nodes):
-        for tensor in node.outputs if node.origin.phase == "backward" else ():
-            results = [(reader, x) for reader in readers[tensor] for x in reader.outputs]
-            if all(x in found and _size(x) >= _size(tensor) and not reader.record.contracts for reader, x in results):
-                found.add(tensor)
-    return found
 
 
 def _size(tensor: Tensor) -> int:
