@@ -65,7 +65,7 @@ def _suits_numpy(node: Node) -> bool:
     # Before opset 7, broadcasting was not numpy's.
     if node.opset < 7 or node.outputs[0].dims is None:
         return False
-    return all(t is ABSENT or _is_native(t.dtype) for t in (*node.inputs, *node.outputs))
+    return all(t is ABSENT or t.dtype == "bfloat16" or _is_native(t.dtype) for t in (*node.inputs, *node.outputs))
 
 
 def _is_native(dtype: str) -> bool:
