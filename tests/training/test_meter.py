@@ -152,7 +152,16 @@ def _reentrant(model, x):
     checkpoint(model, x.requires_grad_(), use_reentrant=True).sum().backward()
 
 
-@pytest.mark.parametrize(("loop", "products"), [(_stashed, 5), (_twice, 2 + 3 + 3), (_reentrant, 6)])
+def _adversarial(model, x):
+    loss = model(x.requires_grad_()).sum()
+    torch.autograd.grad(loss, x, retain_graph=True)
+    loss.backward(inputs=[x], retain_graph=True)
+    torch.autograd.grad(loss, [x, *model.parameters()])
+
+
+@pytest.mark.parametrize(
+    ("loop", "products"), [(_stashed, 5), (_twice, 2 + 3 + 3), (_reentrant, 6), (_adversarial, 2 + 2 + 2 + 4)]
+)
 def test_other_ways_to_a_backward_pass(loop, products):
     class Copying(nn.Sequential):
         def forward(self, x):
@@ -162,6 +171,17 @@ def test_other_ways_to_a_backward_pass(loop, products):
     meter = onnxflops.Meter(model)
     loop(model, torch.ones(2, WIDTH))
     assert meter.step().flops == products * 2 * 2 * WIDTH**2
+
+
+def test_a_forward_that_calls_itself_counts_once():
+    class Twice(nn.Linear):
+        def forward(self, x, again=True):
+            return self(self(x, False), False) if again else super().forward(x)
+
+    model = Twice(WIDTH, WIDTH, bias=False)
+    meter = onnxflops.Meter(model)
+    model(torch.ones(2, WIDTH)).sum().backward()
+    assert meter.step().flops == 5 * 2 * 2 * WIDTH**2
 
 
 def test_it_says_what_it_cannot_follow():

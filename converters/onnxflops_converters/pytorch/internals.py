@@ -6,7 +6,7 @@ What only one feature needs is imported when it is used, so that a release witho
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from operator import attrgetter, methodcaller
 from types import FunctionType
@@ -151,3 +151,14 @@ def multiplies_in_tf32() -> bool:
     """From 2.9 on the setting has a new name, and reading the old one may raise."""
     products = torch.backends.cuda.matmul
     return bool(products.fp32_precision == "tf32" if RELEASE >= (2, 9) else products.allow_tf32)
+
+
+def is_left_out_of_backward(leaves: Iterable[Any]) -> bool:
+    """Whether the backward pass that is running was asked for the gradients of other tensors only."""
+    if torch.autograd._is_checkpoint_valid():  # which it is in a pass over the whole graph
+        return False
+    try:
+        nodes = (torch.autograd.graph.get_gradient_edge(leaf).node for leaf in leaves)
+        return not any(map(torch._C._will_engine_execute_node, nodes))
+    except RuntimeError:  # for a leaf whose gradient `torch.autograd.grad` returns
+        return False

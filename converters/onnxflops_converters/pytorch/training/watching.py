@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from onnxflops_converters.pytorch.internals import (
     current_graph_task,
     hooks_saved_tensors,
     is_functorch_wrapped,
+    is_left_out_of_backward,
     tree_leaves,
     writes_to,
 )
@@ -55,9 +57,11 @@ class Watcher:
         in_backward = not torch.compiler.is_compiling() and current_graph_task() != -1
         if self._model is None or (in_backward and (hooks_saved_tensors() or not torch.is_grad_enabled())):
             return  # a checkpoint calls the model again in the backward pass
+        if not torch.compiler.is_compiling() and _is_running(module):
+            return  # the outer call's count includes this one
         kept = [without_floats(x) for x in args], {name: without_floats(x) for name, x in kwargs.items()}
         adapts = not (self._adapters and self._adapters[0].disable_adapters)
-        call = (*kept, torch.is_grad_enabled(), autocast_type(), self._trained(), adapts)
+        call = (*kept, torch.is_grad_enabled(), autocast_type(), [x.requires_grad for x in self._weights()], adapts)
         if in_backward:  # of a reentrant checkpoint, whose first call had no gradients
             self._late.append(SeenCall(*call))
         else:
@@ -78,17 +82,22 @@ class Watcher:
     def _note_backward(self, link: _Link, gradients: Any) -> None:
         self.has_second_derivative |= torch.is_grad_enabled()
         is_with_its_call = link.awaits_backward and link.earlier is not None
-        if link.backward_pass != current_graph_task() and not is_with_its_call:
-            self._late.append(SeenCall(*link.call))
+        if link.backward_pass != current_graph_task():
+            call = SeenCall(*link.call)
+            if is_left_out_of_backward(x for x in self._weights() if x.requires_grad):  # as in adversarial training
+                call = call._replace(trained=[False] * len(call.trained))
+            if is_with_its_call:
+                link.trained = call.trained
+            else:
+                self._late.append(call)
         link.awaits_backward, link.backward_pass = False, current_graph_task()
 
-    def _trained(self) -> list[bool]:
-        return [x.requires_grad for held in self._holders for x in held.values() if x is not None]
+    def _weights(self) -> list[Any]:
+        return [x for held in self._holders for x in held.values() if x is not None]
 
     @property
     def device(self) -> Any:
-        weights = (x for held in self._holders for x in held.values() if x is not None)
-        return next((weight.device for weight in weights), torch.device("cpu"))
+        return next((weight.device for weight in self._weights()), torch.device("cpu"))
 
     def take(self) -> tuple[list[SeenCall], list[SeenCall]]:
         """The calls since the last time, and one for each further backward pass that has run since."""
@@ -102,12 +111,11 @@ class Watcher:
         is_assumed = writes != self._writes and not late and all(x.backward_pass == -1 for x in links)
         for link in links if is_assumed else ():
             link.awaits_backward = False
-        calls = ((SeenCall(*link.call), link.awaits_backward) for link in reversed(links))
-        return [call._replace(trains=False) if waits else call for call, waits in calls], late
+        return [link.as_it_ran() for link in reversed(links)], late
 
     def _writes_so_far(self) -> int:
         with suppress(RuntimeError):  # weights that were made in inference mode keep no count
-            return sum(writes_to(x) for held in self._holders for x in held.values() if x is not None)
+            return sum(map(writes_to, self._weights()))
         return 0
 
     def weightless(self, call: SeenCall, *, keeps_mode: bool) -> AbstractContextManager[Weightless]:
@@ -119,3 +127,13 @@ class _Link:
     def __init__(self, call: Any, earlier: Any) -> None:
         self.call, self.earlier = call, earlier
         self.awaits_backward, self.backward_pass = False, -1
+        self.trained: list[bool] | None = None  # the weights that its backward pass reached
+
+    def as_it_ran(self) -> SeenCall:
+        call = SeenCall(*self.call)
+        return call._replace(trains=call.trains and not self.awaits_backward, trained=self.trained or call.trained)
+
+
+def _is_running(module: Any) -> bool:
+    frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "forward")
+    return any(frame.f_locals.get("self") is module for frame in frames)
