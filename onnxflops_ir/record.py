@@ -111,6 +111,7 @@ class Op:
     bias: int | None = None
     weights: Container[int] = EVERY_INPUT  # may hold parameters; the rest are scales, axes, masks, states and the like
     statistics: Container[int] = ()  # the moving means and variances among them
+    weight_attributes: Collection[str] = ()  # lists of float32 parameters
     zero_points: Mapping[int, int] = field(default_factory=dict)  # by operand
     unpacked: Callable[[Node, int], tuple[int, str] | None] | None = None  # the true size and type of a packed input
     nonzero: Callable[[Node, Array], Array] | None = None  # which of its packed weights are not zero

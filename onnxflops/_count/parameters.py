@@ -47,7 +47,10 @@ def weights_of(main: Body) -> tuple[Weight, ...]:
     """All branches count, taken or not: the model holds their weights either way."""
     search = _Search()
     search.visit(main, {}, {}, None)
-    return tuple(constant.weight for constant in search.constants.values() if constant.weight)
+    return (
+        *(constant.weight for constant in search.constants.values() if constant.weight),
+        *search.in_attributes.values(),
+    )
 
 
 def tied_weight_notes(main: Body) -> list[str]:
@@ -69,6 +72,7 @@ def tied_weight_notes(main: Body) -> list[str]:
 class _Search:
     def __init__(self) -> None:
         self.constants: dict[tuple[Body, str], _Constant] = {}
+        self.in_attributes: dict[tuple[Body, str], Weight] = {}
 
     def visit(
         self, body: Body, outer: _Scope, bound: Mapping[str, Sequence[_Constant]], origin: Origin | None
@@ -82,6 +86,10 @@ class _Search:
         scales: set[str] = set()  # of activations; what multiplies one is a weight's scale
         for step in body.steps:
             sources, record = [scope.get(name, ()) for name in step.inputs], op_named(step.domain, step.op)
+            for attribute in record.weight_attributes:
+                if size := len(step.attributes.get(attribute) or ()):
+                    name, at = f"{step.outputs[0]}/{attribute}", origin or step.origin
+                    self.in_attributes[body, name] = Weight(name, at.layer, size, "float32", 4 * size, path=at.path)
             if step.function is not None:
                 arguments = dict(zip(step.function.inputs, sources, strict=False))
                 scope.update(

@@ -11,7 +11,7 @@ from onnxflops._ops.shapes import like_input
 from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work, power
 from onnxflops_ir.cost import Cost, macs
 from onnxflops_ir.graph import ONNX_ML, Node
-from onnxflops_ir.record import OutputTypes, declare, op
+from onnxflops_ir.record import Facts, OutputTypes, declare, op
 
 
 def rows(node: Node) -> int:
@@ -55,12 +55,17 @@ def _svm_classes(node: Node) -> OutputTypes:
     return _classified(node, comb(classes, 2) if one_against_one and classes > 2 else classes)
 
 
+_FITTED: Facts = {
+    "domain": ONNX_ML,
+    "weight_attributes": ("coefficients", "intercepts", "support_vectors", "rho", "offset", "scale"),
+}
+
 declare_free("CastMap", "CategoryMapper", "DictVectorizer", "LabelEncoder", "OneHotEncoder", "ZipMap", domain=ONNX_ML)
 declare_free("ArrayFeatureExtractor", domain=ONNX_ML, weights=(0,))
 declare_free("FeatureVectorizer", domain=ONNX_ML, shape=_vectorized)
 declare_pointwise("Binarizer", work=COMPARISON, family="elementwise", domain=ONNX_ML)
 declare_pointwise("Imputer", work=COMPARISON, family="elementwise", domain=ONNX_ML, shape=like_input)
-declare_pointwise("Scaler", work=2 * ARITHMETIC, family="normalization", domain=ONNX_ML, shape=_as_floats)
+declare_pointwise("Scaler", work=2 * ARITHMETIC, family="normalization", shape=_as_floats, **_FITTED)
 declare("TreeEnsembleRegressor", domain=ONNX_ML, shape=_targets)
 declare("TreeEnsembleClassifier", domain=ONNX_ML, shape=lambda node: _classified(node, class_count(node)))
 
@@ -74,8 +79,8 @@ def normalizer(node: Node) -> Cost:
     return (norms.get(node.attribute("norm"), COMPARISON) + ARITHMETIC).on(elements=node.inputs[0].size)
 
 
-@op("LinearClassifier", family="matmul", domain=ONNX_ML)
-@op("LinearRegressor", family="matmul", domain=ONNX_ML, shape=_linear_targets)
+@op("LinearClassifier", family="matmul", like=_FITTED)
+@op("LinearRegressor", family="matmul", like=_FITTED, shape=_linear_targets)
 def linear_model(node: Node) -> Cost:
     """Per row, 1 MAC per coefficient, the transform of each score, and (classes − 1) comparisons for a label."""
     scores = node.outputs[-1].size
@@ -84,8 +89,8 @@ def linear_model(node: Node) -> Cost:
     return macs(rows=rows(node), coefficients=len(node.attribute("coefficients"))) + transform + label
 
 
-@op("SVMClassifier", family="matmul", domain=ONNX_ML, shape=_svm_classes)
-@op("SVMRegressor", family="matmul", domain=ONNX_ML, shape=_targets)
+@op("SVMClassifier", family="matmul", like=_FITTED, shape=_svm_classes)
+@op("SVMRegressor", family="matmul", like=_FITTED, shape=_targets)
 def support_vector_machine(node: Node) -> Cost:
     """As a linear model, plus, per row and support vector, 1 MAC per feature and the kernel function. Probabilities
     add 3 per pair of classes; the iterations that couple them are not charged.

@@ -46,6 +46,13 @@ def test_cost_and_outputs(op, macs, others):
     assert_outputs_as_run(op, assert_cost(op, macs, others))
 
 
+def test_what_was_fitted_are_parameters():
+    totals = {name: op.count().totals for name, (op, *_) in ROWS.items()}
+    fitted = {"scaler": 4 + 4, "normalizer": 0, "logistic regression": 12 + 3, "rbf regression": 8 * 4 + 8 + 1}
+    for name, size in fitted.items():
+        assert (totals[name].params, totals[name].memory.weight_bytes) == (size, 4 * size)
+
+
 def test_trees_are_listed_as_uncounted_but_keep_their_shapes():
     nodes = dict.fromkeys(["treeids", "nodeids", "featureids", "truenodeids", "falsenodeids"], (0,))
     leaf = {f"nodes_{name}": value for name, value in (nodes | {"modes": ["LEAF"], "values": [0.0]}).items()}
