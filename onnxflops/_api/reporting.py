@@ -12,7 +12,7 @@ from onnxflops._api.options import Options
 from onnxflops._count.counting import count_graph
 from onnxflops._count.language.generation import Steps, with_tokens
 from onnxflops._count.memory.precision import bytes_as
-from onnxflops._passes.attention import score_shapes
+from onnxflops._passes.attention import ranked_scores, score_shapes
 from onnxflops._planning.on_device import on_device
 from onnxflops._planning.target import Target
 from onnxflops._report.results import Report, Validation
@@ -65,7 +65,8 @@ def _with_structure(report: Report, graph: Graph, language: Language[PreparedMod
         report.tokens,
         heads=gcd(*(shape[1] for shape in score_shapes(graph) if len(shape) == 4)),
         cache_heads=min((part.heads for part in parts if part.heads), default=0),
-        has_state=any(part.is_state for part in parts),
+        state_bytes=sum(bytes_as(elements, part.dtype) for part, elements in parts.items() if part.is_state),
+        has_sparse_attention=any(map(ranked_scores, graph.nodes)),
         has_encoder=language.has_encoder,
     )
     return replace(report, tokens=tokens)

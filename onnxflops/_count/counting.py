@@ -83,15 +83,15 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
     tally = Tally(prepared, inference, forward, priced, flops_per_mac, method.skip_zeros, experts)
     uncounted = dict.fromkeys(Uncounted(p.node.name, p.node.op, p.why_uncounted) for p in priced if p.why_uncounted)
     measured = traced.measured_at or first_measured(graph.nodes)
-    totals, mask_notes = replace(tally.totals(), tool_flops=tool_flops), []
-    if (
-        method.skip_masked or method.for_device
-    ):  # only now, since a look at a mask's values does not make the count measured
-        masks = Masks(traced)
-        totals, mask_notes = replace(totals, unmasked_macs=masks.unmasked_macs(priced)), masks.notes
-    peak = tally.peak
-    if peak and method.for_device:
-        peak = replace(peak, fused_bytes=fused_peak(tally.schedule, score_shapes(traced)))
+    totals, peak, mask_notes = replace(tally.totals(), tool_flops=tool_flops), tally.peak, []
+    if method.skip_masked or method.for_device:
+        masks = Masks(traced)  # only now, since a look at a mask's values does not make the count measured
+        unread = masks.unread_share([x for x in traced.inputs if x.name in prepared.cache_tensors])
+        totals = replace(totals, unmasked_macs=masks.unmasked_macs(priced), unread_cache_share=unread)
+        mask_notes = masks.notes
+        if peak and method.for_device:
+            scores = score_shapes(traced)
+            peak = replace(peak, fused_bytes=fused_peak(tally.schedule, scores and scores | masks.indexer_shapes))
     return Report(
         schema_version=SCHEMA_VERSION,
         model=prepared.info,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from onnxflops._trace.dataflow import readers_of
@@ -34,6 +35,15 @@ def score_shapes(graph: Graph) -> set[Shape]:
         elif node.op == "Softmax" and (found := attention_at(node, readers)) and found.with_values:
             shapes.update(step.outputs[0].shape for step in found.to_softmax)
     return shapes
+
+
+def ranked_scores(node: Node) -> list[Node]:
+    """The nodes by which sparse attention's indexer scores the keys, if this one picks the best of them."""
+    path = (_back_to_product(node.inputs[0], _MOST_STEPS, set()) if node.op == "TopK" else None) or []
+    heads = max(path[0].inputs, key=attrgetter("size")) if path else None  # a second product may weigh its heads
+    if heads and heads.size > path[0].outputs[0].size and heads.shape[-1] == node.inputs[0].shape[-1]:
+        return [*(_back_to_product(heads, _MOST_STEPS, set()) or ()), *path]
+    return path
 
 
 def multiplies_activations(node: Node) -> bool:

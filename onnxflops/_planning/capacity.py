@@ -43,10 +43,10 @@ def with_capacity(result: OnDevice, report: Report) -> OnDevice:
     )
 
 
-def cache_share(tokens: Tokens, gpus: int) -> float:
-    """The part of the cache that one device holds. A head is never split, so a cache with few is repeated."""
-    heads = tokens.cache_heads or gpus
-    return -(-heads // gpus) / heads
+def cache_on_one(tokens: Tokens, gpus: int, cache: float) -> float:
+    """Of one sequence's cache, what one device holds. A head is never split, so keys with few are repeated."""
+    heads, state = tokens.cache_heads or gpus, min(tokens.state_bytes / tokens.batch, cache)
+    return (cache - state) * -(-heads // gpus) / heads + state / gpus
 
 
 def _needed(report: Report, tokens: Tokens, gpus: int, batch: int, cache_of_one: float) -> int:
@@ -55,7 +55,7 @@ def _needed(report: Report, tokens: Tokens, gpus: int, batch: int, cache_of_one:
     at_once = min(read, max(_PIECE, batch, tokens.prompt if tokens.has_encoder else 0)) if tokens.contexts else read
     activations = _activations(report) * at_once // (tokens.batch * tokens.prompt)
     weights = -(-(report.totals.memory.weight_bytes or 0) // gpus)
-    return weights + round(batch * cache_of_one * cache_share(tokens, gpus)) + activations
+    return weights + round(batch * cache_on_one(tokens, gpus, cache_of_one)) + activations
 
 
 def _activations(report: Report) -> int:

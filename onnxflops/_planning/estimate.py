@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import log2
 from typing import NamedTuple
 
-from onnxflops._planning.capacity import cache_share
+from onnxflops._planning.capacity import cache_on_one
 from onnxflops._planning.devices import Device
 from onnxflops._planning.roofline import decode_work, needed_macs
 from onnxflops._report.results import OnDevice, Report, Speed
@@ -38,13 +38,13 @@ def amounts_of(report: Report, batch: int, gpus: int, peak: float, bandwidth: fl
     (work, steps), scale = decode_work(tokens), batch / tokens.batch
     chosen = work.active_expert_bytes / work.expert_bytes if work.expert_bytes else 0
     reached = 1 - (1 - chosen) ** batch  # the share of the experts that a random routing reaches
-    cache = work.least_bytes - work.dense_bytes - work.active_expert_bytes
-    moved = (work.dense_bytes + reached * work.expert_bytes) / gpus + scale * cache * cache_share(tokens, gpus)
+    cache = (work.least_bytes - work.dense_bytes - work.active_expert_bytes) / steps / tokens.batch
+    moved = (work.dense_bytes + reached * work.expert_bytes) / steps / gpus + batch * cache_on_one(tokens, gpus, cache)
     # Each request that ends makes room for a new prompt.
     macs = needed_macs(work) / steps + (needed_macs(tokens.prefill) / tokens.generated if tokens.generated else 0)
     blocks = _blocks(report)
     return Terms(
-        moved / steps / bandwidth, 2 * scale * macs / gpus / peak, blocks, blocks * log2(gpus), blocks if chosen else 0
+        moved / bandwidth, 2 * scale * macs / gpus / peak, blocks, blocks * log2(gpus), blocks if chosen else 0
     )
 
 
@@ -54,7 +54,8 @@ def with_estimate(result: OnDevice, report: Report, device: Device, peak: float 
         return result
     kinds = {
         "this kind of device": device.kind != _MEASURED_DEVICES,
-        "recurrent layers": tokens.has_state,
+        "recurrent layers": tokens.state_bytes,
+        "sparse attention": tokens.has_sparse_attention,
         "a model with an encoder": tokens.has_encoder,
     }
     unmeasured = tuple(kind for kind, applies in kinds.items() if applies)

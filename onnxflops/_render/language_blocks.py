@@ -123,7 +123,8 @@ def _longest(report: Report) -> str:
 
 def _bounds(report: Report, device: OnDevice) -> Iterator[str]:
     if device.least_seconds is not None:
-        what = "to the first token" if report.tokens and report.tokens.generated else "for this pass"
+        batch = report.tokens.batch if report.tokens and report.tokens.generated else 0
+        what = {0: "for this pass", 1: "to the first token"}.get(batch, f"until all {batch:,} have a first token")
         yield f"at least {_duration(device.least_seconds)} {what}"
     if device.most_tokens_per_second is not None:
         yield f"at most {words.rounded(device.most_tokens_per_second)} tokens written a second"

@@ -74,13 +74,14 @@ class Totals:
     active_params: int | None = None  # less the experts that one token does not use; None in reports from before it
     unmasked_macs: int | None = None  # without the attention scores that a mask hides, if that was asked for
     tool_flops: int | None = None  # what the tool of the convention would itself print, where that can be known
+    unread_cache_share: float = 0.0  # of the cache that the graph is given, the part that only masked scores read
 
 
 @dataclass(frozen=True, slots=True)
 class Work:
     macs: int = 0
     flops: int = 0
-    least_bytes: int = 0  # that must move: in each pass the cache, and once the weights that one token uses
+    least_bytes: int = 0  # that must move: in each pass the unmasked cache, and once the weights that one token uses
     dense_bytes: int = 0  # of the weights that a pass reads whatever the routing
     expert_bytes: int = 0  # of all routed experts, in each pass
     active_expert_bytes: int = 0  # of those that one token uses
@@ -115,7 +116,8 @@ class Tokens:
     contexts: tuple[Context, ...] = ()  # between two of them, the cache and a step's work are linear
     heads: int = 0  # the greatest common divisor of the attentions' numbers of heads; 0 without attention
     cache_heads: int = 0  # the fewest in the cache; 0 without keys and values
-    has_state: bool = False  # of recurrent layers
+    state_bytes: int = 0  # of recurrent layers, which are a part of `cache_bytes`
+    has_sparse_attention: bool = False  # an indexer picks the keys that a query sees
     has_encoder: bool = False  # contexts are then those of the decoder alone
 
 
@@ -140,7 +142,7 @@ class OnDevice:
     memory_bytes: int | None
     needed_bytes: int | None  # weights, cache and activations, as an engine holds them; in training, the step's peak
     fits: bool | None = None
-    least_seconds: float | None = None  # of one pass; for a generation, to its first token
+    least_seconds: float | None = None  # of one pass; for a generation, until each request has its first token
     most_tokens_per_second: float | None = None  # written, by the whole batch
     longest_context: int | None = None
     context_limit: Literal["memory", "positions"] | None = None

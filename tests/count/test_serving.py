@@ -148,6 +148,37 @@ def test_several_gpus_split_the_weights_and_the_caches_heads(count):
         count(prompt=8, device="h100", gpus=3)
 
 
+def test_several_gpus_split_a_recurrent_state_whatever_the_heads(count):
+    layers = {"layer_types": ["conv", "full_attention"], "num_key_value_heads": 1}
+    one, four = (count("lfm2", layers, prompt=9, device={"memory": 10**9}, gpus=gpus) for gpus in (1, 4))
+    state = 2 * WIDTH * 3
+    assert one.device.needed_bytes - four.device.needed_bytes == (one.totals.memory.weight_bytes + state) * 3 / 4
+
+
+@pytest.mark.parametrize(("tokens", "batch"), [(40, 1), (40, 3), (3000, 1)])
+def test_sparse_attention_sees_the_picked_keys(count, tokens, batch):
+    picks, heads, width = 10, 16, 4
+    settings = LATENT | {"q_lora_rank": 8, "index_topk": picks, "index_n_heads": heads, "index_head_dim": width}
+    options = {"batch": batch, "skip_masked": True, "cache_type": "fp8", "device": "h100"}
+    report = count("deepseek_v32", settings, prompt=tokens, generate=2, **options)
+    prefill, step = report.tokens.prefill, report.tokens.decode
+    unpicked = tokens**2 - sum(min(row + 1, picks) for row in range(tokens))
+    ahead = tokens * (tokens - 1) // 2
+    assert prefill.macs - prefill.unmasked_macs == batch * LAYERS * (unpicked * 4 * 16 + ahead * heads * (width + 1))
+    assert step.macs - step.unmasked_macs == batch * LAYERS * (tokens + 1 - picks) * 4 * (14 + 12)
+    assert report.tokens.cache_bytes == batch * LAYERS * (tokens + 1) * (14 + width)
+    read = batch * LAYERS * (picks * 14 + (tokens + 1) * width)
+    assert step.least_bytes - step.dense_bytes == pytest.approx(read, rel=0.1)
+    assert report.peak.fused_bytes < batch * tokens**2 * heads * 4
+    assert report.device.unmeasured == ("sparse attention",)
+
+
+def test_yarn_stretches_the_longest_context(count):
+    rope = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+    report = count(settings={"max_position_embeddings": 64, "rope_scaling": rope}, prompt=100, device="h100")
+    assert report.device.longest_context == 256
+
+
 def test_without_measurements_the_range_is_wider_and_says_so(count):
     measured, other = (count(prompt=8, generate=8, device=name).device for name in ("h100", "Apple M2 Max"))
     assert (measured.unmeasured, other.unmeasured) == ((), ("this kind of device",))

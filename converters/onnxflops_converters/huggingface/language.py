@@ -105,10 +105,13 @@ def _two_lengths(name: str) -> ModelError:
 
 
 def _positions(model: Any) -> int | None:
-    """RoBERTa and its kin number their positions from after the padding token."""
+    """RoBERTa and its kin number their positions from after the padding token. YaRN stretches them."""
     text = model.config.get_text_config(decoder=True)
     lengths = (getattr(text, name, None) for name in _POSITIONS)
     length = next((length for length in lengths if isinstance(length, int) and length > 0), None)
+    rope = getattr(text, "rope_scaling", None) or {}
+    if "yarn" in (rope.get("rope_type"), rope.get("type")) and length == rope.get("original_max_position_embeddings"):
+        return length and int(length * (rope.get("factor") or 1))
     for name, part in model.named_modules():
         is_table = name.endswith("position_embeddings") and getattr(part, "num_embeddings", 0) == length
         if length and is_table and part.padding_idx is not None:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from onnxflops_converters.common.conversion import Conversion, Original
 from onnxflops_converters.pytorch.program import Run
 from onnxflops_converters.pytorch.recording.callers import ExportedModule, class_name, layer_of
-from onnxflops_converters.pytorch.recording.events import AS_DATA, PARAMETRIZATION, Event, SourceCall, Symbol
+from onnxflops_converters.pytorch.recording.events import AS_DATA, PARAMETRIZATION, Event, SourceCall, Symbol, behind
 from onnxflops_converters.pytorch.recording.layouts import is_sparse, plain_parts
 from onnxflops_converters.pytorch.recording.sharding import whole_size
 from onnxflops_converters.pytorch.recording.tape import Leaf
@@ -137,7 +137,8 @@ class Assembly:
             for symbol in filter(None, event.results):
                 self._computed.append(item := self._name(symbol, "constant:"))
                 self.weightless.append(item.name)
-                if not symbol.abstract:
+                read = (x for earlier in behind([symbol], lambda _: False) for x in earlier.operands if not x.event)
+                if not symbol.abstract or all(x in tape.leaves and tape.leaves[x].has_values for x in read):
                     self.held[item.name] = partial(lambda x: to_numpy(tape.evaluator.value(x)), symbol)
 
     def _enter(self, source: SourceCall) -> None:

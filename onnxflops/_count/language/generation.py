@@ -71,6 +71,7 @@ class _Generation:
             report = replace(report, notes=(*report.notes, *self._rework_note(contexts, sums, tokens.batch)))
             unmasked = None if report.totals.unmasked_macs is None else sums[None, "unmasked_macs"]
             moved = {name: sums[name] for name in _BYTES}
+            moved["least_bytes"] -= summed(lambda at: {_CACHE: self._unread_bytes(at)}, contexts)[_CACHE]
             decode = Work(sums[None, "macs"], sums[None, "flops"], **moved, unmasked_macs=unmasked)
             tokens = replace(tokens, decode=decode)
         if contexts:
@@ -110,6 +111,11 @@ class _Generation:
     def _figures_at(self, context: int) -> Figures:
         return self._step(context)[1]
 
+    def _unread_bytes(self, context: int) -> int:
+        """It is rounded, and so no figure that must be linear."""
+        report, figures = self._step(context)
+        return round(report.totals.unread_cache_share * figures[_CACHE])
+
     def _outline(self, first: int, last: int) -> list[int]:
         """The knots of contexts that do not run, of which only the sizes are shown."""
 
@@ -121,7 +127,8 @@ class _Generation:
     def _context(self, context: int) -> Context:
         report, figures = self._step(context)
         totals, cache = report.totals, figures[_CACHE]
-        return Context(context + 1, cache, totals.memory.peak_activation_bytes, work_of(report, cache))
+        work = work_of(report, cache - self._unread_bytes(context))
+        return Context(context + 1, cache, totals.memory.peak_activation_bytes, work)
 
     def _rework_note(self, contexts: Sequence[int], sums: Counter[Hashable], batch: int) -> Iterator[str]:
         """A layer whose MACs grow by its own size with each token multiplies the whole cache by its weights."""

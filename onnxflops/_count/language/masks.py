@@ -1,6 +1,7 @@
 """The MACs of attention scores that a mask hides.
 
 A mask is found by what it does, whatever its decomposition: it leaves a score very negative on the way to a softmax.
+Where an indexer picks each query's keys from the data, their number is known, and the first keys stand in for them.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import numpy as np
 from onnxflops._count.language.steps import Figures, knots, summed
 from onnxflops._count.pricing import Priced
 from onnxflops._onnx.execute import execute
-from onnxflops._passes.attention import attention_at
+from onnxflops._passes.attention import attention_at, multiplies_activations, ranked_scores
 from onnxflops._trace.dataflow import downstream, readers_of
 from onnxflops_ir import dtypes
 from onnxflops_ir.graph import Array, Graph, Node, Shape, Tensor, UncountableError, Value, data_inputs
@@ -38,9 +39,18 @@ class Masks:
         self._from_data = downstream(written, _reads_numbers) | set(filter(_is_float, written.inputs))
         self._shares: dict[Value, Fraction] = {}  # of a product's MACs, by its result
         self._values: dict[tuple[Tensor, Row], Array] = {}
+        self.indexer_shapes: set[Shape] = set()  # of the scores by which keys are picked
+        self._indexer: Sequence[Node] = ()  # the latest
+        self._picks: dict[Tensor, Tensor] = {}  # a mask that holds its picks, with the scores that they come from
+        self._stand_ins: set[Tensor] = set()  # those masks, and what follows from them and from known values
+        self._masked_operands: dict[Tensor, tuple[int, Fraction]] = {}  # keys and values, with their number
         for node in written.nodes:
             try:
-                if (masking := node.record.masking) is not None:
+                if self._indexer:
+                    self._follow_picks(node)
+                if path := ranked_scores(node):
+                    self._in_indexer(path, node.inputs[0])
+                elif (masking := node.record.masking) is not None:
                     self._shares[node.outputs[0].value] = self._in_fused(node, masking(node))
                 elif node.op == "Softmax":
                     self._in_decomposed(node)
@@ -55,6 +65,13 @@ class Masks:
         if any(node.origin.phase == "backward" for node, _ in products):
             self._note("Masked scores are left out of the forward pass alone, since the backward pass was recorded.")
         return int(sum(macs * (1 - self._shares.get(node.outputs[0].value, 0)) for node, macs in products))
+
+    def unread_share(self, cache: Sequence[Tensor]) -> float:
+        """Of the elements of a step's cache, those that only masked scores read."""
+        unread: dict[Tensor, Fraction] = {}
+        for operand, (keys, share) in self._masked_operands.items() if cache else ():
+            unread |= {x: share for x in _inputs_behind(operand) if keys - 1 in (x.dims or ())}
+        return float(sum(x.size * unread[x] for x in cache if x in unread) / (sum(x.size for x in cache) or 1))
 
     def _note(self, note: str) -> None:
         if note not in self.notes:
@@ -89,6 +106,24 @@ class Masks:
             share = self._share(lambda row: self._hidden(scores, row), scores.shape)
             for product in (path[0], *attention.with_values):
                 self._shares[product.outputs[0].value] = share
+                if share and scores.shape[-2] == 1:
+                    self._masked_operands[product.inputs[1]] = scores.shape[-1], share
+
+    def _in_indexer(self, path: Sequence[Node], scores: Tensor) -> None:
+        if len(scores.shape) > 1 and scores.size:
+            self._indexer, share = path, self._share(lambda row: self._hidden(scores, row), scores.shape)
+            self._shares |= {node.outputs[0].value: share for node in path if node.record.contracts}
+
+    def _follow_picks(self, node: Node) -> None:
+        inputs, ranked = data_inputs(node), self._indexer[-1].outputs[0]
+        unknown = [x for x in inputs if not self._is_known(x)]
+        if node.op == "ScatterElements" and unknown == inputs[1:2] and inputs[1].shape[-2:-1] == ranked.shape[-2:-1]:
+            self._picks[node.outputs[0]] = ranked
+            self.indexer_shapes.update(x.outputs[0].shape for x in self._indexer)
+        elif unknown or self._stand_ins.isdisjoint(inputs):
+            return
+        self._stand_ins.update(node.outputs)
+        self._from_data.difference_update(node.outputs)
 
     def _share(self, hidden: Callable[[Row], Array], scores: Shape) -> Fraction:
         queries, keys = scores[-2:]
@@ -135,7 +170,7 @@ class Masks:
         return _NOTHING
 
     def _is_known(self, tensor: Tensor) -> bool:
-        return tensor not in self._from_data and tensor.value.measurable
+        return tensor in self._stand_ins or (tensor not in self._from_data and tensor.value.measurable)
 
     def _rearranged(self, node: Node, row: Row) -> Array:
         source, result = node.inputs[0], node.outputs[0]
@@ -156,7 +191,7 @@ class Masks:
 
     def _value(self, tensor: Tensor, row: Row) -> Array:
         if (tensor, row) not in self._values:
-            if not tensor.constant:
+            if not tensor.constant and tensor not in self._stand_ins:
                 self._note("A mask follows from an input, which is taken as given, or else without padding.")
             self._values[tensor, row] = self._computed(tensor, row)
         return self._values[tensor, row]
@@ -164,6 +199,8 @@ class Masks:
     def _computed(self, tensor: Tensor, row: Row) -> Array:
         """In a shape that broadcasts to the tensor's own, so that a large mask is never made whole."""
         node = tensor.producer
+        if node is not None and tensor in self._stand_ins:
+            return self._stand_in(node, tensor, row)
         if node is None or len(tensor.shape) < 2 or tensor.size <= _MOST_AT_ONCE:
             return _row_of(required_value(tensor), row)
         source = node.inputs[0]
@@ -182,6 +219,41 @@ class Masks:
         if node.op == "Slice" and source.shape == tensor.shape:
             return self._value(source, row)
         return _row_of(required_value(tensor), row)
+
+    def _stand_in(self, node: Node, tensor: Tensor, row: Row) -> Array:
+        """Only its last two axes, on which it does not matter which keys are picked."""
+        source, keys = node.inputs[0], tensor.shape[-1]
+        if (ranked := self._picks.get(tensor)) is not None:
+            candidates = ranked.shape[-1]  # each is a key, or a block of them
+            hidden = np.broadcast_to(found := _matrix(self._hidden(ranked, row)), (len(found), candidates))
+            picked = np.minimum((~hidden).sum(-1) * max(round(keys / candidates), 1), node.inputs[1].shape[-1])
+            blank, mark = (self._value(x, row).flat[0] for x in (source, node.inputs[2]))
+            return np.asarray(np.where(np.arange(keys) < picked[:, None], mark, blank))
+        if has_trait(node, POINTWISE | CONVERTS) or node.op == "Where":
+            return execute(node, [self._value(x, row) for x in node.inputs])[0]
+        if node.op == "Concat" and keys == sum(x.shape[-1] for x in node.inputs):
+            rows = 1 if row is not None else tensor.shape[-2]
+            return np.hstack([np.broadcast_to(_matrix(self._value(x, row)), (rows, x.shape[-1])) for x in node.inputs])
+        if node.op == "Slice" or (
+            has_trait(node, REARRANGES) and not has_trait(node, JOINS) and source.shape[-1] == keys
+        ):
+            return self._value(source, row)[..., :keys]
+        raise UncountableError("the picked keys cannot be followed")
+
+
+def _matrix(values: Array) -> Array:
+    """That of the first sample and head."""
+    return np.asarray(np.atleast_2d(values)[(0,) * (values.ndim - 2)])
+
+
+def _inputs_behind(tensor: Tensor) -> list[Tensor]:
+    """Those that it follows from without any attention between."""
+    found, pending = {tensor}, [tensor]
+    while pending:
+        if (node := pending.pop().producer) is not None and not multiplies_activations(node):
+            pending += (earlier := {x for x in data_inputs(node) if not x.constant} - found)
+            found |= earlier
+    return [x for x in found if x.producer is None]
 
 
 def _reads_numbers(node: Node) -> bool:
