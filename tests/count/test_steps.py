@@ -35,3 +35,15 @@ def test_a_million_steps_take_a_few_looks(shape, most):
     figures = cache(lambda context: {"macs": SHAPES[shape](context, 4096)})
     knots(figures, 10, 10**6)
     assert figures.cache_info().currsize <= most
+
+
+def test_a_sorts_jumps_cost_few_steps():
+    asked = set()
+
+    def figures(context):
+        asked.add(context)
+        return {"comparisons": (context + 1) * context.bit_length()}
+
+    total = summed(figures, knots(figures, 1000, 10_000))["comparisons"]
+    assert len(asked) <= 8 * 4  # for the four powers of two between
+    assert total == sum(figures(context)["comparisons"] for context in range(1000, 10_001))

@@ -13,6 +13,7 @@ from itertools import pairwise
 
 Figures = Mapping[Hashable, int]
 FiguresAt = Callable[[int], Figures]  # of the step from a context; asked more than once, so it should remember
+_JUMP_STEPS = 3
 
 
 def knots(figures_at: FiguresAt, first: int, last: int, most_guesses: float = math.inf) -> list[int]:
@@ -23,7 +24,7 @@ def knots(figures_at: FiguresAt, first: int, last: int, most_guesses: float = ma
         if end == start + 1 or len(found) + len(ends) - 2 >= most_guesses or _is_linear(figures_at, start, end):
             found.append(ends.pop())
         else:
-            ends.append(_likely_knee(figures_at, start, end))
+            ends.append(_likely_knee(figures_at, start, end, most_guesses < math.inf))
     return found
 
 
@@ -47,17 +48,28 @@ def _slope(figures_at: FiguresAt, context: int) -> Counter[Hashable]:
     return slope
 
 
-def _likely_knee(figures_at: FiguresAt, start: int, end: int) -> int:
-    """Where the lines from the two ends meet, or else halfway. A wrong guess costs only time."""
+def _likely_knee(figures_at: FiguresAt, start: int, end: int, is_rough: bool) -> int:
+    """Where the lines from the two ends meet. A wrong guess costs only time.
+
+    Lines that meet between two contexts are no single knee, but serve a rough search, which has few guesses.
+    """
     early, late = _slope(figures_at, start), _slope(figures_at, end - 1)
     here, there = figures_at(start), figures_at(end)
-    meetings = Counter(
-        start + (there.get(key, 0) - here.get(key, 0) - late[key] * (end - start)) // (early[key] - late[key])
+    ways = (
+        divmod(there.get(key, 0) - here.get(key, 0) - late[key] * (end - start), early[key] - late[key])
         for key in early
         if early[key] != late[key]
     )
+    meetings = Counter(start + way for way, rest in ways if is_rough or not rest)
     likeliest = (context for context, _ in meetings.most_common() if start <= context <= end)
-    return min(max(next(likeliest, (start + end) // 2), start + 1), end - 1)
+    otherwise = (start + end) // 2 if is_rough else _at_a_jump(start, end)
+    return min(max(next(likeliest, otherwise), start + 1), end - 1)
+
+
+def _at_a_jump(start: int, end: int) -> int:
+    """A sort's price and a number of blocks jump in the last steps before a round number."""
+    roundest = end & -(1 << (start ^ end).bit_length() - 1)
+    return next((at for at in (roundest - _JUMP_STEPS, roundest) if start < at < end), (start + end) // 2)
 
 
 def summed(figures_at: FiguresAt, contexts: Sequence[int]) -> Counter[Hashable]:
