@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -38,6 +39,8 @@ _START = 1
 _STEPS_AT_ONCE = 2  # two neighbours give a slope
 _LEAST_BLOCKS_TO_SKIP = 8
 _MOST_OPS = 50_000  # in a prefill that is recorded only for the step after it
+# Before transformers 5, hybrid models keep lists of their own. Compressed states are an indexer's keys.
+_KEYS_OR_VALUES = re.compile("(keys|values)$|key_cache|value_cache|compressed_states")
 
 
 @dataclass(frozen=True)
@@ -212,7 +215,7 @@ def _cache_in(outputs: Any, tape: Tape, copies: Mapping[LayerPath, int]) -> tupl
     state: list[Symbol] = []
     with no_function_modes():
         for path, tensor in {storage_key(x): (path, x) for path, x in held if torch.is_tensor(x) and x.ndim}.values():
-            is_state = not path.endswith(("keys", "values")) and "compressed_states" not in path  # an indexer's keys
+            is_state = not _KEYS_OR_VALUES.search(path)
             parts = tape.memory.buffer_of(tensor).parts.values()
             times = 1 + max((copies.get(block_of(x.event, paths), 0) for x in parts if x.event), default=0)
             heads = tensor.shape[1] if tensor.ndim == 4 and not is_state else 0
