@@ -159,8 +159,14 @@ def _adversarial(model, x):
     torch.autograd.grad(loss, [x, *model.parameters()])
 
 
+def _with_other_weights(model, x):
+    weights = {name: weight.clone() for name, weight in model.named_parameters()}
+    torch.autograd.grad(torch.func.functional_call(model, weights, x).sum(), list(weights.values()))
+
+
 @pytest.mark.parametrize(
-    ("loop", "products"), [(_stashed, 5), (_twice, 2 + 3 + 3), (_reentrant, 6), (_adversarial, 2 + 2 + 2 + 4)]
+    ("loop", "products"),
+    [(_stashed, 5), (_twice, 2 + 3 + 3), (_reentrant, 6), (_adversarial, 2 + 2 + 2 + 4), (_with_other_weights, 5)],
 )
 def test_other_ways_to_a_backward_pass(loop, products):
     class Copying(nn.Sequential):
@@ -180,8 +186,9 @@ def test_a_forward_that_calls_itself_counts_once():
 
     model = Twice(WIDTH, WIDTH, bias=False)
     meter = onnxflops.Meter(model)
-    model(torch.ones(2, WIDTH)).sum().backward()
-    assert meter.step().flops == 5 * 2 * 2 * WIDTH**2
+    for call in (model, model.forward):
+        call(torch.ones(2, WIDTH)).sum().backward()
+        assert meter.step().flops == 5 * 2 * 2 * WIDTH**2
 
 
 def test_it_says_what_it_cannot_follow():

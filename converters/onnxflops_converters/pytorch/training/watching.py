@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import traceback
 from contextlib import AbstractContextManager, suppress
 from functools import partial
@@ -30,6 +31,8 @@ from onnxflops_converters.pytorch.training.seen_calls import (
 )
 from onnxflops_ir.errors import ModelError
 
+_CALL = torch.nn.Module.__call__.__code__
+
 
 class Watcher:
     """Hooks around the forward pass. torch.compile can trace them, and guards on nothing that they change."""
@@ -57,7 +60,7 @@ class Watcher:
         in_backward = not torch.compiler.is_compiling() and current_graph_task() != -1
         if self._model is None or (in_backward and (hooks_saved_tensors() or not torch.is_grad_enabled())):
             return  # a checkpoint calls the model again in the backward pass
-        if not torch.compiler.is_compiling() and _is_running(module):
+        if not torch.compiler.is_compiling() and _calls_itself(module):
             return  # the outer call's count includes this one
         kept = [without_floats(x) for x in args], {name: without_floats(x) for name, x in kwargs.items()}
         adapts = not (self._adapters and self._adapters[0].disable_adapters)
@@ -72,19 +75,20 @@ class Watcher:
         if torch.compiler.is_compiling() or current_graph_task() != -1 or (link := self._calls).call is None:
             return
         results = [x for x in tree_leaves(outputs) if type(x) not in PLAIN and not is_cache(x)]
+        weights = self._weights()  # `functional_call` puts others in for the call alone
         for output in results if all(map(torch.is_tensor, results)) else ():
             self.is_transformed |= is_functorch_wrapped(output)
             for tensor in (output, base_of(output)):  # a write to a view takes the view's own node out of the graph
                 if tensor is not None and tensor.grad_fn is not None:
                     link.awaits_backward = True
-                    tensor.grad_fn.register_prehook(partial(self._note_backward, link))
+                    tensor.grad_fn.register_prehook(partial(self._note_backward, link, weights))
 
-    def _note_backward(self, link: _Link, gradients: Any) -> None:
+    def _note_backward(self, link: _Link, weights: list[Any], gradients: Any) -> None:
         self.has_second_derivative |= torch.is_grad_enabled()
         is_with_its_call = link.awaits_backward and link.earlier is not None
         if link.backward_pass != current_graph_task():
             call = SeenCall(*link.call)
-            if is_left_out_of_backward(x for x in self._weights() if x.requires_grad):  # as in adversarial training
+            if is_left_out_of_backward(x for x in weights if x.requires_grad):  # as in adversarial training
                 call = call._replace(trained=[False] * len(call.trained))
             if is_with_its_call:
                 link.trained = call.trained
@@ -134,6 +138,6 @@ class _Link:
         return call._replace(trains=call.trains and not self.awaits_backward, trained=self.trained or call.trained)
 
 
-def _is_running(module: Any) -> bool:
-    frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "forward")
-    return any(frame.f_locals.get("self") is module for frame in frames)
+def _calls_itself(module: Any) -> bool:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code is _CALL)
+    return sum(frame.f_locals.get("self") is module for frame in frames) > 1
