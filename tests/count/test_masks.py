@@ -111,3 +111,14 @@ def test_a_fused_op_sees_the_keys_that_onnxruntime_lets_it(case):
     }
     (weights,) = onnxruntime.InferenceSession(model.SerializeToString()).run(["y"], feeds)
     assert onnxflops.count(model, skip_masked=True).totals.unmasked_macs == np.count_nonzero(weights > 1e-6) * 2 * KEYS
+
+
+def test_picks_that_are_transposed_count_in_full():
+    def symmetric(x):
+        scores = x @ x.mT
+        picked = torch.zeros(2, 16, 16, dtype=torch.bool).scatter(-1, scores.topk(4).indices, True)
+        return scores.masked_fill(~(picked | picked.mT), -1e9).softmax(-1) @ x
+
+    report = onnxflops.count(symmetric, example_inputs=torch.randn(2, 16, 8), skip_masked=True, validate=False)
+    assert report.totals.unmasked_macs == 2 * 2 * 16 * 16 * 8
+    assert any("count in full" in note for note in report.notes)

@@ -234,9 +234,7 @@ class Masks:
         if node.op == "Concat" and keys == sum(x.shape[-1] for x in node.inputs):
             rows = 1 if row is not None else tensor.shape[-2]
             return np.hstack([np.broadcast_to(_matrix(self._value(x, row)), (rows, x.shape[-1])) for x in node.inputs])
-        if node.op == "Slice" or (
-            has_trait(node, REARRANGES) and not has_trait(node, JOINS) and source.shape[-1] == keys
-        ):
+        if node.op in ("Slice", "Expand") or (has_trait(node, RESHAPES) and source.shape[-1] == keys):
             return self._value(source, row)[..., :keys]
         raise UncountableError("the picked keys cannot be followed")
 
