@@ -130,7 +130,19 @@ def adapted(layer, params, ids):
     return layer(block)(params, params["table"][ids])
 
 
-@pytest.mark.parametrize("network", [embedded, normed, adapted])
+def queried(layer, params, ids):
+    queries = jnp.broadcast_to(params["kernel"][:, None], (HIDDEN, len(ids), HIDDEN))
+    for _ in range(3):
+        queries = layer(lambda kernel, x: jnp.tanh(x @ kernel))(params["kernel"], queries)
+    return jnp.einsum("qbw,btw->bqt", queries, params["table"][ids])
+
+
+def queried_batch_first(layer, params, ids):
+    queries = jnp.broadcast_to(params["kernel"], (len(ids), HIDDEN, HIDDEN))
+    return layer(lambda kernel, x: jnp.tanh(x @ kernel))(params["kernel"], queries) @ params["table"][ids].mT
+
+
+@pytest.mark.parametrize("network", [embedded, normed, adapted, queried, queried_batch_first])
 @pytest.mark.parametrize("layer", [lambda block: block, jax.checkpoint], ids=["plain", "checkpointed"])
 def test_the_largest_batch_does_not_depend_on_the_batch_that_is_counted(network, layer):
     shapes = {"table": (8000, HIDDEN), "kernel": (HIDDEN, HIDDEN), "gain": (HIDDEN,), "down": (HIDDEN, 4)}
@@ -150,6 +162,20 @@ def test_a_product_before_its_sum_over_one_sample_is_an_activation():
         return planned(lambda params, x: scale(params, x), example_inputs=inputs).step.largest_batch
 
     assert largest(1) == pytest.approx(largest(7), rel=0.02)
+
+
+@pytest.mark.parametrize("shape", ["24", "3,8"])
+def test_a_file_of_one_sample_has_no_largest_batch(shape):
+    text = f"(float[{shape}] x) => (float[?,?] y) {{ z = Flatten<axis = 0>(x) y = MatMul(z, w) }}"
+    assert planned(onnx_model(text, w=(24, 10))).step.largest_batch is None
+
+
+def test_a_narrow_input_is_no_mixed_precision():
+    def peak(dtype):
+        text = f"({dtype}[4096,8] x) => (float[?,?] y) {{ a = Cast<to = 1>(x) b = MatMul(a, w) y = Tanh(b) }}"
+        return planned(onnx_model(text, w=(8, 64)), precision="16-mixed").step.peak_bytes
+
+    assert peak("float16") == pytest.approx(peak("float"), abs=4096 * 8 * 4)
 
 
 def test_a_file_keeps_its_batch_when_its_output_is_flattened():

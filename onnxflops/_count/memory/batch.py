@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxflops._trace.dataflow import readers_of
+from onnxflops._trace.dataflow import made_from, readers_of
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops_ir.graph import Graph, Node, Shape, Tensor, data_inputs
 from onnxflops_ir.network import Weight
@@ -12,16 +12,19 @@ from onnxflops_ir.record import RANDOM, has_trait
 
 
 def batch_axis_of(prepared: PreparedModel, graph: Graph) -> int | None:
-    """None for a JAX model that takes a single sample, as Equinox's do: its outputs lack that axis."""
-    if (first := next((item for item in prepared.inputs if item.shape), None)) is None:
+    """None for a model that takes a single sample, as Equinox's do: its outputs lack that axis."""
+    if not (inputs := [item for item in prepared.inputs if item.shape]):
         return None
-    declared = prepared.main.declared.get(first.name)
+    first, declared = inputs[0], prepared.main.declared.get(inputs[0].name)
     names = [str(dim.dim_param).lower() for dim in declared.tensor_type.shape.dim] if declared else []
-    axis = next((axis for axis, name in enumerate(names) if "batch" in name), int(_is_time_first(graph, first.shape)))
-    outputs = [x.shape for x in graph.results() if x.dims and not x.constant]
-    is_vector = len(first.shape) == 1 and "float" in first.dtype
-    is_lost = outputs and not any(first.shape[axis] in shape for shape in outputs)
-    return None if prepared.info.format == "jax" and (is_vector or is_lost) else axis
+    if named := [axis for axis, name in enumerate(names) if "batch" in name]:
+        return named[0]
+    if "float" in first.dtype and all(len(item.shape) == 1 for item in inputs):
+        return None
+    batch = first.shape[axis := int(_is_time_first(graph, first.shape))] or 1
+    sizes = {size for x in graph.results() if x.dims and not x.constant for size in x.shape}
+    is_merged = prepared.info.format != "jax" and any(size % batch == 0 for size in sizes)  # with another axis
+    return axis if not sizes or batch in sizes or is_merged else None
 
 
 def _is_time_first(graph: Graph, shape: Shape) -> bool:
@@ -35,42 +38,69 @@ class Unbatched:
     """The tensors that follow from the weights' sizes."""
 
     def __init__(self, graph: Graph, batch: int, weights: Sequence[Weight]) -> None:
-        self._graph, self._batch, self._sizes = graph, batch, {weight.elements for weight in weights}
-        self._from_weights: set[Tensor] = set()
-        carried = {entry for entry, _ in graph.carried}
+        self._nodes, self._batch, self._sizes = graph.nodes, batch, {weight.elements for weight in weights}
+        self._readers = readers_of(node for node in graph.nodes if not node.forward)
+        self.derived = self._made_from_weights({entry for entry, _ in graph.carried})
         for node in graph.nodes:
             if forward := node.forward:
                 pairs = zip(node.outputs, sorted(node.wanted), strict=True)
-                self._from_weights.update(x for x, index in pairs if forward.inputs[index] in self._from_weights)
-            elif not self._data_of(node) and not has_trait(node, RANDOM):
-                self._from_weights.update(x for x in node.outputs if "float" in x.dtype and x not in carried)
-        # As a kernel with its adapter merged in, and its gradient. Learned queries are repeated for each sample.
-        self.derived = set(filter(self._has_no_batch, self._from_weights))
+                self.derived.update(x for x, index in pairs if forward.inputs[index] in self.derived)
+            elif node.op == "GradientSum" and self.derived.issuperset(node.inputs):
+                self.derived.update(node.outputs)
+
+    def _made_from_weights(self, carried: set[Tensor]) -> set[Tensor]:
+        """As a kernel with its adapter merged in. Learned queries read no input either, but meet it with a batch."""
+        apart: dict[Tensor, None] = {}
+        for node in self._nodes:
+            if not (node.forward or has_trait(node, RANDOM)) and all(
+                x.constant or x in apart for x in data_inputs(node)
+            ):
+                apart.update(
+                    (x, None) for x in node.outputs if x.dims is not None and "float" in x.dtype and x not in carried
+                )
+        found: set[Tensor] = set()
+        for tensor in reversed(apart):
+            readers = self._readers[tensor]
+            meetings = [x for x in readers if apart.keys().isdisjoint(x.outputs)]
+            sizes = (*tensor.shape, *made_from(tensor).shape)  # JAX squeezes a batch of one out of a product
+            has_no_batch = self._batch not in sizes and (meetings or not readers)
+            if has_no_batch or any(_is_kernel(tensor, x) or not found.isdisjoint(x.outputs) for x in readers):
+                found.add(tensor)
+        for tensor in apart:  # what a backward pass makes of those, in one of their shapes
+            sources = [x for x in data_inputs(tensor.producer) if x.dims and not x.constant] if tensor.producer else []
+            if found.issuperset(sources) and any(x.dims == tensor.dims for x in sources):
+                found.add(tensor)
+        return found
 
     def gradients(self) -> set[Tensor]:
         """In a framework's own backward pass, they come from a sum over the batch and meet no activation after it."""
-        nodes = [x for x in self._graph.nodes if x.origin.phase == "backward" and not x.origin.recomputed]
-        readers, last = readers_of(self._graph.nodes), set[Tensor]()
+        nodes, last = (
+            [x for x in self._nodes if x.origin.phase == "backward" and not x.origin.recomputed],
+            set[Tensor](),
+        )
         for tensor in (x for node in reversed(nodes) for x in node.outputs):
-            if all(last.issuperset(x.outputs) and not self._meets_data(x, tensor) for x in readers[tensor]):
+            if all(last.issuperset(x.outputs) and not self._meets_data(x, tensor) for x in self._readers[tensor]):
                 last.add(tensor)
         found = last & self.derived
         for node in nodes:
             if node.record.family == "reduction" or not found.isdisjoint(node.inputs):
                 found.update(last.intersection(node.outputs))
             elif node.record.contracts:
-                found.update(filter(self._has_no_batch, last.intersection(node.outputs)))
+                found.update(filter(self._is_like_a_weight, last.intersection(node.outputs)))
         return found
 
-    def _has_no_batch(self, tensor: Tensor) -> bool:
-        return tensor.dims is not None and (tensor.dims[:1] != (self._batch,) or tensor.size in self._sizes)
-
-    def _data_of(self, node: Node) -> list[Tensor]:
-        return [x for x in data_inputs(node) if not x.constant and x not in self._from_weights]
+    def _is_like_a_weight(self, tensor: Tensor) -> bool:
+        return tensor.dims is not None and (self._batch not in tensor.dims or tensor.size in self._sizes)
 
     def _meets_data(self, reader: Node, tensor: Tensor) -> bool:
         """A scatter adds rows to a table, which stays a table."""
         if reader.record.family == "reduction" and tensor is reader.inputs[0]:
             return False
-        origins = [x.producer and x.producer.origin for x in self._data_of(reader) if x is not tensor]
+        others = (x for x in data_inputs(reader) if x.dims and not (x.constant or x is tensor or x in self.derived))
+        origins = [x.producer and x.producer.origin for x in others]
         return any(not x or x.phase == "forward" or x.recomputed or reader.record.contracts for x in origins)
+
+
+def _is_kernel(tensor: Tensor, reader: Node) -> bool:
+    is_second = reader.record.contracts and tensor in reader.inputs[1:2]
+    return is_second and (len(tensor.shape) == 2 or reader.record.family == "convolution")

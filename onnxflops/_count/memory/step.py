@@ -104,7 +104,9 @@ class GraphStep:
         saved: Counter[LayerPath] = Counter()
         checkpointed = blocks_among(x.path for x in weights) if recipe.checkpointing else set()
         # A graph that mixes precisions itself has chosen which tensors stay in float32.
-        has_casts = recipe.is_mixed and any(x.dtype == recipe.compute_type for x in self._born)
+        has_casts = recipe.is_mixed and any(
+            x.record.contracts and x.outputs[0].dtype == recipe.compute_type for x in nodes
+        )
         compute_type = None if has_casts else recipe.compute_type
         for tensor, first, last, times in self._spans(checkpointed) if nodes else ():
             dtype = compute_type if compute_type and "float" in tensor.dtype else tensor.dtype
