@@ -140,7 +140,7 @@ class GraphStep:
         return StepTrace([change for change in changes if change.size], +saved, parameters, batch_axis=self._batch_axis)
 
     def _loss_bytes(self, recipe: Recipe) -> int:
-        """The gradient of an output's mean square takes four tensors of its size. Autocast squares a float32 copy."""
+        """A mean square's gradient takes four tensors in PyTorch 2.13. Autocast squares a float32 copy."""
         outputs = (x for x in self._graph.results() if "float" in x.dtype and not x.constant)
         dtype = "float32" if recipe.autocasts else recipe.compute_type
         largest = max((dtypes.bytes_of(_size(x), dtype or x.dtype) for x in outputs), default=0)
