@@ -76,9 +76,11 @@ class Meter:
         calls, late = self._watcher.take()
         if self._is_counting:
             try:
-                flops = sum(map(self._flops_of, [*calls, *late]))
-                flops -= sum(self._flops_of(call._replace(trains=False)) for call in late)
+                flops = sum(map(self._flops_of, calls))
+                for call in late:
+                    flops += self._flops_of(call) - self._flops_of(call._replace(trains=False))
             except Exception as error:  # whatever it is, the training goes on
+                flops = None
                 self.close()
                 self._say_once("failed", f"cannot count this model, so it gives only the time: {error}")
             if self._watcher.has_second_derivative:

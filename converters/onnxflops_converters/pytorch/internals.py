@@ -158,7 +158,7 @@ def is_left_out_of_backward(leaves: Iterable[Any]) -> bool:
     if torch.autograd._is_checkpoint_valid():  # which it is in a pass over the whole graph
         return False
     try:
-        nodes = (torch.autograd.graph.get_gradient_edge(leaf).node for leaf in leaves)
+        nodes = (torch.autograd.graph.get_gradient_edge(leaf).node for leaf in leaves if leaf.requires_grad)
         return not any(map(torch._C._will_engine_execute_node, nodes))
     except RuntimeError:  # for a leaf whose gradient `torch.autograd.grad` returns
         return False

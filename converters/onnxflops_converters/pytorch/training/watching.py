@@ -60,7 +60,8 @@ class Watcher:
         in_backward = not torch.compiler.is_compiling() and current_graph_task() != -1
         if self._model is None or (in_backward and (hooks_saved_tensors() or not torch.is_grad_enabled())):
             return  # a checkpoint calls the model again in the backward pass
-        if not torch.compiler.is_compiling() and _calls_itself(module):
+        if not torch.compiler.is_compiling() and self._calls.running and _calls_itself(module):
+            self._calls.running += 1
             return  # the outer call's count includes this one
         kept = [without_floats(x) for x in args], {name: without_floats(x) for name, x in kwargs.items()}
         adapts = not (self._adapters and self._adapters[0].disable_adapters)
@@ -74,34 +75,36 @@ class Watcher:
         """A loop may drop a result. Where that cannot be seen, as in compiled code, a backward pass is assumed."""
         if torch.compiler.is_compiling() or current_graph_task() != -1 or (link := self._calls).call is None:
             return
-        results = [x for x in tree_leaves(outputs) if type(x) not in PLAIN and not is_cache(x)]
+        link.running = max(link.running - 1, 0)
+        results = _results_in(outputs)
         weights = self._weights()  # `functional_call` puts others in for the call alone
         for output in results if all(map(torch.is_tensor, results)) else ():
             self.is_transformed |= is_functorch_wrapped(output)
-            for tensor in (output, base_of(output)):  # a write to a view takes the view's own node out of the graph
-                if tensor is not None and tensor.grad_fn is not None:
-                    link.awaits_backward = True
-                    tensor.grad_fn.register_prehook(partial(self._note_backward, link, weights))
+            base = base_of(output)  # a write to a view takes the view's own node out of the graph
+            if (node := (base is not None and base.grad_fn) or output.grad_fn) is not None:
+                link.awaits_backward = True
+                node.register_prehook(partial(self._note_backward, link, weights))
 
     def _note_backward(self, link: _Link, weights: list[Any], gradients: Any) -> None:
+        if link.backward_pass == (task := current_graph_task()):  # through another of its outputs
+            return
         self.has_second_derivative |= torch.is_grad_enabled()
-        is_with_its_call = link.awaits_backward and link.earlier is not None
-        if link.backward_pass != current_graph_task():
-            call = SeenCall(*link.call)
-            if is_left_out_of_backward(x for x in weights if x.requires_grad):  # as in adversarial training
-                call = call._replace(trained=[False] * len(call.trained))
-            if is_with_its_call:
-                link.trained = call.trained
-            else:
-                self._late.append(call)
-        link.awaits_backward, link.backward_pass = False, current_graph_task()
+        call = SeenCall(*link.call)
+        if is_left_out_of_backward(weights):  # as in adversarial training
+            call = call._replace(trained=[False] * len(call.trained))
+        if link.awaits_backward and link.earlier is not None:
+            link.with_backward = call
+        else:
+            self._late.append(call)
+        link.awaits_backward, link.backward_pass = False, task
 
     def _weights(self) -> list[Any]:
         return [x for held in self._holders for x in held.values() if x is not None]
 
     @property
     def device(self) -> Any:
-        return next((weight.device for weight in self._weights()), torch.device("cpu"))
+        weights = (x for held in self._holders for x in held.values() if x is not None)
+        return next((weight.device for weight in weights), torch.device("cpu"))
 
     def take(self) -> tuple[list[SeenCall], list[SeenCall]]:
         """The calls since the last time, and one for each further backward pass that has run since."""
@@ -112,10 +115,8 @@ class Watcher:
         late, self._late = self._late, []
         writes, self._writes = self._writes, self._writes_so_far()
         # The weights moved although no gradient passed the outputs, so the loss was taken from inside the model.
-        is_assumed = writes != self._writes and not late and all(x.backward_pass == -1 for x in links)
-        for link in links if is_assumed else ():
-            link.awaits_backward = False
-        return [link.as_it_ran() for link in reversed(links)], late
+        is_assumed = writes != self._writes and not late and not any(x.with_backward for x in links)
+        return [link.with_backward or link.as_it_ran(is_assumed) for link in reversed(links)], late
 
     def _writes_so_far(self) -> int:
         with suppress(RuntimeError):  # weights that were made in inference mode keep no count
@@ -131,11 +132,19 @@ class _Link:
     def __init__(self, call: Any, earlier: Any) -> None:
         self.call, self.earlier = call, earlier
         self.awaits_backward, self.backward_pass = False, -1
-        self.trained: list[bool] | None = None  # the weights that its backward pass reached
+        self.running = int(call is not None)  # its forward passes that have not returned, as far as we saw
+        self.with_backward: SeenCall | None = None  # once that has run
 
-    def as_it_ran(self) -> SeenCall:
+    def as_it_ran(self, assumes_backward: bool) -> SeenCall:
         call = SeenCall(*self.call)
-        return call._replace(trains=call.trains and not self.awaits_backward, trained=self.trained or call.trained)
+        return call._replace(trains=False) if self.awaits_backward and not assumes_backward else call
+
+
+def _results_in(outputs: Any) -> list[Any]:
+    """Most are flat, and walking through a tree would take longer."""
+    parts = outputs.values() if isinstance(outputs, dict) else (outputs,)
+    found = (x for part in parts for x in ((part,) if torch.is_tensor(part) or is_cache(part) else tree_leaves(part)))
+    return [x for x in found if type(x) not in PLAIN and not is_cache(x)]
 
 
 def _calls_itself(module: Any) -> bool:
