@@ -1,7 +1,6 @@
 """The MACs of attention scores that a mask hides.
 
 A mask is found by what it does, whatever its decomposition: it leaves a score very negative on the way to a softmax.
-Where an indexer picks each query's keys from the data, their number is known, and the first keys stand in for them.
 """
 
 from __future__ import annotations
@@ -14,40 +13,30 @@ from math import prod
 
 import numpy as np
 
+from onnxflops._count.language.mask_values import MOST_AT_ONCE, MaskValues, Row, positions
 from onnxflops._count.language.steps import Figures, knots, summed
 from onnxflops._count.pricing import Priced
-from onnxflops._onnx.execute import execute
 from onnxflops._passes.attention import attention_at, multiplies_activations, ranked_scores
-from onnxflops._trace.dataflow import downstream, readers_of
-from onnxflops_ir import dtypes
+from onnxflops._trace.dataflow import readers_of
 from onnxflops_ir.graph import Array, Graph, Node, Shape, Tensor, UncountableError, Value, data_inputs
-from onnxflops_ir.record import CONVERTS, JOINS, POINTWISE, REARRANGES, RESHAPES, Masking, has_trait
-from onnxflops_ir.values import required_value
+from onnxflops_ir.record import JOINS, REARRANGES, Masking, has_trait
 
-_VERY_NEGATIVE = -9000  # early models add -10,000, which bfloat16 rounds up
-_MOST_AT_ONCE = 2**20  # elements of a mask; a larger one is looked at row by row
-_STRETCHES = 16  # of its rows, in each of which it is checked to change linearly
-_NOTHING = np.zeros((1, 1), bool)
-Row = int | None  # one query's, or all
+_STRETCHES = 16  # of a mask's rows, in each of which it is checked to change linearly
 
 
 class Masks:
     def __init__(self, written: Graph) -> None:
         self.notes: list[str] = []
         self._readers = readers_of(written.nodes)
-        # What follows from float data is no mask, and would take a run of the model to know.
-        self._from_data = downstream(written, _reads_numbers) | set(filter(_is_float, written.inputs))
+        self._values = MaskValues(written, self._note)
+        self.indexer_shapes = self._values.indexer_shapes
         self._shares: dict[Value, Fraction] = {}  # of a product's MACs, by its result
-        self._values: dict[tuple[Tensor, Row], Array] = {}
-        self.indexer_shapes: set[Shape] = set()  # of the scores by which keys are picked
         self._indexer: Sequence[Node] = ()  # the latest
-        self._picks: dict[Tensor, Tensor] = {}  # a mask that holds its picks, with the scores that they come from
-        self._stand_ins: set[Tensor] = set()  # those masks, and what follows from them and from known values
         self._masked_operands: dict[Tensor, tuple[int, Fraction]] = {}  # keys and values, with their number
         for node in written.nodes:
             try:
                 if self._indexer:
-                    self._follow_picks(node)
+                    self._values.follow_picks(node, self._indexer)
                 if path := ranked_scores(node):
                     self._in_indexer(path, node.inputs[0])
                 elif (masking := node.record.masking) is not None:
@@ -81,10 +70,10 @@ class Masks:
         queries, keys = masking.scores[-2:]
 
         def hidden(row: Row) -> Array:
-            distance = np.arange(keys) - _positions(queries, row) - masking.offset
+            distance = np.arange(keys) - positions(queries, row) - masking.offset
             found = (distance < -masking.before) | (distance > masking.after)
             if (mask := masking.mask) is not None:
-                own = ~self._value(mask, row) if mask.dtype == "bool" else self._hidden(mask, row)
+                own = ~self._values.value(mask, row) if mask.dtype == "bool" else self._values.hidden(mask, row)
                 missing = keys - mask.shape[-1] if mask.shape[-1] > 1 else 0  # a short mask hides the rest
                 own = np.broadcast_to(own, (*own.shape[:-1], mask.shape[-1]))
                 found = found | np.pad(own, [(0, 0)] * (own.ndim - 1) + [(0, missing)], constant_values=True)
@@ -103,7 +92,7 @@ class Masks:
         joined = next((index for index, node in enumerate(path) if has_trait(node, JOINS)), len(path))
         scores = next(tensor for tensor in reversed(masked) if tensor.producer in path[:joined])
         if len(scores.shape) > 1 and scores.size:
-            share = self._share(lambda row: self._hidden(scores, row), scores.shape)
+            share = self._share(lambda row: self._values.hidden(scores, row), scores.shape)
             for product in (path[0], *attention.with_values):
                 self._shares[product.outputs[0].value] = share
                 if share and scores.shape[-2] == 1:
@@ -111,137 +100,25 @@ class Masks:
 
     def _in_indexer(self, path: Sequence[Node], scores: Tensor) -> None:
         if len(scores.shape) > 1 and scores.size:
-            self._indexer, share = path, self._share(lambda row: self._hidden(scores, row), scores.shape)
+            self._indexer, share = path, self._share(lambda row: self._values.hidden(scores, row), scores.shape)
             self._shares |= {node.outputs[0].value: share for node in path if node.record.contracts}
-
-    def _follow_picks(self, node: Node) -> None:
-        inputs, ranked = data_inputs(node), self._indexer[-1].outputs[0]
-        unknown = [x for x in inputs if not self._is_known(x)]
-        if node.op == "ScatterElements" and unknown == inputs[1:2] and inputs[1].shape[-2:-1] == ranked.shape[-2:-1]:
-            self._picks[node.outputs[0]] = ranked
-            self.indexer_shapes.update(x.outputs[0].shape for x in self._indexer)
-        elif unknown or self._stand_ins.isdisjoint(inputs):
-            return
-        self._stand_ins.update(node.outputs)
-        self._from_data.difference_update(node.outputs)
 
     def _share(self, hidden: Callable[[Row], Array], scores: Shape) -> Fraction:
         queries, keys = scores[-2:]
-        self._values.clear()
-        if queries * keys <= _MOST_AT_ONCE:
+        self._values.forget()
+        if queries * keys <= MOST_AT_ONCE:
             found = hidden(None)
             return Fraction(int(np.count_nonzero(found)), found.size)
 
         @cache
         def in_row(row: int) -> Figures:
-            self._values.clear()
+            self._values.forget()
             found = hidden(row)
             return {"hidden": int(np.count_nonzero(found)) * (prod(scores) // queries // found.size)}
 
         ends = sorted({(queries - 1) * index // _STRETCHES for index in range(_STRETCHES + 1)})
         rows = sorted({0, *(row for start, end in pairwise(ends) for row in knots(in_row, start, end))})
         return Fraction(summed(in_row, rows)["hidden"], prod(scores))
-
-    def _hidden(self, tensor: Tensor, row: Row) -> Array:
-        """Where the tensor is very negative whatever the data, in a shape that broadcasts to its own."""
-        node = tensor.producer
-        if self._is_known(tensor):
-            return _very_negative(self._value(tensor, row))
-        if node is None or node.record.contracts:
-            return _NOTHING
-        if node.op == "Where":
-            condition, *branches = node.inputs
-            chosen, other = (self._hidden(branch, row) for branch in branches)
-            if not (chosen.any() or other.any()):
-                return _NOTHING
-            return (
-                chosen & other if condition in self._from_data else np.where(self._value(condition, row), chosen, other)
-            )
-        if node.op in ("Add", "Sum", "Min"):
-            return np.asarray(np.logical_or.reduce(np.broadcast_arrays(*(self._hidden(x, row) for x in node.inputs))))
-        if node.op == "Sub":
-            scores, less = self._hidden(node.inputs[0], row), node.inputs[1]
-            return scores | _very_negative(-self._value(less, row)) if self._is_known(less) else scores
-        if node.op in ("Mul", "Div", "Max") and len(node.inputs) == 2:  # by a scale, or against the lowest number
-            others = [x for x in node.inputs if x.size > 1 or not x.constant]
-            return self._hidden(others[0], row) if len(others) == 1 else _NOTHING
-        if has_trait(node, REARRANGES) and not has_trait(node, JOINS):
-            return self._rearranged(node, row)
-        return _NOTHING
-
-    def _is_known(self, tensor: Tensor) -> bool:
-        return tensor in self._stand_ins or (tensor not in self._from_data and tensor.value.measurable)
-
-    def _rearranged(self, node: Node, row: Row) -> Array:
-        source, result = node.inputs[0], node.outputs[0]
-        if has_trait(node, CONVERTS) or node.op == "Expand":
-            return self._hidden(source, row)
-        if has_trait(node, RESHAPES) and source.shape[-2:] == result.shape[-2:]:
-            found = self._hidden(source, row)
-            if found.size == prod(last := found.shape[-2:]):
-                return found.reshape(last)
-            return np.broadcast_to(found, (*source.shape[:-2], *last)).reshape(*result.shape[:-2], *last)
-        if not (found := self._hidden(source, None if source.size <= _MOST_AT_ONCE else 0)).any():
-            return _NOTHING
-        if source.size > _MOST_AT_ONCE:
-            raise UncountableError("the mask is too large to rearrange")
-        marks = np.broadcast_to(found, source.shape).astype(dtypes.to_numpy(source.dtype))
-        moved = execute(node, [marks, *map(required_value, node.inputs[1:])])[0]
-        return _row_of(moved.astype(bool), row)
-
-    def _value(self, tensor: Tensor, row: Row) -> Array:
-        if (tensor, row) not in self._values:
-            if not tensor.constant and tensor not in self._stand_ins:
-                self._note("A mask follows from an input, which is taken as given, or else without padding.")
-            self._values[tensor, row] = self._computed(tensor, row)
-        return self._values[tensor, row]
-
-    def _computed(self, tensor: Tensor, row: Row) -> Array:
-        """In a shape that broadcasts to the tensor's own, so that a large mask is never made whole."""
-        node = tensor.producer
-        if node is not None and tensor in self._stand_ins:
-            return self._stand_in(node, tensor, row)
-        if node is None or len(tensor.shape) < 2 or tensor.size <= _MOST_AT_ONCE:
-            return _row_of(required_value(tensor), row)
-        source = node.inputs[0]
-        if node.op == "Expand" or (has_trait(node, RESHAPES) and _only_adds_axes(source, tensor)):
-            return self._value(source, row)
-        if node.op == "ConstantOfShape":
-            return execute(node, [np.ones(2, np.int64)])[0]
-        if node.op == "Trilu":
-            diagonal = int(required_value(node.inputs[1]).item()) if node.has_input(1) else 0
-            distance = np.arange(tensor.shape[-1]) - _positions(tensor.shape[-2], row)
-            kept = distance >= diagonal if node.attribute("upper", 1) else distance <= diagonal
-            values = self._value(source, row)
-            return np.where(kept, values, np.zeros((), values.dtype))
-        if has_trait(node, POINTWISE | CONVERTS) or node.op == "Where":
-            return execute(node, [self._value(x, row) for x in node.inputs])[0]
-        if node.op == "Slice" and source.shape == tensor.shape:
-            return self._value(source, row)
-        return _row_of(required_value(tensor), row)
-
-    def _stand_in(self, node: Node, tensor: Tensor, row: Row) -> Array:
-        """Only its last two axes, on which it does not matter which keys are picked."""
-        source, keys = node.inputs[0], tensor.shape[-1]
-        if (ranked := self._picks.get(tensor)) is not None:
-            candidates = ranked.shape[-1]  # each is a key, or a block of them
-            hidden = np.broadcast_to(found := _matrix(self._hidden(ranked, row)), (len(found), candidates))
-            picked = np.minimum((~hidden).sum(-1) * max(round(keys / candidates), 1), node.inputs[1].shape[-1])
-            blank, mark = (self._value(x, row).flat[0] for x in (source, node.inputs[2]))
-            return np.asarray(np.where(np.arange(keys) < picked[:, None], mark, blank))
-        if has_trait(node, POINTWISE | CONVERTS) or node.op == "Where":
-            return execute(node, [self._value(x, row) for x in node.inputs])[0]
-        if node.op == "Concat" and keys == sum(x.shape[-1] for x in node.inputs):
-            rows = 1 if row is not None else tensor.shape[-2]
-            return np.hstack([np.broadcast_to(_matrix(self._value(x, row)), (rows, x.shape[-1])) for x in node.inputs])
-        if node.op in ("Slice", "Expand") or (has_trait(node, RESHAPES) and source.shape[-1] == keys):
-            return self._value(source, row)[..., :keys]
-        raise UncountableError("the picked keys cannot be followed")
-
-
-def _matrix(values: Array) -> Array:
-    """That of the first sample and head."""
-    return np.asarray(np.atleast_2d(values)[(0,) * (values.ndim - 2)])
 
 
 def _inputs_behind(tensor: Tensor) -> list[Tensor]:
@@ -252,34 +129,3 @@ def _inputs_behind(tensor: Tensor) -> list[Tensor]:
             pending += (earlier := {x for x in data_inputs(node) if not x.constant} - found)
             found |= earlier
     return [x for x in found if x.producer is None]
-
-
-def _reads_numbers(node: Node) -> bool:
-    """Whether it is a layer, or reads a float input."""
-    if node.is_constant:
-        return False
-    return node.record.contracts or any(not t.constant and not t.producer and _is_float(t) for t in data_inputs(node))
-
-
-def _is_float(tensor: Tensor) -> bool:
-    return dtypes.is_float(tensor.dtype)
-
-
-def _only_adds_axes(source: Tensor, result: Tensor) -> bool:
-    return source.shape[-2:] == result.shape[-2:] and result.size == result.shape[-2] * result.shape[-1]
-
-
-def _positions(queries: int, row: Row) -> Array:
-    return np.arange(queries)[:, None] if row is None else np.array([[row]])
-
-
-def _row_of(array: Array, row: Row) -> Array:
-    array = np.atleast_2d(array)
-    return array if row is None or array.shape[-2] == 1 else array[..., row : row + 1, :]
-
-
-def _very_negative(values: Array) -> Array:
-    """A bias that falls with the distance passes through all sizes. Beside it, only the lowest numbers are a mask."""
-    wide = values.astype(np.float32)
-    is_bias = bool(((wide < -100) & (wide > _VERY_NEGATIVE)).any())
-    return np.asarray(wide <= ((-6e4 if values.dtype == np.float16 else -1e8) if is_bias else _VERY_NEGATIVE))
