@@ -74,10 +74,8 @@ class Unbatched:
 
     def gradients(self) -> set[Tensor]:
         """In a framework's own backward pass, they come from a sum over the batch and meet no activation after it."""
-        nodes, last = (
-            [x for x in self._nodes if x.origin.phase == "backward" and not x.origin.recomputed],
-            set[Tensor](),
-        )
+        nodes = [x for x in self._nodes if x.origin.phase == "backward" and not x.origin.recomputed]
+        last: set[Tensor] = set()
         for tensor in (x for node in reversed(nodes) for x in node.outputs):
             if all(last.issuperset(x.outputs) and not self._meets_data(x, tensor) for x in self._readers[tensor]):
                 last.add(tensor)

@@ -10,9 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from onnxflops_converters.pytorch.arguments import positional_names
-from onnxflops_converters.pytorch.internals import (
-    multiplies_in_tf32,
-)
+from onnxflops_converters.pytorch.internals import multiplies_in_tf32
 from onnxflops_converters.pytorch.isolation import borrowed
 from onnxflops_converters.pytorch.recording.callers import Callers
 from onnxflops_converters.pytorch.recording.sharding import reshard
@@ -23,6 +21,7 @@ from onnxflops_converters.pytorch.training.seen_calls import (
     adapters_in,
     autocast_type,
     holders_in,
+    weights_in,
 )
 from onnxflops_converters.pytorch.training.weightless import drop_hooks, drop_weights
 
@@ -65,7 +64,7 @@ def without_weights(model: Any, call: SeenCall, *, keeps_mode: bool) -> Iterator
         for layer in adapters_in(model):
             if layer.disable_adapters == call.adapts:
                 layer.enable_adapters(call.adapts)
-        blanks = [x for held in holders_in(model) for x in held.values() if x is not None]
+        blanks = weights_in(holders_in(model))
         for blank, is_trained in zip(blanks, call.trained, strict=True) if len(blanks) == len(call.trained) else ():
             blank.requires_grad_(is_trained)
         for part in model.modules():
@@ -75,21 +74,22 @@ def without_weights(model: Any, call: SeenCall, *, keeps_mode: bool) -> Iterator
             part.register_forward_pre_hook(note_autocast)
         if keeps_mode:
             model.register_forward_pre_hook(restore_mode)
-        named = dict(zip(positional_names(model), args, strict=False)) | kwargs
-        yield Weightless(model, named if kwargs else tuple(args), types, _pass_gradients_back(model, call))
+        examples = _by_name(model, args, kwargs) if kwargs else tuple(args)
+        yield Weightless(model, examples, types, _pass_gradients_back(model, call))
+
+
+def _by_name(model: Any, args: Any, kwargs: Any) -> dict[Any, Any]:
+    return dict(zip(positional_names(model), args, strict=False), **kwargs)
 
 
 def _pass_gradients_back(model: Any, call: SeenCall) -> int:
     """Add a trained scalar to each input that needs a gradient. Returns the FLOPs that this adds to a count."""
 
-    def by_name(args: Any, kwargs: Any) -> dict[Any, Any]:
-        return dict(zip(positional_names(model), args, strict=False), **kwargs)
-
     def shifted(_: Any, args: Any, kwargs: Any) -> Any:
-        given = rebuilt(by_name(args, kwargs), lambda name, x: x + model.input_shift if name in needing else x)
+        given = rebuilt(_by_name(model, args, kwargs), lambda name, x: x + model.input_shift if name in needing else x)
         return tuple(given.values())[: len(args)], {name: given[name] for name in kwargs}
 
-    inputs = leaves(by_name(call.args, call.kwargs)) if call.trains else ()
+    inputs = leaves(_by_name(model, call.args, call.kwargs)) if call.trains else ()
     needing = {name: math.prod(x.shape) for name, x in inputs if isinstance(x, Blank) and x.requires_grad}
     if needing:
         model.input_shift = torch.nn.Parameter(torch.empty((), device="meta"))

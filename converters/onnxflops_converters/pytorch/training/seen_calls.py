@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from onnxflops_converters.pytorch.internals import (
-    tree_map,
-)
+from onnxflops_converters.pytorch.internals import tree_map
+from onnxflops_converters.pytorch.recording.memory import has_storage
 from onnxflops_converters.pytorch.tensors import leaves, rebuilt
 
 
@@ -56,12 +55,12 @@ class SeenCall(NamedTuple):
 
 
 def _is_dense(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.layout is torch.strided and not value.is_nested
+    return isinstance(value, torch.Tensor) and has_storage(value)
 
 
 def without_floats(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
-        is_blanked = value.is_floating_point() and _is_dense(value)
+        is_blanked = value.is_floating_point() and has_storage(value)
         return Blank(value.shape, value.dtype, value.requires_grad) if is_blanked else value
     return value if type(value) in PLAIN else tree_map(_as_it_is_now, value)
 
@@ -87,6 +86,10 @@ def autocast_type() -> Any:
 def holders_in(model: Any) -> list[Any]:
     """The mappings that hold its weights. They are quicker to read than `parameters()`, and outlast a move."""
     return [part._parameters for part in model.modules() if next(part.parameters(recurse=False), None) is not None]
+
+
+def weights_in(holders: list[Any]) -> list[Any]:
+    return [x for held in holders for x in held.values() if x is not None]
 
 
 def adapters_in(model: Any) -> list[Any]:

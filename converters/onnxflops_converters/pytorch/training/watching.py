@@ -27,6 +27,7 @@ from onnxflops_converters.pytorch.training.seen_calls import (
     autocast_type,
     holders_in,
     is_cache,
+    weights_in,
     without_floats,
 )
 from onnxflops_ir.errors import ModelError
@@ -65,7 +66,8 @@ class Watcher:
             return  # the outer call's count includes this one
         kept = [without_floats(x) for x in args], {name: without_floats(x) for name, x in kwargs.items()}
         adapts = not (self._adapters and self._adapters[0].disable_adapters)
-        call = (*kept, torch.is_grad_enabled(), autocast_type(), [x.requires_grad for x in self._weights()], adapts)
+        trained = [x.requires_grad for x in weights_in(self._holders)]
+        call = (*kept, torch.is_grad_enabled(), autocast_type(), trained, adapts)
         if in_backward:  # of a reentrant checkpoint, whose first call had no gradients
             self._late.append(SeenCall(*call))
         else:
@@ -77,7 +79,7 @@ class Watcher:
             return
         link.running = max(link.running - 1, 0)
         results = _results_in(outputs)
-        weights = self._weights()  # `functional_call` puts others in for the call alone
+        weights = weights_in(self._holders)  # `functional_call` puts others in for the call alone
         for output in results if all(map(torch.is_tensor, results)) else ():
             self.is_transformed |= is_functorch_wrapped(output)
             base = base_of(output)  # a write to a view takes the view's own node out of the graph
@@ -98,9 +100,6 @@ class Watcher:
             self._late.append(call)
         link.awaits_backward, link.backward_pass = False, task
 
-    def _weights(self) -> list[Any]:
-        return [x for held in self._holders for x in held.values() if x is not None]
-
     @property
     def device(self) -> Any:
         weights = (x for held in self._holders for x in held.values() if x is not None)
@@ -120,7 +119,7 @@ class Watcher:
 
     def _writes_so_far(self) -> int:
         with suppress(RuntimeError):  # weights that were made in inference mode keep no count
-            return sum(map(writes_to, self._weights()))
+            return sum(map(writes_to, weights_in(self._holders)))
         return 0
 
     def weightless(self, call: SeenCall, *, keeps_mode: bool) -> AbstractContextManager[Weightless]:
