@@ -8,6 +8,7 @@ import time
 from onnxflops_ir.errors import ModelError
 
 MOST_NODES = 1_000_000  # in the file, and again with functions and uneven loops unrolled
+MOST_VALIDATED_NODES = 10_000  # of a recording, whose later steps repeat its first ones
 MOST_NESTING = 24  # subgraphs and function calls inside one another
 MOST_STRUCTURE_BYTES = 512 * 2**20  # of an ONNX file without its weights
 MOST_TENSOR_ELEMENTS = 2**28  # of one tensor that we compute

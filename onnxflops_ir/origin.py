@@ -23,6 +23,7 @@ class Origin:
     # since only ONNX needs it to express the source op; "parametrization" for one that only prepares a weight.
     variant: str = ""
     recomputed: bool = False  # forward work that a checkpoint does again in the backward pass
+    trips: int = 1  # of a recorded loop that was folded, that the node is counted for; it may be 0
     layer: str = field(init=False, compare=False)
 
     def __post_init__(self) -> None:

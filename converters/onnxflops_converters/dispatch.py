@@ -49,8 +49,8 @@ def _uses_pytorch(function: Any, example_inputs: Any) -> bool:
     return isinstance(getattr(function, "__self__", None), torch.nn.Module) or any(map(torch.is_tensor, examples))
 
 
-def start_block(boundary: FrameType | None, *, keeps_values: bool, logs_calls: bool) -> Any:
-    return _call(KINDS["pytorch"], "start_block", boundary, keeps_values, logs_calls)
+def start_block(boundary: FrameType | None, *, keeps_values: bool, logs_calls: bool, folds_loops: bool) -> Any:
+    return _call(KINDS["pytorch"], "start_block", boundary, keeps_values, logs_calls, folds_loops)
 
 
 def _convert(kind: Kind, function: str, *arguments: Any) -> Conversion:

@@ -31,11 +31,13 @@ class Recording:
         if self._block is not None:
             raise ModelError("This recording is running already. Call onnxflops.record() again for another.")
         frame = inspect.currentframe()
+        looks_at_masks = self._options.method.skip_masked or self._options.target.device is not None
         with user_errors():
             self._block = start_block(
                 frame and frame.f_back,
                 keeps_values=self._options.validate or self._options.method.skip_zeros,
                 logs_calls=self._options.method.needs_calls,
+                folds_loops=self._options.method.is_by_shapes and not looks_at_masks,
             )
         self._outcome = None
         self._modes.enter_context(self._block.active())

@@ -26,8 +26,7 @@ from onnxflops_ir.limits import Deadline
 
 
 def count(model: Any, options: Options, report_stage: ReportStage) -> Report:
-    by_shapes = options.method.convention == "default" and not (options.method.skip_zeros or options.method.rules)
-    options = replace(options, request=replace(options.request, allows_repeats=by_shapes))
+    options = replace(options, request=replace(options.request, allows_repeats=options.method.is_by_shapes))
     with traced_model(model, options, report_stage) as (opened, graph):
         validation = _validate(opened, graph, options, report_stage)
         report_stage("counting")

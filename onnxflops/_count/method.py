@@ -37,6 +37,11 @@ class Method:
             raise ModelError("--skip-zeros counts the forward pass. Give it without --training.")
 
     @property
+    def is_by_shapes(self) -> bool:
+        """Whether ops with the same shapes and arguments cost the same, so that one can stand for another."""
+        return self.convention == "default" and not (self.skip_zeros or self.rules)
+
+    @property
     def needs_calls(self) -> bool:
         return self.convention in ("fvcore", "thop", "ultralytics", "ptflops", "torchinfo")
 

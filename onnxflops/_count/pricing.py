@@ -34,7 +34,7 @@ def price_graph(graph: Graph, price: Price, custom: CustomRules, backward: Backw
     costs: dict[Node, Cost] = {}
     priced = []
     for node in graph.nodes:
-        if (node.forward or node).record.traits & PLUMBING:
+        if (node.forward or node).record.traits & PLUMBING or not node.runs:
             continue
         try:
             if node.forward is None:

@@ -24,6 +24,7 @@ declare_free(
     reason="changes a kernel's own layout",
     domain=PYTORCH,
 )
+declare_free("gap", reason="stands for the trips that are left out of a folded loop", domain=PYTORCH)
 declare_free("reinterpret", reason="reads the same bytes as another type", domain=PYTORCH)
 declare_free(
     *_aten("_fused_moving_avg_obs_fq_helper"),

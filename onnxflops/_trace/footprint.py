@@ -22,7 +22,8 @@ def lifetimes(graph: Graph, buffer_of: Callable[[Tensor], Tensor]) -> dict[Tenso
                 continue
             buffer = buffer_of(tensor)
             # Every trip reads again what was made outside its loop.
-            end = loop_ends[index] if node.runs > (buffer.producer.runs if buffer.producer else 1) else index
+            is_outside = node.runs > (buffer.producer.runs if buffer.producer else 1) and node.origin.trips == 1
+            end = loop_ends[index] if is_outside else index
             if buffer not in dies or dies[buffer] < end:
                 dies[buffer] = end
         for tensor in node.outputs:

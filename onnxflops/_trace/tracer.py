@@ -65,7 +65,7 @@ class Site:
         name, origin = (self.name, self.origin) if self.caller else (step.name, step.origin)
         return Node(
             name, step.op, step.domain, sources, results, step.opset, step.attributes, origin, self.outer,
-            why_opaque=step.why_opaque,
+            origin.trips, why_opaque=step.why_opaque,
         )  # fmt: skip
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -19,22 +20,21 @@ from onnxflops._validation.probes import conversion_probes, layer_probes, tensor
 from onnxflops._validation.runners import OnnxRunner, Runner
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.graph import SOURCE_DOMAINS, Array, Graph, Tensor
+from onnxflops_ir.limits import MOST_VALIDATED_NODES
 from onnxflops_ir.record import QUANTIZES, has_trait
 
 Feeds = Mapping[str, Array]
 _SAMPLES = 2
 _MAGNIFIED = "each layer agrees on the original's own values, but the model magnifies rounding from end to end"
-_MOST_NODES = 10_000  # of a recording, whose later steps repeat its first ones
 
 
 def validate_conversion(prepared: PreparedModel, graph: Graph, original: Runner) -> Validation:
     if why := why_too_large(graph):  # before `inner_tensors`, which may run the original
         return Validation("skipped", why)
-    if len(graph.nodes) > _MOST_NODES and prepared.info.format == "pytorch":
-        start = replace(graph, nodes=graph.nodes[:_MOST_NODES], outputs={})
-        return with_caveat(
-            _validate(prepared, start, original, is_whole=False), f"only the first {_MOST_NODES:,} nodes were run"
-        )
+    nodes = list(takewhile(lambda node: node.origin.trips == 1, graph.nodes[:MOST_VALIDATED_NODES]))
+    if len(nodes) < len(graph.nodes) and prepared.info.format == "pytorch":
+        result = _validate(prepared, replace(graph, nodes=nodes, outputs={}), original, is_whole=False)
+        return with_caveat(result, f"only the first {len(nodes):,} nodes were run")
     if prepared.only_start:
         return _validate(prepared, replace(graph, outputs={}), original, is_whole=False)
     return _validate(prepared, graph, original, is_whole=True)

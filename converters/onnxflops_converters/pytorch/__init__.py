@@ -26,10 +26,10 @@ def convert_model(model: Any, request: Request, example_inputs: Any = None) -> C
     return convert(model, request, example_inputs)
 
 
-def start_block(boundary: FrameType | None, keeps_values: bool, logs_calls: bool) -> Any:
+def start_block(boundary: FrameType | None, keeps_values: bool, logs_calls: bool, folds_loops: bool) -> Any:
     from onnxflops_converters.pytorch.blocks import Block
 
-    return Block(boundary, keeps_values=keeps_values, logs_calls=logs_calls)
+    return Block(boundary, keeps_values=keeps_values, logs_calls=logs_calls, folds_loops=folds_loops)
 
 
 def _prepare(request: Request, stage: str) -> None:

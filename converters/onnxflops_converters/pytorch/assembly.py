@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from onnxflops_converters.common.conversion import Conversion, Original
 from onnxflops_converters.pytorch.program import Run
 from onnxflops_converters.pytorch.recording.callers import ExportedModule, class_name, layer_of
-from onnxflops_converters.pytorch.recording.events import AS_DATA, PARAMETRIZATION, Event, SourceCall, Symbol, behind
+from onnxflops_converters.pytorch.recording.events import AS_DATA, GAP, PARAMETRIZATION, Event, SourceCall, Symbol, behind
 from onnxflops_converters.pytorch.recording.layouts import is_sparse, plain_parts
 from onnxflops_converters.pytorch.recording.sharding import whole_size
 from onnxflops_converters.pytorch.recording.tape import Leaf
@@ -106,7 +106,7 @@ class Assembly:
         places = {event: index for index, event in enumerate(event for event in tape.events if event.func)}
         trains = any(event.source.phase != "forward" and not event.source.recomputed for event in events)
         for event in events:
-            self._enter(event.source)
+            self._enter(event.source, event.trips)
             first, start = next(iter(event.operands), None), len(g.builder.steps)
             changing = [
                 *(x for x in event.operands if x in tape.states),
@@ -137,21 +137,24 @@ class Assembly:
             for symbol in filter(None, event.results):
                 self._computed.append(item := self._name(symbol, "constant:"))
                 self.weightless.append(item.name)
-                read = (x for earlier in behind([symbol], lambda _: False) for x in earlier.operands if not x.event)
-                if not symbol.abstract or all(x in tape.leaves and tape.leaves[x].has_values for x in read):
+                earlier = list(behind([symbol], lambda _: False))
+                read = (x for step in earlier for x in step.operands if not x.event)
+                has_values = not symbol.abstract or all(x in tape.leaves and tape.leaves[x].has_values for x in read)
+                if has_values and all(step.name != GAP for step in earlier):
                     self.held[item.name] = partial(lambda x: to_numpy(tape.evaluator.value(x)), symbol)
 
-    def _enter(self, source: SourceCall) -> None:
+    def _enter(self, source: SourceCall, trips: int = 1) -> None:
         g = self._emitter
-        if source is not g.source:
+        if source is not g.source or trips != g.builder.origin.trips:
             module = source.module
             path = module.path if isinstance(module, ExportedModule) else self._paths.get(module, ())
             # The root module has no row of its own: each op in its forward has one.
             layer_class = class_name(module) if module is not None else ""
             g.source, path = source, path or (source.row or source.name,)
             g.builder.origin = Origin(
-                "pytorch", source.op, source.name, path, layer_class, source.phase, source.variant, source.recomputed
-            )
+                "pytorch", source.op, source.name, path, layer_class, source.phase, source.variant, source.recomputed,
+                trips,
+            )  # fmt: skip
 
     def _output(self, name: str, symbol: Symbol) -> Port:
         """Each needs a name of its own, also one that is an input or is returned twice."""

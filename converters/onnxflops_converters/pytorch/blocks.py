@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,6 +25,7 @@ from onnxflops_converters.pytorch.recording.allocations import Allocations
 from onnxflops_converters.pytorch.recording.callers import Callers, class_name
 from onnxflops_converters.pytorch.recording.events import Event, Layout, Symbol, unread_results
 from onnxflops_converters.pytorch.recording.expert_choices import RANKINGS
+from onnxflops_converters.pytorch.recording.loops import Loops
 from onnxflops_converters.pytorch.recording.memory import has_storage, layout_of
 from onnxflops_converters.pytorch.recording.packed import packed_parameters
 from onnxflops_converters.pytorch.recording.recorder import Recorder
@@ -36,6 +38,7 @@ from onnxflops_converters.pytorch.tensors import dtype_name, to_numpy
 from onnxflops_converters.pytorch.translation.backward_lstm import open_workspaces
 from onnxflops_converters.pytorch.updates import place_updates
 from onnxflops_ir.errors import ModelError
+from onnxflops_ir.limits import MOST_VALIDATED_NODES
 from onnxflops_ir.names import STATE_PREFIX
 from onnxflops_ir.network import Input
 from onnxflops_ir.training import StepTrace
@@ -44,7 +47,9 @@ _MOST_SAMPLES = 32  # inner tensors that are copied for validation
 _MOST_CHOICES = 1024
 _MOST_CHOICE_ELEMENTS = 2**17
 _MOST_OUTPUTS = 8
+_MOST_LATEST = 256  # results among which the outputs are looked for
 _MOST_SAMPLE_ELEMENTS = 2**24
+_FOLDED = "The rows of a few trips of a loop stand for {:,} others too, whose sizes are the same or grow evenly."
 
 
 class Block:
@@ -52,7 +57,7 @@ class Block:
 
     runtime = "PyTorch"
 
-    def __init__(self, boundary: FrameType | None, *, keeps_values: bool, logs_calls: bool) -> None:
+    def __init__(self, boundary: FrameType | None, *, keeps_values: bool, logs_calls: bool, folds_loops: bool) -> None:
         self._retention = Retention(validates=keeps_values)
         self._tape = Tape(Callers(boundary), retention=self._retention)
         self._tape.choices.spread = "even"
@@ -60,11 +65,12 @@ class Block:
             self._tape.log_calls()
         self._recorder = Recorder(self._tape, self._watch)
         self._recorder.allocations = self._allocations = Allocations(self._tape)
+        self._loops = Loops(self._tape, MOST_VALIDATED_NODES if keeps_values else 0) if folds_loops else None
         self._threads = OtherThreads()
         self._draws = Draws()
         self._samples: dict[Symbol, Any] = {}
         self._choices: dict[Symbol, Any] = {}  # all are kept, since on a tie another runtime may choose otherwise
-        self._latest: deque[tuple[Symbol, weakref.ref[Any], Layout]] = deque(maxlen=256)
+        self._latest: deque[tuple[Symbol, weakref.ref[Any], Layout]] = deque(maxlen=_MOST_LATEST)
         self._seen, self._stride = 0, 1
         self._in_16_bits = False  # then rounding tips so many ReLUs that right gradients differ
         self._values: dict[str, NDArray[Any]] = {}
@@ -80,6 +86,8 @@ class Block:
         return self._retention.validates and not self._retention.is_full
 
     def _watch(self, event: Event, tensors: Sequence[Any]) -> None:
+        if self._loops and len(self._tape.events) > self._loops.next_look:
+            self._fold_meanwhile(self._loops)
         if not tensors:
             return
         if self._keeps_values and event.name in RANKINGS and len(self._choices) < _MOST_CHOICES:
@@ -104,11 +112,19 @@ class Block:
             self._keeps_values
             and not symbol.abstract
             and self._seen % self._stride == 0
+            and len(self._tape.events) <= MOST_VALIDATED_NODES
             and symbol.size <= _MOST_SAMPLE_ELEMENTS
         ):
             self._samples[symbol] = tensor.detach().to("cpu", copy=True)
             if len(self._samples) > _MOST_SAMPLES:  # keep them spread evenly
                 self._samples, self._stride = dict(list(self._samples.items())[1::2]), 2 * self._stride
+
+    def _fold_meanwhile(self, loops: Loops) -> None:
+        """An optimizer's work is placed by the whole tape, and a value on the meta device is worked out from it."""
+        if self._allocations.has_begun or any(symbol.abstract for symbol in self._tape.leaves):
+            loops.next_look = sys.maxsize
+        else:
+            loops.fold(spared=4 * _MOST_LATEST)
 
     @property
     def name(self) -> str:
@@ -129,9 +145,16 @@ class Block:
             tape.source = None
             nothing = tape.derive("zeros", [], Symbol((), torch.float32))
             tape.unseen(nothing, f"another thread ran {work}, and only the thread of the block is recorded")
-        read = {operand for event in tape.events for operand in event.operands}
         ends = unread_results(tape.events)
         alive = self._still_held(set(ends) - tape.reads.seen.keys())
+        notes = measured_note(tape.reads.measured_at, "this run")
+        if self._loops:
+            self._loops.fold(alive)
+            self._loops.close(alive)
+            if self._loops.left_out:
+                ends = unread_results(tape.events)
+                notes.append(_FOLDED.format(self._loops.left_out))
+        read = {operand for event in tape.events for operand in event.operands}
         if not ends and not tape.reads.seen:
             raise ModelError("The block ran no PyTorch op on an input in this thread, so there is nothing to count.")
         outputs = {f"output.{index}" if len(alive) > 1 else "output": symbol for index, symbol in enumerate(alive)}
@@ -148,7 +171,7 @@ class Block:
             for name, x in inputs.items()
         ]
         return replace(
-            assembly.conversion(pinned, None if why else self, why, measured_note(tape.reads.measured_at, "this run")),
+            assembly.conversion(pinned, None if why else self, why, notes),
             step=step,
             single_run=True,
             only_start=is_partial,

@@ -54,19 +54,22 @@ def graph_schedule(graph: Graph, storage: Storage, cache_tensors: Collection[str
     steps, latest = [], None
     for node in working:
         origin = node.origin
-        if (source_op := origin.node and (origin.layer, origin.node)) != latest or not source_op:
+        source_op = origin.node and (origin.layer, origin.node)
+        if node.runs and (source_op != latest or not source_op):
             layers.append(origin.layer)
         steps.append(len(layers) - 1)
         latest = source_op
+    # The trips round the gap in a folded loop are no steps. What they leave is there from the next step on.
+    births = [step + (not node.runs) for step, node in zip(steps, working, strict=True)]
     ends = set(map(storage.buffer, [*graph.inputs, *graph.results(), *chain(*graph.carried)]))
     named = [*graph.outputs.items(), *((tensor.name, tensor) for tensor in graph.inputs)]
     cache = {storage.buffer(tensor) for name, tensor in named if name in cache_tensors}
     buffers = (
-        Buffer(tensor.name, tensor.name, tensor.dims, storage.dtype(tensor), steps[first], steps[last])
+        Buffer(tensor.name, tensor.name, tensor.dims, storage.dtype(tensor), births[first], steps[last])
         for tensor, (first, last) in lifetimes(Graph(working, graph.inputs, graph.outputs), storage.buffer).items()
         if tensor not in cache and (tensor in ends or first == last or steps[first] != steps[last])
     )
-    return Schedule(tuple(layers), tuple(buffers))
+    return Schedule(tuple(layers), tuple(x for x in buffers if x.first <= x.last))
 
 
 def with_traced_shapes(schedule: Schedule, traced: Graph) -> Schedule:

@@ -22,7 +22,7 @@ def traffic_of(graph: Graph, storage: Storage) -> dict[Node, Traffic]:
     """For each node that works on the data; `read` and `written` cover all its runs."""
     traffic = {}
     for node in graph.nodes:
-        if node.is_constant:
+        if node.is_constant or not node.runs:
             continue
         if works_in_place(node) or node.outputs[0] in storage.picked:
             traffic[node] = _NO_TRAFFIC

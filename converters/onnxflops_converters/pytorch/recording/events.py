@@ -22,6 +22,7 @@ AS_DATA = "as_data"  # a constant to the graph, which came from the data all the
 DEQUANTIZE = "dequantize_weight"  # (integers, their grid), or (float16 values, None)
 LITERAL = "literal"  # a tensor from Python's numbers; only a run in float32 is told of it
 UNSEEN = "unseen_kernel"  # (memory that work outside this thread's dispatcher read or wrote, the cause)
+GAP = "gap"  # stands for the trips that are left out of a folded loop
 PARAMETRIZATION = "parametrization"  # the variant of a call that only prepares a weight
 
 
@@ -66,7 +67,8 @@ class Symbol:
 
     shape: tuple[int, ...]
     dtype: Any
-    event: Event | None = None  # none for a tensor from before the recording, or one that is read only for its shape
+    # None for a tensor from before the recording, or for one that is read only for its shape.
+    event: Event | None = field(default=None, repr=False)
     varies: bool = False  # it depends on an input
     sampled: bool = False  # and on one whose value the user did not fix, or on chance
     learned: bool = False  # it depends on a tensor that requires a gradient
@@ -109,6 +111,7 @@ class Event:
     results: list[Symbol | None] = field(default_factory=list)
     dynamic: bool = False  # the shape of a result depends on values
     flops: int | None = None  # by the formula that a custom op has registered with PyTorch
+    trips: int = 1  # of a folded loop, that it is counted for
 
 
 def mapped(function: Callable[[Symbol], Any], value: Any) -> Any:

@@ -1,0 +1,126 @@
+"""Fold the loops of a recording, such as the steps of `generate()`, so that a few trips are translated for all.
+
+Where each trip costs a fixed amount more than the last, or the same, the trips between the first and the last cost as
+much as the two outermost of them, each taken half as often. So a folded loop keeps six trips, which count
+
+    1, n / 2 - 1, 0, (a gap), 0, n / 2 - 1, 1
+
+times. Those that count 0 times are there since a cost depends on the neighbours: a scale folds into a product.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby, pairwise
+
+import torch
+
+from onnxflops_converters.pytorch.recording.events import AS_DATA, GAP, Event, SourceCall, Symbol
+from onnxflops_converters.pytorch.recording.expert_choices import PRODUCTS
+from onnxflops_converters.pytorch.recording.tape import Tape
+from onnxflops_converters.pytorch.recording.trips import TripComparison
+
+_LEAST_TRIPS = 10
+_LEAST_EVENTS = 50_000  # between two looks at a tape that is still growing
+
+
+class Loops:
+    def __init__(self, tape: Tape, start: int) -> None:
+        """The events before `start` stay as they are."""
+        self.left_out = 0  # trips
+        self.next_look = start + _LEAST_EVENTS  # the length of the tape at which it is worth folding again
+        self._tape, self._start = tape, start
+
+    def fold(self, outputs: Iterable[Symbol] = (), *, spared: int = 0) -> None:
+        """Fold what was recorded since the last loop, except for the last `spared` events."""
+        events = self._tape.events
+        reads = Counter(chain(outputs, *[event.operands for event in events[self._start :]]))
+        offset, period = self._start, 0
+        for first, trips in list(_even_trips(self._tape, events[offset : len(events) - spared], reads)):
+            period, start = len(trips[0]), offset + first
+            kept = _folded(trips)
+            events[start : start + period * len(trips)] = kept
+            offset -= period * len(trips) - len(kept)
+            self._start = start + len(kept)
+            self.left_out += len(trips) - 6
+        self.next_look = len(events) + max(_LEAST_EVENTS, len(events) - self._start, 100 * period)
+
+    def close(self, outputs: Iterable[Symbol]) -> None:
+        """Give each gap as its results what the rest of the tape reads from the trips that it stands for."""
+        if not self.left_out:
+            return
+        for symbol in dict.fromkeys(chain(outputs, *[event.operands for event in self._tape.events])):
+            if symbol.event and symbol.event.name == GAP and symbol not in symbol.event.results[:1]:
+                symbol.event.results.append(symbol)
+
+
+def _even_trips(
+    tape: Tape, events: Sequence[Event], reads: Counter[Symbol]
+) -> Iterator[tuple[int, list[Sequence[Event]]]]:
+    """Each run of an even number of trips whose sizes grow evenly, with the place of its first event."""
+    for start, period, count in _repetitions(events):
+        trips = [events[place : place + period] for place in range(start, start + count * period, period)]
+        # A chain of scales without a product between them may fold from end to end.
+        if not any(event.name in PRODUCTS for event in trips[0]):
+            continue
+        comparison, first = TripComparison(tape, trips, reads), 0
+        for growth, pairs in groupby(comparison.growth(*pair) for pair in pairwise(trips)):
+            steps = len(list(pairs))
+            if growth is not None and steps >= _LEAST_TRIPS:
+                yield start + first * period, trips[first : first + steps // 2 * 2]
+            first += steps
+
+
+def _repetitions(events: Sequence[Event]) -> Iterator[tuple[int, int, int]]:
+    """The start, the period and the count of each stretch in which the same layers run the same ops again and again.
+
+    A loop is found by an op that runs once in each trip.
+    """
+    numbers: dict[tuple[object, ...], int] = {}
+    kinds = [
+        numbers.setdefault(
+            (x.name, id(x.func), len(x.operands), len(x.results), id(x.source.module), x.source.op, x.source.phase),
+            len(numbers),
+        )
+        for x in events
+    ]
+    periods, later = [0] * len(kinds), dict[int, int]()
+    for place in reversed(range(len(kinds))):
+        periods[place], later[kinds[place]] = later.get(kinds[place], len(kinds)) - place, place
+    start = 0
+    while start < len(kinds):
+        period, count = periods[start], 1
+        if kinds[start : start + (_LEAST_TRIPS + 1) * period : period] == [kinds[start]] * (_LEAST_TRIPS + 1):
+            trip = kinds[start : start + period]
+            while kinds[start + count * period : start + (count + 1) * period] == trip:
+                count += 1
+        if count > _LEAST_TRIPS:
+            yield start, period, count
+        start += count * period if count > _LEAST_TRIPS else 1
+
+
+def _folded(trips: Sequence[Sequence[Event]]) -> list[Event]:
+    for place, count in ((1, len(trips) // 2 - 1), (2, 0)):
+        for event in (*trips[place], *trips[-1 - place]):
+            event.trips = count
+    return [*chain(*trips[:3]), *_gap([*chain(*trips[3:-3])]), *chain(*trips[-3:])]
+
+
+def _gap(events: Sequence[Event]) -> list[Event]:
+    """Events that take what the left-out ones read and give what they made, so that each tensor lives as long."""
+    source = SourceCall(GAP, "", f"gap_{events[0].source.name}", None, events[0].source.phase)
+    made = {symbol for event in events for symbol in event.results}
+    read = dict.fromkeys(x for event in events for x in event.operands if x not in made and (x.event or x.varies))
+
+    def event(name: str, operands: list[Symbol]) -> Event:
+        new = Event(name, None, operands if name == AS_DATA else [], {}, operands, source, trips=0)
+        new.results = [Symbol((), torch.bool, new, varies=bool(operands))]
+        return new
+
+    takes = event(GAP, list(read))
+    as_data = event(AS_DATA, [*filter(None, takes.results)])
+    gives_data, gives_constants = event(GAP, [*filter(None, as_data.results)]), event(GAP, [])
+    for symbol in filter(None, made):
+        symbol.event = gives_data if symbol.varies else gives_constants
+    return [takes, as_data, gives_data, gives_constants]

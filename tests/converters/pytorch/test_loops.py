@@ -1,0 +1,218 @@
+"""Recorded loops that are folded. Each must count as it does when every trip is translated."""
+
+import random
+
+import pytest
+import torch
+import transformers
+from torch import nn
+from torch.nn import functional
+from torch.utils.flop_counter import FlopCounterMode
+
+import onnxflops
+from onnxflops_converters.pytorch import blocks
+from onnxflops_converters.pytorch.recording import loops
+
+WIDTH, HIDDEN, WORDS, PROMPT, TRIPS = 16, 24, 50, 5, 21
+UNFOLDED = {"rules": {"NoSuchOp": lambda node: onnxflops.Cost()}}  # a caller's rule may look at any node
+
+
+def recorded(work, **options):
+    torch.manual_seed(0)
+    with onnxflops.record(**{"validate": False} | options) as recording:
+        _results = work()
+    return recording.report
+
+
+def is_folded(report):
+    return any("trips of a loop" in note for note in report.notes)
+
+
+def folded_like_whole(work):
+    folded, whole = recorded(work), recorded(work, **UNFOLDED)
+    assert not is_folded(whole)
+    for field in ("totals", "certainty", "uncounted", "inputs", "outputs", "step"):
+        assert getattr(folded, field) == getattr(whole, field), field
+    assert [x for x in folded.layers if x.params] == [x for x in whole.layers if x.params]
+    assert sum(node.flops for node in folded.nodes) == sum(x.flops for x in folded.layers) == folded.totals.flops
+    return folded
+
+
+def decoder(kind="Llama", **settings):
+    config = getattr(transformers, f"{kind}Config")(
+        vocab_size=WORDS, hidden_size=WIDTH, intermediate_size=HIDDEN, num_hidden_layers=1, num_attention_heads=2,
+        num_key_value_heads=2, **settings,
+    )  # fmt: skip
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def writing(model, tokens=TRIPS, **options):
+    prompt = torch.randint(3, WORDS, (1, PROMPT))
+    return lambda: model.generate(prompt, min_new_tokens=tokens, max_new_tokens=tokens, **options)
+
+
+def llama_macs(tokens):
+    def step(new, seen):
+        return new * (4 * WIDTH * WIDTH + 3 * WIDTH * HIDDEN + 2 * seen * WIDTH) + WIDTH * WORDS
+
+    return step(PROMPT, PROMPT) + sum(step(1, PROMPT + n) for n in range(1, tokens))
+
+
+@pytest.mark.parametrize("tokens", [20, 21, 60])
+def test_generate_has_as_many_rows_for_any_length(tokens):
+    model = decoder()
+    report = folded_like_whole(writing(model, tokens))
+    assert report.totals.macs == llama_macs(tokens)
+    assert len(report.nodes) <= len(recorded(writing(model, 10)).nodes)
+
+
+GENERATIONS = {
+    "eager attention": ({"attn_implementation": "eager"}, {}, True),
+    "sampling": ({}, {"do_sample": True, "top_p": 0.9}, True),
+    "a static cache": ({}, {"cache_implementation": "static"}, True),
+    "kept scores": ({}, {"output_scores": True, "return_dict_in_generate": True}, True),
+    "a window that fills": ({"kind": "Mistral", "sliding_window": 22}, {"tokens": 40}, True),
+    "experts": ({"kind": "Mixtral", "num_local_experts": 4}, {}, True),
+    "beams": ({}, {"num_beams": 2}, True),
+    "no cache, which is quadratic": ({}, {"use_cache": False}, False),
+}
+
+
+@pytest.mark.parametrize(("settings", "options", "folds"), GENERATIONS.values(), ids=GENERATIONS)
+def test_ways_to_generate(settings, options, folds):
+    assert is_folded(folded_like_whole(writing(decoder(**settings), **options))) == folds
+
+
+def looping(body, start=lambda x: x, end=lambda states: states[-1]):
+    """`body` takes a linear layer, the states so far and the trip's number, and gives the next state."""
+    layer, x = nn.Linear(8, 8), torch.randn(4, 8)
+
+    @torch.no_grad()
+    def work():
+        states = [start(x)]
+        for trip in range(TRIPS):
+            states.append(body(layer, states, trip))
+        return end(states)
+
+    return work
+
+
+def growing(product):
+    def body(layer, states, trip):
+        return torch.cat([states[-1], layer(product(states[-1])[:1])])
+
+    return looping(body)
+
+
+def decaying(rate):
+    def body(layer, states, trip):
+        x, factor = states[-1]
+        return layer(x).relu().add(x).mul(factor).sin(), factor * rate
+
+    return looping(body, lambda x: (x, torch.ones(())))
+
+
+LOOPS = {
+    "a scale that folds into the trip before": (looping(lambda f, xs, n: f((xs[-1] * 3).relu())), True),
+    "an activation across two trips": (looping(lambda f, xs, n: (y := f(xs[-1][0] * xs[-1][1]), y.sigmoid()),
+                                               lambda x: (x, x)), True),
+    "states that are stacked": (looping(lambda f, xs, n: f(xs[-1] * 3), end=torch.stack), True),
+    "one state that is read again": (looping(lambda f, xs, n: f(xs[-1] * 3), end=lambda xs: xs[-1] + xs[3]), True),
+    "the state before the last": (looping(lambda f, xs, n: f(xs[-1]) + xs[max(n - 1, 0)]), True),
+    "a factor that changes": (looping(lambda f, xs, n: f(xs[-1]).tanh() * (n + 0.5)), True),
+    "a factor that is 1 once": (looping(lambda f, xs, n: f(xs[-1]).tanh() * (n / 4)), True),
+    "a tensor that is 1 once": (looping(lambda f, xs, n: f(xs[-1]).tanh() * torch.tensor(n / 4)), True),
+    "a carried factor": (decaying(0.9), True),
+    "a carried factor of 1": (decaying(1.0), False),
+    "an exponent that changes": (looping(lambda f, xs, n: f(xs[-1]).tanh() ** (n + 2)), False),
+    "a growing batch": (growing(lambda x: x.tanh()), True),
+    "a growing square": (growing(lambda x: x @ x.T @ x), False),
+    "a growing transform": (growing(lambda x: torch.fft.fft(x, dim=0).real), False),
+    "growing self-attention": (growing(lambda x: functional.scaled_dot_product_attention(x, x, x)), False),
+    "a shrinking batch": (looping(lambda f, xs, n: f(xs[-1][1:]), lambda x: x.repeat(9, 1)), False),
+    "uneven growth": (looping(lambda f, xs, n: f(xs[-1][:1].expand(n * n + 2, 8) + 2)), False),
+    "no product": (looping(lambda f, xs, n: xs[-1] * 3 if n else f(xs[-1])), False),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("work", "folds"), LOOPS.values(), ids=LOOPS)
+def test_loops(work, folds):
+    assert is_folded(folded_like_whole(work)) == folds
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_loops(seed):
+    draw = random.Random(seed)
+    steps = [
+        lambda f, x, xs, n: f(x),
+        lambda f, x, xs, n: x * 2,
+        lambda f, x, xs, n: x + n - 3,
+        lambda f, x, xs, n: x * x.sigmoid(),
+        lambda f, x, xs, n: x.half().float(),
+        lambda f, x, xs, n: x.clone().relu_(),
+        lambda f, x, xs, n: x + torch.randn(8),
+        lambda f, x, xs, n: x + xs[max(n - 2, 0)].mean(0),
+        lambda f, x, xs, n: torch.cat([x, x[-1:]]),
+        lambda f, x, xs, n: x / x.square().mean(-1, keepdim=True).add(1e-5).sqrt(),
+        lambda f, x, xs, n: x.softmax(-1),
+    ]
+    chosen = [steps[0], *draw.choices(steps, k=4)]
+    draw.shuffle(chosen)
+
+    def body(layer, states, trip):
+        x = states[-1]
+        for step in chosen:
+            x = step(layer, x, states, trip)
+        return x
+
+    folded_like_whole(looping(body, end=draw.choice([torch.cat, lambda xs: xs[-1], lambda xs: xs])))
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_training_steps(foreach):
+    model = nn.Sequential(nn.Linear(8, 16), nn.Dropout(0.1), nn.GELU(), nn.Linear(16, 2))
+    optimizer = torch.optim.AdamW(model.parameters(), foreach=foreach)
+    batches = [torch.randn(4, 8) for _ in range(TRIPS)]
+
+    def train():
+        for batch in batches:
+            model(batch).square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    with FlopCounterMode(display=False) as counter:
+        train()
+    report = folded_like_whole(train)
+    assert is_folded(report)
+    assert 2 * report.totals.macs == counter.get_total_flops()
+
+
+def test_a_long_loop_is_folded_while_it_runs(monkeypatch):
+    monkeypatch.setattr(loops, "_LEAST_EVENTS", 1000)
+    layer, x = nn.Linear(8, 8), torch.randn(4, 8)
+
+    @torch.no_grad()
+    def work():
+        history = x
+        for _ in range(3000):
+            history = torch.cat([history, layer(history[-1:] * history.mean(0)).tanh()])
+        return history
+
+    whole = recorded(work, **UNFOLDED)
+    monkeypatch.setattr("onnxflops_converters.pytorch.recording.tape.MOST_NODES", 5000)
+    assert recorded(work).totals == whole.totals
+    assert whole.totals.macs == 3000 * 8 * 8
+
+
+def test_validation_runs_the_start_which_is_not_folded(monkeypatch):
+    work = writing(decoder(), 40)
+    assert not is_folded(recorded(work, validate=True))
+    monkeypatch.setattr(blocks, "MOST_VALIDATED_NODES", 500)
+    report = recorded(work, validate=True)
+    assert is_folded(report)
+    assert report.totals.macs == llama_macs(40)
+    assert report.validation.status == "passed", report.validation.detail
+
+
+def test_masks_are_read_in_every_trip():
+    assert not is_folded(recorded(writing(decoder()), skip_masked=True))
