@@ -65,16 +65,17 @@ def judge(
                 "failed", f"{probe} differs from {runtime}: relative error {error:.2g}{unit}, allowed {allowed:g}"
             )
         worst = max(worst, error) if allowed <= bound else worst
-    telling = [probe for probe in probes if not probe.precedes_macs and _tells_apart(probe, expected, bound)]
+    outputs_first = sorted(reversed(probes), key=lambda probe: not probe.is_output)
+    telling = next((x for x in outputs_first if not x.precedes_macs and _tells_apart(x, expected, bound)), None)
     manner = ", layer by layer" if any(probe.stepped for probe in probes) else ""
     agreement = f"{runtime} and onnxruntime agree on {len(expected)} input{'s' * (len(expected) > 1)}{manner}"
     figures = f"relative error {worst:.1g} at most over {len(probes)} tensors, allowed {bound:g}"
-    if not telling:
+    if telling is None:
         return Validation("inconclusive", f"{agreement}, but the results hardly depend on the input; try --input-data")
     weak = "the outputs hardly depend on the input, so this rests on tensors up to"
-    if any(probe.is_output for probe in telling):
+    if telling.is_output:
         return Validation("passed", f"{agreement} ({figures})")
-    return Validation("passed", f"{agreement} ({figures}); {weak} {telling[-1]}")
+    return Validation("passed", f"{agreement} ({figures}); {weak} {telling}")
 
 
 def _tells_apart(probe: Probe, expected: Sequence[Mapping[str, Array]], bound: float) -> bool:

@@ -17,6 +17,7 @@ SATURATED_BOUND = 0.6
 
 _LEAST_SPREAD = 0.01  # of the norm: below this, float32 rounding alone would be a large part of the spread
 _INFINITE = 1e38  # masks give infinity as the largest number, which is not the same in bfloat16 and float32
+_PIECE = 8192  # elements that are widened at once, and stay in the cache
 _DENORMAL = 1e-30  # runtimes differ in whether they flush such values to zero
 
 
@@ -50,21 +51,26 @@ def distance(expected: Array, actual: Array, *, centred: bool) -> float:
     """
     if expected.shape != actual.shape:
         return math.inf
-    if expected.size == 0:
-        return 0.0
     if is_discrete(expected):
-        return float(np.mean(expected != actual))
+        return float(np.mean(expected != actual)) if expected.size else 0.0
+    count, total, squares, errors = 0, 0j, 0.0, 0.0
     wide = np.complex128 if "c" in (expected.dtype.kind, actual.dtype.kind) else np.float64
-    centred |= expected.dtype.kind in "iu"  # the zero point is no part of the signal
-    reference, result = expected.astype(wide).reshape(-1), actual.astype(wide).reshape(-1)
-    finite = np.abs(reference) < _INFINITE
-    if not np.array_equal(finite, np.abs(result) < _INFINITE):
-        return math.inf
-    reference, result = reference[finite], result[finite]
-    if reference.size == 0:
-        return 0.0
-    scale = float(np.linalg.norm(reference))
-    if centred and reference.size > 2:
-        least = QUANTIZED_BOUND if expected.dtype.kind in "iu" else _LEAST_SPREAD
-        scale = max(float(np.linalg.norm(reference - reference.mean())), least * scale)
-    return float(np.linalg.norm(result - reference)) / max(scale, _DENORMAL)
+    expected, actual = expected.reshape(-1), actual.reshape(-1)
+    for start in range(0, expected.size, _PIECE):
+        reference, result = (array[start : start + _PIECE].astype(wide) for array in (expected, actual))
+        if not _squares(reference) + _squares(result) < _INFINITE:
+            finite = np.abs(reference) < _INFINITE
+            if not np.array_equal(finite, np.abs(result) < _INFINITE):
+                return math.inf
+            reference, result = reference[finite], result[finite]
+        count, total = count + reference.size, total + reference.sum()
+        squares, errors = squares + _squares(reference), errors + _squares(result - reference)
+    is_integer = expected.dtype.kind in "iu"  # whose zero point is no part of the signal
+    if (centred or is_integer) and count > 2:
+        least = QUANTIZED_BOUND if is_integer else _LEAST_SPREAD
+        squares = max(squares - abs(total) ** 2 / count, least**2 * squares)
+    return math.sqrt(errors) / max(math.sqrt(squares), _DENORMAL)
+
+
+def _squares(array: Array) -> float:
+    return float(np.vdot(array, array).real)

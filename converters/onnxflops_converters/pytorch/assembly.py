@@ -16,7 +16,15 @@ from numpy.typing import NDArray
 from onnxflops_converters.common.conversion import Conversion, Original
 from onnxflops_converters.pytorch.program import Run
 from onnxflops_converters.pytorch.recording.callers import ExportedModule, class_name, layer_of
-from onnxflops_converters.pytorch.recording.events import AS_DATA, GAP, PARAMETRIZATION, Event, SourceCall, Symbol, behind
+from onnxflops_converters.pytorch.recording.events import (
+    AS_DATA,
+    GAP,
+    PARAMETRIZATION,
+    Event,
+    SourceCall,
+    Symbol,
+    behind,
+)
 from onnxflops_converters.pytorch.recording.layouts import is_sparse, plain_parts
 from onnxflops_converters.pytorch.recording.sharding import whole_size
 from onnxflops_converters.pytorch.recording.tape import Leaf

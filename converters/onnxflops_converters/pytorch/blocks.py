@@ -23,10 +23,10 @@ from onnxflops_converters.pytorch.internals import no_dispatch_modes, no_functio
 from onnxflops_converters.pytorch.program import Run, first_names
 from onnxflops_converters.pytorch.recording.allocations import Allocations
 from onnxflops_converters.pytorch.recording.callers import Callers, class_name
-from onnxflops_converters.pytorch.recording.events import Event, Layout, Symbol, unread_results
+from onnxflops_converters.pytorch.recording.events import Event, Symbol, unread_results
 from onnxflops_converters.pytorch.recording.expert_choices import RANKINGS
 from onnxflops_converters.pytorch.recording.loops import Loops
-from onnxflops_converters.pytorch.recording.memory import has_storage, layout_of
+from onnxflops_converters.pytorch.recording.memory import has_storage
 from onnxflops_converters.pytorch.recording.packed import packed_parameters
 from onnxflops_converters.pytorch.recording.recorder import Recorder
 from onnxflops_converters.pytorch.recording.retention import Retention
@@ -70,7 +70,7 @@ class Block:
         self._draws = Draws()
         self._samples: dict[Symbol, Any] = {}
         self._choices: dict[Symbol, Any] = {}  # all are kept, since on a tie another runtime may choose otherwise
-        self._latest: deque[tuple[Symbol, weakref.ref[Any], Layout]] = deque(maxlen=_MOST_LATEST)
+        self._latest: deque[tuple[Symbol, weakref.ref[Any]]] = deque(maxlen=_MOST_LATEST)
         self._seen, self._stride = 0, 1
         self._in_16_bits = False  # then rounding tips so many ReLUs that right gradients differ
         self._values: dict[str, NDArray[Any]] = {}
@@ -104,7 +104,7 @@ class Block:
         if event.source.phase == "forward":
             self._in_16_bits |= symbol.dtype in (torch.bfloat16, torch.float16)
             if not tensor.is_quantized:  # whose storage alone does not give its values
-                self._latest.append((symbol, weakref.ref(tensor.untyped_storage()), layout_of(tensor)))
+                self._latest.append((symbol, weakref.ref(tensor.untyped_storage())))
         elif self._in_16_bits or event.source.phase == "optimizer" or sum(size > 1 for size in symbol.shape) < 2:
             return  # a bias before a norm has only rounding errors for a gradient, and Adam blows those up
         self._seen += 1
@@ -204,11 +204,10 @@ class Block:
     def _still_held(self, ends: set[Symbol]) -> dict[Symbol, Any]:
         """The last results that the caller still has, unchanged."""
         found = {}
-        for symbol, reference, layout in self._latest:
+        for symbol, reference in self._latest:
             if symbol in ends and _phase(symbol) == "forward" and (storage := reference()) is not None:
-                tensor = torch.empty(0, dtype=layout.dtype, device=storage.device).set_(storage, *layout[:3])
-                if self._tape.memory.buffer_of(tensor).views.get(layout) is symbol:
-                    found[symbol] = tensor
+                for layout in self._tape.memory.layouts_of(symbol, storage):
+                    found[symbol] = torch.empty(0, dtype=layout.dtype, device=storage.device).set_(storage, *layout[:3])
         return dict(list(found.items())[-_MOST_OUTPUTS:])
 
     def _inputs(self, read: set[Symbol], drawn: set[Symbol]) -> dict[str, Symbol]:

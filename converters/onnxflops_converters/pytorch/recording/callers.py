@@ -7,7 +7,6 @@ import sys
 import traceback
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
 from itertools import takewhile
 from pathlib import Path
 from types import CodeType, FrameType
@@ -22,6 +21,8 @@ _PARAMETRIZATIONS = {
 }
 _UNNAMED = ("", "_orig_mod")  # torch.compile wraps a module in one that the author never named
 _HOLDERS = {"_packed_params", "_all_weight_values", "parametrizations"}
+# Each code object, whether it is a method, and whether of a parametrization. By id, since hashing code is slow.
+_CODES: dict[int, tuple[CodeType, bool, bool]] = {}
 
 
 class ExportedModule(NamedTuple):
@@ -53,14 +54,16 @@ class Callers:
             return self.running
         frame, outermost, in_closure = sys._getframe(2), None, False
         while frame is not None and frame is not self._boundary:
-            if _is_method(frame.f_code):
-                self.in_parametrization |= frame.f_code.co_filename in _PARAMETRIZATIONS
+            code = frame.f_code
+            _, is_method, parametrizes = _CODES.get(id(code)) or _describe(code)
+            if is_method:
+                self.in_parametrization |= parametrizes
                 owner = frame.f_locals.get("self")
                 if id(owner) in self._known:
                     return owner
                 if isinstance(owner, torch.optim.Optimizer) and not (in_closure := in_closure or _runs_closure(frame)):
                     return owner
-                if self._finds_roots and isinstance(owner, torch.nn.Module) and frame.f_code.co_name != "__init__":
+                if self._finds_roots and isinstance(owner, torch.nn.Module) and code.co_name != "__init__":
                     outermost = owner
             frame = frame.f_back  # type: ignore[assignment]
         if outermost is None:
@@ -105,9 +108,9 @@ def _runs_closure(frame: FrameType) -> bool:
     return torch.is_grad_enabled() and frame.f_locals.get("closure") is not None
 
 
-@cache
-def _is_method(code: CodeType) -> bool:
-    return code.co_varnames[:1] == ("self",) and not code.co_filename.startswith(_OURS)
+def _describe(code: CodeType) -> tuple[CodeType, bool, bool]:
+    is_method = code.co_varnames[:1] == ("self",) and not code.co_filename.startswith(_OURS)
+    return _CODES.setdefault(id(code), (code, is_method, code.co_filename in _PARAMETRIZATIONS))
 
 
 def class_name(module: Any) -> str:

@@ -35,8 +35,8 @@ class ExpertChoices:
     def note_read(self, symbols: Sequence[Symbol]) -> bool:
         """Whether they depend on the data only through which experts were chosen."""
         pending, visited = list(symbols), set()
-        while pending:
-            if (symbol := pending.pop()) in visited or self._ends_search(symbol):
+        for symbol in pending:  # the nearest first, since a loop's own state leads back through all its trips
+            if symbol in visited or self._ends_search(symbol):
                 continue
             visited.add(symbol)
             event = symbol.event

@@ -53,6 +53,10 @@ class Memory:
             buffer = self._buffers[storage] = Buffer(is_external=True)
         return buffer
 
+    def layouts_of(self, symbol: Symbol, storage: Any) -> list[Layout]:
+        """Where a storage that is known still holds the symbol."""
+        return [layout for layout, held in self._buffers[storage].views.items() if held is symbol]
+
     def knows(self, tensor: Any) -> bool:
         return tensor.untyped_storage() in self._buffers if has_storage(tensor) else tensor in self._whole
 

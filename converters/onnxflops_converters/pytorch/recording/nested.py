@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from onnxflops_converters.pytorch.recording.interface import Records
 
 _aten = torch.ops.aten
-_MAKERS = frozenset(f"_nested_{name}" for name in ("tensor_from_tensor_list", "tensor_from_mask", "from_padded"))
+NESTED_MAKERS = frozenset(f"_nested_{name}" for name in ("tensor_from_tensor_list", "tensor_from_mask", "from_padded"))
 _SIZES = frozenset(f"_nested_tensor_{name}" for name in ("size", "strides", "storage_offsets"))
 _SHARE_WEIGHTS = {
     *("linear", "embedding", "native_layer_norm", "_native_multi_head_attention", "_transformer_encoder_layer_fwd"),
@@ -30,14 +30,6 @@ _ALONG_AN_AXIS = {"_softmax", "_safe_softmax", "sum", "all", "cat"}
 _NESTED_COMPOSITE = DispatchKey.CompositeImplicitAutogradNestedTensor
 
 Call = tuple[Any, Sequence[Any], dict[str, Any], Any]  # an op, its arguments, and its result
-
-
-def involves_nested(schema: Schema, args: Sequence[Any]) -> bool:
-    for value in args:
-        tensor = value[0] if type(value) is list and value else value
-        if isinstance(tensor, torch.Tensor) and tensor.is_nested:
-            return True
-    return schema.name in _MAKERS
 
 
 def sequences(tensor: Any) -> list[Any]:
@@ -88,7 +80,7 @@ def _calls(func: Any, schema: Schema, args: Any, kwargs: dict[str, Any], result:
         yield _aten.full.default, [list(result.shape), args[1]], {}, result
         for row, sequence in zip(result, sequences(args[0]), strict=False):
             yield _aten.copy_.default, [corner := _corner(row, sequence), sequence], {}, corner
-    elif name in _MAKERS and not (name == "_nested_from_padded" and any(args[2:])):
+    elif name in NESTED_MAKERS and not (name == "_nested_from_padded" and any(args[2:])):
         rows = args[0] if isinstance(args[0], list) else sequences(args[0])
         for row, sequence in zip(rows, result.unbind(), strict=True):
             corner = _corner(row, sequence).detach().requires_grad_(row.requires_grad)

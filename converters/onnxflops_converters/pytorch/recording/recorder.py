@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -13,7 +14,6 @@ from onnxflops_converters.pytorch.internals import (
     FakeTensor,
     HigherOrderOperator,
     TorchDispatchMode,
-    address_of,
     call_kernel,
     hooks_saved_tensors,
     is_forward_grad_enabled,
@@ -29,8 +29,9 @@ from onnxflops_converters.pytorch.recording.events import LITERAL, PARAMETRIZATI
 from onnxflops_converters.pytorch.recording.fast_paths import fast_paths_kept
 from onnxflops_converters.pytorch.recording.foreach import one_by_one, takes_lists
 from onnxflops_converters.pytorch.recording.higher_order import run_higher_order
+from onnxflops_converters.pytorch.recording.layouts import SPARSE_LAYOUTS
 from onnxflops_converters.pytorch.recording.memory import has_storage
-from onnxflops_converters.pytorch.recording.nested import involves_nested, record_nested
+from onnxflops_converters.pytorch.recording.nested import NESTED_MAKERS, record_nested
 from onnxflops_converters.pytorch.recording.packed import is_packed, note_grids, packed_operands
 from onnxflops_converters.pytorch.recording.phases import Phases
 from onnxflops_converters.pytorch.recording.schemas import (
@@ -46,7 +47,7 @@ from onnxflops_converters.pytorch.recording.sharding import (
     is_distributed,
     record_collective,
 )
-from onnxflops_converters.pytorch.recording.sparse import involves_sparse, record_sparse
+from onnxflops_converters.pytorch.recording.sparse import SPARSE_MAKERS, record_sparse
 from onnxflops_converters.pytorch.recording.substitutes import substituted
 from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.recording.written_calls import WrittenCalls
@@ -55,6 +56,8 @@ Watch = Callable[[Event, Sequence[Any]], None]  # sees each event with its real 
 
 _Tensor = torch.Tensor
 _PICKS = ("aten.select", "aten.narrow")
+_PLAIN = frozenset({int, float, bool, str, type(None), torch.dtype, torch.device})
+_is_abstract, _is_blank = attrgetter("abstract"), attrgetter("blank")
 _COPIES = ("_to_copy", "cat", "clone", "copy", "repeat", "stack")
 
 
@@ -111,7 +114,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         schema = schema_of(func)
         if schema.name.startswith(COLLECTIVES):
             return record_collective(self, func, schema, args, kwargs)
-        if involves_nested(schema, args):
+        layouts = _unusual_layouts(args)
+        if "nested" in layouts or schema.name in NESTED_MAKERS:
             return record_nested(self, func, schema, args, kwargs)
         if schema.decomposes:
             if schema.name in RECURRENT:  # the sizes of a packed sequence's steps, which C++ reads unseen
@@ -121,7 +125,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 if substitute := substituted(schema.qualified_name, func, args):
                     return substitute(*args, **kwargs)
                 return call_kernel(func, COMPOSITE, *args, **kwargs)
-        if involves_sparse(schema, args, kwargs):
+        if not SPARSE_LAYOUTS.isdisjoint((*layouts, kwargs.get("layout"))) or schema.name.startswith(SPARSE_MAKERS):
             return record_sparse(self, func, schema, args, kwargs)
         if schema.is_view and has_storage(args[0]):
             return self._view(func, schema, args, kwargs)
@@ -192,100 +196,113 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         source = self.begin(schema.qualified_name, overload_name(func))
         if schema.name == "lift_fresh":
             return self._literal(args[0], func(*args))
-        operands: list[Symbol] = []
-        on_meta = False
-
-        def symbolic(value: Any, is_read: bool) -> Any:
-            nonlocal on_meta
-            if isinstance(value, _Tensor):
-                symbol = self._operand(value, source) if is_read else Symbol(tuple(value.shape), value.dtype)
-                if is_read:
-                    operands.append(symbol)
-                on_meta |= (symbol.abstract or value.is_meta) and not isinstance(value, FakeTensor)
-                return symbol
-            if is_packed(value):
-                parts = packed_operands(tape, value)
-                operands.extend(x for x in parts if isinstance(x, Symbol))
-                return parts
-            return [symbolic(item, is_read) for item in value] if type(value) in (list, tuple) else value
-
-        shape_only_inputs = schema.shape_only_inputs
-        arguments = [symbolic(value, index not in shape_only_inputs) for index, value in enumerate(args)]
-        keywords = {name: symbolic(value, name not in shape_only_inputs) for name, value in kwargs.items()}
-        for index in schema.lengths:
-            if index < len(args) and args[index] is not None:
-                tape.note_read([symbol := arguments[index]], numbers=False)
-                arguments[index] = (self.value_of(symbol) if symbol.abstract else args[index]).tolist()
-        event = Event(schema.name, func, arguments, keywords, operands, source)
-        if any(operand.blank for operand in operands):
-            self._note_unseen_writes(event, schema)
-        event.dynamic = has_dynamic_shape(schema, arguments, kwargs)
+        event, on_meta = self._event(func, schema, args, kwargs, source)
+        operands = event.operands
         written = [
             tensor
             for index, name in schema.written
             for tensor in tensors_in(args[index] if index < len(args) else kwargs.get(name))
             if tensor is not None
         ]
-        for tensor in (*written, *_running_statistics(schema, args)):
+        statistics = _running_statistics(schema, args) if schema.keeps_statistics else ()
+        for tensor in (*written, *statistics):
             tape.save_before_write(tensor)
-        for value in (*args, *kwargs.values()) if schema.random and not tape.outside_is_input else ():
-            if isinstance(value, torch.Generator) and all(
-                address_of(value) != address_of(other) for other in tape.undo.generators
-            ):
-                tape.undo.generators[value] = value.get_state()
+        if schema.random and not tape.outside_is_input:
+            tape.undo.keep_generators([x for x in (*args, *kwargs.values()) if isinstance(x, torch.Generator)])
 
         if made is not None:
             result = made
         elif schema.reads_values and all(getattr(x, "constant", None) is not None for x in args if torch.is_tensor(x)):
             result = func(*args, **kwargs)  # a fake tensor knows a number from Python, such as an optimizer's step
-        elif (schema.reads_values or event.dynamic) and any(operand.abstract for operand in operands):
+        elif (schema.reads_values or event.dynamic) and any(map(_is_abstract, operands)):
             result = self._run_on_values(event, args)
-        elif (
-            tape.real_device
-            and not (schema.written or schema.reads_values or event.dynamic)
-            and not any(x.abstract for x in operands)
+        elif tape.real_device and not (
+            schema.written or schema.reads_values or event.dynamic or any(map(_is_abstract, operands))
         ):
             result = run_on_constants(func, schema, args, kwargs, tape.real_device)
             on_meta = False
         elif on_meta:
             result = run_on_meta(func, schema, args, kwargs)
+        elif self._widen and kwargs.get("dtype") is torch.bfloat16:
+            result = func(*args, **kwargs | {"dtype": torch.float32})
         else:
-            result = func(
-                *args,
-                **kwargs | {"dtype": torch.float32}
-                if self._widen and kwargs.get("dtype") is torch.bfloat16
-                else kwargs,
-            )
+            result = func(*args, **kwargs)
 
         if schema.reads_values:
-            tape.note_read(event.operands, numbers=not isinstance(result, bool))
-            tape.note_numbers(event.operands, result)
+            tape.note_read(operands, numbers=not isinstance(result, bool))
+            tape.note_numbers(operands, result)
             return result
         if func.namespace != "aten":
             event.flops = _registered_flops(func, args, kwargs, result)
         if event.dynamic:
             tape.note_read(operands[1:] if schema.name == "index" else operands, numbers=False)
-        returned = tensors_in(result) if schema.returns_tensors else []
-        tensors = returned + [tensor for tensor in written if not any(tensor is other for other in returned)]
-        random = schema.random or (tape.reads.has_numbers and self._takes_a_number_read(event, schema, tensors))
-        abstract = on_meta or any(tensor is not None and is_abstract(tensor) for tensor in tensors)
-        for tensor, symbol in zip(
-            tensors, tape.add(event, tensors, random=schema.random, abstract=abstract), strict=True
-        ):
-            if symbol is not None:
-                symbol.blank = schema.blank or (schema.name in _COPIES and all(x.blank for x in operands))
-                is_written = any(tensor is other for other in written)
-                (tape.note_write if is_written else tape.memory.hold)(
-                    tensor, tape.as_data(symbol) if random else symbol
-                )
-        if tape.outside_is_input and not abstract:  # a later pass in evaluation mode reads them as they are now
-            for tensor in _running_statistics(schema, args):
+        tensors = tensors_in(result) if schema.returns_tensors else []
+        if written:
+            tensors += [tensor for tensor in written if not _is_among(tensor, tensors)]
+        is_abstract_now = self._hold_results(event, schema, tensors, written, on_meta)
+        if tape.outside_is_input and not is_abstract_now:  # a later pass in evaluation mode reads them as they are now
+            for tensor in statistics:
                 tape.memory.write(tensor, tape.leaf(tensor.detach().clone(), source))
-        if tensors and tensors[0] is not None and tensors[0].is_quantized:
-            note_grids(event, tensors)
         if self._watch is not None:
             self._watch(event, tensors)
         return result
+
+    def _event(
+        self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any], source: SourceCall
+    ) -> tuple[Event, bool]:
+        """The call with symbols in place of its tensors, and whether it has to run on the meta device."""
+        event, shape_only_inputs = Event(schema.name, func, (), {}, [], source), schema.shape_only_inputs
+        unreal: list[Any] = []
+        event.args = arguments = [
+            value if type(value) in _PLAIN else self._symbolic(value, index not in shape_only_inputs, event, unreal)
+            for index, value in enumerate(args)
+        ]
+        for name, value in kwargs.items():
+            event.kwargs[name] = self._symbolic(value, name not in shape_only_inputs, event, unreal)
+        for index in schema.lengths:
+            if index < len(args) and args[index] is not None:
+                self.tape.note_read([symbol := arguments[index]], numbers=False)
+                arguments[index] = (self.value_of(symbol) if symbol.abstract else args[index]).tolist()
+        if any(map(_is_blank, event.operands)):
+            self._note_unseen_writes(event, schema)
+        event.dynamic = schema.dynamic and has_dynamic_shape(schema, arguments, kwargs)
+        return event, bool(unreal) and not all(isinstance(tensor, FakeTensor) for tensor in unreal)
+
+    def _symbolic(self, value: Any, is_read: bool, event: Event, unreal: list[Any]) -> Any:
+        """Adds what is read to the event's operands, and each tensor that has no values to `unreal`."""
+        if isinstance(value, _Tensor):
+            if is_read:
+                event.operands.append(symbol := self._operand(value, event.source))
+            else:
+                symbol = Symbol(tuple(value.shape), value.dtype)
+            if symbol.abstract or value.is_meta:
+                unreal.append(value)
+            return symbol
+        if type(value) in (list, tuple):
+            return [item if type(item) is int else self._symbolic(item, is_read, event, unreal) for item in value]
+        if is_packed(value):
+            value = packed_operands(self.tape, value)
+            event.operands += (x for x in value if isinstance(x, Symbol))
+        return value
+
+    def _hold_results(
+        self, event: Event, schema: Schema, tensors: Sequence[Any], written: Sequence[Any], abstract: bool
+    ) -> bool:
+        """Put the event on the tape, and its results in memory. Returns whether they were left uncomputed."""
+        tape = self.tape
+        is_data = schema.random or (tape.reads.has_numbers and self._takes_a_number_read(event, schema, tensors))
+        for tensor in tensors:
+            abstract = abstract or (tensor is not None and is_abstract(tensor))
+        is_blank = schema.blank or (schema.name in _COPIES and all(map(_is_blank, event.operands)))
+        symbols = tape.add(event, tensors, random=schema.random, abstract=abstract)
+        for tensor, symbol in zip(tensors, symbols, strict=True):
+            if symbol is not None:
+                symbol.blank = is_blank
+                hold = tape.note_write if written and _is_among(tensor, written) else tape.memory.hold
+                hold(tensor, tape.as_data(symbol) if is_data else symbol)
+        if tensors and tensors[0] is not None and tensors[0].is_quantized:
+            note_grids(event, tensors)
+        return abstract
 
     def _operand(self, tensor: Any, source: SourceCall) -> Symbol:
         symbol = self.tape.operand(tensor)
@@ -341,10 +358,23 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             return self.tape.evaluator.value(symbol)
 
 
+def _unusual_layouts(args: Sequence[Any]) -> list[Any]:
+    """Those of the tensors that are not plainly strided. The first tensor of a list stands for the rest."""
+    layouts = []
+    for value in args:
+        tensor = value[0] if type(value) is list and value else value
+        if type(tensor) not in _PLAIN and isinstance(tensor, _Tensor) and not has_storage(tensor):
+            layouts.append("nested" if tensor.is_nested else tensor.layout)
+    return layouts
+
+
+def _is_among(tensor: Any, others: Sequence[Any]) -> bool:
+    return id(tensor) in map(id, others)
+
+
 def _running_statistics(schema: Schema, args: Any) -> list[Any]:
-    """Batch norm's schema does not say that it updates them."""
-    trains = schema.name in ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm") and args[5]
-    updates = trains or schema.name.startswith("batch_norm_gather_stats")
+    """Those that a batch norm updates, as it does in training."""
+    updates = "gather_stats" in schema.name or args[5]
     return [tensor for tensor in args[3:5] if tensor is not None] if updates else []
 
 

@@ -20,6 +20,10 @@ _READ_ONLY_SHAPE = {
     *("normal_", "random_", "uniform_", "zero", "zero_"),
 }
 _BLANKS = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
+_BATCH_NORMS = {
+    *("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"),
+    *("batch_norm_gather_stats", "batch_norm_gather_stats_with_counts"),
+}
 _LENGTHS = {"batch_sizes", "cu_seqlens_k", "cu_seqlens_q", "cum_seq_k", "cum_seq_q"}
 
 
@@ -38,6 +42,7 @@ class Schema:
     dynamic: bool
     random: bool
     blank: bool
+    keeps_statistics: bool  # a batch norm, whose schema does not say that it writes to them
 
 
 @cache
@@ -69,13 +74,15 @@ def schema_of(func: Any) -> Schema:
         lengths=tuple(index for index, x in enumerate(arguments) if x.name in _LENGTHS and _reads_lengths(name, x)),
         returns_tensors=any("Tensor" in str(x.type) for x in returns),
         reads_values=torch.Tag.data_dependent_output in tags,
-        dynamic=torch.Tag.dynamic_output_shape in tags or name in ("_pack_padded_sequence", "nms"),
+        dynamic=torch.Tag.dynamic_output_shape in tags
+        or name in ("_pack_padded_sequence", "_unsafe_index", "nms", "one_hot"),
         random=torch.Tag.nondeterministic_seeded in tags
         and name not in WHOLE
         and "attention" not in name
         and "rnn" not in name
         and "lstm" not in name,
         blank=namespace == "aten" and name in _BLANKS,
+        keeps_statistics=namespace == "aten" and name in _BATCH_NORMS,
     )
 
 
@@ -85,12 +92,12 @@ def _reads_lengths(name: str, argument: Any) -> bool:
 
 
 def has_dynamic_shape(schema: Schema, args: Any, kwargs: dict[str, Any]) -> bool:
-    """PyTorch's tag says only that it may have."""
+    """For an op whose schema is `dynamic`, which says only that its result's shape may depend on values."""
     if schema.name in ("index", "_unsafe_index"):
         return any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in args[1])
     if schema.name == "one_hot":
         return len(args) < 2 or args[1] < 0
-    return schema.dynamic and kwargs.get("output_size") is None
+    return kwargs.get("output_size") is None
 
 
 @cache

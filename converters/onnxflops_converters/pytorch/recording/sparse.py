@@ -13,9 +13,10 @@ from onnxflops_converters.pytorch.internals import call_kernel, overload_name, t
 from onnxflops_converters.pytorch.recording.abstract import NoValueError, is_abstract, tensors_in
 from onnxflops_converters.pytorch.recording.events import Event
 from onnxflops_converters.pytorch.recording.interface import Records
-from onnxflops_converters.pytorch.recording.layouts import SPARSE_LAYOUTS, is_sparse, plain_parts, with_values
+from onnxflops_converters.pytorch.recording.layouts import is_sparse, plain_parts, with_values
 from onnxflops_converters.pytorch.recording.schemas import COMPOSITE, WHOLE, Schema, functional
 
+SPARSE_MAKERS = ("_to_sparse", "_sparse_coo_tensor")
 _SAME_ELEMENTS = {"_coalesce", "_to_copy", "_to_dense", "clone", "sparse_mask"}
 _MOVES = {
     *("_sparse_broadcast_to", "cat", "index_select", "narrow_copy", "permute"),
@@ -41,12 +42,6 @@ class _Stored(NamedTuple):
     places: Any  # of each value, in the flattened dense form
     values: Any
     shape: Sequence[int]
-
-
-def involves_sparse(schema: Schema, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    if schema.name.startswith(("_to_sparse", "_sparse_coo_tensor")) or kwargs.get("layout") in SPARSE_LAYOUTS:
-        return True
-    return any(is_sparse(value[0] if type(value) is list and value else value) for value in args)
 
 
 def record_sparse(recorder: Records, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -26,6 +26,7 @@ _LINEAR = {
 _NEUTRAL = (0, 1)  # a shift or a factor that is free
 _SETTINGS = (bool, str, torch.dtype, torch.device, torch.layout, torch.memory_format)
 _kind = attrgetter("dtype", "varies", "learned", "blank", "grid")
+_varies = attrgetter("varies")
 _manner = attrgetter("flops", "source.variant", "source.recomputed")
 
 
@@ -72,7 +73,7 @@ class TripComparison:
         is_carried &= x.event is not None and x.dtype.is_floating_point
         if x.size != 1 or y.size != 1:
             return not is_carried
-        if not is_carried and not any(operand.varies for operand in reader.operands):
+        if not is_carried and not any(map(_varies, reader.operands)):
             return True
         try:
             with no_dispatch_modes():

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from onnxflops_converters.pytorch.internals import address_of
 from onnxflops_converters.pytorch.recording.memory import Buffer
 
 
@@ -13,6 +15,11 @@ class Undo:
     saved: list[tuple[Any, Buffer]] = field(default_factory=list)  # the storages that were written to
     assigned: list[tuple[Any, Any]] = field(default_factory=list)  # each tensor with its earlier `data`
     generators: dict[Any, Any] = field(default_factory=dict)  # each with its earlier state
+
+    def keep_generators(self, generators: Iterable[Any]) -> None:
+        for generator in generators:
+            if address_of(generator) not in map(address_of, self.generators):
+                self.generators[generator] = generator.get_state()
 
     def restore(self) -> None:
         for storage, buffer in self.saved:
