@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from onnxflops_ir.origin import LayerPath, Phase
@@ -80,6 +81,7 @@ class StepTrace:
 Simulate = Callable[[Recipe, int | None], StepTrace]
 
 
+@lru_cache(4096)
 def block_in(path: LayerPath) -> LayerPath:
     """The outermost numbered layer on the path, such as `model.layers.7`; no path if there is none."""
     return next((path[: depth + 1] for depth, level in enumerate(path) if _NUMBERED.fullmatch(level)), ())

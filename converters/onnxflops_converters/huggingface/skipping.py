@@ -11,6 +11,7 @@ from typing import Any
 from onnxflops_converters.pytorch.recording.tape import Tape, numbered
 from onnxflops_ir.network import Repeat
 from onnxflops_ir.origin import LayerPath
+from onnxflops_ir.training import block_in
 
 _FEW = 7  # a list in a configuration that is longer may have an entry for each block
 
@@ -20,12 +21,9 @@ def block_settings(model: Any) -> dict[LayerPath, Hashable]:
     settings: dict[LayerPath, list[Any]] = {}
     lists = [x for x in vars(model.config.get_text_config(decoder=True)).values() if isinstance(x, list | tuple)]
     for name, module in model.named_modules():
-        path = tuple(name.split("."))
-        if (depth := next((depth for depth, level in enumerate(path) if level.isdigit()), None)) is not None:
-            index = int(path[depth])
-            own = settings.setdefault(
-                path[: depth + 1], [repr(items[index : index + 1]) for items in lists if len(items) > _FEW]
-            )
+        if block := block_in(tuple(name.split("."))):
+            index = int(block[-1].rpartition("_")[2])
+            own = settings.setdefault(block, [repr(items[index : index + 1]) for items in lists if len(items) > _FEW])
             scalars = ((key, x) for key, x in vars(module).items() if isinstance(x, int | float | str | None))
             own += [type(module), *((key, x) for key, x in scalars if not (x == index and "layer" in key))]
     return {path: tuple(own) for path, own in settings.items()}

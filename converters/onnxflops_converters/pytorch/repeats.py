@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import cycle, groupby
 from operator import itemgetter
 from typing import Any
@@ -20,6 +20,7 @@ from onnxflops_converters.pytorch.recording.callers import ExportedModule
 from onnxflops_converters.pytorch.recording.events import Event, Symbol
 from onnxflops_ir.network import Repeat
 from onnxflops_ir.origin import LayerPath
+from onnxflops_ir.training import block_in
 
 _PERIODS = range(1, 9)  # blocks in one turn of a pattern, such as a sliding window and a full one
 
@@ -98,12 +99,7 @@ def _spare(chain: list[_Block], period: int) -> int:
 
 def block_of(event: Event, paths: Mapping[Any, LayerPath]) -> LayerPath:
     """The numbered layer that ran the event; no path for one outside any."""
-    return _first_block(_path_of(event, paths))
-
-
-@lru_cache(4096)
-def _first_block(path: LayerPath) -> LayerPath:
-    return next((path[: depth + 1] for depth, level in enumerate(path) if level.isdigit()), ())
+    return block_in(_path_of(event, paths))
 
 
 def _path_of(event: Event, paths: Mapping[Any, LayerPath]) -> LayerPath:

@@ -44,10 +44,6 @@ class Simulation:
     logits: tuple[int, ...] | None  # the shape of that output, from which the labels of the model's own loss follow
     batch_axis: int | None = 0  # the first run, at the model's own batch, shows it
 
-    def __post_init__(self) -> None:
-        if any(block_in(path) != path for repeat in self.repeats for path in (repeat.path, repeat.like, repeat.after)):
-            self.repeats = ()  # a checkpoint around several of them would run a skipped one again
-
     def __call__(self, recipe: Recipe, batch: int | None) -> StepTrace:
         takes_labels = self.logits and "labels" in inspect.signature(self.program.root.forward).parameters
         failure: Exception | None = None
