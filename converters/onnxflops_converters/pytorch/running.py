@@ -17,6 +17,7 @@ from onnxflops_converters.common.guest import generators_kept
 from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
 from onnxflops_converters.pytorch.generators import draws_noted, generators_of
+from onnxflops_converters.pytorch.internals import has_forward_hooks
 from onnxflops_converters.pytorch.own_gradients import differentiate
 from onnxflops_converters.pytorch.program import Program, Run, Tensors
 from onnxflops_converters.pytorch.recording.abstract import is_abstract
@@ -24,6 +25,7 @@ from onnxflops_converters.pytorch.recording.callers import Callers
 from onnxflops_converters.pytorch.recording.events import AS_DATA, unread_results
 from onnxflops_converters.pytorch.recording.expert_choices import Spread
 from onnxflops_converters.pytorch.recording.layouts import plain_parts
+from onnxflops_converters.pytorch.recording.memory import has_storage
 from onnxflops_converters.pytorch.recording.recorder import Recorder, Watch
 from onnxflops_converters.pytorch.recording.retention import MOST_WEIGHT_BYTES
 from onnxflops_converters.pytorch.recording.sharding import is_distributed
@@ -34,6 +36,7 @@ from onnxflops_ir.names import STATE_PREFIX
 from onnxflops_ir.network import Input
 
 _MOST_REAL_ELEMENTS = 2**28  # of one tensor, in a run that only validation needs
+_MOST_QUICK_ELEMENTS = 2**21  # of the weights and inputs of a model that runs sooner than on the meta device
 _NEEDS_GRADIENTS = re.compile(r"does not require grad|grad_fn|doesn't require grad")
 _ONLY_FOR_INFERENCE = re.compile(r"in-?place|grad\b|differentiation|inference tensor", re.IGNORECASE)
 
@@ -41,7 +44,8 @@ _ONLY_FOR_INFERENCE = re.compile(r"in-?place|grad\b|differentiation|inference te
 def record_program(program: Program, request: Request) -> tuple[Run, str]:
     """The run, and why it cannot be validated, if there is a reason.
 
-    Inputs that are only shapes first go to the meta device, where their size costs nothing.
+    Inputs that are only shapes first go to the meta device, where their size costs nothing. So do plain examples for a
+    large model that is not validated.
     """
     held = [part for tensor in program.stored.values() for part in plain_parts(tensor)]
     inputs = {item.name: sample_of(program, item) for item in program.tensor_inputs if is_given(program, item)}
@@ -50,12 +54,13 @@ def record_program(program: Program, request: Request) -> tuple[Run, str]:
             program, request.training, "even"
         ), "the model is on the meta device, so it has no weights to run with"
     # Processes must all take part in each collective, so none of them may start over.
-    if (len(inputs) < len(program.tensor_inputs) or not program.examples) and not _is_sharded(program):
+    lacks_examples = len(inputs) < len(program.tensor_inputs) or not program.examples
+    if (lacks_examples or _may_spare_the_run(program, request, inputs)) and not _is_sharded(program):
         blanks = {item.name: _blank(item, "meta") for item in program.tensor_inputs}
         device = on_its_device(program, next(iter(blanks), ""), torch.empty(0, device="cpu")).device
         # `generate` looks at its tokens, which is no reason to run a long context on the weights.
         tokens = (item for item in program.tensor_inputs if request.tokens and "float" not in item.dtype)
-        values = {item.name: sample_of(program, item).cpu() for item in tokens}
+        values = {item.name: sample_of(program, item).cpu() for item in tokens} if lacks_examples else inputs
         try:
             run = _counted_run(program, blanks, request.training, real_device=device, values=values)
         except Exception as error:  # it needs values, or has an op that the meta device lacks
@@ -65,6 +70,19 @@ def record_program(program: Program, request: Request) -> tuple[Run, str]:
                 return _for_validation(program, request, run)
     run = _counted_run(program, _real_inputs(program), request.training)
     return run, why_too_heavy(run)
+
+
+def _may_spare_the_run(program: Program, request: Request, inputs: Tensors) -> bool:
+    """Not where a hook would see the difference, nor on a GPU, which is quicker than the meta device."""
+    if request.validate or request.training or not request.allows_repeats or program.root is None:
+        return False
+    tensors = (*program.stored.values(), *inputs.values())
+    return (
+        all(type(x) in (torch.Tensor, torch.nn.Parameter) and x.is_cpu and has_storage(x) for x in tensors)
+        and all(x.is_contiguous() and not x.is_quantized for x in inputs.values())
+        and sum(x.numel() for x in tensors) > _MOST_QUICK_ELEMENTS
+        and not has_forward_hooks(program.root)
+    )
 
 
 def _is_sharded(program: Program) -> bool:
