@@ -72,6 +72,11 @@ class GraphBuilder:
             own = Attributes.of({**attributes, **dict.fromkeys(bodies)} if bodies else attributes)
         return self.add(Step(outputs[0], op, domain, inputs, outputs, own, self.origin, 1 if domain else OPSET, bodies))
 
+    def set_type(self, name: str, shape: Sequence[int], dtype: str) -> None:
+        """Say what a tensor is. That is kept only for the one result of the last step."""
+        if self.steps and len((last := self.steps[-1]).outputs) == 1 and last.outputs[0] == name:
+            last.types = [(tuple(shape), dtype)]
+
     def add_proto(self, node: onnx.NodeProto) -> None:
         """Add a node that another exporter wrote, under names that are unique here."""
         constants: dict[str, Stored] = {}

@@ -19,6 +19,7 @@ from onnxflops_ir.errors import ModelError
 from onnxflops_ir.graph import Array
 from onnxflops_ir.limits import MOST_NODES
 from onnxflops_ir.origin import NO_ORIGIN, Origin
+from onnxflops_ir.record import OutputTypes
 
 Stored = onnx.TensorProto | onnx.SparseTensorProto | Array
 _NO_BODIES: dict[str, Body] = {}
@@ -51,6 +52,7 @@ class Step:
     bodies: Mapping[str, Body] = field(default_factory=lambda: _NO_BODIES)  # subgraphs, by attribute
     function: Body | None = None  # of a call to one of the model's functions
     why_opaque: str = ""  # of a source op that has an ONNX form for other arguments
+    types: OutputTypes = ()  # of its results, where the front end knows them, so that they need not be inferred
     needs: Sequence[str] = ()  # the inputs, and what the subgraphs capture
 
     def __post_init__(self) -> None:

@@ -185,7 +185,8 @@ class Tracer:
             for tensor in outputs:
                 tensor.constant = tensor.value.static = False
         try:
-            for tensor, (shape, dtype) in zip(node.outputs, self._inference.output_types(node), strict=False):
+            types = site.step.types or self._inference.output_types(node)
+            for tensor, (shape, dtype) in zip(node.outputs, types, strict=False):
                 if tensor is not ABSENT:
                     tensor.dims, tensor.dtype = shape, dtype
             for tensor in outputs:

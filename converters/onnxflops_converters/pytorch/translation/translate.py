@@ -89,7 +89,8 @@ def _name_results(g: Emitter, event: Event, results: Any) -> None:
     )
     for symbol, result in named:
         if symbol is not None and result is not None:
-            g.names[symbol] = g.rounded(result, symbol.grid)
+            g.names[symbol] = name = g.rounded(result, symbol.grid)
+            g.builder.set_type(name, held_shape(symbol), numpy_type(symbol.dtype).name)
         elif symbol is not None and not symbol.size:
             g.names[symbol] = g.array(np.zeros(held_shape(symbol), numpy_type(symbol.dtype)))
 
