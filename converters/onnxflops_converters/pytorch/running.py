@@ -59,8 +59,8 @@ def record_program(program: Program, request: Request) -> tuple[Run, str]:
         blanks = {item.name: _blank(item, "meta") for item in program.tensor_inputs}
         device = on_its_device(program, next(iter(blanks), ""), torch.empty(0, device="cpu")).device
         # `generate` looks at its tokens, which is no reason to run a long context on the weights.
-        tokens = (item for item in program.tensor_inputs if request.tokens and "float" not in item.dtype)
-        values = {item.name: sample_of(program, item).cpu() for item in tokens} if lacks_examples else inputs
+        readable = program.tensor_inputs if request.tokens or not lacks_examples else []
+        values = {item.name: sample_of(program, item).cpu() for item in readable if "float" not in item.dtype}
         try:
             run = _counted_run(program, blanks, request.training, real_device=device, values=values)
         except Exception as error:  # it needs values, or has an op that the meta device lacks

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -216,6 +217,40 @@ def test_a_tensor_made_out_of_sight_gives_a_lower_bound(hidden):
     seen = 1 if hidden is in_another_thread else 2
     assert (report.certainty, report.totals.macs) == ("lower_bound", seen * 3 * ROW)
     assert "another thread" in report.uncounted[0].reason
+
+
+def saving(m, x):
+    torch.save(m.other(x), io.BytesIO())
+    return m.fc(x)
+
+
+@pytest.mark.parametrize(
+    ("function", "rows"),
+    [
+        (lambda m, x: m.fc(x * x.new_tensor([4, 1, 2, 3])), 3),
+        (lambda m, x: m.fc(x * x.new([4, 1, 2, 3])), 3),
+        (saving, 6),
+    ],
+)
+def test_shapes_alone_count_what_the_meta_device_cannot_do(function, rows):
+    report = count(net(function), input_shapes=EXAMPLE.shape, validate=False)
+    assert (report.totals.macs, report.certainty) == (rows * ROW, "exact")
+
+
+@pytest.mark.parametrize(
+    ("options", "is_run"), [({"validate": False}, False), ({}, True), ({"validate": False, "skip_zeros": True}, True)]
+)
+def test_a_large_model_is_run_only_if_that_is_needed(options, is_run):
+    results = []
+    model = Net(lambda m, x: results.append(m.fc(x)) or results[-1], fc=nn.Linear(2048, 2048))
+    assert count(model, example_inputs=torch.ones(3, 2048), **options).totals.macs == 3 * 2048 * 2048
+    assert results[-1].is_cpu == is_run
+
+
+def test_a_large_model_reads_its_real_example():
+    model = Net(lambda m, x: m.fc(x[x[:, 0] > 0]), fc=nn.Linear(2048, 2048))
+    report = count(model, example_inputs=torch.eye(3, 2048), validate=False)
+    assert (report.totals.macs, report.certainty) == (2048 * 2048, "measured")
 
 
 def test_a_global_tensor_is_a_constant():

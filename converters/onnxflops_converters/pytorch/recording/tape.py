@@ -161,6 +161,7 @@ class Tape:
         return self.unseen(symbol, _OUT_OF_SIGHT)
 
     def unseen(self, symbol: Symbol, cause: str) -> Symbol:
+        self.reads.wanted_values |= symbol.abstract  # the meta device skips some ops that a real run shows
         unseen = self.derive(UNSEEN, [self.as_data(symbol), cause], symbol)
         unseen.blank = False
         return unseen

@@ -45,6 +45,7 @@ _OF_THE_DEVICE = {
     *(getattr(_Tensor, name).__get__ for name in ("device", "is_cpu", "is_cuda", "is_meta", "is_mps", "is_xpu")),
     *(_Tensor.get_device, _Tensor.type),
 }
+_STORAGES = {_Tensor.storage, _Tensor.untyped_storage}
 _POINTERS = {_Tensor.data_ptr, _Tensor.__cuda_array_interface__.__get__}
 # These look at addresses only to compare or align them. A kernel's launcher, such as Triton's, is a package of its own.
 _LAUNCH_NO_KERNELS = ("onnxflops_converters", "torch", "transformers")
@@ -67,7 +68,11 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
             if device := tape.real_device or ("cpu" if _asks_for_autocast(caller.f_code, caller.f_lasti) else None):
                 with no_dispatch_modes():
                     return func(torch.empty(0, dtype=args[0].dtype, device=device))
-        if func in _POINTERS or (func is _Tensor.__dlpack__ and not args[0].is_cpu):
+        if func in _STORAGES and tape.real_device and args[0].is_meta and _calling_package() != "onnxflops_converters":
+            tape.reads.wanted_values = True  # a pickle would take it for real memory, and crash
+            raise NoValueError
+        takes_pointer = func in _POINTERS or (func is _Tensor.__dlpack__ and not args[0].is_cpu)
+        if takes_pointer and _calling_package() not in _LAUNCH_NO_KERNELS and args[0].numel():
             self._note_pointer(args[0])
         if type(func) is MethodWrapperType:  # an attribute, such as the shape
             if func == _SETS_DATA:
@@ -86,6 +91,9 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
             return self._hand_over(func, args, kwargs)
         if func is _Tensor.__deepcopy__ and not _is_special(args[0]):
             return self._deep_copy(func, *args)
+        if func is _Tensor.new_tensor and args[0].is_meta:  # which would drop the numbers without dispatching an op
+            with self:
+                return torch.tensor(*args[1:], **{"dtype": args[0].dtype, "device": "meta"} | kwargs)
         recorder.has_own_gradient |= func is _Tensor.register_hook
         if func in MAY_READ_UNSEEN:
             for tensor in read_unseen(func, args, kwargs):
@@ -118,11 +126,6 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
             recorder.written_call = recorder.call_source = None
 
     def _note_pointer(self, tensor: Any) -> None:
-        caller = sys._getframe(2)
-        while caller.f_back and caller.f_globals.get("__name__") in ("torch._tensor", "torch.overrides"):
-            caller = caller.f_back
-        if str(caller.f_globals.get("__name__")).partition(".")[0] in _LAUNCH_NO_KERNELS or not tensor.numel():
-            return
         with no_dispatch_modes(), no_function_modes():
             tape, part = self._recorder.tape, plain_parts(tensor)[0]
             if tape.real_device and tape.memory.read(part).abstract:
@@ -172,6 +175,14 @@ def _asks_for_autocast(code: CodeType, offset: int) -> bool:
 def _is_index_without_value(tensor: Any) -> bool:
     """In a text, as in the name of an expert, it must read as its number."""
     return bool(tensor.is_meta and not tensor.ndim and tensor.dtype is torch.int64)
+
+
+def _calling_package() -> str:
+    """Of the code that called a tensor's method, as seen from `__torch_function__`."""
+    caller = sys._getframe(2)
+    while caller.f_back and caller.f_globals.get("__name__") in ("torch._tensor", "torch.overrides"):
+        caller = caller.f_back
+    return str(caller.f_globals.get("__name__")).partition(".")[0]
 
 
 def _is_special(value: Any) -> bool:
