@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import onnx
 
 from onnxflops_ir.attributes import NO_ATTRIBUTES, Attributes
-from onnxflops_ir.graph import Array
+from onnxflops_ir.graph import INTERNAL, Array
 from onnxflops_ir.origin import NO_ORIGIN, Origin
 from onnxflops_ir.program import Body, Port, Step, Stored, all_steps, needed_steps
 from onnxflops_ir.reading import Reader
 from onnxflops_ir.writing import OPSET
+
+_Tensor = TypeVar("_Tensor")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Namespace:
@@ -96,6 +100,16 @@ class GraphBuilder:
         self.declared += outputs
         return step
 
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        """Collect the steps of a subgraph apart from the outer graph's. Call `subgraph` before the block ends."""
+        outer = self.steps, self.declared
+        self.steps, self.declared = [], []
+        try:
+            yield
+        finally:
+            self.steps, self.declared = outer
+
     def subgraph(self, name: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> Body:
         return self._body(name, inputs, outputs, {})
 
@@ -109,6 +123,52 @@ class GraphBuilder:
     def _body(self, name: str, inputs: Sequence[Port], outputs: Sequence[Port], constants: dict[str, Stored]) -> Body:
         takes, gives = (tuple([port.name for port in ports]) for ports in (inputs, outputs))
         return Body(name, takes, gives, constants, self.steps, dict([*self.declared, *outputs, *inputs]))
+
+
+class Emitter(GraphBuilder, Generic[_Tensor]):
+    """A builder that takes nodes as nested calls: `g("Relu", g("Add", x, y))`. Each front end implements `several`.
+
+    A complex tensor is held as floats, with a last axis for its real and imaginary parts.
+    """
+
+    def several(self, count: int, op_type: str, *inputs: Any, domain: str = "", **attributes: Any) -> list[_Tensor]:
+        """Add a node with `count` outputs. Among its inputs, a list of integers is an int64 constant."""
+        raise NotImplementedError
+
+    def __call__(self, op_type: str, *inputs: Any, **attributes: Any) -> _Tensor:
+        """Add a node with one output."""
+        return self.several(1, op_type, *inputs, **attributes)[0]
+
+    def function(self, name: str, *inputs: Any) -> _Tensor:
+        """Add a whole op that ONNX lacks, such as Atan2."""
+        return self(name, *inputs, domain=INTERNAL)
+
+    def complex_part(self, tensor: Any, index: int) -> _Tensor:
+        """The real part for index 0, and the imaginary part for 1."""
+        return self("Gather", tensor, np.array(index, np.int64), axis=-1)
+
+    def join_complex(self, real: Any, imaginary: Any) -> _Tensor:
+        return self("Concat", self("Unsqueeze", real, [-1]), self("Unsqueeze", imaginary, [-1]), axis=-1)
+
+    def multiply_complex(self, left: Any, right: Any) -> _Tensor:
+        a, b, c, d = (self.complex_part(side, index) for side in (left, right) for index in (0, 1))
+        real = self("Sub", self("Mul", a, c), self("Mul", b, d))
+        return self.join_complex(real, self("Add", self("Mul", a, d), self("Mul", b, c)))
+
+
+class Translators(dict[str, Callable[..., Any]]):
+    """A front end's translators, by the name of the source op."""
+
+    def register(self, *names: str) -> Callable[[_Function], _Function]:
+        """A decorator. Each argument may hold several names, separated by spaces."""
+
+        def add(translator: _Function) -> _Function:
+            for name in " ".join(names).split():
+                if self.setdefault(name, translator) is not translator:
+                    raise ValueError(f"{name} already has a translator")
+            return translator
+
+        return add
 
 
 def plain_attributes(options: Mapping[str, Any]) -> dict[str, Any]:

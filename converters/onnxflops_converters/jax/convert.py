@@ -65,10 +65,10 @@ def convert(source: Any, request: Request, example_inputs: Any) -> Conversion:
     g = Emitter(origins, trains=any(equation.place.backward for equation in origins))
     inputs = [described(g.declare(x, item.name), x) for item, x in zip(model.call.inputs, given, strict=True)]
     translate(g, body.equations)
-    inner = {g.names[x]: x for equation in body.equations for x in equation.outputs if x in g.made and x.readers}
+    inner = {g.tensors[x]: x for equation in body.equations for x in equation.outputs if x in g.made and x.readers}
     ends = _ends(list(outcome.results), body.outputs)
     outputs = {g.output(value, name): name for name, value in ends.items()}
-    main = g.builder.main_graph([*inputs, *g.weightless], list(map(described, outputs, ends.values())))
+    main = g.main_graph([*inputs, *g.weightless], list(map(described, outputs, ends.values())))
 
     why = _why_no_original([*held, *closed_over])
     steers = any(equation.name in ("cond", "while") for equation in origins)

@@ -6,12 +6,11 @@ import importlib
 from collections.abc import Mapping
 from typing import Any
 
-from jax._src import core, dtypes
+from jax._src import core
 
 jaxprs_in_params = core.jaxprs_in_params
 eval_jaxpr = core.eval_jaxpr
 Tracer = core.Tracer
-bits_of = getattr(dtypes, "itemsize_bits", None) or dtypes.bit_width  # the second up to 0.8
 
 
 def scan_sizes(params: Mapping[str, Any]) -> dict[str, int]:

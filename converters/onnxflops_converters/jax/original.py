@@ -25,10 +25,7 @@ class JaxOriginal:
     def __init__(self, model: Model, body: Body, outputs: Mapping[str, str], inner: Mapping[str, Value]) -> None:
         self._model, self._body, self._outputs, self._inner = model, body, outputs, inner
         self._compiled = cache(lambda tensors: jax.jit(lambda *given: self._compute(tensors, *given)))
-
-    @property
-    def inner_tensors(self) -> Sequence[str]:
-        return list(self._inner)
+        self.inner_tensors = list(inner)
 
     def run(self, feeds: Mapping[str, NDArray[Any]], tensors: Sequence[str]) -> list[NDArray[Any]]:
         inputs = [_from_graph(feeds[item.name], item.dtype) for item in self._model.call.inputs]

@@ -11,7 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from onnxflops_converters.jax.internals import bind, bits_of
+from onnxflops_converters.jax.internals import bind
+from onnxflops_ir.dtypes import bytes_of
 from onnxflops_ir.origin import LayerPath
 
 _KEEPS_NUMBERS = ("broadcast_in_dim", "convert_element_type", "reshape", "squeeze", "stop_gradient", "transpose")
@@ -32,7 +33,7 @@ class Stored:
 
     @property
     def stored_bytes(self) -> int:
-        return int(-(-prod(self.shape) * (64 if is_key(self.dtype) else bits_of(self.dtype)) // 8))
+        return bytes_of(prod(self.shape), "uint64" if is_key(self.dtype) else self.dtype.name)
 
 
 @dataclass(eq=False, slots=True)

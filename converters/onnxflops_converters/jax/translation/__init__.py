@@ -9,7 +9,6 @@ from onnxflops_converters.jax.translation import (  # noqa: F401
     random,
     reductions,
     resizing,
-    sharding,
     windows,
 )
 from onnxflops_converters.jax.translation.emitter import Emitter, described

@@ -48,7 +48,7 @@ def _parts(g: Emitter, value: Value) -> list[Value]:
     is_real = not is_complex(source.dtype) or (source.number is not None and not source.number.imag)
     parts = [Value(value.shape, numpy_type(value.dtype), value.varies) for _ in range(2 - is_real)]
     for index, part in enumerate(parts):
-        g.names[part] = g("Gather", value, g.constant(index, np.int64), axis=-1)
+        g.tensors[part] = g.complex_part(value, index)
     return parts
 
 

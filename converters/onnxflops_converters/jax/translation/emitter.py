@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,29 +12,18 @@ from onnx import helper
 
 from onnxflops_converters.jax.original import as_in_graph
 from onnxflops_converters.jax.program import Equation, Value, is_complex, is_key
-from onnxflops_ir.builder import GraphBuilder
+from onnxflops_ir import builder
 from onnxflops_ir.errors import ModelError
-from onnxflops_ir.graph import INTERNAL, JAX
+from onnxflops_ir.graph import JAX
 from onnxflops_ir.origin import Origin
 from onnxflops_ir.program import Port, tensor_type
 
-# A value, the name of an ONNX tensor, a list of integers, or None for an input that is left out.
-Operand = Value | str | Sequence[int] | None
-# Takes an Emitter and the equation's inputs. Returns an operand for each result, or raises UnsupportedError.
-Translator = Callable[..., Any]
-TRANSLATORS: dict[str, Translator] = {}
-_Function = TypeVar("_Function", bound=Translator)
+# A value, the name of an ONNX tensor, int64 numbers, or None for an input that is left out.
+Operand = Value | str | Sequence[int] | NDArray[np.int64] | None
+# Each takes an Emitter and the equation's inputs. It returns an operand for each result, or raises UnsupportedError.
+TRANSLATORS = builder.Translators()
+translates = TRANSLATORS.register
 _MOST_EMBEDDED_ELEMENTS = 256  # a larger array stays where it is, and is read only if something needs its values
-
-
-def translates(names: str) -> Callable[[_Function], _Function]:
-    def register(function: _Function) -> _Function:
-        for name in names.split():
-            if TRANSLATORS.setdefault(name, function) is not function:
-                raise ValueError(f"{name} is translated twice")
-        return function
-
-    return register
 
 
 def numpy_type(dtype: Any) -> np.dtype[Any]:
@@ -55,16 +44,14 @@ def described(name: str, value: Value) -> Port:
     )
 
 
-class Emitter:
-    """`equation` is the one that is being translated."""
-
-    equation: Equation
+class Emitter(builder.Emitter[str]):
+    equation: Equation  # the one that is being translated
 
     def __init__(self, origins: Mapping[Equation, Origin], trains: bool) -> None:
+        super().__init__()
         self.origins = origins
         self.trains = trains  # the model holds a backward pass
-        self.builder = GraphBuilder()
-        self.names: dict[Value, str] = {}  # in the graph that is being written
+        self.tensors: dict[Value, str] = {}  # in the graph that is being written
         self.leaves: dict[Value, str] = {}  # the inputs and constants, which every subgraph sees
         self.made: set[Value] = set()  # the values that have a node of their own
         self.weightless: list[Port] = []
@@ -76,10 +63,6 @@ class Emitter:
         """The first result."""
         return self.equation.outputs[0]
 
-    @property
-    def origin(self) -> Origin:
-        return self.builder.origin
-
     def __getitem__(self, parameter: str) -> Any:
         return self.equation.params[parameter]
 
@@ -87,9 +70,9 @@ class Emitter:
         if isinstance(operand, str):
             return operand
         if not isinstance(operand, Value):
-            return "" if operand is None else self.constant([int(number) for number in operand], np.int64)
-        if operand in self.names:
-            return self.names[operand]
+            return "" if operand is None else self.constant(np.array(operand, np.int64).tolist(), np.int64)
+        if operand in self.tensors:
+            return self.tensors[operand]
         if operand not in self.leaves:
             self._add_leaf(operand)
         is_state = operand.varies and operand.stored is not None
@@ -98,7 +81,7 @@ class Emitter:
     def _add_leaf(self, value: Value) -> None:
         stored = value.stored
         if is_key(value.dtype):
-            self.leaves[value] = self.builder.names.store("constant:", np.zeros(value.shape, np.int32))
+            self.leaves[value] = self.names.store("constant:", np.zeros(value.shape, np.int32))
         elif stored is None and value.size == 1:
             self.leaves[value] = self.constant(as_in_graph(value.array).tolist(), value.dtype)
         else:
@@ -113,62 +96,50 @@ class Emitter:
             return as_in_graph(read()).astype(numpy_type(value.dtype), copy=False)
 
         if embed and value.size <= _MOST_EMBEDDED_ELEMENTS:
-            self.leaves[value] = self.builder.names.store(wanted, array())
+            self.leaves[value] = self.names.store(wanted, array())
             return
         self.weightless.append(described(name := self.declare(value, wanted), value))
         if read is not None:
             self.held[name] = array
 
     def declare(self, value: Value, wanted: str) -> str:
-        name = self.leaves[value] = self.builder.names.unique(wanted)
+        name = self.leaves[value] = self.names.unique(wanted)
         return name
 
     def output(self, value: Value, wanted: str) -> str:
         """Each needs a node of its own, also one that is an input or is returned twice."""
         made = self.origins.get(value.equation) if value.equation else None
-        self.builder.origin = replace(made or Origin("jax", "", "output", ("output",)), op="output")
-        name = self.builder.names.unique(wanted)
-        self.builder.add_step("Identity", [self.name(value)], [name])
+        self.origin = replace(made or Origin("jax", "", "output", ("output",)), op="output")
+        name = self.names.unique(wanted)
+        self.add_step("Identity", [self.name(value)], [name])
         return name
 
     def fresh(self, op_type: str) -> str:
-        return self.builder.names.unique(f"{self.origin.node}/{op_type}")
-
-    def __call__(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
-        """Add a node with one output."""
-        return self.several(1, op_type, *inputs, **attributes)[0]
+        return self.names.unique(f"{self.origin.node}/{op_type}")
 
     def several(self, count: int, op_type: str, *inputs: Operand, domain: str = "", **attributes: Any) -> list[str]:
         outputs = [self.fresh(op_type) for _ in range(count)]
-        self.builder.add_step(op_type, list(map(self.name, inputs)), outputs, attributes, domain)
+        self.add_step(op_type, list(map(self.name, inputs)), outputs, attributes, domain)
         return outputs
-
-    def function(self, name: str, *inputs: Operand) -> str:
-        """Add one of our own ops, which has one output."""
-        return self.several(1, name, *inputs, domain=INTERNAL)[0]
 
     def opaque(
         self, op_type: str, inputs: Sequence[Operand], results: Sequence[Value], reason: str = "", /, **options: Any
     ) -> list[str]:
         """Add a node that no runtime can run. The backend prices it if it has a rule of this name."""
         outputs = [described(self.fresh(op_type), value) for value in results]
-        self.builder.add_opaque(JAX, op_type, list(map(self.name, inputs)), outputs, options, reason)
+        self.add_opaque(JAX, op_type, list(map(self.name, inputs)), outputs, options, reason)
         return [info.name for info in outputs]
 
     def helper(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
-        """Add a node that is free, since it is no work of the model's: only ONNX needs it to say the same."""
-        origin, names = self.origin, list(map(self.name, inputs))
-        self.builder.origin = replace(origin, variant="helper")
-        name = self(op_type, *names, **attributes)
-        self.builder.origin = origin
+        """Add a node that is free, since the model does not do this work: only ONNX needs it to express the op."""
+        name = self(op_type, *map(self.name, inputs), **attributes)
+        self.steps[-1].origin = replace(self.origin, variant="helper")
         return name
 
     def marked(self, operand: Operand, mark: str) -> str:
         """An Identity that tells the backend what ONNX cannot."""
-        origin, source = self.origin, self.name(operand)
-        self.builder.origin = replace(origin, op=mark, variant=mark)
-        name = self("Identity", source)
-        self.builder.origin = origin
+        name = self("Identity", self.name(operand))
+        self.steps[-1].origin = replace(self.origin, op=mark, variant=mark)
         return name
 
     def constant(self, numbers: Any, dtype: Any) -> str:
@@ -176,7 +147,7 @@ class Emitter:
         key = (repr(numbers), numpy_type(dtype))
         if key not in self._constants:
             with np.errstate(all="ignore"):
-                self._constants[key] = self.builder.names.store("constant:", np.array(numbers).astype(key[1]))
+                self._constants[key] = self.names.store("constant:", np.array(numbers).astype(key[1]))
         return self._constants[key]
 
     def cast(self, operand: Operand, held: Any, wanted: Any) -> str:

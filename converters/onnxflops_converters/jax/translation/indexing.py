@@ -131,7 +131,7 @@ def gather(g: Emitter, x: Value, indices: Value) -> str:
     return g.untranspose(result, order)
 
 
-@translates("scatter " + " ".join(_COMBINES))
+@translates("scatter", *_COMBINES)
 def scatter(g: Emitter, x: Value, indices: Value, updates: Value) -> str:
     numbers, name = g["dimension_numbers"], g.equation.name
     if name == "scatter" and g["update_jaxpr"] is not None and g["update_jaxpr"].eqns:

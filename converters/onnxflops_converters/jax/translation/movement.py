@@ -57,14 +57,14 @@ def unexpanded(g: Emitter, value: Value) -> tuple[str, tuple[int, ...]]:
         source, axes = equation.inputs[0], [axes[axis] for axis in equation.params["broadcast_dimensions"]]
     sizes = dict(zip(axes, source.shape, strict=True))
     shape = tuple(sizes.get(axis, 1) for axis in range(value.ndim))
-    if shape == value.shape and value in g.names:
+    if shape == value.shape and value in g.tensors:
         return g.name(value), shape
     return g.reshape(source if axes == sorted(axes) else g.transpose(source, np.argsort(axes).tolist()), shape), shape
 
 
 @translates("broadcast_in_dim")
 def broadcast(g: Emitter, x: Value) -> str:
-    g.names.pop(g.out, None)  # a loop's condition is translated twice
+    g.tensors.pop(g.out, None)  # a loop's condition is translated twice
     source, shape = unexpanded(g, g.out)
     return g.expand(source, g.out.shape, shape)
 

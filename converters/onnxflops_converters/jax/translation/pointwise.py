@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.jax.program import Value, is_float
-from onnxflops_converters.jax.translation.emitter import Emitter, Operand, Translator, runnable, translates
+from onnxflops_converters.jax.translation.emitter import Emitter, Operand, runnable, translates
 from onnxflops_converters.jax.translation.movement import unexpanded
 
 
@@ -22,14 +23,14 @@ def operands(g: Emitter, *values: Value, dtype: Any = None) -> list[str]:
     return names if dtype is None else [g.cast(name, x.dtype, dtype) for name, x in zip(names, values, strict=True)]
 
 
-def _unary(op_type: str) -> Translator:
-    return lambda g, x: g(op_type, x)
-
-
 _FUNCTIONS = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Neg Sign Sin Sinh Sqrt Tan Tanh"
-for _op in _FUNCTIONS.split():
-    translates(_op.lower())(_unary(_op))
-translates("logistic")(_unary("Sigmoid"))
+_UNARY = {name.lower(): name for name in _FUNCTIONS.split()} | {"logistic": "Sigmoid", "jnp.isinf": "IsInf"}
+
+
+@translates(*_UNARY)
+def unary(g: Emitter, x: Value) -> str:
+    return g(_UNARY[g.equation.name], x)
+
 
 _ACTIVATIONS = {
     "nn.celu": "Celu", "nn.elu": "Elu", "nn.leaky_relu": "LeakyRelu", "nn.log_softmax": "LogSoftmax", "nn.mish": "Mish",
@@ -37,7 +38,7 @@ _ACTIVATIONS = {
 }  # fmt: skip
 
 
-@translates(" ".join(_ACTIVATIONS))
+@translates(*_ACTIVATIONS)
 def activation(g: Emitter, x: Value, *_: Value) -> str:
     """ONNX has the same default slopes."""
     options = {name: option for name, option in g.equation.params.items() if name != "order"}
@@ -49,7 +50,7 @@ def hard_tanh(g: Emitter, x: Value) -> str:
     return g.transpose(g("Clip", x, g.constant(-1, x.dtype), g.constant(1, x.dtype)), g["order"])
 
 
-def _binary(op_type: str, on_booleans: str = "", **attributes: Any) -> Translator:
+def _binary(op_type: str, on_booleans: str = "", **attributes: Any) -> Callable[..., str]:
     def translate(g: Emitter, x: Value, y: Value) -> str:
         dtype = g.out.dtype
         if on_booleans == "And" and x.number is True:  # what JAX's attention adds its masks to
@@ -115,7 +116,7 @@ _COMPARISONS = {
 }
 
 
-@translates(" ".join(_COMPARISONS))
+@translates(*_COMPARISONS)
 def compare(g: Emitter, x: Value, y: Value) -> str:
     add = g.function if g.equation.name == "ne" else g
     return add(_COMPARISONS[g.equation.name], *operands(g, x, y, dtype=runnable(x.dtype)))
@@ -124,11 +125,6 @@ def compare(g: Emitter, x: Value, y: Value) -> str:
 @translates("not")
 def invert(g: Emitter, x: Value) -> str:
     return g("Not" if x.dtype == bool else "BitwiseNot", x)
-
-
-@translates("is_finite")
-def is_finite(g: Emitter, x: Value) -> str:
-    return g.function("IsFinite", x)
 
 
 @translates("select_n")
@@ -181,19 +177,14 @@ _OWN_OPS = {
 }  # fmt: skip
 
 
-@translates(" ".join(_OWN_OPS))
+@translates(*_OWN_OPS)
 def own_op(g: Emitter, *values: Value) -> str:
     return g.function(_OWN_OPS[g.equation.name], *operands(g, *values, dtype=g.out.dtype))
 
 
-@translates("jnp.trunc")
-def trunc(g: Emitter, x: Value) -> str:
-    return g.function("Trunc", x)
-
-
-@translates("jnp.isinf")
-def isinf(g: Emitter, x: Value) -> str:
-    return g("IsInf", x)
+@translates("is_finite jnp.trunc")
+def unary_own_op(g: Emitter, x: Value) -> str:
+    return g.function("IsFinite" if g.equation.name == "is_finite" else "Trunc", x)
 
 
 @translates("jnp.remainder")

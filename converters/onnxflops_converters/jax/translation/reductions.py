@@ -21,7 +21,7 @@ _REDUCTIONS = {
 }
 
 
-@translates(" ".join(_REDUCTIONS))
+@translates(*_REDUCTIONS)
 def reduction(g: Emitter, x: Value) -> Operand:
     if g.equation.name in ("reduce_or", "reduce_and") and x.dtype != bool:
         raise UnsupportedError("of integers")

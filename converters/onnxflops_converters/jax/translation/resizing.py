@@ -32,7 +32,7 @@ def along_one_axis(g: Emitter, x: Value) -> str:
     places = np.argsort(matrix == 0, 0, kind="stable")[:taps].T
     weights = np.take_along_axis(matrix.T, places, 1).astype(np.float32)
     data = g.transpose(g.typed(x, np.float32), [*(other for other in range(x.ndim) if other != axis), axis])
-    picked = g("Gather", data, g.builder.names.store("constant:", places), axis=-1)
-    result = g("ReduceSum", g("Mul", picked, g.builder.names.store("constant:", weights)), [-1], keepdims=0)
+    picked = g("Gather", data, g.names.store("constant:", places), axis=-1)
+    result = g("ReduceSum", g("Mul", picked, g.names.store("constant:", weights)), [-1], keepdims=0)
     order = [x.ndim - 1, *range(x.ndim - 1)] if g["comes_first"] else []
     return g.cast(g.transpose(result, order), np.float32, g.out.dtype)

@@ -23,19 +23,19 @@ _MOVES_OF_ANY_TYPE = ("convert_element_type", "stop_gradient")
 
 
 def translate(g: Emitter, equations: Iterable[Equation]) -> None:
-    outer, outer_origin = getattr(g, "equation", None), g.builder.origin
+    outer, outer_origin = getattr(g, "equation", None), g.origin
     for equation in equations:
         origin = g.origins.get(equation) or outer_origin  # a decomposition has its equation's
-        g.equation, g.builder.origin = equation, replace(origin, variant="helper") if equation.free else origin
-        start = len(g.builder.steps)
+        g.equation, g.origin = equation, replace(origin, variant="helper") if equation.free else origin
+        start = len(g.steps)
         results = _results(g, equation)
-        made = {name for step in g.builder.steps[start:] for name in step.outputs}
+        made = {name for step in g.steps[start:] for name in step.outputs}
         for value, result in zip(equation.outputs, results, strict=True):
-            g.names[value] = g.name(result)
-            if g.names[value] in made and (is_float(value.dtype) or is_complex(value.dtype)):
+            g.tensors[value] = g.name(result)
+            if g.tensors[value] in made and (is_float(value.dtype) or is_complex(value.dtype)):
                 g.made.add(value)
     if outer is not None:
-        g.equation, g.builder.origin = outer, outer_origin
+        g.equation, g.origin = outer, outer_origin
 
 
 def decompose(g: Emitter, function: Callable[..., Any], *values: Value) -> list[Value]:
@@ -46,14 +46,13 @@ def decompose(g: Emitter, function: Callable[..., Any], *values: Value) -> list[
 
 
 def _results(g: Emitter, equation: Equation) -> Sequence[Any]:
-    builder, start, origin = g.builder, len(g.builder.steps), g.origin
-    inputs = equation.inputs
+    start, origin, inputs = len(g.steps), g.origin, equation.inputs
     try:
         if equation.decomposition:
             return decompose(g, equation.decomposition[0], *equation.decomposition[1])
         if g.trains and _is_work_of_training(equation):
             first = Value(inputs[0].shape, inputs[0].dtype, varies=True)
-            g.names[first] = g.marked(inputs[0], "as_data")
+            g.tensors[first] = g.marked(inputs[0], "as_data")
             inputs = [first, *inputs[1:]]
         if not equation.bodies and any(is_complex(value.dtype) for value in (*inputs, *equation.outputs)):
             return translate_complex(g, inputs, partial(decompose, g))
@@ -69,8 +68,8 @@ def _results(g: Emitter, equation: Equation) -> Sequence[Any]:
         raise
     except Exception as error:
         reason = our_fault(error)
-    g.builder, g.equation, builder.origin = builder, equation, origin
-    del builder.steps[start:]
+    g.equation, g.origin = equation, origin
+    del g.steps[start:]
     parts = {"is_complex": True} if any(is_complex(value.dtype) for value in equation.inputs[:1]) else {}
     options = {**equation.params, **parts}
     return _computed(g, equation) or g.opaque(equation.name, equation.inputs, equation.outputs, reason, **options)
@@ -102,7 +101,7 @@ def _computed(g: Emitter, equation: Equation) -> list[Value]:
         return []
     leaves = list(leaves_of(equation.outputs[0]))
     is_known = all(leaf.array is not None or (leaf.stored and leaf.stored.read) for leaf in leaves)
-    if any(leaf in g.names for leaf in leaves):
+    if any(leaf in g.tensors for leaf in leaves):
         return []  # it differs from trip to trip
     for value in equation.outputs:
         g.hold(value, "constant:", partial(lambda x: evaluate([x], {})[0], value) if is_known else None)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.jax.program import Value, is_float
-from onnxflops_converters.jax.translation.emitter import Emitter, Operand, translates
+from onnxflops_converters.jax.translation.emitter import Emitter, translates
 from onnxflops_converters.jax.translation.movement import padded
 
 
@@ -59,7 +58,14 @@ class _Pool:
         return g.several(results, op_type, data, pads=self._pads, **window, **attributes)
 
 
-def _pooled(g: Emitter, x: Value, kind: str) -> str:
+@translates("reduce_window reduce_window_max reduce_window_min reduce_window_sum")
+def pooling(g: Emitter, x: Value, *rest: Value) -> str:
+    kind = g.equation.name.rpartition("_")[2]
+    if kind == "window":  # JAX leaves a pool in this form if its start was an array, or its function is not lax's own
+        steps = [equation.primitive.name for equation in g["jaxpr"].eqns]
+        if len(rest) != 1 or (*steps, rest[0].number) not in (("add", 0), ("max", -math.inf), ("min", math.inf)):
+            raise UnsupportedError("with a function of its own")
+        kind = steps[0]
     pool = _Pool(g, x)
     data = pool.laid_out(x)
     if kind == "max":
@@ -71,39 +77,21 @@ def _pooled(g: Emitter, x: Value, kind: str) -> str:
     return pool.put_back(total if is_float(x.dtype) else g.helper("Round", total))
 
 
-@translates("reduce_window_max reduce_window_min reduce_window_sum")
-def pool(g: Emitter, x: Value) -> str:
-    return _pooled(g, x, g.equation.name.rpartition("_")[2])
-
-
-@translates("reduce_window")
-def general_pool(g: Emitter, x: Value, *rest: Value) -> str:
-    """JAX leaves a pool in this form if its start was an array, or its function is not lax's own."""
-    steps = [equation.primitive.name for equation in g["jaxpr"].eqns]
-    if len(rest) != 1 or (*steps, rest[0].number) not in (("add", 0), ("max", -math.inf), ("min", math.inf)):
-        raise UnsupportedError("with a function of its own")
-    return _pooled(g, x, steps[0])
-
-
 def _places_of_extremes(g: Emitter, pool: _Pool, x: Value) -> str:
     data = pool.laid_out(x)
     data = data if g["select_prim"].name == "ge" else g.helper("Neg", data)
     return pool.run("MaxPool", data, -math.inf, results=2)[1]
 
 
-def _flat(g: Emitter, operand: Operand, shape: Sequence[int] = (-1,)) -> str:
-    return g("Reshape", operand, shape)
-
-
 @translates("select_and_scatter_add")
 def max_pool_gradient(g: Emitter, gradient: Value, x: Value) -> str:
     pool = _Pool(g, x)
-    places, parts = _flat(g, _places_of_extremes(g, pool, x)), _flat(g, pool.laid_out(gradient))
+    places, parts = g.reshape(_places_of_extremes(g, pool, x), [-1]), g.reshape(pool.laid_out(gradient), [-1])
     total = g("ScatterElements", g.filled([x.size], 0, pool.dtype), places, parts, reduction="add")
-    return pool.put_back(_flat(g, total, pool.shape_of(x)))
+    return pool.put_back(g.reshape(total, pool.shape_of(x)))
 
 
 @translates("select_and_gather_add")
 def max_pool_tangent(g: Emitter, tangent: Value, x: Value) -> str:
     pool = _Pool(g, x)
-    return pool.put_back(g("Gather", _flat(g, pool.laid_out(tangent)), _places_of_extremes(g, pool, x)))
+    return pool.put_back(g("Gather", g.reshape(pool.laid_out(tangent), [-1]), _places_of_extremes(g, pool, x)))
