@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from math import prod
+from math import erfc, prod
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,23 @@ from onnx import helper, numpy_helper
 
 from onnxflops_converters.common.errors import UnsupportedError, first_line
 from onnxflops_converters.tflite.model import Array, Dims, LiteTensor
-from onnxflops_ir.builder import GraphBuilder, Namespace
-from onnxflops_ir.graph import INTERNAL
+from onnxflops_ir import builder
 from onnxflops_ir.program import Body, Port, tensor_type
 from onnxflops_ir.schemas import schema_of
 from onnxflops_ir.writing import OPSET, write_node
 
 _LONGEST_SHAPE_ARGUMENT = 16
 _LARGEST_SHARED_CONSTANT = 64
+_WHOLE_OPS_IN_NUMPY: dict[str, Callable[..., Any]] = {
+    "Atan2": np.arctan2,
+    "Erfc": lambda x: np.vectorize(erfc, [x.dtype])(x),
+    "Expm1": np.expm1,
+    "FloorDiv": np.floor_divide,
+    "FloorMod": np.remainder,
+    "IsFinite": np.isfinite,
+    "Log1p": np.log1p,
+    "NotEqual": np.not_equal,
+}
 
 
 class MismatchError(Exception):
@@ -82,7 +91,7 @@ def names_of(values: Iterable[Value | None]) -> list[str]:
     return [value.name if value else "" for value in values]
 
 
-def stored_constant(names: Namespace, name: str, array: Array, source: LiteTensor | None = None) -> Value:
+def stored_constant(names: builder.Namespace, name: str, array: Array, source: LiteTensor | None = None) -> Value:
     return Value(names.store(name, array), array.dtype, array.shape, lambda: array, source)
 
 
@@ -91,40 +100,27 @@ def onnx_type(dtype: Any) -> int:
 
 
 @dataclass
-class Emitter(GraphBuilder):
+class Emitter(builder.Emitter[Value]):
     """A builder whose nodes take and give `Value`s."""
 
     small_constants: dict[tuple[Any, ...], Value] = field(default_factory=dict)  # shared with subgraphs, as names are
 
-    @property
-    def layer(self) -> str:
-        return self.origin.layer
-
-    def __call__(self, op_type: str, *inputs: Operand, **attributes: Any) -> Value:
-        return self.several(1, op_type, *inputs, **attributes)[0]
-
-    def several(self, count: int, op_type: str, *inputs: Operand, **attributes: Any) -> list[Value]:
+    def several(self, count: int, op_type: str, *inputs: Operand, domain: str = "", **attributes: Any) -> list[Value]:
         values = self._values(inputs)
         outputs = [self.fresh_name(op_type) for _ in range(count)]
-        node = write_node(self.add_step(op_type, names_of(values), outputs, attributes))
+        node = write_node(self.add_step(op_type, names_of(values), outputs, attributes, domain))
         operands = [value for value in values if value is not None]
-        types = _infer(node, operands)
+        types = _infer_whole_op(node, operands) if domain else _infer(node, operands)
         is_static = all(value.compute for value in operands) and not op_type.startswith(("Random", "Multinomial"))
         evaluate = cache(lambda: _evaluate(node, operands)) if is_static else None
         return [_result(name, types[name], evaluate, position) for position, name in enumerate(outputs)]
 
-    def function(self, name: str, in_numpy: np.ufunc, *inputs: Value) -> Value:
-        """Add one of our own pointwise ops."""
-        step = self.add_step(name, names_of(inputs), [self.fresh_name(name)], domain=INTERNAL)
-        floats = [replace(value, dtype=np.dtype(np.float32)) for value in inputs]
-        like = _infer(onnx.NodeProto(op_type="Sum", input=step.inputs, output=step.outputs), floats)[step.name]
-        dtype = np.dtype(bool) if name in ("IsFinite", "NotEqual") else inputs[0].dtype
-        compute = cache(lambda: np.asarray(in_numpy(*(value.array() for value in inputs)), dtype))
-        is_static = all(value.compute for value in inputs)
-        return Value(step.name, dtype, _result(step.name, like, None, 0).dims, compute if is_static else None)
-
     def fresh_name(self, stem: str) -> str:
-        return self.names.unique(f"{self.layer}/{stem}")
+        return self.names.unique(f"{self.origin.layer}/{stem}")
+
+    def fresh_like(self, stem: str, like: Value) -> Value:
+        """A new tensor of the same type and shape, for an input of a subgraph or an output of its node."""
+        return Value(self.fresh_name(stem), like.dtype, like.dims, is_sequence=like.is_sequence)
 
     def constant(self, values: Any, dtype: Any = np.int64) -> Value:
         array = np.asarray(values, dtype)
@@ -165,7 +161,7 @@ class Emitter(GraphBuilder):
         wide = [self.cast(value, np.int64) for value in flat]
         return wide[0] if len(wide) == 1 else self("Concat", *wide, axis=0)
 
-    def nested(self) -> Emitter:
+    def for_subgraph(self) -> Emitter:
         return replace(self, steps=[], declared=[])
 
     def as_subgraph(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Body:
@@ -207,7 +203,18 @@ def _infer(node: onnx.NodeProto, operands: Sequence[Value]) -> dict[str, onnx.Ty
         raise MismatchError("its inputs do not fit together") from None
 
 
+def _infer_whole_op(node: onnx.NodeProto, operands: Sequence[Value]) -> dict[str, onnx.TypeProto]:
+    """ONNX has no schema for our pointwise ops. They broadcast as Sum does."""
+    floats = [replace(value, dtype=np.dtype(np.float32)) for value in operands]
+    types = _infer(onnx.NodeProto(op_type="Sum", input=node.input, output=node.output), floats)
+    dtype = bool if node.op_type in ("IsFinite", "NotEqual") else operands[0].dtype
+    types[node.output[0]].tensor_type.elem_type = onnx_type(dtype)
+    return types
+
+
 def _evaluate(node: onnx.NodeProto, operands: Sequence[Value]) -> list[Array]:
+    if node.domain:
+        return [np.asarray(_WHOLE_OPS_IN_NUMPY[node.op_type](*(value.array() for value in operands)))]
     from onnx.reference import ReferenceEvaluator  # slow to import, and most files compute no shapes
 
     feeds = {value.name: value.array() for value in operands}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxflops_converters.tflite import custom_options, tensor_data
+from onnxflops_converters.tflite import tensor_data
 from onnxflops_converters.tflite.emitter import Value, names_of
 from onnxflops_converters.tflite.model import FLEX_PREFIX, Dims, LiteTensor
 from onnxflops_converters.tflite.scope import OpContext, require
@@ -36,7 +36,7 @@ def keep(
     if not outputs:  # it runs for its effect, and must not look dead
         op.scope.variables[operator] = results[0]
     domain, op_type = (TENSORFLOW, op.type.removeprefix(FLEX_PREFIX)) if operator.is_flex else (TFLITE, op.type)
-    options = attributes or operator.options or custom_options.parse(operator)
+    options = attributes or op.options
     emit.add_opaque(domain, op_type, names_of(inputs), [value.info() for value in results], options, reason)
     op.translation.opaque.add(operator)
     return outputs

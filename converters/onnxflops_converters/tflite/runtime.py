@@ -15,13 +15,13 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from onnxflops_converters.common.errors import first_line
-from onnxflops_converters.tflite.harmless import without_flex
-from onnxflops_converters.tflite.model import Array, LiteTensor, Model, Subgraph, entry_point, input_names
+from onnxflops_converters.tflite.model import FLEX_PREFIX, Array, LiteTensor, Model, Subgraph, entry_point, input_names
 from onnxflops_converters.tflite.quantization import dequantize_array
 from onnxflops_converters.tflite.reader import read_model
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.network import Input
 
+_CUSTOM_CODE_FIELD = 6  # its offset in the vtable of an operator code
 _OPERATORS_FIELD = 10  # its offset in the vtable of a subgraph
 _CELL_CLIP_FIELD = 6  # its offset in the vtable, the same in the options of all three LSTM operators
 
@@ -35,10 +35,7 @@ class LiteRT:
     inner: Mapping[str, LiteTensor]
     dequantized: Collection[str]  # those of `inner` that are wanted as real numbers
     unclipped_lstms: Collection[tuple[int, int]] = ()
-
-    @property
-    def runtime(self) -> str:
-        return "LiteRT"
+    runtime: str = "LiteRT"
 
     @property
     def inner_tensors(self) -> Sequence[str]:
@@ -70,7 +67,7 @@ class LiteRT:
         has_custom = any(operator.is_custom for item in self.model.reachable(self.main) for operator in item.operators)
         kernels = OpResolverType.AUTO if has_custom else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         return Interpreter(
-            model_content=without_flex(self._content()),
+            model_content=_without_flex(self._content()),
             experimental_op_resolver_type=kernels,
             experimental_preserve_all_tensors=keep_all,
         )
@@ -109,7 +106,7 @@ def latencies(
     seconds = []
     with _refusals():
         invoke = _prepare(
-            Interpreter(model_content=without_flex(path.read_bytes()), num_threads=threads), model, main, pinned
+            Interpreter(model_content=_without_flex(path.read_bytes()), num_threads=threads), model, main, pinned
         )
         for _ in range(warmup + runs):
             seconds.append(invoke())
@@ -147,6 +144,23 @@ def _timed(action: Callable[[], object]) -> float:
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
+
+
+def _without_flex(content: bytes) -> bytes:
+    """Keep LiteRT from running TensorFlow's ops, which can write files.
+
+    LiteRT has no Flex kernels, but borrows those of any TensorFlow that it finds in the process.
+    It goes by the prefix, so in lower case they are custom operators that nothing resolves.
+    """
+    model = schema.Model.GetRootAs(content)
+    codes = map(model.OperatorCodes, range(model.OperatorCodesLength()))
+    tables = [code._tab for code in codes if (code.CustomCode() or b"").startswith(FLEX_PREFIX.encode())]
+    if not tables:
+        return content
+    patched = bytearray(content)
+    for table in tables:
+        patched[table.Vector(table.Offset(_CUSTOM_CODE_FIELD))] = ord("f")
+    return bytes(patched)
 
 
 def _without_cell_clip(content: bytes, lstms: Collection[tuple[int, int]]) -> bytes:

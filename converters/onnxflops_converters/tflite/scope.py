@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from onnxflops_converters.common.errors import UnsupportedError
-from onnxflops_converters.tflite import quantization, tensor_data
+from onnxflops_converters.tflite import custom_options, quantization, tensor_data
 from onnxflops_converters.tflite.emitter import Emitter, Value
 from onnxflops_converters.tflite.model import LiteTensor, Operator, Subgraph
 from onnxflops_converters.tflite.tensor_data import DamagedError
@@ -66,8 +67,13 @@ class OpContext:
     def translation(self) -> Translation:
         return self.scope.translation
 
+    @cached_property
+    def options(self) -> Mapping[str, Any]:
+        """A builtin's options, a custom operator's, or a Flex op's attributes."""
+        return self.operator.options or custom_options.parse(self.operator)
+
     def option(self, name: str, default: Any = 0) -> Any:
-        value = self.operator.options.get(name)
+        value = self.options.get(name)
         return default if value is None else value.tolist() if isinstance(value, np.ndarray) else value
 
     def has(self, index: int) -> bool:
@@ -86,7 +92,7 @@ class OpContext:
         """An input, dequantized if it is quantized."""
         tensor, value = self.tensor(index), self.stored(index)
         if tensor.is_complex and self.part is not None:
-            return self.emit("Gather", value, self.emit.constant(self.part), axis=-1)
+            return self.emit.complex_part(value, self.part)
         if tensor.quantization is None:
             return value
         if tensor.is_variable or tensor not in self.scope.dequantized:
@@ -120,9 +126,6 @@ class OpContext:
 
     def write_state(self, index: int, real: Value) -> None:
         self.scope.variables[self.tensor(index)] = self.to_stored(real, self.tensor(index))
-
-    def join_complex(self, real: Value, imaginary: Value) -> Value:
-        return self.emit("Concat", *(self.emit("Unsqueeze", part, [-1]) for part in (real, imaginary)), axis=-1)
 
     def one_for_each_output(self, results: Results) -> list[Value]:
         values = [results] if isinstance(results, Value) else list(results)

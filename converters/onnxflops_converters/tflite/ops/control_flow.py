@@ -17,10 +17,6 @@ def _arguments(op: OpContext, first: int = 0) -> list[Value]:
     return [op.stored(index) for index in range(first, len(op.operator.inputs))]
 
 
-def _fresh(op: OpContext, stem: str, like: Value) -> Value:
-    return Value(op.emit.fresh_name(stem), like.dtype, like.dims, is_sequence=like.is_sequence)
-
-
 def _covering(first: Value, second: Value) -> Value:
     """`first`, with only the dimensions that `second` shares."""
     if first.dims is None or second.dims is None or first.rank != second.rank:
@@ -49,7 +45,7 @@ def call(op: OpContext) -> list[Value]:
 @translates("IF")
 def branch(op: OpContext) -> list[Value]:
     emit, outer = op.emit, op.scope.variables
-    graphs, variables = [emit.nested(), emit.nested()], [dict(outer), dict(outer)]
+    graphs, variables = [emit.for_subgraph(), emit.for_subgraph()], [dict(outer), dict(outer)]
     results = [
         call_subgraph(op, op.option(f"{side}SubgraphIndex"), _arguments(op, 1), graph, own)
         for side, graph, own in zip(("then", "else"), graphs, variables, strict=True)
@@ -60,7 +56,7 @@ def branch(op: OpContext) -> list[Value]:
         values += [_variable(op, own, key, like) for key, like in written.items()]
     if any(value.is_handle for value in results[0]):
         raise UnsupportedError("it chooses between resource variables")
-    outputs = [_fresh(op, "If", _covering(*pair)) for pair in zip(*results, strict=True)]
+    outputs = [emit.fresh_like("If", _covering(*pair)) for pair in zip(*results, strict=True)]
     if outputs:
         then_branch, else_branch = (
             graph.as_subgraph([], values) for graph, values in zip(graphs, results, strict=True)
@@ -89,14 +85,14 @@ def loop(op: OpContext) -> list[Value]:
     ]
     keys: list[Hashable] = []
     initial = [arguments[position] for position in positions]
-    carried = [_fresh(op, "carried", value) for value in initial]
+    carried = [emit.fresh_like("carried", value) for value in initial]
 
     def in_place(values: Sequence[Value]) -> list[Value]:
         changing = dict(zip(positions, values, strict=False))
         return [changing.get(position, value) for position, value in enumerate(arguments)]
 
     while True:  # until the shapes and the set of written variables hold for every trip
-        graph, before = emit.nested(), outer | dict(zip(keys, carried[len(positions) :], strict=True))
+        graph, before = emit.for_subgraph(), outer | dict(zip(keys, carried[len(positions) :], strict=True))
         variables = dict(before)
         results = call_subgraph(op, body_index, in_place(carried), graph, variables)
         continues = graph.scalar(call_subgraph(op, condition_index, results, graph, variables)[0])
@@ -107,10 +103,10 @@ def loop(op: OpContext) -> list[Value]:
             break
         first_values = [_variable(op, outer, key, variables[key]) for key in new_keys]
         keys, initial = keys + new_keys, initial + first_values
-        carried = widened + [_fresh(op, "carried", value) for value in first_values]
+        carried = widened + [emit.fresh_like("carried", value) for value in first_values]
 
     trip, going = (Value(emit.fresh_name(stem), np.dtype(kind), ()) for stem, kind in (("trip", "i8"), ("going", "?")))
-    outputs = [_fresh(op, "Loop", value) for value in carried]
+    outputs = [emit.fresh_like("Loop", value) for value in carried]
     attributes = {"body": graph.as_subgraph([trip, going, *carried], [continues, *updated])}
     emit.add_step("Loop", names_of([None, enters, *initial]), names_of(outputs), attributes)
     outer.update(zip(keys, outputs[len(positions) :], strict=True))

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from math import prod
-from typing import Any
 
 import numpy as np
 
 from onnxflops_converters.common.errors import UnsupportedError
-from onnxflops_converters.tflite import custom_options, opaque
+from onnxflops_converters.tflite import opaque
 from onnxflops_converters.tflite.emitter import MismatchError, Value
 from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.scope import OpContext, require
@@ -17,11 +16,10 @@ from onnxflops_converters.tflite.scope import OpContext, require
 @translates("TFLite_Detection_PostProcess")
 def detection_post_process(op: OpContext) -> list[Value]:
     """Opaque, because ONNX would make the count depend on the data. Files seldom store its outputs' shapes."""
-    options = custom_options.parse(op.operator)
     batch, boxes, _ = op[0].shape
     if boxes not in (None, op[2].shape[0]):
         raise MismatchError(f"it has {op[2].shape[0]} anchors")
-    limits: list[Any] = [options.get("max_detections"), options.get("max_classes_per_detection", 1)]
+    limits = [op.option("max_detections", None), op.option("max_classes_per_detection", 1)]
     require(all(isinstance(limit, int) for limit in limits), "it has no limit on detections")
     rows = prod(limits)
     return opaque.keep(op, shapes=[(batch, rows, 4), (batch, rows), (batch, rows), (1,)])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import reduce
 
 import numpy as np
@@ -43,12 +42,9 @@ def same_in_onnx(op: OpContext) -> Value:
 
 @translates("MUL")
 def multiply(op: OpContext) -> Value:
-    emit = op.emit
-    if not op.tensor(0).is_complex:
-        return fused(op, emit("And" if op[0].dtype == bool else "Mul", op[0], op[1]))
-    (a, b), (c, d) = ([emit("Gather", op[side], emit.constant(part), axis=-1) for part in (0, 1)] for side in (0, 1))
-    real = emit("Sub", emit("Mul", a, c), emit("Mul", b, d))
-    return op.join_complex(real, emit("Add", emit("Mul", a, d), emit("Mul", b, c)))
+    if op.tensor(0).is_complex:
+        return op.emit.multiply_complex(op[0], op[1])
+    return fused(op, op.emit("And" if op[0].dtype == bool else "Mul", op[0], op[1]))
 
 
 @translates("ADD_N")
@@ -72,25 +68,19 @@ def rsqrt(op: OpContext) -> Value:
     return op.emit("Reciprocal", op.emit("Sqrt", op[0]))
 
 
-_OWN_OPS: dict[str, tuple[str, np.ufunc]] = {
-    "ATAN2": ("Atan2", np.arctan2),
-    "FlexErfc": ("Erfc", np.frompyfunc(math.erfc, 1, 1)),
-    "FlexExpm1": ("Expm1", np.expm1),
-    "FlexIsFinite": ("IsFinite", np.isfinite),
-    "FlexLog1p": ("Log1p", np.log1p),
-    "NOT_EQUAL": ("NotEqual", np.not_equal),
-}
+_WHOLE_OPS = {"ATAN2": "Atan2", "NOT_EQUAL": "NotEqual"}
+_WHOLE_OPS |= {f"Flex{name}": name for name in ("Erfc", "Expm1", "IsFinite", "Log1p")}
 
 
-@translates(*_OWN_OPS)
-def own_op(op: OpContext) -> Value:
-    return op.emit.function(*_OWN_OPS[op.type], *op.inputs())
+@translates(*_WHOLE_OPS)
+def whole_op(op: OpContext) -> Value:
+    return op.emit.function(_WHOLE_OPS[op.type], *op.inputs())
 
 
 def _floor_divide(emit: Emitter, dividend: Value, divisor: Value) -> Value:
     if dividend.dtype.kind == "f":
         return emit("Floor", emit("Div", dividend, divisor))
-    return emit.function("FloorDiv", np.floor_divide, dividend, divisor)
+    return emit.function("FloorDiv", dividend, divisor)
 
 
 @translates("FLOOR_DIV")
@@ -102,7 +92,7 @@ def floor_div(op: OpContext) -> Value:
 def floor_mod(op: OpContext) -> Value:
     if op[0].dtype.kind != "f":
         return op.emit("Mod", op[0], op[1])
-    return op.emit.function("FloorMod", np.remainder, op[0], op[1])
+    return op.emit.function("FloorMod", op[0], op[1])
 
 
 @translates("RIGHT_SHIFT")
@@ -128,7 +118,7 @@ def select(op: OpContext) -> Value:
 def cast(op: OpContext) -> Value:
     value, source, target = op.stored(0), op.tensor(0), op.operator.outputs[0]
     if source.is_complex and not target.is_complex:
-        value = op.emit("Gather", value, op.emit.constant(0), axis=-1)
+        value = op.emit.complex_part(value, 0)
     value = op.emit.cast(value, tensor_data.carrier(target.dtype))
     if target.is_complex and not source.is_complex:
         return op.emit("Pad", op.emit("Unsqueeze", value, [-1]), [0] * (2 * value.rank + 1) + [1])

@@ -10,8 +10,14 @@ from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.ops.activations import fused
 from onnxflops_converters.tflite.scope import OpContext, require
 
+_TRANSPOSE_OPTIONS = {
+    "BATCH_MATMUL": ("adjX", "adjY"),
+    "FlexMatMul": ("transpose_a", "transpose_b"),
+    **dict.fromkeys(["FlexBatchMatMul", "FlexBatchMatMulV2", "FlexBatchMatMulV3"], ("adj_x", "adj_y")),
+}
 
-def swap_last_axes(emit: Emitter, value: Value) -> Value:
+
+def _swap_last_axes(emit: Emitter, value: Value) -> Value:
     require(value.rank > 1, "an input is not a matrix")
     return emit.transpose(value, [*range(value.rank - 2), value.rank - 1, value.rank - 2])
 
@@ -28,7 +34,7 @@ def fully_connected(op: OpContext) -> list[Value]:
     if data.is_sized and (data.shape[-1:] != (depth,) if keeps_rank else prod(data.sizes()) % depth):
         raise MismatchError(f"its weights are for {depth} features")
     if keeps_rank:
-        result = emit("MatMul", data, swap_last_axes(emit, weights))
+        result = emit("MatMul", data, _swap_last_axes(emit, weights))
         result = emit("Add", result, bias) if bias else result
     else:
         rows = data if data.dims is not None and data.dims[1:] == (depth,) else emit("Reshape", data, [-1, depth])
@@ -37,15 +43,16 @@ def fully_connected(op: OpContext) -> list[Value]:
     return [fused(op, result), *[data for _ in op.operator.outputs[1:]]]
 
 
-def multiply_matrices(op: OpContext, swap_left: bool, swap_right: bool) -> Value:
-    left, right = op[0], op.weight(1, op[0])
-    left = swap_last_axes(op.emit, left) if swap_left else left
-    return op.emit("MatMul", left, swap_last_axes(op.emit, right) if swap_right else right)
-
-
-@translates("BATCH_MATMUL")
+@translates(*_TRANSPOSE_OPTIONS)
 def batch_matmul(op: OpContext) -> Value:
-    return multiply_matrices(op, op.option("adjX"), op.option("adjY"))
+    sides = zip((op[0], op.weight(1, op[0])), _TRANSPOSE_OPTIONS[op.type], strict=True)
+    return op.emit("MatMul", *(_swap_last_axes(op.emit, side) if op.option(flag) else side for side, flag in sides))
+
+
+@translates("FlexEinsum")
+def einsum(op: OpContext) -> Value:
+    require(op.option("equation"), "it has no equation")
+    return op.emit("Einsum", *op.inputs(), equation=op.option("equation"))
 
 
 @translates("STABLEHLO_DOT_GENERAL")

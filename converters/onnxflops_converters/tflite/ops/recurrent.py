@@ -59,11 +59,11 @@ def _scan(
     step: Callable[[Emitter, Value, list[Value]], list[Value]],
 ) -> tuple[Value, list[Value]]:
     """Run `step` over time. It gives the new states, of which the first is also the output."""
-    body = emit.nested()
-    carried = [Value(emit.fresh_name("state"), state.dtype, state.dims) for state in states]
+    body = emit.for_subgraph()
+    carried = [emit.fresh_like("state", state) for state in states]
     item = Value(emit.fresh_name("step"), sequence.dtype, sequence.shape[1:])
     updated = step(body, item, carried)
-    last = [Value(emit.fresh_name("Scan"), state.dtype, state.dims) for state in states]
+    last = [emit.fresh_like("Scan", state) for state in states]
     outputs = Value(emit.fresh_name("Scan"), sequence.dtype, (sequence.shape[0], *states[0].shape))
     attributes = {
         "body": body.as_subgraph([*carried, item], [*updated, updated[0]]),

@@ -38,9 +38,13 @@ def squeeze(op: OpContext) -> Value:
     return op.emit("Squeeze", op[0], axes) if axes else op.emit("Squeeze", op[0])
 
 
-@translates("EXPAND_DIMS")
-def expand_dims(op: OpContext) -> Value:
-    return op.emit("Unsqueeze", op[0], op.vector(1))
+# Each takes the data, and a vector of axes, repeats or sizes.
+_WITH_VECTOR = {"EXPAND_DIMS": "Unsqueeze", "TILE": "Tile", "BROADCAST_TO": "Expand", "FlexBroadcastTo": "Expand"}
+
+
+@translates(*_WITH_VECTOR)
+def with_vector(op: OpContext) -> Value:
+    return op.emit(_WITH_VECTOR[op.type], op[0], op.vector(1))
 
 
 @translates("TRANSPOSE", "FlexTranspose", "STABLEHLO_TRANSPOSE")
@@ -105,16 +109,6 @@ def pad(op: OpContext) -> Value:
             positions = np.pad(np.arange(data.sizes(axis, axis + 1)[0]), (before, after), "symmetric")
             data = emit("Gather", data, emit.constant(positions), axis=axis)
     return data
-
-
-@translates("TILE")
-def tile(op: OpContext) -> Value:
-    return op.emit("Tile", op[0], op.vector(1))
-
-
-@translates("BROADCAST_TO", "FlexBroadcastTo")
-def broadcast_to(op: OpContext) -> Value:
-    return op.emit("Expand", op[0], op.vector(1))
 
 
 @translates("BROADCAST_ARGS")

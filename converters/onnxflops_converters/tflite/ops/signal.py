@@ -21,7 +21,7 @@ def real_fft_2d(op: OpContext) -> Value:
 
 @translates("REAL", "IMAG")
 def part(op: OpContext) -> Value:
-    return op.emit("Gather", op[0], op.emit.constant(op.type == "IMAG"), axis=-1)
+    return op.emit.complex_part(op[0], op.type == "IMAG")
 
 
 @translates("COMPLEX_ABS")
@@ -31,4 +31,4 @@ def magnitude(op: OpContext) -> Value:
 
 @translates("FlexComplex")
 def from_parts(op: OpContext) -> Value:
-    return op.join_complex(op[0], op[1])
+    return op.emit.join_complex(op[0], op[1])

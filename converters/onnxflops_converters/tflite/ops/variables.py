@@ -56,7 +56,7 @@ def handle(op: OpContext) -> Value:
 def initialize(op: OpContext) -> list[Value]:
     """It runs before the first invocation only, so only the values that it leaves matter."""
     initial: dict[object, Value] = {}
-    call_subgraph(op, op.option("initSubgraphIndex"), [], op.emit.nested(), initial)
+    call_subgraph(op, op.option("initSubgraphIndex"), [], op.emit.for_subgraph(), initial)
     written = _written(op.translation.model, op.translation.main, {})
     for key, value in initial.items():
         if not isinstance(key, str):  # the effect of an opaque operator, such as filling a hash table
