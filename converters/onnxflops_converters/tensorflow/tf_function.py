@@ -13,7 +13,7 @@ from onnxflops_converters.common.errors import stop_if_ours
 from onnxflops_converters.common.inputs import DeclaredInput, pin_inputs
 from onnxflops_converters.tensorflow.graph import tracing, weights
 from onnxflops_converters.tensorflow.graph.convert import convert
-from onnxflops_converters.tensorflow.graph.session import Feeds, reason, refusals
+from onnxflops_converters.tensorflow.graph.session import Feeds, reason
 from onnxflops_ir.errors import ModelError
 
 
@@ -48,10 +48,8 @@ def convert_model(function: Any, request: Request, example_inputs: Any = None) -
     ]
 
     def run_outputs(feeds: Feeds) -> list[Any]:
-        with tracing.state_kept(traced, source):
-            with refusals():
-                results = call(*(tf.constant(feeds[item.name], item.dtype) for item in pinned.inputs))
-            return [np.asarray(results[name]) for name in source.outputs]
+        results = tracing.run_eagerly(call, traced, source, feeds)
+        return [np.asarray(results[name]) for name in source.outputs]
 
     return convert(source, "saved_model", parameters, run_outputs)
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from converters.tensorflow.counting import count, count_validated, frozen, numbers, placeholder
 from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.tensorflow import graphdef
-from onnxflops_converters.tensorflow.graph import tracing, translate
+from onnxflops_converters.tensorflow.graph import handlers, tracing
 from onnxflops_converters.tensorflow.keras.models import convert_model
 from onnxflops_ir.writing import write_model
 
@@ -53,7 +53,7 @@ def slip(*arguments):
 
 
 def test_a_slip_in_a_handler_is_ours(tmp_path, monkeypatch):
-    monkeypatch.setitem(translate._OWN_HANDLERS, "Erfc", slip)
+    monkeypatch.setitem(handlers.HANDLERS, "Erfc", slip)
     path = frozen(tmp_path, lambda: tf.math.erfc(placeholder(1, 3) @ numbers(3, 2)))
     with pytest.raises(IndexError):
         graphdef.convert_file(path, Request())

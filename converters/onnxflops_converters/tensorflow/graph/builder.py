@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
@@ -14,9 +13,8 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from onnxflops_converters.common.errors import UnsupportedError
-from onnxflops_converters.tensorflow.graph.ops import TfOp
-from onnxflops_ir.builder import GraphBuilder, Namespace
-from onnxflops_ir.graph import INTERNAL
+from onnxflops_converters.tensorflow.graph.ops import TfOp, constant_op, placeholder
+from onnxflops_ir.builder import Emitter, Namespace
 from onnxflops_ir.program import Port, Step, tensor_type
 
 Shape = tuple[int | None, ...] | None
@@ -73,6 +71,16 @@ class TensorList:
 
 
 Item = TfValue | Variable | TensorList
+# A value, the name of an ONNX tensor, or int64 numbers.
+Operand = TfValue | str | Sequence[int] | NDArray[np.int64]
+_Kind = TypeVar("_Kind", TfValue, Variable, TensorList)
+
+
+def expect(kind: type[_Kind], item: Item) -> _Kind:
+    """Leave the op opaque if an operand is of another kind, as a list is when an opaque op made it."""
+    if not isinstance(item, kind):
+        raise UnsupportedError
+    return item
 
 
 def is_small(dtype: Any, shape: Shape) -> bool:
@@ -102,7 +110,7 @@ class _Names(Namespace):
         return f"{name}__{repeat + 1}"  # "_1" may be the name of a later op
 
 
-class TfBuilder(GraphBuilder):
+class TfBuilder(Emitter[str]):
     """Nodes get their origin at the end, since layer names follow from the scopes of all the ops that are left."""
 
     def __init__(self) -> None:
@@ -110,19 +118,16 @@ class TfBuilder(GraphBuilder):
         self.ops: dict[str, TfOp] = {}  # the one behind each node, by node name
         self.joined_lists: set[str] = set()  # by the op that makes them
         self.op = TfOp("", "Identity", [])  # the one being translated
-        self.depth = 0
+        self.main_steps = self.steps  # `steps` is another list inside a loop or a branch
         self._scratch = tf.Graph()
 
-    def infer(self, op_type: str, inputs: Sequence[Any], attr: dict[str, Any]) -> Any:
+    def infer(self, op_type: str, inputs: Sequence[Any], attr: Mapping[str, Any]) -> Any:
         """The op in the scratch graph. Raises ValueError if its inputs do not fit it."""
-        return self._scratch._create_op_internal(op_type, list(inputs), attrs=attr, compute_device=False)
+        return self._scratch._create_op_internal(op_type, list(inputs), attrs=dict(attr), compute_device=False)
 
     def double(self, dtype: Any, shape: Shape) -> Any:
-        attr = {
-            "dtype": tf.compat.v1.AttrValue(type=dtype.as_datatype_enum),
-            "shape": tf.compat.v1.AttrValue(shape=tf.TensorShape(shape).as_proto()),
-        }
-        return self.infer("Placeholder", [], attr).outputs[0]
+        """A tensor of the scratch graph."""
+        return self.infer("Placeholder", [], placeholder("", dtype, shape).attr).outputs[0]
 
     def value(self, name: str, dtype: Any, shape: Shape) -> TfValue:
         return TfValue(name, self.double(dtype, shape))
@@ -138,11 +143,9 @@ class TfBuilder(GraphBuilder):
         dtype = dtype or tf.as_dtype(array.dtype)
         if not is_small(dtype, array.shape):
             return self.stored(array, name or f"{self.op.name}/constant", dtype)
-        attr = {
-            "dtype": tf.compat.v1.AttrValue(type=dtype.as_datatype_enum),
-            "value": tf.compat.v1.AttrValue(tensor=tf.make_tensor_proto(array)),
-        }
-        return TfValue(self.literal(array, name=name), self.infer("Const", [], attr).outputs[0], array)
+        return TfValue(
+            self.literal(array, name=name), self.infer("Const", [], constant_op("", array).attr).outputs[0], array
+        )
 
     def literal(self, content: Any, dtype: Any = None, name: str = "") -> str:
         """An operand for an ONNX node."""
@@ -152,36 +155,21 @@ class TfBuilder(GraphBuilder):
     def zero(self, dtype: Any) -> str:
         return self.literal(b"" if dtype == tf.string else 0, dtype)
 
-    def integers(self, *numbers: int) -> str:
-        return self.literal(numbers, tf.int64)
-
     def add(self, step: Step) -> Step:
         step.name = step.outputs[0]
         self.ops[step.name] = self.op
         return super().add(step)
 
-    def emit(self, op_type: str, *inputs: TfValue | str, **attributes: Any) -> str:
-        """Add an ONNX node of one output, and return that."""
-        names = [item if isinstance(item, str) else item.name for item in inputs]
-        return self.add_step(op_type, names, [self.names.unique(self.op.name)], attributes).name
-
-    def function(self, name: str, *inputs: TfValue | str) -> str:
-        """Add one of our own ops, and return its output."""
-        names = [item if isinstance(item, str) else item.name for item in inputs]
-        return self.add_step(name, names, [self.names.unique(self.op.name)], domain=INTERNAL).name
+    def several(self, count: int, op_type: str, *inputs: Operand, domain: str = "", **attributes: Any) -> list[str]:
+        names = [
+            item if isinstance(item, str) else item.name if isinstance(item, TfValue) else self.literal(item, tf.int64)
+            for item in inputs
+        ]
+        outputs = [self.names.unique(self.op.name) for _ in range(count)]
+        self.add_step(op_type, names, outputs, attributes, domain)
+        return outputs
 
     def as_int64(self, value: TfValue) -> str:
         if value.constant is not None:
             return self.literal(value.constant, tf.int64)
-        return self.emit("Cast", value, to=onnx.TensorProto.INT64)
-
-    @contextmanager
-    def nested(self) -> Iterator[None]:
-        """The steps that are added meanwhile are those of a subgraph."""
-        outer, self.steps = self.steps, []
-        self.depth += 1
-        try:
-            yield
-        finally:
-            self.steps = outer
-            self.depth -= 1
+        return self("Cast", value, to=onnx.TensorProto.INT64)

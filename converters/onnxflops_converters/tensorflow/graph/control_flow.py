@@ -9,27 +9,26 @@ import onnx
 import tensorflow as tf
 
 from onnxflops_converters.tensorflow.graph import lists
-from onnxflops_converters.tensorflow.graph.builder import Item, TensorList, TfBuilder, TfValue, value_info
-from onnxflops_converters.tensorflow.graph.ops import FunctionBody, TfOp, node_of, port_of
-from onnxflops_converters.tensorflow.graph.variables import tensor_of
+from onnxflops_converters.tensorflow.graph.builder import Item, TensorList, TfBuilder, TfValue, expect, value_info
+from onnxflops_converters.tensorflow.graph.ops import FunctionBody, TfOp, before_identities
 from onnxflops_ir.program import Body
 
 Call = Callable[[FunctionBody, Sequence[Item]], list[Item]]
 
 
-def translate(builder: TfBuilder, op: TfOp, inputs: Sequence[Item], call: Call) -> list[Item]:
+def translate(g: TfBuilder, op: TfOp, inputs: Sequence[Item], call: Call) -> list[Item]:
     if op.type.endswith("While"):
-        return _loop(builder, op, list(inputs), call)
-    selector, arguments = tensor_of(inputs[0]), inputs[1:]
+        return _loop(g, op, list(inputs), call)
+    selector, arguments = expect(TfValue, inputs[0]), inputs[1:]
     if selector.constant is None:
-        return _choice(builder, op, selector, arguments, call, first=0)
+        return _choice(g, op, selector, arguments, call, first=0)
     index = int(selector.constant.item()) if op.type.endswith("Case") else int(selector.constant.all())
     return call(op.bodies[index if 0 <= index < len(op.bodies) else -1], arguments)
 
 
 def _tensor(item: Item) -> TfValue:
     """The tensor that carries an item in or out of a subgraph."""
-    return tensor_of(item.items if isinstance(item, TensorList) and item.items is not None else item)
+    return expect(TfValue, item.items if isinstance(item, TensorList) and item.items is not None else item)
 
 
 def _like(item: Item, tensor: TfValue) -> Item:
@@ -40,89 +39,79 @@ def _is_empty(item: Item) -> bool:
     return isinstance(item, TensorList) and item.items is None
 
 
-def _common(builder: TfBuilder, first: TfValue, second: TfValue) -> TfValue:
+def _common(g: TfBuilder, first: TfValue, second: TfValue) -> TfValue:
     """A new value that can stand for either."""
     shape = first.tensor.shape.most_specific_compatible_shape(second.tensor.shape)
-    return builder.value(
-        builder.names.unique(builder.op.name), first.dtype, None if shape.rank is None else tuple(shape)
-    )
+    return g.value(g.names.unique(g.op.name), first.dtype, None if shape.rank is None else tuple(shape))
 
 
-def _graph(builder: TfBuilder, inputs: Sequence[TfValue], outputs: Sequence[TfValue]) -> Body:
+def _graph(g: TfBuilder, inputs: Sequence[TfValue], outputs: Sequence[TfValue]) -> Body:
     """Close the subgraph being built."""
-    names = [builder.emit("Identity", value) for value in outputs]
-    return builder.subgraph(
-        builder.names.unique(f"{builder.op.name}/body"),
+    names = [g("Identity", value) for value in outputs]
+    return g.subgraph(
+        g.names.unique(f"{g.op.name}/body"),
         [value_info(value) for value in inputs],
         [value_info(value, name) for value, name in zip(outputs, names, strict=True)],
     )
 
 
-def _truth(builder: TfBuilder, item: Item) -> TfValue:
-    value = tensor_of(item)
+def _truth(g: TfBuilder, item: Item) -> TfValue:
+    value = expect(TfValue, item)
     if value.dtype == tf.bool and value.shape == ():
         return value
-    scalar = builder.emit("Reshape", builder.emit("Cast", value, to=onnx.TensorProto.BOOL), builder.integers())
-    return builder.value(scalar, tf.bool, ())
+    scalar = g("Reshape", g("Cast", value, to=onnx.TensorProto.BOOL), [])
+    return g.value(scalar, tf.bool, ())
 
 
-def _choice(
-    builder: TfBuilder, op: TfOp, selector: TfValue, arguments: Sequence[Item], call: Call, first: int
-) -> list[Item]:
+def _choice(g: TfBuilder, op: TfOp, selector: TfValue, arguments: Sequence[Item], call: Call, first: int) -> list[Item]:
     """Take branch `first` or a later one. An If's branches are numbered as its predicate is: false, true."""
     if first == len(op.bodies) - 1:
         return call(op.bodies[first], arguments)
     if op.type.endswith("Case"):
-        later = builder.emit("Not", builder.emit("Equal", selector, builder.literal(first, selector.dtype)))
+        later = g("Not", g("Equal", selector, g.literal(first, selector.dtype)))
     else:
-        later = _truth(builder, selector).name
-    with builder.nested():
+        later = _truth(g, selector).name
+    with g.nested():
         results = call(op.bodies[first], arguments)
         else_values = [_tensor(item) for item in results]
-        else_branch = _graph(builder, [], else_values)
-    with builder.nested():
-        then_values = [_tensor(item) for item in _choice(builder, op, selector, arguments, call, first + 1)]
-        then_branch = _graph(builder, [], then_values)
-    outputs = [_common(builder, *pair) for pair in zip(else_values, then_values, strict=True)]
+        else_branch = _graph(g, [], else_values)
+    with g.nested():
+        then_values = [_tensor(item) for item in _choice(g, op, selector, arguments, call, first + 1)]
+        then_branch = _graph(g, [], then_values)
+    outputs = [_common(g, *pair) for pair in zip(else_values, then_values, strict=True)]
     if names := [value.name for value in outputs]:
-        builder.add_step("If", [later], names, {"else_branch": else_branch, "then_branch": then_branch})
+        g.add_step("If", [later], names, {"else_branch": else_branch, "then_branch": then_branch})
     return [_like(item, value) for item, value in zip(results, outputs, strict=True)]
 
 
 def _changing(body: FunctionBody) -> list[int]:
     """The loop variables that the body does not just hand on, as it does weights."""
     ops = {op.name: op for op in body.ops}
-
-    def origin(tensor: str) -> str:
-        while (op := ops.get(node_of(tensor))) and op.type in ("Identity", "IdentityN"):
-            tensor = op.inputs[port_of(tensor)]
-        return tensor
-
-    return [index for index, result in enumerate(body.results) if origin(result) != body.parameters[index]]
+    return [i for i, result in enumerate(body.results) if before_identities(ops, result) != body.parameters[i]]
 
 
-def _loop(builder: TfBuilder, op: TfOp, start: list[Item], call: Call) -> list[Item]:
+def _loop(g: TfBuilder, op: TfOp, start: list[Item], call: Call) -> list[Item]:
     condition, body = op.bodies
     changing = _changing(body)
     # A list has no tensor until a trial of the body has shown the shape of its elements.
-    carried = {i: _common(builder, _tensor(start[i]), _tensor(start[i])) for i in changing if not _is_empty(start[i])}
+    carried = {i: _common(g, _tensor(start[i]), _tensor(start[i])) for i in changing if not _is_empty(start[i])}
     settled = False
     while not settled:
-        with builder.nested():
+        with g.nested():
             results = call(body, [_like(item, carried[i]) if i in carried else item for i, item in enumerate(start)])
-            goes_on = _truth(builder, call(condition, results)[0])
-            trip = builder.value(builder.names.unique(f"{op.name}/trip"), tf.int64, ())
-            running = builder.value(builder.names.unique(f"{op.name}/running"), tf.bool, ())
+            goes_on = _truth(g, call(condition, results)[0])
+            trip = g.value(g.names.unique(f"{op.name}/trip"), tf.int64, ())
+            running = g.value(g.names.unique(f"{op.name}/running"), tf.bool, ())
             ends = {i: _tensor(results[i]) for i in carried}
-            graph = _graph(builder, [trip, running, *carried.values()], [goes_on, *ends.values()])
-        widened = {i: _common(builder, carried[i], ends[i]) for i in carried}
+            graph = _graph(g, [trip, running, *carried.values()], [goes_on, *ends.values()])
+        widened = {i: _common(g, carried[i], ends[i]) for i in carried}
         for i in changing:
             if isinstance(tensors := start[i], TensorList) and i not in carried and not _is_empty(results[i]):
-                zeros = lists.filled(builder, tensors, _tensor(results[i]).dims[1:])
-                start[i], widened[i] = replace(tensors, items=zeros), _common(builder, zeros, _tensor(results[i]))
+                zeros = lists.filled(g, tensors, _tensor(results[i]).dims[1:])
+                start[i], widened[i] = replace(tensors, items=zeros), _common(g, zeros, _tensor(results[i]))
         settled = all(i in carried and carried[i].shape == value.shape for i, value in widened.items())
         carried = widened
-    inputs = ["", _truth(builder, call(condition, start)[0]).name, *(_tensor(start[i]).name for i in carried)]
+    inputs = ["", _truth(g, call(condition, start)[0]).name, *(_tensor(start[i]).name for i in carried)]
     if carried:
-        builder.add_step("Loop", inputs, [value.name for value in carried.values()], {"body": graph})
+        g.add_step("Loop", inputs, [value.name for value in carried.values()], {"body": graph})
     return [_like(item, carried[i]) if i in carried else item for i, item in enumerate(start)]

@@ -22,12 +22,12 @@ from onnxflops_converters.tensorflow.graph.ops import (
     declared_shape,
     in_running_order,
     node_of,
+    placeholder,
     port_of,
     recorded_shape,
     short_name,
     tensor_name,
 )
-from onnxflops_converters.tensorflow.graph.session import placeholder
 from onnxflops_converters.tensorflow.graph.source import Feed, SourceGraph
 from onnxflops_ir.errors import ModelError
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
@@ -16,13 +17,14 @@ from onnxflops_converters.tensorflow.graph.ops import (
     FunctionBody,
     TfOp,
     ancestors,
+    argument_types,
     in_running_order,
     node_of,
     tensor_name,
 )
 from onnxflops_converters.tensorflow.internals import op_def_registry
 from onnxflops_ir.errors import ModelError
-from onnxflops_ir.limits import MOST_NODES
+from onnxflops_ir.program import check_size
 
 _CALL_TYPES = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 _BODY_ATTRIBUTES = {
@@ -62,8 +64,7 @@ def _check_size(graph_def: Any) -> None:
                 size += sizes[name]
         return size
 
-    if size_of(graph_def.node, 0) > MOST_NODES:
-        raise ModelError(f"The graph has more than {MOST_NODES:,} nodes, the limit. Count its parts separately.")
+    check_size(size_of(graph_def.node, 0))
 
 
 def _names_called(op_type: str, attr: Any) -> list[str]:
@@ -94,24 +95,7 @@ class Library:
         """Inline calls. A call's own name goes to an IdentityN of its results."""
         for op in ops:
             if op.type in _CALL_TYPES or op.type in self._functions:
-                function = op.attr["f"].func.name if op.type in _CALL_TYPES else op.type
-                body, effects = self._instantiate(function, op, f"{op.name}/_call/")
-                signature = self._functions[function].signature
-                if len(op.inputs) != len(body.parameters):
-                    raise ModelError(f"Node '{op.name}' does not fit the function that it calls. Export it again.")
-                for parameter, tensor, dtype in zip(
-                    body.parameters, op.inputs, _types(signature.input_arg, op), strict=True
-                ):
-                    yield TfOp(node_of(parameter), "Identity", [tensor], op.after, {"T": AttrValue(type=dtype)})
-                yield from body.ops
-                types = {"T": AttrValue(list=AttrValue.ListValue(type=_types(signature.output_arg, op)))}
-                yield TfOp(
-                    op.name,
-                    "IdentityN" if body.results else "NoOp",
-                    body.results,
-                    [*effects, *op.after],
-                    types if body.results else {},
-                )
+                yield from self._inlined(op)
             elif keys := _BODY_ATTRIBUTES.get(op.type.removeprefix("Stateless")):
                 names = [name for key in keys for name in _functions_in(op.attr[key])]
                 bodies = [self._instantiate(name, op, f"{op.name}/_{i}/")[0] for i, name in enumerate(names)]
@@ -128,6 +112,19 @@ class Library:
                 found[name] = self._functions[name]
                 pending += (inner for node in found[name].node_def for inner in _names_called(node.op, node.attr))
         return list(found.values())
+
+    def _inlined(self, call: TfOp) -> Iterator[TfOp]:
+        function = call.attr["f"].func.name if call.type in _CALL_TYPES else call.type
+        body, effects = self._instantiate(function, call, f"{call.name}/_call/")
+        signature = self._functions[function].signature
+        takes, gives = (argument_types(signature, x, call.attr) for x in (signature.input_arg, signature.output_arg))
+        if not len(call.inputs) == len(body.parameters) == len(takes):
+            raise ModelError(f"Node '{call.name}' does not fit the function that it calls. Export it again.")
+        for parameter, tensor, dtype in zip(body.parameters, call.inputs, takes, strict=True):
+            yield TfOp(node_of(parameter), "Identity", [tensor], call.after, {"T": AttrValue(type=dtype)})
+        yield from body.ops
+        types = {"T": AttrValue(list=AttrValue.ListValue(type=gives))} if body.results else {}
+        yield TfOp(call.name, "IdentityN" if body.results else "NoOp", body.results, [*effects, *call.after], types)
 
     def _instantiate(self, name: str, caller: TfOp, prefix: str) -> tuple[FunctionBody, list[str]]:
         """A function's body, and its nodes that run for their effect."""
@@ -158,19 +155,8 @@ class Library:
         if node is None:
             return 0
         signature = self._functions[node.op].signature if node.op in self._functions else op_def_registry.get(node.op)
-        port = 0
-        for argument in signature.output_arg if signature else ():
-            if argument.name == output:
-                break
-            if argument.number_attr:
-                port += node.attr[argument.number_attr].i
-            else:
-                port += len(node.attr[argument.type_list_attr].list.type) if argument.type_list_attr else 1
-        return port
-
-
-def _types(arguments: Iterable[Any], caller: TfOp) -> list[int]:
-    return [argument.type or caller.attr[argument.type_attr].type for argument in arguments]
+        earlier = list(takewhile(lambda argument: argument.name != output, signature.output_arg)) if signature else []
+        return len(argument_types(signature, earlier, node.attr)) if earlier else 0
 
 
 def _functions_in(value: Any) -> list[str]:

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 import tensorflow as tf
 
-from onnxflops_converters.tensorflow.graph.ops import FunctionBody, TfOp, node_of, port_of
+from onnxflops_converters.tensorflow.graph.ops import IDENTITY_TYPES, FunctionBody, TfOp, before_identities, node_of
 
-_ALIASES = ("Identity", "IdentityN")
 _MAKERS = ("TensorArrayV3", "TensorListReserve", "EmptyTensorList")
 _LIST_OPERAND = {"TensorArrayWriteV3": 3, "TensorListSetItem": 0, "TensorListPushBack": 0}
 CONCATENATIONS = ("TensorArrayConcatV3", "TensorListConcat", "TensorListConcatV2")
@@ -35,10 +35,11 @@ def _all_ops(body: FunctionBody) -> Iterator[TfOp]:
 class _Flow:
     def __init__(self, main: FunctionBody) -> None:
         self._ops = {op.name: op for op in _all_ops(main)}
+        self._origin = partial(before_identities, self._ops)
         self.loops = [op for op in self._ops.values() if op.bodies and op.type.endswith("While")]
         self._readers: dict[str, set[TfOp | None]] = defaultdict(set)
         for op in self._ops.values() if self.loops else ():
-            for tensor in () if op.type in _ALIASES else op.inputs:
+            for tensor in () if op.type in IDENTITY_TYPES else op.inputs:
                 self._readers[self._origin(tensor)].add(op)
         for tensor in main.results:
             self._readers[self._origin(tensor)].add(None)
@@ -59,11 +60,6 @@ class _Flow:
         readers = self._readers[f"{loop.name}:{port}"]
         is_joined = all(op and op.type in CONCATENATIONS and not self._readers[f"{op.name}:1"] for op in readers)
         return start.name if is_appended and readers and is_joined else None
-
-    def _origin(self, tensor: str) -> str:
-        while (op := self._ops.get(node_of(tensor))) and op.type in _ALIASES and port_of(tensor) < len(op.inputs):
-            tensor = op.inputs[port_of(tensor)]
-        return tensor
 
     def _producer(self, tensor: str) -> TfOp | None:
         return self._ops.get(node_of(self._origin(tensor)))

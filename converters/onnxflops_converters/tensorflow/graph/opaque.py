@@ -14,6 +14,7 @@ from onnxflops_converters.tensorflow.graph.ops import (
     MISSING_CLASS_ATTRIBUTE,
     MISSING_CONFIG_ATTRIBUTE,
     TfOp,
+    argument_types,
     recorded_shape,
 )
 from onnxflops_converters.tensorflow.internals import op_def_registry
@@ -66,15 +67,7 @@ def output_types(op: TfOp) -> list[int]:
     signature = op_def_registry.get(op.type)
     if signature is None:
         return [op.attr[key].type for key in ("dtype", "out_type", "T") if key in op.attr and op.attr[key].type][:1]
-    attr = {item.name: item.default_value for item in signature.attr} | dict(op.attr)
-    types: list[int] = []
-    for output in signature.output_arg:
-        if output.type_list_attr:
-            types += attr[output.type_list_attr].list.type
-        else:
-            count = attr[output.number_attr].i if output.number_attr else 1
-            types += [output.type or attr[output.type_attr].type or tf.float32.as_datatype_enum] * count
-    return types
+    return argument_types(signature, signature.output_arg, op.attr)
 
 
 def _options(attr: Any) -> dict[str, Any]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import tensorflow as tf
 
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.origin import Phase
@@ -15,6 +17,7 @@ MISSING_CLASS_ATTRIBUTE = "_onnxflops_class"  # marks the op that stands for a K
 MISSING_CONFIG_ATTRIBUTE = "_onnxflops_config"
 VARIABLE_TYPES = frozenset({"Variable", "VariableV2", "VarHandleOp"})
 BACK_EDGE_TYPES = frozenset({"NextIteration", "RefNextIteration"})
+IDENTITY_TYPES = frozenset({"Identity", "IdentityN"})
 
 
 @dataclass(eq=False)
@@ -49,6 +52,19 @@ class FunctionBody:
         return read.union(*(body.tensors_read() for op in self.ops for body in op.bodies))
 
 
+def placeholder(name: str, dtype: Any, shape: Sequence[int | None] | None) -> TfOp:
+    attr = {
+        "dtype": tf.compat.v1.AttrValue(type=dtype.as_datatype_enum),
+        "shape": tf.compat.v1.AttrValue(shape=tf.TensorShape(shape).as_proto()),
+    }
+    return TfOp(name, "Placeholder", [], attr=attr)
+
+
+def constant_op(name: str, array: Any) -> TfOp:
+    tensor, value = tf.make_tensor_proto(array), tf.compat.v1.AttrValue
+    return TfOp(name, "Const", [], attr={"dtype": value(type=tensor.dtype), "value": value(tensor=tensor)})
+
+
 def tensor_name(reference: str) -> str:
     return reference if reference.rpartition(":")[2].isdigit() and ":" in reference else f"{reference}:0"
 
@@ -76,6 +92,25 @@ def recorded_shape(op: TfOp, port: int) -> tuple[int | None, ...] | None:
         if key in op.attr and port < len(op.attr[key].list.shape):
             return declared_shape(op.attr[key].list.shape[port])
     return None
+
+
+def argument_types(signature: Any, arguments: Iterable[Any], attr: Mapping[str, Any]) -> list[int]:
+    """The type of each tensor in some of an OpDef's arguments. One argument may stand for a list of tensors."""
+    attr = {item.name: item.default_value for item in signature.attr} | dict(attr)
+    types: list[int] = []
+    for argument in arguments:
+        if argument.type_list_attr:
+            types += attr[argument.type_list_attr].list.type
+        else:
+            count = attr[argument.number_attr].i if argument.number_attr else 1
+            types += [argument.type or attr[argument.type_attr].type or tf.float32.as_datatype_enum] * count
+    return types
+
+
+def before_identities(ops: Mapping[str, TfOp], tensor: str) -> str:
+    while (op := ops.get(node_of(tensor))) and op.type in IDENTITY_TYPES and port_of(tensor) < len(op.inputs):
+        tensor = op.inputs[port_of(tensor)]
+    return tensor
 
 
 def ancestors(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.tensorflow.graph import harmless
-from onnxflops_converters.tensorflow.graph.ops import TfOp, ancestors, node_of
+from onnxflops_converters.tensorflow.graph.ops import TfOp, ancestors, node_of, placeholder
 from onnxflops_converters.tensorflow.graph.source import SourceGraph
 from onnxflops_ir.errors import ModelError
 
@@ -34,14 +34,6 @@ def refusals() -> Iterator[None]:
         yield
     except (tf.errors.OpError, ValueError, TypeError) as error:
         raise RefusedError(reason(error)) from None
-
-
-def placeholder(name: str, dtype: Any, shape: Sequence[int | None] | None) -> TfOp:
-    attr = {
-        "dtype": tf.compat.v1.AttrValue(type=dtype.as_datatype_enum),
-        "shape": tf.compat.v1.AttrValue(shape=tf.TensorShape(shape).as_proto()),
-    }
-    return TfOp(name, "Placeholder", [], attr=attr)
 
 
 def open_session(
@@ -113,39 +105,33 @@ def _own_variable(op: TfOp, array: NDArray[Any]) -> TfOp:
     return replace(op, type="VariableV2" if op.type.startswith("Variable") else "VarHandleOp", attr=attr)
 
 
+@dataclass
 class TensorFlowOriginal:
     """Outputs come from the model as it was given; inner tensors from its graph with the calls inlined."""
 
-    def __init__(
-        self,
-        source: SourceGraph,
-        inner: Mapping[str, str],
-        outputs: Mapping[str, str],
-        run_outputs: RunOutputs | None,
-        runtime: str,
-    ) -> None:
-        """`inner` and `outputs` map ONNX names to tensors; `outputs` starts with the source's own."""
-        self.runtime = runtime
-        self._source = source
-        self._tensors = {**inner, **outputs}
-        self._outputs = list(outputs)[: len(source.outputs)]
-        self._run_outputs = run_outputs
-        self._runners: dict[tuple[str, ...], SessionCallable] = {}
-        self.inner_tensors = list(inner)
+    source: SourceGraph
+    inner: Mapping[str, str]  # TensorFlow's tensors, by their ONNX names
+    outputs: Mapping[str, str]  # likewise, starting with the source's own
+    run_outputs: RunOutputs | None
+    runtime: str
+    _runners: dict[tuple[str, ...], SessionCallable] = field(default_factory=dict)
+
+    @property
+    def inner_tensors(self) -> list[str]:
+        return list(self.inner)
 
     def run(self, feeds: Feeds, tensors: Sequence[str]) -> list[NDArray[Any]]:
-        source = self._source
+        source, by_name = self.source, {**self.inner, **self.outputs}
+        outputs = list(self.outputs)[: len(source.outputs)]
         try:
-            if self._run_outputs is None and not source.inlined.keys() <= source.ops.keys():
-                self._run_outputs = SessionCallable(source, source.ops, list(source.outputs.values()))
+            if self.run_outputs is None and not source.inlined.keys() <= source.ops.keys():
+                self.run_outputs = SessionCallable(source, source.ops, list(source.outputs.values()))
             results = {}
-            if self._run_outputs is not None and not set(tensors).isdisjoint(self._outputs):
-                results = dict(zip(self._outputs, self._run_outputs(feeds), strict=True))
+            if self.run_outputs is not None and not set(tensors).isdisjoint(outputs):
+                results = dict(zip(outputs, self.run_outputs(feeds), strict=True))
             if rest := tuple(name for name in tensors if name not in results):
                 if rest not in self._runners:
-                    self._runners[rest] = SessionCallable(
-                        source, source.inlined, [self._tensors[name] for name in rest]
-                    )
+                    self._runners[rest] = SessionCallable(source, source.inlined, [by_name[name] for name in rest])
                 results.update(zip(rest, self._runners[rest](feeds), strict=True))
         except harmless.WithheldError as error:
             raise ModelError(str(error)) from None

@@ -34,7 +34,7 @@ class Tf2Onnx:
         if op.type not in self._handlers or any(dtype.is_complex or dtype.name == "resource" for dtype in dtypes):
             raise UnsupportedError
         if op.type in _SAME_IN_ONNX and dtypes[0].is_floating:
-            return [self._builder.emit(_SAME_IN_ONNX[op.type], *inputs)]
+            return [self._builder(_SAME_IN_ONNX[op.type], *inputs)]
         # Handlers copy and rearrange the constants that they see, so weights are shown only to one that insists.
         plain = {
             index: value.constant

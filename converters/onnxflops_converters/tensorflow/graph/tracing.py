@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,8 @@ from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.common.inputs import DeclaredInput, Pinned, format_shape
 from onnxflops_converters.tensorflow.graph import own_gradients
 from onnxflops_converters.tensorflow.graph.functions import Library, read_ops
-from onnxflops_converters.tensorflow.graph.ops import TfOp
+from onnxflops_converters.tensorflow.graph.ops import constant_op
+from onnxflops_converters.tensorflow.graph.session import Feeds, refusals
 from onnxflops_converters.tensorflow.graph.source import Feed, SourceGraph
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.network import Input
@@ -68,10 +68,7 @@ def prepare(function: Any, pinned: Pinned, output_names: Sequence[str], request:
     ops = {op.name: op for op in own_gradients.in_their_layers(read_ops(graph_def))}
     for outer, inner in zip(function.captured_inputs, _captures(function), strict=True):
         if outer.dtype not in (tf.resource, tf.variant):
-            value = tf.compat.v1.AttrValue(tensor=tf.make_tensor_proto(outer.numpy()))
-            ops[inner.op.name] = TfOp(
-                inner.op.name, "Const", [], attr={"dtype": ops[inner.op.name].attr["dtype"], "value": value}
-            )
+            ops[inner.op.name] = constant_op(inner.op.name, outer.numpy())
     outputs = {name: tensor.name for name, tensor in zip(output_names, function.outputs, strict=True)}
     for name in request.output_nodes:
         if name not in outputs:
@@ -101,11 +98,11 @@ def named_leaves(structure: Any, default: str) -> dict[str, Any]:
     return leaves
 
 
-@contextmanager
-def state_kept(function: Any, source: SourceGraph) -> Iterator[None]:
-    """Undo what running the model does to its variables."""
+def run_eagerly(call: Callable[..., Any], function: Any, source: SourceGraph, feeds: Feeds) -> Any:
+    """Run the Python code that `function` was traced from, and undo what it does to the variables."""
     try:
-        yield
+        with refusals():
+            return call(*(tf.constant(feeds[feed.input.name], feed.input.dtype) for feed in source.feeds))
     finally:
         for node, variable in variables_by_node(function).items():
             if not np.array_equal(variable.numpy(), source.variables[node]):

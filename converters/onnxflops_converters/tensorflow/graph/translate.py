@@ -41,7 +41,6 @@ _FORWARD_CONVOLUTIONS = {
     "DepthwiseConv2dNativeBackpropInput": "DepthwiseConv2dNative",
 }
 _STRUCTURAL = lists.HANDLERS | variables.HANDLERS
-_OWN_HANDLERS = handlers.HANDLERS | spectral.HANDLERS
 
 
 class Translator:
@@ -73,7 +72,7 @@ class Translator:
         if shape is None or not isinstance(item, TfValue) or item.tensor.shape.is_fully_defined():
             return item
         builder = self.builder
-        return builder.value(builder.emit("Reshape", item, builder.integers(*shape), allowzero=1), item.dtype, shape)
+        return builder.value(builder("Reshape", item, [*shape], allowzero=1), item.dtype, shape)
 
     def _translate(self, op: TfOp, inputs: list[Item], items: MutableMapping[str, Item]) -> Mapping[int, Item]:
         def call(body: FunctionBody, arguments: Sequence[Item]) -> list[Item]:
@@ -92,7 +91,8 @@ class Translator:
             if op.bodies:
                 return dict(enumerate(control_flow.translate(self.builder, op, inputs, call)))
             if op.type in _STRUCTURAL:
-                return dict(enumerate(_STRUCTURAL[op.type](self.builder, op, inputs)))
+                results = _STRUCTURAL[op.type](self.builder, *lists.operands(op, inputs))
+                return dict(enumerate(results if isinstance(results, list) else [results]))
         except Exception as error:
             return opaque.emit(self.builder, op, inputs, ports, reason=_why_opaque(error))
         values = [item for item in inputs if isinstance(item, TfValue)]
@@ -105,7 +105,7 @@ class Translator:
     def _without_gradient(self, item: Item) -> Item:
         """The node's label tells a count of training that the backward pass ends here."""
         if isinstance(item, TfValue) and (item.dtype.is_floating or item.dtype.is_complex):
-            return replace(item, name=self.builder.emit("Identity", item))
+            return replace(item, name=self.builder("Identity", item))
         return item
 
     def _constant(self, op: TfOp) -> TfValue:
@@ -152,8 +152,10 @@ class Translator:
             return {port: replace(builder.constant(known[port], op.name), from_switch=from_switch) for port in ports}
         if unchanged := dropout.unchanged_operand(double, inputs):
             return {0: unchanged}
+        is_complex = any(tensor.dtype.is_complex for tensor in (*tensors, *double.outputs))
+        handler = (spectral if is_complex else handlers).HANDLERS.get(op.type)
         try:
-            if op.type in _OWN_HANDLERS and (name := _OWN_HANDLERS[op.type](builder, double, inputs)):
+            if handler and (name := handler(builder, double, *inputs)):
                 names = [name]
             else:
                 names = self._tf2onnx.convert(double, inputs, ports)

@@ -6,8 +6,7 @@ import copy
 import inspect
 import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import tensorflow as tf
@@ -16,6 +15,7 @@ from onnxflops_converters.common.errors import first_line, stop_if_ours
 from onnxflops_converters.common.limits import check_weight
 from onnxflops_converters.tensorflow.keras import frameworks, legacy, missing, names, recorded_shapes, untrusted
 from onnxflops_converters.tensorflow.keras.archive import Archive
+from onnxflops_converters.tensorflow.keras.calls import replaced
 from onnxflops_converters.tensorflow.keras.missing import MissingLayer
 from onnxflops_converters.tensorflow.keras.wiring import MODELS, check_calls, is_model, nested
 from onnxflops_ir.errors import ModelError
@@ -27,8 +27,7 @@ _KEPT_SETTINGS = ("name", "batch_input_shape")
 _UNKNOWN_ARGUMENT = re.compile(r"(?:not understood:', |keyword argument(?: |s: \[)|passed to \w+: \{)'(\w+)'")
 
 
-@contextmanager
-def _bounded_weights(keras: Any) -> Iterator[None]:
+def _bounded_weights(keras: Any) -> AbstractContextManager[None]:
     """A config of a few bytes can ask for any amount of memory, and Keras has no hook for that."""
     add_weight = keras.layers.Layer.add_weight
     signature = inspect.signature(add_weight)
@@ -39,11 +38,7 @@ def _bounded_weights(keras: Any) -> Iterator[None]:
         check_weight(layer.name, () if shape is None else [shape] if isinstance(shape, int) else shape)
         return add_weight(layer, *arguments, **keywords)
 
-    keras.layers.Layer.add_weight = checked
-    try:
-        yield
-    finally:
-        keras.layers.Layer.add_weight = add_weight
+    return replaced(keras.layers.Layer, "add_weight", checked)
 
 
 class Rebuilder:

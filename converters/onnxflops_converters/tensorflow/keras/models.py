@@ -17,7 +17,7 @@ from onnxflops_converters.common.inputs import DeclaredInput, Pinned, format_sha
 from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.tensorflow.graph import tracing
 from onnxflops_converters.tensorflow.graph.convert import convert
-from onnxflops_converters.tensorflow.graph.session import Feeds, RefusedError, refusals
+from onnxflops_converters.tensorflow.graph.session import Feeds, RefusedError
 from onnxflops_converters.tensorflow.keras import frameworks, own_ops, ragged
 from onnxflops_converters.tensorflow.keras.backends import OtherBackend
 from onnxflops_converters.tensorflow.keras.calls import Calls, any_size
@@ -143,10 +143,9 @@ def _convert(
     def run_outputs(feeds: Feeds) -> list[Any]:
         if own:
             return [*map(own[1](feeds).get, source.outputs)]
-        with built(), tracing.state_kept(traced, source), tf.device("CPU:0"):
-            with refusals():
-                results = call(*(tf.constant(feeds[item.name], item.dtype) for item in pinned.inputs))
-            return [np.asarray(results[names.index(name)]) for name in source.outputs]
+        with built(), tf.device("CPU:0"):
+            results = tracing.run_eagerly(call, traced, source, feeds)
+        return [np.asarray(results[names.index(name)]) for name in source.outputs]
 
     def node_of(variable: Any) -> str | None:
         return nodes.get(id(getattr(variable, "_value", variable).handle))
