@@ -54,7 +54,11 @@ declare_pointwise(
     family="elementwise",
     domain=TENSORFLOW,
 )
-declare_free("StridedSliceGrad", reason=MOVES_DATA, domain=TENSORFLOW)
+declare_free(
+    *("ResourceScatterNdUpdate", "ResourceScatterUpdate", "ResourceStridedSliceAssign", "StridedSliceGrad"),
+    reason=MOVES_DATA,
+    domain=TENSORFLOW,
+)
 declare_free("BroadcastGradientArgs", "ConcatOffset", reason="works on shapes", domain=TENSORFLOW)
 declare_free(
     *("FakeQuantWithMinMaxArgsGradient", "FakeQuantWithMinMaxVarsGradient"),

@@ -55,6 +55,7 @@ class TfValue:
 class Variable:
     initial: TfValue
     current: TfValue
+    is_overwritten: bool = False  # as a recurrent state is, where an optimizer adds to a weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +119,6 @@ class TfBuilder(Emitter[str]):
         self.ops: dict[str, TfOp] = {}  # the one behind each node, by node name
         self.joined_lists: set[str] = set()  # by the op that makes them
         self.op = TfOp("", "Identity", [])  # the one being translated
-        self.main_steps = self.steps  # `steps` is another list inside a loop or a branch
         self._scratch = tf.Graph()
 
     def infer(self, op_type: str, inputs: Sequence[Any], attr: Mapping[str, Any]) -> Any:

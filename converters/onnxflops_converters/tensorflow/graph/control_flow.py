@@ -8,7 +8,7 @@ from dataclasses import replace
 import onnx
 import tensorflow as tf
 
-from onnxflops_converters.tensorflow.graph import lists
+from onnxflops_converters.tensorflow.graph import lists, variables
 from onnxflops_converters.tensorflow.graph.builder import Item, TensorList, TfBuilder, TfValue, expect, value_info
 from onnxflops_converters.tensorflow.graph.ops import FunctionBody, TfOp, before_identities
 from onnxflops_ir.program import Body
@@ -17,8 +17,28 @@ Call = Callable[[FunctionBody, Sequence[Item]], list[Item]]
 
 
 def translate(g: TfBuilder, op: TfOp, inputs: Sequence[Item], call: Call) -> list[Item]:
-    if op.type.endswith("While"):
-        return _loop(g, op, list(inputs), call)
+    """The values of the variables that the op writes travel through it as further inputs and results."""
+    written = variables.written_by(op, inputs)
+
+    def split(items: Sequence[Item]) -> list[Item]:
+        """Give the last items to the variables, and return the others."""
+        count = len(items) - len(written)
+        for variable, value in zip(written, items[count:], strict=True):
+            variable.current = expect(TfValue, value)
+        return list(items[:count])
+
+    def call_with_variables(body: FunctionBody, arguments: Sequence[Item]) -> list[Item]:
+        return [*call(body, split(arguments)), *(variable.current for variable in written)]
+
+    start = [*inputs, *(variable.current for variable in written)]
+    try:
+        return split((_loop if op.type.endswith("While") else _branch)(g, op, start, call_with_variables))
+    except Exception:
+        split(start)  # the op stays opaque, and reads the values from before it
+        raise
+
+
+def _branch(g: TfBuilder, op: TfOp, inputs: Sequence[Item], call: Call) -> list[Item]:
     selector, arguments = expect(TfValue, inputs[0]), inputs[1:]
     if selector.constant is None:
         return _choice(g, op, selector, arguments, call, first=0)
@@ -92,14 +112,20 @@ def _changing(body: FunctionBody) -> list[int]:
 
 def _loop(g: TfBuilder, op: TfOp, start: list[Item], call: Call) -> list[Item]:
     condition, body = op.bodies
-    changing = _changing(body)
+    changing = [*_changing(body), *range(len(body.results), len(start))]
     # A list has no tensor until a trial of the body has shown the shape of its elements.
     carried = {i: _common(g, _tensor(start[i]), _tensor(start[i])) for i in changing if not _is_empty(start[i])}
+
+    def test(items: list[Item]) -> tuple[TfValue, list[Item]]:
+        """The condition, and the items with what it wrote to variables."""
+        result, *written = call(condition, items)
+        return _truth(g, result), [*items[: len(items) - len(written)], *written]
+
     settled = False
     while not settled:
         with g.nested():
             results = call(body, [_like(item, carried[i]) if i in carried else item for i, item in enumerate(start)])
-            goes_on = _truth(g, call(condition, results)[0])
+            goes_on, results = test(results)
             trip = g.value(g.names.unique(f"{op.name}/trip"), tf.int64, ())
             running = g.value(g.names.unique(f"{op.name}/running"), tf.bool, ())
             ends = {i: _tensor(results[i]) for i in carried}
@@ -111,7 +137,8 @@ def _loop(g: TfBuilder, op: TfOp, start: list[Item], call: Call) -> list[Item]:
                 start[i], widened[i] = replace(tensors, items=zeros), _common(g, zeros, _tensor(results[i]))
         settled = all(i in carried and carried[i].shape == value.shape for i, value in widened.items())
         carried = widened
-    inputs = ["", _truth(g, call(condition, start)[0]).name, *(_tensor(start[i]).name for i in carried)]
+    enters, start = test(start)
+    inputs = ["", enters.name, *(_tensor(start[i]).name for i in carried)]
     if carried:
         g.add_step("Loop", inputs, [value.name for value in carried.values()], {"body": graph})
     return [_like(item, carried[i]) if i in carried else item for i, item in enumerate(start)]

@@ -118,10 +118,10 @@ class _Translation:
             self._inputs.append(value)
         self.items[f"{feed.node}:0"] = value
 
-    def _output(self, name: str, item: Item) -> TfValue:
+    def _output(self, name: str, item: Item, maker: TfOp | None = None) -> TfValue:
         if not isinstance(item, TfValue):
             raise ModelError(f"The output '{name}' is not a tensor. Choose the outputs with --output-node.")
-        makers = (self._builder.ops.get(item.name), self._source.inlined.get(node_of(self.outputs[name])))
+        makers = (maker, self._builder.ops.get(item.name), self._source.inlined.get(node_of(self.outputs[name])))
         self._builder.op = replace(next(filter(None, makers)), name=name, type="Identity")
         self._builder.add_step("Identity", [item.name], [name])
         return replace(item, name=name)
@@ -131,13 +131,16 @@ class _Translation:
 
     def _keep_state_updates(self) -> None:
         """Work that only the next call will use is done all the same, so its result becomes an output."""
-        live = {name for node in needed_steps(self._builder.steps, self.outputs) for name in node.outputs}
+        builder = self._builder
+        live = set(needed_steps(builder.steps, self.outputs))
+        unread = {name: builder.ops[node.name] for node in builder.steps if node not in live for name in node.outputs}
         for variable in self._state():
-            tensor = next((tensor for tensor, item in self.items.items() if item is variable.current), None)
-            if tensor and variable.current.name in self._builder.ops.keys() - live:
-                name = self._builder.names.unique(f"{variable.initial.name}/next")
+            if maker := unread.get(variable.current.name):
+                # TensorFlow has no tensor for the result of an update in place, so validation cannot compare it.
+                tensor = next((tensor for tensor, item in self.items.items() if item is variable.current), "")
+                name = builder.names.unique(f"{'' if tensor else KEPT_PREFIX}{variable.initial.name}/next")
                 self.outputs[name] = tensor
-                self._results.append(self._output(name, variable.current))
+                self._results.append(self._output(name, variable.current, maker))
 
     def state_inputs(self) -> Iterator[Input]:
         for value, array in self._initial_state.items():
@@ -222,11 +225,12 @@ class _Translation:
         """The parameters with their ONNX tensors and layers, and without state."""
         stored = {op.name: name for name, op in self._translator.constants.items()}
         stored |= {node: variable.initial.name for node, variable in self._variables.items()}
-        state = {variable.initial.name for variable in self._state()}
+        state = {variable.initial.name: variable for variable in self._state()}
         statistics = {name for node in self._nodes if node.op == "BatchNormalization" for name in node.inputs[3:]}
         for weight in parameters:
             names = [stored[node] for node in weight.tensors if node in stored]
-            if state.intersection(names) and not weight.is_statistic:
+            is_trained = weight.trainable and not any(state[name].is_overwritten for name in names if name in state)
+            if state.keys() & names and not (weight.is_statistic or is_trained):
                 continue
             read = tuple(name for name in names if name in self._readers)
             layer = self._origin_of(self._readers[read[0]]).layer if read else weight.name.rpartition("/")[0]

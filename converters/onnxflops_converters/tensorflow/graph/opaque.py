@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from onnxflops_converters.tensorflow.graph import harmless
+from onnxflops_converters.tensorflow.graph import harmless, variables
 from onnxflops_converters.tensorflow.graph.builder import Item, TensorList, TfBuilder, TfValue, Variable, value_info
 from onnxflops_converters.tensorflow.graph.ops import (
     MISSING_CLASS_ATTRIBUTE,
@@ -29,13 +29,18 @@ def emit(
 ) -> dict[int, Item]:
     """`double` is the op in the scratch graph, if TensorFlow could build it."""
     operands = [_as_tensor(item) for item in inputs]
+    written = variables.written_by(op, inputs)
     if double is None:
-        tensors = [_recorded_output(builder, op, operands, port) for port in range(max(ports, default=0) + 1)]
+        count = max(ports, default=-1 if written else 0) + 1
+        tensors = [_recorded_output(builder, op, operands, port) for port in range(count)]
     elif harmless.is_harmless(op.type, op.attr):
         tensors = double.outputs
     else:  # TensorFlow would run it, to infer a shape that depends on its result
         tensors = [builder.double(tensor.dtype.base_dtype, tensor.shape) for tensor in double.outputs]
     outputs = [TfValue(builder.names.unique(op.name), tensor) for tensor in tensors]
+    for variable in written:  # their new values are further outputs
+        variable.current = builder.value(builder.names.unique(op.name), variable.initial.dtype, variable.initial.shape)
+        outputs.append(variable.current)
     if MISSING_CLASS_ATTRIBUTE in op.attr:
         op_type, domain = op.attr[MISSING_CLASS_ATTRIBUTE].s.decode(), KERAS
         attributes = json.loads(op.attr[MISSING_CONFIG_ATTRIBUTE].s)

@@ -2,15 +2,37 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 import tensorflow as tf
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.tensorflow.graph.builder import Item, TfBuilder, TfValue, Variable, expect
+from onnxflops_converters.tensorflow.graph.ops import TfOp, before_identities
+from onnxflops_converters.tensorflow.internals import op_def_registry
 from onnxflops_ir.builder import Translators
 
 # Each takes the builder and the op's inputs, and returns the op's output, or a list of its outputs.
 HANDLERS = Translators()
+_WRITES = re.compile(r"Assign(Add|Sub)?VariableOp|Resource((Sparse)?Apply|Scatter|StridedSliceAssign)\w*")
+
+
+def written_by(op: TfOp, inputs: Sequence[Item]) -> list[Variable]:
+    """The variables among the inputs that the op may write to, itself or in its loop body or branches."""
+    return [item for item in dict.fromkeys(inputs[i] for i in _written_inputs(op)) if isinstance(item, Variable)]
+
+
+def _written_inputs(op: TfOp) -> Iterator[int]:
+    if _WRITES.fullmatch(op.type) and (signature := op_def_registry.get(op.type)):
+        arguments = signature.input_arg[: len(op.inputs)]
+        yield from (i for i, argument in enumerate(arguments) if argument.type == tf.resource.as_datatype_enum)
+    for body in op.bodies:
+        ops = {inner.name: inner for inner in body.ops}
+        positions = dict(zip(reversed(body.parameters), reversed(range(len(op.inputs))), strict=False))
+        for handle in (before_identities(ops, inner.inputs[i]) for inner in body.ops for i in _written_inputs(inner)):
+            yield from [positions[handle]] if handle in positions else positions.values()  # it may be any of them
 
 
 @HANDLERS.register("ReadVariableOp")
@@ -36,9 +58,8 @@ def gather(g: TfBuilder, handle: Item, index: Item) -> TfValue:
 @HANDLERS.register("AssignVariableOp AssignAddVariableOp AssignSubVariableOp")
 def assign(g: TfBuilder, handle: Item, operand: Item) -> list[Item]:
     variable, value = expect(Variable, handle), expect(TfValue, operand)
-    if g.steps is not g.main_steps:
-        raise UnsupportedError("A variable written inside a loop or a branch has no one value outside it.")
     if update := g.op.type.removeprefix("Assign").removesuffix("VariableOp"):
         value = g.value(g(update, variable.current, value), value.dtype, variable.initial.shape)
     variable.current = value
+    variable.is_overwritten |= not update
     return []

@@ -1,0 +1,73 @@
+"""Work counts if it ends in a variable, whether or not the function returns it."""
+
+import keras
+import pytest
+import tensorflow as tf
+
+from converters.tensorflow.counting import count, count_validated, numbers
+
+X, KERNEL = numbers(2, 8), numbers(8, 8)
+PRODUCT = 2 * 8 * 8
+
+
+def added(state, x):
+    state.assign_add(x @ KERNEL)
+
+
+def scattered(state, x):
+    state.scatter_nd_update([[1], [0]], x @ KERNEL)
+
+
+def in_a_loop(state, x):
+    for _ in tf.range(3):
+        state.assign(tf.tanh(state @ KERNEL + x))
+
+
+def in_a_condition(state, x):
+    def goes_on(trip):
+        added(state, x)
+        return trip < 3
+
+    tf.while_loop(goes_on, lambda trip: [trip + 1], [0])
+
+
+def in_a_branch_of_a_loop(state, x):
+    for trip in tf.range(5):
+        if trip % 2 == 0:
+            added(state, x)
+
+
+WRITES = {added: 1, scattered: 1, in_a_loop: 3, in_a_condition: 4, in_a_branch_of_a_loop: 3}
+
+
+@pytest.mark.parametrize("is_returned", [False, True], ids=["stored", "returned"])
+@pytest.mark.parametrize("write", WRITES, ids=lambda write: write.__name__)
+def test_products_behind_a_write(write, is_returned):
+    state = tf.Variable(numbers(2, 8), trainable=False)
+
+    def function(x):
+        write(state, x)
+        return state + x if is_returned else -x
+
+    totals = count_validated(tf.function(function), example_inputs=X).totals
+    assert (totals.macs, totals.params) == (WRITES[write] * PRODUCT, 0)
+
+
+@pytest.mark.parametrize("is_fused", [False, True], ids=["keras", "fused"])
+def test_a_training_step_includes_its_backward_pass(is_fused):
+    weight, optimizer = tf.Variable(KERNEL), keras.optimizers.SGD()
+    optimizer.build([weight])
+
+    def step(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.tanh(x @ weight))
+        gradient = tape.gradient(loss, weight)
+        if is_fused:
+            tf.raw_ops.ResourceApplyGradientDescent(var=weight.handle, alpha=0.1, delta=gradient)
+        else:
+            optimizer.apply_gradients([(gradient, weight)])
+        return loss
+
+    report = count(tf.function(step), example_inputs=X)
+    assert (report.totals.macs, report.totals.trainable_params) == (2 * PRODUCT, KERNEL.size)
+    assert [item.op for item in report.uncounted] == (["ResourceApplyGradientDescent"] if is_fused else [])
