@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow.core.framework import graph_pb2
 
 from onnxflops_converters.common.conversion import Conversion, Request
-from onnxflops_converters.tensorflow.graph import endpoints, meta_graph, own_gradients, weights
+from onnxflops_converters.tensorflow.graph import endpoints, meta_graph, weights
 from onnxflops_converters.tensorflow.graph.convert import convert
 from onnxflops_converters.tensorflow.graph.functions import read_ops
 from onnxflops_converters.tensorflow.graph.ops import VARIABLE_TYPES, TfOp, ancestors
@@ -30,8 +30,6 @@ def convert_file(path: Path, request: Request) -> Conversion:
     if not graph_def.node:
         raise ModelError(f"{path} holds no TensorFlow nodes. Export the model again.")
     ops = read_ops(graph_def)
-    if request.training:
-        own_gradients.refuse_in_a_file(graph_def)
     source = endpoints.prepare(graph_def, ops, request)
     if not request.output_nodes:  # a node that is named is there with all that it needs
         source = replace(source, notes=(*source.notes, *_signs_of_a_cut(path, graph_def, ops)))

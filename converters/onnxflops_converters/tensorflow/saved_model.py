@@ -14,7 +14,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.inputs import DeclaredInput
 from onnxflops_converters.common.signatures import choose_signature
-from onnxflops_converters.tensorflow.graph import endpoints, meta_graph, own_gradients, tracing, weights
+from onnxflops_converters.tensorflow.graph import endpoints, meta_graph, tracing, weights
 from onnxflops_converters.tensorflow.graph.convert import convert
 from onnxflops_converters.tensorflow.graph.functions import read_ops
 from onnxflops_converters.tensorflow.graph.ops import TfOp, node_of, tensor_name
@@ -32,8 +32,6 @@ def convert_file(folder: Path, request: Request) -> Conversion:
     meta = _serving_graph(file)
     is_tf2 = meta.HasField("object_graph_def")
     ops = read_ops(meta.graph_def)
-    if request.training:
-        own_gradients.refuse_in_a_file(meta.graph_def)
     name, notes = choose_signature(sorted(meta.signature_def.keys() - _INTERNAL_SIGNATURES), request.signature)
     if name is None and is_tf2:
         raise ModelError(

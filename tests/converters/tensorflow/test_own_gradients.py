@@ -55,6 +55,15 @@ def test_a_saved_model_is_counted_once_it_is_loaded(tmp_path):
     assert onnxflops.count(loaded.__call__, training=True).totals.macs == (2 + 3) * LAYER
 
 
+def test_a_checkpoint_is_refused_too(tmp_path):
+    with tf.Graph().as_default():
+        x = tf.compat.v1.placeholder(tf.float32, X.shape)
+        tf.matmul(straight_through(x @ tf.Variable(tf.eye(WIDTH))), tf.Variable(tf.eye(WIDTH)), name="y")
+        tf.compat.v1.train.export_meta_graph(str(tmp_path / "model.meta"))
+    with pytest.raises(onnxflops.ModelError, match="gradient of its own"):
+        onnxflops.count(tmp_path / "model.meta", output_nodes=["y"], training=True)
+
+
 def test_a_product_of_weights_alone_counts():
     queries, weight = tf.Variable(X), tf.Variable(tf.eye(WIDTH))
     assert onnxflops.count(tf.function(lambda x: x + queries @ weight), example_inputs=X).totals.macs == LAYER

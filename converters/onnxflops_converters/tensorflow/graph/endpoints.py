@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.common.inputs import DeclaredInput, describe_inputs, find_input, pin_inputs
-from onnxflops_converters.tensorflow.graph import switches
+from onnxflops_converters.tensorflow.graph import own_gradients, switches
 from onnxflops_converters.tensorflow.graph.functions import Library
 from onnxflops_converters.tensorflow.graph.opaque import output_types
 from onnxflops_converters.tensorflow.graph.ops import (
@@ -48,6 +48,8 @@ def prepare(
     named_outputs: Mapping[str, str] | None = None,
 ) -> SourceGraph:
     """`named_inputs` and `named_outputs` are a signature's tensors."""
+    if request.training:
+        own_gradients.refuse_in_a_file(graph_def)
     ancestors(ops, ops)  # finds dangling inputs, which also leave their source looking like an output
     outputs = _chosen_outputs(ops, request.output_nodes, named_outputs or {}) or _unconsumed(ops)
     names = {tensor: name for name, tensor in (named_inputs or {}).items()}
