@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 from tensorflow.core.protobuf import meta_graph_pb2
@@ -30,9 +29,9 @@ def convert_file(path: Path, request: Request) -> Conversion:
     has_values = any(file.name.startswith(f"{prefix.name}.data-") for file in prefix.parent.iterdir())
     has_values |= prefix != meta_file and prefix.is_file()  # before TensorFlow 0.12, one file without a suffix
     if has_values:
-        source, caveat = meta_graph.restored(source, meta.saver_def, ops, prefix, used)
+        source = meta_graph.restored(source, meta.saver_def, ops, prefix, used)
     else:
-        source, caveat = meta_graph.with_stand_ins(source, used), meta_graph.STAND_IN_CAVEAT
+        source = meta_graph.with_stand_ins(source, used)
     values = source.variables
     trainable = [node for node in meta_graph.trainable_nodes(meta) if node in ops]
     parameters = [
@@ -42,8 +41,7 @@ def convert_file(path: Path, request: Request) -> Conversion:
         for node in trainable or used
     ]
     request.report_stage("converting")
-    conversion = convert(source, "checkpoint", parameters)
-    return replace(conversion, validation_caveat=caveat if used else "")
+    return convert(source, "checkpoint", parameters)
 
 
 def _meta_file(path: Path) -> Path:

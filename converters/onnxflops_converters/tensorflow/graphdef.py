@@ -40,8 +40,7 @@ def convert_file(path: Path, request: Request) -> Conversion:
         return convert(replace(source, traced=_is_traced(source.ops)), "graphdef")
     source = meta_graph.with_stand_ins(source, nodes)
     parameters = [weights.describe(node, array, node, None) for node, array in source.variables.items()]
-    conversion = convert(source, "graphdef", parameters)
-    return replace(conversion, validation_caveat=meta_graph.STAND_IN_CAVEAT)
+    return convert(source, "graphdef", parameters)
 
 
 def _signs_of_a_cut(path: Path, graph_def: graph_pb2.GraphDef, ops: Mapping[str, TfOp]) -> list[str]:

@@ -17,7 +17,7 @@ from onnxflops_converters.common.signatures import choose_signature
 from onnxflops_converters.tensorflow.graph import endpoints, meta_graph, tracing, weights
 from onnxflops_converters.tensorflow.graph.convert import convert
 from onnxflops_converters.tensorflow.graph.functions import read_ops
-from onnxflops_converters.tensorflow.graph.ops import TfOp, node_of, tensor_name
+from onnxflops_converters.tensorflow.graph.ops import node_of, tensor_name
 from onnxflops_converters.tensorflow.graph.protos import read_message
 from onnxflops_converters.tensorflow.graph.source import SourceGraph
 from onnxflops_ir.errors import ModelError
@@ -48,7 +48,8 @@ def convert_file(folder: Path, request: Request) -> Conversion:
         trainable = set(meta_graph.trainable_nodes(meta))
         nodes = meta_graph.variable_nodes(source.inlined)
         described = {node: (node, node in trainable if trainable else None) for node in nodes}
-    source, caveat = _restored(source, meta, ops, file.parent, [*described])
+    if described:
+        source = meta_graph.restored(source, meta.saver_def, ops, _variables_prefix(file.parent), [*described])
     values = source.variables
     parameters = [
         weights.describe(label, values[node], node, trainable)
@@ -58,7 +59,7 @@ def convert_file(folder: Path, request: Request) -> Conversion:
     parameters += _baked_in_variables(meta, source)
     request.report_stage("converting")
     source = replace(source, traced=is_tf2, notes=(*notes, *source.notes))
-    return replace(convert(source, "saved_model", parameters), validation_caveat=caveat)
+    return convert(source, "saved_model", parameters)
 
 
 def _graph_file(folder: Path) -> Path:
@@ -135,13 +136,9 @@ def _is_not_a_metric(variable: Any) -> bool:
     return not variable.name.endswith("count") or bool(tf.as_dtype(variable.dtype).is_integer)
 
 
-def _restored(
-    source: SourceGraph, meta: Any, ops: Mapping[str, TfOp], folder: Path, nodes: list[str]
-) -> tuple[SourceGraph, str]:
-    if not nodes:
-        return source, ""
+def _variables_prefix(folder: Path) -> Path:
     if not (folder / "variables" / "variables.index").is_file():
         raise ModelError(
             f"The SavedModel in {folder} lacks its variables (variables/variables.index). Copy the whole folder."
         )
-    return meta_graph.restored(source, meta.saver_def, ops, folder / "variables" / "variables", nodes)
+    return folder / "variables" / "variables"

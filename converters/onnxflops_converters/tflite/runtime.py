@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 import struct
-import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from timeit import timeit
 from typing import Any
 
 import numpy as np
@@ -122,7 +122,7 @@ def _prepare(interpreter: Any, model: Model, main: Subgraph, feeds: Mapping[str,
         signature = next(item for item in model.signatures if item.subgraph == main.index)
         runner = interpreter.get_signature_runner(signature.key)
         named = {signature.input_names[tensor.index]: array for tensor, array in arrays.items()}
-        return lambda: _timed(lambda: runner(**named))
+        return lambda: timeit(lambda: runner(**named), number=1)
     for tensor, array in arrays.items():
         if array.shape != tensor.shape:
             interpreter.resize_tensor_input(tensor.index, array.shape)
@@ -131,19 +131,13 @@ def _prepare(interpreter: Any, model: Model, main: Subgraph, feeds: Mapping[str,
     def invoke() -> float:
         for tensor, array in arrays.items():
             interpreter.set_tensor(tensor.index, array)
-        return _timed(interpreter.invoke)
+        return timeit(interpreter.invoke, number=1)
 
     return invoke
 
 
 def _for_litert(array: Array, tensor: LiteTensor) -> Array:
     return np.array(array[..., 0] + 1j * array[..., 1] if tensor.is_complex else array, order="C")
-
-
-def _timed(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
 
 
 def _without_flex(content: bytes) -> bytes:

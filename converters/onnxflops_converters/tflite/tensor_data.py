@@ -12,6 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from onnxflops_converters.common.limits import MOST_WEIGHT_ELEMENTS
 from onnxflops_converters.tflite.model import Array, LiteTensor
+from onnxflops_ir.dtypes import bytes_of
 
 _PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2}
 _WITHOUT_FIXED_WIDTH = ("string", "resource", "variant")
@@ -36,18 +37,11 @@ def carrier(dtype: str) -> np.dtype[Any]:
     return found
 
 
-def dense_bytes(tensor: LiteTensor) -> int:
-    bits = _PACKED_BITS.get(tensor.dtype) or 8 * np.dtype(tensor.dtype).itemsize
-    return -(-tensor.size * bits // 8)
-
-
 def check_length(tensor: LiteTensor) -> None:
     if tensor.stored is None or tensor.sparsity or tensor.dtype in _WITHOUT_FIXED_WIDTH:
         return
-    if len(tensor.stored) < dense_bytes(tensor):
-        raise DamagedError(
-            f"tensor '{tensor.name}' needs {dense_bytes(tensor):,} bytes, but has {len(tensor.stored):,}"
-        )
+    if len(tensor.stored) < (needed := bytes_of(tensor.size, tensor.dtype)):
+        raise DamagedError(f"tensor '{tensor.name}' needs {needed:,} bytes, but has {len(tensor.stored):,}")
 
 
 def decode(tensor: LiteTensor) -> Array:

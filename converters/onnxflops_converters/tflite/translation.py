@@ -11,6 +11,7 @@ from onnxflops_converters.tflite import tensor_data
 from onnxflops_converters.tflite.emitter import Value, stored_constant
 from onnxflops_converters.tflite.model import Array, LiteTensor, Model, Operator, Subgraph
 from onnxflops_ir.builder import Namespace
+from onnxflops_ir.dtypes import bytes_of
 from onnxflops_ir.names import STATE_PREFIX
 from onnxflops_ir.network import Input, Weight
 from onnxflops_ir.origin import LayerPath
@@ -63,7 +64,7 @@ class Translation:
             layer="/".join(self.layers[reader]),
             elements=tensor.size,
             dtype=tensor.dtype,
-            stored_bytes=tensor_data.dense_bytes(tensor) if tensor.stored is None else len(tensor.stored),
+            stored_bytes=bytes_of(tensor.size, tensor.dtype) if tensor.stored is None else len(tensor.stored),
             tensors=(value.name,),
             path=self.layers[reader],
         )

@@ -59,6 +59,7 @@ def convert(
         weights_from_framework=bool(parameters),
         original=None if is_random else original,
         why_no_original="the model draws random numbers, which differ between runtimes" if is_random else "",
+        validation_caveat=source.validation_caveat,
         cut_names=translation.cut_names(),
         lost_ops=translation.lost_ops(),
         notes=notes,

@@ -25,7 +25,7 @@ from onnxflops_converters.tensorflow.graph.session import RefusedError, open_ses
 from onnxflops_converters.tensorflow.graph.source import SourceGraph
 from onnxflops_ir.errors import ModelError
 
-STAND_IN_CAVEAT = "the file holds no values for its variables, so both sides ran with random ones"
+_NO_VALUES = "the file holds no values for its variables, so both sides ran with random ones"
 
 
 def variable_nodes(ops: Mapping[str, TfOp]) -> list[str]:
@@ -42,8 +42,8 @@ def trainable_nodes(meta_graph: Any) -> list[str]:
 
 def restored(
     source: SourceGraph, saver: Any, ops: Mapping[str, TfOp], prefix: Path, nodes: Sequence[str]
-) -> tuple[SourceGraph, str]:
-    """The source with these variables' values, and the caveat if they are stand-ins.
+) -> SourceGraph:
+    """Add the values of the variables `nodes` to the source.
 
     They are read with the graph's own saver, which alone knows their keys in the files.
     """
@@ -51,7 +51,7 @@ def restored(
         if not saver.restore_op_name:
             with refusals():
                 reader = tf.compat.v1.train.NewCheckpointReader(str(prefix))
-                return replace(source, variables={node: np.asarray(reader.get_tensor(node)) for node in nodes}), ""
+                return replace(source, variables={node: np.asarray(reader.get_tensor(node)) for node in nodes})
         restorer, filename = node_of(tensor_name(saver.restore_op_name)), tensor_name(saver.filename_tensor_name)
         if not {restorer, node_of(filename)} <= ops.keys():
             raise RefusedError("The graph lacks the ops of its saver.")
@@ -62,18 +62,20 @@ def restored(
         with open_session(needed, source, own_files=prefix) as session, refusals():
             reads = {node: read_variable(session.graph.get_tensor_by_name(f"{node}:0")) for node in nodes}
             session.run(restorer, {filename: str(prefix)})
-            return replace(source, variables={node: np.array(value) for node, value in _saved(session, reads, ops)}), ""
+            return replace(source, variables={node: np.array(value) for node, value in _saved(session, reads, ops)})
     except harmless.WithheldError as error:
-        caveat = f"both sides ran with random weights, since the saver did not run: {error}"
-        return with_stand_ins(source, nodes), caveat
+        return with_stand_ins(
+            source, nodes, f"both sides ran with random weights, since the saver did not run: {error}"
+        )
     except RefusedError as error:
         raise ModelError(
             f"The variables in {prefix}.* cannot be read: {error} Copy or download the files again."
         ) from None
 
 
-def with_stand_ins(source: SourceGraph, nodes: Iterable[str]) -> SourceGraph:
-    return replace(source, variables={node: weights.stand_in(node, zeros(source.ops[node])) for node in nodes})
+def with_stand_ins(source: SourceGraph, nodes: Iterable[str], caveat: str = _NO_VALUES) -> SourceGraph:
+    variables = {node: weights.stand_in(node, zeros(source.ops[node])) for node in nodes}
+    return replace(source, variables=variables, validation_caveat=caveat if variables else "")
 
 
 def _saved(session: Any, reads: Mapping[str, Any], ops: Mapping[str, TfOp]) -> Iterable[tuple[str, Any]]:

@@ -33,6 +33,7 @@ class SourceGraph:
     notes: tuple[str, ...] = ()
     trusted: bool = False  # any of its ops may run
     withheld: tuple[str, ...] = ()  # what was not run while the model was loaded
+    validation_caveat: str = ""  # says why `variables` are random stand-ins, if they are
 
     @cached_property
     def inlined(self) -> dict[str, TfOp]:

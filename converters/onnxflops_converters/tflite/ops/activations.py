@@ -10,21 +10,18 @@ from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.scope import OpContext
 
 _CLIPS = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
+ONNX_ACTIVATIONS = {Activation.RELU: "Relu", Activation.TANH: "Tanh"}
+_FUSED_CLIPS = {Activation.RELU6: "RELU6", Activation.RELU_N1_TO_1: "RELU_N1_TO_1"}
 
 
 def activate(emit: Emitter, value: Value, activation: int) -> Value:
-    match activation:
-        case Activation.NONE:
-            return value
-        case Activation.RELU:
-            return emit("Relu", value)
-        case Activation.RELU6:
-            return emit("Clip", value, *_CLIPS["RELU6"])
-        case Activation.RELU_N1_TO_1:
-            return emit("Clip", value, *_CLIPS["RELU_N1_TO_1"])
-        case Activation.TANH:
-            return emit("Tanh", value)
-    raise UnsupportedError(f"its fused activation {activation} has no ONNX form")
+    if activation in ONNX_ACTIVATIONS:
+        return emit(ONNX_ACTIVATIONS[activation], value)
+    if activation in _FUSED_CLIPS:
+        return emit("Clip", value, *_CLIPS[_FUSED_CLIPS[activation]])
+    if activation != Activation.NONE:
+        raise UnsupportedError(f"its fused activation {activation} has no ONNX form")
+    return value
 
 
 def fused(op: OpContext, value: Value) -> Value:

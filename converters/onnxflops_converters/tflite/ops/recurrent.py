@@ -12,10 +12,9 @@ from ai_edge_litert.schema_py_generated import LSTMKernelType
 from onnxflops_converters.common.inputs import format_shape
 from onnxflops_converters.tflite.emitter import Emitter, MismatchError, Value, names_of
 from onnxflops_converters.tflite.operators import translates
-from onnxflops_converters.tflite.ops.activations import activate, fused
+from onnxflops_converters.tflite.ops.activations import ONNX_ACTIVATIONS, activate, fused
 from onnxflops_converters.tflite.scope import OpContext, require
 
-_ONNX_ACTIVATIONS = {Activation.RELU: "Relu", Activation.TANH: "Tanh"}
 # TensorFlow's converter puts this limit on the cell of every Keras LSTM, which has none. It is not the author's work.
 _CONVERTERS_CELL_CLIP = 10.0
 
@@ -102,8 +101,8 @@ def _rnn(op: OpContext, sequence: Value, direction: Direction, states: list[Valu
     weights = _input_weights(op, sequence, direction, 0)
     recurrent, bias = (op.weight(direction.weights + offset, sequence) for offset in (1, 2))
     activation = op.option("fusedActivationFunction")
-    if weights and activation in _ONNX_ACTIVATIONS:
-        names = [_ONNX_ACTIVATIONS[activation]]
+    if weights and activation in ONNX_ACTIVATIONS:
+        names = [ONNX_ACTIVATIONS[activation]]
         return _onnx_cell(op.emit, "RNN", sequence, (weights, recurrent, bias), states, names, direction.reverse)
 
     def step(emit: Emitter, item: Value, carried: list[Value]) -> list[Value]:
@@ -127,14 +126,14 @@ def _lstm(op: OpContext, sequence: Value, direction: Direction, states: list[Val
     is_diagonal = op.option("diagonalRecurrentTensors")
 
     is_plain = all((*weights, *biases)) and not any((projection, is_diagonal, *peepholes.values(), *norms))
-    if is_plain and activation in _ONNX_ACTIVATIONS and cell_clip in (0, _CONVERTERS_CELL_CLIP):
+    if is_plain and activation in ONNX_ACTIVATIONS and cell_clip in (0, _CONVERTERS_CELL_CLIP):
         steps = sequence.shape[0]
         if cell_clip and (steps is None or steps > cell_clip or activation != Activation.TANH):  # else out of reach
             op.translation.unclipped_lstms.add((op.scope.subgraph.index, op.operator.index))
         joined = [
             op.emit("Concat", *(part[at] for at in (0, 3, 1, 2)), axis=0) for part in (weights, recurrent, biases)
         ]
-        names = ["Sigmoid", *[_ONNX_ACTIVATIONS[activation]] * 2]
+        names = ["Sigmoid", *[ONNX_ACTIVATIONS[activation]] * 2]
         return _onnx_cell(op.emit, "LSTM", sequence, joined, states, names, direction.reverse)
 
     def step(emit: Emitter, item: Value, carried: list[Value]) -> list[Value]:
