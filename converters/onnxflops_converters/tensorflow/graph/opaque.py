@@ -8,12 +8,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from onnxflops_converters.tensorflow.graph import harmless
+from onnxflops_converters.tensorflow.graph import harmless, variables
 from onnxflops_converters.tensorflow.graph.builder import Item, TensorList, TfBuilder, TfValue, Variable, value_info
 from onnxflops_converters.tensorflow.graph.ops import (
     MISSING_CLASS_ATTRIBUTE,
     MISSING_CONFIG_ATTRIBUTE,
     TfOp,
+    argument_types,
     recorded_shape,
 )
 from onnxflops_converters.tensorflow.internals import op_def_registry
@@ -28,13 +29,18 @@ def emit(
 ) -> dict[int, Item]:
     """`double` is the op in the scratch graph, if TensorFlow could build it."""
     operands = [_as_tensor(item) for item in inputs]
+    written = variables.written_by(op, inputs)
     if double is None:
-        tensors = [_recorded_output(builder, op, operands, port) for port in range(max(ports, default=0) + 1)]
+        count = max(ports, default=-1 if written else 0) + 1
+        tensors = [_recorded_output(builder, op, operands, port) for port in range(count)]
     elif harmless.is_harmless(op.type, op.attr):
         tensors = double.outputs
     else:  # TensorFlow would run it, to infer a shape that depends on its result
         tensors = [builder.double(tensor.dtype.base_dtype, tensor.shape) for tensor in double.outputs]
     outputs = [TfValue(builder.names.unique(op.name), tensor) for tensor in tensors]
+    for variable in written:  # their new values are further outputs
+        variable.current = builder.value(builder.names.unique(op.name), variable.initial.dtype, variable.initial.shape)
+        outputs.append(variable.current)
     if MISSING_CLASS_ATTRIBUTE in op.attr:
         op_type, domain = op.attr[MISSING_CLASS_ATTRIBUTE].s.decode(), KERAS
         attributes = json.loads(op.attr[MISSING_CONFIG_ATTRIBUTE].s)
@@ -66,15 +72,7 @@ def output_types(op: TfOp) -> list[int]:
     signature = op_def_registry.get(op.type)
     if signature is None:
         return [op.attr[key].type for key in ("dtype", "out_type", "T") if key in op.attr and op.attr[key].type][:1]
-    attr = {item.name: item.default_value for item in signature.attr} | dict(op.attr)
-    types: list[int] = []
-    for output in signature.output_arg:
-        if output.type_list_attr:
-            types += attr[output.type_list_attr].list.type
-        else:
-            count = attr[output.number_attr].i if output.number_attr else 1
-            types += [output.type or attr[output.type_attr].type or tf.float32.as_datatype_enum] * count
-    return types
+    return argument_types(signature, signature.output_arg, op.attr)
 
 
 def _options(attr: Any) -> dict[str, Any]:
