@@ -144,9 +144,9 @@ class Emitter(GraphBuilder, Generic[_Tensor]):
         """Add a node with one output."""
         return self.several(1, op_type, *inputs, **attributes)[0]
 
-    def function(self, name: str, *inputs: Any) -> _Tensor:
+    def function(self, name: str, *inputs: Any, **attributes: Any) -> _Tensor:
         """Add a whole op that ONNX lacks, such as Atan2."""
-        return self(name, *inputs, domain=INTERNAL)
+        return self(name, *inputs, domain=INTERNAL, **attributes)
 
     def complex_part(self, tensor: Any, index: int) -> _Tensor:
         """The real part for index 0, and the imaginary part for 1."""

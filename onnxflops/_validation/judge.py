@@ -65,7 +65,7 @@ def judge(
                 "failed", f"{probe} differs from {runtime}: relative error {error:.2g}{unit}, allowed {allowed:g}"
             )
         worst = max(worst, error) if allowed <= bound else worst
-    outputs_first = sorted(reversed(probes), key=lambda probe: not probe.is_output)
+    outputs_first = sorted(probes, key=lambda probe: probe.is_output)[::-1]
     telling = next((x for x in outputs_first if not x.precedes_macs and _tells_apart(x, expected, bound)), None)
     manner = ", layer by layer" if any(probe.stepped for probe in probes) else ""
     agreement = f"{runtime} and onnxruntime agree on {len(expected)} input{'s' * (len(expected) > 1)}{manner}"

@@ -71,17 +71,17 @@ class Assembly:
             g.read = {*run.outputs.values(), *run.kept, *(x for event in events for x in event.operands)}
         inputs = [self._name(symbol, name) for name, symbol in run.inputs.items()]
         for symbol, leaf in run.tape.leaves.items():
-            if symbol in g.read and symbol not in g.names:
+            if symbol in g.read and symbol not in g.tensors:
                 inputs += self._constant(symbol, leaf)
         self._translate(events)
         inputs += self._computed
-        taken = {item.name for item in inputs} | g.builder.names.constants.keys()
+        taken = {item.name for item in inputs} | g.names.constants.keys()
         self.outputs = {f"output.{name}" if name in taken else name: name for name in run.outputs}
         ends = {name: run.outputs[own] for name, own in self.outputs.items()}
         unused = (x for event in events for x in event.operands if x.event and x not in g.used)
-        kept = dict.fromkeys(x for x in (*run.kept, *(unused if run.is_eager else ())) if x in g.names)
+        kept = dict.fromkeys(x for x in (*run.kept, *(unused if run.is_eager else ())) if x in g.tensors)
         ends |= {f"{KEPT_PREFIX}{index}": symbol for index, symbol in enumerate(kept)}
-        self.main = g.builder.main_graph(inputs, [self._output(name, symbol) for name, symbol in ends.items()])
+        self.main = g.main_graph(inputs, [self._output(name, symbol) for name, symbol in ends.items()])
 
     def _stored_leaves(self) -> dict[Symbol, str]:
         by_key = {storage_key(leaf.tensor): symbol for symbol, leaf in self.run.tape.leaves.items()}
@@ -94,14 +94,14 @@ class Assembly:
         }
 
     def _name(self, symbol: Symbol, wanted: str) -> Port:
-        name = self._emitter.names[symbol] = self._emitter.builder.names.unique(wanted)
+        name = self._emitter.tensors[symbol] = self._emitter.names.unique(wanted)
         return described(name, symbol)
 
     def _constant(self, symbol: Symbol, leaf: Leaf) -> list[Port]:
         """Returns the graph input that stands for it, if it is too large to embed or has no values."""
         g, wanted = self._emitter, self._stored.get(symbol, "constant:")
         if symbol.size <= _MOST_EMBEDDED_ELEMENTS and leaf.has_values:
-            g.names[symbol] = g.builder.names.store(wanted, to_numpy(leaf.value()))
+            g.tensors[symbol] = g.names.store(wanted, to_numpy(leaf.value()))
             return []
         item = self._name(symbol, wanted)
         self.weightless.append(item.name)
@@ -115,33 +115,33 @@ class Assembly:
         trains = any(event.source.phase != "forward" and not event.source.recomputed for event in events)
         for event in events:
             self._enter(event.source, event.trips)
-            first, start = next(iter(event.operands), None), len(g.builder.steps)
+            first, start = next(iter(event.operands), None), len(g.steps)
             changing = [
                 *(x for x in event.operands if x in tape.states),
                 *(_new_in_every_step(event) if trains else ()),
             ]
-            constants = {x: g.names[x] for x in changing if x in g.names}
-            g.names.update({symbol: g.marked(symbol, AS_DATA) for symbol in constants})
+            constants = {x: g.tensors[x] for x in changing if x in g.tensors}
+            g.tensors.update({symbol: g.marked(symbol, AS_DATA) for symbol in constants})
             translate(g, event)
-            g.names.update(constants)
+            g.tensors.update(constants)
             for operand in event.operands:
                 if operand.event is None:
-                    self._first_readers.setdefault(operand, g.builder.origin.path)
-            made = {name for step in g.builder.steps[start:] for name in step.outputs} if event.func else ()
+                    self._first_readers.setdefault(operand, g.origin.path)
+            made = {name for step in g.steps[start:] for name in step.outputs} if event.func else ()
             for index, symbol in enumerate(event.results):
-                if symbol in g.read and symbol is not None and g.names.get(symbol) in made and event in places:
-                    self.inner[g.names[symbol]] = places[event], index
+                if symbol in g.read and symbol is not None and g.tensors.get(symbol) in made and event in places:
+                    self.inner[g.tensors[symbol]] = places[event], index
             if first and not any(x.varies or (x.learned and tape.follows_gradients) for x in event.operands):
                 self._replace_opaque_constant(event, start)
 
     def _replace_opaque_constant(self, event: Event, start: int) -> None:
         """Pointwise work on constants is free also without an ONNX form, and PyTorch can give its result."""
         g, tape = self._emitter, self.run.tape
-        if len(g.builder.steps) == start or g.builder.steps[-1].domain != PYTORCH or event.func is None:
+        if len(g.steps) == start or g.steps[-1].domain != PYTORCH or event.func is None:
             return
         may_contract = event.source.variant != PARAMETRIZATION and _CONTRACTS.search(event.name)
         if event.func.namespace == "aten" and not may_contract and not any(x and x.varies for x in event.results):
-            del g.builder.steps[start:]
+            del g.steps[start:]
             for symbol in filter(None, event.results):
                 self._computed.append(item := self._name(symbol, "constant:"))
                 self.weightless.append(item.name)
@@ -153,13 +153,13 @@ class Assembly:
 
     def _enter(self, source: SourceCall, trips: int = 1) -> None:
         g = self._emitter
-        if source is not g.source or trips != g.builder.origin.trips:
+        if source is not g.source or trips != g.origin.trips:
             module = source.module
             path = module.path if isinstance(module, ExportedModule) else self._paths.get(module, ())
             # The root module has no row of its own: each op in its forward has one.
             layer_class = class_name(module) if module is not None else ""
             g.source, path = source, path or (source.row or source.name,)
-            g.builder.origin = Origin(
+            g.origin = Origin(
                 "pytorch", source.op, source.name, path, layer_class, source.phase, source.variant, source.recomputed,
                 trips,
             )  # fmt: skip
@@ -168,15 +168,15 @@ class Assembly:
         """Each needs a name of its own, also one that is an input or is returned twice."""
         g = self._emitter
         self._enter(symbol.event.source if symbol.event else SourceCall("output", "", "output"))
-        g.source, g.builder.origin = None, replace(g.builder.origin, op="output", variant="")
-        g.builder.add_step("Identity", [g.name(symbol)], [name]).name = g.fresh("Identity")
+        g.source, g.origin = None, replace(g.origin, op="output", variant="")
+        g.add_step("Identity", [g.name(symbol)], [name]).name = g.fresh("Identity")
         return described(name, symbol)
 
     def weights(self) -> Iterator[Weight]:
         symbols: defaultdict[str, list[Symbol]] = defaultdict(list)
         for symbol, name in self._stored.items():
             symbols[name if name in self.run.stored else name.rpartition(":")[0]].append(symbol)
-        names = self._emitter.names
+        names = self._emitter.tensors
         for name, tensor in self.run.stored.items():
             if name in self.run.parameters:
                 # The root module has no row of its own, so its parameters go with the op that reads them.

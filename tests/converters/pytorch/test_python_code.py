@@ -1,8 +1,8 @@
 """Models whose Python code reads the data."""
 
 import copy
-import math
 import io
+import math
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 

@@ -22,20 +22,12 @@ from onnxflops_converters.pytorch.recording.events import (
     Symbol,
 )
 from onnxflops_converters.pytorch.translation import movement, views
-from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, decomposition, held_shape, translates
+from onnxflops_converters.pytorch.translation.emitter import Emitter, decomposition, held_shape, translates
 from onnxflops_ir.errors import ModelError
 
 
 def _complex(names: str) -> str:
     return " ".join(f"complex.{name}" for name in names.split())
-
-
-def _part(g: Emitter, x: Operand, index: int) -> str:
-    return g("Gather", x, g.constant(index, torch.int64), axis=-1)
-
-
-def _joined(g: Emitter, real: Operand, imaginary: Operand) -> str:
-    return g("Concat", g("Unsqueeze", real, [-1]), g("Unsqueeze", imaginary, [-1]), axis=-1)
 
 
 def _in_parts(layout: Layout) -> Layout:
@@ -69,7 +61,11 @@ def reinterpret(g: Emitter, x: Symbol, was_flipped: bool, flipped: bool) -> str:
         raise UnsupportedError("ONNX cannot read bytes as another type")
 
     def flip(data: str, like: Symbol) -> str:
-        return _joined(g, _part(g, data, 0), g("Neg", _part(g, data, 1))) if like.dtype.is_complex else g("Neg", data)
+        return (
+            g.join_complex(g.complex_part(data, 0), g("Neg", g.complex_part(data, 1)))
+            if like.dtype.is_complex
+            else g("Neg", data)
+        )
 
     data = g.cast(flip(g.name(x), x) if was_flipped else x, old, new)
     data = g.reshape(data, held_shape(g.out), held_shape(x))
@@ -82,13 +78,13 @@ def converted(g: Emitter, x: Symbol, *_: Any, **__: Any) -> str:
         raise UnsupportedError
     data = g.typed(x, g.out.dtype)
     if not x.dtype.is_complex:
-        return _joined(g, data, g.filled(x.shape, 0, g.out.dtype.to_real()))
-    return data if g.out.dtype.is_complex else _part(g, data, 0)
+        return g.join_complex(data, g.filled(x.shape, 0, g.out.dtype.to_real()))
+    return data if g.out.dtype.is_complex else g.complex_part(data, 0)
 
 
 @translates(_complex("complex"))
 def from_parts(g: Emitter, real: Symbol, imaginary: Symbol) -> str:
-    return _joined(g, *(g.expand(part, g.out.shape, part.shape) for part in (real, imaginary)))
+    return g.join_complex(*(g.expand(part, g.out.shape, part.shape) for part in (real, imaginary)))
 
 
 @translates(_complex("abs prims.abs"))
@@ -114,13 +110,16 @@ def _product(g: Emitter, x: Symbol, y: Symbol, *, transposed: bool = False) -> s
         right, shape = g.transpose(right, [1, 0, 2]), shape[::-1]
     *batch, inner, columns = shape
     if _is_real(x):
-        product = g("MatMul", _part(g, left, 0), g.reshape(right, (*batch, inner, 2 * columns)))
+        product = g("MatMul", g.complex_part(left, 0), g.reshape(right, (*batch, inner, 2 * columns)))
         return g.reshape(product, held_shape(g.out))
     if _is_real(y):
-        return _joined(
-            g, *(g.reshape(g("MatMul", _part(g, left, part), _part(g, right, 0)), g.out.shape) for part in (0, 1))
+        return g.join_complex(
+            *(
+                g.reshape(g("MatMul", g.complex_part(left, part), g.complex_part(right, 0)), g.out.shape)
+                for part in (0, 1)
+            )
         )
-    turned = _joined(g, g("Neg", _part(g, right, 1)), _part(g, right, 0))
+    turned = g.join_complex(g("Neg", g.complex_part(right, 1)), g.complex_part(right, 0))
     blocks = g.reshape(g("Concat", right, turned, axis=-2), (*batch, 2 * inner, 2 * columns))
     return g.reshape(g("MatMul", g.reshape(left, (*x.shape[:-1], 2 * inner)), blocks), held_shape(g.out))
 

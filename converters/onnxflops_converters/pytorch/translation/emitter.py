@@ -11,44 +11,29 @@ from typing import Any, TypeVar
 import ml_dtypes
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from onnx import helper
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.internals import native_schema
 from onnxflops_converters.pytorch.recording.events import Event, Grid, SourceCall, Symbol
 from onnxflops_converters.pytorch.tensors import dtype_name
-from onnxflops_ir.builder import GraphBuilder
-from onnxflops_ir.graph import INTERNAL, PYTORCH
+from onnxflops_ir import builder
+from onnxflops_ir.graph import PYTORCH
 from onnxflops_ir.program import Port, tensor_type
 
-# A symbol, the name of an ONNX tensor, a list of integers, or None for an input that is left out.
-Operand = Symbol | str | Sequence[int] | None
+# A symbol, the name of an ONNX tensor, a list of integers, a scalar array of one, or None for a missing input.
+Operand = Symbol | str | Sequence[int] | NDArray[np.int64] | None
 # Takes an Emitter and the op's arguments. Returns an operand for each result, or raises UnsupportedError.
 Translator = Callable[..., Any]
-TRANSLATORS: dict[str, Translator] = {}
+# By the name of an event, with or without an overload: "sum", "max.dim".
+TRANSLATORS = builder.Translators()
+translates = TRANSLATORS.register
 # Each decomposes an op into other PyTorch ops, which are recorded on the meta device and translated in its place.
-DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}
+DECOMPOSITIONS = builder.Translators()
+decomposition = DECOMPOSITIONS.register
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-def _registering(table: dict[str, Callable[..., Any]], names: str) -> Callable[[_Function], _Function]:
-    def register(function: _Function) -> _Function:
-        for name in names.split():
-            if table.setdefault(name, function) is not function:
-                raise ValueError(f"{name} is translated twice")
-        return function
-
-    return register
-
-
-def translates(names: str) -> Callable[[_Function], _Function]:
-    """The names are those of events, with or without an overload: "sum", "max.dim"."""
-    return _registering(TRANSLATORS, names)
-
-
-def decomposition(names: str) -> Callable[[_Function], _Function]:
-    return _registering(DECOMPOSITIONS, names)
 
 
 def decomposition_by_name(names: str) -> Callable[[_Function], _Function]:
@@ -95,14 +80,14 @@ def described(name: str, symbol: Symbol) -> Port:
     return Port(name, tensor_type(onnx_type(symbol.dtype), held_shape(symbol)))
 
 
-class Emitter:
+class Emitter(builder.Emitter[str]):
     """`event` is the one that is being translated."""
 
     event: Event
 
     def __init__(self) -> None:
-        self.builder = GraphBuilder()
-        self.names: dict[Symbol, str] = {}
+        super().__init__()
+        self.tensors: dict[Symbol, str] = {}
         self.read: set[Symbol] = set()  # the symbols that something needs
         self.used: set[Symbol] = set()  # those that a translation did read: an empty result needs no operand
         self.source: SourceCall | None = None
@@ -129,31 +114,23 @@ class Emitter:
         if isinstance(operand, str):
             return operand
         if isinstance(operand, Symbol):
-            if operand not in self.names:
+            if operand not in self.tensors:
                 raise UnsupportedError("it reads a result that has no ONNX form")
             self.used.add(operand)
-            return self.names[operand]
+            return self.tensors[operand]
+        if isinstance(operand, np.ndarray):
+            return self.constant(int(operand), torch.int64)
         return "" if operand is None else self.constant(tuple(operand), torch.int64)
 
     def fresh(self, op_type: str) -> str:
-        self._uses[name := f"{self.builder.origin.node}/{op_type}"] += 1
+        self._uses[name := f"{self.origin.node}/{op_type}"] += 1
         return name if self._uses[name] == 1 else f"{name}_{self._uses[name] - 1}"
-
-    def __call__(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
-        """Add a node with one output."""
-        name = self.fresh(op_type)
-        self.builder.add_step(op_type, [*map(self.name, inputs)], [name], attributes)
-        return name
 
     def several(self, count: int, op_type: str, *inputs: Operand, domain: str = "", **attributes: Any) -> list[str]:
         name = self.fresh(op_type)
-        outputs = [name, *(f"{name}:{index}" for index in range(1, count))]
-        self.builder.add_step(op_type, [*map(self.name, inputs)], outputs, attributes, domain)
+        outputs = [name] if count == 1 else [name, *(f"{name}:{index}" for index in range(1, count))]
+        self.add_step(op_type, [*map(self.name, inputs)], outputs, attributes, domain)
         return outputs
-
-    def function(self, name: str, *inputs: Operand, **attributes: Any) -> str:
-        """Add one of our own ops, which has one output."""
-        return self.several(1, name, *inputs, domain=INTERNAL, **attributes)[0]
 
     def opaque(
         self,
@@ -169,8 +146,8 @@ class Emitter:
             described(f"{name}:{index}", x) if isinstance(x, Symbol) else Port(f"{name}:{index}", x)
             for index, x in enumerate(results)
         ]
-        inputs = [self.name(symbol) for symbol in operands if symbol in self.names]
-        self.builder.add_opaque(PYTORCH, op_type, inputs, outputs, options, reason).name = name
+        inputs = [self.name(symbol) for symbol in operands if symbol in self.tensors]
+        self.add_opaque(PYTORCH, op_type, inputs, outputs, options, reason).name = name
         return [item.name for item in outputs]
 
     def unpacked(self, parts: Sequence[Symbol], shape: Sequence[int], dtype: int) -> str:
@@ -179,7 +156,7 @@ class Emitter:
 
     def declare(self, name: str, symbol: Symbol) -> str:
         """State a shape that ONNX cannot infer."""
-        self.builder.declared.append(described(name, symbol))
+        self.declared.append(described(name, symbol))
         return name
 
     def constant(self, value: Any, dtype: Any) -> str:
@@ -194,7 +171,7 @@ class Emitter:
         return self._constants[key]
 
     def array(self, array: np.ndarray[Any, Any]) -> str:
-        return self.builder.names.store("constant:", array)
+        return self.names.store("constant:", array)
 
     def typed(self, value: Any, dtype: Any) -> str:
         """A symbol or a number, in this type."""
@@ -231,8 +208,6 @@ class Emitter:
 
     def marked(self, operand: Operand, variant: str) -> str:
         """An Identity that tells the backend what ONNX cannot."""
-        origin = self.builder.origin
-        self.builder.origin = replace(origin, op=variant, variant=variant)
         name = self("Identity", operand)
-        self.builder.origin = origin
+        self.steps[-1].origin = replace(self.origin, op=variant, variant=variant)
         return name

@@ -55,7 +55,7 @@ class Decomposed(NamedTuple):
 
 def translate(g: Emitter, event: Event, depth: int = 0) -> None:
     """Names the event's results."""
-    g.event, start = event, len(g.builder.steps)
+    g.event, start = event, len(g.steps)
     if event.func is not None and event.results and not any(symbol and symbol.size for symbol in event.results):
         results = [symbol and g.filled(symbol.shape, 0, symbol.dtype) for symbol in event.results]
         return _name_results(g, event, results)
@@ -68,10 +68,10 @@ def translate(g: Emitter, event: Event, depth: int = 0) -> None:
         except SLIPS as error:
             reason = our_fault(error)
             g.event = event
-            del g.builder.steps[start:]
+            del g.steps[start:]
             break
         g.event = event
-        del g.builder.steps[start:]
+        del g.steps[start:]
     if depth:
         raise UnsupportedError(reason)
     return _opaque(g, event, reason)
@@ -89,10 +89,10 @@ def _name_results(g: Emitter, event: Event, results: Any) -> None:
     )
     for symbol, result in named:
         if symbol is not None and result is not None:
-            g.names[symbol] = name = g.rounded(result, symbol.grid)
-            g.builder.set_type(name, held_shape(symbol), numpy_type(symbol.dtype).name)
+            g.tensors[symbol] = name = g.rounded(result, symbol.grid)
+            g.set_type(name, held_shape(symbol), numpy_type(symbol.dtype).name)
         elif symbol is not None and not symbol.size:
-            g.names[symbol] = g.array(np.zeros(held_shape(symbol), numpy_type(symbol.dtype)))
+            g.tensors[symbol] = g.array(np.zeros(held_shape(symbol), numpy_type(symbol.dtype)))
 
 
 def _found(table: Mapping[str, Callable[..., Any]], event: Event) -> Callable[..., Any]:
@@ -200,10 +200,10 @@ def _decomposed(g: Emitter, event: Event, function: Callable[..., Any], depth: i
     symbols = call.symbols
     parts = _recorded(function, call)
     for inner, outer in zip(parts.operands, symbols, strict=True):
-        g.names.pop(inner, None)
-        if outer in g.names or outer not in event.operands:  # one that is read only for its shape has no values
-            g.names[inner] = g.name(outer) if outer in g.names else g.filled(outer.shape, 0, outer.dtype)
-    g.names.update({symbol: g.array(array) for symbol, array in parts.constants.items()})
+        g.tensors.pop(inner, None)
+        if outer in g.tensors or outer not in event.operands:  # one that is read only for its shape has no values
+            g.tensors[inner] = g.name(outer) if outer in g.tensors else g.filled(outer.shape, 0, outer.dtype)
+    g.tensors.update({symbol: g.array(array) for symbol, array in parts.constants.items()})
     pairs = list(zip(parts.results, event.results, strict=False))
     wanted = [inner for inner, outer in pairs if inner is not None and outer in g.read]
     for inner_event in needed(parts.events, wanted, g.read):
@@ -274,7 +274,7 @@ def _by_exporter(g: Emitter, event: Event, depth: int) -> list[Any]:
                 items: list[Any] = [*body.input, *body.output, *body.value_info, *body.initializer]
                 for item in items:
                     item.name = renamed(item.name)
-        g.builder.add_proto(node)
+        g.add_proto(node)
     results = zip(graph.output, event.results, strict=False)
     return [
         g.reshape(renamed(item.name), x.shape) if x and event.dynamic else renamed(item.name) for item, x in results
@@ -295,4 +295,4 @@ def _opaque(g: Emitter, event: Event, reason: str) -> None:
         op_type, options = "registered_formula", options | {"custom_op": op_type, "registered_flops": event.flops}
     results = list(filter(None, event.results))
     made = g.opaque(op_type, event.operands, results, options, reason)
-    g.names.update(zip(results, made, strict=True))
+    g.tensors.update(zip(results, made, strict=True))
