@@ -120,10 +120,11 @@ class Block:
                 self._samples, self._stride = dict(list(self._samples.items())[1::2]), 2 * self._stride
 
     def _fold_meanwhile(self, loops: Loops) -> None:
-        """An optimizer's work is placed by the whole tape, and a value on the meta device is worked out from it."""
-        if self._allocations.has_begun or any(symbol.abstract for symbol in self._tape.leaves):
+        """Training's phases are told from the whole tape, and a value on the meta device is worked out from it."""
+        if self._recorder.phases.may_train or any(symbol.abstract for symbol in self._tape.leaves):
             loops.next_look = sys.maxsize
         else:
+            self._allocations.start_over()
             loops.fold(spared=4 * _MOST_LATEST)
 
     @property

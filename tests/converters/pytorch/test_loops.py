@@ -191,17 +191,47 @@ def test_a_long_loop_is_folded_while_it_runs(monkeypatch):
     monkeypatch.setattr(loops, "_LEAST_EVENTS", 1000)
     layer, x = nn.Linear(8, 8), torch.randn(4, 8)
 
-    @torch.no_grad()
     def work():
-        history = x
-        for _ in range(3000):
-            history = torch.cat([history, layer(history[-1:] * history.mean(0)).tanh()])
+        history = x.abs()
+        with torch.no_grad():
+            for _ in range(3000):
+                history = torch.cat([history, layer(history[-1:] * history.mean(0)).tanh()])
         return history
 
     whole = recorded(work, **UNFOLDED)
     monkeypatch.setattr("onnxflops_converters.pytorch.recording.tape.MOST_NODES", 5000)
     assert recorded(work).totals == whole.totals
     assert whole.totals.macs == 3000 * 8 * 8
+
+
+def test_a_training_step_after_a_long_loop(monkeypatch):
+    monkeypatch.setattr(loops, "_LEAST_EVENTS", 1000)
+    layer, x = nn.Linear(8, 8), torch.randn(4, 8)
+
+    def work():
+        layer.zero_grad()
+        state = x
+        with torch.no_grad():
+            for _ in range(1000):
+                state = layer(state + torch.randn(8)).tanh()
+        layer(state).square().sum().backward()
+
+    folded, whole = recorded(work), recorded(work, **UNFOLDED)
+    assert (folded.totals.macs, folded.totals.flops) == (1002 * 4 * 8 * 8, whole.totals.flops)
+    assert folded.step == whole.step
+
+
+def test_backward_through_a_loop():
+    cell, x = nn.LSTM(8, 8), torch.randn(TRIPS, 1, 2, 8)
+
+    def work():
+        cell.zero_grad()
+        state = None
+        for step in x:
+            output, state = cell(step, state)
+        output.sum().backward()
+
+    assert not folded_like_whole(work).uncounted
 
 
 def test_validation_runs_the_start_which_is_not_folded(monkeypatch):

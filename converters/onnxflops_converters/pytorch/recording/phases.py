@@ -25,6 +25,12 @@ class Phases:
         self._tape = tape
         self._makers: dict[int, SourceCall] = {}  # by the number of the autograd node that they made
         self._last = "forward"
+        self._first_number = next_autograd_number()
+
+    @property
+    def may_train(self) -> bool:
+        """Whether autograd or an optimizer has had any work so far."""
+        return bool(next_autograd_number() != self._first_number or self.optimizer or self._tape.gradients)
 
     def place(self, source: SourceCall) -> None:
         """`source.module` is the module or the optimizer whose method is running."""
