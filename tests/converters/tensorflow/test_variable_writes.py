@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from converters.tensorflow.counting import count, count_validated, numbers
 
+v1 = tf.compat.v1
 X, KERNEL = numbers(2, 8), numbers(8, 8)
 PRODUCT = 2 * 8 * 8
 
@@ -71,3 +72,50 @@ def test_a_training_step_includes_its_backward_pass(is_fused):
     report = count(tf.function(step), example_inputs=X)
     assert (report.totals.macs, report.totals.trainable_params) == (2 * PRODUCT, KERNEL.size)
     assert [item.op for item in report.uncounted] == (["ResourceApplyGradientDescent"] if is_fused else [])
+
+
+def v1_alone(write):
+    return write()
+
+
+def v1_loop(write):
+    def body(trip):
+        with tf.control_dependencies([write()]):
+            return trip + 1
+
+    return v1.while_loop(lambda trip: trip < 3, body, [0])
+
+
+def v1_branch_of_a_loop(write):
+    def written():
+        with tf.control_dependencies([write()]):
+            return tf.constant(1)
+
+    return v1.while_loop(lambda trip: trip < 5, lambda n: n + v1.cond(n % 2 < 1, written, lambda: tf.constant(1)), [0])
+
+
+@pytest.mark.parametrize("is_resource", [False, True], ids=["reference", "resource"])
+@pytest.mark.parametrize(
+    ("around", "assign", "times"),
+    [
+        (v1_alone, v1.assign, 1),
+        (v1_alone, v1.assign_add, 1),
+        (v1_loop, v1.assign, 3),
+        (v1_branch_of_a_loop, v1.assign_add, 3),
+    ],
+)
+def test_a_write_that_a_tf1_graph_only_waits_for(around, times, assign, is_resource, tmp_path):
+    v1.disable_control_flow_v2()
+    try:
+        with tf.Graph().as_default(), v1.Session() as session:
+            x = v1.placeholder(tf.float32, X.shape)
+            state = v1.Variable(numbers(2, 8), use_resource=is_resource, trainable=False)
+            with tf.control_dependencies([around(lambda: assign(state, x @ KERNEL))]):
+                tf.negative(x, name="y")
+            session.run(state.initializer)
+            prefix = v1.train.Saver().save(session, str(tmp_path / "model"))
+    finally:
+        v1.enable_control_flow_v2()
+    report = count(f"{prefix}.meta", output_nodes=["y"])
+    assert (report.totals.macs, report.certainty) == (times * PRODUCT, "exact")
+    assert report.validation.status == "passed", report.validation.detail

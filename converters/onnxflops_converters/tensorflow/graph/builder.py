@@ -118,6 +118,7 @@ class TfBuilder(Emitter[str]):
         super().__init__(_Names())
         self.ops: dict[str, TfOp] = {}  # the one behind each node, by node name
         self.joined_lists: set[str] = set()  # by the op that makes them
+        self.references: dict[str, Variable] = {}  # TF1's reference variables, by the name of their first value
         self.op = TfOp("", "Identity", [])  # the one being translated
         self._scratch = tf.Graph()
 

@@ -8,17 +8,24 @@ from dataclasses import replace
 import onnx
 import tensorflow as tf
 
-from onnxflops_converters.tensorflow.graph import lists, variables
-from onnxflops_converters.tensorflow.graph.builder import Item, TensorList, TfBuilder, TfValue, expect, value_info
+from onnxflops_converters.tensorflow.graph import lists
+from onnxflops_converters.tensorflow.graph.builder import (
+    Item,
+    TensorList,
+    TfBuilder,
+    TfValue,
+    Variable,
+    expect,
+    value_info,
+)
 from onnxflops_converters.tensorflow.graph.ops import FunctionBody, TfOp, before_identities
 from onnxflops_ir.program import Body
 
 Call = Callable[[FunctionBody, Sequence[Item]], list[Item]]
 
 
-def translate(g: TfBuilder, op: TfOp, inputs: Sequence[Item], call: Call) -> list[Item]:
+def translate(g: TfBuilder, op: TfOp, inputs: Sequence[Item], written: Sequence[Variable], call: Call) -> list[Item]:
     """The values of the variables that the op writes travel through it as further inputs and results."""
-    written = variables.written_by(op, inputs)
 
     def split(items: Sequence[Item]) -> list[Item]:
         """Give the last items to the variables, and return the others."""

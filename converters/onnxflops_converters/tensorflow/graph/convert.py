@@ -89,7 +89,9 @@ class _Translation:
                 # A flag may choose a branch; no count may depend on a weight's value.
                 value = builder.constant(array, name) if array.dtype == bool else builder.stored(array, name)
                 self._variables[name] = Variable(value, value)
-                self.items[f"{name}:0"] = value if op.type.startswith("Variable") else self._variables[name]
+                self.items[f"{name}:0"] = self._variables[name]
+                if op.type.startswith("Variable"):  # other ops read it as a plain tensor
+                    self.items[f"{name}:0"], builder.references[value.name] = value, self._variables[name]
         ops = [op for op in structured(source.inlined.values()) if f"{op.name}:0" not in self.items]
         _check_frozen(ops)
         self.main = FunctionBody(ops, [], list(self.outputs.values()))

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from onnxflops_converters.tensorflow.graph import harmless, variables
+from onnxflops_converters.tensorflow.graph import harmless
 from onnxflops_converters.tensorflow.graph.builder import Item, TensorList, TfBuilder, TfValue, Variable, value_info
 from onnxflops_converters.tensorflow.graph.ops import (
     MISSING_CLASS_ATTRIBUTE,
@@ -25,11 +25,16 @@ _REF_UPDATES = frozenset({"Assign", "AssignAdd", "AssignSub", "ScatterAdd", "Sca
 
 
 def emit(
-    builder: TfBuilder, op: TfOp, inputs: Sequence[Item], ports: Sequence[int], double: Any = None, reason: str = ""
+    builder: TfBuilder,
+    op: TfOp,
+    inputs: Sequence[Item],
+    ports: Sequence[int],
+    double: Any = None,
+    reason: str = "",
+    written: Sequence[Variable] = (),
 ) -> dict[int, Item]:
     """`double` is the op in the scratch graph, if TensorFlow could build it."""
     operands = [_as_tensor(item) for item in inputs]
-    written = variables.written_by(op, inputs)
     if double is None:
         count = max(ports, default=-1 if written else 0) + 1
         tensors = [_recorded_output(builder, op, operands, port) for port in range(count)]

@@ -23,7 +23,7 @@ from onnxflops_converters.tensorflow.graph import (
     spectral,
     variables,
 )
-from onnxflops_converters.tensorflow.graph.builder import Item, TfBuilder, TfValue, is_small
+from onnxflops_converters.tensorflow.graph.builder import Item, TfBuilder, TfValue, Variable, expect, is_small
 from onnxflops_converters.tensorflow.graph.ops import MISSING_CLASS_ATTRIBUTE, FunctionBody, TfOp, node_of, port_of
 from onnxflops_converters.tensorflow.graph.tf2onnx_ops import Tf2Onnx
 from onnxflops_converters.tensorflow.internals import context, execute, op_def_registry
@@ -87,20 +87,31 @@ class Translator:
             return {}
         if op.type == "Const":
             return {0: self._constant(op)}
+        written = variables.written_by(self.builder, op, items)
+        if written and not op.bodies and isinstance(inputs[0], TfValue):
+            return {0: self._write_reference(op, written[0], inputs[1:])}
         try:
             if op.bodies:
-                return dict(enumerate(control_flow.translate(self.builder, op, inputs, call)))
+                return dict(enumerate(control_flow.translate(self.builder, op, inputs, written, call)))
             if op.type in _STRUCTURAL:
                 results = _STRUCTURAL[op.type](self.builder, *lists.operands(op, inputs))
                 return dict(enumerate(results if isinstance(results, list) else [results]))
         except Exception as error:
-            return opaque.emit(self.builder, op, inputs, ports, reason=_why_opaque(error))
+            return opaque.emit(self.builder, op, inputs, ports, reason=_why_opaque(error), written=written)
         values = [item for item in inputs if isinstance(item, TfValue)]
         signature = op_def_registry.get(op.type)
         is_foreign = signature is None or MISSING_CLASS_ATTRIBUTE in op.attr
         if len(values) < len(inputs) or is_foreign or op.type.startswith(("TensorArray", "TensorList")):
-            return opaque.emit(self.builder, op, inputs, ports)
+            return opaque.emit(self.builder, op, inputs, ports, written=written)
         return self._compute(op, signature, values, ports) if ports else {}
+
+    def _write_reference(self, op: TfOp, variable: Variable, operands: Sequence[Item]) -> TfValue:
+        """A write to a TF1 reference variable gives its new value as its result."""
+        is_plain = op.type == "Assign"
+        result = operands[0] if is_plain else opaque.emit(self.builder, op, [variable, *operands], [0])[0]
+        variable.current = expect(TfValue, result)
+        variable.is_overwritten |= is_plain
+        return variable.current
 
     def _without_gradient(self, item: Item) -> Item:
         """The node's label tells a count of training that the backward pass ends here."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from onnxflops_converters.tensorflow.graph.ops import FunctionBody, TfOp, in_running_order, node_of, port_of
+from onnxflops_converters.tensorflow.graph.variables import written_tensors
 from onnxflops_ir.errors import ModelError
 
 _PRIMITIVES = frozenset({"Switch", "Merge", "Enter", "Exit", "NextIteration"})
@@ -134,10 +135,13 @@ class _Nesting:
 
 
 def _pruned(ops: list[TfOp], parameters: list[str], results: list[str]) -> FunctionBody:
-    """A body of those `ops` that the results' values come from."""
+    """A body of those `ops` that the results' values come from, or the writes to variables that they wait for."""
     ordered = in_running_order(ops)
-    needed = set(map(node_of, results))
+    needed, awaited = set(map(node_of, results)), set(map(node_of, results))
     for op in reversed(ordered):
+        if op.name in awaited:
+            awaited.update(op.sources)
+            needed.update([op.name] if any(written_tensors(op)) else [])
         if op.name in needed:
             needed.update(op.sources if op.bodies else map(node_of, op.inputs))
     return FunctionBody([op for op in ordered if op.name in needed], parameters, results)

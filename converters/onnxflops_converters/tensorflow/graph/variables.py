@@ -3,36 +3,40 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.tensorflow.graph.builder import Item, TfBuilder, TfValue, Variable, expect
-from onnxflops_converters.tensorflow.graph.ops import TfOp, before_identities
+from onnxflops_converters.tensorflow.graph.ops import TfOp, before_identities, node_of
 from onnxflops_converters.tensorflow.internals import op_def_registry
 from onnxflops_ir.builder import Translators
 
 # Each takes the builder and the op's inputs, and returns the op's output, or a list of its outputs.
 HANDLERS = Translators()
-_WRITES = re.compile(r"Assign(Add|Sub)?VariableOp|Resource((Sparse)?Apply|Scatter|StridedSliceAssign)\w*")
+_WRITES = re.compile(r"Assign(Add|Sub)?(VariableOp)?|(Resource)?((Sparse)?Apply|Scatter|StridedSliceAssign)\w*")
 
 
-def written_by(op: TfOp, inputs: Sequence[Item]) -> list[Variable]:
-    """The variables among the inputs that the op may write to, itself or in its loop body or branches."""
-    return [item for item in dict.fromkeys(inputs[i] for i in _written_inputs(op)) if isinstance(item, Variable)]
+def written_by(g: TfBuilder, op: TfOp, items: Mapping[str, Item]) -> list[Variable]:
+    """The variables that the op may write to, itself or in its loop body or branches."""
+    handles = (items.get(tensor) for tensor in written_tensors(op))
+    found = (g.references.get(item.name) if isinstance(item, TfValue) else item for item in handles)
+    return [item for item in dict.fromkeys(found) if isinstance(item, Variable)]
 
 
-def _written_inputs(op: TfOp) -> Iterator[int]:
+def written_tensors(op: TfOp) -> Iterator[str]:
+    """The handles of those variables, as they are named where the op stands."""
     if _WRITES.fullmatch(op.type) and (signature := op_def_registry.get(op.type)):
-        arguments = signature.input_arg[: len(op.inputs)]
-        yield from (i for i, argument in enumerate(arguments) if argument.type == tf.resource.as_datatype_enum)
+        arguments = zip(op.inputs, signature.input_arg, strict=False)
+        yield from (name for name, kind in arguments if kind.is_ref or kind.type == tf.resource.as_datatype_enum)
     for body in op.bodies:
         ops = {inner.name: inner for inner in body.ops}
-        positions = dict(zip(reversed(body.parameters), reversed(range(len(op.inputs))), strict=False))
-        for handle in (before_identities(ops, inner.inputs[i]) for inner in body.ops for i in _written_inputs(inner)):
-            yield from [positions[handle]] if handle in positions else positions.values()  # it may be any of them
+        given = dict(zip(reversed(body.parameters), reversed(op.inputs), strict=False))
+        for handle in (before_identities(ops, name) for inner in body.ops for name in written_tensors(inner)):
+            # A handle that the body works out may be any of them. TF1's bodies read theirs from outside.
+            yield from given.values() if node_of(handle) in ops and handle not in given else [given.get(handle, handle)]
 
 
 @HANDLERS.register("ReadVariableOp")
