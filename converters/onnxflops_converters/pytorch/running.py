@@ -29,7 +29,7 @@ from onnxflops_converters.pytorch.recording.memory import has_storage
 from onnxflops_converters.pytorch.recording.recorder import Recorder, Watch
 from onnxflops_converters.pytorch.recording.retention import MOST_WEIGHT_BYTES
 from onnxflops_converters.pytorch.recording.sharding import is_distributed
-from onnxflops_converters.pytorch.recording.tape import Tape
+from onnxflops_converters.pytorch.recording.tape import Tape, identity
 from onnxflops_converters.pytorch.tensors import from_numpy, torch_dtype
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.names import STATE_PREFIX
@@ -37,6 +37,7 @@ from onnxflops_ir.network import Input
 
 _MOST_REAL_ELEMENTS = 2**28  # of one tensor, in a run that only validation needs
 _MOST_QUICK_ELEMENTS = 2**21  # of the weights and inputs of a model that runs sooner than on the meta device
+_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _NEEDS_GRADIENTS = re.compile(r"does not require grad|grad_fn|doesn't require grad")
 _ONLY_FOR_INFERENCE = re.compile(r"in-?place|grad\b|differentiation|inference tensor", re.IGNORECASE)
 
@@ -78,7 +79,7 @@ def _may_spare_the_run(program: Program, request: Request, inputs: Tensors) -> b
         return False
     tensors = (*program.stored.values(), *inputs.values())
     return (
-        all(type(x) in (torch.Tensor, torch.nn.Parameter) and x.is_cpu and has_storage(x) for x in tensors)
+        all(type(x) in _PLAIN_TENSORS and x.is_cpu and has_storage(x) for x in tensors)
         and all(x.is_contiguous() and not x.is_quantized for x in inputs.values())
         and sum(x.numel() for x in tensors) > _MOST_QUICK_ELEMENTS
         and not has_forward_hooks(program.root)
@@ -193,6 +194,7 @@ def _run(
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.set_grad_enabled(with_gradients))
         undo.enter_context(_gradients_kept(program))
+        undo.enter_context(_layouts_kept(program))
         recorder.after_forward = partial(differentiate, recorder) if training else None
         results = program.call(recorder, inputs, widen)
         tape.source = tape.real_device = None
@@ -230,6 +232,19 @@ def _gradients_kept(program: Program) -> Iterator[None]:
         for tensor, is_trained in flags:
             if tensor.requires_grad != is_trained:
                 tensor.requires_grad_(is_trained)
+
+
+@contextmanager
+def _layouts_kept(program: Program) -> Iterator[None]:
+    """An op may resize or transpose a tensor in place, as a quantization observer does with its statistics."""
+    plain = (x for x in program.stored.values() if type(x) in _PLAIN_TENSORS and has_storage(x))
+    before = [(tensor, tensor.data) for tensor in plain]
+    try:
+        yield
+    finally:
+        for tensor, data in before:
+            if (tensor.shape, tensor.stride()) != (data.shape, data.stride()) and identity(tensor) == identity(data):
+                tensor.data = data
 
 
 def why_too_heavy(run: Run) -> str:

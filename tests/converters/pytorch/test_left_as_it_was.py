@@ -1,5 +1,6 @@
 """A model is counted as its own code would run it, and is left as it was."""
 
+import pytest
 import torch
 from torch import nn
 
@@ -62,3 +63,11 @@ def test_a_script_sees_the_users_gpus(cli, tmp_path):
         "    return torch.nn.Linear(2, 2)\n"
     )
     assert cli("count", f"{script}:build", "--input-shape", "1,2", env={"CUDA_VISIBLE_DEVICES": "3"}).returncode == 0
+
+
+@pytest.mark.parametrize("change", [torch.Tensor.t_, lambda x: x.resize_(5, 5).zero_(), lambda x: x.unsqueeze_(0)])
+def test_a_layout_that_is_changed_in_place(change):
+    model = Net(lambda m, x: m.fc(x) + change(m.table).sum(), fc=nn.Linear(4, 4))
+    model.register_buffer("table", torch.arange(6.0).reshape(2, 3))
+    assert count(model, example_inputs=torch.ones(3, 4)).totals.macs == 3 * 4 * 4
+    assert model.table.tolist() == [[0, 1, 2], [3, 4, 5]]

@@ -67,10 +67,14 @@ def test_a_quantized_layer_alone():
     assert_counted(recorded(layer, stub(x)), 36 * 4 * 27)
 
 
-def test_observers_are_free():
+@pytest.mark.parametrize("inputs", [{"example_inputs": torch.ones(2, 4)}, {"input_shapes": (2, 4)}])
+def test_observers_are_free_and_stay_as_they_were(inputs):
     model = nn.Sequential(quantization.QuantStub(), nn.Linear(4, 3))
     model.qconfig = quantization.get_default_qat_qconfig(torch.backends.quantized.engine)
-    report = count(quantization.prepare_qat(model), example_inputs=torch.randn(2, 4))
+    model = quantization.prepare_qat(model)
+    before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    report = count(model, **inputs)
+    assert all(torch.equal(tensor, before[name]) for name, tensor in model.state_dict().items())
     assert (report.totals.flops, report.certainty) == (2 * 2 * 4 * 3, "exact")
 
 

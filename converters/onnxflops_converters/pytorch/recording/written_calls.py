@@ -45,7 +45,6 @@ _OF_THE_DEVICE = {
     *(getattr(_Tensor, name).__get__ for name in ("device", "is_cpu", "is_cuda", "is_meta", "is_mps", "is_xpu")),
     *(_Tensor.get_device, _Tensor.type),
 }
-_STORAGES = {_Tensor.storage, _Tensor.untyped_storage}
 _POINTERS = {_Tensor.data_ptr, _Tensor.__cuda_array_interface__.__get__}
 # These look at addresses only to compare or align them. A kernel's launcher, such as Triton's, is a package of its own.
 _LAUNCH_NO_KERNELS = ("onnxflops_converters", "torch", "transformers")
@@ -65,12 +64,12 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
             caller = sys._getframe(1)
             while caller.f_back and caller.f_code.co_name == "__torch_function__":  # of a mode above this one
                 caller = caller.f_back
+            if tape.real_device and caller.f_code.co_name == "_reduce_ex_internal":  # a pickle would read its memory
+                tape.reads.wanted_values = True
+                raise NoValueError
             if device := tape.real_device or ("cpu" if _asks_for_autocast(caller.f_code, caller.f_lasti) else None):
                 with no_dispatch_modes():
                     return func(torch.empty(0, dtype=args[0].dtype, device=device))
-        if func in _STORAGES and tape.real_device and args[0].is_meta and _calling_package() != "onnxflops_converters":
-            tape.reads.wanted_values = True  # a pickle would take it for real memory, and crash
-            raise NoValueError
         takes_pointer = func in _POINTERS or (func is _Tensor.__dlpack__ and not args[0].is_cpu)
         if takes_pointer and _calling_package() not in _LAUNCH_NO_KERNELS and args[0].numel():
             self._note_pointer(args[0])
