@@ -6,8 +6,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from onnxflops._report.comparison import Comparison
 from onnxflops._report.difference import Diff
-from onnxflops._report.results import Comparison, Report
+from onnxflops._report.results import Report
 
 PATH = Path(__file__).with_name("report.schema.json")
 

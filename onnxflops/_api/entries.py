@@ -15,7 +15,8 @@ from onnxflops._api.options import Options, given_shape
 from onnxflops._api.saved_reports import read_saved
 from onnxflops._api.syntax import is_shape
 from onnxflops._planning.target import Target
-from onnxflops._report.results import Comparison, Failure, ModelInfo, Report
+from onnxflops._report.comparison import Comparison, Failure
+from onnxflops._report.results import ModelInfo, Report
 from onnxflops._report.summaries import sizes_text
 from onnxflops_converters.files.foreign import why_foreign_in
 from onnxflops_converters.files.kinds import HUB_PREFIX

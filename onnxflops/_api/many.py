@@ -17,8 +17,10 @@ from onnxflops._api.pool import WorkerPool, pool_of_this_process
 from onnxflops._api.running import Launcher
 from onnxflops._compare.difference import diff_reports
 from onnxflops._compare.findings import findings_for, warnings_for
+from onnxflops._report.comparison import Comparison, Failure
 from onnxflops._report.difference import Diff
-from onnxflops._report.results import SCHEMA_VERSION, Comparison, Failure, Report
+from onnxflops._report.records import SCHEMA_VERSION
+from onnxflops._report.results import Report
 from onnxflops_converters.common.installing import install_command
 from onnxflops_converters.files.detect import Detected
 from onnxflops_ir.errors import ModelError, describe_bug, raises_bugs

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from typing import Any, Literal, Self
 
-from onnxflops._report import difference, results
+from onnxflops._report import comparison, difference, results
 
 
 class _Drawn:
@@ -65,16 +65,16 @@ class Report(_Tabular, results.Report):
         return data_frame(replace(self, profile=None), by)
 
 
-class Comparison(_Tabular, results.Comparison):
+class Comparison(_Tabular, comparison.Comparison):
     """Several models, in the order given, and in words what explains their differences."""
 
     __slots__ = ()
-    models: tuple[Report | results.Failure, ...]
+    models: tuple[Report | comparison.Failure, ...]
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         """Read a JSON comparison of this or any earlier release."""
-        return cls._of(results.Comparison.from_dict(data))
+        return cls._of(comparison.Comparison.from_dict(data))
 
     def to_pandas(self) -> Any:
         """A DataFrame with one row for each model. Counts that could overflow int64 are Python integers."""

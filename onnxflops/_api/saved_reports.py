@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from onnxflops._report.results import Comparison, Failure, Report
+from onnxflops._report.comparison import Comparison, Failure
+from onnxflops._report.results import Report
 from onnxflops_ir.errors import ModelError
 
 

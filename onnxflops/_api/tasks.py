@@ -14,7 +14,8 @@ from onnxflops._api.sizing import traced_model
 from onnxflops._count.counting import count_graph
 from onnxflops._count.method import ProfileSettings
 from onnxflops._onnx.load import load
-from onnxflops._report.results import ModelInfo, Profile, Report, Validation
+from onnxflops._report.profile import Profile
+from onnxflops._report.results import ModelInfo, Report, Validation
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops._validation.runners import OnnxRunner
 from onnxflops_converters.common.conversion import Conversion, ignore_stage

@@ -26,7 +26,8 @@ from onnxflops._count.method import ProfileSettings
 from onnxflops._render.blocks import Fact, Facts
 from onnxflops._render.rows import View, reports_of
 from onnxflops._render.words import printable
-from onnxflops._report.results import Failure, Report, Validation
+from onnxflops._report.comparison import Failure
+from onnxflops._report.results import Report, Validation
 from onnxflops._version import VERSION
 from onnxflops_ir.errors import ModelError, describe_bug
 

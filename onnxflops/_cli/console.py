@@ -18,8 +18,9 @@ from onnxflops._cli.flags import Writing
 from onnxflops._render import render
 from onnxflops._render.rows import FILE_WIDTH, View
 from onnxflops._render.words import printable
+from onnxflops._report.comparison import Comparison
 from onnxflops._report.difference import Diff
-from onnxflops._report.results import Comparison, Report
+from onnxflops._report.results import Report
 from onnxflops_ir.errors import ModelError
 
 _ASCII = {"≥": ">=", "≤": "<=", "×": "x", "−": "-", "–": "-", "─": "-", "…": "...", "→": "->"}

@@ -5,7 +5,8 @@ from __future__ import annotations
 from onnxflops._compare.changes import bound_of, changes_between
 from onnxflops._compare.findings import notes_of, warnings_for
 from onnxflops._report.difference import Diff
-from onnxflops._report.results import SCHEMA_VERSION, Report
+from onnxflops._report.records import SCHEMA_VERSION
+from onnxflops._report.results import Report
 
 
 def diff_reports(before: Report, after: Report) -> Diff:

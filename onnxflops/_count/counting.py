@@ -23,15 +23,8 @@ from onnxflops._passes.architecture import as_architecture_needs
 from onnxflops._passes.attention import score_shapes
 from onnxflops._passes.backward import tensors_with_gradients, with_backward
 from onnxflops._passes.canonical import Keep, canonical, folded, fused
-from onnxflops._report.results import (
-    DEFAULT_RULE,
-    SCHEMA_VERSION,
-    FamilyFlops,
-    Report,
-    TensorInfo,
-    Uncounted,
-    Validation,
-)
+from onnxflops._report.records import SCHEMA_VERSION
+from onnxflops._report.results import DEFAULT_RULE, FamilyFlops, Report, TensorInfo, Uncounted, Validation
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops._trace.samples import made_up_values
 from onnxflops_ir.graph import ABSENT, INTERNAL, Graph, Node, data_inputs

@@ -8,7 +8,8 @@ from dataclasses import replace
 from operator import attrgetter
 
 from onnxflops._planning.training.fitting import needed_bytes
-from onnxflops._report.results import OnDevice, Report, Tokens
+from onnxflops._report.results import Report
+from onnxflops._report.serving import OnDevice, Tokens
 
 _PIECE = 2048  # tokens that an engine reads at once
 _ENDLESS = 2**40

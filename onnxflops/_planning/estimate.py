@@ -9,7 +9,8 @@ from typing import NamedTuple
 from onnxflops._planning.capacity import cache_on_one
 from onnxflops._planning.devices import Device
 from onnxflops._planning.roofline import decode_work, needed_macs
-from onnxflops._report.results import OnDevice, Report, Speed
+from onnxflops._report.results import Report
+from onnxflops._report.serving import OnDevice, Speed
 
 
 class Terms(NamedTuple):

@@ -10,7 +10,8 @@ from onnxflops._planning.capacity import with_capacity
 from onnxflops._planning.estimate import with_estimate
 from onnxflops._planning.roofline import Roofline, decode_work, peaks_for
 from onnxflops._planning.target import Target
-from onnxflops._report.results import OnDevice, Report, Tokens
+from onnxflops._report.results import Report
+from onnxflops._report.serving import OnDevice, Tokens
 from onnxflops_ir.errors import ModelError
 
 _USUAL_MFU = 0.4

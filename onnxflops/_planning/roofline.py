@@ -7,7 +7,8 @@ from typing import NamedTuple
 from onnxflops._count.memory.precision import bytes_as
 from onnxflops._count.method import Method
 from onnxflops._planning.devices import Device
-from onnxflops._report.results import Report, Tokens, Work
+from onnxflops._report.results import Report
+from onnxflops._report.serving import Tokens, Work
 
 
 class Peaks(NamedTuple):

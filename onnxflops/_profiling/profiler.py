@@ -17,7 +17,8 @@ from onnxflops._passes.canonical import canonical
 from onnxflops._profiling import machine
 from onnxflops._profiling.attribution import attribute, kernels_in
 from onnxflops._profiling.timing import quartiles, time_kernels, time_model
-from onnxflops._report.results import LayerTime, Profile, Report, Timing
+from onnxflops._report.profile import LayerTime, Profile, Timing
+from onnxflops._report.results import Report
 from onnxflops._trace import samples
 from onnxflops._trace.footprint import why_too_large
 from onnxflops._trace.prepared import PreparedModel

@@ -7,8 +7,9 @@ import json
 
 from onnxflops._render import viewers
 from onnxflops._render.rows import View
+from onnxflops._report.comparison import Comparison
 from onnxflops._report.difference import Diff
-from onnxflops._report.results import Comparison, Report
+from onnxflops._report.results import Report
 
 _MODULES = {"table": "terminal", "csv": "spreadsheet", "markdown": "markdown", "latex": "latex", "html": "html"}
 VIEWERS = {"netron": viewers.netron, "model-explorer": viewers.model_explorer}

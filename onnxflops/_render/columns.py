@@ -10,7 +10,9 @@ from onnxflops._render import words
 from onnxflops._render.blocks import Row, Table
 from onnxflops._render.records import Record, columns_of, records_of
 from onnxflops._render.rows import View, reports_of
-from onnxflops._report.results import SCHEMA_VERSION, Comparison, Report
+from onnxflops._report.comparison import Comparison
+from onnxflops._report.records import SCHEMA_VERSION
+from onnxflops._report.results import Report
 from onnxflops._report.summaries import sizes_text
 from onnxflops_ir.errors import ModelError
 

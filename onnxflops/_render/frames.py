@@ -6,7 +6,8 @@ from typing import Any, get_args
 
 from onnxflops._render.records import columns_of, records_of
 from onnxflops._render.rows import By, View
-from onnxflops._report.results import Comparison, Report
+from onnxflops._report.comparison import Comparison
+from onnxflops._report.results import Report
 from onnxflops_ir.errors import ModelError
 
 

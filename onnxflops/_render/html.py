@@ -17,8 +17,11 @@ from onnxflops._render.report_blocks import heading, phase_table, reconciliation
 from onnxflops._render.rows import View
 from onnxflops._render.training_blocks import PARTS, saved_table
 from onnxflops._render.tree import folded_paths
-from onnxflops._report.results import Comparison, Profile, Report, TrainingStep
+from onnxflops._report.comparison import Comparison
+from onnxflops._report.profile import Profile
+from onnxflops._report.results import Report
 from onnxflops._report.summaries import flops_by_family, shape_text
+from onnxflops._report.training import TrainingStep
 from onnxflops._version import VERSION
 
 _SCRIPTS = ("dom.js", "model.js", "plot.js", "charts.js", "planning.js", "treemap.js", "table.js", "page.js")

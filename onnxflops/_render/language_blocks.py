@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator
 from onnxflops._render import words
 from onnxflops._render.blocks import Fact, Row, Table, Tone
 from onnxflops._render.training_blocks import remedy_lines
-from onnxflops._report.results import Comparison, OnDevice, Report, Tokens, Work
+from onnxflops._report.comparison import Comparison
+from onnxflops._report.results import Report
+from onnxflops._report.serving import OnDevice, Tokens, Work
 
 _MOST_COLUMNS = 5
 

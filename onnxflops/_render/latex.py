@@ -12,7 +12,8 @@ from onnxflops._render.blocks import Row, Table
 from onnxflops._render.columns import chosen_table
 from onnxflops._render.report_blocks import report_blocks
 from onnxflops._render.rows import View, reports_of
-from onnxflops._report.results import Comparison, Report
+from onnxflops._report.comparison import Comparison
+from onnxflops._report.results import Report
 from onnxflops._report.summaries import sizes_text
 
 _ROWS_ON_A_PAGE = 40  # a tabular cannot break, so a longer one is cut into several

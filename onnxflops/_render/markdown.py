@@ -13,8 +13,9 @@ from onnxflops._render.comparison_blocks import comparison_blocks
 from onnxflops._render.diff_blocks import diff_blocks
 from onnxflops._render.report_blocks import report_blocks
 from onnxflops._render.rows import View
+from onnxflops._report.comparison import Comparison
 from onnxflops._report.difference import Diff
-from onnxflops._report.results import Comparison, Report
+from onnxflops._report.results import Report
 
 # An underscore inside a word is safe, and too common to escape. The last two would make links of bare addresses.
 _ACTIVE = re.compile(r"[\\`*\[\]|~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")

@@ -7,8 +7,9 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from onnxflops._render.rows import View, layer_rows, op_rows, reports_of
+from onnxflops._report.comparison import Comparison, Failure
 from onnxflops._report.difference import Diff
-from onnxflops._report.results import Comparison, Failure, LayerCount, NodeCount, Report, Totals
+from onnxflops._report.results import LayerCount, NodeCount, Report, Totals
 from onnxflops._report.summaries import shape_text
 
 Record = Mapping[str, Any]

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from onnxflops._report.results import Comparison, DtypeMacs, LayerCount, Memory, Report
+from onnxflops._report.comparison import Comparison
+from onnxflops._report.results import DtypeMacs, LayerCount, Memory, Report
 from onnxflops_ir.errors import ModelError
 
 By = Literal["layer", "op", "node"]

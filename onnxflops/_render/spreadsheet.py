@@ -11,8 +11,9 @@ from onnxflops._render import words
 from onnxflops._render.columns import chosen_records
 from onnxflops._render.records import columns_of, records_of
 from onnxflops._render.rows import View
+from onnxflops._report.comparison import Comparison
 from onnxflops._report.difference import Change, Diff
-from onnxflops._report.results import Comparison, Report
+from onnxflops._report.results import Report
 
 
 def render(result: Report | Comparison | Diff, view: View) -> str:

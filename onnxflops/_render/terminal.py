@@ -15,8 +15,9 @@ from onnxflops._render.comparison_blocks import comparison_blocks
 from onnxflops._render.diff_blocks import diff_blocks
 from onnxflops._render.report_blocks import report_blocks
 from onnxflops._render.rows import FILE_WIDTH, TREE_ROWS, View
+from onnxflops._report.comparison import Comparison
 from onnxflops._report.difference import Diff
-from onnxflops._report.results import Comparison, Report
+from onnxflops._report.results import Report
 
 _ANSI = {"strong": "1", "quiet": "2", "good": "32", "warning": "33", "bad": "1;31"}
 _GAP = "  "

@@ -9,7 +9,8 @@ from operator import attrgetter
 
 from onnxflops._render import words
 from onnxflops._render.blocks import Fact, Row, Table
-from onnxflops._report.results import Report, TrainingStep
+from onnxflops._report.results import Report
+from onnxflops._report.training import TrainingStep
 
 PARTS = {
     "weight_bytes": "weights",

@@ -10,6 +10,9 @@ from operator import attrgetter
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
+from onnxflops_ir.errors import ModelError
+
+SCHEMA_VERSION = 1
 Record = TypeVar("Record")
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 
@@ -36,6 +39,19 @@ def _to_json(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     return [x if type(x) in _PLAIN else _to_json(x) for x in value] if isinstance(value, tuple) else to_dict(value)
+
+
+def read_stored(kind: type[Record], data: Mapping[str, Any]) -> Record:
+    """Read a JSON report or comparison. Raises ModelError if it is of another version, or malformed."""
+    version = data.get("schema_version")
+    if version != SCHEMA_VERSION:
+        raise ModelError(
+            f"The report has schema_version {version!r}; this onnxflops reads {SCHEMA_VERSION}. Upgrade it."
+        )
+    try:
+        return from_dict(kind, data)
+    except RecordError as error:
+        raise ModelError(f"This is not a whole onnxflops report: {error}. Count the model again.") from None
 
 
 def from_dict(kind: type[Record], data: Any, where: str = "") -> Record:

@@ -11,7 +11,8 @@ import onnxflops
 from graphs import chain, model, with_unknown_op
 from onnxflops._render import render
 from onnxflops._render.rows import View
-from onnxflops._report.results import Context, LayerTime, OnDevice, Profile, Speed, Timing, Tokens, Work
+from onnxflops._report.profile import LayerTime, Profile, Timing
+from onnxflops._report.serving import Context, OnDevice, Speed, Tokens, Work
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script><!--"
 PHONE = {"width": 390, "height": 800}

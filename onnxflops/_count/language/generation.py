@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from onnxflops._count.language.steps import Figures, knots, knots_around, summed
 from onnxflops._passes.architecture import NOTES
-from onnxflops._report.results import Context, DtypeMacs, LayerCount, NodeCount, Report, Tokens, Totals, Work
+from onnxflops._report.results import DtypeMacs, LayerCount, NodeCount, Report, Totals
+from onnxflops._report.serving import Context, Tokens, Work
 
 Row = TypeVar("Row", LayerCount, Totals)
 _WORK = ("macs", "flops", "nonzero_macs", "unmasked_macs", "tool_flops")

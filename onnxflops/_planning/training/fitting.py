@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from onnxflops._planning.training.timeline import Timeline
-from onnxflops._report.results import Alternative
+from onnxflops._report.training import Alternative
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.training import Recipe
 

@@ -13,7 +13,8 @@ from onnxflops._planning.devices import Device
 from onnxflops._planning.target import Target
 from onnxflops._planning.training.fitting import alternatives, largest_batch, needed_bytes
 from onnxflops._planning.training.timeline import Timeline, timeline_of
-from onnxflops._report.results import Report, Saved, TrainingStep
+from onnxflops._report.results import Report
+from onnxflops._report.training import Saved, TrainingStep
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.network import Weight
 from onnxflops_ir.training import AttentionKernel, Precision, Recipe, Shard, Simulate, StepTrace, blocks_among

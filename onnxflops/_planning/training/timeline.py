@@ -12,7 +12,7 @@ from typing import get_args
 from onnxflops._count.memory.precision import bytes_as
 from onnxflops._planning.training.optimizers import bytes_of, optimizer_bytes
 from onnxflops._planning.training.sharding import communicated_bytes, sharded, unit_bytes
-from onnxflops._report.results import Held
+from onnxflops._report.training import Held
 from onnxflops_ir.training import Change, Parameter, Part, Recipe, Shard, StepTrace
 
 _MOST_POINTS = 200
