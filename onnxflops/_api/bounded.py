@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
-from onnxflops_converters.files.worker import ReportStage
+from onnxflops_converters.common.stages import ReportStage
 from onnxflops_ir.limits import Deadline
 
 Result = TypeVar("Result")

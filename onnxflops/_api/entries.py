@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from onnxflops._api.model_files import bundled_sources, files_of, identified, info_of, is_path
+from onnxflops._api.model_files import files_of, identified, info_of, is_path
 from onnxflops._api.options import Options, given_shape
 from onnxflops._api.saved_reports import read_saved
 from onnxflops._api.syntax import is_shape
 from onnxflops._planning.target import Target
 from onnxflops._report.comparison import Comparison, Failure
 from onnxflops._report.results import ModelInfo, Report
-from onnxflops._report.summaries import sizes_text
+from onnxflops_converters.files.bundle import bundled_sources
 from onnxflops_converters.files.foreign import why_foreign_in
 from onnxflops_converters.files.kinds import HUB_PREFIX
 from onnxflops_converters.files.search import find_models
@@ -147,30 +146,3 @@ def _has_recipe(saved: Report, target: Target) -> bool:
         return replace(recipe, frozen_type=None) == Recipe()
     own = (step.optimizer, recipe.precision and step.precision, step.checkpointing, step.lora, step.shard, step.gpus)
     return own == (recipe.optimizer, recipe.precision, recipe.checkpointing, recipe.lora, recipe.shard, target.gpus)
-
-
-def with_distinct_names(rows: Sequence[Report | Failure]) -> list[Report | Failure]:
-    """Files of one name are told apart by their folders, one model by its input sizes, and the rest by place."""
-    paths: dict[str, set[str | None]] = {}
-    for row in rows:
-        paths.setdefault(row.model.name, set()).add(row.model.path)
-    names = [_telling_end(row.model, paths[row.model.name]) for row in rows]
-    sizes: dict[str, set[str]] = {}
-    for row, name in zip(rows, names, strict=True):
-        sizes.setdefault(name, set()).update([sizes_text(row)] if isinstance(row, Report) else [])
-    names = [
-        f"{name} ({sizes_text(row)})" if len(sizes[name]) > 1 and isinstance(row, Report) else name
-        for row, name in zip(rows, names, strict=True)
-    ]
-    uses = Counter(names)
-    names = [f"{name} ({place})" if uses[name] > 1 else name for place, name in enumerate(names, 1)]
-    return [replace(row, model=replace(row.model, name=name)) for row, name in zip(rows, names, strict=True)]
-
-
-def _telling_end(model: ModelInfo, namesakes: set[str | None]) -> str:
-    """No more of its path than tells it from the others. The rest may be private, and the result is passed on."""
-    if model.path is None or len(namesakes) == 1 or Path(model.path).name not in model.name:  # a label stays
-        return model.name
-    parts, others = Path(model.path).parts, [Path(path).parts for path in namesakes - {model.path} if path]
-    lengths = (n for n in range(1, len(parts)) if all(other[-n:] != parts[-n:] for other in others))
-    return Path(*parts[-next(lengths, len(parts)) :]).as_posix()

@@ -10,19 +10,20 @@ from dataclasses import replace
 from typing import Any
 
 from onnxflops._api.caching import Slot, slot_for
-from onnxflops._api.entries import Entry, entries_of, with_distinct_names
+from onnxflops._api.entries import Entry, entries_of
 from onnxflops._api.model_files import info_of
 from onnxflops._api.options import Options
-from onnxflops._api.pool import WorkerPool, pool_of_this_process
 from onnxflops._api.running import Launcher
 from onnxflops._compare.difference import diff_reports
 from onnxflops._compare.findings import findings_for, warnings_for
+from onnxflops._compare.names import with_distinct_names
 from onnxflops._report.comparison import Comparison, Failure
 from onnxflops._report.difference import Diff
 from onnxflops._report.records import SCHEMA_VERSION
 from onnxflops._report.results import Report
 from onnxflops_converters.common.installing import install_command
 from onnxflops_converters.files.detect import Detected
+from onnxflops_converters.files.pool import WorkerPool, pool_of_this_process
 from onnxflops_ir.errors import ModelError, describe_bug, raises_bugs
 
 Progress = Callable[[int, int], None]  # models done, and in all

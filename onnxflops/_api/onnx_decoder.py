@@ -16,9 +16,10 @@ from onnxflops._trace.samples import index_bounds
 from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.common.inputs import DeclaredInput, GivenShape, pin_inputs
 from onnxflops_converters.common.inputs.model import Pinned
-from onnxflops_converters.common.language import Cache, CachePart, Decoder, Language, positions_note
+from onnxflops_converters.common.language import positions_note
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.graph import Graph
+from onnxflops_ir.language import Cache, CachePart, Decoder, Language
 
 _TOKENS = ("input_ids", "inputs_embeds")
 _POSITIONS = ("position_ids", "cache_position")

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from math import gcd
 
-from onnxflops._api.opening import Opened
 from onnxflops._api.options import Options
+from onnxflops._api.preparing import Opened
 from onnxflops._count.counting import count_graph
-from onnxflops._count.language.generation import Steps, with_tokens
-from onnxflops._count.memory.precision import bytes_as
-from onnxflops._passes.attention import ranked_scores, score_shapes
+from onnxflops._count.language.generation import with_tokens
 from onnxflops._planning.on_device import on_device
 from onnxflops._planning.target import Target
 from onnxflops._report.results import Report, Validation
 from onnxflops._trace.prepared import PreparedModel
-from onnxflops_converters.common.language import Decoder, Language
 from onnxflops_ir.graph import Graph
 from onnxflops_ir.training import StepTrace
 
@@ -32,14 +27,7 @@ def report_of(opened: Opened, graph: Graph, validation: Validation, options: Opt
             step = replace(step, deadline=opened.prepared.deadline)
             return count_graph(step, step.trace(), validation, method)
 
-        steps = (
-            _steps(language.decoder, count_step, method.cache_type)
-            if language.decoder and not method.training
-            else None
-        )
-        every_context = target.device is not None
-        report = with_tokens(report, language.batch, language.prompt, language.generated, steps, every_context)
-        report = _with_structure(report, graph, language)
+        report = with_tokens(report, graph, language.map(count_step), method)
     if not (opened.prepared.weight_bytes_known or method.weight_type):
         report = _without_weight_bytes(report)
     if (method.training and options.plans_step) or isinstance(opened.step, StepTrace):
@@ -58,20 +46,6 @@ def _with_step(report: Report, opened: Opened, graph: Graph, target: Target) -> 
     return with_planned_step(report, opened.step, partial(GraphStep, opened.prepared, graph), weights, target)
 
 
-def _with_structure(report: Report, graph: Graph, language: Language[PreparedModel]) -> Report:
-    assert report.tokens is not None
-    parts = decoder.cache(decoder.start) if (decoder := language.decoder) else {}
-    tokens = replace(
-        report.tokens,
-        heads=gcd(*(shape[1] for shape in score_shapes(graph) if len(shape) == 4)),
-        cache_heads=min((part.heads for part in parts if part.heads), default=0),
-        state_bytes=sum(bytes_as(elements, part.dtype) for part, elements in parts.items() if part.is_state),
-        has_sparse_attention=any(map(ranked_scores, graph.nodes)),
-        has_encoder=language.has_encoder,
-    )
-    return replace(report, tokens=tokens)
-
-
 def _without_unmasked(report: Report) -> Report:
     """They were found only for the device's bound."""
     return replace(
@@ -80,19 +54,6 @@ def _without_unmasked(report: Report) -> Report:
         tokens=report.tokens and replace(report.tokens, unmasked_flops_per_token=None),
         device=report.device and replace(report.device, unmasked_mfu=None),
     )
-
-
-def _steps(decoder: Decoder[PreparedModel], count: Callable[[PreparedModel], Report], cache_type: str | None) -> Steps:
-    def cache_bytes(context: int) -> int:
-        return sum(
-            bytes_as(elements, part.dtype if part.is_state else cache_type or decoder.cache_type or part.dtype)
-            for part, elements in decoder.cache(context).items()
-        )
-
-    def report(context: int) -> Report:
-        return count(decoder.step(context))
-
-    return Steps(decoder.start, report, cache_bytes, decoder.positions, decoder.reach, decoder.odd_steps)
 
 
 def _without_weight_bytes(report: Report) -> Report:

@@ -12,13 +12,13 @@ from onnxflops._api.bounded import run_bounded
 from onnxflops._api.caching import slot_for
 from onnxflops._api.model_files import identified, is_onnx
 from onnxflops._api.options import Options
-from onnxflops._api.pool import WorkerPool
 from onnxflops._count.method import Method
 from onnxflops._report.results import Report
-from onnxflops_converters.common.conversion import ignore_stage
+from onnxflops_converters.common.stages import ReportStage, ignore_stage
 from onnxflops_converters.files.detect import Detected
 from onnxflops_converters.files.kinds import KINDS
-from onnxflops_converters.files.worker import ReportStage, Worker
+from onnxflops_converters.files.pool import WorkerPool
+from onnxflops_converters.files.worker import Worker
 from onnxflops_ir.collector import collecting_seldom
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.limits import Deadline

@@ -8,15 +8,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from onnxflops._api.opening import Opened, open_model
+from onnxflops._api.opening import open_model
 from onnxflops._api.options import Options
+from onnxflops._api.preparing import Opened
 from onnxflops._onnx.windows import stored_windows
 from onnxflops._trace.empty_inputs import check_empty_inputs
 from onnxflops._trace.resizing import check_held_sizes
-from onnxflops_converters.common.conversion import Request, ignore_stage
+from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.common.errors import InputSizeError
 from onnxflops_converters.common.inputs import GivenShape, InputRequest, format_shape
-from onnxflops_converters.files.worker import ReportStage
+from onnxflops_converters.common.inputs.nearby import nearby_sizes
+from onnxflops_converters.common.stages import ReportStage, ignore_stage
 from onnxflops_ir.errors import ModelError, SizeError
 from onnxflops_ir.graph import Graph
 from onnxflops_ir.limits import Deadline
@@ -25,8 +27,6 @@ from onnxflops_ir.network import Input
 
 _STORED_GRAPHS = ("onnx", "tflite", "graphdef", "checkpoint", "saved_model")  # other models are code, traced afresh
 _SEARCH_SECONDS = 4.0
-_STRIDES = (2, 4, 8, 16, 32, 64, 128)
-_FARTHEST_STEP = 256
 Reopen = Callable[[Sequence[Input]], AbstractContextManager[Opened]]
 
 
@@ -103,7 +103,7 @@ def _open_at(model: Any, request: Request, inputs: Sequence[Input]) -> AbstractC
 
 def _suggestion(inputs: Sequence[Input], reopen: Reopen, deadline: Deadline) -> str:
     search = Deadline(min(_SEARCH_SECONDS, deadline.remaining / 2))
-    for candidate in () if any(item.resized for item in inputs) else _near(inputs):
+    for candidate in () if any(item.resized for item in inputs) else nearby_sizes(inputs):
         if search.remaining < 0:
             break
         try:
@@ -114,28 +114,3 @@ def _suggestion(inputs: Sequence[Input], reopen: Reopen, deadline: Deadline) -> 
         shapes = [f"{item.name}={format_shape(item.shape)}" for item in candidate if item.open_axes]
         return f" A near size that works: {' '.join(f'--input-shape {shape}' for shape in shapes)}"
     return ""
-
-
-def _near(inputs: Sequence[Input]) -> Iterator[list[Input]]:
-    """Multiples of the usual strides, half and double, and then every size in turn."""
-
-    def rounded(size: int, stride: int, up: bool) -> int:
-        return (size + up * (stride - 1)) // stride * stride
-
-    def scaled(size: int, factor: float = 1, step: int = 0) -> int:
-        return int(size * factor) + step
-
-    changes = [partial(rounded, stride=stride, up=up) for stride in _STRIDES for up in (False, True)]
-    changes += [partial(scaled, factor=factor) for factor in (0.5, 2)]
-    changes += [partial(scaled, step=sign * step) for step in range(1, _FARTHEST_STEP) for sign in (-1, 1)]
-    tried = {tuple(item.shape for item in inputs)}
-    for change in changes:
-        candidate = [item.with_open_sizes(change) for item in inputs]
-        shapes = tuple(item.shape for item in candidate)
-        if shapes not in tried and all(
-            new.shape[axis] > 0 or not old.shape[axis]
-            for old, new in zip(inputs, candidate, strict=True)
-            for axis in old.open_axes
-        ):
-            tried.add(shapes)
-            yield candidate

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from onnxflops._api.opening import Opened, from_conversion
 from onnxflops._api.options import Options
+from onnxflops._api.preparing import Opened, from_conversion
 from onnxflops._api.reporting import report_of
 from onnxflops._api.sizing import traced_model
 from onnxflops._count.counting import count_graph
@@ -18,9 +18,9 @@ from onnxflops._report.profile import Profile
 from onnxflops._report.results import ModelInfo, Report, Validation
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops._validation.runners import OnnxRunner
-from onnxflops_converters.common.conversion import Conversion, ignore_stage
+from onnxflops_converters.common.conversion import Conversion
+from onnxflops_converters.common.stages import ReportStage, ignore_stage
 from onnxflops_converters.files.detect import detect
-from onnxflops_converters.files.worker import ReportStage
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.graph import Array, Graph
 from onnxflops_ir.limits import Deadline

@@ -15,7 +15,7 @@ import typer
 from typer import Argument, Option
 
 from onnxflops._api.bounded import has_abandoned_work
-from onnxflops._api.model_files import bundled_sources, identified
+from onnxflops._api.model_files import holds_several, identified
 from onnxflops._api.running import Launcher
 from onnxflops._api.syntax import parse_bandwidth, parse_peak_flops, parse_percentage
 from onnxflops._cli import console
@@ -94,14 +94,14 @@ def count(
       onnxflops count bert.onnx --dim sequence_length=128 --depth 2
       onnxflops count models.py:build --max-macs 600M -o report.html
     """
-    if len(bundled_sources(identified(model))) > 1:
+    if holds_several(file := identified(model)):
         _compare([model], reading, writing, columns, counting, limits)
         return
     options, view = counting.options(reading), columns.applied(rows.view(), writing)
     gates = limits.gates(options.method)
     console.check_output(writing.output, [model], reading.input_data, limits.baseline)
     with console.stage_line(model) as report_stage:
-        report = Launcher(report_stage).count(model, options)
+        report = Launcher(report_stage).count(file, options)
     console.show(report, writing, view)
     _finish([report], gates)
 

@@ -7,16 +7,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from onnxflops_converters.common.inputs import InputRequest
-from onnxflops_converters.common.language import Language, TokenRequest
+from onnxflops_converters.common.language import TokenRequest
+from onnxflops_converters.common.stages import ReportStage, ignore_stage
+from onnxflops_ir.language import Language
 from onnxflops_ir.network import Network
 from onnxflops_ir.training import Simulate, StepTrace
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-
-def ignore_stage(stage: str) -> None:
-    pass
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Request:
     output_nodes: tuple[str, ...] = ()
     signature: str | None = None
     trust_code: bool = False
-    report_stage: Callable[[str], None] = ignore_stage
+    report_stage: ReportStage = ignore_stage
     validate: bool = True
     training: bool = False
     lora: int | None = None  # the rank of the adapters to add

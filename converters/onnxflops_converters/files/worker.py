@@ -18,11 +18,11 @@ import traceback
 from collections.abc import Callable
 from typing import IO, Any, Self, TypeVar
 
+from onnxflops_converters.common.stages import ReportStage
 from onnxflops_ir.collector import collect_seldom
 from onnxflops_ir.errors import ModelError
 
 Result = TypeVar("Result")
-ReportStage = Callable[[str], None]
 
 _SETTINGS = {
     "TF_CPP_MIN_LOG_LEVEL": "3",

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from onnxflops_converters.common.conversion import Conversion, Request
-from onnxflops_converters.common.language import Decoder
 from onnxflops_converters.huggingface.configs import Source, read_config
 from onnxflops_converters.huggingface.offline import offline
 from onnxflops_converters.pytorch import check_options
 from onnxflops_ir.errors import ModelError
+from onnxflops_ir.language import Decoder
 
 
 def convert_file(path: Path, request: Request) -> Conversion:

@@ -11,11 +11,12 @@ import torch
 
 from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.inputs import GivenShape, InputRequest
-from onnxflops_converters.common.language import Decoder, Language, positions_note
+from onnxflops_converters.common.language import positions_note
 from onnxflops_converters.huggingface.passes import Passes
 from onnxflops_converters.huggingface.prompts import takes_image_tokens, with_special_tokens
 from onnxflops_converters.pytorch.training.adapters import with_adapters
 from onnxflops_ir.errors import ModelError
+from onnxflops_ir.language import Decoder, Language
 
 _POSITIONS = ("max_position_embeddings", "max_target_positions", "max_seq_len")
 _SPARE_POSITIONS = 2  # some tables keep their first rows for padding

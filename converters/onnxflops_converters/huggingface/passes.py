@@ -15,7 +15,6 @@ from transformers import GenerationConfig, GenerationMixin
 
 from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.inputs import GivenShape
-from onnxflops_converters.common.language import Cache, CachePart
 from onnxflops_converters.huggingface.internals import cache_names
 from onnxflops_converters.huggingface.skipping import Skipping, block_settings
 from onnxflops_converters.pytorch.arguments import call_from_signature
@@ -31,6 +30,7 @@ from onnxflops_converters.pytorch.repeats import block_of
 from onnxflops_converters.pytorch.stretches import stretch_of
 from onnxflops_converters.pytorch.tensors import dtype_name, leaves, storage_key
 from onnxflops_ir.errors import ModelError
+from onnxflops_ir.language import Cache, CachePart
 from onnxflops_ir.network import Input, Repeat
 from onnxflops_ir.origin import LayerPath
 

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from math import gcd
 from typing import Any, TypeVar
 
+from onnxflops._count.language.masks import indexers_in
 from onnxflops._count.language.steps import Figures, knots, knots_around, summed
+from onnxflops._count.memory.precision import bytes_as
+from onnxflops._count.method import Method
 from onnxflops._passes.architecture import NOTES
+from onnxflops._passes.attention import score_shapes
 from onnxflops._report.results import DtypeMacs, LayerCount, NodeCount, Report, Totals
 from onnxflops._report.serving import Context, Tokens, Work
+from onnxflops_ir.graph import Graph
+from onnxflops_ir.language import Decoder, Language
 
 Row = TypeVar("Row", LayerCount, Totals)
 _WORK = ("macs", "flops", "nonzero_macs", "unmasked_macs", "tool_flops")
@@ -24,28 +31,26 @@ _FAR = 2**17  # tokens, for a model that names no longest context
 _CERTAINTIES = ("exact", "measured", "lower_bound")
 
 
-@dataclass(frozen=True)
-class Steps:
-    """A context is the number of tokens that the decoder has read."""
-
-    start: int  # the context after the prompt
-    report: Callable[[int], Report]  # of reading one more token, from a context
-    cache_bytes: Callable[[int], int]  # at a context
-    positions: int | None
-    reach: Callable[[], int | None]  # past this context, a step is too slow to count
-    odd: Sequence[int] = ()  # the contexts whose step may be unlike both of its neighbours
-
-
-def with_tokens(
-    prompt_pass: Report, batch: int, prompt: int, generated: int, steps: Steps | None, every_context: bool
-) -> Report:
-    """With `every_context`, steps are looked at up to the model's longest context, and not only the ones that run."""
-    prefill = work_of(prompt_pass, steps.cache_bytes(steps.start) if steps else 0)
-    tokens = Tokens(prompt, generated, batch, 0, prefill, Work())
-    report = prompt_pass
-    if steps is not None:
-        report, tokens = _Generation(steps, generated).add_to(prompt_pass, tokens, every_context)
-    read, totals = batch * (prompt + max(generated - 1, 0)), report.totals
+def with_tokens(prefill: Report, graph: Graph, language: Language[Report], method: Method) -> Report:
+    """Add the decoding steps to the prefill's report, and fill in `tokens`. `graph` is that of the prefill."""
+    report, decoder = prefill, language.decoder
+    cache = decoder.cache(decoder.start) if decoder else {}
+    tokens = Tokens(
+        language.prompt,
+        language.generated,
+        language.batch,
+        flops_per_token=0,
+        prefill=work_of(prefill, 0),
+        decode=Work(),
+        heads=gcd(*(shape[1] for shape in score_shapes(graph) if len(shape) == 4)),
+        cache_heads=min((part.heads for part in cache if part.heads), default=0),
+        state_bytes=sum(bytes_as(elements, part.dtype) for part, elements in cache.items() if part.is_state),
+        has_sparse_attention=bool(indexers_in(graph)),
+        has_encoder=language.has_encoder,
+    )
+    if decoder and not method.training:
+        report, tokens = _Generation(decoder, method.cache_type).add_to(prefill, tokens, method.for_device)
+    read, totals = tokens.batch * (tokens.prompt + max(tokens.generated - 1, 0)), report.totals
     unmasked = None if totals.unmasked_macs is None else totals.flops - 2 * (totals.macs - totals.unmasked_macs)
     per_token = replace(
         tokens,
@@ -56,16 +61,20 @@ def with_tokens(
 
 
 class _Generation:
-    def __init__(self, steps: Steps, generated: int) -> None:
-        self._steps = steps
-        self._generated = generated
+    def __init__(self, decoder: Decoder[Report], cache_type: str | None) -> None:
+        self._decoder = decoder
+        self._cache_type = cache_type or decoder.cache_type
         self._counted: dict[int, tuple[Report, Figures]] = {}
         self._steady: int | None = None
 
     def add_to(self, report: Report, tokens: Tokens, every_context: bool) -> tuple[Report, Tokens]:
-        steps, count = self._steps, max(self._generated - 1, 0)
-        last = steps.start + max(count - 1, 0)
-        contexts = knots_around(self._figures_at, steps.start, last, steps.odd) if count or every_context else []
+        """With `every_context`, steps are sampled up to the model's longest context, and not only those that run."""
+        decoder, count = self._decoder, max(tokens.generated - 1, 0)
+        tokens = replace(tokens, prefill=work_of(report, self._cache_bytes(decoder.start)))
+        last = decoder.start + max(count - 1, 0)
+        contexts = (
+            knots_around(self._figures_at, decoder.start, last, decoder.odd_steps) if count or every_context else []
+        )
         if count:
             sums = summed(self._figures_at, contexts)
             report = _with_decode(report, [self._step(context)[0] for context in contexts], sums, count)
@@ -76,32 +85,38 @@ class _Generation:
             decode = Work(sums[None, "macs"], sums[None, "flops"], **moved, unmasked_macs=unmasked)
             tokens = replace(tokens, decode=decode)
         if contexts:
-            contexts = [*self._outline(1, steps.start), *contexts]
+            contexts = [*self._outline(1, decoder.start), *contexts]
         if every_context:
-            limits = [limit for limit in (steps.positions, steps.reach()) if limit]
+            limits = [limit for limit in (decoder.positions, decoder.reach()) if limit]
             contexts += self._outline(last, max(min(limits, default=_FAR) - 1, last))
         return report, replace(
             tokens,
-            cache_bytes=self._figures_at(last)[_CACHE] if count else steps.cache_bytes(steps.start),
+            cache_bytes=self._figures_at(last)[_CACHE] if count else self._cache_bytes(decoder.start),
             cache_bytes_per_token=self._growth() // tokens.batch,
-            context=steps.start + count,
-            positions=steps.positions,
+            context=decoder.start + count,
+            positions=decoder.positions,
             contexts=tuple(map(self._context, sorted(set(contexts)))),
         )
 
+    def _cache_bytes(self, context: int) -> int:
+        return sum(
+            bytes_as(elements, part.dtype if part.is_state else self._cache_type or part.dtype)
+            for part, elements in self._decoder.cache(context).items()
+        )
+
     def _growth(self) -> int:
-        """Of the cache, from the first token to the second. One that is in proportion spares a look at the second."""
-        steps = self._steps
-        first = steps.cache_bytes(1)
-        is_in_proportion = steps.start > 1 and steps.cache_bytes(steps.start) == steps.start * first
-        return first if is_in_proportion else steps.cache_bytes(2) - first
+        """The bytes that the second token adds to the cache. A cache that is linear in its context saves a run."""
+        start = self._decoder.start
+        first = self._cache_bytes(1)
+        is_in_proportion = start > 1 and self._cache_bytes(start) == start * first
+        return first if is_in_proportion else self._cache_bytes(2) - first
 
     def _step(self, context: int) -> tuple[Report, Figures]:
         """Once a step leaves every figure as it was, the cache's size too, all later ones are alike."""
         context = min(context, self._steady or context)
         if context not in self._counted:
-            report = self._steps.report(context)
-            cache = self._steps.cache_bytes(context + 1)
+            report = self._decoder.step(context)
+            cache = self._cache_bytes(context + 1)
             work = work_of(report, cache)
             figures = dict([*_figures_of(report), (_CACHE, cache), *((name, getattr(work, name)) for name in _BYTES)])
             self._counted[context] = report, figures

@@ -24,6 +24,11 @@ from onnxflops_ir.record import JOINS, REARRANGES, Masking, has_trait
 _STRETCHES = 16  # of a mask's rows, in each of which it is checked to change linearly
 
 
+def indexers_in(graph: Graph) -> dict[Node, list[Node]]:
+    """Each TopK by which sparse attention picks a query's keys, with the nodes that score those keys."""
+    return {node: path for node in graph.nodes if (path := ranked_scores(node))}
+
+
 class Masks:
     def __init__(self, written: Graph) -> None:
         self.notes: list[str] = []
@@ -33,12 +38,13 @@ class Masks:
         self._shares: dict[Value, Fraction] = {}  # of a product's MACs, by its result
         self._indexer: Sequence[Node] = ()  # the latest
         self._masked_operands: dict[Tensor, tuple[int, Fraction]] = {}  # keys and values, with their number
+        indexers = indexers_in(written)
         for node in written.nodes:
             try:
                 if self._indexer:
                     self._values.follow_picks(node, self._indexer)
-                if path := ranked_scores(node):
-                    self._in_indexer(path, node.inputs[0])
+                if node in indexers:
+                    self._in_indexer(indexers[node], node.inputs[0])
                 elif (masking := node.record.masking) is not None:
                     self._shares[node.outputs[0].value] = self._in_fused(node, masking(node))
                 elif node.op == "Softmax":
