@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextvars
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from onnxflops_converters.common.stages import ReportStage
@@ -18,23 +17,35 @@ _GRACE_SECONDS = 0.25  # for the work's own check of the deadline, whose message
 
 def run_bounded(task: Callable[[ReportStage], Result], deadline: Deadline, report_stage: ReportStage) -> Result:
     """The task gets a thread, since nothing interrupts a kernel of onnxruntime. Given up, it ends at its next check."""
-    stage = "starting"
+    stage, done = "starting", threading.Event()
+    results: list[Result] = []  # a Future would import logging
+    errors: list[BaseException] = []
 
     def enter(next_stage: str) -> None:
         nonlocal stage
         deadline.check(f"while {stage}")
         report_stage(stage := next_stage)
 
-    executor = ThreadPoolExecutor(1, _THREAD_NAME)
-    future = executor.submit(contextvars.copy_context().run, task, enter)
+    def work() -> None:
+        try:
+            results.append(task(enter))
+        except BaseException as error:
+            errors.append(error)
+        finally:
+            done.set()
+
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(work,), name=_THREAD_NAME)
     try:
-        while not wait([future], _GRACE_SECONDS).done:  # in steps, since Ctrl-C does not end a wait on Windows
+        thread.start()
+        while not done.wait(_GRACE_SECONDS):  # in steps, since Ctrl-C does not end a wait on Windows
             if deadline.remaining < -_GRACE_SECONDS:
                 deadline.check(f"while {stage}")
-        return future.result()
     finally:
         deadline.expire()
-        executor.shutdown(wait=future.done())
+    thread.join()
+    if errors:
+        raise errors.pop()
+    return results[0]
 
 
 def has_abandoned_work() -> bool:

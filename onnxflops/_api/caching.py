@@ -1,4 +1,4 @@
-"""Which counts are cached, and under which key. A stale answer is a wrong number, so the key holds all that matters."""
+"""The key under which a count is cached. A stale answer is a wrong number, so the key holds all that matters."""
 
 from __future__ import annotations
 
@@ -49,11 +49,8 @@ class Slot:
 
 
 def slot_for(model: Any, options: Options) -> Slot | None:
-    """None for what is not cached: code, and a name on the Hub, can change without any file changing."""
-    if not (options.cache and isinstance(model, Detected)) or options.method.rules or options.request.trust_code:
-        return None
-    # Counting an ONNX file does not read its weights, as hashing it would, unless zeros are looked for.
-    if model.kind in ("catalog", "code", "hub") or (model.kind == "onnx" and not options.method.skip_zeros):
+    """None if this count is not cached."""
+    if not options.caches(model):
         return None
     try:
         stamps = _stamps(model)

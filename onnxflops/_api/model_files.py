@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from onnxflops._report.results import ModelInfo
-from onnxflops_converters.files.bundle import bundled_sources
 from onnxflops_converters.files.detect import Detected, detect
 from onnxflops_converters.files.kinds import HUB_PREFIX
 from onnxflops_converters.files.names import in_catalog, in_package
-from onnxflops_converters.files.parts import parts_of
 from onnxflops_ir.errors import ModelError
 
 
@@ -50,6 +48,8 @@ def info_of(model: Any) -> ModelInfo:
 
 def files_of(file: Detected) -> Iterator[Path]:
     """Every file that counting the model reads, in a fixed order."""
+    from onnxflops_converters.files.parts import parts_of
+
     yield from parts_of(file)
     if file.kind == "onnx":
         from onnxflops._onnx.load import load
@@ -59,4 +59,8 @@ def files_of(file: Detected) -> Iterator[Path]:
 
 def holds_several(file: Detected) -> bool:
     """Whether it is a MediaPipe bundle of several models."""
+    if file.kind != "archive":
+        return False
+    from onnxflops_converters.files.bundle import bundled_sources
+
     return len(bundled_sources(file)) > 1

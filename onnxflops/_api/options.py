@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
 
@@ -16,14 +16,17 @@ from onnxflops._api.recipes import read_mfu, read_recipe, read_train_tokens
 from onnxflops._api.syntax import parse_shape
 from onnxflops._count.memory.precision import checked_type
 from onnxflops._count.method import Method
-from onnxflops._planning.devices import read_device
 from onnxflops._planning.target import Target
 from onnxflops_converters.common.conversion import Request
 from onnxflops_converters.common.inputs import GivenShape, InputRequest
 from onnxflops_converters.common.language import MOST_TOKENS, TokenRequest
+from onnxflops_converters.files.detect import Detected
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.limits import DEFAULT_TIMEOUT, Deadline
 from onnxflops_ir.training import Optimizer, Precision, Shard
+
+if TYPE_CHECKING:
+    from onnxflops._planning.devices import Device
 
 ShapeLike = str | Sequence[int | None]
 _MOST_DATA_BYTES = 4 * 2**30
@@ -77,6 +80,13 @@ class Options:
     method: Method = field(default_factory=Method)
     target: Target = field(default_factory=Target)
 
+    def caches(self, model: Any) -> bool:
+        """Whether the count is cached. Code, and a name on the Hub, can change without any file changing."""
+        if not (self.cache and isinstance(model, Detected)) or self.method.rules or self.request.trust_code:
+            return False
+        # Counting an ONNX file does not read its weights, as hashing it would, unless zeros are looked for.
+        return self.method.skip_zeros if model.kind == "onnx" else model.kind not in ("catalog", "code", "hub")
+
 
 def read_options(**given: Unpack[CountOptions]) -> Options:
     if unknown := given.keys() - CountOptions.__annotations__.keys():
@@ -117,7 +127,7 @@ def read_options(**given: Unpack[CountOptions]) -> Options:
             checkpointing=recipe.checkpointing,
         ),
         target=Target(
-            read_device(given.get("device")),
+            _device(given.get("device")),
             given.get("tokens_per_second"),
             1 if gpus is None else gpus,
             recipe,
@@ -125,6 +135,14 @@ def read_options(**given: Unpack[CountOptions]) -> Options:
             read_mfu(given.get("mfu")),
         ),
     )
+
+
+def _device(given: str | Mapping[str, Any] | None) -> Device | None:
+    if given is None:
+        return None
+    from onnxflops._planning.devices import read_device
+
+    return read_device(given)
 
 
 def _tokens(given: CountOptions) -> TokenRequest:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from onnxflops._api.onnx_decoder import OnnxDecoder, reads_tokens
 from onnxflops._count.parameters import tied_weight_notes, weights_of
 from onnxflops._onnx import file_graph
 from onnxflops._onnx.load import OnnxModel
-from onnxflops._onnx.unblocking import unblocked
 from onnxflops._report.results import ModelInfo
 from onnxflops._trace.inputs import declared_inputs
 from onnxflops._trace.prepared import PreparedModel
@@ -17,10 +16,12 @@ from onnxflops._validation.runners import Runner
 from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.inputs import DeclaredInput, pin_inputs
 from onnxflops_ir.errors import ModelError
-from onnxflops_ir.language import Language
 from onnxflops_ir.network import Network
 from onnxflops_ir.reading import read_model
 from onnxflops_ir.training import Simulate, StepTrace
+
+if TYPE_CHECKING:
+    from onnxflops_ir.language import Language
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,18 @@ class Opened:
 def from_onnx(model: OnnxModel, request: Request, info: ModelInfo) -> Opened:
     if request.signature and not request.inputs.shared:
         raise ModelError("An ONNX model has no signatures. Leave --signature out.")
-    written, layout_notes = unblocked(model)
+    written, layout_notes = model, tuple[str, ...]()
+    if model.has_blocked_layout:
+        from onnxflops._onnx.unblocking import unblocked
+
+        written, layout_notes = unblocked(model)
     main = read_model(written.proto, request.output_nodes)
     declared = [DeclaredInput(*item) for item in declared_inputs(main)]
-    decoder = OnnxDecoder(declared, request) if request.tokens and reads_tokens(declared) else None
+    decoder = None
+    if request.tokens:
+        from onnxflops._api.onnx_decoder import OnnxDecoder, reads_tokens
+
+        decoder = OnnxDecoder(declared, request) if reads_tokens(declared) else None
     pinned = decoder.prompt_pass() if decoder else pin_inputs(declared, request.inputs)
     resized = any(item.resized for item in pinned.inputs)
     prepared = PreparedModel(

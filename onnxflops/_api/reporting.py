@@ -8,8 +8,6 @@ from functools import partial
 from onnxflops._api.options import Options
 from onnxflops._api.preparing import Opened
 from onnxflops._count.counting import count_graph
-from onnxflops._count.language.generation import with_tokens
-from onnxflops._planning.on_device import on_device
 from onnxflops._planning.target import Target
 from onnxflops._report.results import Report, Validation
 from onnxflops._trace.prepared import PreparedModel
@@ -22,6 +20,7 @@ def report_of(opened: Opened, graph: Graph, validation: Validation, options: Opt
     method = replace(options.method, for_device=target.device is not None)
     report = count_graph(opened.prepared, graph, validation, method)
     if (language := opened.language) is not None:
+        from onnxflops._count.language.generation import with_tokens
 
         def count_step(step: PreparedModel) -> Report:
             step = replace(step, deadline=opened.prepared.deadline)
@@ -32,7 +31,10 @@ def report_of(opened: Opened, graph: Graph, validation: Validation, options: Opt
         report = _without_weight_bytes(report)
     if (method.training and options.plans_step) or isinstance(opened.step, StepTrace):
         report = _with_step(report, opened, graph, target)
-    report = on_device(report, target, method)
+    if target.device or target.gpus > 1:
+        from onnxflops._planning.on_device import on_device
+
+        report = on_device(report, target, method)
     return report if method.skip_masked or not method.for_device else _without_unmasked(report)
 
 

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onnxflops._api.bounded import run_bounded
-from onnxflops._api.caching import slot_for
 from onnxflops._api.model_files import identified, is_onnx
 from onnxflops._api.options import Options
 from onnxflops._count.method import Method
@@ -17,11 +16,12 @@ from onnxflops._report.results import Report
 from onnxflops_converters.common.stages import ReportStage, ignore_stage
 from onnxflops_converters.files.detect import Detected
 from onnxflops_converters.files.kinds import KINDS
-from onnxflops_converters.files.pool import WorkerPool
-from onnxflops_converters.files.worker import Worker
 from onnxflops_ir.collector import collecting_seldom
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.limits import Deadline
+
+if TYPE_CHECKING:
+    from onnxflops_converters.files.pool import WorkerPool
 
 _NEED_WEIGHTS = ("convert", "profile", "validate")
 
@@ -33,25 +33,33 @@ class Launcher:
 
     def count(self, model: Any, options: Options) -> Report:
         model = identified(model)
-        slot = slot_for(model, options)
+        if options.method.rules and self._needs_worker(model):
+            return self._count_with_rules(model, options)
+        slot = None
+        if options.caches(model):
+            from onnxflops._api.caching import slot_for
+
+            slot = slot_for(model, options)
         if cached := slot and slot.read():
             return cached
-        if options.method.rules and self._needs_worker(model):
-            from onnxflops._api import tasks
-
-            # Neither a decoder nor a module's training step can be sent from a worker, any more than rules to one.
-            is_module = model.kind == "code" or KINDS[model.kind].module in ("catalogs", "huggingface", "pytorch")
-            if options.request.tokens or (options.method.training and is_module):
-                with user_errors():
-                    return tasks.count(model, options, self.report_stage)
-            prepared, validation = self.run(
-                "prepare", model, replace(options, method=Method(options.method.convention, options.method.training))
-            )
-            return tasks.count_prepared(prepared, validation, options)
         report: Report = self.run("count", model, options)
         if slot:
             slot.write(report)
         return report
+
+    def _count_with_rules(self, file: Detected, options: Options) -> Report:
+        """The caller's rules cannot be sent to a worker, so the worker only converts, and this process counts."""
+        from onnxflops._api import tasks
+
+        method = options.method
+        # Nor can a decoder or a module's training step be sent back from one.
+        is_module = file.kind == "code" or KINDS[file.kind].module in ("catalogs", "huggingface", "pytorch")
+        if options.request.tokens or (method.training and is_module):
+            with user_errors():
+                return tasks.count(file, options, self.report_stage)
+        without_rules = replace(options, method=Method(method.convention, method.training))
+        prepared, validation = self.run("prepare", file, without_rules)
+        return tasks.count_prepared(prepared, validation, options)
 
     def run(self, task: str, model: Any, options: Options, **arguments: Any) -> Any:
         """Run the function of tasks.py with this name. By name, so that a parent need not import the backend."""
@@ -69,6 +77,8 @@ class Launcher:
         if not self._needs_worker(model):
             with collecting_seldom():
                 return call(self.report_stage)
+        from onnxflops_converters.files.worker import Worker
+
         with user_errors():
             is_script = model.kind == "code"
             # Code could change what later models give, so its worker serves only the same script again.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onnxflops._api.options import Options
 from onnxflops._api.preparing import Opened, from_conversion
@@ -14,7 +14,6 @@ from onnxflops._api.sizing import traced_model
 from onnxflops._count.counting import count_graph
 from onnxflops._count.method import ProfileSettings
 from onnxflops._onnx.load import load
-from onnxflops._report.profile import Profile
 from onnxflops._report.results import ModelInfo, Report, Validation
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops._validation.runners import OnnxRunner
@@ -24,6 +23,9 @@ from onnxflops_converters.files.detect import detect
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.graph import Array, Graph
 from onnxflops_ir.limits import Deadline
+
+if TYPE_CHECKING:
+    from onnxflops._report.profile import Profile
 
 
 def count(model: Any, options: Options, report_stage: ReportStage) -> Report:

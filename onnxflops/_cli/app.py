@@ -24,9 +24,8 @@ from onnxflops._cli.groups import with_option_groups
 from onnxflops._compare.gates import Gates
 from onnxflops._count.method import ProfileSettings
 from onnxflops._render.blocks import Fact, Facts
-from onnxflops._render.rows import View, reports_of
+from onnxflops._render.rows import View
 from onnxflops._render.words import printable
-from onnxflops._report.comparison import Failure
 from onnxflops._report.results import Report, Validation
 from onnxflops._version import VERSION
 from onnxflops_ir.errors import ModelError, describe_bug
@@ -141,6 +140,7 @@ def _compare(
     scheduler: str | None = None,
 ) -> None:
     from onnxflops._api.many import compare_models, dask_executor
+    from onnxflops._report.comparison import Failure, reports_of
 
     writing.refuse_viewers()
     if scheduler and jobs:
@@ -186,7 +186,7 @@ def diff(
         raise ModelError(f"diff writes no {writing.chosen_format}. Choose {', '.join(_DIFF_FORMATS)}, or use compare.")
     options = counting.options(reading)
     growth = None if limits.baseline or limits.max_growth is None else parse_percentage(limits.max_growth)
-    gates = (limits if growth is None else replace(limits, max_growth=None)).gates(options.method)
+    gates = (limits if growth is None else limits._replace(max_growth=None)).gates(options.method)
     console.check_output(writing.output, [before, after], reading.input_data, limits.baseline)
     with console.progress_bar() as progress:
         result = diff_models(before, after, options, progress)
@@ -309,6 +309,9 @@ def _run() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors=console.IN_ASCII)
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # unwinds, which ends the workers
+    # Typer builds the options of every command that it holds, so it is left only the one that is asked for.
+    if asked := [item for item in app.registered_commands if item.callback and item.callback.__name__ in sys.argv[1:2]]:
+        app.registered_commands = asked
     try:
         app(prog_name="onnxflops")
     except ModelError as error:

@@ -11,17 +11,19 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from onnxflops._api.atomic import write_atomically
-from onnxflops._api.entries import input_files
 from onnxflops._cli.flags import Writing
 from onnxflops._render import render
 from onnxflops._render.rows import FILE_WIDTH, View
 from onnxflops._render.words import printable
-from onnxflops._report.comparison import Comparison
-from onnxflops._report.difference import Diff
 from onnxflops._report.results import Report
 from onnxflops_ir.errors import ModelError
+
+if TYPE_CHECKING:
+    from onnxflops._report.comparison import Comparison
+    from onnxflops._report.difference import Diff
 
 _ASCII = {"≥": ">=", "≤": "<=", "×": "x", "−": "-", "–": "-", "─": "-", "…": "...", "→": "->"}
 IN_ASCII = "onnxflops.ascii"  # an error handler for streams that cannot encode our signs
@@ -93,6 +95,8 @@ def check_output(output: Path | None, models: Iterable[str], *others: Path | Non
         raise ModelError(f"{output} {problem}. Give -o a file in an existing folder.")
     if not output.exists():
         return
+    from onnxflops._api.entries import input_files
+
     inputs = [*filter(None, others), *(file for model in models for file in input_files(model))]
     if any(file.exists() and output.samefile(file) for file in inputs):
         raise ModelError(f"-o {output} would overwrite an input. Choose another name.")

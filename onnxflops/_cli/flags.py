@@ -1,8 +1,8 @@
 """The groups of options that several commands share."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Unpack, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Unpack, get_args
 
 from typer import Argument, Option
 
@@ -21,7 +21,6 @@ from onnxflops._api.syntax import (
 from onnxflops._compare.gates import Gates
 from onnxflops._count.method import ConventionName, Method
 from onnxflops._render import VIEWERS
-from onnxflops._render.columns import read_columns
 from onnxflops._render.rows import TREE_ROWS, By, View
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.limits import DEFAULT_TIMEOUT
@@ -48,8 +47,7 @@ def _of_training(metavar: str | None, text: str, *names: str) -> Any:
     return Option(*names, metavar=metavar, help=f"With --training: {text[0].lower()}{text[1:]}")
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     input_shape: Annotated[Many, Option(metavar="SHAPE", help="[NAME=]1,224,224,3[:int64]. Repeatable.")] = None
     dim: Annotated[Many, Option(metavar="NAME=N", help="Bind a named dimension. Repeatable.")] = None
     batch: Annotated[int | None, Option(metavar="N", help="The batch size; an unknown one is 1.")] = None
@@ -61,22 +59,15 @@ class Reading:
     timeout: Annotated[float, Option(metavar="S", help="Seconds for one model.")] = DEFAULT_TIMEOUT
 
     def options(self, **more: Unpack[CountOptions]) -> Options:
-        own = CountOptions(
-            input_shapes=self.input_shape or None,
-            dims=dict(map(parse_dim, self.dim or ())),
-            batch=self.batch,
-            input_values=dict(map(parse_value, self.input_value or ())),
-            input_data=self.input_data,
-            output_nodes=self.output_node,
-            signature=self.signature,
-            trust_code=self.trust_code,
-            timeout=self.timeout,
-        )
-        return read_options(**(own | more))
+        """Each option is the keyword of `count` that has its name, once it is parsed."""
+        own = self._asdict()
+        own["input_shapes"], own["output_nodes"] = own.pop("input_shape") or None, own.pop("output_node")
+        own["dims"] = dict(map(parse_dim, own.pop("dim") or ()))
+        own["input_values"] = dict(map(parse_value, own.pop("input_value") or ()))
+        return read_options(**own, **more)
 
 
-@dataclass(frozen=True)
-class Counting:
+class Counting(NamedTuple):
     convention: Annotated[ConventionName, Option(metavar="NAME", help=f"Count as {_TOOLS} would.")] = "default"
     training: Annotated[bool, Option("--training", help="Count a training step, with its memory.")] = False
     skip_zeros: Annotated[bool, Option("--skip-zeros", help="Also give the MACs without zero weights.")] = False
@@ -102,38 +93,20 @@ class Counting:
     no_cache: Annotated[bool, Option("--no-cache", help="Neither read nor write the cache.")] = False
 
     def options(self, reading: Reading) -> Options:
+        """Each option is the keyword of `count` that has its name, but for a device's figures and the negations."""
+        own = self._asdict()
         device = {
-            "name": self.device,
-            "peak_flops": parse_peak_flops(self.peak_flops),
-            "bandwidth": parse_bandwidth(self.bandwidth),
-            "memory": parse_device_memory(self.device_memory),
+            "name": own["device"],
+            "peak_flops": parse_peak_flops(own.pop("peak_flops")),
+            "bandwidth": parse_bandwidth(own.pop("bandwidth")),
+            "memory": parse_device_memory(own.pop("device_memory")),
         }
-        return reading.options(
-            convention=self.convention,
-            training=self.training,
-            skip_zeros=self.skip_zeros,
-            skip_masked=self.skip_masked,
-            prompt=self.prompt,
-            generate=self.generate,
-            weight_type=self.weight_type,
-            cache_type=self.cache_type,
-            device={key: figure for key, figure in device.items() if figure is not None} or None,
-            gpus=self.gpus,
-            tokens_per_second=self.tokens_per_second,
-            optimizer=self.optimizer,
-            precision=self.precision,
-            checkpointing=self.checkpointing,
-            lora=self.lora,
-            shard=self.shard,
-            train_tokens=self.train_tokens,
-            mfu=self.mfu,
-            validate=not self.no_validate,
-            cache=not self.no_cache,
-        )
+        own["device"] = {key: figure for key, figure in device.items() if figure is not None} or None
+        own["validate"], own["cache"] = not own.pop("no_validate"), not own.pop("no_cache")
+        return reading.options(**own)
 
 
-@dataclass(frozen=True)
-class Writing:
+class Writing(NamedTuple):
     format: Annotated[
         Format | None,
         Option("--format", metavar="NAME", help=f"{', '.join(get_args(Format))}; or by the ending of -o."),
@@ -152,8 +125,7 @@ class Writing:
             raise ModelError(f"--format {self.format} holds one model's count. Use it with `onnxflops count`.")
 
 
-@dataclass(frozen=True)
-class Rows:
+class Rows(NamedTuple):
     by: Annotated[By | None, Option(metavar="ROWS", help="List every layer, op or node.")] = None
     depth: Annotated[int | None, Option(metavar="N", min=1, help="Add up the layers below this level.")] = None
     memory: Annotated[bool, Option("--memory", help="Show each layer's bytes in place of its work.")] = False
@@ -164,8 +136,7 @@ class Rows:
         return View(self.by or "layer", self.depth, self.memory, tree_rows=None if self.by or self.depth else TREE_ROWS)
 
 
-@dataclass(frozen=True)
-class Columns:
+class Columns(NamedTuple):
     columns: Annotated[str | None, Option(metavar="NAMES", help="A table of these alone, such as params,macs.")] = None
     round: Annotated[bool, Option("--round", help="Write 25.6 M for 25,557,032 in that table.")] = False
 
@@ -173,11 +144,14 @@ class Columns:
         if writing.chosen_format not in ("table", "latex", "markdown", "csv") and (self.columns or self.round):
             raise ModelError("--columns and --round are for LaTeX, Markdown and CSV. Leave them out.")
         rows = view.tree_rows if writing.chosen_format == "table" else None
-        return replace(view, tree_rows=rows, columns=read_columns(self.columns), round=self.round)
+        if self.columns:
+            from onnxflops._render.columns import read_columns
+
+            view = replace(view, columns=read_columns(self.columns))
+        return replace(view, tree_rows=rows, round=self.round)
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(NamedTuple):
     max_macs: Annotated[str | None, Option(metavar="SIZE", help="Fail above this, such as 600M.")] = None
     max_flops: Annotated[str | None, Option(metavar="SIZE", help="Fail above this, such as 1.5G.")] = None
     max_params: Annotated[str | None, Option(metavar="SIZE", help="Fail above this, such as 4M.")] = None

@@ -1,8 +1,7 @@
-"""Let a typer command take a dataclass of options, so that options which commands share are declared once."""
+"""Let a typer command take a NamedTuple of options, so that options which commands share are declared once."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
@@ -10,28 +9,22 @@ from typing import Any
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer sees each dataclass parameter's fields in its place, and the command gets the dataclass."""
-    own = inspect.signature(command, eval_str=True).parameters
-    groups: dict[str, Any] = {
-        name: item.annotation for name, item in own.items() if dataclasses.is_dataclass(item.annotation)
-    }
-    fields = {name: _parameters(group) for name, group in groups.items()}
-    flat = [field for name, item in own.items() for field in fields.get(name, [item])]
+    """Typer sees each NamedTuple parameter's fields in its place, and the command gets the NamedTuple."""
+    own = _parameters(command)
+    groups = {item.name: item.annotation for item in own if hasattr(item.annotation, "_fields")}
+    flat = [field for item in own for field in (_parameters(groups[item.name]) if item.name in groups else [item])]
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
         for name, group in groups.items():
-            given[name] = group(**{field.name: given.pop(field.name) for field in fields[name]})
+            given[name] = group(*map(given.pop, group._fields))
         command(**given)
 
-    run.__signature__ = inspect.Signature([item.replace(kind=item.KEYWORD_ONLY) for item in flat])  # type: ignore[attr-defined]
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     run.__annotations__ = {item.name: item.annotation for item in flat}
     return run
 
 
-def _parameters(group: Any) -> list[inspect.Parameter]:
-    hints = inspect.get_annotations(group, eval_str=True)
-    kind = inspect.Parameter.KEYWORD_ONLY
-    return [
-        inspect.Parameter(f.name, kind, default=f.default, annotation=hints[f.name]) for f in dataclasses.fields(group)
-    ]
+@functools.cache
+def _parameters(function: Callable[..., object]) -> list[inspect.Parameter]:
+    return [item.replace(kind=item.KEYWORD_ONLY) for item in inspect.signature(function).parameters.values()]

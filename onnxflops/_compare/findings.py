@@ -7,7 +7,7 @@ from functools import cache, partial
 
 from onnxflops._compare.changes import Changes, changes_between
 from onnxflops._report.results import Report
-from onnxflops._report.summaries import flops_by_family, sizes_text, without_state
+from onnxflops._report.summaries import flops_by_family, same_input_sizes, sizes_text
 
 _MOST_EXPLAINED = 6  # models besides the first; a zoo gets its table
 _MOST_NAMED = 5
@@ -50,19 +50,6 @@ def notes_of(reports: Sequence[Report]) -> list[str]:
 
 def _method(report: Report) -> tuple[str, bool]:
     return report.convention, report.training
-
-
-def same_input_sizes(one: Report, other: Report) -> bool:
-    """Apart from the inputs' order and layout. Switches and inner states are no sizes."""
-    ours, theirs = ([item.shape for item in without_state(r.inputs) if item.shape] for r in (one, other))
-    for shape in ours:
-        # Within one format, a sequence with its two axes swapped is another size and not another layout.
-        movable = len(shape) > 3 or (len(shape) == 3 and one.model.format != other.model.format)
-        layouts = [shape, (shape[0], *shape[2:], shape[1]), (shape[0], shape[-1], *shape[1:-1])] if movable else [shape]
-        if (match := next((layout for layout in layouts if layout in theirs), None)) is None:
-            return False
-        theirs.remove(match)
-    return not theirs and (one.tokens.generated if one.tokens else 0) == (other.tokens.generated if other.tokens else 0)
 
 
 def _at_its_size(report: Report) -> str:

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from operator import attrgetter
 
-from onnxflops._compare.findings import same_input_sizes
 from onnxflops._count.method import Method
 from onnxflops._report.results import Memory, Report
-from onnxflops._report.summaries import sizes_text
+from onnxflops._report.summaries import same_input_sizes, sizes_text
 from onnxflops_ir.errors import ModelError
 
 _MEASURES = {"macs": "MACs", "flops": "FLOPs", "params": "parameters"}

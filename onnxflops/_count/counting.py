@@ -10,7 +10,6 @@ from itertools import chain
 
 from onnxflops._count.checkpoints import coverage_notes, with_recomputation
 from onnxflops._count.experts import Experts
-from onnxflops._count.language.masks import Masks
 from onnxflops._count.memory.peak import fused_peak, with_traced_shapes
 from onnxflops._count.memory.precision import bytes_as, product_type
 from onnxflops._count.method import Method
@@ -78,6 +77,8 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
     measured = traced.measured_at or first_measured(graph.nodes)
     totals, peak, mask_notes = replace(tally.totals(), tool_flops=tool_flops), tally.peak, []
     if method.skip_masked or method.for_device:
+        from onnxflops._count.language.masks import Masks
+
         masks = Masks(traced)  # only now, since a look at a mask's values does not make the count measured
         unread = masks.unread_share([x for x in traced.inputs if x.name in prepared.cache_tensors])
         totals = replace(totals, unmasked_macs=masks.unmasked_macs(priced), unread_cache_share=unread)

@@ -15,9 +15,9 @@ import numpy as np
 import onnx
 
 from onnxflops._onnx.execute import dry_run
+from onnxflops._onnx.load import NCHWC
 from onnxflops_ir.graph import Array, Node, Tensor, UncountableError
 
-NCHWC = "com.microsoft.nchwc"
 _BLOCKS = (16, 8)  # with AVX-512 or NEON, and on other x86 processors
 _ALIGNMENT = 4  # of the channels that ReorderInput takes
 _NAMED_AS_A_SCALE = re.compile(r"_(bn|mul)_nchwc(_token_\d+)?$")

@@ -19,6 +19,8 @@ from onnxflops_ir.graph import Array, UncountableError
 from onnxflops_ir.limits import MOST_NESTING
 from onnxflops_ir.reading import check_location, outside_error
 
+NCHWC = "com.microsoft.nchwc"  # the domain of the ops that onnxruntime's optimiser writes for its blocked layout
+
 
 @dataclass(frozen=True)
 class OnnxModel:
@@ -28,6 +30,10 @@ class OnnxModel:
     path: Path | None = None
     # The values of weights that a framework still holds, and that the graph takes as inputs.
     held: Mapping[str, Callable[[], Array]] = field(default_factory=dict)
+
+    @property
+    def has_blocked_layout(self) -> bool:
+        return any(item.domain == NCHWC for item in self.proto.opset_import)
 
     def read(self, tensor: onnx.TensorProto) -> Array:
         place = {entry.key: entry.value for entry in tensor.external_data}

@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 from onnx.helper import make_node
 
-from onnxflops._onnx.blocked_channels import NCHWC, attributes_of, true_channels
-from onnxflops._onnx.load import OnnxModel
+from onnxflops._onnx.blocked_channels import attributes_of, true_channels
+from onnxflops._onnx.load import NCHWC, OnnxModel
 from onnxflops_ir.graph import MICROSOFT, Array, UncountableError
 
 _FROM_ZEROS = (
@@ -22,8 +22,6 @@ _FROM_ZEROS = (
 
 def unblocked(model: OnnxModel) -> tuple[OnnxModel, tuple[str, ...]]:
     """The model with ordinary ops and unpadded weights, and notes for the report."""
-    if not any(item.domain == NCHWC for item in model.proto.opset_import):
-        return model, ()
     proto, notes = onnx.ModelProto(), []
     proto.CopyFrom(model.proto)
     for graph in _graphs(proto.graph):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Set
-from dataclasses import dataclass
 from math import inf, prod
+from typing import NamedTuple
 
 from onnxflops._ops.activation import SIGMOID_BACKWARD, SOFTMAX, SOFTMAX_BACKWARD
 from onnxflops._ops.gradients import each_input, linear, products
@@ -16,8 +16,7 @@ from onnxflops_ir.record import SEVERAL_PRODUCTS, Facts, Gradient, Masking, grad
 ROTATION = 3 * ARITHMETIC  # x * cos ± y * sin
 
 
-@dataclass(frozen=True, slots=True)
-class Sizes:
+class Sizes(NamedTuple):
     batch: int
     heads: int
     key_heads: int

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from numbers import Integral
+from typing import TYPE_CHECKING
 
-from onnxflops._planning.devices import Device
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.training import Recipe
+
+if TYPE_CHECKING:
+    from onnxflops._planning.devices import Device
 
 
 @dataclass(frozen=True)

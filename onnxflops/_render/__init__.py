@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import importlib
 import json
+from typing import TYPE_CHECKING
 
 from onnxflops._render import viewers
 from onnxflops._render.rows import View
-from onnxflops._report.comparison import Comparison
-from onnxflops._report.difference import Diff
 from onnxflops._report.results import Report
+
+if TYPE_CHECKING:
+    from onnxflops._report.comparison import Comparison
+    from onnxflops._report.difference import Diff
 
 _MODULES = {"table": "terminal", "csv": "spreadsheet", "markdown": "markdown", "latex": "latex", "html": "html"}
 VIEWERS = {"netron": viewers.netron, "model-explorer": viewers.model_explorer}

@@ -3,33 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Tone = Literal["", "strong", "quiet", "good", "warning", "bad"]
 
 
-@dataclass(frozen=True)
-class Fact:
+class Fact(NamedTuple):
     label: str
     lines: Sequence[str]
     tone: Tone = ""
 
 
-@dataclass(frozen=True)
-class Facts:
+class Facts(NamedTuple):
     items: Sequence[Fact]
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     cells: Sequence[str]
     detail: str = ""  # a second line under the first cell
     tone: Tone = ""
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     """The first column holds names, and the others numbers."""
 
     headings: Sequence[str]

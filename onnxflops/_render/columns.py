@@ -9,8 +9,8 @@ from typing import Any
 from onnxflops._render import words
 from onnxflops._render.blocks import Row, Table
 from onnxflops._render.records import Record, columns_of, records_of
-from onnxflops._render.rows import View, reports_of
-from onnxflops._report.comparison import Comparison
+from onnxflops._render.rows import View
+from onnxflops._report.comparison import Comparison, reports_of
 from onnxflops._report.records import SCHEMA_VERSION
 from onnxflops._report.results import Report
 from onnxflops._report.summaries import sizes_text

@@ -7,8 +7,7 @@ from collections import Counter
 from onnxflops._render import words
 from onnxflops._render.blocks import Block, Fact, Facts, Row, Table, Tone
 from onnxflops._render.language_blocks import serving_table
-from onnxflops._render.rows import reports_of
-from onnxflops._report.comparison import Comparison, Failure
+from onnxflops._report.comparison import Comparison, Failure, reports_of
 from onnxflops._report.results import Report
 from onnxflops._report.summaries import flops_by_family, shape_text
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from onnxflops._render import words
 from onnxflops._render.blocks import Fact, Row, Table, Tone
 from onnxflops._render.training_blocks import remedy_lines
-from onnxflops._report.comparison import Comparison
 from onnxflops._report.results import Report
-from onnxflops._report.serving import OnDevice, Tokens, Work
+
+if TYPE_CHECKING:
+    from onnxflops._report.comparison import Comparison
+    from onnxflops._report.serving import OnDevice, Tokens, Work
 
 _MOST_COLUMNS = 5
 

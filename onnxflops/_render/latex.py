@@ -11,8 +11,8 @@ from onnxflops._render import words
 from onnxflops._render.blocks import Row, Table
 from onnxflops._render.columns import chosen_table
 from onnxflops._render.report_blocks import report_blocks
-from onnxflops._render.rows import View, reports_of
-from onnxflops._report.comparison import Comparison
+from onnxflops._render.rows import View
+from onnxflops._report.comparison import Comparison, reports_of
 from onnxflops._report.results import Report
 from onnxflops._report.summaries import sizes_text
 
@@ -41,7 +41,7 @@ def render(result: Report | Comparison, view: View) -> str:
     else:
         remarks += result.warnings
         remarks += [f"{x.model.name} at {sizes_text(x)}; {words.certainty_line(x)}" for x in reports]
-    if isinstance(result, Report) and not (view.columns or view.round):
+    if isinstance(result, Report) and not view.is_for_a_paper:
         table = next(block for block in report_blocks(result, view, "{:,}".format) if isinstance(block, Table))
         tables = _tabulars(table, [*_total(result, table.headings), *_tool(result, table.headings)])
     else:

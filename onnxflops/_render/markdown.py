@@ -8,10 +8,7 @@ from itertools import zip_longest
 
 from onnxflops._render import words
 from onnxflops._render.blocks import Fact, Facts, Table
-from onnxflops._render.columns import chosen_table
-from onnxflops._render.comparison_blocks import comparison_blocks
-from onnxflops._render.diff_blocks import diff_blocks
-from onnxflops._render.report_blocks import report_blocks
+from onnxflops._render.layouts import blocks_of
 from onnxflops._render.rows import View
 from onnxflops._report.comparison import Comparison
 from onnxflops._report.difference import Diff
@@ -23,13 +20,9 @@ _MOST_CHANGES = 30  # a comment on a pull request holds 65,536 characters
 
 
 def render(result: Report | Comparison | Diff, view: View) -> str:
-    if isinstance(result, Diff):
-        blocks = diff_blocks(result, _MOST_CHANGES)
-    elif view.columns or view.round:
-        warnings = result.warnings if isinstance(result, Comparison) else ()
-        blocks = [chosen_table(result, view), Facts([Fact("Warning", [warning]) for warning in warnings])]
-    else:
-        blocks = report_blocks(result, view, "{:,}".format) if isinstance(result, Report) else comparison_blocks(result)
+    blocks = blocks_of(result, view, _MOST_CHANGES)
+    if view.is_for_a_paper and isinstance(result, Comparison):
+        blocks.append(Facts([Fact("Warning", [warning]) for warning in result.warnings]))
     # Two lists in a row would be read as one loose list.
     text = "".join(_facts(block) if isinstance(block, Facts) else f"\n{_table(block)}\n" for block in blocks)
     return text.replace("\n\n\n", "\n\n").strip() + "\n"

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from onnxflops._render import words
 from onnxflops._render.blocks import Fact, Row, Table, Tone
-from onnxflops._report.profile import Profile, Timing
+
+if TYPE_CHECKING:
+    from onnxflops._report.profile import Profile, Timing
 
 _BUSY = 0.1  # stalls, as a share of the kernels' time, that deserve a warning
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
-from onnxflops._render.rows import View, layer_rows, op_rows, reports_of
-from onnxflops._report.comparison import Comparison, Failure
+from onnxflops._render.rows import View, layer_rows, op_rows
+from onnxflops._report.comparison import Comparison, Failure, reports_of
 from onnxflops._report.difference import Diff
 from onnxflops._report.results import LayerCount, NodeCount, Report, Totals
 from onnxflops._report.summaries import shape_text
@@ -33,7 +33,7 @@ def _rows(report: Report, view: View) -> Iterable[Record]:
     if view.by == "node":
         return map(_node, report.nodes)
     if view.by == "op":
-        return map(asdict, op_rows(report))
+        return [row._asdict() for row in op_rows(report)]
     return [{"name": layer.name, **_figures(layer)} for layer in layer_rows(report, view.depth)]
 
 

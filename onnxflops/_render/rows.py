@@ -6,9 +6,8 @@ import difflib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from onnxflops._report.comparison import Comparison
 from onnxflops._report.results import DtypeMacs, LayerCount, Memory, Report
 from onnxflops_ir.errors import ModelError
 
@@ -28,9 +27,13 @@ class View:
     columns: tuple[str, ...] = ()
     round: bool = False
 
+    @property
+    def is_for_a_paper(self) -> bool:
+        """Whether it is one table of the chosen columns, in place of the whole result."""
+        return bool(self.columns or self.round)
 
-@dataclass(frozen=True)
-class OpCount:
+
+class OpCount(NamedTuple):
     name: str
     nodes: int
     macs: int
@@ -46,10 +49,6 @@ def op_rows(report: Report) -> list[OpCount]:
         macs[node.op] += node.macs
         flops[node.op] += node.flops
     return [OpCount(op, nodes[op], macs[op], total) for op, total in flops.most_common()]
-
-
-def reports_of(comparison: Comparison) -> list[Report]:
-    return [model for model in comparison.models if isinstance(model, Report)]
 
 
 def layer_rows(report: Report, depth: int | None) -> list[LayerCount]:

@@ -17,10 +17,12 @@ from onnxflops._report.results import Report
 
 
 def render(result: Report | Comparison | Diff, view: View) -> str:
-    is_chosen = view.columns or view.round
-    records = chosen_records(result, view) if is_chosen and not isinstance(result, Diff) else records_of(result, view)
+    if isinstance(result, Diff):
+        records, columns = records_of(result, view), [field.name for field in fields(Change)]
+    else:
+        records = chosen_records(result, view) if view.is_for_a_paper else records_of(result, view)
+        columns = columns_of(records)
     buffer = io.StringIO()
-    columns = [field.name for field in fields(Change)] if isinstance(result, Diff) else columns_of(records)
     writer = csv.DictWriter(buffer, columns, lineterminator="\n")
     writer.writeheader()
     writer.writerows({column: _inert(value) for column, value in record.items()} for record in records)

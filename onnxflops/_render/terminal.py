@@ -7,17 +7,17 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import zip_longest
+from typing import TYPE_CHECKING
 
 from onnxflops._render import words
 from onnxflops._render.blocks import Block, Facts, Row, Table, Tone
-from onnxflops._render.columns import chosen_table
-from onnxflops._render.comparison_blocks import comparison_blocks
-from onnxflops._render.diff_blocks import diff_blocks
 from onnxflops._render.report_blocks import report_blocks
 from onnxflops._render.rows import FILE_WIDTH, TREE_ROWS, View
-from onnxflops._report.comparison import Comparison
-from onnxflops._report.difference import Diff
 from onnxflops._report.results import Report
+
+if TYPE_CHECKING:
+    from onnxflops._report.comparison import Comparison
+    from onnxflops._report.difference import Diff
 
 _ANSI = {"strong": "1", "quiet": "2", "good": "32", "warning": "33", "bad": "1;31"}
 _GAP = "  "
@@ -29,12 +29,10 @@ _MOST_TRIES = 8
 
 
 def render(result: Report | Comparison | Diff, view: View) -> str:
-    if isinstance(result, Diff):
-        return draw(diff_blocks(result), view)
-    if view.columns or view.round:
-        return draw([chosen_table(result, view)], view)
-    if isinstance(result, Comparison):
-        return draw(comparison_blocks(result), view)
+    if view.is_for_a_paper or not isinstance(result, Report):
+        from onnxflops._render.layouts import blocks_of
+
+        return draw(blocks_of(result, view), view)
     text = draw(report_blocks(result, view, words.rounded), view)
     for _ in range(_MOST_TRIES):  # the tree gives way to long notes
         if view.tree_rows is None or view.tree_rows == _LEAST_TREE_ROWS or (excess := text.count("\n") - _SCREEN) <= 0:

@@ -6,11 +6,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from onnxflops._render import words
 from onnxflops._render.blocks import Fact, Row, Table
 from onnxflops._report.results import Report
-from onnxflops._report.training import TrainingStep
+
+if TYPE_CHECKING:
+    from onnxflops._report.training import TrainingStep
 
 PARTS = {
     "weight_bytes": "weights",

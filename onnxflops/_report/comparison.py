@@ -36,3 +36,7 @@ class Comparison:
         """Read a JSON comparison of this or any earlier release."""
         read = records.read_stored(cls, data)
         return replace(read, models=tuple(with_layer_paths(m) if isinstance(m, Report) else m for m in read.models))
+
+
+def reports_of(comparison: Comparison) -> list[Report]:
+    return [model for model in comparison.models if isinstance(model, Report)]

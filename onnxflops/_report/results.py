@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
+from onnxflops import _report
 from onnxflops._report import records
-from onnxflops._report.profile import Profile
-from onnxflops._report.serving import OnDevice, Tokens
-from onnxflops._report.training import TrainingStep
+
+if TYPE_CHECKING:
+    from onnxflops._report import profile, serving, training  # noqa: F401
 
 DEFAULT_RULE = "FLOPs = 2 × MACs + other arithmetic, comparisons and transcendentals"
 Certainty = Literal["exact", "measured", "lower_bound"]
@@ -165,12 +166,12 @@ class Report:
     rule: str = DEFAULT_RULE
     training: bool = False
     reconciliation: tuple[FamilyFlops, ...] = ()  # under another tool's convention
-    profile: Profile | None = None
+    profile: _report.profile.Profile | None = None
     file_graph: str | None = None  # the name of the counted graph, if the file has several
     peak: Peak | None = None
-    tokens: Tokens | None = None
-    device: OnDevice | None = None
-    step: TrainingStep | None = None
+    tokens: _report.serving.Tokens | None = None
+    device: _report.serving.OnDevice | None = None
+    step: _report.training.TrainingStep | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report, as plain dictionaries and lists."""

@@ -27,3 +27,16 @@ def sizes_text(report: Report) -> str:
 
 def without_state(tensors: Iterable[TensorInfo]) -> list[TensorInfo]:
     return [tensor for tensor in tensors if not tensor.name.startswith(STATE_PREFIX)]
+
+
+def same_input_sizes(one: Report, other: Report) -> bool:
+    """Whether two reports have the same input sizes, in any order and layout. Scalars and states are ignored."""
+    ours, theirs = ([item.shape for item in without_state(r.inputs) if item.shape] for r in (one, other))
+    for shape in ours:
+        # Within one format, a sequence with its two axes swapped is another size and not another layout.
+        movable = len(shape) > 3 or (len(shape) == 3 and one.model.format != other.model.format)
+        layouts = [shape, (shape[0], *shape[2:], shape[1]), (shape[0], shape[-1], *shape[1:-1])] if movable else [shape]
+        if (match := next((layout for layout in layouts if layout in theirs), None)) is None:
+            return False
+        theirs.remove(match)
+    return not theirs and (one.tokens.generated if one.tokens else 0) == (other.tokens.generated if other.tokens else 0)

@@ -128,6 +128,20 @@ def test_external_data_cannot_lie_outside_the_folder(tmp_path, location):
         onnxflops.count(folder / "m.onnx")
 
 
+def test_the_command_imports_only_what_a_plain_count_needs(cli, tmp_path):
+    log = cli("count", dense(tmp_path / "m.onnx"), env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    modules = [line.rpartition("|")[2].strip() for line in log.splitlines()]
+    assert "onnxflops._count.counting" in modules
+    needless = ("_api.caching", "_api.entries", "_compare.findings", "_count.language", "_planning.devices")
+    needless += ("_report.comparison", "_report.serving", "_report.training", ".dispatch", "files.worker")
+    assert [name for name in modules if name.endswith(needless)] == []
+
+
+def test_the_type_hints_of_a_report_resolve_in_a_fresh_process():
+    code = "import onnxflops, typing; print(typing.get_type_hints(onnxflops.Report)['step'])"
+    assert "TrainingStep" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+
+
 def test_no_framework_and_no_runtime_is_imported(tmp_path):
     code = f"import onnxflops, sys; onnxflops.count({str(dense(tmp_path / 'm.onnx'))!r}); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()

@@ -8,7 +8,7 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from onnxflops import ModelError
-from onnxflops._onnx.blocked_channels import NCHWC
+from onnxflops._onnx.load import NCHWC
 from onnxflops._ops import catalog
 from onnxflops_ir.graph import MICROSOFT, ONNX_ML
 from onnxflops_ir.record import OPS, Family, declare

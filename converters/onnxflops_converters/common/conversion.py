@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 from onnxflops_converters.common.inputs import InputRequest
 from onnxflops_converters.common.language import TokenRequest
 from onnxflops_converters.common.stages import ReportStage, ignore_stage
-from onnxflops_ir.language import Language
 from onnxflops_ir.network import Network
 from onnxflops_ir.training import Simulate, StepTrace
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from onnxflops_ir.language import Language
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 _HEAD = 1024
 _MOST_ENTRIES = 200  # that are looked at in a folder, which may be a whole data set
 
 
-@dataclass(frozen=True)
-class _Format:
+class _Format(NamedTuple):
     what: str
     sources: str
     suffixes: tuple[str, ...] = ()

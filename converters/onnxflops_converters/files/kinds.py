@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from onnxflops_converters.files.names import in_catalog, in_package
@@ -26,8 +26,7 @@ _KERAS_MEMBERS = ("config.json", "metadata.json", "model.weights", "assets", "va
 _TORCH_MEMBERS = ("data.pkl", "archive_format", "serialized_exported_program.json")
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(NamedTuple):
     """`module` has `convert_file(path, request)`, and with `classes`, `convert_model(model, request, examples)`."""
 
     title: str

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence, Set
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from onnxflops._ops.attention import ROTATION, Sizes, attend_backward
 from onnxflops._ops.gradients import summed
@@ -23,8 +23,7 @@ def new_vectors(sizes: Sizes) -> int:
     return sum(_queries_and_keys(sizes))
 
 
-@dataclass(frozen=True)
-class Preparation:
+class Preparation(NamedTuple):
     """Where an op has the inputs for it."""
 
     cosines: int
