@@ -114,3 +114,13 @@ def test_the_nodes_of_one_source_op_hand_nothing_through_memory():
             onnx.helper.set_metadata_props(node, {"onnxflops.layer": "mlp", "onnxflops.source_node": source})
         peaks.append(onnxflops.count(proto).totals.memory.peak_activation_bytes)
     assert peaks == [4 * 2 * (32 + 32), 4 * 2 * (8 + 32), 4 * 2 * (8 + 4)]
+
+
+def test_a_zero_state_is_read_but_is_no_weight():
+    text = """(float[1,8] x) => (float[1,4] y) {
+        state = Expand(zero, size)  joined = Concat<axis = 1>(x, state)  y = MatMul(joined, w)
+    }"""
+    totals = onnxflops.count(model(text, zero=scalar(0), size=ints(1, 4), w=(12, 4))).totals
+    assert totals.params == 12 * 4
+    assert totals.memory.weight_bytes_read == totals.memory.weight_bytes == 4 * 12 * 4
+    assert totals.memory.bytes_read == 4 * (8 + 4) + 4 * (12 + 12 * 4)

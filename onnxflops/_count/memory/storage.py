@@ -35,6 +35,7 @@ class Storage:
     ) -> None:
         """`picked` gives, for experts' weights that were looked up, the stack in which they can stay."""
         self.picked = picked or {}
+        self._weight_tensors = {name for weight in weights for name in weight.tensors}
         self._repacked = {w.tensors[0]: w.stored_bytes for w in weights if w.repacked and len(w.tensors) == 1}
         self._product_types = {name: w.product_type for w in weights if w.product_type for name in w.tensors}
         # By value, which a tensor shares with its copies in other forms of the graph.
@@ -78,9 +79,9 @@ class Storage:
         return self._sizes[tensor]
 
     def is_stored(self, tensor: Tensor) -> bool:
-        """Whether it is a view of the model's own data, and not a constant that is computed, such as a mask."""
+        """Whether it is a view of one of the model's weights, and no other constant, such as a mask or a zero state."""
         held = self.picked.get(tensor, tensor)
-        return held.constant and (held.producer is None or made_from(held, REARRANGES).producer is None)
+        return held.constant and made_from(held, REARRANGES).name in self._weight_tensors
 
     def bytes_of_part(self, tensor: Tensor, elements: int) -> int:
         if self._repacked and (held := self.picked.get(tensor, tensor)).constant:
