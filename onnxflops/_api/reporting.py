@@ -49,7 +49,7 @@ def _with_step(report: Report, opened: Opened, graph: Graph, target: Target) -> 
 
 
 def _without_unmasked(report: Report) -> Report:
-    """They were found only for the device's bound."""
+    """Drop the figures without masked scores, which only the device's bound needed."""
     return replace(
         report,
         totals=replace(report.totals, unmasked_macs=None),

@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from onnxflops._report.comparison import Comparison, Failure
 from onnxflops._report.results import Report
 from onnxflops_ir.errors import ModelError
 
-if TYPE_CHECKING:
-    from onnxflops._report.comparison import Failure
-
 
 def read_saved(path: Path) -> tuple[Report | Failure, ...]:
-    from onnxflops._report.comparison import Comparison
-
     try:
         data = json.loads(path.read_bytes())
     except OSError as error:

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, NamedTuple, Unpack, get_args
 from typer import Argument, Option
 
 from onnxflops._api.options import CountOptions, Options, read_options
-from onnxflops._api.saved_reports import read_baseline
 from onnxflops._api.syntax import (
     parse_bandwidth,
     parse_bytes,
@@ -166,6 +165,11 @@ class Limits(NamedTuple):
     def gates(self, method: Method) -> Gates:
         if self.max_growth is not None and self.baseline is None:
             raise ModelError("--max-growth needs something to grow from. Add --baseline REPORT.json.")
+        baseline = None
+        if self.baseline is not None:
+            from onnxflops._api.saved_reports import read_baseline
+
+            baseline = read_baseline(self.baseline)
         in_bytes = {"memory": self.max_memory, "weight-bytes": self.max_weight_bytes}
         sizes = {"macs": self.max_macs, "flops": self.max_flops, "params": self.max_params}
         gates = Gates(
@@ -173,7 +177,7 @@ class Limits(NamedTuple):
             | {measure: parse_bytes(size) for measure, size in in_bytes.items() if size is not None},
             method,
             self.strict,
-            None if self.baseline is None else read_baseline(self.baseline),
+            baseline,
             parse_percentage(self.max_growth or "0"),
         )
         gates.check_baseline()

@@ -7,10 +7,9 @@ from functools import cache, partial
 
 from onnxflops._compare.changes import Changes, changes_between
 from onnxflops._report.results import Report
-from onnxflops._report.summaries import flops_by_family, same_input_sizes, sizes_text
+from onnxflops._report.summaries import flops_by_family, listed, same_input_sizes, sizes_text
 
 _MOST_EXPLAINED = 6  # models besides the first; a zoo gets its table
-_MOST_NAMED = 5
 
 
 def warnings_for(reports: Sequence[Report]) -> list[str]:
@@ -18,7 +17,7 @@ def warnings_for(reports: Sequence[Report]) -> list[str]:
     resized = [_at_its_size(r) for r in reports if not same_input_sizes(r, first)]
     warnings = []
     if resized:
-        warnings.append(f"The input sizes differ: {_at_its_size(first)}, but {_listed(resized)}.")
+        warnings.append(f"The input sizes differ: {_at_its_size(first)}, but {listed(resized)}.")
     for text, affected in (
         ("Counted by another rule than the first", [r for r in reports if _method(r) != _method(first)]),
         ("Only a lower bound, since nodes are uncounted", [r for r in reports if r.certainty == "lower_bound"]),
@@ -26,7 +25,7 @@ def warnings_for(reports: Sequence[Report]) -> list[str]:
         ("The conversion failed validation", [r for r in reports if r.validation.status == "failed"]),
     ):
         if affected:
-            warnings.append(f"{text}: {_listed([report.model.name for report in affected])}.")
+            warnings.append(f"{text}: {listed([report.model.name for report in affected])}.")
     return warnings
 
 
@@ -45,7 +44,7 @@ def notes_of(reports: Sequence[Report]) -> list[str]:
     for report in reports:
         for note in report.notes:
             by_note.setdefault(note, []).append(report.model.name)
-    return [f"{_listed(names)}: {note}" for note, names in by_note.items()]
+    return [f"{listed(names)}: {note}" for note, names in by_note.items()]
 
 
 def _method(report: Report) -> tuple[str, bool]:
@@ -55,11 +54,6 @@ def _method(report: Report) -> tuple[str, bool]:
 def _at_its_size(report: Report) -> str:
     name, sizes = report.model.name, sizes_text(report)
     return name if f"({sizes})" in name else f"{name} at {sizes}"
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _more_or_fewer(difference: int) -> str:

@@ -14,6 +14,15 @@ from onnxflops_ir.graph import PYTORCH, Node
 from onnxflops_ir.record import SEVERAL_PRODUCTS, Facts, Gradient, op
 
 
+class _Cell(NamedTuple):
+    """`forward` and `backward` take the work of each activation, and give that of one unit in one step."""
+
+    gates: int
+    activations: Sequence[str]  # ONNX's defaults
+    forward: Callable[..., Work]  # once the gates are summed
+    backward: Callable[..., Work]
+
+
 class _Layer(NamedTuple):
     tokens: int
     features: int
@@ -30,23 +39,22 @@ def _layer(node: Node, defaults: Sequence[str]) -> _Layer:
     return _Layer(steps * batch, features, node.attribute("hidden_size") or min(recurrence), activations)
 
 
-def _forward(node: Node, gates: int, defaults: Sequence[str], cell: Callable[..., Work]) -> Cost:
-    """`cell` takes the work of each activation and gives that of one unit in one step, once its gates are summed."""
-    tokens, features, units, activations = _layer(node, defaults)
+def _forward(node: Node, cell: _Cell) -> Cost:
+    (tokens, features, units, activations), gates = _layer(node, cell.activations), cell.gates
     # Each gate adds its input's product to its state's. The bias is free if it is constant.
     varying_bias = node.has_input(3) and not node.inputs[3].constant
     summing = gates * ((1 + varying_bias) * ARITHMETIC + (NOTHING if node.attribute("clip") is None else CLIP))
-    work = sum((summing + cell(*(each.forward for each in own)) for own in activations), NOTHING)
+    work = sum((summing + cell.forward(*(each.forward for each in own)) for own in activations), NOTHING)
     gate_products = macs(tokens=tokens, directions=len(activations), gates=gates, units=units, depth=features + units)
     return gate_products + work.on(tokens=tokens, units=units)
 
 
-def _backward(gates: int, defaults: Sequence[str], cell: Callable[..., Work], formula: str) -> Gradient:
+def _backward(cell: _Cell, formula: str) -> Gradient:
     def price(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
-        tokens, features, units, activations = _layer(node, defaults)
-        outputs = tokens * len(activations) * gates * units
-        biases = (3 in wanted) * gates * ARITHMETIC
-        work = sum((biases + cell(*(each.backward for each in own)) for own in activations), NOTHING)
+        tokens, features, units, activations = _layer(node, cell.activations)
+        outputs = tokens * len(activations) * cell.gates * units
+        biases = (3 in wanted) * cell.gates * ARITHMETIC
+        work = sum((biases + cell.backward(*(each.backward for each in own)) for own in activations), NOTHING)
         return (
             products(outputs * features, len(wanted & {0, 1}))
             + products(outputs * units, 1 + (2 in wanted))
@@ -75,46 +83,35 @@ _RECURRENT: Facts = {
     "weights": (0, 1, 2, 3),
     "check": _fits_weights,
 }
-_RNN, _GRU, _LSTM = ["Tanh"], ["Sigmoid", "Tanh"], ["Sigmoid", "Tanh", "Tanh"]
-
-
-class _Cell(NamedTuple):
-    """The work of one unit in one step once its gates are summed, given that of each activation."""
-
-    gates: int
-    forward: Callable[..., Work]
-    backward: Callable[..., Work]
-
-
-_RNN_CELL = _Cell(1, lambda f: f, lambda f: f + ARITHMETIC)
+_RNN = _Cell(1, ["Tanh"], lambda f: f, lambda f: f + ARITHMETIC)
 # Forward: reset * state, then (1 - update) * candidate + update * state.
 # Backward: the sum of the state's two gradients; 3 for the update and the candidate, 2 for the reset, 2 for the state.
-_GRU_CELL = _Cell(3, lambda f, g: 2 * f + g + 5 * ARITHMETIC, lambda f, g: 2 * f + g + 8 * ARITHMETIC)
+_GRU = _Cell(3, ["Sigmoid", "Tanh"], lambda f, g: 2 * f + g + 5 * ARITHMETIC, lambda f, g: 2 * f + g + 8 * ARITHMETIC)
 # Forward: forget * cell + input * candidate, then output * activation(cell).
 # Backward: both gradients of three products, and a sum for each of the two states.
-_LSTM_CELL = _Cell(4, lambda f, g, h: 3 * f + g + h + 4 * ARITHMETIC, lambda f, g, h: 3 * f + g + h + 8 * ARITHMETIC)
-_KINDS = {
-    "rnn_relu": (_RNN_CELL, ["Relu"]),
-    "rnn_tanh": (_RNN_CELL, _RNN),
-    "gru": (_GRU_CELL, _GRU),
-    "lstm": (_LSTM_CELL, _LSTM),
-}
-_RNN_GRADIENT = _backward(1, _RNN, _RNN_CELL.backward, "1 arithmetic and the activation's backward")
-_GRU_GRADIENT = _backward(3, _GRU, _GRU_CELL.backward, "8 arithmetic and the backward of 3 activations")
-_LSTM_GRADIENT = _backward(4, _LSTM, _LSTM_CELL.backward, "8 arithmetic and the backward of 5 activations")
+_LSTM = _Cell(
+    4,
+    ["Sigmoid", "Tanh", "Tanh"],
+    lambda f, g, h: 3 * f + g + h + 4 * ARITHMETIC,
+    lambda f, g, h: 3 * f + g + h + 8 * ARITHMETIC,
+)
+_CELLS = {"rnn_relu": _RNN._replace(activations=["Relu"]), "rnn_tanh": _RNN, "gru": _GRU, "lstm": _LSTM}
+_RNN_GRADIENT = _backward(_RNN, "1 arithmetic and the activation's backward")
+_GRU_GRADIENT = _backward(_GRU, "8 arithmetic and the backward of 3 activations")
+_LSTM_GRADIENT = _backward(_LSTM, "8 arithmetic and the backward of 5 activations")
 LSTM: Facts = _RECURRENT | {"weights": (0, 1, 2, 3, 7), "gradient": _LSTM_GRADIENT}
 
 
 @op("RNN", like=_RECURRENT, gradient=_RNN_GRADIENT)
 def rnn(node: Node) -> Cost:
     """Per token, direction and unit: (features + units) MACs, an addition and the activation."""
-    return _forward(node, 1, _RNN, _RNN_CELL.forward)
+    return _forward(node, _RNN)
 
 
 @op("GRU", like=_RECURRENT, gradient=_GRU_GRADIENT)
 def gru(node: Node) -> Cost:
     """Per token, direction and unit: 3 × (features + units) MACs, 8 arithmetic and 3 activations."""
-    return _forward(node, 3, _GRU, _GRU_CELL.forward)
+    return _forward(node, _GRU)
 
 
 @op("LSTM", like=LSTM)
@@ -127,7 +124,7 @@ def lstm(node: Node) -> Cost:
         forget = ARITHMETIC if node.attribute("input_forget") else gate
         return 2 * gate + forget + candidate + output + (4 + 6 * node.has_input(7)) * ARITHMETIC
 
-    return _forward(node, 4, _LSTM, cell)
+    return _forward(node, _LSTM._replace(forward=cell))
 
 
 @op("recurrent_kernel", family="recurrent", domain=PYTORCH, traits=SEVERAL_PRODUCTS)
@@ -135,9 +132,9 @@ def recurrent_kernel(node: Node) -> Cost:
     """All layers of an RNN, GRU or LSTM in one kernel of a GPU, forward or backward, at the cost of those ops. A
     backward kernel always gives the data's gradient.
     """
-    cell, names = _KINDS[node.attribute("kind")]
+    cell = _CELLS[node.attribute("kind")]
     tokens, of_weights = node.attribute("tokens"), node.attribute("weight_gradients")
-    activations = [activation_named(name) for name in names]
+    activations = [activation_named(name) for name in cell.activations]
     if of_weights is None:
         work = cell.gates * ARITHMETIC + cell.forward(*(each.forward for each in activations))
     else:

@@ -8,7 +8,7 @@ from onnxflops._render import words
 from onnxflops._render.blocks import Block, Fact, Facts, Row, Table
 from onnxflops._report.difference import Bound, Change, Diff
 from onnxflops._report.results import Report
-from onnxflops._report.summaries import sizes_text
+from onnxflops._report.summaries import listed, sizes_text
 
 _MEASURES = ["MACs", "FLOPs", "Parameters"]
 _SIGNS: dict[Bound, str] = {"exact": "", "at_least": "≥ ", "at_most": "≤ ", "unknown": "? "}
@@ -72,6 +72,5 @@ def _facts(diff: Diff) -> Iterator[Fact]:
         yield Fact("Warning", ["? marks a difference of two lower bounds: the true one may be any."], "warning")
     for report in (diff.before, diff.after):
         if nodes := [f"{item.node} ({item.op})" for item in report.uncounted]:
-            more = f" and {len(nodes) - _MOST_UNCOUNTED:,} more" if len(nodes) > _MOST_UNCOUNTED else ""
-            yield Fact("Uncounted", [f"{report.model.name}: {', '.join(nodes[:_MOST_UNCOUNTED])}{more}"], "warning")
+            yield Fact("Uncounted", [f"{report.model.name}: {listed(nodes, _MOST_UNCOUNTED)}"], "warning")
     yield from (Fact("Note", [note]) for note in diff.notes)

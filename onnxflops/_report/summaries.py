@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from onnxflops._report.results import Report, TensorInfo
 from onnxflops_ir.names import STATE_PREFIX
@@ -14,6 +14,11 @@ def flops_by_family(report: Report) -> dict[str, int]:
     for node in report.nodes:
         flops[node.family] += node.flops
     return dict((+flops).most_common())
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """`a, b and 3 more`."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def shape_text(shape: tuple[int, ...] | None) -> str:

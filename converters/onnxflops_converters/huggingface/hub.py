@@ -6,6 +6,8 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+
 from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.files.kinds import HUB_PREFIX, MODELOPT_FILE, hub_name
@@ -26,8 +28,6 @@ def convert_file(path: Path, request: Request) -> Conversion:
 
 
 def _fetch(name: str) -> Source:
-    from huggingface_hub import errors
-
     repository, _, revision = name.removeprefix(HUB_PREFIX).partition("@")
     files = _Files(repository, revision or None)
     try:
@@ -50,8 +50,6 @@ class _Files:
         self.notes: list[str] = []
 
     def download(self, filename: str) -> Path:
-        from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
-
         try:  # on a rate limit, hf_hub_download would sleep for minutes
             if self._cached(filename) is None:
                 get_hf_file_metadata(hf_hub_url(self._repository, filename, revision=self._revision))
@@ -61,8 +59,6 @@ class _Files:
         return Path(hf_hub_download(self._repository, filename, revision=self._revision))
 
     def optional(self, filename: str) -> Path | None:
-        from huggingface_hub import errors
-
         try:
             return None if is_known_to_be_missing(self._cached(filename)) else self.download(filename)
         except errors.LocalEntryNotFoundError:
@@ -72,8 +68,6 @@ class _Files:
             return None
 
     def stored_type(self) -> str | None:
-        from huggingface_hub import errors
-
         try:
             index = self.optional("model.safetensors.index.json")
             first = min(json.loads(index.read_bytes())["weight_map"].values()) if index else "model.safetensors"
@@ -83,14 +77,10 @@ class _Files:
         return main_float_type((name, item.dtype, item.parameter_count) for name, item in header.tensors.items())
 
     def _cached(self, filename: str) -> object:
-        from huggingface_hub import try_to_load_from_cache
-
         return try_to_load_from_cache(self._repository, filename, revision=self._revision)
 
 
 def _explain(error: Exception, name: str, repository: str, revision: str) -> str:
-    from huggingface_hub import constants, errors
-
     cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__ else error
     match cause:
         case errors.HFValidationError():

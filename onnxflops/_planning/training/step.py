@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache, partial
 from math import prod
 from operator import attrgetter
-from typing import Literal, cast
+from typing import cast
 
 from onnxflops._planning.devices import Device
 from onnxflops._planning.target import Target
@@ -29,12 +29,10 @@ _PRECISIONS = {"float32": "32", "float16": "16", "bfloat16": "bf16", "float64": 
 def with_recorded_step(report: Report, trace: StepTrace, weights: Sequence[Weight]) -> Report:
     timeline = Timeline(trace.changes, None if trace.processes > 1 else 0)
     own = _precision_of(report, weights)
-    step = _step(report, timeline, trace, "recorded")
-    return replace(
-        report,
-        step=replace(step, optimizer=trace.optimizer or "none", precision=own, gpus=trace.processes, shard=trace.shard),
-        notes=(*report.notes, *_first_step_note(timeline)),
+    step = _step_with_memory(report, timeline, trace)(
+        optimizer=trace.optimizer or "none", precision=own, gpus=trace.processes, shard=trace.shard, source="recorded"
     )
+    return replace(report, step=step, notes=(*report.notes, *_first_step_note(timeline)))
 
 
 def _first_step_note(timeline: Timeline) -> Iterator[str]:
@@ -59,7 +57,6 @@ def with_planned_step(
     packed = {
         x.name.replace(".base_layer", ""): x.stored_bytes / x.elements for x in weights if x.repacked and x.elements
     }
-    source: Literal["simulated", "graph"] = "graph" if simulate is None else "simulated"
     traces, own = cache(simulate or from_graph()), _own_precision(weights)
     if simulate is None and (policy := _precision_of(report, weights)) != own:  # as Keras's mixed_float16
         recipe, own = replace(recipe, precision=recipe.precision or cast(Precision, policy)), ""
@@ -84,8 +81,8 @@ def with_planned_step(
         note = f"The step's memory comes from the graph, since the model did not train without weights: {error}"
         adapted = replace(target, recipe=replace(recipe, lora=None))  # the graph has its adapters already
         return with_planned_step(replace(report, notes=(*report.notes, note)), None, from_graph, weights, adapted)
-    step = replace(
-        _step(report, plan(recipe, gpus, None), trace, source),
+    step = _step_with_memory(report, plan(recipe, gpus, None), trace)(
+        source="graph" if simulate is None else "simulated",
         optimizer=recipe.optimizer,
         precision=recipe.precision or own,
         gpus=gpus,
@@ -113,16 +110,12 @@ def _largest_batch(report: Report, axis: int | None, plan: Callable[[int | None]
         return None
 
 
-def _step(
-    report: Report, timeline: Timeline, trace: StepTrace, source: Literal["recorded", "simulated", "graph"]
-) -> TrainingStep:
+def _step_with_memory(report: Report, timeline: Timeline, trace: StepTrace) -> partial[TrainingStep]:
+    """A `TrainingStep` that still takes the settings with which it ran."""
     parts, separator = timeline.parts, report.layer_separator
     saved = sorted(trace.saved.items(), key=lambda item: -item[1])
-    return TrainingStep(
-        optimizer="",
-        precision="",
-        gpus=1,
-        shard="ddp",
+    return partial(
+        TrainingStep,
         peak_bytes=timeline.peak,
         peak_phase=timeline.changes[timeline.totals.index(timeline.peak)].phase,
         weight_bytes=max(parts["weight"]),
@@ -130,7 +123,6 @@ def _step(
         optimizer_bytes=parts["optimizer"][-1],
         activation_bytes=max(parts["activation"]),
         communicated_bytes=timeline.communicated_bytes,
-        source=source,
         timeline=timeline.outline(separator),
         saved=tuple(Saved(separator.join(path), size) for path, size in saved),
     )
