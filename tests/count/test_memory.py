@@ -124,3 +124,11 @@ def test_a_zero_state_is_read_but_is_no_weight():
     assert totals.params == 12 * 4
     assert totals.memory.weight_bytes_read == totals.memory.weight_bytes == 4 * 12 * 4
     assert totals.memory.bytes_read == 4 * (8 + 4) + 4 * (12 + 12 * 4)
+
+
+def test_a_scan_over_stacked_weights_reads_each_once():
+    text = """(float[1,4] x) => (float[1,4] y) {
+        y = Scan(x, stack) <num_scan_inputs = 1, body = layer (float[1,4] h, float[4,4] w) => (float[1,4] next) {
+            next = MatMul(h, w) }>
+    }"""
+    assert onnxflops.count(model(text, stack=(6, 4, 4))).totals.memory.weight_bytes_read == 4 * 6 * 4 * 4
