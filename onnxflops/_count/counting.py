@@ -10,7 +10,6 @@ from itertools import chain
 
 from onnxflops._count.checkpoints import coverage_notes, with_recomputation
 from onnxflops._count.experts import Experts
-from onnxflops._count.language.masks import Masks
 from onnxflops._count.memory.peak import fused_peak, with_traced_shapes
 from onnxflops._count.memory.precision import bytes_as, product_type
 from onnxflops._count.method import Method
@@ -23,15 +22,8 @@ from onnxflops._passes.architecture import as_architecture_needs
 from onnxflops._passes.attention import score_shapes
 from onnxflops._passes.backward import tensors_with_gradients, with_backward
 from onnxflops._passes.canonical import Keep, canonical, folded, fused
-from onnxflops._report.results import (
-    DEFAULT_RULE,
-    SCHEMA_VERSION,
-    FamilyFlops,
-    Report,
-    TensorInfo,
-    Uncounted,
-    Validation,
-)
+from onnxflops._report.records import SCHEMA_VERSION
+from onnxflops._report.results import DEFAULT_RULE, FamilyFlops, Report, TensorInfo, Uncounted, Validation
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops._trace.samples import made_up_values
 from onnxflops_ir.graph import ABSENT, INTERNAL, Graph, Node, data_inputs
@@ -85,6 +77,8 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
     measured = traced.measured_at or first_measured(graph.nodes)
     totals, peak, mask_notes = replace(tally.totals(), tool_flops=tool_flops), tally.peak, []
     if method.skip_masked or method.for_device:
+        from onnxflops._count.language.masks import Masks
+
         masks = Masks(traced)  # only now, since a look at a mask's values does not make the count measured
         unread = masks.unread_share([x for x in traced.inputs if x.name in prepared.cache_tensors])
         totals = replace(totals, unmasked_macs=masks.unmasked_macs(priced), unread_cache_share=unread)
