@@ -6,6 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import isclose
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from onnxflops._api.model_files import files_of, identified, info_of, is_path
 from onnxflops._api.options import Options, given_shape
 from onnxflops._api.saved_reports import read_saved
 from onnxflops._api.syntax import is_shape
+from onnxflops._count.memory.precision import bytes_as
 from onnxflops._planning.target import Target
 from onnxflops._report.comparison import Comparison, Failure
 from onnxflops._report.results import ModelInfo, Report
@@ -134,10 +136,16 @@ def _as_asked(saved: Report | Failure, options: Options) -> Report | Failure:
             (device := options.target.device)
             and (saved.device and (saved.device.name, saved.device.gpus)) != (device.name, gpus)
         )
+        or (method.weight_type and not _has_weight_type(saved, method.weight_type))
         or (asked and tokens and (tokens.prompt, tokens.generated) != (asked.prompt or 1, asked.generate or 0))
     ):
         return Failure(saved.model, "The saved report was counted in another way. Give the model instead.")
     return saved
+
+
+def _has_weight_type(saved: Report, weight_type: str) -> bool:
+    """A report does not name it, but its bytes show it. Those of each weight are rounded up."""
+    return isclose(saved.totals.memory.weight_bytes or 0, bytes_as(saved.totals.params, weight_type), rel_tol=0.01)
 
 
 def _has_recipe(saved: Report, target: Target) -> bool:

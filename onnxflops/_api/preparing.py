@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from onnxflops._count.parameters import tied_weight_notes, weights_of
+from onnxflops._count.parameters import tied_weight_notes, weights_among, weights_of
 from onnxflops._onnx import file_graph
 from onnxflops._onnx.load import OnnxModel
 from onnxflops._report.results import ModelInfo
@@ -72,6 +72,8 @@ def from_onnx(model: OnnxModel, request: Request, info: ModelInfo) -> Opened:
 def from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
     shared = {field.name: getattr(conversion, field.name) for field in fields(Network)}
     shared["single_run"] = conversion.single_run or bool(conversion.measured_at)
+    if not conversion.weights_from_framework:
+        shared["weights"] = weights_among(conversion.weights, conversion.main)
     prepared = PreparedModel(
         **shared,
         info=replace(info, format=conversion.format),

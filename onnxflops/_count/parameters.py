@@ -53,6 +53,13 @@ def weights_of(main: Body) -> tuple[Weight, ...]:
     )
 
 
+def weights_among(constants: Sequence[Weight], main: Body) -> tuple[Weight, ...]:
+    """Of the constants that a front end lists, a single number is a weight only where it is one in an ONNX file."""
+    has_single = any(constant.elements == 1 for constant in constants)
+    held = {name for weight in weights_of(main) for name in weight.tensors} if has_single else set()
+    return tuple(x for x in constants if x.elements > 1 or (x.elements and not held.isdisjoint(x.tensors)))
+
+
 def tied_weight_notes(main: Body) -> list[str]:
     """Exporters store a tied output layer as a transposed copy of the embedding, and only the values would tell."""
     if not any(step.op == "Gather" for step in main.steps):
@@ -114,7 +121,8 @@ class _Search:
 
 
 def _describe(name: str, stored: Stored) -> _Constant:
-    assert not isinstance(stored, np.ndarray)  # as a front end's are, which lists its own weights
+    if isinstance(stored, np.ndarray):
+        return _Constant(name, stored.shape, dtypes.name_of_numpy(stored.dtype), stored.size)
     dense = stored if isinstance(stored, onnx.TensorProto) else stored.values
     shape = tuple(stored.dims[:])
     return _Constant(name, shape, dtypes.name_of(dense.data_type), prod(shape if dense is stored else dense.dims))

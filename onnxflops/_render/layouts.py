@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnxflops._render.blocks import Block
+from onnxflops._render.blocks import Block, Fact, Facts
 from onnxflops._render.columns import chosen_table
 from onnxflops._render.comparison_blocks import comparison_blocks
 from onnxflops._render.diff_blocks import diff_blocks
@@ -18,5 +18,6 @@ def blocks_of(result: Report | Comparison | Diff, view: View, most_changes: int 
     if isinstance(result, Diff):
         return diff_blocks(result, most_changes)
     if view.is_for_a_paper:
-        return [chosen_table(result, view)]
+        warnings = [Fact("Warning", [x], "warning") for x in result.warnings] if isinstance(result, Comparison) else []
+        return [chosen_table(result, view), *([Facts(warnings)] if warnings else [])]
     return report_blocks(result, view, "{:,}".format) if isinstance(result, Report) else comparison_blocks(result)

@@ -7,7 +7,7 @@ import re
 from itertools import zip_longest
 
 from onnxflops._render import words
-from onnxflops._render.blocks import Fact, Facts, Table
+from onnxflops._render.blocks import Facts, Table
 from onnxflops._render.layouts import blocks_of
 from onnxflops._render.rows import View
 from onnxflops._report.comparison import Comparison
@@ -21,8 +21,6 @@ _MOST_CHANGES = 30  # a comment on a pull request holds 65,536 characters
 
 def render(result: Report | Comparison | Diff, view: View) -> str:
     blocks = blocks_of(result, view, _MOST_CHANGES)
-    if view.is_for_a_paper and isinstance(result, Comparison):
-        blocks.append(Facts([Fact("Warning", [warning]) for warning in result.warnings]))
     # Two lists in a row would be read as one loose list.
     text = "".join(_facts(block) if isinstance(block, Facts) else f"\n{_table(block)}\n" for block in blocks)
     return text.replace("\n\n\n", "\n\n").strip() + "\n"

@@ -94,6 +94,19 @@ def test_a_model_gets_its_own_shape_and_different_sizes_are_flagged(cli, tmp_pat
     assert comparison["warnings"] == ["The input sizes differ: m@2.onnx (1×3×8×8), but m@2.onnx (1×3×5×5)."]
 
 
+def test_a_saved_report_must_have_the_weight_type_that_is_asked_for(cli, tmp_path):
+    dense(tmp_path / "m.onnx")
+    cli("count", "m.onnx", "--weight-type", "int8", "-o", "m.json", cwd=tmp_path)
+    for weight_type, is_refused in (("int8", False), ("fp16", True)):
+        (saved,) = onnxflops.compare([tmp_path / "m.json"], weight_type=weight_type).to_dict()["models"]
+        assert ("counted in another way" in saved.get("error", "")) == is_refused
+
+
+def test_chosen_columns_keep_the_warnings(cli, tmp_path):
+    onnx.save(model("(float[n,8] x) => (float[] y) { y = MatMul(x, w) }", w=(8, 4)), tmp_path / "m.onnx")
+    assert "input sizes differ" in cli("compare", "m.onnx@1,8", "m.onnx@2,8", "--columns", "macs", cwd=tmp_path).stdout
+
+
 def test_files_of_one_name_are_told_apart(tmp_path):
     for folder in "ab":
         (tmp_path / folder).mkdir()

@@ -10,7 +10,6 @@ from pathlib import Path
 from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.errors import InputSizeError
 from onnxflops_converters.common.inputs import DeclaredInput, pin_inputs
-from onnxflops_converters.common.weights import weights_among
 from onnxflops_converters.tflite import cutting, ops, tensor_data
 from onnxflops_converters.tflite.emitter import Emitter, Value
 from onnxflops_converters.tflite.layer_names import layer_names
@@ -71,7 +70,7 @@ def convert_file(path: Path, request: Request) -> Conversion:
         main=converted,
         format="tflite",
         inputs=(*pinned.inputs, *(item for _, item in translation.states.values())),
-        weights=weights_among(translation.weights.values(), converted),
+        weights=tuple(translation.weights.values()),
         weights_from_framework=False,
         original=None if why_no_original else original,
         why_no_original=why_no_original,

@@ -78,7 +78,7 @@ class Storage:
             self._sizes[tensor] = self.bytes_of_part(tensor, size)
         return self._sizes[tensor]
 
-    def is_stored(self, tensor: Tensor) -> bool:
+    def is_weight(self, tensor: Tensor) -> bool:
         """Whether it is a view of one of the model's weights, and no other constant, such as a mask or a zero state."""
         held = self.picked.get(tensor, tensor)
         return held.constant and made_from(held, REARRANGES).name in self._weight_tensors

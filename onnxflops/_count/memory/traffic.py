@@ -29,7 +29,7 @@ def traffic_of(graph: Graph, storage: Storage) -> dict[Node, Traffic]:
             continue
         read, runs, weights = _read(node, storage), node.runs, 0
         for tensor, size in read.items():
-            if (tensor.constant or storage.picked) and storage.is_stored(tensor):
+            if (tensor.constant or storage.picked) and storage.is_weight(tensor):
                 weights += size
         traffic[node] = Traffic(
             sum(read.values()) * runs, sum(map(storage.bytes_of, node.outputs)) * runs, weights * runs

@@ -38,10 +38,12 @@ def onnx_type(dtype: Any) -> int:
         raise ModelError(f"ONNX has no {dtype} tensors. Count the model in another type.") from None
 
 
+def held_shape(value: Value) -> tuple[int, ...]:
+    return (*value.shape, 2) if is_complex(value.dtype) else value.shape
+
+
 def described(name: str, value: Value) -> Port:
-    return Port(
-        name, tensor_type(onnx_type(value.dtype), (*value.shape, 2) if is_complex(value.dtype) else value.shape)
-    )
+    return Port(name, tensor_type(onnx_type(value.dtype), held_shape(value)))
 
 
 class Emitter(builder.Emitter[str]):

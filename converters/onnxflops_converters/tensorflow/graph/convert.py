@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from onnxflops_converters.common.conversion import Conversion
 from onnxflops_converters.common.errors import InputSizeError
-from onnxflops_converters.common.weights import weights_among
 from onnxflops_converters.tensorflow.graph import harmless, layers, trial_runs, weights
 from onnxflops_converters.tensorflow.graph.builder import Item, TfBuilder, TfValue, Variable, value_info
 from onnxflops_converters.tensorflow.graph.ops import VARIABLE_TYPES, FunctionBody, TfOp, ancestors, node_of
@@ -50,12 +49,11 @@ def convert(
     original = TensorFlowOriginal(
         source, translation.inner_tensors(), translation.outputs, None if withheld else run_outputs, runtime
     )
-    listed = tuple(translation.located(parameters or translation.constant_weights()))
     return Conversion(
         main=main,
         format=format_name,
         inputs=(*(feed.input for feed in source.feeds), *translation.state_inputs()),
-        weights=listed if parameters else weights_among(listed, main),
+        weights=tuple(translation.located(parameters or translation.constant_weights())),
         weights_from_framework=bool(parameters),
         original=None if is_random else original,
         why_no_original="the model draws random numbers, which differ between runtimes" if is_random else "",
