@@ -116,12 +116,6 @@ def forget_forward_hook(handle: Any) -> None:
     del torch.nn.modules.module._global_forward_hooks_with_kwargs[handle.id]
 
 
-def has_forward_hooks(module: Any) -> bool:
-    shared = torch.nn.modules.module
-    own = any(part._forward_hooks or part._forward_pre_hooks for part in module.modules())
-    return bool(own or shared._global_forward_hooks or shared._global_forward_pre_hooks)
-
-
 def hooks_saved_tensors() -> bool:
     """Before 2.8 the hooks cannot be read, but PyTorch refuses to forbid them while there are any."""
     autograd = torch._C._autograd

@@ -25,6 +25,7 @@ _Module = torch.nn.Module
 _CONTAINERS = (list, dict, set, OrderedDict, defaultdict, deque)
 _OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
 _PADDING_WARNING = "warn_if_padding_and_no_attention_mask"  # for which transformers reads the tokens
+_HELPER_DEPTH = 2  # a cache and its layers; what those refer to is no longer the model's own
 _MOST_ITEMS = 4096  # a larger container holds data, such as a vocabulary
 
 
@@ -42,7 +43,7 @@ def borrowed(module: Any, callers: Callers, *, widen: bool) -> Iterator[None]:
                     state["forward"] = scripted_forward(part, callers, widen=widen)
                 state["train"] = lambda mode=True: None  # the copy that runs is in evaluation mode
                 continue
-            _note_contents([x for name, x in state.items() if name not in _OF_EVERY_MODULE], inner, in_objects=True)
+            _note_contents([x for name, x in state.items() if name not in _OF_EVERY_MODULE], inner, depth=_HELPER_DEPTH)
             state.update({name: value.copy() for name, value in state.items() if type(value) in _CONTAINERS})
             if hasattr(type(part), _PADDING_WARNING):
                 state[_PADDING_WARNING] = lambda *_, **__: None
@@ -92,17 +93,17 @@ def _has_written_weights(module: Any, tape: Tape) -> bool:
     return any(tape.memory.read(plain_parts(weight)[0]).event for weight in module.parameters(recurse=False))
 
 
-def _note_contents(values: Iterable[Any], noted: dict[int, tuple[Any, Any]], *, in_objects: bool) -> None:
-    """A model keeps caches in nested containers and in helper objects. What those refer to is no longer its own."""
+def _note_contents(values: Iterable[Any], noted: dict[int, tuple[Any, Any]], *, depth: int) -> None:
+    """A model keeps caches in nested containers and in helper objects. `depth` is how many of the latter to enter."""
     for value in values:
         if type(value) is tuple:
-            _note_contents(value, noted, in_objects=in_objects)
+            _note_contents(value, noted, depth=depth)
         elif type(value) in _CONTAINERS:
             if id(value) not in noted and len(value) <= _MOST_ITEMS:
                 noted[id(value)] = value, (before := value.copy())
-                _note_contents(_items(before), noted, in_objects=in_objects)
-        elif in_objects and _is_helper(value.__class__):
-            _note_contents([getattr(value, "__dict__", None)], noted, in_objects=False)
+                _note_contents(_items(before), noted, depth=depth)
+        elif depth and _is_helper(value.__class__):
+            _note_contents([getattr(value, "__dict__", None)], noted, depth=depth - 1)
 
 
 def _items(container: Any) -> Iterable[Any]:

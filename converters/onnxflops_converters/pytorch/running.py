@@ -17,7 +17,6 @@ from onnxflops_converters.common.guest import generators_kept
 from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
 from onnxflops_converters.pytorch.generators import draws_noted, generators_of
-from onnxflops_converters.pytorch.internals import has_forward_hooks
 from onnxflops_converters.pytorch.own_gradients import differentiate
 from onnxflops_converters.pytorch.program import Program, Run, Tensors
 from onnxflops_converters.pytorch.recording.abstract import is_abstract
@@ -36,7 +35,6 @@ from onnxflops_ir.names import STATE_PREFIX
 from onnxflops_ir.network import Input
 
 _MOST_REAL_ELEMENTS = 2**28  # of one tensor, in a run that only validation needs
-_MOST_QUICK_ELEMENTS = 2**21  # of the weights and inputs of a model that runs sooner than on the meta device
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _NEEDS_GRADIENTS = re.compile(r"does not require grad|grad_fn|doesn't require grad")
 _ONLY_FOR_INFERENCE = re.compile(r"in-?place|grad\b|differentiation|inference tensor", re.IGNORECASE)
@@ -45,8 +43,8 @@ _ONLY_FOR_INFERENCE = re.compile(r"in-?place|grad\b|differentiation|inference te
 def record_program(program: Program, request: Request) -> tuple[Run, str]:
     """The run, and why it cannot be validated, if there is a reason.
 
-    Inputs that are only shapes first go to the meta device, where their size costs nothing. So do plain examples for a
-    large model that is not validated.
+    Inputs that are only shapes first go to the meta device, where their size costs nothing. Examples really run, since
+    a model's code can tell a meta tensor from a real one in ways that we cannot see.
     """
     held = [part for tensor in program.stored.values() for part in plain_parts(tensor)]
     inputs = {item.name: sample_of(program, item) for item in program.tensor_inputs if is_given(program, item)}
@@ -55,13 +53,12 @@ def record_program(program: Program, request: Request) -> tuple[Run, str]:
             program, request.training, "even"
         ), "the model is on the meta device, so it has no weights to run with"
     # Processes must all take part in each collective, so none of them may start over.
-    lacks_examples = len(inputs) < len(program.tensor_inputs) or not program.examples
-    if (lacks_examples or _may_spare_the_run(program, request, inputs)) and not _is_sharded(program):
+    if (len(inputs) < len(program.tensor_inputs) or not program.examples) and not _is_sharded(program):
         blanks = {item.name: _blank(item, "meta") for item in program.tensor_inputs}
         device = on_its_device(program, next(iter(blanks), ""), torch.empty(0, device="cpu")).device
         # `generate` looks at its tokens, which is no reason to run a long context on the weights.
-        readable = program.tensor_inputs if request.tokens or not lacks_examples else []
-        values = {item.name: sample_of(program, item).cpu() for item in readable if "float" not in item.dtype}
+        tokens = (item for item in program.tensor_inputs if request.tokens and "float" not in item.dtype)
+        values = {item.name: sample_of(program, item).cpu() for item in tokens}
         try:
             run = _counted_run(program, blanks, request.training, real_device=device, values=values)
         except Exception as error:  # it needs values, or has an op that the meta device lacks
@@ -71,19 +68,6 @@ def record_program(program: Program, request: Request) -> tuple[Run, str]:
                 return _for_validation(program, request, run)
     run = _counted_run(program, _real_inputs(program), request.training)
     return run, why_too_heavy(run)
-
-
-def _may_spare_the_run(program: Program, request: Request, inputs: Tensors) -> bool:
-    """Not where a hook would see the difference, nor on a GPU, which is quicker than the meta device."""
-    if request.validate or request.training or not request.allows_repeats or program.root is None:
-        return False
-    tensors = (*program.stored.values(), *inputs.values())
-    return (
-        all(type(x) in _PLAIN_TENSORS and x.is_cpu and has_storage(x) for x in tensors)
-        and all(x.is_contiguous() and not x.is_quantized for x in inputs.values())
-        and sum(x.numel() for x in tensors) > _MOST_QUICK_ELEMENTS
-        and not has_forward_hooks(program.root)
-    )
 
 
 def _is_sharded(program: Program) -> bool:

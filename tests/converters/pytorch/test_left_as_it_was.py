@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import transformers
 from torch import nn
 
 from converters.pytorch.torch_parts import Net, assert_counted, count
@@ -71,3 +72,11 @@ def test_a_layout_that_is_changed_in_place(change):
     model.register_buffer("table", torch.arange(6.0).reshape(2, 3))
     assert count(model, example_inputs=torch.ones(3, 4)).totals.macs == 3 * 4 * 4
     assert model.table.tolist() == [[0, 1, 2], [3, 4, 5]]
+
+
+@pytest.mark.parametrize("inputs", [{"example_inputs": torch.ones(1, 1, 2, 4)}, {"input_shapes": (1, 1, 2, 4)}])
+def test_a_cache_with_layers_of_its_own(inputs):
+    model = Net(lambda m, x: m.fc(m.cache.update(x, x, 0)[0]), fc=nn.Linear(4, 4), cache=transformers.DynamicCache())
+    model(torch.ones(1, 1, 3, 4))
+    assert count(model, **inputs).totals.macs == (3 + 2) * 4 * 4
+    assert model(torch.ones(1, 1, 1, 4)).shape == (1, 1, 3 + 1, 4)

@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 import onnxflops
+from converters.pytorch.torch_parts import Net
 from onnxflops_converters.pytorch import blocks
 from onnxflops_converters.pytorch.recording import loops
 
@@ -118,7 +119,10 @@ LOOPS = {
                                                lambda x: (x, x)), True),
     "states that are stacked": (looping(lambda f, xs, n: f(xs[-1] * 3), end=torch.stack), True),
     "one state that is read again": (looping(lambda f, xs, n: f(xs[-1] * 3), end=lambda xs: xs[-1] + xs[3]), True),
-    "the state before the last": (looping(lambda f, xs, n: f(xs[-1]) + xs[max(n - 1, 0)]), True),
+    "the state before the last": (looping(lambda f, xs, n: f(xs[-1]) + xs[max(n - 1, 0)]), False),
+    "casts that are stacked": (looping(lambda f, xs, n: f(xs[-1].float()).half(), end=torch.stack), False),
+    "scales after the loop": (looping(lambda f, xs, n: f(xs[0].tanh()), end=lambda xs: [x / 3 for x in xs]), False),
+    "a factor that rounds to 1": (looping(lambda f, xs, n: f(xs[-1].float()).tanh().bfloat16() * (1 + n / 3000)), False),
     "a factor that changes": (looping(lambda f, xs, n: f(xs[-1]).tanh() * (n + 0.5)), True),
     "a factor that is 1 once": (looping(lambda f, xs, n: f(xs[-1]).tanh() * (n / 4)), True),
     "a tensor that is 1 once": (looping(lambda f, xs, n: f(xs[-1]).tanh() * torch.tensor(n / 4)), True),
@@ -204,13 +208,36 @@ def test_a_long_loop_is_folded_while_it_runs(monkeypatch):
     assert whole.totals.macs == 3000 * 8 * 8
 
 
+def test_results_that_the_caller_keeps_are_not_folded_early(monkeypatch):
+    monkeypatch.setattr(loops, "_LEAST_EVENTS", 500)
+    layer, x = nn.Linear(8, 8), torch.randn(4, 8)
+
+    @torch.no_grad()
+    def work():
+        state, kept = x, []
+        for _ in range(1000):
+            kept.append(layer(state))
+            state = (kept[-1] * 0.5).tanh()
+        return torch.stack(kept[2::10])
+
+    folded_like_whole(work)
+
+
+def test_a_module_that_counts_its_calls():
+    model = Net(lambda m, x: m.fc(x).tanh() * m.rates[m.calls.add_(1) - 1], fc=nn.Linear(8, 8))
+    model.register_buffer("rates", torch.linspace(0.9, 0.1, TRIPS))
+    model.register_buffer("calls", torch.zeros(1, dtype=torch.int64))
+    loop = looping(lambda _, states, trip: model(states[-1]))
+    assert recorded(loop).totals.macs == TRIPS * 4 * 8 * 8
+
+
 def test_a_training_step_after_a_long_loop(monkeypatch):
     monkeypatch.setattr(loops, "_LEAST_EVENTS", 1000)
     layer, x = nn.Linear(8, 8), torch.randn(4, 8)
 
     def work():
         layer.zero_grad()
-        state = x
+        state, _buffer = x.abs(), x.repeat(1000, 1)
         with torch.no_grad():
             for _ in range(1000):
                 state = layer(state + torch.randn(8)).tanh()

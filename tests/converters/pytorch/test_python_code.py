@@ -237,20 +237,15 @@ def test_shapes_alone_count_what_the_meta_device_cannot_do(function, rows):
     assert (report.totals.macs, report.certainty) == (rows * ROW, "exact")
 
 
-@pytest.mark.parametrize(
-    ("options", "is_run"), [({"validate": False}, False), ({}, True), ({"validate": False, "skip_zeros": True}, True)]
-)
-def test_a_large_model_is_run_only_if_that_is_needed(options, is_run):
-    results = []
-    model = Net(lambda m, x: results.append(m.fc(x)) or results[-1], fc=nn.Linear(2048, 2048))
-    assert count(model, example_inputs=torch.ones(3, 2048), **options).totals.macs == 3 * 2048 * 2048
-    assert results[-1].is_cpu == is_run
+def test_an_error_that_only_the_meta_device_raises_does_not_choose_the_branch():
+    def function(m, x):
+        try:
+            torch.histogram(x, 2)
+        except NotImplementedError:
+            return x
+        return m.fc(x)
 
-
-def test_a_large_model_reads_its_real_example():
-    model = Net(lambda m, x: m.fc(x[x[:, 0] > 0]), fc=nn.Linear(2048, 2048))
-    report = count(model, example_inputs=torch.eye(3, 2048), validate=False)
-    assert (report.totals.macs, report.certainty) == (2048 * 2048, "measured")
+    assert count(net(function), input_shapes=EXAMPLE.shape, validate=False).totals.macs == 3 * ROW
 
 
 def test_a_global_tensor_is_a_constant():

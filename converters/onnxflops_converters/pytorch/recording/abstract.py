@@ -24,6 +24,7 @@ from onnxflops_converters.pytorch.recording.memory import has_storage, layout_of
 from onnxflops_converters.pytorch.recording.schemas import Schema, schema_of
 
 _MOST_BASES = 4
+_MOST_COUNTERS = 256
 _MOST_CONSTANT_ELEMENTS = 2**26
 _MOST_REMEMBERED = 20_000
 _layouts: dict[Any, Any] = {}  # of the results of each call; PyTorch works many of them out in Python, slowly
@@ -136,7 +137,9 @@ class Evaluator:
         for event in behind([symbol], self._is_known):
             values.update(zip(event.results, _run(event, value_of), strict=False))
         value = value_of(symbol)
-        if symbol.event is None or symbol.event.name != VIEW:
+        # A loop's next trip goes on from its counters.
+        self.known |= {x: known for x, known in values.items() if x and x.size <= _MOST_COUNTERS and not _is_view(x)}
+        if symbol.event is None or not _is_view(symbol):
             self.known[symbol] = value
         elif (base := symbol.event.operands[0]) not in self.known:
             self.known[base] = value_of(base)
@@ -149,6 +152,10 @@ class Evaluator:
         if symbol not in self.known and symbol.event and (results := self._made_up(symbol.event)):
             self.known.update(zip(symbol.event.results, results, strict=True))
         return symbol in self.known
+
+
+def _is_view(symbol: Symbol) -> bool:
+    return symbol.event is not None and symbol.event.name == VIEW
 
 
 def _run(event: Event, value_of: Callable[[Symbol], Any]) -> list[Any]:

@@ -55,11 +55,6 @@ class Allocations:
         self._resizable: set[_Allocation] = set()  # FSDP frees and refills their storages, which no op shows
         self._sum: _Allocation | None = None
 
-    def start_over(self) -> None:
-        """What ran so far was no part of a training step."""
-        self._alive.clear()
-        self._log.clear()
-
     def note(self, func: Any, given: Any, result: Any, *, moves_weights: bool) -> None:
         """Call it after each op."""
         source = self._tape.source

@@ -10,16 +10,15 @@ times. Those that count 0 times are there since a cost depends on the neighbours
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, groupby, pairwise
+from itertools import chain, groupby
 
 import torch
 
 from onnxflops_converters.pytorch.recording.events import AS_DATA, GAP, Event, SourceCall, Symbol
 from onnxflops_converters.pytorch.recording.expert_choices import PRODUCTS
 from onnxflops_converters.pytorch.recording.tape import Tape
-from onnxflops_converters.pytorch.recording.trips import TripComparison
+from onnxflops_converters.pytorch.recording.trips import LastReads, TripComparison
 
 _LEAST_TRIPS = 10
 _LEAST_EVENTS = 50_000  # between two looks at a tape that is still growing
@@ -32,10 +31,10 @@ class Loops:
         self.next_look = start + _LEAST_EVENTS  # the length of the tape at which it is worth folding again
         self._tape, self._start = tape, start
 
-    def fold(self, outputs: Iterable[Symbol] = (), *, spared: int = 0) -> None:
-        """Fold what was recorded since the last loop, except for the last `spared` events."""
+    def fold(self, outputs: Iterable[Symbol] = (), *, held: Iterable[Symbol] = (), spared: int = 0) -> None:
+        """Fold what was recorded since the last loop, but for the last `spared` events. Any op may yet read `held`."""
         events = self._tape.events
-        reads = Counter(chain(outputs, *[event.operands for event in events[self._start :]]))
+        reads = LastReads(events[self._start :], outputs, held)
         offset, period = self._start, 0
         for first, trips in list(_even_trips(self._tape, events[offset : len(events) - spared], reads)):
             period, start = len(trips[0]), offset + first
@@ -55,9 +54,7 @@ class Loops:
                 symbol.event.results.append(symbol)
 
 
-def _even_trips(
-    tape: Tape, events: Sequence[Event], reads: Counter[Symbol]
-) -> Iterator[tuple[int, list[Sequence[Event]]]]:
+def _even_trips(tape: Tape, events: Sequence[Event], reads: LastReads) -> Iterator[tuple[int, list[Sequence[Event]]]]:
     """Each run of an even number of trips whose sizes grow evenly, with the place of its first event."""
     for start, period, count in _repetitions(events):
         trips = [events[place : place + period] for place in range(start, start + count * period, period)]
@@ -65,7 +62,8 @@ def _even_trips(
         if not any(event.name in PRODUCTS for event in trips[0]):
             continue
         comparison, first = TripComparison(tape, trips, reads), 0
-        for growth, pairs in groupby(comparison.growth(*pair) for pair in pairwise(trips)):
+        ends = range(start + 2 * period, start + (count + 1) * period, period)
+        for growth, pairs in groupby(map(comparison.growth, trips, trips[1:], ends)):
             steps = len(list(pairs))
             if growth is not None and steps >= _LEAST_TRIPS:
                 yield start + first * period, trips[first : first + steps // 2 * 2]

@@ -57,6 +57,15 @@ class Memory:
         """Where a storage that is known still holds the symbol."""
         return [layout for layout, held in self._buffers[storage].views.items() if held is symbol]
 
+    def contents(self) -> list[Symbol]:
+        """What the tensors that still exist hold."""
+        return [*self._whole.values(), *(x for buffer in self._buffers.values() for x in buffer.parts.values())]
+
+    def forget_views(self, is_stale: Callable[[Symbol], bool]) -> None:
+        """They are derived again if an op reads them."""
+        for buffer in self._buffers.values():
+            buffer.views = {layout: symbol for layout, symbol in buffer.views.items() if not is_stale(symbol)}
+
     def knows(self, tensor: Any) -> bool:
         return tensor.untyped_storage() in self._buffers if has_storage(tensor) else tensor in self._whole
 

@@ -102,7 +102,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         with no_function_modes():
             is_aside = self._is_distributed and is_bookkeeping(self)
-            result = func(*args, **kwargs) if is_aside else self._dispatch(func, args, kwargs)
+            try:
+                result = func(*args, **kwargs) if is_aside else self._dispatch(func, args, kwargs)
+            except Exception:
+                self.tape.reads.wanted_values = True  # the model may catch what only the meta device raises
+                raise
             if self.allocations is not None:
                 self.allocations.note(func, (args, *kwargs.values()), result, moves_weights=is_aside)
             return result

@@ -295,7 +295,7 @@ class Tape:
         buffer = self._buffer(tensor)
         if buffer is None or not buffer.is_external or buffer.saved is not None or is_abstract(tensor):
             return
-        if self.retention is None or (self.retention.validates and buffer.is_retained):
+        if self.retention is None or (buffer.is_retained and (self.retention.validates or may_be_read(tensor))):
             storage = tensor.untyped_storage()
             buffer.saved = storage.clone() if tensor.is_cpu else storage.cpu()
             if self.retention is None:

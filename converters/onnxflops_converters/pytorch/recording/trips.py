@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from math import inf
 from operator import attrgetter, sub
 from typing import Any
 
@@ -11,7 +11,16 @@ import torch
 
 from onnxflops_converters.pytorch.internals import no_dispatch_modes
 from onnxflops_converters.pytorch.recording.abstract import NoValueError
-from onnxflops_converters.pytorch.recording.events import AS_DATA, VIEW, WRITE, Event, Layout, Symbol
+from onnxflops_converters.pytorch.recording.events import (
+    AS_DATA,
+    REINTERPRET,
+    STOP_GRADIENT,
+    VIEW,
+    WRITE,
+    Event,
+    Layout,
+    Symbol,
+)
 from onnxflops_converters.pytorch.recording.tape import Tape
 
 Growth = list[tuple[int, list[tuple[int, ...]]]]  # the place of each event that grows, and by how much each tensor does
@@ -23,24 +32,44 @@ _LINEAR = {
     *("ones_like", "scalar_tensor", "zeros", "zeros_like", "_softmax", "all", "any", "cumsum", "mean", "sum"),
     *("addmm", "baddbmm", "bmm", "linear", "matmul", "mm", "index_copy", "index_put", "scatter"),
 }
-_NEUTRAL = (0, 1)  # a shift or a factor that is free
+# The backend takes the result of these for the same memory as their operand.
+_ALIASES = {AS_DATA, REINTERPRET, STOP_GRADIENT, VIEW, "_to_copy", "clone", "copy"}
 _SETTINGS = (bool, str, torch.dtype, torch.device, torch.layout, torch.memory_format)
 _kind = attrgetter("dtype", "varies", "learned", "blank", "grid")
 _varies = attrgetter("varies")
 _manner = attrgetter("flops", "source.variant", "source.recomputed")
 
 
+class LastReads:
+    """The place of the last event that reads each symbol. Joining it with others is told from other work on it."""
+
+    def __init__(self, events: Sequence[Event], outputs: Iterable[Symbol], held: Iterable[Symbol]) -> None:
+        self.joined: dict[Symbol, float] = {}
+        self.worked_on: dict[Symbol, float] = {}
+        for place, event in enumerate(events):
+            places = self.joined if event.name in ("cat", "stack") else self.worked_on
+            for symbol in event.operands:
+                places[symbol] = place
+        self.joined |= dict.fromkeys(outputs, inf)
+        self.worked_on |= dict.fromkeys(held, inf)
+
+
 class TripComparison:
-    def __init__(self, tape: Tape, trips: Sequence[Sequence[Event]], reads: Counter[Symbol]) -> None:
-        """The trips run the same ops in the same layers. `reads` says how often each symbol is read."""
+    def __init__(self, tape: Tape, trips: Sequence[Sequence[Event]], reads: LastReads) -> None:
+        """The trips run the same ops in the same layers."""
         self._tape, self._reads = tape, reads
         results = [symbol for trip in trips for event in trip for symbol in event.results]
         self._successors = dict(zip(results, results[len(results) // len(trips) :], strict=False))
 
-    def growth(self, before: Sequence[Event], after: Sequence[Event]) -> Growth | None:
-        """None if the two differ in anything else."""
+    def growth(self, before: Sequence[Event], after: Sequence[Event], end: int) -> Growth | None:
+        """None if the two differ in anything else. `end` is the place of the event that follows them.
+
+        What a trip makes loses its maker behind a gap. So after the next trip it may only be joined with others, and
+        only if it has memory of its own.
+        """
         growth: Growth = []
-        own, successors, reads = set(before), self._successors, self._reads
+        own, successors = set(before), self._successors
+        joined, worked_on, next_end = self._reads.joined, self._reads.worked_on, end + len(after)
         for place, (one, other) in enumerate(zip(before, after, strict=True)):
             grows = False
             for x, y in zip(one.operands, other.operands, strict=True):
@@ -51,10 +80,16 @@ class TripComparison:
                         return None
                     grows |= x.shape != y.shape
             for made, again in zip(one.results, other.results, strict=True):
-                if made and again and _kind(made) == _kind(again) and reads.get(made) == reads.get(again):
-                    grows |= made.shape != again.shape
-                elif made or again:
+                if made is None or again is None:
+                    if made is not again:
+                        return None
+                    continue
+                is_kept = joined.get(made, 0) >= end
+                if _kind(made) != _kind(again) or is_kept != (joined.get(again, 0) >= next_end):
                     return None
+                if worked_on.get(made, 0) >= end or (is_kept and (one.name in _ALIASES or not made.varies)):
+                    return None
+                grows |= made.shape != again.shape
             if not _has_alike_arguments(one, other):
                 return None
             if grows:
@@ -78,7 +113,7 @@ class TripComparison:
         try:
             with no_dispatch_modes():
                 one, other = (self._tape.evaluator.value(symbol).item() for symbol in (x, y))
-        except NoValueError:
+        except (NoValueError, IndexError, RuntimeError):  # such as from a tensor that was overwritten since
             return False
         return bool((one == other and not is_carried) or _may_differ(one, other, reader))
 
@@ -114,7 +149,17 @@ def _are_alike(ones: Sequence[Any], others: Sequence[Any], event: Event) -> bool
 
 def _may_differ(one: float, other: float, event: Event) -> bool:
     """Whether the event costs the same with either number."""
-    return one not in _NEUTRAL and other not in _NEUTRAL and "pow" not in event.name and _is_linear(event)
+    dtypes = [x.dtype for x in (*event.operands, *event.results) if x]
+    is_special = any(_is_special(number, dtype) for number in (one, other) for dtype in dtypes)
+    return not is_special and "pow" not in event.name and _is_linear(event)
+
+
+def _is_special(number: float, dtype: Any) -> bool:
+    """Whether it may round to a shift, a factor or a bound that is free."""
+    if not (dtype.is_floating_point or dtype.is_complex):
+        return number in (0, 1)
+    limits = torch.finfo(dtype)
+    return not limits.tiny <= abs(number) < limits.max or abs(number - 1) <= limits.eps
 
 
 def _is_linear(event: Event) -> bool:
