@@ -122,7 +122,7 @@ LOOPS = {
     "the state before the last": (looping(lambda f, xs, n: f(xs[-1]) + xs[max(n - 1, 0)]), False),
     "casts that are stacked": (looping(lambda f, xs, n: f(xs[-1].float()).half(), end=torch.stack), False),
     "scales after the loop": (looping(lambda f, xs, n: f(xs[0].tanh()), end=lambda xs: [x / 3 for x in xs]), False),
-    "a factor that rounds to 1": (looping(lambda f, xs, n: f(xs[-1].float()).tanh().bfloat16() * (1 + n / 3000)), False),
+    "a factor near 1": (looping(lambda f, xs, n: f(xs[-1].float()).tanh().bfloat16() * (1 + n / 3000)), False),
     "a factor that changes": (looping(lambda f, xs, n: f(xs[-1]).tanh() * (n + 0.5)), True),
     "a factor that is 1 once": (looping(lambda f, xs, n: f(xs[-1]).tanh() * (n / 4)), True),
     "a tensor that is 1 once": (looping(lambda f, xs, n: f(xs[-1]).tanh() * torch.tensor(n / 4)), True),

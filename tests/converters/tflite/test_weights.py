@@ -137,7 +137,7 @@ def test_shapes_and_scalars_are_no_weights_and_a_tied_one_counts_once(tmp_path):
         Op("RESHAPE", [scaled, C([1, 16])], [flat]),
         dense(W(1, 16), W(1), data=flat),
     ]
-    assert [weight.elements for weight in convert(write(tmp_path, ops)).weights] == [8 * 8, 16, 1]
+    assert onnxflops.count(write(tmp_path, ops)).totals.params == 8 * 8 + 16 + 1
 
 
 def test_a_file_that_litert_refuses_is_counted(tmp_path):

@@ -19,8 +19,10 @@ from onnxflops_converters.pytorch.recording.events import AS_DATA, GAP, Event, S
 from onnxflops_converters.pytorch.recording.expert_choices import PRODUCTS
 from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.recording.trips import LastReads, TripComparison
+from onnxflops_ir.limits import MOST_NODES
 
 _LEAST_TRIPS = 10
+_TRIPS_AT_ONCE = 300  # of a loop that goes on, since each fold leaves six
 _LEAST_EVENTS = 50_000  # between two looks at a tape that is still growing
 
 
@@ -43,7 +45,8 @@ class Loops:
             offset -= period * len(trips) - len(kept)
             self._start = start + len(kept)
             self.left_out += len(trips) - 6
-        self.next_look = len(events) + max(_LEAST_EVENTS, len(events) - self._start, 100 * period)
+        window = min(_TRIPS_AT_ONCE * period, (MOST_NODES - len(events)) // 3)
+        self.next_look = len(events) + max(_LEAST_EVENTS, len(events) - self._start, window)
 
     def close(self, outputs: Iterable[Symbol]) -> None:
         """Give each gap as its results what the rest of the tape reads from the trips that it stands for."""
