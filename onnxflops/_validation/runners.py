@@ -66,7 +66,10 @@ class OnnxRunner:
             known = {item.name for item in proto.graph.output}
             proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in dict.fromkeys(tensors) if n not in known)
 
-        return runtime.open_model(self._model, runtime.session_options(optimize=False), add_outputs)
+        options = runtime.session_options(optimize=False)
+        options.enable_mem_pattern = False  # planning pays only over many runs
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the original needs the cores next
+        return runtime.open_model(self._model, options, add_outputs)
 
 
 def _widened(array: Array) -> Array:
