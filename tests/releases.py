@@ -26,7 +26,7 @@ NEEDS = [
         "command_that_works[Wav2Vec2", "command_that_works[Moonshine", "images_tokens[Qwen2VL",
         "test_a_prompt_without_an_image", "counts_as_its_model[gpt_oss", "test_a_step_attends_to_the_latents",
         "test_the_bound_takes_the_luckiest_routing", "without_a_fused_kernel_holds_the_scores",
-        "test_the_opening_example[training", "test_a_cache_counts_as_it_was",
+        "test_the_opening_example[training", "test_a_cache_counts_as_it_was", "test_ways_to_generate[experts",
     ]),
     ("transformers", "5", "it checks no configuration", [
         "no_integers_are_named[float", "cannot build.*hidden_size", "cannot build.*not a multiple",

@@ -52,6 +52,11 @@ def writing(model, tokens=TRIPS, **options):
     return lambda: model.generate(prompt, min_new_tokens=tokens, max_new_tokens=tokens, **options)
 
 
+def macs_without_rotary(report):
+    """Before transformers 5 the positions follow from the data, and so their table counts."""
+    return sum(layer.macs for layer in report.layers if "rotary" not in layer.name)
+
+
 def llama_macs(tokens):
     def step(new, seen):
         return new * (4 * WIDTH * WIDTH + 3 * WIDTH * HIDDEN + 2 * seen * WIDTH) + WIDTH * WORDS
@@ -63,7 +68,7 @@ def llama_macs(tokens):
 def test_generate_has_as_many_rows_for_any_length(tokens):
     model = decoder()
     report = folded_like_whole(writing(model, tokens))
-    assert report.totals.macs == llama_macs(tokens)
+    assert macs_without_rotary(report) == llama_macs(tokens)
     assert len(report.nodes) <= len(recorded(writing(model, 10)).nodes)
 
 
@@ -267,7 +272,7 @@ def test_validation_runs_the_start_which_is_not_folded(monkeypatch):
     monkeypatch.setattr(blocks, "MOST_VALIDATED_NODES", 500)
     report = recorded(work, validate=True)
     assert is_folded(report)
-    assert report.totals.macs == llama_macs(40)
+    assert macs_without_rotary(report) == llama_macs(40)
     assert report.validation.status == "passed", report.validation.detail
 
 

@@ -31,6 +31,8 @@ _LINEAR = {
     *("stack", "tril", "triu", "arange", "fill", "full", "full_like", "new_full", "new_ones", "new_zeros", "ones"),
     *("ones_like", "scalar_tensor", "zeros", "zeros_like", "_softmax", "all", "any", "cumsum", "mean", "sum"),
     *("addmm", "baddbmm", "bmm", "linear", "matmul", "mm", "index_copy", "index_put", "scatter"),
+    "constant_pad_nd",
+    *("clone", "masked_fill", "where"),  # which older releases do not tag as pointwise
 }
 # The backend takes the result of these for the same memory as their operand.
 _ALIASES = {AS_DATA, REINTERPRET, STOP_GRADIENT, VIEW, "_to_copy", "clone", "copy"}
