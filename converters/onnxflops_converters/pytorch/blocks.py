@@ -23,7 +23,7 @@ from onnxflops_converters.pytorch.internals import no_dispatch_modes, no_functio
 from onnxflops_converters.pytorch.program import Run, first_names
 from onnxflops_converters.pytorch.recording.allocations import Allocations
 from onnxflops_converters.pytorch.recording.callers import Callers, class_name
-from onnxflops_converters.pytorch.recording.events import GAP, Event, Symbol, unread_results
+from onnxflops_converters.pytorch.recording.events import Event, Symbol, unread_results
 from onnxflops_converters.pytorch.recording.expert_choices import RANKINGS
 from onnxflops_converters.pytorch.recording.loops import Loops
 from onnxflops_converters.pytorch.recording.memory import has_storage
@@ -125,7 +125,7 @@ class Block:
             loops.next_look = sys.maxsize
         else:
             loops.fold(held=self._tape.memory.contents(), spared=4 * _MOST_LATEST)
-            self._tape.memory.forget_views(lambda symbol: symbol.event is not None and symbol.event.name == GAP)
+            self._tape.memory.forget_folded_views()
 
     @property
     def name(self) -> str:

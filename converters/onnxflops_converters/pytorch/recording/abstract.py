@@ -138,8 +138,9 @@ class Evaluator:
             values.update(zip(event.results, _run(event, value_of), strict=False))
         value = value_of(symbol)
         # A loop's next trip goes on from its counters.
-        self.known |= {x: known for x, known in values.items() if x and x.size <= _MOST_COUNTERS and not _is_view(x)}
-        if symbol.event is None or not _is_view(symbol):
+        counters = (x for x in values if x and x.size <= _MOST_COUNTERS and not x.is_made_by(VIEW))
+        self.known |= {x: values[x] for x in counters}
+        if symbol.event is None or symbol.event.name != VIEW:
             self.known[symbol] = value
         elif (base := symbol.event.operands[0]) not in self.known:
             self.known[base] = value_of(base)
@@ -152,10 +153,6 @@ class Evaluator:
         if symbol not in self.known and symbol.event and (results := self._made_up(symbol.event)):
             self.known.update(zip(symbol.event.results, results, strict=True))
         return symbol in self.known
-
-
-def _is_view(symbol: Symbol) -> bool:
-    return symbol.event is not None and symbol.event.name == VIEW
 
 
 def _run(event: Event, value_of: Callable[[Symbol], Any]) -> list[Any]:

@@ -84,6 +84,9 @@ class Symbol:
     def size(self) -> int:
         return prod(self.shape)
 
+    def is_made_by(self, name: str) -> bool:
+        return self.event is not None and self.event.name == name
+
 
 @dataclass(eq=False, slots=True)
 class SourceCall:

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from onnxflops_converters.pytorch.recording.events import REINTERPRET, VIEW, WRITE, Layout, Symbol
+from onnxflops_converters.pytorch.recording.events import GAP, REINTERPRET, VIEW, WRITE, Layout, Symbol
 
 # Makes an event of our own from its name, its arguments, and the layout of its result.
 Derive = Callable[[str, list[Any], Layout], Symbol]
@@ -61,10 +61,10 @@ class Memory:
         """What the tensors that still exist hold."""
         return [*self._whole.values(), *(x for buffer in self._buffers.values() for x in buffer.parts.values())]
 
-    def forget_views(self, is_stale: Callable[[Symbol], bool]) -> None:
-        """They are derived again if an op reads them."""
+    def forget_folded_views(self) -> None:
+        """Drop the views that a loop's left-out trips derived. They are derived again if an op reads them."""
         for buffer in self._buffers.values():
-            buffer.views = {layout: symbol for layout, symbol in buffer.views.items() if not is_stale(symbol)}
+            buffer.views = {layout: symbol for layout, symbol in buffer.views.items() if not symbol.is_made_by(GAP)}
 
     def knows(self, tensor: Any) -> bool:
         return tensor.untyped_storage() in self._buffers if has_storage(tensor) else tensor in self._whole

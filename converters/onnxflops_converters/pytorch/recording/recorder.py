@@ -57,7 +57,7 @@ Watch = Callable[[Event, Sequence[Any]], None]  # sees each event with its real 
 _Tensor = torch.Tensor
 _PICKS = ("aten.select", "aten.narrow")
 _PLAIN = frozenset({int, float, bool, str, type(None), torch.dtype, torch.device})
-_is_abstract, _is_blank = attrgetter("abstract"), attrgetter("blank")
+_is_uncomputed, _is_blank = attrgetter("abstract"), attrgetter("blank")
 _COPIES = ("_to_copy", "cat", "clone", "copy", "repeat", "stack")
 
 
@@ -218,10 +218,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             result = made
         elif schema.reads_values and all(getattr(x, "constant", None) is not None for x in args if torch.is_tensor(x)):
             result = func(*args, **kwargs)  # a fake tensor knows a number from Python, such as an optimizer's step
-        elif (schema.reads_values or event.dynamic) and any(map(_is_abstract, operands)):
+        elif (schema.reads_values or event.dynamic) and any(map(_is_uncomputed, operands)):
             result = self._run_on_values(event, args)
         elif tape.real_device and not (
-            schema.written or schema.reads_values or event.dynamic or any(map(_is_abstract, operands))
+            schema.written or schema.reads_values or event.dynamic or any(map(_is_uncomputed, operands))
         ):
             result = run_on_constants(func, schema, args, kwargs, tape.real_device)
             on_meta = False
