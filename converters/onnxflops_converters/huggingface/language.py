@@ -59,7 +59,7 @@ def convert_language(model: Any, request: Request, example_inputs: Any) -> Conve
     request, token_notes = with_special_tokens(model, request, (batch, prompt))
     notes += token_notes
     passes = Passes(model, request, name, positions)
-    conversion = passes.prefill(start, generated) if generated else passes.forward(start)
+    conversion = passes.first_pass(start, generated)
     keeps_cache = model.can_generate() and not request.training and bool(passes.cache(start))
     if has_images and not has_encoder:  # once it is in the cache, an image's token is like any other
         passes = Passes(model, replace(request, inputs=InputRequest(batch=batch)), name, positions)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -25,12 +26,13 @@ from onnxflops_converters.pytorch.internals import no_function_modes
 from onnxflops_converters.pytorch.modules import Invoke, record_call
 from onnxflops_converters.pytorch.program import Recorded, Run
 from onnxflops_converters.pytorch.recording.events import Symbol
-from onnxflops_converters.pytorch.recording.tape import Tape
+from onnxflops_converters.pytorch.recording.tape import Tape, TooManyOpsError
 from onnxflops_converters.pytorch.repeats import block_of
 from onnxflops_converters.pytorch.stretches import stretch_of
 from onnxflops_converters.pytorch.tensors import dtype_name, leaves, storage_key
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.language import Cache, CachePart
+from onnxflops_ir.limits import MOST_NODES
 from onnxflops_ir.network import Input, Repeat
 from onnxflops_ir.origin import LayerPath
 
@@ -38,7 +40,8 @@ _UNCHECKED = "a prompt is counted from shapes alone"
 _START = 1
 _STEPS_AT_ONCE = 2  # two neighbours give a slope
 _LEAST_BLOCKS_TO_SKIP = 8
-_MOST_OPS = 50_000  # in a prefill that is recorded only for the step after it
+_MOST_OPS = 50_000  # in a prefill that is recorded only for the step after it, or that could skip blocks
+_SHORT_PROMPT = 4
 # Before transformers 5, hybrid models keep lists of their own. Compressed states are an indexer's keys.
 _KEYS_OR_VALUES = re.compile("(keys|values)$|key_cache|value_cache|compressed_states")
 
@@ -72,23 +75,48 @@ class Passes:
         self._settings = block_settings(model) if request.allows_repeats else {}
         # The blocks that later recordings skip; None until one has shown them.
         self._repeats: Sequence[Repeat] | None = None if len(self._settings) >= _LEAST_BLOCKS_TO_SKIP else ()
+        self._most_events = MOST_NODES
 
-    def forward(self, tokens: int) -> Conversion:
+    def first_pass(self, tokens: int, generated: int) -> Conversion:
+        """Code that loops over its tokens gives a long recording. A short prompt then shows which blocks to skip."""
+        record = partial(self._prefill, tokens, generated) if generated else partial(self._forward, tokens)
+        if self._repeats is not None or self._request.training or not self._model.can_generate():
+            return record()
+        self._most_events = _MOST_OPS
+        with suppress(TooManyOpsError):
+            try:
+                return record()
+            finally:
+                self._most_events = MOST_NODES
+        self._find_repeats()
+        return record()
+
+    def _find_repeats(self) -> None:
+        alike: Sequence[Repeat] = ()
+        with suppress(ModelError):  # such as that the prompt is too short for its images
+            alike = self._prefill(_SHORT_PROMPT, 2).repeats
+        if [(x.path, x.like) for x in alike] != [(x.path, x.like) for x in self._repeats or ()]:
+            self._repeats = None  # the blocks that are alike in a step are not those of the prefill
+
+    def _forward(self, tokens: int) -> Conversion:
         """With logits at every position."""
         state: list[Symbol] = []
+        skipped: list[Repeat] = []
 
         def invoke(tape: Tape, inputs: Mapping[str, Any]) -> Any:
             if not self._model.can_generate():
                 return self._model(**inputs)
+            skipping = Skipping(self._model, tape, self._repeats or ())
             outputs = self._model(**inputs, use_cache=not self._request.training, return_dict=True)
-            self._caches[tokens], state[:] = _cache_in(outputs, tape, {})
-            self._ops[tokens] = len(tape.events)
+            self._caches[tokens], state[:] = _cache_in(outputs, tape, skipping.copies)
+            self._ops[tokens], skipped[:] = _ops_in(tape, len(tape.events), skipping.skipped), skipping.skipped
             return {"logits": outputs.logits}
 
         program, run, _ = self._record(tokens, invoke, self._request)
-        return from_recorded(Recorded(program, replace(run, kept=[*run.kept, *state]), _UNCHECKED), self._request)
+        run = replace(run, kept=[*run.kept, *state], skipped=tuple(skipped))
+        return from_recorded(Recorded(program, run, _UNCHECKED), self._request)
 
-    def prefill(self, tokens: int, generated: int) -> Conversion:
+    def _prefill(self, tokens: int, generated: int) -> Conversion:
         recorded, passes = self._generate(tokens, min(generated - 1, _STEPS_AT_ONCE))
         run = replace(passes[0].cut_from(recorded.run, 0), inputs=recorded.run.inputs)
         self._is_steady = is_steady(recorded.program, recorded.run, training=False)
@@ -119,7 +147,12 @@ class Passes:
                 inputs, values={**inputs.values, self._token_input: np.full((given.batch, tokens), _START)}
             )
         call = call_from_signature(self._model, inputs)
-        return record_call(self._model, replace(call, positional=0), request, invoke)
+
+        def limited(tape: Tape, inputs: Mapping[str, Any]) -> Any:
+            tape.most_events = self._most_events
+            return invoke(tape, dict(inputs))
+
+        return record_call(self._model, replace(call, positional=0), request, limited)
 
     def _generate(self, tokens: int, steps: int) -> tuple[Recorded, list[_Pass]]:
         """The first recording that has a step runs every block. It is the one that is returned."""
@@ -165,8 +198,7 @@ class Passes:
                 "apart. Leave --generate out, or put a real generate() under onnxflops.record()."
             )
         recorded = recorded._replace(run=replace(recorded.run, block_settings=self._settings))
-        copies, paths = Counter(repeat.like for repeat in repeats), recorded.run.tape.callers.paths()
-        self._ops[tokens] = sum(1 + copies[block_of(x, paths)] for x in recorded.run.tape.events[: passes[0].end])
+        self._ops[tokens] = _ops_in(recorded.run.tape, passes[0].end, repeats)
         for index, one in enumerate(passes):
             self._caches[tokens + index] = one.cache
             if index:
@@ -178,6 +210,12 @@ class Passes:
         inputs = [Input(name, x.shape, dtype_name(x.dtype)) for name, x in run.inputs.items()]
         conversion = Assembly(run, allows_repeats=self._request.allows_repeats).conversion(inputs, None, _UNCHECKED, ())
         return replace(conversion, cache_tensors=frozenset(run.inputs), steady_routing=self._is_steady)
+
+
+def _ops_in(tape: Tape, end: int, skipped: Sequence[Repeat]) -> int:
+    """How many the tape would have up to `end`, had no block been skipped."""
+    copies, paths = Counter(repeat.like for repeat in skipped), tape.callers.paths()
+    return end + sum(copies[block_of(event, paths)] for event in tape.events[:end] if copies)
 
 
 def _greedy(

@@ -49,7 +49,6 @@ _MOST_CHOICE_ELEMENTS = 2**17
 _MOST_OUTPUTS = 8
 _MOST_LATEST = 256  # results among which the outputs are looked for
 _MOST_SAMPLE_ELEMENTS = 2**24
-_FOLDED = "The rows of a few trips of a loop stand for {:,} others too, whose sizes are the same or grow evenly."
 
 
 class Block:
@@ -154,7 +153,7 @@ class Block:
             self._loops.close(alive)
             if self._loops.left_out:
                 ends = unread_results(tape.events)
-                notes.append(_FOLDED.format(self._loops.left_out))
+                notes += self._loops.notes
         read = {operand for event in tape.events for operand in event.operands}
         if not ends and not tape.reads.seen:
             raise ModelError("The block ran no PyTorch op on an input in this thread, so there is nothing to count.")

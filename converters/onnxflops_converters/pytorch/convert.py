@@ -18,10 +18,13 @@ from onnxflops_converters.pytorch.modules import record_module
 from onnxflops_converters.pytorch.original import TorchOriginal, is_widened
 from onnxflops_converters.pytorch.program import Program, Recorded, Run
 from onnxflops_converters.pytorch.recording.abstract import is_abstract
+from onnxflops_converters.pytorch.recording.loops import Loops
 from onnxflops_converters.pytorch.running import is_given
 from onnxflops_converters.pytorch.tensors import to_numpy
 from onnxflops_converters.pytorch.training.adapters import with_adapters
 from onnxflops_ir.network import Input
+
+_LEAST_EVENTS_TO_FOLD = 10_000  # a shorter run keeps a row for each op
 
 
 def convert(model: Any, request: Request, example_inputs: Any) -> Conversion:
@@ -36,7 +39,9 @@ def convert(model: Any, request: Request, example_inputs: Any) -> Conversion:
 def from_recorded(recorded: Recorded, request: Request, steady: bool | None = None) -> Conversion:
     """`steady` is given for a run that is only a stretch of the program's."""
     program, run, why = recorded
-    assembly = Assembly(run, allows_repeats=request.allows_repeats and bool(why or not request.validate))
+    may_shorten = request.allows_repeats and bool(why or not request.validate)
+    loop_notes = _fold_scans(run) if may_shorten and not request.training else []
+    assembly = Assembly(run, allows_repeats=may_shorten)
     inputs = [in_graph(_with_data(item, program, run)) for item in program.inputs]
     steady = is_steady(program, run, request.training) if steady is None else steady
     given = all(is_given(program, item) for item in program.tensor_inputs)
@@ -45,7 +50,7 @@ def from_recorded(recorded: Recorded, request: Request, steady: bool | None = No
         inputs,
         None if why else TorchOriginal(program, assembly, request.training),
         why,
-        [*program.notes, *(() if steady else measured_note(run.tape.reads.measured_at, sample))],
+        [*program.notes, *loop_notes, *(() if steady else measured_note(run.tape.reads.measured_at, sample))],
     )
     if request.training and program.bind and not isinstance(program.root, torch.jit.ScriptModule):
         from onnxflops_converters.pytorch.training.simulation import Simulation
@@ -53,6 +58,16 @@ def from_recorded(recorded: Recorded, request: Request, steady: bool | None = No
         logits = run.outputs["logits"].shape if "logits" in run.outputs else None
         conversion = replace(conversion, step=Simulation(program, conversion.repeats, logits))
     return replace(conversion, steady_routing=steady, widened=not why and is_widened(run.tape))
+
+
+def _fold_scans(run: Run) -> list[str]:
+    """Fold the loops of a long run, such as Mamba's over its tokens. Returns the notes on that."""
+    if len(run.tape.events) < _LEAST_EVENTS_TO_FOLD or not run.is_eager or run.tape.reads.measured_at:
+        return []
+    loops = Loops(run.tape, only_scans=True)
+    loops.fold(run.outputs.values(), held=run.kept)
+    loops.close(run.outputs.values())
+    return loops.notes
 
 
 def _with_data(item: Input, program: Program, run: Run) -> Input:

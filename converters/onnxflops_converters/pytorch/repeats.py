@@ -137,7 +137,9 @@ def _signature(
             if symbol.event and symbol not in inputs:
                 block.taken.append(symbol)
         source = event.source
-        signature.append((event.name, event.func, described(event.args), described([*event.kwargs.items()])))
+        signature.append(
+            (event.name, event.func, event.trips, described(event.args), described([*event.kwargs.items()]))
+        )
         signature.append((source.op, source.variant, source.phase, _path_of(event, paths)[len(block.path) :]))
         for symbol in filter(None, event.results):
             if None in readers.get(symbol, alone):  # an output

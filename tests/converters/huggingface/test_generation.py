@@ -7,6 +7,8 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
 import onnxflops
+from onnxflops_converters.huggingface import passes
+from onnxflops_converters.pytorch.recording import tape
 
 PROMPT, GENERATED, BATCH = 5, 9, 2
 CACHED = ("keys", "values", "conv_states", "recurrent_states")
@@ -95,6 +97,24 @@ def test_long_rope_reads_the_sequence_again(llama, folder_with):
         model.generate(torch.ones(1, 3, dtype=torch.long), max_new_tokens=20, do_sample=False)
     rotary = sum(sum(row.values()) for name, row in counter.get_flop_counts().items() if name.endswith("rotary_emb"))
     assert 2 * onnxflops.count(folder, prompt=3, generate=20).totals.macs == counter.get_total_flops() - rotary
+
+
+@pytest.mark.parametrize("options", [{}, {"generate": 4}, {"device": "h100"}], ids=str)
+def test_a_scan_over_tokens_counts_past_the_limit_of_ops(options, monkeypatch):
+    with torch.device("meta"):
+        config = transformers.MambaConfig(vocab_size=50, **MAMBA | {"num_hidden_layers": 12})
+        model = transformers.MambaForCausalLM(config)
+    monkeypatch.setattr(passes.Passes, "reach", lambda self: 48)
+    whole = onnxflops.count(model, prompt=40, **options)
+    for module in (passes, tape):
+        monkeypatch.setattr(module, "MOST_NODES", 3000)
+    monkeypatch.setattr(passes, "_MOST_OPS", 2000)
+    monkeypatch.setattr("onnxflops_converters.pytorch.convert._LEAST_EVENTS_TO_FOLD", 0)
+    short = onnxflops.count(model, prompt=40, **options)
+    assert len(whole.nodes) > 2 * len(short.nodes)
+    assert (short.totals, short.layers, short.certainty) == (whole.totals, whole.layers, "exact")
+    assert (short.tokens.prefill, short.tokens.decode) == (whole.tokens.prefill, whole.tokens.decode)
+    assert short.device == whole.device
 
 
 @pytest.mark.parametrize("kind", ["llama", "gemma2", "mixtral"])

@@ -123,6 +123,10 @@ LOOPS = {
     "an activation across two trips": (looping(lambda f, xs, n: (y := f(xs[-1][0] * xs[-1][1]), y.sigmoid()),
                                                lambda x: (x, x)), True),
     "states that are stacked": (looping(lambda f, xs, n: f(xs[-1] * 3), end=torch.stack), True),
+    "columns that are stacked": (looping(lambda f, xs, n: f(xs[-1] * 3),
+                                         end=lambda xs: torch.stack([x[:, 0] for x in xs]) * 2), True),
+    "columns that are scaled": (looping(lambda f, xs, n: f(xs[0].tanh()),
+                                        end=lambda xs: [x[:, :].T / 3 for x in xs]), False),
     "one state that is read again": (looping(lambda f, xs, n: f(xs[-1] * 3), end=lambda xs: xs[-1] + xs[3]), True),
     "the state before the last": (looping(lambda f, xs, n: f(xs[-1]) + xs[max(n - 1, 0)]), False),
     "casts that are stacked": (looping(lambda f, xs, n: f(xs[-1].float()).half(), end=torch.stack), False),
@@ -278,3 +282,34 @@ def test_validation_runs_the_start_which_is_not_folded(monkeypatch):
 
 def test_masks_are_read_in_every_trip():
     assert not is_folded(recorded(writing(decoder()), skip_masked=True))
+
+
+def scan(step):
+    def forward(model, tokens):
+        state, outputs = tokens.new_zeros(4, 8), []
+        for token in tokens:
+            state = step(model.fc, state, token)
+            outputs.append(state[:, 0])
+        return torch.stack(outputs)
+
+    return Net(forward, fc=nn.Linear(8, 8))
+
+
+SCANS = {
+    "a recurrent cell": (scan(lambda f, h, x: f(h + x).tanh()), 4 * 8 * 8, True),
+    "attention": (scan(lambda f, h, x: (f(x) @ (h + x).T).softmax(-1) @ x), 4 * 8 * 8 + 2 * 4 * 4 * 8, False),
+    "a mask": (scan(lambda f, h, x: f(h + x) * torch.ones(8).cumsum(0)), 4 * 8 * 8, False),
+}
+
+
+@pytest.mark.parametrize(("model", "macs", "folds"), SCANS.values(), ids=SCANS)
+def test_count_folds_the_scans_of_a_long_run(model, macs, folds, monkeypatch):
+    monkeypatch.setattr("onnxflops_converters.pytorch.convert._LEAST_EVENTS_TO_FOLD", 0)
+    folded, whole = (
+        onnxflops.count(model, input_shapes=(TRIPS, 4, 8), validate=validate) for validate in (False, True)
+    )
+    assert (is_folded(folded), is_folded(whole), whole.validation.status) == (folds, False, "passed")
+    assert folded.totals == whole.totals
+    assert folded.totals.macs == TRIPS * macs
+    step = onnxflops.count(model, input_shapes=(TRIPS, 4, 8), validate=False, training=True)
+    assert not is_folded(step)

@@ -10,7 +10,8 @@ times. Those that count 0 times are there since a cost depends on the neighbours
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 from itertools import chain, groupby
 
 import torch
@@ -21,24 +22,28 @@ from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.recording.trips import LastReads, TripComparison
 from onnxflops_ir.limits import MOST_NODES
 
+Trips = Sequence[Sequence[Event]]
+
+_FOLDED = "The rows of a few trips of a loop stand for the others too, whose sizes are the same or grow evenly."
 _LEAST_TRIPS = 10
 _TRIPS_AT_ONCE = 300  # of a loop that goes on, since each fold leaves six
 _LEAST_EVENTS = 50_000  # between two looks at a tape that is still growing
 
 
 class Loops:
-    def __init__(self, tape: Tape, start: int) -> None:
-        """The events before `start` stay as they are."""
+    def __init__(self, tape: Tape, start: int = 0, *, only_scans: bool = False) -> None:
+        """The events before `start` stay as they are. `only_scans` spares what masks and a device's bounds need."""
         self.left_out = 0  # trips
+        self._only_scans = only_scans
         self.next_look = start + _LEAST_EVENTS  # the length of the tape at which it is worth folding again
         self._tape, self._start = tape, start
 
     def fold(self, outputs: Iterable[Symbol] = (), *, held: Iterable[Symbol] = (), spared: int = 0) -> None:
         """Fold what was recorded since the last loop, but for the last `spared` events. Any op may yet read `held`."""
         events = self._tape.events
-        reads = LastReads(events[self._start :], outputs, held)
         offset, period = self._start, 0
-        for first, trips in list(_even_trips(self._tape, events[offset : len(events) - spared], reads)):
+        reads = cache(partial(LastReads, events[offset:], outputs, held))
+        for first, trips in list(self._even_trips(events[offset : len(events) - spared], reads)):
             period, start = len(trips[0]), offset + first
             kept = _folded(trips)
             events[start : start + period * len(trips)] = kept
@@ -56,21 +61,31 @@ class Loops:
             if symbol.event and symbol.event.name == GAP and symbol not in symbol.event.results[:1]:
                 symbol.event.results.append(symbol)
 
+    @property
+    def notes(self) -> list[str]:
+        return [_FOLDED] if self.left_out else []
 
-def _even_trips(tape: Tape, events: Sequence[Event], reads: LastReads) -> Iterator[tuple[int, list[Sequence[Event]]]]:
-    """Each run of an even number of trips whose sizes grow evenly, with the place of its first event."""
-    for start, period, count in _repetitions(events):
-        trips = [events[place : place + period] for place in range(start, start + count * period, period)]
-        # A chain of scales without a product between them may fold from end to end.
-        if not any(event.name in PRODUCTS for event in trips[0]):
-            continue
-        comparison, first = TripComparison(tape, trips, reads), 0
-        ends = range(start + 2 * period, start + (count + 1) * period, period)
-        for growth, pairs in groupby(map(comparison.growth, trips, trips[1:], ends)):
-            steps = len(list(pairs))
-            if growth is not None and steps >= _LEAST_TRIPS:
-                yield start + first * period, trips[first : first + steps // 2 * 2]
-            first += steps
+    def _even_trips(self, events: Sequence[Event], reads: Callable[[], LastReads]) -> Iterator[tuple[int, Trips]]:
+        """Each run of an even number of trips whose sizes grow evenly, with the place of its first event."""
+        for start, period, count in _repetitions(events):
+            trips = [events[place : place + period] for place in range(start, start + count * period, period)]
+            # A chain of scales without a product between them may fold from end to end.
+            if not any(event.name in PRODUCTS for event in trips[0]) or (self._only_scans and not _is_scan(trips)):
+                continue
+            comparison, first = TripComparison(self._tape, trips, reads()), 0
+            ends = range(start + 2 * period, start + (count + 1) * period, period)
+            for growth, pairs in groupby(map(comparison.growth, trips, trips[1:], ends)):
+                steps = len(list(pairs))
+                if growth is not None and steps >= _LEAST_TRIPS and not (growth and self._only_scans):
+                    yield start + first * period, trips[first : first + steps // 2 * 2]
+                first += steps
+
+
+def _is_scan(trips: Trips) -> bool:
+    """Whether the loop has no attention, and makes only activations, so that no mask's values come from it."""
+    if any("softmax" in event.name or "attention" in event.name for event in trips[-1]):
+        return False
+    return all(x.sampled and x.dtype.is_floating_point for event in trips[-1] for x in event.results if x)
 
 
 def _repetitions(events: Sequence[Event]) -> Iterator[tuple[int, int, int]]:
@@ -101,7 +116,7 @@ def _repetitions(events: Sequence[Event]) -> Iterator[tuple[int, int, int]]:
         start += count * period if count > _LEAST_TRIPS else 1
 
 
-def _folded(trips: Sequence[Sequence[Event]]) -> list[Event]:
+def _folded(trips: Trips) -> list[Event]:
     for place, count in ((1, len(trips) // 2 - 1), (2, 0)):
         for event in (*trips[place], *trips[-1 - place]):
             event.trips = count
@@ -110,7 +125,8 @@ def _folded(trips: Sequence[Sequence[Event]]) -> list[Event]:
 
 def _gap(events: Sequence[Event]) -> list[Event]:
     """Events that take what the left-out ones read and give what they made, so that each tensor lives as long."""
-    source = SourceCall(GAP, "", f"gap_{events[0].source.name}", None, events[0].source.phase)
+    first = events[0].source
+    source = SourceCall(GAP, "", f"gap_{first.name}", first.module, first.phase)
     made = {symbol for event in events for symbol in event.results}
     read = dict.fromkeys(x for event in events for x in event.operands if x not in made and (x.event or x.varies))
 

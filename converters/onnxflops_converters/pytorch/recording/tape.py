@@ -43,6 +43,10 @@ _OUT_OF_SIGHT = "a kernel outside PyTorch, another thread, a pickle or DLPack ga
 _MOST_CONSTANT_ELEMENTS = 4096  # of a tensor that a block makes from Python's numbers; a larger one is a batch
 
 
+class TooManyOpsError(ModelError):
+    """The tape has reached its `most_events`."""
+
+
 @dataclass(eq=False, slots=True)
 class Leaf:
     """A tensor from before the recording, or one that Python made from its own numbers."""
@@ -75,6 +79,7 @@ class Tape:
         """A recorded block has a `retention`. A tensor from before is then an input unless it is a weight."""
         self.callers = callers
         self.events: list[Event] = []
+        self.most_events = MOST_NODES
         self.calls: CallLog | None = None
         self.leaves: dict[Symbol, Leaf] = {}
         self.gradients: dict[Symbol, Symbol] = {}  # what a parameter's `grad` has held, with the parameter
@@ -280,8 +285,8 @@ class Tape:
             for x in results
         ]
         self.events.append(event)
-        if len(self.events) > MOST_NODES:
-            raise ModelError(f"The code runs more than {MOST_NODES:,} ops, the limit. Count a shorter run of it.")
+        if len(self.events) > self.most_events:
+            raise TooManyOpsError(f"The code runs more than {MOST_NODES:,} ops, the limit. Count a shorter run of it.")
         return event.results
 
     def note_read(self, symbols: Sequence[Symbol], *, numbers: bool) -> None:

@@ -43,17 +43,16 @@ _manner = attrgetter("flops", "source.variant", "source.recomputed")
 
 
 class LastReads:
-    """The place of the last event that reads each symbol. Joining it with others is told from other work on it."""
+    """The place of the last event that reads each symbol. A join, also of a view, is told from other work on it."""
 
     def __init__(self, events: Sequence[Event], outputs: Iterable[Symbol], held: Iterable[Symbol]) -> None:
-        self.joined: dict[Symbol, float] = {}
-        self.worked_on: dict[Symbol, float] = {}
-        for place, event in enumerate(events):
-            places = self.joined if event.name in ("cat", "stack") else self.worked_on
+        self.joined: dict[Symbol, float] = dict.fromkeys(outputs, inf)
+        self.worked_on: dict[Symbol, float] = dict.fromkeys(held, inf)
+        for place in reversed(range(len(events))):
+            event = events[place]
+            joins = event.name in ("cat", "stack") or (event.name == VIEW and event.results[0] not in self.worked_on)
             for symbol in event.operands:
-                places[symbol] = place
-        self.joined |= dict.fromkeys(outputs, inf)
-        self.worked_on |= dict.fromkeys(held, inf)
+                (self.joined if joins else self.worked_on).setdefault(symbol, place)
 
 
 class TripComparison:
