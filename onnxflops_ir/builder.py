@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -140,6 +140,10 @@ class Emitter(GraphBuilder, Generic[_Tensor]):
         """Add a node with `count` outputs. Among its inputs, a list of integers is an int64 constant."""
         raise NotImplementedError
 
+    def name(self, operand: Any) -> _Tensor:
+        """The operand in the form that `several` returns. For most front ends that is the name of its tensor."""
+        raise NotImplementedError
+
     def __call__(self, op_type: str, *inputs: Any, **attributes: Any) -> _Tensor:
         """Add a node with one output."""
         return self.several(1, op_type, *inputs, **attributes)[0]
@@ -148,17 +152,88 @@ class Emitter(GraphBuilder, Generic[_Tensor]):
         """Add a whole op that ONNX lacks, such as Atan2."""
         return self(name, *inputs, domain=INTERNAL, **attributes)
 
+    def transpose(self, operand: Any, order: Iterable[int]) -> _Tensor:
+        perm = [*map(int, order)]
+        return self.name(operand) if perm == sorted(perm) else self("Transpose", operand, perm=perm)
+
+    def untranspose(self, operand: Any, order: Sequence[int]) -> _Tensor:
+        """The inverse of `transpose` with this order."""
+        return self.transpose(operand, sorted(range(len(order)), key=order.__getitem__))
+
+    def matrix_transpose(self, operand: Any, rank: int) -> _Tensor:
+        return self.transpose(operand, [*range(rank - 2), rank - 1, rank - 2])
+
+    def flip(self, operand: Any, axes: Sequence[int]) -> _Tensor:
+        count = len(axes)
+        return (
+            self("Slice", operand, [-1] * count, [-(2**63)] * count, axes, [-1] * count)
+            if count
+            else self.name(operand)
+        )
+
+    def stack(self, operands: Iterable[Any], axis: int) -> _Tensor:
+        return self("Concat", *[self("Unsqueeze", operand, [axis]) for operand in operands], axis=axis)
+
+    def arange(self, start: int, stop: int, step: int = 1) -> _Tensor:
+        """As int64."""
+        return self("Range", *[np.array(bound, np.int64) for bound in (start, stop, step)])
+
+    def rsqrt(self, operand: Any) -> _Tensor:
+        return self("Reciprocal", self("Sqrt", operand))
+
+    def floor_divide(self, x: Any, y: Any, *, is_float: bool) -> _Tensor:
+        return self("Floor", self("Div", x, y)) if is_float else self.function("FloorDiv", x, y)
+
+    def floor_mod(self, x: Any, y: Any, *, is_float: bool) -> _Tensor:
+        """The remainder with the sign of `y`."""
+        return self.function("FloorMod", x, y) if is_float else self("Mod", x, y)
+
     def complex_part(self, tensor: Any, index: int) -> _Tensor:
         """The real part for index 0, and the imaginary part for 1."""
         return self("Gather", tensor, np.array(index, np.int64), axis=-1)
 
     def join_complex(self, real: Any, imaginary: Any) -> _Tensor:
-        return self("Concat", self("Unsqueeze", real, [-1]), self("Unsqueeze", imaginary, [-1]), axis=-1)
+        return self.stack((real, imaginary), -1)
 
     def multiply_complex(self, left: Any, right: Any) -> _Tensor:
         a, b, c, d = (self.complex_part(side, index) for side in (left, right) for index in (0, 1))
         real = self("Sub", self("Mul", a, c), self("Mul", b, d))
         return self.join_complex(real, self("Add", self("Mul", a, d), self("Mul", b, c)))
+
+
+class ShapedEmitter(Emitter[str]):
+    """For a front end that knows every shape and type, and so can leave out a node that would change neither.
+
+    An operand is the name of an ONNX tensor, or a tensor of the source, which has a `shape`. Types are the source's.
+    """
+
+    onnx_type: Callable[[Any], int]
+
+    def constant(self, value: Any, dtype: Any) -> str:
+        raise NotImplementedError
+
+    def cast(self, operand: Any, held: Any, wanted: Any) -> str:
+        if held is wanted or self.onnx_type(held) == self.onnx_type(wanted):
+            return self.name(operand)
+        return self("Cast", operand, to=self.onnx_type(wanted))
+
+    def reshape(self, operand: Any, shape: Sequence[int], old: Sequence[int] | None = None) -> str:
+        """`old` is the shape of an operand that is only a name."""
+        if (old := getattr(operand, "shape", old)) is not None and tuple(shape) == tuple(old):
+            return self.name(operand)
+        return self("Reshape", operand, shape, allowzero=1 if 0 in shape else None)
+
+    def expand(self, operand: Any, shape: Sequence[int], old: Sequence[int]) -> str:
+        return self.name(operand) if tuple(shape) == tuple(old) else self("Expand", operand, shape)
+
+    def filled(self, shape: Sequence[int], value: Any, dtype: Any) -> str:
+        return self.expand(self.constant(value, dtype), shape, ())
+
+    def marked(self, operand: Any, mark: str) -> str:
+        """An Identity whose origin says "stop_gradient", or "as_data" for a constant that must not count as one."""
+        name = self("Identity", self.name(operand))
+        self.steps[-1].origin = replace(self.origin, op=mark, variant=mark)
+        return name
 
 
 class Translators(dict[str, Callable[..., Any]]):

@@ -115,6 +115,9 @@ class Emitter(builder.Emitter[Value]):
         evaluate = cache(lambda: _evaluate(node, operands)) if is_static else None
         return [_result(name, types[name], evaluate, position) for position, name in enumerate(outputs)]
 
+    def name(self, operand: Value) -> Value:
+        return operand
+
     def fresh_name(self, stem: str) -> str:
         return self.names.unique(f"{self.origin.layer}/{stem}")
 
@@ -133,10 +136,6 @@ class Emitter(builder.Emitter[Value]):
 
     def cast(self, value: Value, dtype: Any) -> Value:
         return value if value.dtype == dtype else self("Cast", value, to=onnx_type(dtype))
-
-    def transpose(self, value: Value, order: Iterable[int]) -> Value:
-        perm = list(order)
-        return value if perm == sorted(perm) else self("Transpose", value, perm=perm)
 
     def channels_first(self, value: Value) -> Value:
         return self.transpose(value, [0, value.rank - 1, *range(1, value.rank - 1)])

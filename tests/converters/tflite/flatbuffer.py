@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 from ai_edge_litert import schema_py_generated as schema
 
-import onnxflops
+import onnxflops._ops  # declares the whole ops that a conversion names
 from onnxflops._onnx.load import OnnxModel
 from onnxflops._onnx.runtime import open_model
 from onnxflops_converters.common.conversion import Request

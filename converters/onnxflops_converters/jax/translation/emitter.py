@@ -46,8 +46,9 @@ def described(name: str, value: Value) -> Port:
     return Port(name, tensor_type(onnx_type(value.dtype), held_shape(value)))
 
 
-class Emitter(builder.Emitter[str]):
+class Emitter(builder.ShapedEmitter):
     equation: Equation  # the one that is being translated
+    onnx_type = staticmethod(onnx_type)
 
     def __init__(self, origins: Mapping[Equation, Origin], trains: bool) -> None:
         super().__init__()
@@ -138,49 +139,20 @@ class Emitter(builder.Emitter[str]):
         self.steps[-1].origin = replace(self.origin, variant="helper")
         return name
 
-    def marked(self, operand: Operand, mark: str) -> str:
-        """An Identity that tells the backend what ONNX cannot."""
-        name = self("Identity", self.name(operand))
-        self.steps[-1].origin = replace(self.origin, op=mark, variant=mark)
-        return name
-
-    def constant(self, numbers: Any, dtype: Any) -> str:
+    def constant(self, value: Any, dtype: Any) -> str:
         """Of a number, or of a list of them."""
-        key = (repr(numbers), numpy_type(dtype))
+        key = (repr(value), numpy_type(dtype))
         if key not in self._constants:
             with np.errstate(all="ignore"):
-                self._constants[key] = self.names.store("constant:", np.array(numbers).astype(key[1]))
+                self._constants[key] = self.names.store("constant:", np.array(value).astype(key[1]))
         return self._constants[key]
-
-    def cast(self, operand: Operand, held: Any, wanted: Any) -> str:
-        same = numpy_type(held) == numpy_type(wanted)
-        return self.name(operand) if same else self("Cast", operand, to=onnx_type(wanted))
 
     def typed(self, value: Value, dtype: Any) -> str:
         return self.cast(value, value.dtype, dtype)
 
-    def reshape(self, operand: Operand, shape: Sequence[int], old: Sequence[int] | None = None) -> str:
-        if tuple(shape) == (operand.shape if isinstance(operand, Value) else None if old is None else tuple(old)):
-            return self.name(operand)
-        return self("Reshape", operand, shape, allowzero=1 if 0 in shape else None)
-
-    def transpose(self, operand: Operand, order: Sequence[int]) -> str:
-        order = [int(axis) for axis in order]
-        return self.name(operand) if order == sorted(order) else self("Transpose", operand, perm=order)
-
-    def untranspose(self, operand: Operand, order: Sequence[int]) -> str:
-        return self.transpose(operand, np.argsort(order).tolist())
-
-    def expand(self, operand: Operand, shape: Sequence[int], old: Sequence[int]) -> str:
-        return self.name(operand) if tuple(shape) == tuple(old) else self("Expand", operand, shape)
-
-    def filled(self, shape: Sequence[int], number: Any, dtype: Any) -> str:
-        return self.expand(self.constant(number, dtype), shape, ())
-
     def count_along(self, axis: int, length: int, rank: int) -> str:
         """0, 1, … as int64, with a size of 1 along every other axis."""
-        numbers = self("Range", *(self.constant(int(bound), np.int64) for bound in (0, length, 1)))
-        return self.reshape(numbers, [length if other == axis else 1 for other in range(rank)], [length])
+        return self.reshape(self.arange(0, length), [length if other == axis else 1 for other in range(rank)], [length])
 
     def where(self, condition: Operand, chosen: Operand, other: Operand, dtype: Any) -> str:
         wide = runnable(dtype)

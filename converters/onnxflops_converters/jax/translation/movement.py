@@ -59,7 +59,7 @@ def unexpanded(g: Emitter, value: Value) -> tuple[str, tuple[int, ...]]:
     shape = tuple(sizes.get(axis, 1) for axis in range(value.ndim))
     if shape == value.shape and value in g.tensors:
         return g.name(value), shape
-    return g.reshape(source if axes == sorted(axes) else g.transpose(source, np.argsort(axes).tolist()), shape), shape
+    return g.reshape(source if axes == sorted(axes) else g.untranspose(source, axes), shape), shape
 
 
 @translates("broadcast_in_dim")
@@ -92,7 +92,7 @@ def concatenate(g: Emitter, *parts: Value) -> str:
 
 @translates("stack")
 def stack(g: Emitter, *parts: Value) -> str:
-    return g("Concat", *(g("Unsqueeze", part, [g["axis"]]) for part in parts), axis=int(g["axis"]))
+    return g.stack(parts, int(g["axis"]))
 
 
 @translates("split")
@@ -111,14 +111,9 @@ def cut(g: Emitter, x: Value) -> Operand:
     return g("Slice", x, g["start_indices"], g["limit_indices"], range(x.ndim), g["strides"]) if x.shape else x
 
 
-def flipped(g: Emitter, x: Operand, axes: Sequence[int]) -> str:
-    count = len(axes)
-    return g("Slice", x, [-1] * count, [-(2**63)] * count, axes, [-1] * count) if count else g.name(x)
-
-
 @translates("rev")
 def reverse(g: Emitter, x: Value) -> str:
-    return flipped(g, x, g["dimensions"])
+    return g.flip(x, g["dimensions"])
 
 
 @translates("pad")

@@ -157,8 +157,8 @@ def whole_power(g: Emitter, x: Value) -> Operand:
 
 
 @translates("rsqrt")
-def inverse_root(g: Emitter, x: Value) -> str:
-    return g("Reciprocal", g("Sqrt", x))
+def rsqrt(g: Emitter, x: Value) -> str:
+    return g.rsqrt(x)
 
 
 @translates("cbrt")
@@ -189,14 +189,12 @@ def unary_own_op(g: Emitter, x: Value) -> str:
 
 @translates("jnp.remainder")
 def remainder(g: Emitter, x: Value, y: Value) -> str:
-    names = operands(g, x, y, dtype=g.out.dtype)
-    return g.function("FloorMod", *names) if is_float(g.out.dtype) else g("Mod", *names)
+    return g.floor_mod(*operands(g, x, y, dtype=g.out.dtype), is_float=is_float(g.out.dtype))
 
 
 @translates("jnp.floor_divide")
 def floor_divide(g: Emitter, x: Value, y: Value) -> str:
-    names = operands(g, x, y, dtype=g.out.dtype)
-    return g("Floor", g("Div", *names)) if is_float(g.out.dtype) else g.function("FloorDiv", *names)
+    return g.floor_divide(*operands(g, x, y, dtype=g.out.dtype), is_float=is_float(g.out.dtype))
 
 
 @translates("round")

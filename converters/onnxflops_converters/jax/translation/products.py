@@ -13,7 +13,7 @@ import numpy as np
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.jax.program import Value, is_float
 from onnxflops_converters.jax.translation.emitter import Emitter, runnable, translates
-from onnxflops_converters.jax.translation.movement import flipped, padded
+from onnxflops_converters.jax.translation.movement import padded
 
 _NARROW = (
     "float4_e2m1fn",
@@ -173,7 +173,7 @@ class _Convolution:
     def transposed(self, g: Emitter) -> str:
         """Its result is that of the fullest padding, less `pads`. What lies beyond that is zeros."""
         rank = len(self.image)
-        kernel = flipped(g, self.kernel.swapped_in_groups(g, self.groups).name, range(2, 2 + rank))
+        kernel = g.flip(self.kernel.swapped_in_groups(g, self.groups).name, range(2, 2 + rank))
         before, after = (
             [pad - span for pad, span in zip(side, self.spans, strict=True)] for side in (self.before, self.after)
         )
@@ -207,9 +207,7 @@ class _Convolution:
         before, after = map(list, zip(*pads, strict=True))
         other = replace(self, data=data, kernel=kernel, before=before, after=after, dilations=self.spacings)
         rows, channels = self.data.shape[0], data.shape[0]
-        result = _Array(
-            flipped(g, other.plain(g), range(2, 2 + len(pads))), (channels, self.groups * rows, *self.image)
-        )
+        result = _Array(g.flip(other.plain(g), range(2, 2 + len(pads))), (channels, self.groups * rows, *self.image))
         return result.regrouped(g, [channels, self.groups, rows], [2, 1, 0], [rows, self.groups * channels]).name
 
 

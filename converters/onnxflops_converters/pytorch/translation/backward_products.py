@@ -16,7 +16,6 @@ from onnxflops_converters.pytorch.translation.products import (
     for_each_head,
     grouped_product,
     per_axis,
-    swapped,
 )
 
 
@@ -76,7 +75,7 @@ def attention_gradients(
     given, dtype, rank = g.arguments, query.dtype, query.ndim
     mask, scale, rate = given.get("attn_mask") or given.get("attn_bias"), given.get("scale"), given["dropout_p"]
     weights = attention_weights(g, query, key, mask, given.get("is_causal", False), scale)
-    kept, of_weights = weights, g("MatMul", gradient, swapped(g, for_each_head(g, value, query), rank))
+    kept, of_weights = weights, g("MatMul", gradient, g.matrix_transpose(for_each_head(g, value, query), rank))
     if rate:
         dropping = g.constant(rate, torch.float32), g.constant(True, torch.bool)
         kept, of_weights = (g("Dropout", name, *dropping) for name in (kept, of_weights))
@@ -91,8 +90,8 @@ def attention_gradients(
 
     return [
         g("Mul", g("MatMul", of_scores, for_each_head(g, key, query)), factor),
-        by_group(g("Mul", g("MatMul", swapped(g, of_scores, rank), query), factor), key),
-        by_group(g("MatMul", swapped(g, kept, rank), gradient), value),
+        by_group(g("Mul", g("MatMul", g.matrix_transpose(of_scores, rank), query), factor), key),
+        by_group(g("MatMul", g.matrix_transpose(kept, rank), gradient), value),
         of_scores,  # that of the mask, for the kernels that give it
     ]
 

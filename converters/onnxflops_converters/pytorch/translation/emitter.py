@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -80,10 +79,11 @@ def described(name: str, symbol: Symbol) -> Port:
     return Port(name, tensor_type(onnx_type(symbol.dtype), held_shape(symbol)))
 
 
-class Emitter(builder.Emitter[str]):
+class Emitter(builder.ShapedEmitter):
     """`event` is the one that is being translated."""
 
     event: Event
+    onnx_type = staticmethod(onnx_type)
 
     def __init__(self) -> None:
         super().__init__()
@@ -179,35 +179,13 @@ class Emitter(builder.Emitter[str]):
             return self.constant(value, dtype)
         return self.cast(value, value.dtype, dtype)
 
-    def cast(self, operand: Operand, held: Any, wanted: Any) -> str:
-        return (
-            self.name(operand) if onnx_type(held) == onnx_type(wanted) else self("Cast", operand, to=onnx_type(wanted))
-        )
-
-    def reshape(self, operand: Operand, shape: Sequence[int], old: Sequence[int] | None = None) -> str:
-        if tuple(shape) == (operand.shape if isinstance(operand, Symbol) else None if old is None else tuple(old)):
-            return self.name(operand)
-        return self("Reshape", operand, shape, allowzero=1 if 0 in shape else None)
-
-    def transpose(self, operand: Operand, order: Sequence[int]) -> str:
-        return self.name(operand) if list(order) == sorted(order) else self("Transpose", operand, perm=list(order))
-
-    def expand(self, operand: Operand, shape: Sequence[int], old: Sequence[int]) -> str:
-        return self.name(operand) if tuple(shape) == tuple(old) else self("Expand", operand, shape)
-
     def filled(self, shape: Sequence[int], value: Any, dtype: Any) -> str:
         if dtype.is_complex:
             return self.expand(self.constant((value.real, value.imag), dtype), (*shape, 2), (2,))
-        return self.expand(self.constant(value, dtype), shape, ())
+        return super().filled(shape, value, dtype)
 
     def rounded(self, operand: Operand, grid: Grid | None) -> str:
         if grid is None or grid.dtype is torch.int32:  # which ONNX cannot quantize to
             return self.name(operand)
         steps = self.constant(grid.scale, torch.float32), self.constant(grid.zero_point, grid.dtype)
         return self("DequantizeLinear", self("QuantizeLinear", operand, *steps, axis=grid.axis), *steps, axis=grid.axis)
-
-    def marked(self, operand: Operand, variant: str) -> str:
-        """An Identity that tells the backend what ONNX cannot."""
-        name = self("Identity", operand)
-        self.steps[-1].origin = replace(self.origin, op=variant, variant=variant)
-        return name

@@ -60,8 +60,7 @@ def full(g: Emitter, *args: Any, **_: Any) -> str:
 def arange(g: Emitter, *bounds: Any, **_: Any) -> str:
     start, step = bounds[0] if len(bounds) > 1 else 0, bounds[2] if len(bounds) > 2 else 1
     if isinstance(start, int) and isinstance(step, int):
-        counted = g("Range", *(g.constant(x, torch.int64) for x in (start, start + step * g.out.size, step)))
-        return g.cast(counted, torch.int64, g.out.dtype)
+        return g.cast(g.arange(start, start + step * g.out.size, step), torch.int64, g.out.dtype)
     counted = g("Range", *(g.constant(x, torch.float64) for x in (0, g.out.size, 1)))
     scaled = g("Add", g("Mul", counted, g.constant(step, torch.float64)), g.constant(start, torch.float64))
     return g.cast(scaled, torch.float64, g.out.dtype)
@@ -75,7 +74,7 @@ def concatenate(g: Emitter, tensors: Sequence[Symbol], dim: int = 0) -> str:
 
 @translates("stack")
 def stack(g: Emitter, tensors: Sequence[Symbol], dim: int = 0) -> str:
-    return g("Concat", *(g("Unsqueeze", g.typed(x, g.out.dtype), [dim]) for x in tensors), axis=dim)
+    return g.stack((g.typed(x, g.out.dtype) for x in tensors), dim)
 
 
 @translates("repeat")
@@ -103,7 +102,7 @@ def triangle(g: Emitter, x: Symbol, diagonal: int = 0) -> str:
 
 @translates("flip")
 def flip(g: Emitter, x: Symbol, dims: Sequence[int]) -> Operand:
-    return g("Slice", x, [-1] * len(dims), [-(2**62)] * len(dims), dims, [-1] * len(dims)) if dims and x.shape else x
+    return g.flip(x, dims) if x.shape else x
 
 
 @decomposition("roll")

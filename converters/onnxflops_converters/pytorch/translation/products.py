@@ -14,15 +14,11 @@ from onnxflops_converters.pytorch.translation.emitter import Emitter, Operand, t
 from onnxflops_converters.pytorch.translation.pointwise import without_nan
 
 
-def swapped(g: Emitter, x: Operand, rank: int) -> str:
-    return g.transpose(x, [*range(rank - 2), rank - 1, rank - 2])
-
-
 @translates("linear")
 def linear(g: Emitter, x: Symbol, weight: Symbol, bias: Symbol | None = None) -> str:
     if x.ndim == weight.ndim == 2:
         return g("Gemm", x, weight, bias, transB=1)
-    product = g("MatMul", x, swapped(g, weight, 2) if weight.ndim == 2 else weight)
+    product = g("MatMul", x, g.matrix_transpose(weight, 2) if weight.ndim == 2 else weight)
     return product if bias is None else g("Add", product, bias)
 
 
@@ -102,7 +98,7 @@ def attention_weights(
         g.constant(query.shape[-1] ** -0.5 if scale is None else scale, dtype),
         g.constant(-math.inf, dtype),
     )
-    scores = g("Mul", g("MatMul", query, swapped(g, for_each_head(g, key, query), key.ndim)), factor)
+    scores = g("Mul", g("MatMul", query, g.matrix_transpose(for_each_head(g, key, query), key.ndim)), factor)
     if is_causal:
         allowed = g("Trilu", g.filled((query.shape[-2], key.shape[-2]), True, torch.bool), upper=0)
         scores = g("Where", allowed, scores, hidden)

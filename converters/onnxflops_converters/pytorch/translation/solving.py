@@ -10,7 +10,6 @@ import torch
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.translation.emitter import Emitter, translates
-from onnxflops_converters.pytorch.translation.products import swapped
 
 
 @translates("linalg_solve_triangular")
@@ -18,7 +17,7 @@ def solve_triangular(
     g: Emitter, matrix: Symbol, other: Symbol, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> str:
     shape = g.out.shape if left else (*g.out.shape[:-2], *g.out.shape[:-3:-1])
-    system, right = (g.name(x) if left else swapped(g, x, x.ndim) for x in (matrix, other))
+    system, right = (g.name(x) if left else g.matrix_transpose(x, x.ndim) for x in (matrix, other))
     upper = upper == left
     off_diagonal = g("Trilu", system, g.constant(1 if upper else -1, torch.int64), upper=int(upper))
     if not unitriangular:
@@ -26,7 +25,7 @@ def solve_triangular(
         diagonal = g("GatherElements", system, rows, axis=-1)
         off_diagonal, right = g("Div", off_diagonal, diagonal), g("Div", right, diagonal)
     result = g.function("UnitTriangularSolve", off_diagonal, g("Expand", right, shape))
-    return result if left else swapped(g, result, len(shape))
+    return result if left else g.matrix_transpose(result, len(shape))
 
 
 @translates("linalg_inv_ex")
@@ -45,5 +44,7 @@ def solve(g: Emitter, matrix: Symbol, other: Symbol, *, left: bool = True, check
     if left:
         result = g.function("Solve", matrix, right)
     else:
-        result = swapped(g, g.function("Solve", swapped(g, matrix, matrix.ndim), swapped(g, right, rank)), rank)
+        result = g.matrix_transpose(
+            g.function("Solve", g.matrix_transpose(matrix, matrix.ndim), g.matrix_transpose(right, rank)), rank
+        )
     return [g.reshape(result, g.out.shape), None, None, g.filled(matrix.shape[:-2], 0, torch.int32)]

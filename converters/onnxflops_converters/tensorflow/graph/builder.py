@@ -161,13 +161,14 @@ class TfBuilder(Emitter[str]):
         self.ops[step.name] = self.op
         return super().add(step)
 
+    def name(self, operand: Operand) -> str:
+        if isinstance(operand, TfValue):
+            return operand.name
+        return operand if isinstance(operand, str) else self.literal(operand, tf.int64)
+
     def several(self, count: int, op_type: str, *inputs: Operand, domain: str = "", **attributes: Any) -> list[str]:
-        names = [
-            item if isinstance(item, str) else item.name if isinstance(item, TfValue) else self.literal(item, tf.int64)
-            for item in inputs
-        ]
         outputs = [self.names.unique(self.op.name) for _ in range(count)]
-        self.add_step(op_type, names, outputs, attributes, domain)
+        self.add_step(op_type, [*map(self.name, inputs)], outputs, attributes, domain)
         return outputs
 
     def as_int64(self, value: TfValue) -> str:

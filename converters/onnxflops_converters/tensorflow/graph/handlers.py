@@ -125,7 +125,7 @@ def dequantize(g: TfBuilder, op: Any, data: TfValue, low: TfValue, high: TfValue
 def global_normalization(g: TfBuilder, op: TfOp, inputs: Sequence[TfValue]) -> TfValue:
     data, mean, variance, shift, scale = inputs
     epsilon = g.literal(op.attr["variance_epsilon"].f, data.dtype)
-    factor = g("Reciprocal", g("Sqrt", g("Add", variance, epsilon)))
+    factor = g.rsqrt(g("Add", variance, epsilon))
     if op.attr["scale_after_normalization"].b:
         factor = g("Mul", factor, scale)
     offset = g("Sub", shift, g("Mul", mean, factor))

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.tflite import quantization, tensor_data
-from onnxflops_converters.tflite.emitter import Emitter, Value
+from onnxflops_converters.tflite.emitter import Value
 from onnxflops_converters.tflite.model import Quantization
 from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.ops.activations import fused
@@ -65,7 +65,7 @@ def squared_difference(op: OpContext) -> Value:
 
 @translates("RSQRT", "STABLEHLO_RSQRT")
 def rsqrt(op: OpContext) -> Value:
-    return op.emit("Reciprocal", op.emit("Sqrt", op[0]))
+    return op.emit.rsqrt(op[0])
 
 
 _WHOLE_OPS = {"ATAN2": "Atan2", "NOT_EQUAL": "NotEqual"}
@@ -77,22 +77,14 @@ def whole_op(op: OpContext) -> Value:
     return op.emit.function(_WHOLE_OPS[op.type], *op.inputs())
 
 
-def _floor_divide(emit: Emitter, dividend: Value, divisor: Value) -> Value:
-    if dividend.dtype.kind == "f":
-        return emit("Floor", emit("Div", dividend, divisor))
-    return emit.function("FloorDiv", dividend, divisor)
-
-
 @translates("FLOOR_DIV")
 def floor_div(op: OpContext) -> Value:
-    return _floor_divide(op.emit, op[0], op[1])
+    return op.emit.floor_divide(op[0], op[1], is_float=op[0].dtype.kind == "f")
 
 
 @translates("FLOOR_MOD")
 def floor_mod(op: OpContext) -> Value:
-    if op[0].dtype.kind != "f":
-        return op.emit("Mod", op[0], op[1])
-    return op.emit.function("FloorMod", op[0], op[1])
+    return op.emit.floor_mod(op[0], op[1], is_float=op[0].dtype.kind == "f")
 
 
 @translates("RIGHT_SHIFT")
@@ -101,7 +93,7 @@ def right_shift(op: OpContext) -> Value:
     if op[0].dtype.kind == "u":
         return emit("BitShift", op[0], op[1], direction="RIGHT")
     divisor = emit("Pow", emit.constant(2), emit.cast(op[1], np.int64))  # BitShift takes no signed numbers
-    return _floor_divide(emit, emit.cast(op[0], np.int64), divisor)
+    return emit.floor_divide(emit.cast(op[0], np.int64), divisor, is_float=False)
 
 
 @translates("SELECT", "SELECT_V2", "STABLEHLO_SELECT")

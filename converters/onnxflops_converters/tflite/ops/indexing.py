@@ -75,8 +75,7 @@ def strided_slice(op: OpContext) -> Value:
 
 @translates("REVERSE_V2")
 def reverse(op: OpContext) -> Value:
-    axes = op[1].ints()
-    return op.emit("Slice", op[0], [-1] * len(axes), [-_PAST_THE_END] * len(axes), axes, [-1] * len(axes))
+    return op.emit.flip(op[0], op[1].ints())
 
 
 @translates("REVERSE_SEQUENCE")
@@ -84,7 +83,7 @@ def reverse_sequence(op: OpContext) -> Value:
     leading = [op.option("batchDim"), op.option("seqDim")]
     order = leading + [axis for axis in range(op[0].rank) if axis not in leading]
     result = op.emit("ReverseSequence", op.emit.transpose(op[0], order), op.vector(1), batch_axis=0, time_axis=1)
-    return op.emit.transpose(result, np.argsort(order).tolist())
+    return op.emit.untranspose(result, order)
 
 
 @translates("GATHER")

@@ -19,7 +19,7 @@ _TRANSPOSE_OPTIONS = {
 
 def _swap_last_axes(emit: Emitter, value: Value) -> Value:
     require(value.rank > 1, "an input is not a matrix")
-    return emit.transpose(value, [*range(value.rank - 2), value.rank - 1, value.rank - 2])
+    return emit.matrix_transpose(value, value.rank)
 
 
 @translates("FULLY_CONNECTED")

@@ -60,8 +60,7 @@ def concatenation(op: OpContext) -> Value:
 
 @translates("PACK")
 def pack(op: OpContext) -> Value:
-    axis = op.option("axis")
-    return op.emit("Concat", *(op.emit("Unsqueeze", value, [axis]) for value in op.inputs()), axis=axis)
+    return op.emit.stack(op.inputs(), op.option("axis"))
 
 
 def _split_evenly(op: OpContext, data: Value, axis: int) -> list[Value]:
