@@ -131,9 +131,9 @@ class GraphBuilder:
 
 
 class Emitter(GraphBuilder, Generic[_Tensor]):
-    """A builder that takes nodes as nested calls: `g("Relu", g("Add", x, y))`. Each front end implements `several`.
+    """A builder that takes nodes as nested calls: `g("Relu", g("Add", x, y))`.
 
-    A complex tensor is held as floats, with a last axis for its real and imaginary parts.
+    Each front end implements `several` and `name`.
     """
 
     def several(self, count: int, op_type: str, *inputs: Any, domain: str = "", **attributes: Any) -> list[_Tensor]:
@@ -187,18 +187,6 @@ class Emitter(GraphBuilder, Generic[_Tensor]):
     def floor_mod(self, x: Any, y: Any, *, is_float: bool) -> _Tensor:
         """The remainder with the sign of `y`."""
         return self.function("FloorMod", x, y) if is_float else self("Mod", x, y)
-
-    def complex_part(self, tensor: Any, index: int) -> _Tensor:
-        """The real part for index 0, and the imaginary part for 1."""
-        return self("Gather", tensor, np.array(index, np.int64), axis=-1)
-
-    def join_complex(self, real: Any, imaginary: Any) -> _Tensor:
-        return self.stack((real, imaginary), -1)
-
-    def multiply_complex(self, left: Any, right: Any) -> _Tensor:
-        a, b, c, d = (self.complex_part(side, index) for side in (left, right) for index in (0, 1))
-        real = self("Sub", self("Mul", a, c), self("Mul", b, d))
-        return self.join_complex(real, self("Add", self("Mul", a, d), self("Mul", b, c)))
 
 
 class ShapedEmitter(Emitter[str]):

@@ -21,6 +21,7 @@ SLOW += (
     "count/conventions/",
     "count/test_masks",
     "count/test_serving",
+    "ops/test_complex_prices",
     "ops/test_one_price",
     "trace/test_stored_windows",
     "packaging/",

@@ -13,6 +13,7 @@ from onnxflops_converters.tflite.emitter import Emitter, MismatchError, Value
 from onnxflops_converters.tflite.model import Operator
 from onnxflops_converters.tflite.scope import OpContext, Results, Scope, Variables, require
 from onnxflops_converters.tflite.tensor_data import DamagedError
+from onnxflops_ir import complex_numbers
 from onnxflops_ir.builder import Translators
 from onnxflops_ir.errors import ModelError, our_fault
 from onnxflops_ir.origin import Origin
@@ -109,7 +110,7 @@ def _translate(op: OpContext) -> Results:
         raise UnsupportedError("it has no ONNX form for complex numbers")
     real, imaginary = (op.one_for_each_output(translator(replace(op, part=part))) for part in (0, 1))
     parts = zip(op.operator.outputs, real, imaginary, strict=True)
-    return [op.emit.join_complex(a, b) if tensor.is_complex else a for tensor, a, b in parts]
+    return [complex_numbers.join(op.emit, a, b) if tensor.is_complex else a for tensor, a, b in parts]
 
 
 def _check_operands(op: OpContext) -> None:

@@ -15,6 +15,7 @@ from onnxflops_converters.tflite.emitter import Emitter, Value
 from onnxflops_converters.tflite.model import LiteTensor, Operator, Subgraph
 from onnxflops_converters.tflite.tensor_data import DamagedError
 from onnxflops_converters.tflite.translation import Translation
+from onnxflops_ir import complex_numbers
 from onnxflops_ir.origin import Origin
 
 Results = Value | Sequence[Value]
@@ -92,7 +93,8 @@ class OpContext:
         """An input, dequantized if it is quantized."""
         tensor, value = self.tensor(index), self.stored(index)
         if tensor.is_complex and self.part is not None:
-            return self.emit.complex_part(value, self.part)
+            part: Value = complex_numbers.split(self.emit, value)[self.part]
+            return part
         if tensor.quantization is None:
             return value
         if tensor.is_variable or tensor not in self.scope.dequantized:

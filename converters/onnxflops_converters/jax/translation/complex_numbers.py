@@ -1,125 +1,82 @@
-"""Complex tensors are floats with a last axis for the two parts. Their arithmetic is decomposed on those parts."""
+"""Equations on complex tensors, as real equations on their two parts."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.jax.program import Value, is_complex
-from onnxflops_converters.jax.translation.emitter import Emitter, Operand, numpy_type
+from onnxflops_converters.jax.translation.emitter import Emitter, numpy_type
 from onnxflops_converters.jax.translation.movement import MOVES
+from onnxflops_ir.complex_numbers import BINARY, UNARY, Parts, fft, irfft, join, multiply, rfft, split
 
-Parts = tuple[Any, Any]  # the imaginary one is None in a real number
-_BILINEAR = ("conv_general_dilated", "dot_general", "mul")
-_LINEAR = (*MOVES, "add", "add_any", "cumsum", "neg", "reduce_sum", "scatter-add", "sub")
+_CONTRACTIONS = ("conv_general_dilated", "dot_general")
+_LINEAR = (*MOVES, "cumsum", "neg", "reduce_sum", "scatter-add")
 
 
-def translate_complex(g: Emitter, inputs: Sequence[Value], decompose: Callable[..., list[Value]]) -> list[Operand]:
-    equation = g.equation
-    if equation.name == "fft":
+def translate_complex(g: Emitter, inputs: Sequence[Value], decompose: Callable[..., list[Value]]) -> list[str]:
+    equation, name = g.equation, g.equation.name.removesuffix("_any")
+    if name == "fft":
         return [_fourier(g, inputs[0])]
-    parts = [_parts(g, value) for value in inputs]
+    if name in UNARY:
+        return [UNARY[name](g, inputs[0])]
+    params = {
+        key: numpy_type(item) if isinstance(item, np.dtype) else np.real(item) if isinstance(item, complex) else item
+        for key, item in equation.params.items()
+    }
 
-    def on_parts(*flat: Any) -> list[Any]:
-        rest = iter(flat)
-        operands = [(next(rest), next(rest) if len(own) > 1 else None) for own in parts]
-        return [
-            jnp.stack([real, jnp.zeros_like(real) if imaginary is None else imaginary], -1)
-            if is_complex(value.dtype)
-            else real
-            for value, (real, imaginary) in zip(equation.outputs, _compute(g, inputs, operands), strict=True)
-        ]
+    def on_reals(*parts: Any) -> list[Value]:
+        """Translate the equation's own primitive, with a real tensor in place of each input."""
+        return decompose(partial(equation.source.primitive.bind, **params), *map(partial(_real, g), inputs, parts))
 
-    return list(decompose(on_parts, *(part for own in parts for part in own)))
+    operands = [_parts(g, value) for value in inputs]
+    if name in BINARY:
+        return [join(g, *BINARY[name](g, *operands))]
+    if name in _CONTRACTIONS:
+        return [join(g, *multiply(g, operands[0], operands[1], lambda *parts: on_reals(*parts)[0]))]
+    if name == "square" or (name == "integer_pow" and params["y"] == 2):
+        return [join(g, *multiply(g, operands[0], operands[0]))]
+    if name == "complex":
+        return [join(g, *(g.expand(value, g.out.shape, value.shape) for value in inputs))]
+    if name == "convert_element_type":
+        real, imaginary = (part and g.cast(part, inputs[0].dtype, g.out.dtype) for part in operands[0])
+        return [join(g, real, imaginary) if is_complex(g.out.dtype) else real]
+    if name not in _LINEAR or not inputs:
+        raise UnsupportedError("on complex numbers")
+    imaginary_parts = [
+        (parts.imaginary or g.filled(value.shape, 0, value.dtype)) if is_complex(value.dtype) else value
+        for value, parts in zip(inputs, operands, strict=True)
+    ]
+    results = zip(equation.outputs, on_reals(*(x.real for x in operands)), on_reals(*imaginary_parts), strict=True)
+    return [join(g, *parts) if is_complex(value.dtype) else g.name(parts[0]) for value, *parts in results]
 
 
-def _parts(g: Emitter, value: Value) -> list[Value]:
-    """Only one for a real tensor, also where it was made complex to meet one that is."""
+def _parts(g: Emitter, value: Value) -> Parts:
+    """A tensor that was only converted from a real one has no imaginary part."""
     if not is_complex(value.dtype):
-        return [value]
+        return Parts(value)
     source = value
     while made := source.made_by("convert_element_type", "broadcast_in_dim"):
         source = made.inputs[0]
     is_real = not is_complex(source.dtype) or (source.number is not None and not source.number.imag)
-    parts = [Value(value.shape, numpy_type(value.dtype), value.varies) for _ in range(2 - is_real)]
-    for index, part in enumerate(parts):
-        g.tensors[part] = g.complex_part(value, index)
-    return parts
+    return Parts(split(g, value).real) if is_real else split(g, value)
 
 
-def _compute(g: Emitter, inputs: Sequence[Value], operands: Sequence[Parts]) -> list[Parts]:
-    name, primitive, dtype = g.equation.name, g.equation.source.primitive, numpy_type(g.out.dtype)
-    params = {
-        key: numpy_type(item) if isinstance(item, np.dtype) else np.real(item) if isinstance(item, complex) else item
-        for key, item in g.equation.params.items()
-    }
-
-    def apply(*arrays: Any) -> Any:
-        return primitive.bind(*arrays, **params)
-
-    if name in _BILINEAR:
-        return [_product(apply, *operands)]
-    if name in ("add", "add_any", "sub") and any(imaginary is None for _, imaginary in operands):
-        (a, b), (c, d) = operands
-        other = b if d is None else -d if name == "sub" else d
-        return [(apply(a, c), None if other is None else jnp.broadcast_to(other, g.out.shape))]
-    if name == "convert_element_type":
-        return [(operands[0][0].astype(dtype), None if operands[0][1] is None else operands[0][1].astype(dtype))]
-    if name in _LINEAR and operands:
-        imaginary = [
-            real if not is_complex(value.dtype) else jnp.zeros_like(real) if other is None else other
-            for value, (real, other) in zip(inputs, operands, strict=True)
-        ]
-        results = apply(*(real for real, _ in operands)), apply(*imaginary)
-        return list(zip(*results, strict=True)) if primitive.multiple_results else [results]
-    if name == "complex":
-        return [(jnp.broadcast_to(operands[0][0], g.out.shape), jnp.broadcast_to(operands[1][0], g.out.shape))]
-    if name == "div":
-        top, (c, d) = operands
-        top, bottom = (top, c) if d is None else (_product(lax.mul, top, (c, -d)), c * c + d * d)
-        return [(top[0] / bottom, None if top[1] is None else top[1] / bottom)]
-    if name == "square" or (name == "integer_pow" and params["y"] == 2):
-        return [_product(lax.mul, operands[0], operands[0])]
-    if name not in _FUNCTIONS:
-        raise UnsupportedError("on complex numbers")
-    real, other = operands[0]
-    return [_FUNCTIONS[name](real, jnp.zeros_like(real) if other is None else other)]
-
-
-def _product(times: Callable[[Any, Any], Any], left: Parts, right: Parts) -> Parts:
-    (a, b), (c, d) = left, right
-    if b is None or d is None:
-        return times(a, c), times(b, c) if b is not None else None if d is None else times(a, d)
-    return times(a, c) - times(b, d), times(a, d) + times(b, c)
-
-
-def _exponential(real: Any, imaginary: Any) -> Parts:
-    size = lax.exp(real)
-    return size * lax.cos(imaginary), size * lax.sin(imaginary)
-
-
-_FUNCTIONS: dict[str, Callable[[Any, Any], Parts]] = {
-    "real": lambda a, b: (a, None),
-    "imag": lambda a, b: (b, None),
-    "conj": lambda a, b: (a, -b),
-    "abs": lambda a, b: (lax.sqrt(a * a + b * b), None),
-    "exp": _exponential,
-    "log": lambda a, b: (0.5 * lax.log(a * a + b * b), lax.atan2(b, a)),
-}
+def _real(g: Emitter, like: Value, part: Value | str) -> Value:
+    """One part of `like`, as an input for an equation."""
+    if isinstance(part, Value):
+        return part
+    value = Value(like.shape, numpy_type(like.dtype), like.varies)
+    g.tensors[value] = part
+    return value
 
 
 def _fourier(g: Emitter, x: Value) -> str:
-    """One transform for each axis. The real one is along the last, and comes first, or last if it is inverse."""
-    kind, lengths = g["fft_type"].name, g["fft_lengths"]
-    data = g("Unsqueeze", x, [-1]) if kind == "RFFT" else g.name(x)
-    axes = list(enumerate(lengths, x.ndim - len(lengths)))
-    for axis, length in axes if kind == "IRFFT" else axes[::-1]:
-        is_real = "R" in kind and axis == x.ndim - 1
-        size, along = (g.constant(int(number), np.int64) for number in (length, axis))
-        data = g("DFT", data, size, along, inverse=int(kind.startswith("I")), onesided=int(is_real))
-    return g("Squeeze", data, [-1]) if kind == "IRFFT" else data
+    kind, lengths = g["fft_type"].name, dict(enumerate(g["fft_lengths"], x.ndim - len(g["fft_lengths"])))
+    if kind in ("FFT", "IFFT"):
+        return fft(g, x, lengths, inverse=int(kind == "IFFT"))
+    return rfft(g, x, lengths) if kind == "RFFT" else irfft(g, x, lengths)

@@ -1,11 +1,8 @@
-"""Complex tensors and Fourier transforms. The graph holds a complex tensor as floats, with a last axis for its parts.
-
-An op that reads or gives one is looked up as "complex.NAME".
-"""
+"""Complex tensors and Fourier transforms. An op that reads or returns such a tensor is looked up as "complex.NAME"."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -23,6 +20,7 @@ from onnxflops_converters.pytorch.recording.events import (
 )
 from onnxflops_converters.pytorch.translation import movement, views
 from onnxflops_converters.pytorch.translation.emitter import Emitter, decomposition, held_shape, translates
+from onnxflops_ir.complex_numbers import BINARY, UNARY, Parts, conjugate, fft, irfft, join, multiply, polar, rfft, split
 from onnxflops_ir.errors import ModelError
 
 
@@ -61,11 +59,7 @@ def reinterpret(g: Emitter, x: Symbol, was_flipped: bool, flipped: bool) -> str:
         raise UnsupportedError("ONNX cannot read bytes as another type")
 
     def flip(data: str, like: Symbol) -> str:
-        return (
-            g.join_complex(g.complex_part(data, 0), g("Neg", g.complex_part(data, 1)))
-            if like.dtype.is_complex
-            else g("Neg", data)
-        )
+        return conjugate(g, data) if like.dtype.is_complex else g("Neg", data)
 
     data = g.cast(flip(g.name(x), x) if was_flipped else x, old, new)
     data = g.reshape(data, held_shape(g.out), held_shape(x))
@@ -78,18 +72,38 @@ def converted(g: Emitter, x: Symbol, *_: Any, **__: Any) -> str:
         raise UnsupportedError
     data = g.typed(x, g.out.dtype)
     if not x.dtype.is_complex:
-        return g.join_complex(data, g.filled(x.shape, 0, g.out.dtype.to_real()))
-    return data if g.out.dtype.is_complex else g.complex_part(data, 0)
+        return join(g, data)
+    return data if g.out.dtype.is_complex else split(g, data).real
 
 
 @translates(_complex("complex"))
 def from_parts(g: Emitter, real: Symbol, imaginary: Symbol) -> str:
-    return g.join_complex(*(g.expand(part, g.out.shape, part.shape) for part in (real, imaginary)))
+    return join(g, *(g.expand(part, g.out.shape, part.shape) for part in (real, imaginary)))
 
 
-@translates(_complex("abs prims.abs"))
-def magnitude(g: Emitter, x: Symbol) -> str:
-    return g("ReduceL2", x, [-1], keepdims=0)
+translates(_complex("polar"))(polar)
+translates(_complex("conj_physical _conj_physical"))(conjugate)
+for _name in ("abs", "angle", "exp", "log"):
+    translates(_complex(f"{_name} prims.{_name}"))(UNARY[_name])
+
+
+def _operand(g: Emitter, x: Symbol | complex) -> Parts:
+    """A symbol or a number, in the precision of the result."""
+    dtype = g.out.dtype.to_real()
+    if isinstance(x, complex):
+        return Parts(g.constant(x.real, dtype), g.constant(x.imag, dtype))
+    return split(g, g.typed(x, dtype)) if isinstance(x, Symbol) and x.dtype.is_complex else Parts(g.typed(x, dtype))
+
+
+@translates(_complex("add sub rsub mul div prims.add prims.sub prims.mul prims.div"))
+def arithmetic(g: Emitter, x: Any, y: Any, alpha: complex = 1, rounding_mode: None = None) -> str:
+    name = g.event.name.removeprefix("prims.")
+    if name == "rsub":
+        name, x, y = "sub", y, x
+    if name == "div" and isinstance(y, complex):
+        name, y = "mul", 1 / y
+    second = _operand(g, y) if alpha == 1 else multiply(g, _operand(g, y), _operand(g, alpha))
+    return join(g, *BINARY[name](g, _operand(g, x), second))
 
 
 def _is_real(x: Symbol) -> bool:
@@ -110,16 +124,12 @@ def _product(g: Emitter, x: Symbol, y: Symbol, *, transposed: bool = False) -> s
         right, shape = g.transpose(right, [1, 0, 2]), shape[::-1]
     *batch, inner, columns = shape
     if _is_real(x):
-        product = g("MatMul", g.complex_part(left, 0), g.reshape(right, (*batch, inner, 2 * columns)))
+        product = g("MatMul", split(g, left).real, g.reshape(right, (*batch, inner, 2 * columns)))
         return g.reshape(product, held_shape(g.out))
+    real, imaginary = split(g, right)
     if _is_real(y):
-        return g.join_complex(
-            *(
-                g.reshape(g("MatMul", g.complex_part(left, part), g.complex_part(right, 0)), g.out.shape)
-                for part in (0, 1)
-            )
-        )
-    turned = g.join_complex(g("Neg", g.complex_part(right, 1)), g.complex_part(right, 0))
+        return join(g, *(g.reshape(g("MatMul", part, real), g.out.shape) for part in split(g, left)))
+    turned = join(g, g("Neg", imaginary), real)
     blocks = g.reshape(g("Concat", right, turned, axis=-2), (*batch, 2 * inner, 2 * columns))
     return g.reshape(g("MatMul", g.reshape(left, (*x.shape[:-1], 2 * inner)), blocks), held_shape(g.out))
 
@@ -140,41 +150,29 @@ def add_product(g: Emitter, added: Symbol, x: Symbol, y: Symbol, beta: complex =
     return g("Add", _product(g, x, y), added)
 
 
-def _transform(g: Emitter, data: str, axis: int, length: int, **attributes: int) -> str:
-    return g("DFT", data, g.constant(length, torch.int64), g.constant(axis, torch.int64), **attributes)
-
-
-def _scaled(g: Emitter, data: str, lengths: Sequence[int], normalization: int, *, inverse: bool) -> str:
+def _scaled(g: Emitter, data: str, lengths: Mapping[int, int], normalization: int, *, inverse: bool) -> str:
     """`normalization` is twice the power of the length that PyTorch divides by. ONNX's inverse divides by it."""
-    factor = prod(lengths) ** (inverse - normalization / 2)
+    factor = prod(lengths.values()) ** (inverse - normalization / 2)
     return data if factor == 1 else g("Mul", data, g.constant(factor, g.out.dtype.to_real()))
 
 
 @translates(_complex("_fft_c2c"))
-def fft(g: Emitter, x: Symbol, axes: Sequence[int], normalization: int, forward: bool) -> str:
-    data = g.name(x)
-    for axis in axes:
-        data = _transform(g, data, axis, x.shape[axis], inverse=int(not forward))
-    return _scaled(g, data, [x.shape[axis] for axis in axes], normalization, inverse=not forward)
+def complex_fft(g: Emitter, x: Symbol, axes: Sequence[int], normalization: int, forward: bool) -> str:
+    lengths = {axis: x.shape[axis] for axis in axes}
+    return _scaled(g, fft(g, x, lengths, inverse=int(not forward)), lengths, normalization, inverse=not forward)
 
 
 @translates(_complex("_fft_r2c"))
 def real_fft(g: Emitter, x: Symbol, axes: Sequence[int], normalization: int, onesided: bool) -> str:
-    data = _transform(g, g("Unsqueeze", x, [-1]), axes[-1], x.shape[axes[-1]], onesided=int(onesided))
-    for axis in axes[:-1]:
-        data = _transform(g, data, axis, x.shape[axis])
-    return _scaled(g, data, [x.shape[axis] for axis in axes], normalization, inverse=False)
+    lengths = {axis: x.shape[axis] for axis in axes}
+    return _scaled(g, rfft(g, x, lengths, onesided=onesided), lengths, normalization, inverse=False)
 
 
 @translates(_complex("_fft_c2r"))
 def inverse_real_fft(g: Emitter, x: Symbol, axes: Sequence[int], normalization: int, length: int) -> str:
-    data = g.name(x)
-    for axis in axes[:-1]:
-        data = _transform(g, data, axis, x.shape[axis], inverse=1)
-    if x.shape[axes[-1]] > length // 2 + 1:
-        data = g("Slice", data, [0], [length // 2 + 1], [axes[-1]])
-    data = g("Squeeze", _transform(g, data, axes[-1], length, inverse=1, onesided=1), [-1])
-    return _scaled(g, data, [g.out.shape[axis] for axis in axes], normalization, inverse=True)
+    lengths, bins = {axis: g.out.shape[axis] for axis in axes}, length // 2 + 1
+    data = g("Slice", x, [0], [bins], [axes[-1]]) if x.shape[axes[-1]] > bins else x
+    return _scaled(g, irfft(g, data, lengths), lengths, normalization, inverse=True)
 
 
 def _is_complex(x: Any) -> bool:
@@ -224,46 +222,6 @@ def copied(target: Any, x: Any, non_blocking: bool = False) -> Any:
     return x.to(target.dtype).reshape(x.shape[max(x.ndim - target.ndim, 0) :]).expand(target.shape)
 
 
-def _from(real: Any, imaginary: Any) -> Any:
-    return torch.complex(real, imaginary.to(real.dtype) if torch.is_tensor(imaginary) else real.new_full((), imaginary))
-
-
-@decomposition(_complex("add prims.add"))
-def add(x: Any, y: Any, alpha: Any = 1) -> Any:
-    (a, b), (c, d) = _parts(x), _parts(y := y if alpha == 1 else y * alpha)
-    return _from(a + c, b + d if _is_complex(x) and _is_complex(y) else b if _is_complex(x) else d)
-
-
-@decomposition(_complex("sub prims.sub"))
-def subtract(x: Any, y: Any, alpha: Any = 1) -> Any:
-    (a, b), (c, d) = _parts(x), _parts(y := y if alpha == 1 else y * alpha)
-    return _from(a - c, b - d if _is_complex(x) and _is_complex(y) else b if _is_complex(x) else -d)
-
-
-@decomposition(_complex("rsub"))
-def subtract_from(x: Any, y: Any, alpha: Any = 1) -> Any:
-    return subtract(y, x, alpha)
-
-
-@decomposition(_complex("mul prims.mul"))
-def multiply(x: Any, y: Any) -> Any:
-    (a, b), (c, d) = _parts(x), _parts(y)
-    if not _is_complex(x) or not _is_complex(y):
-        return _from(a * c, b * c if _is_complex(x) else a * d)
-    return _from(a * c - b * d, a * d + b * c)
-
-
-@decomposition(_complex("div prims.div"))
-def divide(x: Any, y: Any, rounding_mode: None = None) -> Any:
-    if not _is_complex(y):
-        return _from(x.real / y, x.imag / y)
-    return x * y.conj() / _squared_size(y) if torch.is_tensor(y) else x * (1 / y)
-
-
-def _squared_size(x: Any) -> Any:
-    return x.real * x.real + x.imag * x.imag
-
-
 @decomposition(_complex("pow"))
 def power(x: Any, exponent: Any) -> Any:
     if isinstance(exponent, int | float) and exponent in (2, 3):
@@ -294,15 +252,10 @@ def add_scaled_product(added: Any, x: Any, y: Any, beta: complex = 1, alpha: com
 
 
 _FORMULAS: dict[str, Callable[..., Any]] = {
-    "polar": lambda size, angle: torch.complex(size * angle.cos(), size * angle.sin()),
-    "angle": lambda x: torch.atan2(x.imag, x.real),
-    "conj_physical _conj_physical": lambda x: torch.complex(x.real, -x.imag),
     "vdot": lambda x, y: x.conj().dot(y),
-    "reciprocal": lambda x: x.conj() / _squared_size(x),
+    "reciprocal": lambda x: x.conj() / (x.real * x.real + x.imag * x.imag),
     "sgn": lambda x: x / x.abs().clamp_min(torch.finfo(x.dtype).tiny),
-    "exp prims.exp": lambda x: torch.polar(x.real.exp(), x.imag),
     "expm1": lambda x: x.exp() - 1,
-    "log prims.log": lambda x: torch.complex(x.abs().log(), x.angle()),
     "sqrt prims.sqrt": lambda x: torch.polar(x.abs().sqrt(), x.angle() / 2),
     "rsqrt": lambda x: torch.polar(x.abs().rsqrt(), x.angle() / -2),
     "sin": lambda x: torch.complex(x.real.sin() * x.imag.cosh(), x.real.cos() * x.imag.sinh()),

@@ -72,8 +72,8 @@ class TensorList:
 
 
 Item = TfValue | Variable | TensorList
-# A value, the name of an ONNX tensor, or int64 numbers.
-Operand = TfValue | str | Sequence[int] | NDArray[np.int64]
+# A value, the name of an ONNX tensor, int64 numbers, or None for an input that is left out.
+Operand = TfValue | str | Sequence[int] | NDArray[np.int64] | None
 _Kind = TypeVar("_Kind", TfValue, Variable, TensorList)
 
 
@@ -164,7 +164,7 @@ class TfBuilder(Emitter[str]):
     def name(self, operand: Operand) -> str:
         if isinstance(operand, TfValue):
             return operand.name
-        return operand if isinstance(operand, str) else self.literal(operand, tf.int64)
+        return "" if operand is None else operand if isinstance(operand, str) else self.literal(operand, tf.int64)
 
     def several(self, count: int, op_type: str, *inputs: Operand, domain: str = "", **attributes: Any) -> list[str]:
         outputs = [self.names.unique(self.op.name) for _ in range(count)]

@@ -13,6 +13,7 @@ from onnxflops_converters.tflite.model import Quantization
 from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.ops.activations import fused
 from onnxflops_converters.tflite.scope import OpContext, require
+from onnxflops_ir import complex_numbers
 
 # fmt: off
 _SAME_IN_ONNX = {
@@ -43,7 +44,8 @@ def same_in_onnx(op: OpContext) -> Value:
 @translates("MUL")
 def multiply(op: OpContext) -> Value:
     if op.tensor(0).is_complex:
-        return op.emit.multiply_complex(op[0], op[1])
+        factors = (complex_numbers.split(op.emit, op[index]) for index in (0, 1))
+        return complex_numbers.join(op.emit, *complex_numbers.BINARY["mul"](op.emit, *factors))
     return fused(op, op.emit("And" if op[0].dtype == bool else "Mul", op[0], op[1]))
 
 
@@ -110,11 +112,9 @@ def select(op: OpContext) -> Value:
 def cast(op: OpContext) -> Value:
     value, source, target = op.stored(0), op.tensor(0), op.operator.outputs[0]
     if source.is_complex and not target.is_complex:
-        value = op.emit.complex_part(value, 0)
+        value = complex_numbers.split(op.emit, value).real
     value = op.emit.cast(value, tensor_data.carrier(target.dtype))
-    if target.is_complex and not source.is_complex:
-        return op.emit("Pad", op.emit("Unsqueeze", value, [-1]), [0] * (2 * value.rank + 1) + [1])
-    return value
+    return complex_numbers.join(op.emit, value) if target.is_complex and not source.is_complex else value
 
 
 @translates("QUANTIZE", "DEQUANTIZE")

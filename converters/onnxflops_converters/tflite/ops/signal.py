@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from onnxflops_converters.tflite.emitter import Value
 from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.scope import OpContext
+from onnxflops_ir import complex_numbers
 
 
 @translates("RFFT2D")
@@ -14,21 +17,15 @@ def real_fft_2d(op: OpContext) -> Value:
     rows, columns = signal.sizes(-2)
     if (rows, columns) != (height, width):
         signal = emit("Pad", signal, [0] * (2 * rank - 2) + [height - rows, width - columns])
-    spectrum = emit("DFT", emit("Unsqueeze", signal, [-1]), None, emit.constant(rank - 1), onesided=1)
     # A one-dimensional transform is stored with a height of 1.
-    return emit("DFT", spectrum, None, emit.constant(rank - 2)) if height > 1 else spectrum
+    return complex_numbers.rfft(emit, signal, {rank - 2: height, rank - 1: width} if height > 1 else {rank - 1: width})
 
 
-@translates("REAL", "IMAG")
-def part(op: OpContext) -> Value:
-    return op.emit.complex_part(op[0], op.type == "IMAG")
-
-
-@translates("COMPLEX_ABS")
-def magnitude(op: OpContext) -> Value:
-    return op.emit("ReduceL2", op[0], [-1], keepdims=0)
+@translates("REAL", "IMAG", "COMPLEX_ABS")
+def unary(op: OpContext) -> Any:
+    return complex_numbers.UNARY[op.type.removeprefix("COMPLEX_").lower()](op.emit, op[0])
 
 
 @translates("FlexComplex")
 def from_parts(op: OpContext) -> Value:
-    return op.emit.join_complex(op[0], op[1])
+    return complex_numbers.join(op.emit, op[0], op[1])
