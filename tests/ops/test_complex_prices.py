@@ -29,6 +29,12 @@ BINARY = {
     "sub": (2, lambda z, w, real: z - w),
     "mul": (6, lambda z, w, real: z * w),
     "div": (12, lambda z, w, real: z / w),
+    "add a real": (1, lambda z, w, real: z + real),
+    "subtract from a real": (2, lambda z, w, real: real - z),
+    "multiply by a real": (2, lambda z, w, real: z * real),
+    "divide by a real": (2, lambda z, w, real: z / real),
+    "divide a real": (8, lambda z, w, real: real / z),
+    "scale": (2, lambda z, w, real: z * 3.0),
 }
 
 

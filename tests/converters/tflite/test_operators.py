@@ -213,6 +213,20 @@ def test_complex_numbers_flow_from_a_fourier_transform(last, lengths, tmp_path):
     assert_matches_litert(convert(write(tmp_path, ops)))
 
 
+@pytest.mark.parametrize(("factor", "flops"), [("cast", 2), (3 + 0j, 2), (3 + 2j, 6)])
+def test_a_complex_product_is_cheaper_with_a_real_factor(factor, flops, tmp_path):
+    spectrum, product, cast = (X(dtype="complex64") for _ in range(3))
+    ops = [
+        Op("RFFT2D", [X(1, 16), C([1, 16])], [spectrum]),
+        Op("CAST", [X(1, 9)], [cast]),
+        Op("MUL", [spectrum, cast if factor == "cast" else C([factor], "complex64")], [product], options("Mul")),
+        Op("IMAG", [product], [X()]),
+    ]
+    conversion = convert(write(tmp_path, ops))
+    assert_matches_litert(conversion)
+    assert totals(conversion).flops == 5 * 16 * 4 // 2 + 9 * flops
+
+
 def test_dot_general(tmp_path):
     axes = {"lhsBatchingDimensions": [1], "rhsBatchingDimensions": [0]}
     table = options("StablehloDotGeneral", **axes, lhsContractingDimensions=[0], rhsContractingDimensions=[2])

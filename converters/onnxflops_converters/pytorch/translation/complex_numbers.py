@@ -92,7 +92,10 @@ def _operand(g: Emitter, x: Symbol | complex) -> Parts:
     dtype = g.out.dtype.to_real()
     if isinstance(x, complex):
         return Parts(g.constant(x.real, dtype), g.constant(x.imag, dtype))
-    return split(g, g.typed(x, dtype)) if isinstance(x, Symbol) and x.dtype.is_complex else Parts(g.typed(x, dtype))
+    if not isinstance(x, Symbol) or not x.dtype.is_complex:
+        return Parts(g.typed(x, dtype))
+    parts = split(g, g.typed(x, dtype))
+    return Parts(parts.real) if _is_real(x) else parts
 
 
 @translates(_complex("add sub rsub mul div prims.add prims.sub prims.mul prims.div"))
@@ -107,7 +110,7 @@ def arithmetic(g: Emitter, x: Any, y: Any, alpha: complex = 1, rounding_mode: No
 
 
 def _is_real(x: Symbol) -> bool:
-    """PyTorch multiplies only equal types, so a real side is one that was just made complex."""
+    """Whether the tensor is real, or was only converted from a real one, as a matrix product requires."""
     while x.event is not None and x.event.name in (VIEW, AS_DATA, STOP_GRADIENT, "clone", "_to_copy"):
         x = x.event.operands[0]
     return not x.dtype.is_complex

@@ -53,4 +53,12 @@ def unary(g: TfBuilder, op: Any, x: TfValue) -> Any:
 @HANDLERS.register("Add AddV2 Div Mul RealDiv Sub")
 def binary(g: TfBuilder, op: Any, *operands: TfValue) -> str:
     compute = complex_numbers.BINARY[op.type.removeprefix("Real").removesuffix("V2").lower()]
-    return complex_numbers.join(g, *compute(g, *(complex_numbers.split(g, x) for x in operands)))
+    return complex_numbers.join(g, *compute(g, *(_parts(g, x) for x in operands)))
+
+
+def _parts(g: TfBuilder, x: TfValue) -> complex_numbers.Parts:
+    """TensorFlow's operands have one type, so a real one comes as a cast, or as a scalar with no imaginary part."""
+    parts, maker, stored = complex_numbers.split(g, x), x.tensor.op, g.names.constants.get(x.name)
+    is_cast = maker.type == "Cast" and not maker.inputs[0].dtype.is_complex
+    is_real_scalar = stored is not None and stored.size == 2 and not stored.flat[1]
+    return complex_numbers.Parts(parts.real) if is_cast or is_real_scalar else parts

@@ -11,6 +11,7 @@ from onnxflops_converters.tflite import quantization, tensor_data
 from onnxflops_converters.tflite.emitter import Value
 from onnxflops_converters.tflite.model import Quantization
 from onnxflops_converters.tflite.operators import translates
+from onnxflops_converters.tflite.ops import signal
 from onnxflops_converters.tflite.ops.activations import fused
 from onnxflops_converters.tflite.scope import OpContext, require
 from onnxflops_ir import complex_numbers
@@ -44,8 +45,7 @@ def same_in_onnx(op: OpContext) -> Value:
 @translates("MUL")
 def multiply(op: OpContext) -> Value:
     if op.tensor(0).is_complex:
-        factors = (complex_numbers.split(op.emit, op[index]) for index in (0, 1))
-        return complex_numbers.join(op.emit, *complex_numbers.BINARY["mul"](op.emit, *factors))
+        return signal.multiply(op)
     return fused(op, op.emit("And" if op[0].dtype == bool else "Mul", op[0], op[1]))
 
 
