@@ -121,6 +121,8 @@ class TfBuilder(Emitter[str]):
         self.references: dict[str, Variable] = {}  # TF1's reference variables, by the name of their first value
         self.op = TfOp("", "Identity", [])  # the one being translated
         self._scratch = tf.Graph()
+        token = self.stored(np.zeros(0, np.float32), "token:")
+        self.token = Variable(token, token)  # depends on each value that was written to a variable and overwritten
 
     def infer(self, op_type: str, inputs: Sequence[Any], attr: Mapping[str, Any]) -> Any:
         """The op in the scratch graph. Raises ValueError if its inputs do not fit it."""

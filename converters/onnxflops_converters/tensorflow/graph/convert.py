@@ -18,6 +18,7 @@ from onnxflops_converters.tensorflow.graph.translate import Translator
 from onnxflops_converters.tensorflow.graph.v1_control_flow import structured
 from onnxflops_ir.builder import GraphBuilder
 from onnxflops_ir.errors import ModelError
+from onnxflops_ir.graph import SOURCE_DOMAINS
 from onnxflops_ir.names import KEPT_PREFIX, STATE_PREFIX
 from onnxflops_ir.network import Input, Weight
 from onnxflops_ir.origin import Origin
@@ -133,9 +134,11 @@ class _Translation:
     def _keep_state_updates(self) -> None:
         """Work that only the next call will use is done all the same, so its result becomes an output."""
         builder = self._builder
-        live = set(needed_steps(builder.steps, self.outputs))
-        unread = {name: builder.ops[node.name] for node in builder.steps if node not in live for name in node.outputs}
-        for variable in self._state():
+        # The backend prunes a loop result by result, and never computes a tensor for its shape alone.
+        plain = [node for node in builder.steps if not node.bodies and node.op not in ("Shape", "Size")]
+        read = {name for node in needed_steps(plain, self.outputs) for name in node.inputs}
+        unread = {name: builder.ops[node.name] for node in builder.steps for name in node.outputs if name not in read}
+        for variable in (*self._state(), builder.token):
             if maker := unread.get(variable.current.name):
                 # TensorFlow has no tensor for the result of an update in place, so validation cannot compare it.
                 tensor = next((tensor for tensor, item in self.items.items() if item is variable.current), "")
@@ -166,7 +169,7 @@ class _Translation:
         """The tensors that come from an opaque node, directly or not, by TensorFlow's names."""
         names: set[str] = set()
         for node in self._nodes:
-            if any(inner.domain or not names.isdisjoint(inner.inputs) for inner in all_steps([node])):
+            if any(inner.domain in SOURCE_DOMAINS or not names.isdisjoint(inner.inputs) for inner in all_steps([node])):
                 names.update(node.outputs)
         return {tensor: item for tensor, item in self.items.items() if isinstance(item, TfValue) and item.name in names}
 
