@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from math import erfc, prod
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -16,21 +16,12 @@ from onnxflops_converters.common.errors import UnsupportedError, first_line
 from onnxflops_converters.tflite.model import Array, Dims, LiteTensor
 from onnxflops_ir import builder
 from onnxflops_ir.program import Body, Port, tensor_type
+from onnxflops_ir.record import op_named
 from onnxflops_ir.schemas import schema_of
-from onnxflops_ir.writing import OPSET, write_node
+from onnxflops_ir.writing import OPSET, expansion_of, write_node
 
 _LONGEST_SHAPE_ARGUMENT = 16
 _LARGEST_SHARED_CONSTANT = 64
-_WHOLE_OPS_IN_NUMPY: dict[str, Callable[..., Any]] = {
-    "Atan2": np.arctan2,
-    "Erfc": lambda x: np.vectorize(erfc, [x.dtype])(x),
-    "Expm1": np.expm1,
-    "FloorDiv": np.floor_divide,
-    "FloorMod": np.remainder,
-    "IsFinite": np.isfinite,
-    "Log1p": np.log1p,
-    "NotEqual": np.not_equal,
-}
 
 
 class MismatchError(Exception):
@@ -110,7 +101,7 @@ class Emitter(builder.Emitter[Value]):
         outputs = [self.fresh_name(op_type) for _ in range(count)]
         node = write_node(self.add_step(op_type, names_of(values), outputs, attributes, domain))
         operands = [value for value in values if value is not None]
-        types = _infer_whole_op(node, operands) if domain else _infer(node, operands)
+        types = _infer(node, operands)
         is_static = all(value.compute for value in operands) and not op_type.startswith(("Random", "Multinomial"))
         evaluate = cache(lambda: _evaluate(node, operands)) if is_static else None
         return [_result(name, types[name], evaluate, position) for position, name in enumerate(outputs)]
@@ -193,6 +184,10 @@ def _infer(node: onnx.NodeProto, operands: Sequence[Value]) -> dict[str, onnx.Ty
     }
     types = {value.name: value.info().type for value in operands}
     try:
+        if node.domain:  # a whole op, which has the types of its expansion
+            inputs, expansion = [types[name] for name in node.input], expansion_of(node.op_type, OPSET)
+            results = onnx.shape_inference.infer_function_output_types(expansion, inputs, node.attribute)
+            return dict(zip(node.output, results, strict=True))
         schema = schema_of(node.op_type, OPSET, "")
         assert schema is not None
         return onnx.shape_inference.infer_node_outputs(schema, node, types, arguments)
@@ -202,18 +197,9 @@ def _infer(node: onnx.NodeProto, operands: Sequence[Value]) -> dict[str, onnx.Ty
         raise MismatchError("its inputs do not fit together") from None
 
 
-def _infer_whole_op(node: onnx.NodeProto, operands: Sequence[Value]) -> dict[str, onnx.TypeProto]:
-    """ONNX has no schema for our pointwise ops. They broadcast as Sum does."""
-    floats = [replace(value, dtype=np.dtype(np.float32)) for value in operands]
-    types = _infer(onnx.NodeProto(op_type="Sum", input=node.input, output=node.output), floats)
-    dtype = bool if node.op_type in ("IsFinite", "NotEqual") else operands[0].dtype
-    types[node.output[0]].tensor_type.elem_type = onnx_type(dtype)
-    return types
-
-
 def _evaluate(node: onnx.NodeProto, operands: Sequence[Value]) -> list[Array]:
-    if node.domain:
-        return [np.asarray(_WHOLE_OPS_IN_NUMPY[node.op_type](*(value.array() for value in operands)))]
+    if node.domain and (kernel := op_named(node.domain, node.op_type).kernel):
+        return [kernel(node, *(value.array() for value in operands))]
     from onnx.reference import ReferenceEvaluator  # slow to import, and most files compute no shapes
 
     feeds = {value.name: value.array() for value in operands}
@@ -221,7 +207,7 @@ def _evaluate(node: onnx.NodeProto, operands: Sequence[Value]) -> list[Array]:
         results = ReferenceEvaluator(node).run(None, feeds)
     except (ValueError, LookupError, ArithmeticError) as error:  # NumPy's, on the file's constants
         raise UnsupportedError(f"an argument cannot be computed: {first_line(error)}") from None
-    return [np.asarray(result) for result in results]
+    return list(results)
 
 
 def _result(name: str, kind: onnx.TypeProto, evaluate: Callable[[], list[Array]] | None, position: int) -> Value:
@@ -230,5 +216,6 @@ def _result(name: str, kind: onnx.TypeProto, evaluate: Callable[[], list[Array]]
     dims = None
     if tensor.HasField("shape") and not is_sequence:
         dims = tuple(dim.dim_value if dim.HasField("dim_value") else None for dim in tensor.shape.dim)
-    compute = (lambda: evaluate()[position]) if evaluate and not is_sequence else None
-    return Value(name, helper.tensor_dtype_to_np_dtype(tensor.elem_type), dims, compute, is_sequence=is_sequence)
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+    compute = (lambda: np.asarray(evaluate()[position], dtype)) if evaluate and not is_sequence else None
+    return Value(name, dtype, dims, compute, is_sequence=is_sequence)

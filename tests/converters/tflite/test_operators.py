@@ -227,6 +227,12 @@ def test_a_complex_product_is_cheaper_with_a_real_factor(factor, flops, tmp_path
     assert totals(conversion).flops == 5 * 16 * 4 // 2 + 9 * flops
 
 
+def test_a_shape_that_a_whole_op_computes(tmp_path):
+    shape = X(dtype="int32")
+    ops = [Op("FLOOR_DIV", [C([7, 9]), C([2])], [shape]), Op("RESHAPE", [X(12), shape], [X()])]
+    assert_matches_litert(convert(write(tmp_path, ops)))
+
+
 def test_dot_general(tmp_path):
     axes = {"lhsBatchingDimensions": [1], "rhsBatchingDimensions": [0]}
     table = options("StablehloDotGeneral", **axes, lhsContractingDimensions=[0], rhsContractingDimensions=[2])
