@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from string import ascii_letters
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -180,6 +181,16 @@ class Emitter(GraphBuilder, Generic[_Tensor]):
 
     def rsqrt(self, operand: Any) -> _Tensor:
         return self("Reciprocal", self("Sqrt", operand))
+
+    def dot_general(
+        self, x: Any, y: Any, ranks: Sequence[int], summed: Sequence[Sequence[int]], batch: Sequence[Sequence[int]]
+    ) -> _Tensor:
+        """XLA's product, as an Einsum. The last three arguments each have an entry for `x` and one for `y`."""
+        left, right = list(ascii_letters[: ranks[0]]), list(ascii_letters[ranks[0] : sum(ranks)])
+        for ours, theirs in zip((*summed[0], *batch[0]), (*summed[1], *batch[1]), strict=True):
+            right[theirs] = left[ours]
+        result = [left[axis] for axis in batch[0]] + [c for c in left + right if (c in left) != (c in right)]
+        return self("Einsum", x, y, equation=f"{''.join(left)},{''.join(right)}->{''.join(result)}")
 
     def floor_divide(self, x: Any, y: Any, *, is_float: bool) -> _Tensor:
         return self("Floor", self("Div", x, y)) if is_float else self.function("FloorDiv", x, y)

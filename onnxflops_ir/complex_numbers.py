@@ -12,8 +12,18 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from onnxflops_ir.builder import Emitter
+from onnxflops_ir.graph import Array
 
 _Tensor = TypeVar("_Tensor")
+
+
+def as_floats(array: Array) -> Array:
+    """An array as the graph holds it. A real one stays as it is."""
+    return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
+
+
+def from_floats(array: Array) -> Array:
+    return np.asarray(array[..., 0] + 1j * array[..., 1])
 
 
 class Parts(NamedTuple):

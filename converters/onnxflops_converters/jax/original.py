@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from onnxflops_converters.common.errors import first_line, stop_if_ours
 from onnxflops_converters.common.guest import as_guest
 from onnxflops_converters.jax.models import Model
-from onnxflops_converters.jax.program import Body, Value, evaluate, is_complex
+from onnxflops_converters.jax.program import Body, Value, evaluate
+from onnxflops_ir.complex_numbers import as_floats, from_floats
 from onnxflops_ir.errors import ModelError
 
 
@@ -49,12 +50,10 @@ class JaxOriginal:
 
 
 def as_in_graph(array: Any) -> NDArray[Any]:
-    """A complex tensor is one of floats, with a last axis for the two parts."""
+    """A complex array is held as floats, and the gradient of an integer as booleans."""
     array = np.asarray(array)
-    if array.dtype == jax.dtypes.float0:
-        return np.zeros(array.shape, bool)
-    return np.stack([array.real, array.imag], -1) if is_complex(array.dtype) else array
+    return np.zeros(array.shape, bool) if array.dtype == jax.dtypes.float0 else as_floats(array)
 
 
 def _from_graph(array: NDArray[Any], dtype: str) -> NDArray[Any]:
-    return np.asarray(array[..., 0] + 1j * array[..., 1] if dtype.startswith("complex") else array, dtype)
+    return np.asarray(from_floats(array) if dtype.startswith("complex") else array, dtype)

@@ -18,6 +18,7 @@ from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.tflite.model import FLEX_PREFIX, Array, LiteTensor, Model, Subgraph, entry_point, input_names
 from onnxflops_converters.tflite.quantization import dequantize_array
 from onnxflops_converters.tflite.reader import read_model
+from onnxflops_ir.complex_numbers import as_floats, from_floats
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.network import Input
 
@@ -80,11 +81,9 @@ class LiteRT:
     def _read(self, interpreter: Any, name: str) -> Array:
         tensor = self.outputs.get(name) or self.inner[name]
         array: Array = interpreter.get_tensor(tensor.index, self.main.index)
-        if tensor.is_complex:
-            return np.stack([array.real, array.imag], axis=-1)
-        return (
-            dequantize_array(array, tensor.quantization) if tensor.quantization and name in self.dequantized else array
-        )
+        if tensor.quantization and name in self.dequantized:
+            return dequantize_array(array, tensor.quantization)
+        return as_floats(array)
 
 
 def latencies(
@@ -137,7 +136,7 @@ def _prepare(interpreter: Any, model: Model, main: Subgraph, feeds: Mapping[str,
 
 
 def _for_litert(array: Array, tensor: LiteTensor) -> Array:
-    return np.array(array[..., 0] + 1j * array[..., 1] if tensor.is_complex else array, order="C")
+    return np.array(from_floats(array) if tensor.is_complex else array, order="C")
 
 
 def _without_flex(content: bytes) -> bytes:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
-from string import ascii_letters
 from typing import Any
 
 import numpy as np
@@ -64,18 +63,13 @@ def _is_plain(numbers: Any, y: Value) -> bool:
 
 
 def _contracted(g: Emitter, numbers: Any, values: Sequence[Value], names: Sequence[str], plain: str = "MatMul") -> str:
-    (left_summed, right_summed), (left_batch, right_batch) = numbers
-    (x, y), (left, right) = values, names
+    (left_summed, right_summed), (x, y), (left, right) = numbers[0], values, names
     if _is_plain(numbers, y):
         left = g.transpose(left, [*(axis for axis in range(x.ndim) if axis not in left_summed), *left_summed])
         return g(plain, left, g.transpose(right, [1, 0]) if right_summed[0] else right)
     if not x.shape or not y.shape:
         return g("Mul", left, right)
-    first, second = list(ascii_letters[: x.ndim]), list(ascii_letters[x.ndim : x.ndim + y.ndim])
-    for ours, theirs in zip((*left_summed, *left_batch), (*right_summed, *right_batch), strict=True):
-        second[theirs] = first[ours]
-    result = [first[axis] for axis in left_batch] + [c for c in first + second if (c in first) != (c in second)]
-    return g("Einsum", left, right, equation=f"{''.join(first)},{''.join(second)}->{''.join(result)}")
+    return g.dot_general(left, right, (x.ndim, y.ndim), *numbers)
 
 
 @translates("scaled_dot scaled_matmul scaled_matmul_wrapper")

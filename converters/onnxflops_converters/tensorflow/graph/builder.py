@@ -15,6 +15,7 @@ from onnx import helper
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.tensorflow.graph.ops import TfOp, constant_op, placeholder
 from onnxflops_ir.builder import Emitter, Namespace
+from onnxflops_ir.complex_numbers import as_floats
 from onnxflops_ir.program import Port, Step, tensor_type
 
 Shape = tuple[int | None, ...] | None
@@ -137,9 +138,7 @@ class TfBuilder(Emitter[str]):
 
     def stored(self, array: NDArray[Any], name: str, dtype: Any = None) -> TfValue:
         """An initializer on whose numbers nothing may depend."""
-        dtype = dtype or tf.as_dtype(array.dtype)
-        name = self.names.store(name, np.stack([array.real, array.imag], -1) if dtype.is_complex else array)
-        return self.value(name, dtype, array.shape)
+        return self.value(self.names.store(name, as_floats(array)), dtype or tf.as_dtype(array.dtype), array.shape)
 
     def constant(self, content: Any, name: str = "", dtype: Any = None) -> TfValue:
         array = np.asarray(content)

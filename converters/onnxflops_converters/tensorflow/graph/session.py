@@ -16,6 +16,7 @@ from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.tensorflow.graph import harmless
 from onnxflops_converters.tensorflow.graph.ops import TfOp, ancestors, node_of, placeholder
 from onnxflops_converters.tensorflow.graph.source import SourceGraph
+from onnxflops_ir.complex_numbers import as_floats
 from onnxflops_ir.errors import ModelError
 
 Feeds = Mapping[str, NDArray[Any]]
@@ -137,8 +138,7 @@ class TensorFlowOriginal:
             raise ModelError(str(error)) from None
         except RefusedError as error:
             raise ModelError(f"{self.runtime} cannot run the model: {error}") from None
-        arrays = [np.asarray(results[name]) for name in tensors]
-        return [np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array for array in arrays]
+        return [as_floats(np.asarray(results[name])) for name in tensors]
 
 
 def reason(error: Exception) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from math import prod
-from string import ascii_letters
 
 from onnxflops_converters.tflite.emitter import Emitter, MismatchError, Value
 from onnxflops_converters.tflite.operators import translates
@@ -57,14 +56,11 @@ def einsum(op: OpContext) -> Value:
 
 @translates("STABLEHLO_DOT_GENERAL")
 def dot_general(op: OpContext) -> Value:
-    left, right = list(ascii_letters[: op[0].rank]), list(ascii_letters[op[0].rank :][: op[1].rank])
-    for kind in ("Batching", "Contracting"):
-        lhs, rhs = (
-            op.axes(op.option(f"{side}{kind}Dimensions", []), op[at].rank) for at, side in enumerate(("lhs", "rhs"))
-        )
+    ranks = op[0].rank, op[1].rank
+
+    def paired(kind: str) -> tuple[list[int], list[int]]:
+        lhs, rhs = (op.option(f"{side}{kind}Dimensions", []) for side in ("lhs", "rhs"))
         require(len(lhs) == len(rhs), "its dimensions do not pair up")
-        for ours, theirs in zip(lhs, rhs, strict=True):
-            right[theirs] = left[ours]
-    batch = [left[axis] for axis in op.option("lhsBatchingDimensions", [])]
-    free = [letter for letter in left + right if (letter in left) != (letter in right)]
-    return op.emit("Einsum", op[0], op[1], equation=f"{''.join(left)},{''.join(right)}->{''.join(batch + free)}")
+        return op.axes(lhs, ranks[0]), op.axes(rhs, ranks[1])
+
+    return op.emit.dot_general(op[0], op[1], ranks, paired("Contracting"), paired("Batching"))
