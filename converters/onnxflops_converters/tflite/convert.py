@@ -21,7 +21,7 @@ from onnxflops_converters.tflite.schedule import schedule_of
 from onnxflops_converters.tflite.scope import Scope
 from onnxflops_converters.tflite.translation import Translation
 from onnxflops_ir.errors import ModelError
-from onnxflops_ir.names import STATE_PREFIX
+from onnxflops_ir.names import KEPT_PREFIX, STATE_PREFIX
 from onnxflops_ir.network import Input
 from onnxflops_ir.origin import Origin
 from onnxflops_ir.program import Body
@@ -141,7 +141,9 @@ def _translate(translation: Translation, pinned: Sequence[Input]) -> tuple[Body,
     scope = Scope(translation, main, graph, variables={})
     results = dict(zip(outputs, translate_subgraph(scope, inputs), strict=True))
     for key, value in scope.variables.items():
-        if not value.compute:  # else a weight that is kept in a variable
+        if isinstance(key, Operator) and key.type == "ASSIGN_VARIABLE":  # the value that it overwrote
+            results[names.unique(KEPT_PREFIX + value.name)] = value
+        elif not value.compute:  # else a weight that is kept in a variable
             state = translation.states[key][0].name if key in translation.states else STATE_PREFIX + value.name
             results[names.unique(f"{state}:next")] = value
     _name_results(graph, results)

@@ -207,7 +207,7 @@ def _evaluate(node: onnx.NodeProto, operands: Sequence[Value]) -> list[Array]:
         results = ReferenceEvaluator(node).run(None, feeds)
     except (ValueError, LookupError, ArithmeticError) as error:  # NumPy's, on the file's constants
         raise UnsupportedError(f"an argument cannot be computed: {first_line(error)}") from None
-    return list(results)
+    return [np.asarray(result) for result in results]
 
 
 def _result(name: str, kind: onnx.TypeProto, evaluate: Callable[[], list[Array]] | None, position: int) -> Value:

@@ -173,7 +173,11 @@ def run_onnx(conversion, feeds, names):
 
 
 def result_names(conversion):
-    return [output.name for output in write_model(conversion.main).graph.output if not output.name.startswith("state:")]
+    return [
+        output.name
+        for output in write_model(conversion.main).graph.output
+        if not output.name.startswith(("state:", "kept:"))
+    ]
 
 
 def assert_matches_litert(conversion, *, relative_error=1e-4, **feeds):

@@ -225,6 +225,24 @@ def test_while_with_a_growing_tensor(tmp_path):
     assert totals(conversion).macs == 2**3 * 5 * 4
 
 
+@pytest.mark.parametrize("trips", [None, 3])
+def test_a_value_that_is_overwritten_unread_counts(trips, tmp_path):
+    def step(variable, data):
+        product = X(1, 4)
+        writes = [Op("ASSIGN_VARIABLE", [variable, value], []) for value in (product, data)]
+        return [dense(data, W(4, 4), product), *writes], [variable, data]
+
+    (memory, open_memory), data, last = handle("memory"), X(1, 4), X(1, 4)
+    ops, subgraphs = step(memory, data)[0], []
+    if trips:
+        table, *subgraphs = counting_loop(trips, lambda: [X(dtype="resource"), X(1, 4)], step)
+        ops = [Op("WHILE", [C(0), memory, data], [X(dtype="int32"), X(dtype="resource"), X(1, 4)], table)]
+    main = [open_memory, *ops, Op("READ_VARIABLE", [memory], [last]), Op("NEG", [last], [X()])]
+    conversion = convert(write(tmp_path, main, *subgraphs))
+    assert_matches_litert(conversion)
+    assert totals(conversion).macs == (trips or 1) * 4 * 4
+
+
 def test_while_that_writes_a_variable(tmp_path):
     def step(variable):
         old, new = X(1, 4), X(1, 4)

@@ -76,5 +76,8 @@ def read(op: OpContext) -> Value:
 
 @translates("ASSIGN_VARIABLE")
 def assign(op: OpContext) -> list[Value]:
-    op.scope.variables[_key(op)] = op.stored(1)
+    key, variables = _key(op), op.scope.variables
+    if key in variables and not variables[key].compute:  # LiteRT computed the value that is lost, read or not
+        variables[op.operator] = variables[key]
+    variables[key] = op.stored(1)
     return []
