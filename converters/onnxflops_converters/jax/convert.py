@@ -66,16 +66,18 @@ def convert(source: Any, request: Request, example_inputs: Any) -> Conversion:
     inputs = [described(g.declare(x, item.name), x) for item, x in zip(model.call.inputs, given, strict=True)]
     translate(g, body.equations)
     inner = {g.tensors[x]: x for equation in body.equations for x in equation.outputs if x in g.made and x.readers}
-    ends = _ends(list(outcome.results), body.outputs)
+    ends = _named_outputs(list(outcome.results), body.outputs)
     outputs = {g.output(value, name): name for name, value in ends.items()}
     main = g.main_graph([*inputs, *g.weightless], list(map(described, outputs, ends.values())))
 
     why = _why_no_original([*held, *closed_over])
-    steers = any(equation.name in ("cond", "while") for equation in origins)
+    has_control_flow = any(equation.name in ("cond", "while") for equation in origins)
     return Conversion(
         main=main,
         format="jax",
-        inputs=tuple(_in_graph(item, model.call.examples.get(item.name), steers) for item in model.call.inputs),
+        inputs=tuple(
+            _in_graph(item, model.call.examples.get(item.name), has_control_flow) for item in model.call.inputs
+        ),
         weights=tuple(_weights(parameters if declared else closed_over, origins, g.leaves | fed, declared)),
         weights_from_framework=declared,
         original=None if why else JaxOriginal(model, body, outputs, inner),
@@ -113,7 +115,7 @@ def _unnamed_weights(model: Model, closed: Any, request: Request) -> list[str]:
 
 
 def _trained(model: Model, closed: Any) -> list[bool]:
-    """For each constant and input of the jaxpr. What a function closes over is trained only if nothing else is."""
+    """Which constants and inputs of the jaxpr are trained. The constants are only if no input is."""
     fed = {name for name, item in model.call.weights_as_inputs.items() if item.is_parameter}
     flags = [*(item.is_parameter for item in model.stored), *(item.name in fed for item in model.call.inputs)]
     constants = [variable.aval for variable in closed.jaxpr.constvars]
@@ -122,7 +124,7 @@ def _trained(model: Model, closed: Any) -> list[bool]:
 
 
 def _body(model: Model, closed: Any, outcome: Outcome) -> Body:
-    """An array that the call changes is a state, such as a cache, and no constant."""
+    """Inline the jaxpr. An array that the call changes, such as a cache, is a state and not a constant."""
 
     def with_states(states: Container[Stored | None]) -> Body:
         held = [Value(item.shape, item.dtype, varies=item in states, stored=item) for item in model.stored]
@@ -150,7 +152,7 @@ def _why_not_traced(error: Exception) -> str:
     return f"JAX cannot trace the model{where}: {type(error).__name__}: {first_line(error).rstrip('.')}. {advice}"
 
 
-def _ends(names: Sequence[str], values: Sequence[Value]) -> dict[str, Value]:
+def _named_outputs(names: Sequence[str], values: Sequence[Value]) -> dict[str, Value]:
     """The results by name, and after them the updates. Those, and keys, are outputs only so that their work counts."""
     ends = {KEPT_PREFIX * is_key(value.dtype) + name: value for name, value in zip(names, values, strict=False)}
     updates = [value for value in values[len(names) :] if value.equation or not names]
@@ -189,11 +191,11 @@ def _why_no_original(weights: Sequence[Value]) -> str:
     return ""
 
 
-def _in_graph(item: Input, example: Any, steers: bool) -> Input:
+def _in_graph(item: Input, example: Any, has_control_flow: bool) -> Input:
     """An example of one repeated number only gives a shape, unless it may decide a loop or a branch."""
     if example is not None:
         array = np.asarray(example, item.dtype)
-        if steers or array.size < 2 or (array != array.flat[0]).any():
+        if has_control_flow or array.size < 2 or (array != array.flat[0]).any():
             item = replace(item, data=array)
     if not item.dtype.startswith("complex"):
         return item

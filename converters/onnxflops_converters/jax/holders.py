@@ -31,7 +31,7 @@ def is_array(item: Any) -> bool:
 
 
 def dtype_of(array: Any) -> Any:
-    """As JAX takes it: without 64-bit mode, NumPy's doubles are floats."""
+    """The array's type in JAX: without 64-bit mode, float64 becomes float32."""
     return jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True)
 
 
@@ -40,7 +40,7 @@ def path_of(keys: Sequence[Any]) -> LayerPath:
 
 
 def is_variables(tree: Any) -> bool:
-    """Linen's collections."""
+    """Whether the tree is a Linen module's dict of variable collections."""
     return isinstance(tree, Mapping) and isinstance(tree.get("params"), Mapping)
 
 
@@ -106,6 +106,6 @@ def _roles(tree: Any) -> Iterator[tuple[LayerPath, bool]]:
 
 
 def arrays_in(tree: Any) -> list[Any]:
-    """As they are now, after a call that may have changed a module in place."""
+    """The tree's current arrays, including those of NNX modules, which a call may change in place."""
     parts = jax.tree.leaves(tree, is_leaf=lambda item: is_instance(item, NNX))
     return list(jax.tree.leaves([sys.modules[NNX].state(x) if is_instance(x, NNX) else x for x in parts]))

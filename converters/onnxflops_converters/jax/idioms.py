@@ -1,4 +1,4 @@
-"""What is one op elsewhere, and JAX or Flax write with extra steps. It gets the cost of that op."""
+"""Recognise ops that JAX or Flax write with extra steps, so that they cost what they do in other frameworks."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def mark_idioms(body: Body) -> None:
         equation.decomposition = _group_norm(equation) or _mapped_softmax(equation)
 
 
-def _private(value: Value, *names: str) -> Equation | None:
+def _single_use(value: Value, *names: str) -> Equation | None:
     """The equation that makes a value which only one other reads."""
     return value.made_by(*names) if len(value.readers) == 1 else None
 
@@ -35,7 +35,7 @@ def _wrapped_index(equation: Equation) -> Iterator[Equation]:
     """`where(i < 0, i + length, i)` precedes every look-up."""
     if equation.name == "select_n" and len(equation.inputs) == 3 and not is_float(equation.outputs[0].dtype):
         condition, index, shifted = equation.inputs
-        test, shift = _private(condition, "lt"), _private(shifted, "add")
+        test, shift = _single_use(condition, "lt"), _single_use(shifted, "add")
         if test and shift and test.inputs[0] is shift.inputs[0] is index and test.inputs[1].number == 0:
             yield from (test, shift)
 
@@ -50,9 +50,9 @@ def _pool_division(equation: Equation) -> Iterator[Equation]:
     """The sum of a window is priced as its average already."""
     if equation.name == "div" and not equation.inputs[1].varies:
         total = equation.inputs[0]
-        while step := _private(total, "reshape", "squeeze", "transpose"):
+        while step := _single_use(total, "reshape", "squeeze", "transpose"):
             total = step.inputs[0]
-        if _private(total, "reduce_window_sum"):
+        if _single_use(total, "reduce_window_sum"):
             yield equation
 
 
@@ -65,7 +65,7 @@ def _batch_norm(equation: Equation) -> Iterator[Equation]:
         if step.name == "sub":
             yield from steps[2:]
             return
-        step = _private(data, "mul", "div", "sub")
+        step = _single_use(data, "mul", "div", "sub")
 
 
 def _scaled_or_shifted(equation: Equation) -> Value | None:
@@ -78,11 +78,11 @@ def _scaled_or_shifted(equation: Equation) -> Value | None:
 
 def _group_norm(equation: Equation) -> tuple[Any, list[Value]] | None:
     """Flax repeats each group's statistics for its channels, and takes `(x - mean) * (rsqrt(variance + e) * scale)`."""
-    if equation.name != "mul" or not (centring := _private(equation.inputs[0], "sub")):
+    if equation.name != "mul" or not (centring := _single_use(equation.inputs[0], "sub")):
         return None
-    scaling = _private(equation.inputs[1], "mul")
-    root = _private((scaling.inputs[0] if scaling else equation.inputs[1]), "rsqrt")
-    if not root or not (total := _private(root.inputs[0], "add")) or total.inputs[1].number is None:
+    scaling = _single_use(equation.inputs[1], "mul")
+    root = _single_use((scaling.inputs[0] if scaling else equation.inputs[1]), "rsqrt")
+    if not root or not (total := _single_use(root.inputs[0], "add")) or total.inputs[1].number is None:
         return None
     mean, variance = _repeated(centring.inputs[1]), _repeated(total.inputs[0])
     division = mean.made_by("div") if mean else None
@@ -128,8 +128,8 @@ def _mapped_softmax(equation: Equation) -> tuple[Any, list[Value]] | None:
     others = [axis for axis in range(scores.ndim) if axis not in searched]
     if [others[axis] for axis in flipping.params["permutation"]] != [axis for axis in order if axis in others]:
         return None
-    return partial(_less_its_maximum, tuple(map(order.index, searched))), [scores]
+    return partial(_subtract_max, tuple(map(order.index, searched))), [scores]
 
 
-def _less_its_maximum(axes: tuple[int, ...], x: Any) -> Any:
+def _subtract_max(axes: tuple[int, ...], x: Any) -> Any:
     return x - lax.stop_gradient(x.max(axes, keepdims=True))

@@ -54,7 +54,7 @@ def inlined(closed: Any, inputs: Sequence[Value], place: Place | None = None) ->
 
 
 def value_like(aval: Any, **facts: Any) -> Value:
-    """A token, and the gradient of an integer, hold nothing, and are taken as booleans."""
+    """A value of this abstract type. Tokens and gradients of integers hold nothing, and become booleans."""
     dtype = getattr(aval, "dtype", jax.dtypes.float0)
     return Value(tuple(getattr(aval, "shape", ())), np.dtype(bool) if dtype == jax.dtypes.float0 else dtype, **facts)
 
@@ -116,7 +116,7 @@ class _Inliner:
         if name == "pallas_call" and (interpreted := _interpreted(source)):
             start = len(equations)
             results = self._call(interpreted, inputs, replace(place, function=place.function or Scope(name)), equations)
-            _free_the_grid(equations[start:])
+            _mark_grid_arithmetic_free(equations[start:])
             return results
         if name == "scan":
             params = {**params, **scan_sizes(params)}
@@ -183,7 +183,7 @@ def _interpreted(source: Any) -> Any:
         return None
 
 
-def _free_the_grid(equations: Sequence[Equation]) -> None:
+def _mark_grid_arithmetic_free(equations: Sequence[Equation]) -> None:
     """The interpreter's counters and offsets are no work of the kernel."""
     for equation in Body([], list(equations), []).walk():
         equation.free |= all(not x.shape and x.dtype.kind in "biu" for x in (*equation.inputs, *equation.outputs))
@@ -218,7 +218,7 @@ def _library_function(source: Any) -> str:
 def _as_one_op(
     function: str, inputs: Sequence[Value], steps: Sequence[Equation], results: Sequence[Value]
 ) -> tuple[str, dict[str, Any]] | None:
-    """A derivative keeps its function's name, but takes or returns further arrays."""
+    """The op and options for a call of an activation, a random draw or a resize, but not of its derivative."""
     if function == "_resize":
         return ("image.resize", options) if (options := as_resize(inputs, steps, results)) else None
     if function not in (*_ACTIVATIONS, *_DRAWS) or len(results) != 1 or not inputs:
@@ -242,7 +242,7 @@ def _as_one_op(
 def _as_pointwise(
     source: Any, inputs: Sequence[Value], steps: Sequence[Equation], results: Sequence[Value]
 ) -> tuple[str, dict[str, Any]] | None:
-    """Only where ONNX broadcasts alike: under vmap, a function may move its operands' axes."""
+    """The op for a call such as `jnp.hypot`, unless vmap has moved axes so that ONNX would broadcast differently."""
     called = source.params[_CALLS[source.primitive.name]]
     info = getattr(called, "jaxpr", called).debug_info
     if info.func_name not in _POINTWISE or JAX_FOLDER not in info.func_src_info or len(results) != 1:

@@ -61,7 +61,7 @@ class ModuleScope(str):
 
 @contextmanager
 def module_scopes() -> Iterator[Callable[[Any], Any]]:
-    """While tracing. Gives a function that makes the scope of a module, for a method other than `__call__`."""
+    """Open a named scope in each module's `__call__`. Yields a function that opens one for any other method."""
     places: dict[int, tuple[Any, LayerPath, ModuleScope]] = {}  # the module is held so that its id stays its own
     thread = threading.current_thread()
 

@@ -124,7 +124,7 @@ def _declared_inputs(model: Model, main: Subgraph) -> list[DeclaredInput]:
             None
             if states_ranks and not (tensor.shape or tensor.has_rank)
             else (*tensor.declared, *[2] * tensor.is_complex),
-            "string" if tensor.dtype == "string" else tensor_data.carrier(tensor.dtype).name,
+            "string" if tensor.dtype == "string" else tensor_data.graph_dtype(tensor.dtype).name,
             tuple(names[tensor.index] for names in aliases if tensor.index in names),
         )
         for tensor, name in zip(main.inputs, input_names(main), strict=True)
@@ -135,7 +135,7 @@ def _translate(translation: Translation, pinned: Sequence[Input]) -> tuple[Body,
     """The ONNX model, the file's tensors behind its outputs, and the values of the main subgraph."""
     ops.register_all()
     main, names = translation.main, translation.names
-    inputs = [Value(names.unique(item.name), tensor_data.carrier(item.dtype), item.shape) for item in pinned]
+    inputs = [Value(names.unique(item.name), tensor_data.graph_dtype(item.dtype), item.shape) for item in pinned]
     outputs = {names.unique(tensor.name or f"output_{at}"): tensor for at, tensor in enumerate(main.outputs)}
     graph = Emitter(names)
     scope = Scope(translation, main, graph, variables={})

@@ -27,7 +27,7 @@ def keep(
     outputs = [
         Value(
             emit.fresh_name(op.type),
-            np.dtype(np.float32) if tensor.quantization else tensor_data.carrier(tensor.dtype),
+            np.dtype(np.float32) if tensor.quantization else tensor_data.graph_dtype(tensor.dtype),
             _stored_shape(op, tensor) if shapes is None else shapes[position],
         )
         for position, tensor in enumerate(operator.outputs)

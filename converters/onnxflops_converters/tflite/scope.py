@@ -141,7 +141,7 @@ class OpContext:
         return [self.to_stored(self._with_declared_shape(value, tensor), tensor) for value, tensor in pairs]
 
     def to_stored(self, value: Value, tensor: LiteTensor) -> Value:
-        dtype = tensor_data.carrier(tensor.dtype)
+        dtype = tensor_data.graph_dtype(tensor.dtype)
         if value.dtype == dtype or tensor.dtype in ("resource", "variant"):
             return value
         # Old files leave the scale off the result of an operator that only moves data.

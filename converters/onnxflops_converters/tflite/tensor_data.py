@@ -17,7 +17,7 @@ from onnxflops_ir.dtypes import bytes_of
 _PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2}
 _WITHOUT_FIXED_WIDTH = ("string", "resource", "variant")
 # What holds the types that our opset lacks. A complex number is a last axis of two floats.
-_CARRIERS: dict[str, Any] = {
+_GRAPH_DTYPES: dict[str, Any] = {
     "int2": ml_dtypes.int4,
     "complex64": np.float32,
     "complex128": np.float64,
@@ -31,9 +31,9 @@ class DamagedError(Exception):
     """The file contradicts itself. The message is the cause alone."""
 
 
-def carrier(dtype: str) -> np.dtype[Any]:
+def graph_dtype(dtype: str) -> np.dtype[Any]:
     """The type that a TFLite type has in the ONNX graph."""
-    found: np.dtype[Any] = np.dtype(_CARRIERS.get(dtype, dtype))
+    found: np.dtype[Any] = np.dtype(_GRAPH_DTYPES.get(dtype, dtype))
     return found
 
 
@@ -50,7 +50,7 @@ def decode(tensor: LiteTensor) -> Array:
     if tensor.size > MOST_WEIGHT_ELEMENTS and (tensor.stored is None or tensor.sparsity):
         raise DamagedError(f"tensor '{tensor.name}' claims {tensor.size:,} elements that it does not store")
     if tensor.stored is None or tensor.dtype in ("resource", "variant"):
-        return np.zeros(shape, carrier(tensor.dtype))
+        return np.zeros(shape, graph_dtype(tensor.dtype))
     flat = _elements(tensor.stored, tensor)
     if tensor.sparsity:
         return _densify(flat, tensor)
@@ -74,9 +74,9 @@ def _elements(stored: Array, tensor: LiteTensor) -> Array:
         # Move each field to the top of a byte, lowest first, and shift it back down with or without its sign.
         fields = stored[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
         unpacked: Array = fields.view(np.uint8 if dtype.startswith("u") else np.int8) >> (8 - bits)
-        return unpacked.ravel().astype(carrier(dtype))
-    width = carrier(dtype).itemsize
-    return stored[: len(stored) // width * width].view(carrier(dtype))
+        return unpacked.ravel().astype(graph_dtype(dtype))
+    width = graph_dtype(dtype).itemsize
+    return stored[: len(stored) // width * width].view(graph_dtype(dtype))
 
 
 def _densify(values: Array, tensor: LiteTensor) -> Array:

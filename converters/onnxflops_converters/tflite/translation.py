@@ -44,7 +44,9 @@ class Translation:
         if key not in self._constants:
             name = tensor.name.split(";")[-1] or f"tensor_{tensor.index}"
             if tensor.is_external:
-                value = Value(self.names.unique(name), tensor_data.carrier(tensor.dtype), tensor.shape, source=tensor)
+                value = Value(
+                    self.names.unique(name), tensor_data.graph_dtype(tensor.dtype), tensor.shape, source=tensor
+                )
                 self.weightless.append(value)
                 self.why_not_comparable = "the weights are not in the file"
             else:

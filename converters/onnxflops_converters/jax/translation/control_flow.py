@@ -17,7 +17,7 @@ _FLAG, _TRIP = Value((), np.dtype(bool)), Value((), np.dtype(np.int64))
 def _subgraph(
     g: Emitter, inputs: Sequence[Value], outputs: Sequence[Value], write: Callable[[list[str]], Sequence[str]]
 ) -> program.Body:
-    """`inputs` and `outputs` lend their types. `write` takes the names of the former and gives those of the latter."""
+    """A subgraph with the types of `inputs` and `outputs`. `write` adds its nodes, from input names to output names."""
     with g.nested():
         names = [g.fresh("input") for _ in inputs]
         results = [g("Identity", name) for name in write(names)]
@@ -35,7 +35,7 @@ def scan(g: Emitter, *inputs: Value) -> list[str]:
     (body,), states, backward = g.equation.bodies, g["num_carry"], int(g["reverse"])
     operands, takes = list(map(g.name, inputs[g["num_consts"] :])), body.inputs
     if len(operands) == states:  # ONNX wants something to scan
-        operands, takes = [*operands, g.count_along(0, g["length"], 1)], [*takes, _TRIP]
+        operands, takes = [*operands, g.iota(0, g["length"], 1)], [*takes, _TRIP]
     return g.several(
         len(body.outputs),
         "Scan",
@@ -74,7 +74,7 @@ def while_loop(g: Emitter, *inputs: Value) -> list[str]:
 
 
 @translates("cond")
-def branch(g: Emitter, index: Value, *_: Value) -> list[str]:
+def cond(g: Emitter, index: Value, *_: Value) -> list[str]:
     bodies, outputs = g.equation.bodies, g.equation.outputs
 
     def choose(first: int) -> list[str]:
@@ -99,12 +99,12 @@ def platform(g: Emitter) -> str:
 
 
 @translates("shard_map")
-def on_each_device(g: Emitter, *inputs: Value) -> list[str]:
+def shard_map(g: Emitter, *inputs: Value) -> list[str]:
     """The body runs once on each device of the mesh. pmap comes here too."""
     (body,), devices = g.equation.bodies, g["devices"]
     shards = [g.opaque("take_shard", [whole], [shard])[0] for whole, shard in zip(inputs, body.inputs, strict=True)]
     graph = _subgraph(g, [_TRIP], body.outputs, lambda _: _run_body(g, body, shards))
-    stacks = g.several(len(body.outputs), "Scan", g.count_along(0, devices, 1), body=graph, num_scan_inputs=1)
+    stacks = g.several(len(body.outputs), "Scan", g.iota(0, devices, 1), body=graph, num_scan_inputs=1)
     return [g.opaque("join_shards", [x], [whole])[0] for x, whole in zip(stacks, g.equation.outputs, strict=True)]
 
 

@@ -63,7 +63,7 @@ class Emitter(builder.ShapedEmitter):
 
     @property
     def out(self) -> Value:
-        """The first result."""
+        """The first result of the equation that is being translated."""
         return self.equation.outputs[0]
 
     def __getitem__(self, parameter: str) -> Any:
@@ -92,7 +92,7 @@ class Emitter(builder.ShapedEmitter):
             self.hold(value, stored.name if stored else "constant:", read, embed=value.array is not None)
 
     def hold(self, value: Value, wanted: str, read: Callable[[], Any] | None, *, embed: bool = False) -> None:
-        """Give a constant its place. `read` is None if it has no values."""
+        """Add a constant, as an initializer or as an input that is read on demand. `read` is None without values."""
 
         def array() -> NDArray[Any]:
             assert read is not None
@@ -110,7 +110,7 @@ class Emitter(builder.ShapedEmitter):
         return name
 
     def output(self, value: Value, wanted: str) -> str:
-        """Each needs a node of its own, also one that is an input or is returned twice."""
+        """Add a graph output. Each has its own Identity, since a model may return an input, or one value twice."""
         made = self.origins.get(value.equation) if value.equation else None
         self.origin = replace(made or Origin("jax", "", "output", ("output",)), op="output")
         name = self.names.unique(wanted)
@@ -140,7 +140,7 @@ class Emitter(builder.ShapedEmitter):
         return name
 
     def constant(self, value: Any, dtype: Any) -> str:
-        """Of a number, or of a list of them."""
+        """The name of a constant that holds a number or a list of numbers."""
         key = (repr(value), numpy_type(dtype))
         if key not in self._constants:
             with np.errstate(all="ignore"):
@@ -150,17 +150,17 @@ class Emitter(builder.ShapedEmitter):
     def typed(self, value: Value, dtype: Any) -> str:
         return self.cast(value, value.dtype, dtype)
 
-    def count_along(self, axis: int, length: int, rank: int) -> str:
+    def iota(self, axis: int, length: int, rank: int) -> str:
         """0, 1, … as int64, with a size of 1 along every other axis."""
         return self.reshape(self.arange(0, length), [length if other == axis else 1 for other in range(rank)], [length])
 
     def where(self, condition: Operand, chosen: Operand, other: Operand, dtype: Any) -> str:
-        wide = runnable(dtype)
+        wide = compute_type(dtype)
         return self.cast(self("Where", condition, *(self.cast(x, dtype, wide) for x in (chosen, other))), wide, dtype)
 
 
-def runnable(dtype: Any) -> np.dtype[Any]:
-    """A type that holds the same numbers, and that onnxruntime can compare and select."""
+def compute_type(dtype: Any) -> np.dtype[Any]:
+    """The type, or a wider one if onnxruntime has no kernels to compare and select it."""
     held = numpy_type(dtype)
     if "float" in held.name:
         return held

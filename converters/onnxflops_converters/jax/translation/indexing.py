@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.jax.program import Value
-from onnxflops_converters.jax.translation.emitter import Emitter, Operand, runnable, translates
+from onnxflops_converters.jax.translation.emitter import Emitter, Operand, compute_type, translates
 
 _COMBINES = {
     "scatter-add": "add",
@@ -37,7 +37,7 @@ class _Windows:
 
     @property
     def shape(self) -> list[int]:
-        """Of all windows together, with their axes in `order`."""
+        """The shape of all windows together, with their axes in `order`."""
         return [*self.batch, *(self.sizes[axis] for axis in self.order)]
 
     def clamped(self, g: Emitter) -> dict[int, str]:
@@ -56,13 +56,13 @@ class _Windows:
         return g("Expand", reduce(lambda left, right: g.helper("And", left, right), tests), self.batch)
 
     def coordinates(self, g: Emitter, starts: Mapping[int, str]) -> str:
-        """Of every element along the axes that have a start, which are the last axis of the result."""
+        """The indices for GatherND and ScatterND: each element's position along the axes that have a start."""
         shape = self.shape[: len(self.batch) + len(starts)]
         columns = []
         for position, (axis, start) in enumerate(starts.items(), len(self.batch)):
             column = g("Unsqueeze", start, range(-len(starts) - 1, 0))
             if self.sizes[axis] != 1:
-                column = g.helper("Add", column, g.count_along(position, self.sizes[axis], len(shape) + 1))
+                column = g.helper("Add", column, g.iota(position, self.sizes[axis], len(shape) + 1))
             columns.append(g("Expand", column, [*shape, 1]))
         return g("Concat", *columns, axis=-1) if len(columns) > 1 else columns[0]
 
@@ -78,7 +78,7 @@ class _Windows:
     def write(self, g: Emitter, updates: str, combine: str | None, *, drops: bool) -> str:
         """`updates` has `shape`. With `drops`, a window that overhangs goes to a spare place, and else it is moved."""
         array, starts, first = self.array, self.clamped(g), self.order[0]
-        wide = runnable(array.dtype)
+        wide = compute_type(array.dtype)
         data = g.transpose(g.typed(array, wide), self.order)
         if drops:
             spare = g.constant(array.shape[first], np.int64)
@@ -94,7 +94,7 @@ def _indexed(
 ) -> _Windows:
     """`indices` holds the starts along `axes`. `paired` gives, for axes of the array, the batch axis they go with."""
     batch, wide = indices.shape[:-1], g.typed(indices, np.int64)
-    starts = {axis: g.count_along(other, batch[other], len(batch)) for axis, other in paired.items()}
+    starts = {axis: g.iota(other, batch[other], len(batch)) for axis, other in paired.items()}
     for column, axis in enumerate(axes):
         starts[axis] = (
             g.reshape(wide, batch) if len(axes) == 1 else g("Gather", wide, g.constant(column, np.int64), axis=-1)
@@ -159,7 +159,7 @@ def _one_window(g: Emitter, x: Value, sizes: Sequence[int], starts: Sequence[Val
 
 @translates("dynamic_slice")
 def dynamic_slice(g: Emitter, x: Value, *starts: Value) -> str:
-    """Not as a Slice, whose shape would seem to depend on the data."""
+    """A gather, since the shape of a Slice at a computed position would seem to depend on the data."""
     windows = _one_window(g, x, g.out.shape, starts)
     return g.untranspose(windows.read(g, windows.clamped(g)), windows.order)
 

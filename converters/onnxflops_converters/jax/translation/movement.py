@@ -48,7 +48,7 @@ def transpose(g: Emitter, x: Value) -> str:
     return g.transpose(x, g["permutation"])
 
 
-def unexpanded(g: Emitter, value: Value) -> tuple[str, tuple[int, ...]]:
+def before_broadcast(g: Emitter, value: Value) -> tuple[str, tuple[int, ...]]:
     """The value before it was broadcast, and its shape then, with a 1 for each new axis."""
     if value.number is not None:
         return g.constant(value.number, value.dtype), ()
@@ -65,7 +65,7 @@ def unexpanded(g: Emitter, value: Value) -> tuple[str, tuple[int, ...]]:
 @translates("broadcast_in_dim")
 def broadcast(g: Emitter, x: Value) -> str:
     g.tensors.pop(g.out, None)  # a loop's condition is translated twice
-    source, shape = unexpanded(g, g.out)
+    source, shape = before_broadcast(g, g.out)
     return g.expand(source, g.out.shape, shape)
 
 
@@ -76,7 +76,7 @@ def tile(g: Emitter, x: Value) -> str:
 
 @translates("iota")
 def iota(g: Emitter) -> str:
-    numbers = g.count_along(g["dimension"], g.out.shape[g["dimension"]], g.out.ndim)
+    numbers = g.iota(g["dimension"], g.out.shape[g["dimension"]], g.out.ndim)
     return g("Expand", g.cast(numbers, np.int64, g.out.dtype), g.out.shape)
 
 
@@ -107,7 +107,7 @@ def unstack(g: Emitter, x: Value) -> list[str]:
 
 
 @translates("slice")
-def cut(g: Emitter, x: Value) -> Operand:
+def static_slice(g: Emitter, x: Value) -> Operand:
     return g("Slice", x, g["start_indices"], g["limit_indices"], range(x.ndim), g["strides"]) if x.shape else x
 
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.jax.program import Value, is_float
-from onnxflops_converters.jax.translation.emitter import Emitter, Operand, runnable, translates
-from onnxflops_converters.jax.translation.movement import unexpanded
+from onnxflops_converters.jax.translation.emitter import Emitter, Operand, compute_type, translates
+from onnxflops_converters.jax.translation.movement import before_broadcast
 
 
 def operands(g: Emitter, *values: Value, dtype: Any = None) -> list[str]:
-    """Without the broadcasts that ONNX does by itself, so that a bias or a statistic is seen as one."""
-    found = [unexpanded(g, value) for value in values]
+    """The operands of a pointwise op before JAX broadcast them, so that the backend can tell a bias or a statistic."""
+    found = [before_broadcast(g, value) for value in values]
     names = [name for name, _ in found]
     if np.broadcast_shapes(*(shape for _, shape in found)) != g.out.shape:
         names[0] = g.expand(names[0], g.out.shape, found[0][1])
@@ -40,7 +40,7 @@ _ACTIVATIONS = {
 
 @translates(*_ACTIVATIONS)
 def activation(g: Emitter, x: Value, *_: Value) -> str:
-    """ONNX has the same default slopes."""
+    """JAX's default slopes are those of ONNX, so only a given one is passed on."""
     options = {name: option for name, option in g.equation.params.items() if name != "order"}
     return g.transpose(g(_ACTIVATIONS[g.equation.name], x, **options), g["order"])
 
@@ -71,7 +71,7 @@ for _op in ("And", "Or", "Xor"):
 
 @translates("div")
 def divide(g: Emitter, x: Value, y: Value) -> str:
-    """A mean is one op, whose division folds into nothing."""
+    """A sum that is divided by its number of terms becomes one ReduceMean."""
     total = x
     while len(total.readers) == 1 and (step := total.made_by("broadcast_in_dim")) and step.inputs[0].size == x.size:
         total = step.inputs[0]
@@ -84,7 +84,7 @@ def divide(g: Emitter, x: Value, y: Value) -> str:
 
 
 @translates("max min")
-def extreme(g: Emitter, x: Value, y: Value) -> Operand:
+def max_or_min(g: Emitter, x: Value, y: Value) -> Operand:
     is_max = g.equation.name == "max"
     for data, bound in ((x, y), (y, x)):
         if data.shape == g.out.shape and is_float(data.dtype):
@@ -96,13 +96,13 @@ def extreme(g: Emitter, x: Value, y: Value) -> Operand:
             for inner, low in (floor.inputs, floor.inputs[::-1]) if floor else ():
                 if low.number is not None and inner.shape == data.shape:
                     return g("Clip", inner, g.constant(low.number, x.dtype), g.constant(bound.number, x.dtype))
-    wide = runnable(x.dtype)
+    wide = compute_type(x.dtype)
     return g.cast(g("Max" if is_max else "Min", *operands(g, x, y, dtype=wide)), wide, x.dtype)
 
 
 @translates("clamp")
 def clamp(g: Emitter, low: Value, x: Value, high: Value) -> str:
-    data, floor, ceiling = operands(g, x, low, high, dtype=(wide := runnable(x.dtype)))
+    data, floor, ceiling = operands(g, x, low, high, dtype=(wide := compute_type(x.dtype)))
     return g.cast(g("Min", g("Max", data, floor), ceiling), wide, x.dtype)
 
 
@@ -119,7 +119,7 @@ _COMPARISONS = {
 @translates(*_COMPARISONS)
 def compare(g: Emitter, x: Value, y: Value) -> str:
     add = g.function if g.equation.name == "ne" else g
-    return add(_COMPARISONS[g.equation.name], *operands(g, x, y, dtype=runnable(x.dtype)))
+    return add(_COMPARISONS[g.equation.name], *operands(g, x, y, dtype=compute_type(x.dtype)))
 
 
 @translates("not")
@@ -149,7 +149,7 @@ def one_minus_square(g: Emitter, x: Value) -> str:
 
 
 @translates("square integer_pow")
-def whole_power(g: Emitter, x: Value) -> Operand:
+def integer_pow(g: Emitter, x: Value) -> Operand:
     exponent = g.equation.params.get("y", 2)
     if exponent in (1, -1):
         return x if exponent == 1 else g("Reciprocal", x)
@@ -162,28 +162,28 @@ def rsqrt(g: Emitter, x: Value) -> str:
 
 
 @translates("cbrt")
-def cube_root(g: Emitter, x: Value) -> str:
+def cbrt(g: Emitter, x: Value) -> str:
     return g.helper("Mul", g("Pow", g.helper("Abs", x), g.constant(1 / 3, x.dtype)), g.helper("Sign", x))
 
 
 @translates("exp2")
-def power_of_two(g: Emitter, x: Value) -> str:
+def exp2(g: Emitter, x: Value) -> str:
     return g("Exp", g.helper("Mul", x, g.constant(math.log(2), x.dtype)))
 
 
-_OWN_OPS = {
+_WHOLE_OPS = {
     "atan2": "Atan2", "erfc": "Erfc", "expm1": "Expm1", "log1p": "Log1p", "jnp.hypot": "Hypot",
     "jnp.logaddexp": "LogAddExp", "jnp.xlogy": "XLogY",
 }  # fmt: skip
 
 
-@translates(*_OWN_OPS)
-def own_op(g: Emitter, *values: Value) -> str:
-    return g.function(_OWN_OPS[g.equation.name], *operands(g, *values, dtype=g.out.dtype))
+@translates(*_WHOLE_OPS)
+def whole_op(g: Emitter, *values: Value) -> str:
+    return g.function(_WHOLE_OPS[g.equation.name], *operands(g, *values, dtype=g.out.dtype))
 
 
 @translates("is_finite jnp.trunc")
-def unary_own_op(g: Emitter, x: Value) -> str:
+def unary_whole_op(g: Emitter, x: Value) -> str:
     return g.function("IsFinite" if g.equation.name == "is_finite" else "Trunc", x)
 
 
@@ -198,7 +198,7 @@ def floor_divide(g: Emitter, x: Value, y: Value) -> str:
 
 
 @translates("round")
-def rounded(g: Emitter, x: Value) -> str:
+def round_to_integer(g: Emitter, x: Value) -> str:
     if g["rounding_method"].name == "TO_NEAREST_EVEN":
         return g("Round", x)
     size = g("Floor", g.helper("Add", g.helper("Abs", x), g.constant(0.5, x.dtype)))

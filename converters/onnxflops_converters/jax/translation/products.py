@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.jax.program import Value, is_float
-from onnxflops_converters.jax.translation.emitter import Emitter, runnable, translates
+from onnxflops_converters.jax.translation.emitter import Emitter, compute_type, translates
 from onnxflops_converters.jax.translation.movement import padded
 
 _NARROW = (
@@ -28,10 +28,10 @@ _NARROW = (
 
 
 def _factors(g: Emitter, x: Value, y: Value) -> tuple[str, str, Any]:
-    """Both in the type in which ONNX multiplies them, and that type."""
+    """Cast both operands to the type in which ONNX multiplies them. Returns them and that type."""
     if any(map(_is_narrow, (x, y))):
-        return _widened(g, x), _widened(g, y), np.dtype(np.float32)
-    dtype = x.dtype if x.dtype == y.dtype and x.dtype.name in ("bfloat16", "float16") else runnable(g.out.dtype)
+        return _dequantized(g, x), _dequantized(g, y), np.dtype(np.float32)
+    dtype = x.dtype if x.dtype == y.dtype and x.dtype.name in ("bfloat16", "float16") else compute_type(g.out.dtype)
     return g.typed(x, dtype), g.typed(y, dtype), dtype
 
 
@@ -39,8 +39,8 @@ def _is_narrow(value: Value) -> bool:
     return value.dtype.name in _NARROW
 
 
-def _widened(g: Emitter, value: Value) -> str:
-    """By dequantizing, after which a product is still listed under the narrow type."""
+def _dequantized(g: Emitter, value: Value) -> str:
+    """Widen to float32. With DequantizeLinear, the report still lists the product under the narrow type."""
     return g("DequantizeLinear", value, g.constant(1, np.float32)) if _is_narrow(value) else g.typed(value, np.float32)
 
 
@@ -51,20 +51,20 @@ def _is_quantized(g: Emitter, x: Value, y: Value) -> bool:
 @translates("dot_general")
 def product(g: Emitter, x: Value, y: Value) -> str:
     numbers = g["dimension_numbers"]
-    if _is_quantized(g, x, y) and _is_plain(numbers, y):
+    if _is_quantized(g, x, y) and _is_matmul(numbers, y):
         return _contracted(g, numbers, (x, y), (g.name(x), g.name(y)), "MatMulInteger")
     left, right, dtype = _factors(g, x, y)
     return g.cast(_contracted(g, numbers, (x, y), (left, right)), dtype, g.out.dtype)
 
 
-def _is_plain(numbers: Any, y: Value) -> bool:
+def _is_matmul(numbers: Any, y: Value) -> bool:
     (left_summed, _), (left_batch, _) = numbers
     return len(left_summed) == 1 and not left_batch and y.ndim <= 2
 
 
 def _contracted(g: Emitter, numbers: Any, values: Sequence[Value], names: Sequence[str], plain: str = "MatMul") -> str:
     (left_summed, right_summed), (x, y), (left, right) = numbers[0], values, names
-    if _is_plain(numbers, y):
+    if _is_matmul(numbers, y):
         left = g.transpose(left, [*(axis for axis in range(x.ndim) if axis not in left_summed), *left_summed])
         return g(plain, left, g.transpose(right, [1, 0]) if right_summed[0] else right)
     if not x.shape or not y.shape:
@@ -83,7 +83,7 @@ def scaled_product(g: Emitter, x: Value, y: Value, *scales: Value) -> str:
             each = g(
                 "Gather", g.typed(scale, np.float32), [place // block for place in range(value.shape[axis])], axis=axis
             )
-            return g.helper("Mul", _widened(g, value), each)
+            return g.helper("Mul", _dequantized(g, value), each)
         return g("DequantizeLinear", value, g.typed(scale, np.float32), axis=axis, block_size=block)
 
     names = [scaled(value, scale, axes[0]) for value, scale, axes in zip((x, y), scales, numbers[0], strict=True)]
@@ -122,7 +122,7 @@ class _Array:
     shape: tuple[int, ...]
 
     def regrouped(self, g: Emitter, split: Sequence[int], order: Sequence[int], joined: Sequence[int]) -> _Array:
-        """Its first two axes are split in three, put in another order, and joined in two again."""
+        """Split the first two axes in three, permute those, and merge them into two again."""
         image = self.shape[2:]
         data = g.transpose(g.reshape(self.name, [*split, *image]), [*order, *range(3, 3 + len(image))])
         return _Array(g.reshape(data, [*joined, *image]), (*joined, *image))
@@ -142,7 +142,7 @@ class _Array:
 
 @dataclass(frozen=True)
 class _Convolution:
-    """With its channels first. The other fields have an entry for each axis of the image."""
+    """A convolution in ONNX's channels-first layout. Each list has an entry for each spatial axis."""
 
     data: _Array
     kernel: _Array
@@ -165,7 +165,7 @@ class _Convolution:
         return g(op_type, data, self.kernel.name, group=self.groups, **window)
 
     def transposed(self, g: Emitter) -> str:
-        """Its result is that of the fullest padding, less `pads`. What lies beyond that is zeros."""
+        """As ConvTranspose, whose `pads` crop the fully padded result. Any padding beyond that adds zeros."""
         rank = len(self.image)
         kernel = g.flip(self.kernel.swapped_in_groups(g, self.groups).name, range(2, 2 + rank))
         before, after = (
@@ -182,8 +182,8 @@ class _Convolution:
         ends = [size * step for size, step in zip(self.image, self.strides, strict=True)]
         return g("Slice", result, [0] * rank, ends, axes, self.strides) if max(self.strides) > 1 else result
 
-    def exchanged(self, g: Emitter) -> str:
-        """With the data as the kernel, which then skips the data's gaps and padding. The result comes out reversed."""
+    def with_operands_swapped(self, g: Emitter) -> str:
+        """As a Conv with the data as its kernel, which skips the data's gaps and padding, followed by a flip."""
         axes = zip(
             self.image,
             self.strides,
@@ -222,11 +222,11 @@ def convolution(g: Emitter, x: Value, y: Value) -> str:
     strides, before, after, spacings, dilations = ([int(number) for number in numbers] for numbers in lists)
     groups, image = int(g["feature_group_count"] * g["batch_group_count"]), [g.out.shape[i] for i in result_axes[2:]]
     conv = _Convolution(data, kernel, groups, strides, before, after, spacings, dilations, image)
-    result = conv.plain(g, "ConvInteger") if quantized else _in_its_own_form(g, conv, y)
+    result = conv.plain(g, "ConvInteger") if quantized else _as_layer(g, conv, y)
     return g.cast(g.untranspose(result, result_axes), dtype, g.out.dtype)
 
 
-def _in_its_own_form(g: Emitter, conv: _Convolution, kernel: Value) -> str:
+def _as_layer(g: Emitter, conv: _Convolution, kernel: Value) -> str:
     """JAX has one primitive for a convolution, a transposed one, and the gradients of both.
 
     Each takes the form that has the MACs of the layer. With a stride of 1, only the caller tells them apart.
@@ -240,5 +240,5 @@ def _in_its_own_form(g: Emitter, conv: _Convolution, kernel: Value) -> str:
     if kernel.made_by("rev"):  # the gradient of the data
         return conv.transposed(g) if is_spaced or not (is_transposed or max(conv.strides) > 1) else conv.plain(g)
     if (is_spaced or is_transposed) and max(conv.dilations) == 1:
-        return conv.exchanged(g)
+        return conv.with_operands_swapped(g)
     return conv.transposed(g) if is_spaced else conv.plain(g)

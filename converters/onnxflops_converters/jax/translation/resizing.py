@@ -25,7 +25,7 @@ def resize(g: Emitter, x: Value) -> str:
 
 
 @translates("image.resample")
-def along_one_axis(g: Emitter, x: Value) -> str:
+def resample_axis(g: Emitter, x: Value) -> str:
     """The weighted sum of each output's taps, for a kernel that ONNX lacks and for the gradient of any."""
     matrix, axis = g["matrix"], g["axis"]
     taps = max(int(np.count_nonzero(matrix, 0).max()), 1)

@@ -39,11 +39,11 @@ class _Pool:
         still = sizes[: self._still]
         return [prod(still[:-1]), prod(still[-1:]), *sizes[self._still :]]
 
-    def laid_out(self, value: Value) -> str:
+    def to_onnx_layout(self, value: Value) -> str:
         data = self._g.transpose(self._g.typed(value, self.dtype), self._order)
         return self._g.reshape(data, self.shape_of(value), [value.shape[axis] for axis in self._order])
 
-    def put_back(self, name: str) -> str:
+    def to_jax_layout(self, name: str) -> str:
         g = self._g
         data = g.reshape(name, [g.out.shape[axis] for axis in self._order], self.shape_of(g.out))
         return g.cast(g.untranspose(data, self._order), self.dtype, g.out.dtype)
@@ -67,18 +67,18 @@ def pooling(g: Emitter, x: Value, *rest: Value) -> str:
             raise UnsupportedError("with a function of its own")
         kind = steps[0]
     pool = _Pool(g, x)
-    data = pool.laid_out(x)
+    data = pool.to_onnx_layout(x)
     if kind == "max":
-        return pool.put_back(pool.run("MaxPool", data, -math.inf)[0])
+        return pool.to_jax_layout(pool.run("MaxPool", data, -math.inf)[0])
     if kind == "min":
-        return pool.put_back(g.helper("Neg", pool.run("MaxPool", g.helper("Neg", data), -math.inf)[0]))
+        return pool.to_jax_layout(g.helper("Neg", pool.run("MaxPool", g.helper("Neg", data), -math.inf)[0]))
     (mean,) = pool.run("AveragePool", data, 0, count_include_pad=1)
     total = g.helper("Mul", mean, g.constant(prod(pool.kernel), pool.dtype))
-    return pool.put_back(total if is_float(x.dtype) else g.helper("Round", total))
+    return pool.to_jax_layout(total if is_float(x.dtype) else g.helper("Round", total))
 
 
-def _places_of_extremes(g: Emitter, pool: _Pool, x: Value) -> str:
-    data = pool.laid_out(x)
+def _argmax_indices(g: Emitter, pool: _Pool, x: Value) -> str:
+    data = pool.to_onnx_layout(x)
     data = data if g["select_prim"].name == "ge" else g.helper("Neg", data)
     return pool.run("MaxPool", data, -math.inf, results=2)[1]
 
@@ -86,12 +86,12 @@ def _places_of_extremes(g: Emitter, pool: _Pool, x: Value) -> str:
 @translates("select_and_scatter_add")
 def max_pool_gradient(g: Emitter, gradient: Value, x: Value) -> str:
     pool = _Pool(g, x)
-    places, parts = g.reshape(_places_of_extremes(g, pool, x), [-1]), g.reshape(pool.laid_out(gradient), [-1])
+    places, parts = g.reshape(_argmax_indices(g, pool, x), [-1]), g.reshape(pool.to_onnx_layout(gradient), [-1])
     total = g("ScatterElements", g.filled([x.size], 0, pool.dtype), places, parts, reduction="add")
-    return pool.put_back(g.reshape(total, pool.shape_of(x)))
+    return pool.to_jax_layout(g.reshape(total, pool.shape_of(x)))
 
 
 @translates("select_and_gather_add")
 def max_pool_tangent(g: Emitter, tangent: Value, x: Value) -> str:
     pool = _Pool(g, x)
-    return pool.put_back(g("Gather", g.reshape(pool.laid_out(tangent), [-1]), _places_of_extremes(g, pool, x)))
+    return pool.to_jax_layout(g("Gather", g.reshape(pool.to_onnx_layout(tangent), [-1]), _argmax_indices(g, pool, x)))

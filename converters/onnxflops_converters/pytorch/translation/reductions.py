@@ -54,7 +54,7 @@ def _ranked_type(x: Symbol) -> Any:
 
 
 @translates("argmax argmin")
-def extreme_place(g: Emitter, x: Symbol, dim: int | None = None, keepdim: bool = False) -> str:
+def argmax_or_argmin(g: Emitter, x: Symbol, dim: int | None = None, keepdim: bool = False) -> str:
     op_type = "ArgMax" if "max" in g.event.name else "ArgMin"
     if dim is None or not x.shape:
         return g.reshape(g(op_type, g.reshape(_comparable(g, x), (x.size,)), keepdims=0), g.out.shape, ())
@@ -62,19 +62,19 @@ def extreme_place(g: Emitter, x: Symbol, dim: int | None = None, keepdim: bool =
 
 
 @translates("max.dim min.dim")
-def extreme(g: Emitter, x: Symbol, dim: int, keepdim: bool = False) -> list[Operand]:
+def max_or_min_with_indices(g: Emitter, x: Symbol, dim: int, keepdim: bool = False) -> list[Operand]:
     """One search gives both results."""
     if not x.shape:
         return [x, g.constant(0, torch.int64)]
     if not g.wants(1) and x.dtype.is_floating_point:
         return [_reduced(g, f"Reduce{g.event.name.capitalize()}", x, x, dim, keepdim), None]
-    places = extreme_place(g, x, dim, keepdim=True)
+    places = argmax_or_argmin(g, x, dim, keepdim=True)
     results = [g("GatherElements", x, places, axis=dim), places]
     return [name if keepdim else g("Squeeze", name, [dim]) for name in results]
 
 
 @translates("topk")
-def top(g: Emitter, x: Symbol, k: int, dim: int = -1, largest: bool = True, ordered: bool = True) -> list[Operand]:
+def topk(g: Emitter, x: Symbol, k: int, dim: int = -1, largest: bool = True, ordered: bool = True) -> list[Operand]:
     if not x.shape:
         return [x, g.constant(0, torch.int64)]
     values, places = g.several(
@@ -85,11 +85,11 @@ def top(g: Emitter, x: Symbol, k: int, dim: int = -1, largest: bool = True, orde
 
 @translates("sort")
 def sort(g: Emitter, x: Symbol, dim: int = -1, descending: bool = False, stable: bool | None = None) -> list[Operand]:
-    return top(g, x, x.shape[dim] if x.shape else 1, dim, descending)
+    return topk(g, x, x.shape[dim] if x.shape else 1, dim, descending)
 
 
 @decomposition("kthvalue")
-def kth_smallest(x: Any, k: int, dim: int = -1, keepdim: bool = False) -> list[Any]:
+def kthvalue(x: Any, k: int, dim: int = -1, keepdim: bool = False) -> list[Any]:
     found = [part.narrow(dim, k - 1, 1) for part in torch.atleast_1d(x).topk(k, dim, largest=False)]
     return found if keepdim else [part.squeeze(dim) for part in found]
 
@@ -97,17 +97,17 @@ def kth_smallest(x: Any, k: int, dim: int = -1, keepdim: bool = False) -> list[A
 @decomposition("median")
 def median(x: Any, dim: int | None = None, keepdim: bool = False) -> list[Any]:
     x, dim = (x.flatten(), 0) if dim is None or not x.ndim else (x, dim)
-    return kth_smallest(x, (x.shape[dim] + 1) // 2, dim, keepdim)
+    return kthvalue(x, (x.shape[dim] + 1) // 2, dim, keepdim)
 
 
 @translates("cumsum")
-def running_sum(g: Emitter, x: Symbol, dim: int, dtype: Any = None) -> str:
+def cumsum(g: Emitter, x: Symbol, dim: int, dtype: Any = None) -> str:
     data = g.typed(x, g.out.dtype)
     return g("CumSum", data, g.constant(dim, torch.int64)) if x.shape else data
 
 
 @translates("logcumsumexp _logcumsumexp")
-def running_log_sum(g: Emitter, x: Symbol, dim: int) -> str:
+def logcumsumexp(g: Emitter, x: Symbol, dim: int) -> str:
     if not x.shape:
         return g.name(x)
     axis = dim % x.ndim
@@ -139,7 +139,7 @@ def variance(*args: Any, **options: Any) -> Any:
 
 
 @decomposition("std")
-def deviation(*args: Any, **options: Any) -> Any:
+def std(*args: Any, **options: Any) -> Any:
     return moments(*args, **options)[0].sqrt()
 
 
@@ -154,6 +154,6 @@ def is_any_true(x: Any) -> Any:
 
 
 @decomposition("isin.Tensor_Tensor")
-def is_among(x: Any, values: Any, *, assume_unique: bool = False, invert: bool = False) -> Any:
+def isin(x: Any, values: Any, *, assume_unique: bool = False, invert: bool = False) -> Any:
     found = (x.unsqueeze(-1) == values.reshape(-1)).any(-1)
     return ~found if invert else found

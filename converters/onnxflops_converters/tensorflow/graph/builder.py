@@ -30,7 +30,7 @@ class TfValue:
     """A tensor. In ONNX, a complex one has a last axis of two parts."""
 
     name: str
-    tensor: Any  # its double in a scratch graph, through which TensorFlow infers shapes
+    tensor: Any  # its counterpart in a scratch graph, through which TensorFlow infers shapes
     constant: NDArray[Any] | None = None
     from_switch: bool = False  # it follows from an inference switch, and from no data
     bounds: tuple[float, float] | None = None  # low <= every element < high, or all equal low if the two are equal
@@ -129,12 +129,12 @@ class TfBuilder(Emitter[str]):
         """The op in the scratch graph. Raises ValueError if its inputs do not fit it."""
         return self._scratch._create_op_internal(op_type, list(inputs), attrs=dict(attr), compute_device=False)
 
-    def double(self, dtype: Any, shape: Shape) -> Any:
-        """A tensor of the scratch graph."""
+    def scratch_tensor(self, dtype: Any, shape: Shape) -> Any:
+        """A placeholder in the scratch graph."""
         return self.infer("Placeholder", [], placeholder("", dtype, shape).attr).outputs[0]
 
     def value(self, name: str, dtype: Any, shape: Shape) -> TfValue:
-        return TfValue(name, self.double(dtype, shape))
+        return TfValue(name, self.scratch_tensor(dtype, shape))
 
     def stored(self, array: NDArray[Any], name: str, dtype: Any = None) -> TfValue:
         """An initializer on whose numbers nothing may depend."""

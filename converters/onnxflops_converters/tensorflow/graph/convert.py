@@ -34,7 +34,7 @@ def convert(
     run_outputs: RunOutputs | None = None,
     runtime: str = "TensorFlow",
 ) -> Conversion:
-    """Without the framework's own `parameters`, those are the graph's weight constants."""
+    """Convert a graph to ONNX. If the framework lists no `parameters`, they are the graph's weight constants."""
     try:
         translation = _Translation(source)
     except InputSizeError as error:
@@ -174,7 +174,7 @@ class _Translation:
         return {tensor: item for tensor, item in self.items.items() if isinstance(item, TfValue) and item.name in names}
 
     def unsized_tensors(self) -> list[str]:
-        """Those behind an opaque node whose shapes are open, and that a session can fetch."""
+        """The tensors after an opaque node whose shapes are unknown, and that a session can fetch."""
         return [
             tensor
             for tensor, value in self._behind_opaque().items()

@@ -66,7 +66,7 @@ def fmod(g: TfBuilder, op: Any, x: TfValue, y: TfValue) -> str:
 
 @HANDLERS.register("Cumprod")
 def left_opaque(g: TfBuilder, op: Any, *inputs: TfValue) -> str:
-    """For an op that the backend has a rule for, and that tf2onnx would turn into more work."""
+    """Keep an op opaque if the backend has a rule for it and tf2onnx would turn it into more work."""
     raise UnsupportedError
 
 

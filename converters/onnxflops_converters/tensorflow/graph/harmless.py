@@ -53,7 +53,7 @@ class WithheldError(Exception):
 
 
 def is_harmless(op_type: str, attr: Any) -> bool:
-    """The functions that it calls are checked on their own, but an op's name can stand where a function's should."""
+    """Whether the op may run. Functions are checked apart, but an attribute can name an op in a function's place."""
     return op_type in HARMLESS and not _names_an_op(attr)
 
 

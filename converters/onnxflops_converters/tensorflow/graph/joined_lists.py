@@ -35,14 +35,14 @@ def _all_ops(body: FunctionBody) -> Iterator[TfOp]:
 class _Flow:
     def __init__(self, main: FunctionBody) -> None:
         self._ops = {op.name: op for op in _all_ops(main)}
-        self._origin = partial(before_identities, self._ops)
+        self._source = partial(before_identities, self._ops)
         self.loops = [op for op in self._ops.values() if op.bodies and op.type.endswith("While")]
         self._readers: dict[str, set[TfOp | None]] = defaultdict(set)
         for op in self._ops.values() if self.loops else ():
             for tensor in () if op.type in IDENTITY_TYPES else op.inputs:
-                self._readers[self._origin(tensor)].add(op)
+                self._readers[self._source(tensor)].add(op)
         for tensor in main.results:
-            self._readers[self._origin(tensor)].add(None)
+            self._readers[self._source(tensor)].add(None)
 
     def maker(self, loop: TfOp, port: int) -> str | None:
         body = loop.bodies[1]
@@ -51,18 +51,18 @@ class _Flow:
             return None
         parameter = body.parameters[port]
         is_appended = (
-            self._origin(end.inputs[_LIST_OPERAND[end.type]]) == parameter
+            self._source(end.inputs[_LIST_OPERAND[end.type]]) == parameter
             and self._readers[parameter] == {end}
             and not self._readers[f"{end.name}:0"]
-            and self._readers[self._origin(loop.inputs[port])] == {loop}
-            and (end.type == "TensorListPushBack" or self._counts_trips(loop, self._origin(end.inputs[1])))
+            and self._readers[self._source(loop.inputs[port])] == {loop}
+            and (end.type == "TensorListPushBack" or self._counts_trips(loop, self._source(end.inputs[1])))
         )
         readers = self._readers[f"{loop.name}:{port}"]
         is_joined = all(op and op.type in CONCATENATIONS and not self._readers[f"{op.name}:1"] for op in readers)
         return start.name if is_appended and readers and is_joined else None
 
     def _producer(self, tensor: str) -> TfOp | None:
-        return self._ops.get(node_of(self._origin(tensor)))
+        return self._ops.get(node_of(self._source(tensor)))
 
     def _counts_trips(self, loop: TfOp, tensor: str) -> bool:
         body = loop.bodies[1]
@@ -72,14 +72,14 @@ class _Flow:
         step = self._producer(body.results[port])
         if step is None or step.type not in ("Add", "AddV2") or not self._equals(loop.inputs[port], 0):
             return False
-        others = [operand for operand in map(self._origin, step.inputs) if operand != tensor]
+        others = [operand for operand in map(self._source, step.inputs) if operand != tensor]
         return len(others) == 1 and self._equals(self._outside(loop, others[0]), 1)
 
     def _outside(self, loop: TfOp, tensor: str) -> str:
         """What the loop was given, if the tensor is a parameter that it only hands on, as any from outside is."""
         body = loop.bodies[1]
         handed_on = zip(body.parameters, body.results, loop.inputs, strict=False)
-        return next((given for name, result, given in handed_on if name == tensor == self._origin(result)), tensor)
+        return next((given for name, result, given in handed_on if name == tensor == self._source(result)), tensor)
 
     def _equals(self, tensor: str, number: int) -> bool:
         op = self._producer(tensor)

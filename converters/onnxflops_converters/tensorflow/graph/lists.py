@@ -82,7 +82,7 @@ def unstack(g: TfBuilder, rows: Item, *_: Item) -> TensorList:
 
 @HANDLERS.register("TensorArrayScatterV3")
 def scatter(g: TfBuilder, item: Item, index: Item, rows: Item) -> TensorList:
-    """Only as `TensorArray.unstack` uses it: every row in order, into an empty array."""
+    """Supports only the scatter of `TensorArray.unstack`: every row in order, into an empty array."""
     tensors, indices = expect(TensorList, item), expect(TfValue, index)
     if indices.constant is None:
         in_order = indices.tensor.op.type == "Range"

@@ -29,19 +29,19 @@ def emit(
     op: TfOp,
     inputs: Sequence[Item],
     ports: Sequence[int],
-    double: Any = None,
+    scratch_op: Any = None,
     reason: str = "",
     written: Sequence[Variable] = (),
 ) -> dict[int, Item]:
-    """`double` is the op in the scratch graph, if TensorFlow could build it."""
+    """`scratch_op` is the op in the scratch graph, if TensorFlow could build it."""
     operands = [_as_tensor(item) for item in inputs]
-    if double is None:
+    if scratch_op is None:
         count = max(ports, default=-1 if written else 0) + 1
         tensors = [_recorded_output(builder, op, operands, port) for port in range(count)]
     elif harmless.is_harmless(op.type, op.attr):
-        tensors = double.outputs
+        tensors = scratch_op.outputs
     else:  # TensorFlow would run it, to infer a shape that depends on its result
-        tensors = [builder.double(tensor.dtype.base_dtype, tensor.shape) for tensor in double.outputs]
+        tensors = [builder.scratch_tensor(tensor.dtype.base_dtype, tensor.shape) for tensor in scratch_op.outputs]
     outputs = [TfValue(builder.names.unique(op.name), tensor) for tensor in tensors]
     for variable in written:  # their new values are further outputs
         variable.current = builder.value(builder.names.unique(op.name), variable.initial.dtype, variable.initial.shape)
@@ -51,7 +51,7 @@ def emit(
         attributes = json.loads(op.attr[MISSING_CONFIG_ATTRIBUTE].s)
     else:
         op_type, domain = op.type, TENSORFLOW
-        attributes = _options(op.attr if double is None else double.node_def.attr)
+        attributes = _options(op.attr if scratch_op is None else scratch_op.node_def.attr)
     names, infos = [item.name for item in operands], [*map(value_info, outputs)]
     builder.add_opaque(domain, op_type, names, infos, dict(sorted(attributes.items())), reason)
     return dict(enumerate(outputs))
@@ -69,8 +69,8 @@ def _recorded_output(builder: TfBuilder, op: TfOp, inputs: Sequence[TfValue], po
         return inputs[op.type == "Assign"].tensor
     types = output_types(op)
     if port < len(types):
-        return builder.double(tf.as_dtype(types[port]).base_dtype, shape)
-    return builder.double(inputs[port].dtype if op.type == "While" else tf.float32, shape)
+        return builder.scratch_tensor(tf.as_dtype(types[port]).base_dtype, shape)
+    return builder.scratch_tensor(inputs[port].dtype if op.type == "While" else tf.float32, shape)
 
 
 def output_types(op: TfOp) -> list[int]:

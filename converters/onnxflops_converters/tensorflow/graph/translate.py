@@ -45,7 +45,7 @@ _STRUCTURAL = lists.HANDLERS | variables.HANDLERS
 
 class Translator:
     def __init__(self, builder: TfBuilder, main: FunctionBody, found_shapes: Mapping[str, tuple[int, ...]]) -> None:
-        """`found_shapes` has those that only a run could show."""
+        """`found_shapes` has, by tensor, the shapes that were found by running the graph."""
         self.builder = builder
         self._found_shapes = found_shapes
         builder.joined_lists = joined_lists.makers(main)
@@ -114,7 +114,7 @@ class Translator:
         return variable.current
 
     def _without_gradient(self, item: Item) -> Item:
-        """The node's label tells a count of training that the backward pass ends here."""
+        """An Identity whose origin is StopGradient, at which the backend ends a backward pass."""
         if isinstance(item, TfValue) and (item.dtype.is_floating or item.dtype.is_complex):
             return replace(item, name=self.builder("Identity", item))
         return item
@@ -143,40 +143,40 @@ class Translator:
             return opaque.emit(builder, op, inputs, ports)
         tensors = [value.tensor for value in inputs]
         try:
-            double = builder.infer(op.type, tensors, attr)
+            scratch_op = builder.infer(op.type, tensors, attr)
             if op.type in _FORWARD_CONVOLUTIONS:
-                self._check_output_size(double, inputs, attr)
+                self._check_output_size(scratch_op, inputs, attr)
         except (ValueError, TypeError, tf.errors.OpError) as error:
             if signature.HasField("deprecation") or any(value.HasField("func") for value in attr.values()):
                 return opaque.emit(builder, op, inputs, ports)
             raise _misfit(op, inputs, error) from None
-        if ports[-1] >= len(double.outputs):
+        if ports[-1] >= len(scratch_op.outputs):
             raise ModelError(f"The graph has a dangling input: node '{op.name}' has no output {ports[-1]}.")
         if not harmless.is_harmless(op.type, attr):
-            return opaque.emit(builder, op, inputs, ports, double)
+            return opaque.emit(builder, op, inputs, ports, scratch_op)
         if op.type in _FUSED_BATCH_NORMS and ports[-1] > 0:
-            return self._batch_norm_with_statistics(op, double, inputs, ports)
-        known = _evaluate(double, inputs) if not signature.is_stateful else None
+            return self._batch_norm_with_statistics(op, scratch_op, inputs, ports)
+        known = _evaluate(scratch_op, inputs) if not signature.is_stateful else None
         from_switch = known is not None and any(value.from_switch for value in inputs)
         # Arithmetic on weights stays in the graph, so that the weights do too.
         if known is not None and not any(array.ndim and array.dtype.kind not in "iub" for array in known):
             return {port: replace(builder.constant(known[port], op.name), from_switch=from_switch) for port in ports}
-        if unchanged := dropout.unchanged_operand(double, inputs):
+        if unchanged := dropout.unchanged_operand(scratch_op, inputs):
             return {0: unchanged}
-        is_complex = any(tensor.dtype.is_complex for tensor in (*tensors, *double.outputs))
+        is_complex = any(tensor.dtype.is_complex for tensor in (*tensors, *scratch_op.outputs))
         handler = (spectral if is_complex else handlers).HANDLERS.get(op.type)
         try:
-            if handler and (name := handler(builder, double, *inputs)):
+            if handler and (name := handler(builder, scratch_op, *inputs)):
                 names = [name]
             else:
-                names = self._tf2onnx.convert(double, inputs, ports)
+                names = self._tf2onnx.convert(scratch_op, inputs, ports)
         except Exception as error:
-            return opaque.emit(builder, op, inputs, ports, double, _why_opaque(error))
+            return opaque.emit(builder, op, inputs, ports, scratch_op, _why_opaque(error))
         values = {
-            port: TfValue(name, double.outputs[port], None if known is None else known[port], from_switch)
+            port: TfValue(name, scratch_op.outputs[port], None if known is None else known[port], from_switch)
             for port, name in zip(ports, names, strict=True)
         }
-        return {port: dropout.with_bounds(double, inputs, value) for port, value in values.items()}
+        return {port: dropout.with_bounds(scratch_op, inputs, value) for port, value in values.items()}
 
     def _check_output_size(self, op: Any, inputs: list[TfValue], attr: Mapping[str, Any]) -> None:
         """TensorFlow checks only as it runs that the forward convolution turns that size into the input's."""
@@ -188,11 +188,11 @@ class Translator:
             raise ValueError(f"Its output is stored as {op.outputs[0].shape}")
 
     def _batch_norm_with_statistics(
-        self, op: TfOp, double: Any, inputs: list[TfValue], ports: list[int]
+        self, op: TfOp, scratch_op: Any, inputs: list[TfValue], ports: list[int]
     ) -> Mapping[int, Item]:
         """ONNX has no form for what a backward pass reads. At inference, the mean and variance are those given."""
-        if double.get_attr("is_training") or ports[-1] > 2:
-            return opaque.emit(self.builder, op, inputs, ports, double)
+        if scratch_op.get_attr("is_training") or ports[-1] > 2:
+            return opaque.emit(self.builder, op, inputs, ports, scratch_op)
         return {**self._compute(op, op_def_registry.get(op.type), inputs, [0]), 1: inputs[3], 2: inputs[4]}
 
 

@@ -28,7 +28,7 @@ def written_by(g: TfBuilder, op: TfOp, items: Mapping[str, Item]) -> list[Variab
 
 
 def written_tensors(op: TfOp) -> Iterator[str]:
-    """The handles of those variables, as they are named where the op stands."""
+    """The handles of the variables that the op may write to, by their names in the op's own graph."""
     if _WRITES.fullmatch(op.type) and (signature := op_def_registry.get(op.type)):
         arguments = zip(op.inputs, signature.input_arg, strict=False)
         yield from (name for name, kind in arguments if kind.is_ref or kind.type == tf.resource.as_datatype_enum)

@@ -17,7 +17,7 @@ def _arguments(op: OpContext, first: int = 0) -> list[Value]:
     return [op.stored(index) for index in range(first, len(op.operator.inputs))]
 
 
-def _covering(first: Value, second: Value) -> Value:
+def _with_common_shape(first: Value, second: Value) -> Value:
     """`first`, with only the dimensions that `second` shares."""
     if first.dims is None or second.dims is None or first.rank != second.rank:
         return replace(first, dims=None)
@@ -25,7 +25,7 @@ def _covering(first: Value, second: Value) -> Value:
 
 
 def _variable(op: OpContext, variables: Variables, key: Hashable, like: Value) -> Value:
-    """Its value in `variables`, or else the one that it has before the graph runs."""
+    """A variable's value in `variables`, or else its value before the graph runs."""
     if key in variables:
         return variables[key]
     if key in op.translation.states:
@@ -56,7 +56,7 @@ def branch(op: OpContext) -> list[Value]:
         values += [_variable(op, own, key, like) for key, like in written.items()]
     if any(value.is_handle for value in results[0]):
         raise UnsupportedError("it chooses between resource variables")
-    outputs = [emit.fresh_like("If", _covering(*pair)) for pair in zip(*results, strict=True)]
+    outputs = [emit.fresh_like("If", _with_common_shape(*pair)) for pair in zip(*results, strict=True)]
     if outputs:
         then_branch, else_branch = (
             graph.as_subgraph([], values) for graph, values in zip(graphs, results, strict=True)
@@ -97,7 +97,7 @@ def loop(op: OpContext) -> list[Value]:
         results = call_subgraph(op, body_index, in_place(carried), graph, variables)
         continues = graph.scalar(call_subgraph(op, condition_index, results, graph, variables)[0])
         updated = [*(results[position] for position in positions), *(variables[key] for key in keys)]
-        widened = [_covering(*pair) for pair in zip(carried, updated, strict=True)]
+        widened = [_with_common_shape(*pair) for pair in zip(carried, updated, strict=True)]
         new_keys = [key for key in _written(before, variables) if key not in keys]
         if not new_keys and all(old.dims == new.dims for old, new in zip(carried, widened, strict=True)):
             break

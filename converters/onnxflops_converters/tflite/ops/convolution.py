@@ -77,7 +77,7 @@ class Window:
 
 
 def _window(op: OpContext, kernel: Sequence[int] = ()) -> Window:
-    """A pool's `kernel` is among its options."""
+    """The window from the operator's options. Only a convolution passes `kernel`, from its weights' shape."""
     if op.operator.is_flex:
         _require_channels_last(op)
         require(

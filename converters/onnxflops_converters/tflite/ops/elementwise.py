@@ -113,7 +113,7 @@ def cast(op: OpContext) -> Value:
     value, source, target = op.stored(0), op.tensor(0), op.operator.outputs[0]
     if source.is_complex and not target.is_complex:
         value = complex_numbers.split(op.emit, value).real
-    value = op.emit.cast(value, tensor_data.carrier(target.dtype))
+    value = op.emit.cast(value, tensor_data.graph_dtype(target.dtype))
     return complex_numbers.join(op.emit, value) if target.is_complex and not source.is_complex else value
 
 

@@ -54,7 +54,7 @@ def handle(op: OpContext) -> Value:
 
 @translates("CALL_ONCE")
 def initialize(op: OpContext) -> list[Value]:
-    """It runs before the first invocation only, so only the values that it leaves matter."""
+    """CALL_ONCE runs before the first invocation, so its work is not counted. Only the values that it assigns stay."""
     initial: dict[object, Value] = {}
     call_subgraph(op, op.option("initSubgraphIndex"), [], op.emit.for_subgraph(), initial)
     written = _written(op.translation.model, op.translation.main, {})
