@@ -21,7 +21,7 @@ from onnxflops_converters.tflite.schedule import schedule_of
 from onnxflops_converters.tflite.scope import Scope
 from onnxflops_converters.tflite.translation import Translation
 from onnxflops_ir.errors import ModelError
-from onnxflops_ir.names import STATE_PREFIX
+from onnxflops_ir.names import KEPT_PREFIX, STATE_PREFIX
 from onnxflops_ir.network import Input
 from onnxflops_ir.origin import Origin
 from onnxflops_ir.program import Body
@@ -124,7 +124,7 @@ def _declared_inputs(model: Model, main: Subgraph) -> list[DeclaredInput]:
             None
             if states_ranks and not (tensor.shape or tensor.has_rank)
             else (*tensor.declared, *[2] * tensor.is_complex),
-            "string" if tensor.dtype == "string" else tensor_data.carrier(tensor.dtype).name,
+            "string" if tensor.dtype == "string" else tensor_data.graph_dtype(tensor.dtype).name,
             tuple(names[tensor.index] for names in aliases if tensor.index in names),
         )
         for tensor, name in zip(main.inputs, input_names(main), strict=True)
@@ -135,13 +135,15 @@ def _translate(translation: Translation, pinned: Sequence[Input]) -> tuple[Body,
     """The ONNX model, the file's tensors behind its outputs, and the values of the main subgraph."""
     ops.register_all()
     main, names = translation.main, translation.names
-    inputs = [Value(names.unique(item.name), tensor_data.carrier(item.dtype), item.shape) for item in pinned]
+    inputs = [Value(names.unique(item.name), tensor_data.graph_dtype(item.dtype), item.shape) for item in pinned]
     outputs = {names.unique(tensor.name or f"output_{at}"): tensor for at, tensor in enumerate(main.outputs)}
     graph = Emitter(names)
     scope = Scope(translation, main, graph, variables={})
     results = dict(zip(outputs, translate_subgraph(scope, inputs), strict=True))
     for key, value in scope.variables.items():
-        if not value.compute:  # else a weight that is kept in a variable
+        if isinstance(key, Operator) and key.type == "ASSIGN_VARIABLE":  # the value that it overwrote
+            results[names.unique(KEPT_PREFIX + value.name)] = value
+        elif not value.compute:  # else a weight that is kept in a variable
             state = translation.states[key][0].name if key in translation.states else STATE_PREFIX + value.name
             results[names.unique(f"{state}:next")] = value
     _name_results(graph, results)

@@ -15,6 +15,7 @@ from onnxflops_converters.tflite.emitter import Emitter, Value
 from onnxflops_converters.tflite.model import LiteTensor, Operator, Subgraph
 from onnxflops_converters.tflite.tensor_data import DamagedError
 from onnxflops_converters.tflite.translation import Translation
+from onnxflops_ir import complex_numbers
 from onnxflops_ir.origin import Origin
 
 Results = Value | Sequence[Value]
@@ -92,7 +93,8 @@ class OpContext:
         """An input, dequantized if it is quantized."""
         tensor, value = self.tensor(index), self.stored(index)
         if tensor.is_complex and self.part is not None:
-            return self.emit.complex_part(value, self.part)
+            part: Value = complex_numbers.split(self.emit, value)[self.part]
+            return part
         if tensor.quantization is None:
             return value
         if tensor.is_variable or tensor not in self.scope.dequantized:
@@ -139,7 +141,7 @@ class OpContext:
         return [self.to_stored(self._with_declared_shape(value, tensor), tensor) for value, tensor in pairs]
 
     def to_stored(self, value: Value, tensor: LiteTensor) -> Value:
-        dtype = tensor_data.carrier(tensor.dtype)
+        dtype = tensor_data.graph_dtype(tensor.dtype)
         if value.dtype == dtype or tensor.dtype in ("resource", "variant"):
             return value
         # Old files leave the scale off the result of an operator that only moves data.

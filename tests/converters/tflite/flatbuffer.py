@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 from ai_edge_litert import schema_py_generated as schema
 
-import onnxflops
+import onnxflops._ops  # declares the whole ops that a conversion names
 from onnxflops._onnx.load import OnnxModel
 from onnxflops._onnx.runtime import open_model
 from onnxflops_converters.common.conversion import Request
@@ -173,7 +173,11 @@ def run_onnx(conversion, feeds, names):
 
 
 def result_names(conversion):
-    return [output.name for output in write_model(conversion.main).graph.output if not output.name.startswith("state:")]
+    return [
+        output.name
+        for output in write_model(conversion.main).graph.output
+        if not output.name.startswith(("state:", "kept:"))
+    ]
 
 
 def assert_matches_litert(conversion, *, relative_error=1e-4, **feeds):

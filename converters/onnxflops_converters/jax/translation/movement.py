@@ -48,7 +48,7 @@ def transpose(g: Emitter, x: Value) -> str:
     return g.transpose(x, g["permutation"])
 
 
-def unexpanded(g: Emitter, value: Value) -> tuple[str, tuple[int, ...]]:
+def before_broadcast(g: Emitter, value: Value) -> tuple[str, tuple[int, ...]]:
     """The value before it was broadcast, and its shape then, with a 1 for each new axis."""
     if value.number is not None:
         return g.constant(value.number, value.dtype), ()
@@ -59,13 +59,13 @@ def unexpanded(g: Emitter, value: Value) -> tuple[str, tuple[int, ...]]:
     shape = tuple(sizes.get(axis, 1) for axis in range(value.ndim))
     if shape == value.shape and value in g.tensors:
         return g.name(value), shape
-    return g.reshape(source if axes == sorted(axes) else g.transpose(source, np.argsort(axes).tolist()), shape), shape
+    return g.reshape(source if axes == sorted(axes) else g.untranspose(source, axes), shape), shape
 
 
 @translates("broadcast_in_dim")
 def broadcast(g: Emitter, x: Value) -> str:
     g.tensors.pop(g.out, None)  # a loop's condition is translated twice
-    source, shape = unexpanded(g, g.out)
+    source, shape = before_broadcast(g, g.out)
     return g.expand(source, g.out.shape, shape)
 
 
@@ -76,7 +76,7 @@ def tile(g: Emitter, x: Value) -> str:
 
 @translates("iota")
 def iota(g: Emitter) -> str:
-    numbers = g.count_along(g["dimension"], g.out.shape[g["dimension"]], g.out.ndim)
+    numbers = g.iota(g["dimension"], g.out.shape[g["dimension"]], g.out.ndim)
     return g("Expand", g.cast(numbers, np.int64, g.out.dtype), g.out.shape)
 
 
@@ -92,7 +92,7 @@ def concatenate(g: Emitter, *parts: Value) -> str:
 
 @translates("stack")
 def stack(g: Emitter, *parts: Value) -> str:
-    return g("Concat", *(g("Unsqueeze", part, [g["axis"]]) for part in parts), axis=int(g["axis"]))
+    return g.stack(parts, int(g["axis"]))
 
 
 @translates("split")
@@ -107,18 +107,13 @@ def unstack(g: Emitter, x: Value) -> list[str]:
 
 
 @translates("slice")
-def cut(g: Emitter, x: Value) -> Operand:
+def static_slice(g: Emitter, x: Value) -> Operand:
     return g("Slice", x, g["start_indices"], g["limit_indices"], range(x.ndim), g["strides"]) if x.shape else x
-
-
-def flipped(g: Emitter, x: Operand, axes: Sequence[int]) -> str:
-    count = len(axes)
-    return g("Slice", x, [-1] * count, [-(2**63)] * count, axes, [-1] * count) if count else g.name(x)
 
 
 @translates("rev")
 def reverse(g: Emitter, x: Value) -> str:
-    return flipped(g, x, g["dimensions"])
+    return g.flip(x, g["dimensions"])
 
 
 @translates("pad")

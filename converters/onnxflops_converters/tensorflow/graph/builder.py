@@ -15,6 +15,7 @@ from onnx import helper
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.tensorflow.graph.ops import TfOp, constant_op, placeholder
 from onnxflops_ir.builder import Emitter, Namespace
+from onnxflops_ir.complex_numbers import as_floats
 from onnxflops_ir.program import Port, Step, tensor_type
 
 Shape = tuple[int | None, ...] | None
@@ -29,7 +30,7 @@ class TfValue:
     """A tensor. In ONNX, a complex one has a last axis of two parts."""
 
     name: str
-    tensor: Any  # its double in a scratch graph, through which TensorFlow infers shapes
+    tensor: Any  # its counterpart in a scratch graph, through which TensorFlow infers shapes
     constant: NDArray[Any] | None = None
     from_switch: bool = False  # it follows from an inference switch, and from no data
     bounds: tuple[float, float] | None = None  # low <= every element < high, or all equal low if the two are equal
@@ -72,8 +73,8 @@ class TensorList:
 
 
 Item = TfValue | Variable | TensorList
-# A value, the name of an ONNX tensor, or int64 numbers.
-Operand = TfValue | str | Sequence[int] | NDArray[np.int64]
+# A value, the name of an ONNX tensor, int64 numbers, or None for an input that is left out.
+Operand = TfValue | str | Sequence[int] | NDArray[np.int64] | None
 _Kind = TypeVar("_Kind", TfValue, Variable, TensorList)
 
 
@@ -121,23 +122,23 @@ class TfBuilder(Emitter[str]):
         self.references: dict[str, Variable] = {}  # TF1's reference variables, by the name of their first value
         self.op = TfOp("", "Identity", [])  # the one being translated
         self._scratch = tf.Graph()
+        token = self.stored(np.zeros(0, np.float32), "token:")
+        self.token = Variable(token, token)  # depends on each value that was written to a variable and overwritten
 
     def infer(self, op_type: str, inputs: Sequence[Any], attr: Mapping[str, Any]) -> Any:
         """The op in the scratch graph. Raises ValueError if its inputs do not fit it."""
         return self._scratch._create_op_internal(op_type, list(inputs), attrs=dict(attr), compute_device=False)
 
-    def double(self, dtype: Any, shape: Shape) -> Any:
-        """A tensor of the scratch graph."""
+    def scratch_tensor(self, dtype: Any, shape: Shape) -> Any:
+        """A placeholder in the scratch graph."""
         return self.infer("Placeholder", [], placeholder("", dtype, shape).attr).outputs[0]
 
     def value(self, name: str, dtype: Any, shape: Shape) -> TfValue:
-        return TfValue(name, self.double(dtype, shape))
+        return TfValue(name, self.scratch_tensor(dtype, shape))
 
     def stored(self, array: NDArray[Any], name: str, dtype: Any = None) -> TfValue:
         """An initializer on whose numbers nothing may depend."""
-        dtype = dtype or tf.as_dtype(array.dtype)
-        name = self.names.store(name, np.stack([array.real, array.imag], -1) if dtype.is_complex else array)
-        return self.value(name, dtype, array.shape)
+        return self.value(self.names.store(name, as_floats(array)), dtype or tf.as_dtype(array.dtype), array.shape)
 
     def constant(self, content: Any, name: str = "", dtype: Any = None) -> TfValue:
         array = np.asarray(content)
@@ -161,13 +162,14 @@ class TfBuilder(Emitter[str]):
         self.ops[step.name] = self.op
         return super().add(step)
 
+    def name(self, operand: Operand) -> str:
+        if isinstance(operand, TfValue):
+            return operand.name
+        return "" if operand is None else operand if isinstance(operand, str) else self.literal(operand, tf.int64)
+
     def several(self, count: int, op_type: str, *inputs: Operand, domain: str = "", **attributes: Any) -> list[str]:
-        names = [
-            item if isinstance(item, str) else item.name if isinstance(item, TfValue) else self.literal(item, tf.int64)
-            for item in inputs
-        ]
         outputs = [self.names.unique(self.op.name) for _ in range(count)]
-        self.add_step(op_type, names, outputs, attributes, domain)
+        self.add_step(op_type, [*map(self.name, inputs)], outputs, attributes, domain)
         return outputs
 
     def as_int64(self, value: TfValue) -> str:

@@ -66,7 +66,7 @@ def fmod(g: TfBuilder, op: Any, x: TfValue, y: TfValue) -> str:
 
 @HANDLERS.register("Cumprod")
 def left_opaque(g: TfBuilder, op: Any, *inputs: TfValue) -> str:
-    """For an op that the backend has a rule for, and that tf2onnx would turn into more work."""
+    """Keep an op opaque if the backend has a rule for it and tf2onnx would turn it into more work."""
     raise UnsupportedError
 
 
@@ -125,7 +125,7 @@ def dequantize(g: TfBuilder, op: Any, data: TfValue, low: TfValue, high: TfValue
 def global_normalization(g: TfBuilder, op: TfOp, inputs: Sequence[TfValue]) -> TfValue:
     data, mean, variance, shift, scale = inputs
     epsilon = g.literal(op.attr["variance_epsilon"].f, data.dtype)
-    factor = g("Reciprocal", g("Sqrt", g("Add", variance, epsilon)))
+    factor = g.rsqrt(g("Add", variance, epsilon))
     if op.attr["scale_after_normalization"].b:
         factor = g("Mul", factor, scale)
     offset = g("Sub", shift, g("Mul", mean, factor))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from onnxflops_converters.tflite.emitter import Value
 from onnxflops_converters.tflite.operators import translates
 from onnxflops_converters.tflite.scope import OpContext
+from onnxflops_ir import complex_numbers
 
 
 @translates("RFFT2D")
@@ -14,21 +17,28 @@ def real_fft_2d(op: OpContext) -> Value:
     rows, columns = signal.sizes(-2)
     if (rows, columns) != (height, width):
         signal = emit("Pad", signal, [0] * (2 * rank - 2) + [height - rows, width - columns])
-    spectrum = emit("DFT", emit("Unsqueeze", signal, [-1]), None, emit.constant(rank - 1), onesided=1)
     # A one-dimensional transform is stored with a height of 1.
-    return emit("DFT", spectrum, None, emit.constant(rank - 2)) if height > 1 else spectrum
+    return complex_numbers.rfft(emit, signal, {rank - 2: height, rank - 1: width} if height > 1 else {rank - 1: width})
 
 
-@translates("REAL", "IMAG")
-def part(op: OpContext) -> Value:
-    return op.emit.complex_part(op[0], op.type == "IMAG")
+@translates("REAL", "IMAG", "COMPLEX_ABS")
+def unary(op: OpContext) -> Any:
+    return complex_numbers.UNARY[op.type.removeprefix("COMPLEX_").lower()](op.emit, op[0])
 
 
-@translates("COMPLEX_ABS")
-def magnitude(op: OpContext) -> Value:
-    return op.emit("ReduceL2", op[0], [-1], keepdims=0)
+def multiply(op: OpContext) -> Value:
+    return complex_numbers.join(op.emit, *complex_numbers.multiply(op.emit, _parts(op, 0), _parts(op, 1)))
+
+
+def _parts(op: OpContext, index: int) -> complex_numbers.Parts:
+    """Operands have one type, so a real one comes as a cast, or as a scalar with no imaginary part."""
+    parts, tensor = complex_numbers.split(op.emit, op[index]), op.tensor(index)
+    casts = (other for other in op.scope.subgraph.operators if other.type == "CAST" and tensor in other.outputs)
+    is_cast = any(not source.is_complex for cast in casts for source in cast.operands)
+    is_real_scalar = tensor.is_constant and tensor.size == 1 and not op[index].array().flat[1]
+    return complex_numbers.Parts(parts.real) if is_cast or is_real_scalar else parts
 
 
 @translates("FlexComplex")
 def from_parts(op: OpContext) -> Value:
-    return op.emit.join_complex(op[0], op[1])
+    return complex_numbers.join(op.emit, op[0], op[1])

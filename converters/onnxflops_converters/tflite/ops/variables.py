@@ -54,7 +54,7 @@ def handle(op: OpContext) -> Value:
 
 @translates("CALL_ONCE")
 def initialize(op: OpContext) -> list[Value]:
-    """It runs before the first invocation only, so only the values that it leaves matter."""
+    """CALL_ONCE runs before the first invocation, so its work is not counted. Only the values that it assigns stay."""
     initial: dict[object, Value] = {}
     call_subgraph(op, op.option("initSubgraphIndex"), [], op.emit.for_subgraph(), initial)
     written = _written(op.translation.model, op.translation.main, {})
@@ -76,5 +76,8 @@ def read(op: OpContext) -> Value:
 
 @translates("ASSIGN_VARIABLE")
 def assign(op: OpContext) -> list[Value]:
-    op.scope.variables[_key(op)] = op.stored(1)
+    key, variables = _key(op), op.scope.variables
+    if key in variables and not variables[key].compute:  # LiteRT computed the value that is lost, read or not
+        variables[op.operator] = variables[key]
+    variables[key] = op.stored(1)
     return []
