@@ -47,6 +47,8 @@ def _value(proto: onnx.AttributeProto) -> Any:
 def _plain(value: Any) -> Any:
     if type(value) in (int, float, str):
         return value
+    if type(value) is list and {*map(type, value)} == {int}:
+        return value.copy()
     converters: tuple[tuple[type, Callable[[Any], Any]], ...] = (
         (Integral, int),
         (Real, float),

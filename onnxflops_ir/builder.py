@@ -77,10 +77,11 @@ class GraphBuilder:
             own = Attributes.of({**attributes, **dict.fromkeys(bodies)} if bodies else attributes)
         return self.add(Step(outputs[0], op, domain, inputs, outputs, own, self.origin, 1 if domain else OPSET, bodies))
 
-    def set_type(self, name: str, shape: Sequence[int], dtype: str) -> None:
-        """Say what a tensor is. That is kept only for the one result of the last step."""
-        if self.steps and len((last := self.steps[-1]).outputs) == 1 and last.outputs[0] == name:
-            last.types = [(tuple(shape), dtype)]
+    def set_type(self, name: str, shape: Sequence[int], dtype: str = "") -> str:
+        """Spare the inference of the last step's one result. Without `dtype`, it has that of the step's first input."""
+        if self.steps and len((last := self.steps[-1]).outputs) == 1 and last.outputs[0] == name and -1 not in shape:
+            last.types = [(tuple(shape), dtype or (last.types[0][1] if last.types else ""))]
+        return name
 
     def add_proto(self, node: onnx.NodeProto) -> None:
         """Add a node that another exporter wrote, under names that are unique here."""
@@ -220,7 +221,7 @@ class ShapedEmitter(Emitter[str]):
         """`old` is the shape of an operand that is only a name."""
         if (old := getattr(operand, "shape", old)) is not None and tuple(shape) == tuple(old):
             return self.name(operand)
-        return self("Reshape", operand, shape, allowzero=1 if 0 in shape else None)
+        return self.set_type(self("Reshape", operand, shape, **{"allowzero": 1} if 0 in shape else {}), shape)
 
     def expand(self, operand: Any, shape: Sequence[int], old: Sequence[int]) -> str:
         return self.name(operand) if tuple(shape) == tuple(old) else self("Expand", operand, shape)

@@ -23,6 +23,7 @@ def code_of(name: str) -> int:
     return _CODES.get(name, TensorProto.UNDEFINED)
 
 
+@cache
 def name_of_numpy(dtype: np.dtype[np.generic]) -> str:
     return "string" if dtype.kind in "OSU" else dtype.name
 

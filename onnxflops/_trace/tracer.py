@@ -188,7 +188,7 @@ class Tracer:
             types = site.step.types or self._inference.output_types(node)
             for tensor, (shape, dtype) in zip(node.outputs, types, strict=False):
                 if tensor is not ABSENT:
-                    tensor.dims, tensor.dtype = shape, dtype
+                    tensor.dims, tensor.dtype = shape, dtype or node.inputs[0].dtype
             for tensor in outputs:
                 if tensor.dims is None:
                     _find_shape(tensor, node, site.body)

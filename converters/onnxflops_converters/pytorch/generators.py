@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from onnxflops_converters.pytorch.isolation import own_attributes
 from onnxflops_converters.pytorch.recording.tape import Tape
 
 DRAWN = "a draw of Python's or NumPy's random numbers"
@@ -22,8 +23,8 @@ _GLOBAL = (random, np.random)
 def generators_of(module: Any) -> list[Any]:
     """Those among its attributes, theirs, and the variables that its functions can see."""
     parts = list(module.modules())
-    held = [value for part in parts for value in vars(part).values()]
-    forwards = {vars(kind).get("forward") for kind in {base for part in parts for base in type(part).__mro__}}
+    held = [value for part in parts for value in own_attributes(part).values()]
+    forwards = {vars(base).get("forward") for kind in set(map(type, parts)) for base in kind.__mro__}
     functions = [
         x for x in (*held, *forwards) if type(x) is FunctionType and not str(x.__module__).startswith("torch.")
     ]

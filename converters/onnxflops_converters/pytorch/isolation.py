@@ -22,8 +22,8 @@ from onnxflops_converters.pytorch.tensors import widened
 from onnxflops_converters.pytorch.torchscript import scripted_forward
 
 _Module = torch.nn.Module
-_CONTAINERS = (list, dict, set, OrderedDict, defaultdict, deque)
 _OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
+_CONTAINERS = (list, dict, set, OrderedDict, defaultdict, deque)
 _PADDING_WARNING = "warn_if_padding_and_no_attention_mask"  # for which transformers reads the tokens
 _HELPER_DEPTH = 2  # a cache and its layers; what those refer to is no longer the model's own
 _MOST_ITEMS = 4096  # a larger container holds data, such as a vocabulary
@@ -43,7 +43,7 @@ def borrowed(module: Any, callers: Callers, *, widen: bool) -> Iterator[None]:
                     state["forward"] = scripted_forward(part, callers, widen=widen)
                 state["train"] = lambda mode=True: None  # the copy that runs is in evaluation mode
                 continue
-            _note_contents([x for name, x in state.items() if name not in _OF_EVERY_MODULE], inner, depth=_HELPER_DEPTH)
+            _note_contents(own_attributes(part).values(), inner, depth=_HELPER_DEPTH)
             state.update({name: value.copy() for name, value in state.items() if type(value) in _CONTAINERS})
             if hasattr(type(part), _PADDING_WARNING):
                 state[_PADDING_WARNING] = lambda *_, **__: None
@@ -63,6 +63,11 @@ def borrowed(module: Any, callers: Callers, *, widen: bool) -> Iterator[None]:
             if len(container) != len(before) or any(map(is_not, _items(container), _items(before))):
                 container.clear()
                 (container.extend if isinstance(container, list | deque) else container.update)(before)
+
+
+def own_attributes(module: Any) -> dict[str, Any]:
+    """Those that its class or its user gave it, without its parameters, buffers, submodules and hooks."""
+    return {name: value for name, value in vars(module).items() if name not in _OF_EVERY_MODULE}
 
 
 def set_evaluation_mode(module: Any, recorder: Recorder, *, training: bool) -> None:

@@ -20,7 +20,7 @@ from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.pytorch.arguments import Arguments, call_from_examples, call_from_signature, convolution_input
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
 from onnxflops_converters.pytorch.functions import Function, finding_parts
-from onnxflops_converters.pytorch.isolation import borrowed, set_evaluation_mode
+from onnxflops_converters.pytorch.isolation import borrowed, own_attributes, set_evaluation_mode
 from onnxflops_converters.pytorch.program import Program, Recorded, Tensors, first_names
 from onnxflops_converters.pytorch.recording.abstract import NoValueError
 from onnxflops_converters.pytorch.recording.packed import packed_parameters
@@ -141,7 +141,9 @@ def _program(module: Any, call: Arguments, request: Request, invoke: Invoke | No
 
 def _plain_attributes(module: Any) -> Iterator[tuple[str, Any]]:
     for path, part in module.named_modules():
-        yield from ((f"{path}.{name}".lstrip("."), x) for name, x in vars(part).items() if isinstance(x, torch.Tensor))
+        for name, value in own_attributes(part).items():
+            if isinstance(value, torch.Tensor):
+                yield f"{path}.{name}".lstrip("."), value
 
 
 def _explain(error: Exception, module: Any, call: Arguments) -> str:

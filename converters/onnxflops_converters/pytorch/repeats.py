@@ -22,6 +22,7 @@ from onnxflops_ir.network import Repeat
 from onnxflops_ir.origin import LayerPath
 from onnxflops_ir.training import block_in
 
+_KEPT_TURNS = 3  # the first, the second and the last
 _PERIODS = range(1, 9)  # blocks in one turn of a pattern, such as a sliding window and a full one
 
 
@@ -40,6 +41,8 @@ def without_repeats(run: Run, events: list[Event]) -> tuple[list[Event], tuple[R
         return events, ()
     paths = run.tape.callers.paths()
     blocks = [_Block(path, list(stretch)) for path, stretch in groupby(events, partial(block_of, paths=paths))]
+    if sum(bool(block.path) for block in blocks) <= _KEPT_TURNS:
+        return events, ()
     readers: defaultdict[Symbol, set[_Block | None]] = defaultdict(set)
     for symbol in run.outputs.values():
         readers[symbol].add(None)
@@ -94,7 +97,7 @@ def _repetitions(blocks: list[_Block]) -> Iterator[tuple[list[_Block], list[_Blo
 def _spare(chain: list[_Block], period: int) -> int:
     """How many blocks lie in whole turns between the second and the last."""
     length = next((i for i in range(period, len(chain)) if chain[i].kind != chain[i - period].kind), len(chain))
-    return max(length // period - 3, 0) * period
+    return max(length // period - _KEPT_TURNS, 0) * period
 
 
 def block_of(event: Event, paths: Mapping[Any, LayerPath]) -> LayerPath:

@@ -8,6 +8,7 @@ import inspect
 import sys
 from collections import UserDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -22,6 +23,7 @@ from onnxflops_ir.errors import ModelError
 NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
 
 
+@cache
 def dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 

@@ -18,7 +18,7 @@ from onnxflops_ir.record import SATURATES, SCALES, SHIFTS, VIEWS, has_trait
 # The far ones show a smooth departure, such as a soft cap.
 _FAR = np.array([30, 1e2, 1e3, 1e5, 1e9])
 _X = np.concatenate([np.linspace(-5, 5, 41), [-12, 7, 12], _FAR, -_FAR])
-_AT_MINUS_ONE, _AT_A_QUARTER = 16, 21
+_AT_MINUS_ONE, _AT_A_QUARTER, _AT_FARTHEST = 16, 21, 48
 _ROUNDED = 1.5e-3  # wide enough for constants that were rounded to float16
 _EXACT = 1e-6
 _MOST_STEPS_OF_HARD_SIGMOID = 4  # before its scale
@@ -100,6 +100,10 @@ def _through_casts(editor: Editor, tensor: Tensor) -> list[Tensor]:
 
 
 def _function_of(term: Term, terms: Terms) -> tuple[int, Function] | None:
+    # At large inputs each function here tends to its input or to 1, which rules most terms out at once.
+    far = float(term.value[_AT_FARTHEST])
+    if abs(far - 1) > 0.01 and abs(far / _FAR[-1] - 1) > 0.01:
+        return None
     overflowed = np.isnan(term.value) & (np.abs(_X) >= _FAR[0])  # as exp(x) / (1 + exp(x)) does
     with np.errstate(all="ignore"):
         for rank, function in enumerate(_candidates(term, terms)):

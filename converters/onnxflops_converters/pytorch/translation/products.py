@@ -18,7 +18,8 @@ from onnxflops_converters.pytorch.translation.pointwise import without_nan
 def linear(g: Emitter, x: Symbol, weight: Symbol, bias: Symbol | None = None) -> str:
     if x.ndim == weight.ndim == 2:
         return g("Gemm", x, weight, bias, transB=1)
-    product = g("MatMul", x, g.matrix_transpose(weight, 2) if weight.ndim == 2 else weight)
+    matrix = g.set_type(g.matrix_transpose(weight, 2), weight.shape[::-1]) if weight.ndim == 2 else weight
+    product = g.set_type(g("MatMul", x, matrix), g.out.shape)
     return product if bias is None else g("Add", product, bias)
 
 

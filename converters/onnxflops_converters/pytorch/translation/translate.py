@@ -38,6 +38,7 @@ from onnxflops_converters.pytorch.translation.emitter import (
     held_shape,
     numpy_type,
 )
+from onnxflops_ir.dtypes import name_of_numpy
 from onnxflops_ir.errors import SLIPS, our_fault
 from onnxflops_ir.reading import subgraphs
 
@@ -90,7 +91,7 @@ def _name_results(g: Emitter, event: Event, results: Any) -> None:
     for symbol, result in named:
         if symbol is not None and result is not None:
             g.tensors[symbol] = name = g.rounded(result, symbol.grid)
-            g.set_type(name, held_shape(symbol), numpy_type(symbol.dtype).name)
+            g.set_type(name, held_shape(symbol), name_of_numpy(numpy_type(symbol.dtype)))
         elif symbol is not None and not symbol.size:
             g.tensors[symbol] = g.array(np.zeros(held_shape(symbol), numpy_type(symbol.dtype)))
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
+from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from onnxflops_converters.common.errors import UnsupportedError
@@ -33,33 +34,52 @@ def _order(layout: Layout, axes: Sequence[int]) -> list[int]:
     return [next(moved) if axis in axes else axis for axis in range(len(layout.shape))]
 
 
+class _Block(NamedTuple):
+    grid: list[int]  # a shape for the base in which the view is a slice
+    starts: list[int]
+    sizes: list[int]
+
+
+class _Plan(NamedTuple):
+    """How a view is read: transpose the base into the order of its memory, slice, reshape, transpose, and expand."""
+
+    order: list[int]
+    block: _Block | None = None  # the slice, which holds the whole base unless the view leaves elements out
+    back: list[int] | None = None  # the second transpose; None if the first gives the view
+
+
+@lru_cache(4096)
+def _plan(base: Layout, layout: Layout) -> _Plan:
+    own, others = (list(zip(each.shape, each.strides, strict=True)) for each in (base, layout))
+    is_whole = layout.is_dense and layout.span == base.span
+    if is_whole and sorted(base.shape) == sorted(layout.shape) and {*own} >= {x for x in others if x[0] > 1}:
+        units = (axis for axis, size in enumerate(base.shape) if size == 1)
+        return _Plan([next(units) if pair[0] == 1 else own.index(pair) for pair in others])
+    axes = _axes(layout)
+    block = _Block([], [], []) if is_whole else _as_slice(base, layout, axes)
+    return _Plan(_order(base, _axes(base)), block, _order(layout, axes))
+
+
 @translates(VIEW)
 def view(g: Emitter, data: Operand, base: Layout, layout: Layout) -> str:
     """The base is dense."""
-    order, axes = _order(base, _axes(base)), _axes(layout)
-    own, others = (list(zip(each.shape, each.strides, strict=True)) for each in (base, layout))
-    if layout.span == base.span and len(own) == len(others) and {*own} >= {pair for pair in others if pair[0] > 1}:
-        units = (axis for axis, size in enumerate(base.shape) if size == 1)
-        if layout.shape.count(1) == base.shape.count(1) and layout.is_dense:
-            return g.transpose(data, [next(units) if pair[0] == 1 else own.index(pair) for pair in others])
-    memory, held = g.transpose(data, order), tuple(base.shape[axis] for axis in order)
-    if not layout.is_dense or layout.span != base.span:
-        if (cut := _as_slice(base, layout, axes)) is None:
-            return g("Gather", g.reshape(memory, (base.span,), held), _positions(g, base, layout))
-        grid, starts, sizes = cut
-        cuts = [axis for axis in range(len(grid)) if sizes[axis] != grid[axis]]
-        if cuts:
-            firsts = [starts[axis] for axis in cuts]
-            ends = [starts[axis] + sizes[axis] for axis in cuts]
-            memory, held = g("Slice", g.reshape(memory, grid, held), firsts, ends, cuts), tuple(sizes)
-    order = _order(layout, axes)
-    unexpanded = [size if axis in axes else 1 for axis, size in enumerate(layout.shape)]
-    result = g.reshape(memory, [unexpanded[axis] for axis in order], held)
-    return g.expand(g.transpose(result, np.argsort(order).tolist()), layout.shape, unexpanded)
+    order, block, back = _plan(base, layout)
+    held = [base.shape[axis] for axis in order]
+    memory = g.set_type(g.transpose(data, order), held)
+    if back is None:
+        return memory
+    if block is None:
+        return g("Gather", g.reshape(memory, (base.span,), held), _positions(g, base, layout))
+    grid, starts, sizes = block
+    if cuts := [axis for axis, size in enumerate(sizes) if size != grid[axis]]:
+        bounds = [starts[axis] for axis in cuts], [starts[axis] + sizes[axis] for axis in cuts]
+        memory, held = g.set_type(g("Slice", g.reshape(memory, grid, held), *bounds, cuts), sizes), sizes
+    unexpanded = [size if stride else 1 for size, stride in zip(layout.shape, layout.strides, strict=True)]
+    result = g.reshape(memory, [unexpanded[axis] for axis in back], held)
+    return g.expand(g.untranspose(result, back), layout.shape, unexpanded)
 
 
-def _as_slice(base: Layout, layout: Layout, axes: Sequence[int]) -> tuple[list[int], list[int], list[int]] | None:
-    """A shape for the base in which the layout is a block, and that block's start and size."""
+def _as_slice(base: Layout, layout: Layout, axes: Sequence[int]) -> _Block | None:
     steps = [layout.strides[axis] for axis in axes]
     sizes = [layout.shape[axis] for axis in axes]
     if steps[-1:] != [1]:
@@ -72,7 +92,7 @@ def _as_slice(base: Layout, layout: Layout, axes: Sequence[int]) -> tuple[list[i
         grid.append(extent // step)
         starts.append(start)
         extent = step
-    return grid, starts, sizes
+    return _Block(grid, starts, sizes)
 
 
 def _positions(g: Emitter, base: Layout, layout: Layout) -> str:
