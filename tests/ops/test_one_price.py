@@ -83,6 +83,12 @@ BINARY = {
     "not_equal": (SIZE, torch.ne, tf.not_equal, jnp.not_equal),
     "power": (SIZE, torch.pow, tf.pow, jnp.power),
     "remainder": (SIZE, torch.remainder, tf.math.floormod, jnp.remainder),
+    "where of booleans": (
+        3 * SIZE,
+        lambda x, y: torch.where(x > y, x > 0.5, y > 0.5),
+        lambda x, y: tf.where(x > y, x > 0.5, y > 0.5),
+        lambda x, y: jnp.where(x > y, x > 0.5, y > 0.5),
+    ),
     "xlogy": (3 * SIZE, torch.xlogy, tf.math.xlogy, jax.scipy.special.xlogy),
 }
 SIGNED = {"atan2", "floor_divide", "fmod", "hypot", "logaddexp", "remainder", "trunc", "expm1", "erfc", "log_sigmoid"}

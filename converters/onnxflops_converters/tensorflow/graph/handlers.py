@@ -31,8 +31,8 @@ def select(g: TfBuilder, op: Any, condition: TfValue, chosen: TfValue, other: Tf
     if op.type == "Select" and len(condition.dims) == 1 < len(chosen.dims):  # one choice for each row
         mask = g("Unsqueeze", mask, range(1, len(chosen.dims)))
     if chosen.dtype.is_bool:  # which onnxruntime's Where does not take
-        rest = g("And", g("Not", mask), other)
-        return g("Or", g("And", mask, chosen), rest)
+        choices = (g("Cast", value, to=onnx_type(tf.uint8)) for value in (chosen, other))
+        return g("Cast", g("Where", mask, *choices), to=onnx_type(tf.bool))
     return g("Where", mask, chosen, other)
 
 
