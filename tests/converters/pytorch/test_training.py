@@ -120,8 +120,10 @@ def test_validation_catches_a_wrong_gradient_behind_a_dropout(monkeypatch):
     assert recorded(lambda: model(x).sum().backward()).validation.status == "failed"
 
 
-@pytest.mark.parametrize("first", [nn.Linear(1, 16), nn.Embedding(20, 16)], ids=["floats", "tokens"])
-def test_a_loss_that_is_all_rounding_error_does_not_fail(first, monkeypatch):
+@pytest.mark.parametrize(("reads", "seed"), [("floats", 0), ("floats", 198), ("floats", 222), ("tokens", 0)])
+def test_a_loss_that_is_all_rounding_error_does_not_fail(reads, seed, monkeypatch):
+    torch.manual_seed(seed)
+    first = nn.Embedding(20, 16) if reads == "tokens" else nn.Linear(1, 16)
     model = nn.Sequential(first, nn.Tanh(), nn.Linear(16, 16), nn.LayerNorm(16))
     x = torch.arange(20) if isinstance(first, nn.Embedding) else torch.randn(20, 1)
     assert recorded(lambda: model(x).sum().backward()).validation.status == "inconclusive"
