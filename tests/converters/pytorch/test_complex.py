@@ -127,3 +127,16 @@ def test_agrees_with_pytorch(function):
 def test_a_transform_costs_five_n_log_n_and_half_of_that_if_real():
     assert count(Net(lambda m, x: fft.ifft(x)), example_inputs=numbers(3, 16)).totals.flops == 3 * 5 * 16 * 4
     assert count(Net(lambda m, x: fft.rfft(x)), input_shapes=(3, 16)).totals.flops == 3 * 5 * 16 * 4 // 2
+
+
+def test_the_gradient_of_a_product_with_a_complex_number():
+    weight = torch.randn(4, 4, dtype=torch.cfloat, requires_grad=True)
+    x = torch.randn(3, 4, dtype=torch.cfloat)
+
+    def gradient():
+        return torch.autograd.grad(((x @ weight) * (1 + 2j)).real.square().sum(), weight)[0]
+
+    with onnxflops.record() as recording:
+        recorded = gradient()
+    assert torch.equal(recorded, gradient())
+    assert (recording.report.totals.macs, recording.report.validation.status) == (2 * 4 * 3 * 4 * 4, "passed")

@@ -43,7 +43,7 @@ def test_a_tie_passes(name, how):
 @pytest.mark.parametrize("name", ["the best are equal", "the least are equal", "an open order"])
 def test_the_wrong_end_of_a_ranking_fails(name, monkeypatch):
     def reversed_top(g, x, k, dim=-1, largest=True, ordered=True):
-        return reductions.top(g, x, k, dim, not largest, ordered)
+        return reductions.topk(g, x, k, dim, not largest, ordered)
 
     monkeypatch.setitem(TRANSLATORS, "topk", reversed_top)
     assert validation(CHOICES[name]).status == "failed"

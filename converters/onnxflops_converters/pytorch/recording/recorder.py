@@ -131,6 +131,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 return call_kernel(func, COMPOSITE, *args, **kwargs)
         if not SPARSE_LAYOUTS.isdisjoint((*layouts, kwargs.get("layout"))) or schema.name.startswith(SPARSE_MAKERS):
             return record_sparse(self, func, schema, args, kwargs)
+        if schema.name == "_conj" and type(args[0]) is complex:  # a factor, in the backward pass of a product
+            with self:
+                return torch.tensor(args[0].conjugate(), dtype=torch.complex128, device="cpu")
         if schema.is_view and has_storage(args[0]):
             return self._view(func, schema, args, kwargs)
         if not (schema.returns_tensors or schema.written or schema.reads_values):

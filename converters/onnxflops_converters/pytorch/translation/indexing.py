@@ -202,7 +202,7 @@ def index_put(
     selection = _selection(g, x, given, count if count > 1 else None)
     rank = selection.rank + x.ndim - indexed
     full_rank = g.reshape(g.typed(values, x.dtype), (*[1] * rank, *values.shape)[values.ndim :], values.shape)
-    updates = g.transpose(full_rank, np.argsort(_result_order(selection, rank)).tolist())
+    updates = g.untranspose(full_rank, _result_order(selection, rank))
     kept = [x.shape[axis] for axis in selection.order[indexed:]]
     updates = g("Expand", updates, g("Concat", g("Shape", selection.indices, end=-1), kept, axis=0))
     result = g(
@@ -212,7 +212,7 @@ def index_put(
         updates,
         reduction="add" if accumulate else "none",
     )
-    return g.transpose(result, np.argsort(selection.order).tolist())
+    return g.untranspose(result, selection.order)
 
 
 @translates("masked_scatter")
@@ -261,7 +261,7 @@ def unique(
 def pack(g: Emitter, x: Symbol, lengths: Symbol, batch_first: bool) -> list[str]:
     """Step by step, the sequences that are still running."""
     steps, batch = x.shape[1::-1] if batch_first else x.shape[:2]
-    times = g("Range", *(g.constant(bound, torch.int64) for bound in (0, steps, 1)))
+    times = g.arange(0, steps)
     running = g("Less", g.reshape(times, (steps, 1)), _indices(g, lengths))
     rows = g.reshape(g.transpose(x, [1, 0, *range(2, x.ndim)] if batch_first else []), (steps * batch, *x.shape[2:]))
     sizes = g("ReduceSum", g.cast(running, torch.bool, torch.int64), [1], keepdims=0)

@@ -52,7 +52,7 @@ def is_special(g: Emitter, x: Symbol) -> str:
 
 @translates("rsqrt prims.rsqrt")
 def rsqrt(g: Emitter, x: Symbol) -> str:
-    return g("Reciprocal", g("Sqrt", g.typed(x, g.out.dtype)))
+    return g.rsqrt(g.typed(x, g.out.dtype))
 
 
 @translates("add sub rsub prims.add prims.sub")
@@ -96,18 +96,16 @@ def divide(g: Emitter, x: Any, y: Any, rounding_mode: str | None = None) -> str:
     dtype = g.out.dtype
     mode = "floor" if g.event.name == "floor_divide" else rounding_mode
     x, y = g.typed(x, dtype), g.typed(y, dtype)
-    if not dtype.is_floating_point:  # ONNX rounds integers toward zero
-        return g.function("FloorDiv", x, y) if mode == "floor" else g("Div", x, y)
+    if mode == "floor":
+        return g.floor_divide(x, y, is_float=dtype.is_floating_point)
     quotient = g("Div", x, y)
-    if mode == "trunc":
-        return g.cast(g.cast(quotient, dtype, torch.int64), torch.int64, dtype)
-    return g("Floor", quotient) if mode else quotient
+    truncates = mode and dtype.is_floating_point  # ONNX itself rounds integers toward zero
+    return g.cast(g.cast(quotient, dtype, torch.int64), torch.int64, dtype) if truncates else quotient
 
 
 @translates("remainder")
 def remainder(g: Emitter, x: Any, y: Any) -> str:
-    x, y = g.typed(x, g.out.dtype), g.typed(y, g.out.dtype)
-    return g.function("FloorMod", x, y) if g.out.dtype.is_floating_point else g("Mod", x, y)
+    return g.floor_mod(g.typed(x, g.out.dtype), g.typed(y, g.out.dtype), is_float=g.out.dtype.is_floating_point)
 
 
 @cache

@@ -100,7 +100,7 @@ def _positions(g: Emitter, base: Layout, layout: Layout) -> str:
     total = g.constant(layout.offset - base.offset, torch.int64)
     for axis in _axes(layout):
         size, step = layout.shape[axis], layout.strides[axis]
-        along = g("Range", *(g.constant(bound, torch.int64) for bound in (0, size * step, step)))
+        along = g.arange(0, size * step, step)
         total = g("Add", total, g.reshape(along, (size, *[1] * (len(layout.shape) - axis - 1)), (size,)))
     return g("Expand", total, layout.shape)
 
