@@ -143,7 +143,26 @@ def queried_batch_first(layer, params, ids):
     return layer(lambda kernel, x: jnp.tanh(x @ kernel))(params["kernel"], queries) @ params["table"][ids].mT
 
 
-@pytest.mark.parametrize("network", [embedded, normed, adapted, queried, queried_batch_first])
+def queried_in_a_loop(layer, params, ids):
+    x, queries = params["table"][ids], jnp.broadcast_to(params["kernel"], (len(ids), HIDDEN, HIDDEN))
+    attend = layer(lambda queries, _: (queries + jax.nn.softmax(queries @ x.mT) @ x, None))
+    return jax.lax.scan(attend, jnp.tanh(queries @ params["kernel"]), length=6)[0]
+
+
+def position_biased(layer, params, ids):
+    def block(params, x):
+        distances = (jnp.arange(5.0)[:, None] - jnp.arange(5.0))[None, :, :, None]
+        bias = jax.nn.relu(distances * params["gain"]) @ params["down"]
+        x = x.reshape(len(ids), 5, 4, -1)
+        return jax.nn.dot_product_attention(x, x, x, bias=bias.transpose(0, 3, 1, 2))
+
+    return layer(block)(params, params["table"][ids])
+
+
+NETWORKS = [embedded, normed, adapted, queried, queried_batch_first, queried_in_a_loop, position_biased]
+
+
+@pytest.mark.parametrize("network", NETWORKS)
 @pytest.mark.parametrize("layer", [lambda block: block, jax.checkpoint], ids=["plain", "checkpointed"])
 def test_the_largest_batch_does_not_depend_on_the_batch_that_is_counted(network, layer):
     shapes = {"table": (8000, HIDDEN), "kernel": (HIDDEN, HIDDEN), "gain": (HIDDEN,), "down": (HIDDEN, 4)}
@@ -154,6 +173,16 @@ def test_the_largest_batch_does_not_depend_on_the_batch_that_is_counted(network,
         return planned(lambda params, ids: network(layer, params, ids), example_inputs=inputs).step.largest_batch
 
     assert largest(1) == pytest.approx(largest(3001), rel=0.02)
+
+
+@pytest.mark.parametrize("batch", [1, 4])  # as many as the heads
+def test_a_computed_position_bias_is_held_once_for_all_samples(batch):
+    def largest(bias):
+        text = f"(float[{batch},4,8,8] x) => (float[?,?,?,?] y) {{ {bias} s = Add(x, bias) y = Tanh(s) }}"
+        return planned(onnx_model(text, table=(1, 4, 8, 8), up=(8, HIDDEN), down=(HIDDEN, 8))).step.largest_batch
+
+    computed = largest("wide = MatMul(table, up) hidden = Tanh(wide) bias = MatMul(hidden, down)")
+    assert computed == pytest.approx(largest("bias = Identity(table)"), rel=0.001)
 
 
 def test_a_product_before_its_sum_over_one_sample_is_an_activation():

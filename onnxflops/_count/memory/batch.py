@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from onnxflops._trace.dataflow import made_from, readers_of
 from onnxflops._trace.prepared import PreparedModel
-from onnxflops_ir.graph import Graph, Node, Shape, Tensor, data_inputs
+from onnxflops_ir.graph import Graph, Node, Shape, Tensor, data_inputs, operands_of
 from onnxflops_ir.network import Weight
-from onnxflops_ir.record import RANDOM, has_trait
+from onnxflops_ir.record import JOINS, PLUMBING, RANDOM, has_trait
 
 
 def batch_axis_of(prepared: PreparedModel, graph: Graph) -> int | None:
@@ -35,42 +35,47 @@ def _is_time_first(graph: Graph, shape: Shape) -> bool:
 
 
 class Unbatched:
-    """The tensors that follow from the weights' sizes."""
+    """The tensors that keep their size whatever the batch, such as a merged LoRA kernel or a position bias."""
 
     def __init__(self, graph: Graph, batch: int, weights: Sequence[Weight]) -> None:
         self._nodes, self._batch, self._sizes = graph.nodes, batch, {weight.elements for weight in weights}
         self._readers = readers_of(node for node in graph.nodes if not node.forward)
-        self.derived = self._made_from_weights({entry for entry, _ in graph.carried})
+        independent = _input_independent(graph)
+        self.derived = independent - self._expanded(independent)
+        forward = {x for node in graph.nodes if node.origin.phase == "forward" for x in node.outputs}
+        self._batched_shapes = {x.dims for x in forward - self.derived if not x.constant}
+        self._unbatched_shapes = {x.dims for x in forward & self.derived} - self._batched_shapes
+        # A framework's backward pass computes forward tensors again, and only their shapes tell which they are.
+        self.derived -= {x for x in independent - forward if x.dims in self._batched_shapes}
         for node in graph.nodes:
-            if forward := node.forward:
+            if source := node.forward:
                 pairs = zip(node.outputs, sorted(node.wanted), strict=True)
-                self.derived.update(x for x, index in pairs if forward.inputs[index] in self.derived)
+                self.derived.update(x for x, index in pairs if source.inputs[index] in self.derived)
             elif node.op == "GradientSum" and self.derived.issuperset(node.inputs):
                 self.derived.update(node.outputs)
 
-    def _made_from_weights(self, carried: set[Tensor]) -> set[Tensor]:
-        """As a kernel with its adapter merged in. Learned queries read no input either, but meet it with a batch."""
-        apart: dict[Tensor, None] = {}
+    def _expanded(self, independent: set[Tensor]) -> set[Tensor]:
+        """Of the tensors that read no input, those that the model repeats for each sample, such as learned queries."""
+        found = {x for x in independent if not self._readers[x] and self._batch in x.shape}  # the graph's outputs
+        for node in (x for x in reversed(self._nodes) if x.origin.phase == "forward"):
+            sources = [x for x in independent.intersection(data_inputs(node)) if not _is_kernel(x, node)]
+            if node.outputs and independent.isdisjoint(node.outputs):
+                found.update(x for x in sources if self._has_batch_axis(x, node))
+            elif not found.isdisjoint(node.outputs):
+                found.update(x for x in sources if x.size % self._batch == 0)
+        found = {x for x in found if not x.constant}
         for node in self._nodes:
-            if not (node.forward or has_trait(node, RANDOM)) and all(
-                x.constant or x in apart for x in data_inputs(node)
-            ):
-                apart.update(
-                    (x, None) for x in node.outputs if x.dims is not None and "float" in x.dtype and x not in carried
-                )
-        found: set[Tensor] = set()
-        for tensor in reversed(apart):
-            readers = self._readers[tensor]
-            meetings = [x for x in readers if apart.keys().isdisjoint(x.outputs)]
-            sizes = (*tensor.shape, *made_from(tensor).shape)  # JAX squeezes a batch of one out of a product
-            has_no_batch = self._batch not in sizes and (meetings or not readers)
-            if has_no_batch or any(_is_kernel(tensor, x) or not found.isdisjoint(x.outputs) for x in readers):
-                found.add(tensor)
-        for tensor in apart:  # what a backward pass makes of those, in one of their shapes
-            sources = [x for x in data_inputs(tensor.producer) if x.dims and not x.constant] if tensor.producer else []
-            if found.issuperset(sources) and any(x.dims == tensor.dims for x in sources):
-                found.add(tensor)
+            if not found.isdisjoint(data_inputs(node)):
+                found.update(independent.intersection(node.outputs))
         return found
+
+    def _has_batch_axis(self, tensor: Tensor, reader: Node) -> bool:
+        """Whether a tensor that reads no input holds the batch, judged by the node where it meets one that does."""
+        if tensor in operands_of(reader).values() or has_trait(reader, JOINS | PLUMBING):
+            return self._batch in (*tensor.shape, *made_from(tensor).shape)  # JAX squeezes a batch of one out
+        result = reader.outputs[0].dims or ()  # any other op broadcasts an axis that is missing, or of size 1
+        shape = (1,) * (len(result) - len(tensor.shape)) + tensor.shape
+        return self._batch > 1 and self._batch in result and shape[result.index(self._batch)] == self._batch
 
     def gradients(self) -> set[Tensor]:
         """In a framework's own backward pass, they come from a sum over the batch and meet no activation after it."""
@@ -79,7 +84,7 @@ class Unbatched:
         for tensor in (x for node in reversed(nodes) for x in node.outputs):
             if all(last.issuperset(x.outputs) and not self._meets_data(x, tensor) for x in self._readers[tensor]):
                 last.add(tensor)
-        found = last & self.derived
+        found = {x for x in last if x in self.derived or x.dims in self._unbatched_shapes}
         for node in nodes:
             if node.record.family == "reduction" or not found.isdisjoint(node.inputs):
                 found.update(last.intersection(node.outputs))
@@ -97,6 +102,16 @@ class Unbatched:
         others = (x for x in data_inputs(reader) if x.dims and not (x.constant or x is tensor or x in self.derived))
         origins = [x.producer and x.producer.origin for x in others]
         return any(not x or x.phase == "forward" or x.recomputed or reader.record.contracts for x in origins)
+
+
+def _input_independent(graph: Graph) -> set[Tensor]:
+    """The results that depend on no input's values, no loop's state and no random number."""
+    found: set[Tensor] = set()
+    carried = {entry for entry, _ in graph.carried}
+    for node in graph.nodes:
+        if not (node.forward or has_trait(node, RANDOM)) and all(x.constant or x in found for x in data_inputs(node)):
+            found.update(x for x in node.outputs if x.dims is not None and x not in carried)
+    return found
 
 
 def _is_kernel(tensor: Tensor, reader: Node) -> bool:
