@@ -179,16 +179,64 @@ def test_other_ways_to_a_backward_pass(loop, products):
     assert meter.step().flops == products * 2 * 2 * WIDTH**2
 
 
-def test_a_forward_that_calls_itself_counts_once():
-    class Twice(nn.Linear):
-        def forward(self, x, again=True):
-            return self(self(x, False), False) if again else super().forward(x)
+class Twice(nn.Linear):
+    has_graph_break, error = False, None
 
+    def forward(self, x, again=True):
+        if self.has_graph_break:
+            torch._dynamo.graph_break()
+        if self.error:
+            raise self.error
+        return self(self(x, False), False) if again else super().forward(x)
+
+
+def test_a_forward_that_calls_itself_counts_once():
     model = Twice(WIDTH, WIDTH, bias=False)
     meter = onnxflops.Meter(model)
     for call in (model, model.forward):
         call(torch.ones(2, WIDTH)).sum().backward()
         assert meter.step().flops == 5 * 2 * 2 * WIDTH**2
+
+
+def test_a_forward_that_calls_itself_counts_once_in_a_reentrant_checkpoint():
+    model, flops = Twice(WIDTH, WIDTH, bias=False), []
+    meter = onnxflops.Meter(model)
+    for call in (model, lambda x: checkpoint(model, x, use_reentrant=True)):
+        call(torch.ones(2, WIDTH, requires_grad=True)).sum().backward()
+        flops.append(meter.step().flops)
+    assert flops == [6 * 2 * 2 * WIDTH**2] * 2
+
+
+@pytest.mark.parametrize("has_graph_break", [False, True])
+@pytest.mark.parametrize("compiles", ["module", "forward", "caller"])
+def test_a_compiled_forward_that_calls_itself_counts_once(compiles, has_graph_break):
+    torch.compiler.reset()
+    model = Twice(WIDTH, WIDTH, bias=False)
+    model.has_graph_break = has_graph_break
+    meter, options = onnxflops.Meter(model), {"backend": "eager", "fullgraph": not has_graph_break}
+    if compiles == "forward":
+        model.forward, call = torch.compile(model.forward, **options), model
+    else:
+        call = torch.compile(model if compiles == "module" else lambda x: model(x), **options)
+    for calls in (1, 2):
+        for _ in range(calls):
+            call(torch.ones(2, WIDTH)).sum().backward()
+        assert meter.step().flops == calls * 5 * 2 * 2 * WIDTH**2
+
+
+@pytest.mark.parametrize(
+    ("error", "is_compiled"), [(MemoryError, True), (MemoryError, False), (KeyboardInterrupt, False)]
+)
+def test_a_call_after_one_that_raised_is_no_inner_call(error, is_compiled):
+    torch.compiler.reset()
+    model = Twice(WIDTH, WIDTH, bias=False)
+    meter, call = onnxflops.Meter(model), torch.compile(model, backend="eager") if is_compiled else model
+    model.error = error
+    with pytest.raises(error), torch.no_grad():
+        call(torch.ones(2, WIDTH))
+    model.error = None
+    call(torch.ones(2, WIDTH)).sum().backward()
+    assert meter.step().flops >= 5 * 2 * 2 * WIDTH**2
 
 
 def test_it_says_what_it_cannot_follow():

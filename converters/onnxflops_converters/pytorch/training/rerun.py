@@ -21,6 +21,7 @@ from onnxflops_converters.pytorch.training.seen_calls import (
     adapters_in,
     autocast_type,
     holders_in,
+    is_inner_call,
     weights_in,
 )
 from onnxflops_converters.pytorch.training.weightless import drop_hooks, drop_weights
@@ -86,6 +87,8 @@ def _pass_gradients_back(model: Any, call: SeenCall) -> int:
     """Add a trained scalar to each input that needs a gradient. Returns the FLOPs that this adds to a count."""
 
     def shifted(_: Any, args: Any, kwargs: Any) -> Any:
+        if is_inner_call(model):
+            return None
         given = rebuilt(_by_name(model, args, kwargs), lambda name, x: x + model.input_shift if name in needing else x)
         return tuple(given.values())[: len(args)], {name: given[name] for name in kwargs}
 

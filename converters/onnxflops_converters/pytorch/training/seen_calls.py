@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import sys
+import traceback
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,6 +14,8 @@ import torch
 from onnxflops_converters.pytorch.internals import tree_map
 from onnxflops_converters.pytorch.recording.memory import has_storage
 from onnxflops_converters.pytorch.tensors import leaves, rebuilt
+
+_CALL = torch.nn.Module.__call__.__code__
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,12 @@ def _as_it_is_now(leaf: Any) -> Any:
 
 def is_cache(value: Any) -> bool:
     return hasattr(type(value), "get_seq_length")
+
+
+def is_inner_call(module: Any) -> bool:
+    """In a hook: whether the module is being called from its own forward pass."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code is _CALL)
+    return sum(frame.f_locals.get("self") is module for frame in frames) > 1
 
 
 def autocast_type() -> Any:

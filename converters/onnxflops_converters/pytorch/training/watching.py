@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-import traceback
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any
@@ -27,12 +25,11 @@ from onnxflops_converters.pytorch.training.seen_calls import (
     autocast_type,
     holders_in,
     is_cache,
+    is_inner_call,
     weights_in,
     without_floats,
 )
 from onnxflops_ir.errors import ModelError
-
-_CALL = torch.nn.Module.__call__.__code__
 
 
 class Watcher:
@@ -42,6 +39,7 @@ class Watcher:
         self._model = model
         self._calls: Any = _Link(None, None)  # a chain, since a list would be guarded by its length
         self._late: list[SeenCall] = []
+        self._depth = 0  # the calls that have begun and not returned
         self.is_transformed = self.has_second_derivative = False
         if model is not None:
             if not isinstance(model, torch.nn.Module):
@@ -50,7 +48,7 @@ class Watcher:
             self._adapters, self._writes = adapters_in(model)[:1], self._writes_so_far()
             self.handles = (
                 model.register_forward_pre_hook(self, with_kwargs=True),
-                model.register_forward_hook(self.await_backward),
+                model.register_forward_hook(self.await_backward, always_call=True),
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -58,12 +56,13 @@ class Watcher:
         return Watcher, ()
 
     def __call__(self, module: Any, args: Any, kwargs: Any) -> None:
+        self._depth += 1
+        # Threads and Ctrl-C can mislead the depth, so the stack confirms it where there is one.
+        if self._depth > 1 and (torch.compiler.is_compiling() or is_inner_call(module)):
+            return  # the outer call's count includes this one
         in_backward = not torch.compiler.is_compiling() and current_graph_task() != -1
         if self._model is None or (in_backward and (hooks_saved_tensors() or not torch.is_grad_enabled())):
             return  # a checkpoint calls the model again in the backward pass
-        if not torch.compiler.is_compiling() and self._calls.running and _calls_itself(module):
-            self._calls.running += 1
-            return  # the outer call's count includes this one
         kept = [without_floats(x) for x in args], {name: without_floats(x) for name, x in kwargs.items()}
         adapts = not (self._adapters and self._adapters[0].disable_adapters)
         trained = [x.requires_grad for x in weights_in(self._holders)]
@@ -75,9 +74,9 @@ class Watcher:
 
     def await_backward(self, module: Any, args: Any, outputs: Any) -> None:
         """A loop may drop a result. Where that cannot be seen, as in compiled code, a backward pass is assumed."""
+        self._depth = max(self._depth - 1, 0)
         if torch.compiler.is_compiling() or current_graph_task() != -1 or (link := self._calls).call is None:
             return
-        link.running = max(link.running - 1, 0)
         results = _results_in(outputs)
         weights = weights_in(self._holders)  # `functional_call` puts others in for the call alone
         for output in results if all(map(torch.is_tensor, results)) else ():
@@ -111,7 +110,7 @@ class Watcher:
         while link.call is not None:
             links.append(link)
             link.earlier, link = None, link.earlier
-        late, self._late = self._late, []
+        late, self._late, self._depth = self._late, [], 0
         writes, self._writes = self._writes, self._writes_so_far()
         # The weights moved although no gradient passed the outputs, so the loss was taken from inside the model.
         is_assumed = writes != self._writes and not late and not any(x.with_backward for x in links)
@@ -131,7 +130,6 @@ class _Link:
     def __init__(self, call: Any, earlier: Any) -> None:
         self.call, self.earlier = call, earlier
         self.awaits_backward, self.backward_pass = False, -1
-        self.running = int(call is not None)  # its forward passes that have not returned, as far as we saw
         self.with_backward: SeenCall | None = None  # once that has run
 
     def as_it_ran(self, assumes_backward: bool) -> SeenCall:
@@ -144,8 +142,3 @@ def _results_in(outputs: Any) -> list[Any]:
     parts = outputs.values() if isinstance(outputs, dict) else (outputs,)
     found = (x for part in parts for x in ((part,) if torch.is_tensor(part) or is_cache(part) else tree_leaves(part)))
     return [x for x in found if type(x) not in PLAIN and not is_cache(x)]
-
-
-def _calls_itself(module: Any) -> bool:
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code is _CALL)
-    return sum(frame.f_locals.get("self") is module for frame in frames) > 1
