@@ -34,6 +34,14 @@ def test_a_running_log_sum_holds_over_any_range(hidden):
     assert sum(node.flops for node in report.nodes if node.op.endswith("RunningLogSum")) == 2 * 24 + 4 * 5
 
 
+@pytest.mark.parametrize(("mode", "width"), [("bilinear", 2), ("bicubic", 4)])
+def test_an_antialiased_resize_places_its_samples_by_the_given_scale(mode, width):
+    model = Net(lambda m, x: functional.interpolate(x, scale_factor=0.34, mode=mode, antialias=True))
+    report = count(model, example_inputs=torch.randn(1, 2, 12, 12))
+    assert_counted(report, 0)
+    assert report.totals.flops == 2 * 4 * 4 * (2 * (3 * width) ** 2 - 1)
+
+
 def test_bilinear_takes_one_side_after_the_other():
     report = count(nn.Bilinear(3, 4, 5), example_inputs=(torch.randn(2, 3), torch.randn(2, 4)))
     assert_counted(report, 2 * 5 * 3 * 4 + 2 * 5 * 4)

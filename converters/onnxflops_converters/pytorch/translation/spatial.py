@@ -130,6 +130,8 @@ _RESIZES = {
     **{f"_upsample_nearest_exact{rank}d": ("nearest", "half_pixel", "round_prefer_ceil") for rank in (1, 2, 3)},
     **{f"upsample_{name}": ("linear", "half_pixel", None) for name in ("linear1d", "bilinear2d", "trilinear3d")},
     "upsample_bicubic2d": ("cubic", "half_pixel", None),
+    "_upsample_bilinear2d_aa": ("linear", "half_pixel", None),
+    "_upsample_bicubic2d_aa": ("cubic", "half_pixel", None),
 }
 
 
@@ -145,6 +147,7 @@ def resize(g: Emitter, x: Symbol, sizes: Sequence[int], *options: Any) -> str:
         and all(s and int(np.float32(old) * np.float32(s)) == new for old, new, s in pairs)
     )
     target = [g.constant((1.0, 1.0, *scales), torch.float32)] if by_scale else [None, g.name(g.out.shape)]
+    antialiasing = {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5} if "_aa" in g.event.name else {}
     return g(
         "Resize",
         x,
@@ -153,6 +156,7 @@ def resize(g: Emitter, x: Symbol, sizes: Sequence[int], *options: Any) -> str:
         mode=mode,
         coordinate_transformation_mode="align_corners" if aligned else coordinates,
         nearest_mode=rounding,
+        **antialiasing,
     )
 
 
