@@ -33,7 +33,7 @@ NEEDS = [
         "test_a_configuration_opens_no_connection",
     ]),
     ("transformers", "5.27", "it lacks the architecture", [
-        "without_its_underscores", "counts_as_its_model[lfm2", "test_sparse_attention_sees",
+        "without_its_underscores", "counts_as_its_model[lfm2", "test_sparse_attention_sees", "test_picked_blocks",
     ]),
     ("jax", "0.8", "pmap is a primitive of its own", ["test_pmap_on_one_device", "test_each_device_of_a_mesh"]),
     ("jax", "0.9", "the test's own use of JAX fails", ["test_a_product_with_block_scales", "test_nnx_is_counted"]),

@@ -113,6 +113,47 @@ def test_a_fused_op_sees_the_keys_that_onnxruntime_lets_it(case):
     assert onnxflops.count(model, skip_masked=True).totals.unmasked_macs == np.count_nonzero(weights > 1e-6) * 2 * KEYS
 
 
+BLOCK, BLOCKS = 4, 3
+BLOCK_SPARSE = {
+    "minimax_m3_vl_text": {  # it pools the keys' scores
+        "index_n_heads": 2, "index_head_dim": WIDTH, "index_block_size": BLOCK, "index_topk_blocks": BLOCKS,
+        "layer_types": ["minimax_m3_sparse"] * LAYERS, "mlp_layer_types": ["dense"] * LAYERS, "rotary_dim": 4,
+        "dense_intermediate_size": 16, "bos_token_id": 1, "eos_token_id": 1,
+    },
+    "qwen4_text": {  # it pools the keys, and always sees those of the last, unfinished block
+        "indexer_n_heads": 2, "indexer_head_dim": WIDTH, "indexer_compress_ratio": BLOCK, "hc_lowrank": 4,
+        "indexer_budget": BLOCKS * BLOCK, "num_hidden_layers": 4, "linear_key_head_dim": 4, "linear_value_head_dim": 4,
+    },
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("tokens", [10, 41])
+@pytest.mark.parametrize("kind", BLOCK_SPARSE)
+def test_picked_blocks_give_a_lower_bound_within_one_block(kind, tokens):
+    config = transformers.AutoConfig.for_model(kind, **GROUPED | BLOCK_SPARSE[kind])
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    weights = [x for x in model(torch.randint(2, 50, (1, tokens)), output_attentions=True).attentions if x is not None]
+    in_indexer = hidden_scores(tokens)
+    if kind == "qwen4_text":
+        in_indexer = sum(tokens // BLOCK + 1 - (row + 1) // BLOCK for row in range(tokens))
+    hidden = sum(int((x == 0).sum()) * 2 * WIDTH + in_indexer * 2 * WIDTH for x in weights)
+    report = onnxflops.count(model, prompt=tokens, skip_masked=True, validate=False)
+    shortfall = report.totals.macs - hidden - report.totals.unmasked_macs
+    assert 0 <= shortfall <= len(weights) * tokens * (BLOCK - 1) * HEADS * 2 * WIDTH
+    assert any(f"blocks of {BLOCK} keys" in note and "lower bound" in note for note in report.notes)
+
+
+def test_picks_that_stand_for_an_unknown_number_of_keys_count_in_full():
+    def by_pairs(x):
+        first = (x @ x[:, ::2].mT).topk(2).indices * 2
+        picked = torch.zeros(2, 16, 16, dtype=torch.bool).scatter(-1, torch.cat([first, first + 1], -1), True)
+        return (x @ x.mT).masked_fill(~picked, -1e9).softmax(-1) @ x
+
+    report = onnxflops.count(by_pairs, example_inputs=torch.randn(2, 16, 8), skip_masked=True, validate=False)
+    assert report.totals.unmasked_macs == 2 * 16 * (8 + 2 * 16) * 8
+    assert any("count in full" in note for note in report.notes)
+
+
 def test_picks_that_are_transposed_count_in_full():
     def symmetric(x):
         scores = x @ x.mT

@@ -8,12 +8,11 @@ from dataclasses import replace
 from math import gcd
 from typing import Any, TypeVar
 
-from onnxflops._count.language.masks import indexers_in
 from onnxflops._count.language.steps import Figures, knots, knots_around, summed
 from onnxflops._count.memory.precision import bytes_as
 from onnxflops._count.method import Method
 from onnxflops._passes.architecture import NOTES
-from onnxflops._passes.attention import score_shapes
+from onnxflops._passes.attention import ranked_scores, score_shapes
 from onnxflops._report.results import DtypeMacs, LayerCount, NodeCount, Report, Totals
 from onnxflops._report.serving import Context, Tokens, Work
 from onnxflops_ir.graph import Graph
@@ -45,7 +44,7 @@ def with_tokens(prefill: Report, graph: Graph, language: Language[Report], metho
         heads=gcd(*(shape[1] for shape in score_shapes(graph) if len(shape) == 4)),
         cache_heads=min((part.heads for part in cache if part.heads), default=0),
         state_bytes=sum(bytes_as(elements, part.dtype) for part, elements in cache.items() if part.is_state),
-        has_sparse_attention=bool(indexers_in(graph)),
+        has_sparse_attention=any(map(ranked_scores, graph.nodes)),
         has_encoder=language.has_encoder,
     )
     if decoder and not method.training:

@@ -1,12 +1,13 @@
 """Where a tensor on the way to a softmax is very negative, whatever the data.
 
-Where an indexer picks each query's keys from the data, their number is known, and the first keys stand in for them.
+Where sparse attention's indexer picks each query's keys from the data, the first keys stand in for the picked ones.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,20 @@ from onnxflops_ir.values import required_value
 _VERY_NEGATIVE = -9000  # early models add -10,000, which bfloat16 rounds up
 MOST_AT_ONCE = 2**20  # elements of a mask; a larger one is looked at row by row
 _NOTHING = np.zeros((1, 1), bool)
+_BLOCKS_NOTE = (
+    "Sparse attention picks blocks of {} keys, so the work without masked scores is a lower bound: it is short by "
+    "less than one block for each query."
+)
 Row = int | None  # one query's, or all
+
+
+class Indexer(NamedTuple):
+    """The part of sparse attention that scores the keys, and picks the best for each query."""
+
+    path: Sequence[Node]  # from the product of queries and keys to the TopK's operand
+    scores: Tensor  # as they are masked
+    ranked: Tensor  # the TopK's operand, which is `scores` or their blocks' maxima
+    block: int  # the keys that one pick stands for
 
 
 class MaskValues:
@@ -30,18 +44,21 @@ class MaskValues:
         self._from_data = downstream(written, _reads_numbers) | set(filter(_is_float, written.inputs))
         self._values: dict[tuple[Tensor, Row], Array] = {}
         self.indexer_shapes: set[Shape] = set()  # of the scores by which keys are picked
-        self._picks: dict[Tensor, Tensor] = {}  # a mask that holds its picks, with the scores that they come from
+        self._picks: dict[Tensor, Indexer] = {}  # by the mask into which its picks are scattered
         self._stand_ins: set[Tensor] = set()  # those masks, and what follows from them and from known values
 
     def forget(self) -> None:
         self._values.clear()
 
-    def follow_picks(self, node: Node, indexer: Sequence[Node]) -> None:
-        inputs, ranked = data_inputs(node), indexer[-1].outputs[0]
+    def follow_picks(self, node: Node, indexer: Indexer) -> None:
+        """Make the mask that an indexer's picks are scattered into, and what follows from it, count as known."""
+        inputs, ranked = data_inputs(node), indexer.ranked
         unknown = [x for x in inputs if not self._is_known(x)]
         if node.op == "ScatterElements" and unknown == inputs[1:2] and inputs[1].shape[-2:-1] == ranked.shape[-2:-1]:
-            self._picks[node.outputs[0]] = ranked
-            self.indexer_shapes.update(x.outputs[0].shape for x in indexer)
+            self._picks[node.outputs[0]] = indexer
+            self.indexer_shapes.update(x.outputs[0].shape for x in indexer.path)
+            if indexer.block > 1:
+                self._note(_BLOCKS_NOTE.format(indexer.block))
         elif unknown or self._stand_ins.isdisjoint(inputs):
             return
         self._stand_ins.update(node.outputs)
@@ -128,10 +145,14 @@ class MaskValues:
     def _stand_in(self, node: Node, tensor: Tensor, row: Row) -> Array:
         """Only its last two axes, on which it does not matter which keys are picked."""
         source, keys = node.inputs[0], tensor.shape[-1]
-        if (ranked := self._picks.get(tensor)) is not None:
-            candidates = ranked.shape[-1]  # each is a key, or a block of them
-            hidden = np.broadcast_to(found := _matrix(self.hidden(ranked, row)), (len(found), candidates))
-            picked = np.minimum((~hidden).sum(-1) * max(round(keys / candidates), 1), node.inputs[1].shape[-1])
+        if (indexer := self._picks.get(tensor)) is not None:
+            scores, budget = indexer.scores, node.inputs[1].shape[-1]
+            hidden = np.broadcast_to(found := _matrix(self.hidden(scores, row)), (len(found), scores.shape[-1]))
+            if keys > (indexer.ranked.shape[-1] + 1) * indexer.block:
+                raise UncountableError("the keys that a pick stands for are unknown")
+            visible = (~hidden).sum(-1) * (indexer.block if scores.shape == indexer.ranked.shape else 1)
+            # Of the block that a query lies in, it may see no key but its own.
+            picked = np.where(visible <= budget, visible, budget - indexer.block + 1)
             blank, mark = (self.value(x, row).flat[0] for x in (source, node.inputs[2]))
             return np.asarray(np.where(np.arange(keys) < picked[:, None], mark, blank))
         if has_trait(node, POINTWISE | CONVERTS) or node.op == "Where":

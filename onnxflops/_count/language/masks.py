@@ -13,7 +13,7 @@ from math import prod
 
 import numpy as np
 
-from onnxflops._count.language.mask_values import MOST_AT_ONCE, MaskValues, Row, positions
+from onnxflops._count.language.mask_values import MOST_AT_ONCE, Indexer, MaskValues, Row, positions
 from onnxflops._count.language.steps import Figures, knots, summed
 from onnxflops._count.pricing import Priced
 from onnxflops._passes.attention import attention_at, multiplies_activations, ranked_scores
@@ -24,11 +24,6 @@ from onnxflops_ir.record import JOINS, REARRANGES, Masking, has_trait
 _STRETCHES = 16  # of a mask's rows, in each of which it is checked to change linearly
 
 
-def indexers_in(graph: Graph) -> dict[Node, list[Node]]:
-    """Each TopK by which sparse attention picks a query's keys, with the nodes that score those keys."""
-    return {node: path for node in graph.nodes if (path := ranked_scores(node))}
-
-
 class Masks:
     def __init__(self, written: Graph) -> None:
         self.notes: list[str] = []
@@ -36,15 +31,14 @@ class Masks:
         self._values = MaskValues(written, self._note)
         self.indexer_shapes = self._values.indexer_shapes
         self._shares: dict[Value, Fraction] = {}  # of a product's MACs, by its result
-        self._indexer: Sequence[Node] = ()  # the latest
+        self._indexer: Indexer | None = None  # the latest
         self._masked_operands: dict[Tensor, tuple[int, Fraction]] = {}  # keys and values, with their number
-        indexers = indexers_in(written)
         for node in written.nodes:
             try:
                 if self._indexer:
                     self._values.follow_picks(node, self._indexer)
-                if node in indexers:
-                    self._in_indexer(indexers[node], node.inputs[0])
+                if path := ranked_scores(node):
+                    self._in_indexer(path, node)
                 elif (masking := node.record.masking) is not None:
                     self._shares[node.outputs[0].value] = self._in_fused(node, masking(node))
                 elif node.op == "Softmax":
@@ -104,10 +98,21 @@ class Masks:
                 if share and scores.shape[-2] == 1:
                     self._masked_operands[product.inputs[1]] = scores.shape[-1], share
 
-    def _in_indexer(self, path: Sequence[Node], scores: Tensor) -> None:
-        if len(scores.shape) > 1 and scores.size:
-            self._indexer, share = path, self._share(lambda row: self._values.hidden(scores, row), scores.shape)
+    def _in_indexer(self, path: Sequence[Node], top_k: Node) -> None:
+        ranked, indices = top_k.inputs[0], top_k.outputs[1]
+        if len(ranked.shape) > 1 and ranked.size:
+            # Scores are masked before they are pooled into blocks.
+            unpooled = ranked.shape[-2], path[0].outputs[0].shape[-1]
+            scores = next((x.outputs[0] for x in reversed(path) if x.outputs[0].shape[-2:] == unpooled), ranked)
+            self._indexer = Indexer(path, scores, ranked, self._block_size(indices, len(ranked.shape)))
+            share = self._share(lambda row: self._values.hidden(scores, row), scores.shape)
             self._shares |= {node.outputs[0].value: share for node in path if node.record.contracts}
+
+    def _block_size(self, indices: Tensor, axes: int) -> int:
+        """The keys for each pick. A block's index becomes theirs on a new axis: `index[..., None] * n + arange(n)`."""
+        results = (x for node in self._readers[indices] for x in node.outputs if x.dtype == indices.dtype)
+        later = (self._block_size(x, axes) for x in results if x.dims and x.shape[:axes] == indices.shape[:axes])
+        return max([prod(indices.shape[axes:]), *later])
 
     def _share(self, hidden: Callable[[Row], Array], scores: Shape) -> Fraction:
         queries, keys = scores[-2:]
