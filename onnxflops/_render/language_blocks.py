@@ -122,7 +122,7 @@ def _longest(report: Report) -> str:
     if device.longest_context is None:
         return "any"
     limit = "all that the model is made for" if device.context_limit == "positions" else "limited by memory"
-    unit = "decoder tokens" if tokens.has_encoder else "tokens"
+    unit = "decoder tokens" if tokens.has_encoder else "tokens with this prompt"
     return f"{device.longest_context:,} {unit}, {limit}" if device.longest_context else "none"
 
 

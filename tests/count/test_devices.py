@@ -135,7 +135,7 @@ def test_a_prompt_is_refused_for_a_model_without_tokens():
 def test_the_figures_are_stored_and_shown(report):
     assert onnxflops.Report.from_dict(json.loads(json.dumps(report.to_dict()))) == report
     assert "no real run is faster" in str(report)
-    assert f"longest context: {report.device.longest_context:,} tokens" in str(report)
+    assert f"longest context: {report.device.longest_context:,} tokens with this prompt" in str(report)
     comparison = onnxflops.compare([report, onnxflops.count(decoder(), prompt=20)])
     assert "Longest context" in str(comparison)
     assert any("writing 11" in warning for warning in comparison.warnings)

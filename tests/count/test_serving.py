@@ -48,6 +48,12 @@ def test_prompts_are_read_in_pieces(count):
     assert fits == [True, False]
 
 
+def test_the_longest_context_after_a_whole_piece_fits_as_a_prompt(count):
+    options = {"generate": 1, "device": {"memory": 2 * 10**6}}
+    longest = count(prompt=2048, **options).device.longest_context
+    assert [count(prompt=prompt, **options).device.fits for prompt in (longest, longest + 1)] == [True, False]
+
+
 def test_an_encoder_reads_its_prompt_whole():
     sizes = {"d_model": WIDTH, "d_kv": 8, "d_ff": INNER, "num_layers": 1, "num_heads": 4, "vocab_size": WORDS}
     model = transformers.T5ForConditionalGeneration(transformers.T5Config(decoder_start_token_id=0, **sizes))
