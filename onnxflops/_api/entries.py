@@ -137,6 +137,7 @@ def _as_asked(saved: Report | Failure, options: Options) -> Report | Failure:
             and (saved.device and (saved.device.name, saved.device.gpus)) != (device.name, gpus)
         )
         or (method.weight_type and not _has_weight_type(saved, method.weight_type))
+        or (tokens and method.cache_type not in (None, tokens.cache_type))
         or (asked and tokens and (tokens.prompt, tokens.generated) != (asked.prompt or 1, asked.generate or 0))
     ):
         return Failure(saved.model, "The saved report was counted in another way. Give the model instead.")

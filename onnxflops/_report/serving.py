@@ -48,6 +48,7 @@ class Tokens:
     state_bytes: int = 0  # of recurrent layers, which are a part of `cache_bytes`
     has_sparse_attention: bool = False  # an indexer picks the keys that a query sees
     has_encoder: bool = False  # contexts are then those of the decoder alone
+    cache_type: str | None = None  # as it was given
 
 
 @dataclass(frozen=True, slots=True)

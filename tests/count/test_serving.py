@@ -1,5 +1,6 @@
 """Fit and speed as a serving engine has them, on models small enough to work out by hand."""
 
+import json
 import os
 import stat
 import sys
@@ -242,3 +243,10 @@ def test_a_peft_model_takes_a_prompt():
 def test_a_model_without_a_cache_takes_a_prompt(count):
     settings = {"emb_dim": WIDTH, "n_layers": 1, "n_heads": 4, "architectures": ["XLMWithLMHeadModel"]}
     assert count("xlm", settings | {"max_position_embeddings": 20}, prompt=5, device="h100").device.fits
+
+
+def test_a_saved_report_must_have_the_cache_type_that_is_asked_for(count, tmp_path):
+    (saved := tmp_path / "saved.json").write_text(json.dumps(count(prompt=4, cache_type="fp8").to_dict()))
+    for cache_type, is_refused in ((None, False), ("fp8", False), ("int4", True)):
+        (row,) = onnxflops.compare([saved], prompt=4, cache_type=cache_type).to_dict()["models"]
+        assert ("counted in another way" in row.get("error", "")) == is_refused

@@ -46,6 +46,7 @@ def with_tokens(prefill: Report, graph: Graph, language: Language[Report], metho
         state_bytes=sum(bytes_as(elements, part.dtype) for part, elements in cache.items() if part.is_state),
         has_sparse_attention=any(map(ranked_scores, graph.nodes)),
         has_encoder=language.has_encoder,
+        cache_type=method.cache_type,
     )
     if decoder and not method.training:
         report, tokens = _Generation(decoder, method.cache_type).add_to(prefill, tokens, method.for_device)
