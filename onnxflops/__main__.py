@@ -1,6 +1,8 @@
 """The `onnxflops` command."""
 
-import gc
+import os
+import sys
+from contextlib import suppress
 
 from onnxflops_ir.collector import collect_seldom
 
@@ -9,10 +11,12 @@ def main() -> None:
     collect_seldom()
     from onnxflops._cli.app import run
 
-    try:
-        run()
-    finally:
-        gc.freeze()  # spares the exit a last search
+    status = run()
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):  # the reader has closed its pipe
+            stream.flush()
+    # Python's own exit would free every object first, and wait for work that a timeout gave up on.
+    os._exit(status)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from onnxflops_ir.attributes import NO_ATTRIBUTES, Attributes
 from onnxflops_ir.origin import NO_ORIGIN, Origin
-from onnxflops_ir.record import OPS, UNKNOWN_OP, Op
+from onnxflops_ir.record import OPS, Op
 
 Shape = tuple[int, ...]
 Array = NDArray[Any]
@@ -109,7 +109,7 @@ class Node:
     record: Op = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        self.record = OPS.get((self.domain, self.op), UNKNOWN_OP)
+        self.record = OPS[self.domain, self.op]
 
     @property
     def layer(self) -> str:

@@ -80,8 +80,7 @@ class Schedule(NamedTuple):
     buffers: tuple[Buffer, ...]
 
 
-@dataclass(frozen=True)
-class Repeat:
+class Repeat(NamedTuple):
     """A block that is left out of the graph, since it does exactly what another one does."""
 
     path: LayerPath
@@ -90,7 +89,7 @@ class Repeat:
     source_nodes: Mapping[str, str]  # its own names for the source nodes of `like`
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Network:
     main: Body
     inputs: tuple[Input, ...]  # named as the graph's are; one with a value may be built into the graph instead

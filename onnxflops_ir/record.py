@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 import sys
 from collections.abc import Callable, Collection, Container, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar
 
 from onnxflops_ir.cost import Cost
 
@@ -57,8 +58,7 @@ VIEWS = RESHAPES | TRANSPOSES | CASTS
 REARRANGES = VIEWS | COPIES | JOINS
 
 
-@dataclass(frozen=True)
-class Gradient:
+class Gradient(NamedTuple):
     # Takes the forward node, its cost, and the positions of the inputs that need a gradient.
     price: Callable[[Node, Cost, Set[int]], Cost]
     formula: str
@@ -84,8 +84,10 @@ class Masking(NamedTuple):
     mask: Tensor | None  # true where a score stays, or a number to add to it
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Op:
+    """It is never changed. Freezing it would double the time that declaring all ops takes."""
+
     name: str
     domain: str = ""
     family: Family = "other"
@@ -136,17 +138,26 @@ class Op:
         return qualified_name(self.domain, self.name)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "contracts", self.family in ("convolution", "matmul", "attention", "recurrent"))
+        self.contracts = self.family in ("convolution", "matmul", "attention", "recurrent")
 
 
-OPS: dict[tuple[str, str], Op] = {}
+class Registry(dict[tuple[str, str], Op]):
+    """The records by domain and name. An unknown op has one that says nothing."""
+
+    deferred: Sequence[str] = ()  # modules that declare ops, and are imported once an op is not found
+
+    def __missing__(self, key: tuple[str, str]) -> Op:
+        return self.complete().get(key, UNKNOWN_OP)
+
+    def complete(self) -> Self:
+        for module in self.deferred:
+            importlib.import_module(module)
+        return self
+
+
+OPS = Registry()
 UNKNOWN_OP = Op("")
 _Rule = TypeVar("_Rule", bound=Price)
-
-
-def op_named(domain: str, name: str) -> Op:
-    """The record, or for an unknown op one that says nothing."""
-    return OPS.get((domain, name), UNKNOWN_OP)
 
 
 def has_trait(node: Node, traits: int) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -20,8 +19,7 @@ _NUMBER = re.compile(r"[._]\d+$")
 _NUMBERED = re.compile(r"(.*[._])?\d+")
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(NamedTuple):
     optimizer: Optimizer = "adamw"
     precision: Precision | None = None  # None is the model's own type throughout
     checkpointing: bool = False
@@ -64,8 +62,7 @@ class Change(NamedTuple):
     size: int
 
 
-@dataclass(frozen=True)
-class StepTrace:
+class StepTrace(NamedTuple):
     """A simulated step leaves out its parameters and the optimizer, which the planner adds. A recorded one is whole."""
 
     changes: Sequence[Change]

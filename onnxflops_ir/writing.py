@@ -13,7 +13,7 @@ from onnxflops_ir.file_origins import metadata_of
 from onnxflops_ir.graph import INTERNAL
 from onnxflops_ir.origin import Origin
 from onnxflops_ir.program import Body, Step, all_steps
-from onnxflops_ir.record import op_named
+from onnxflops_ir.record import OPS
 
 OPSET = 22  # has 4-bit and blockwise quantization, and bfloat16 for every op
 IR_VERSION = 10  # the first with metadata on nodes, and one that every supported onnxruntime reads
@@ -37,7 +37,7 @@ def expansion_of(op: str, opset: int) -> onnx.FunctionProto:
     """One of our own ops as a function of standard ones, which runtimes run in its place."""
     from onnx import parser
 
-    text = op_named(INTERNAL, op).expansion
+    text = OPS[INTERNAL, op].expansion
     opsets = f'"" : {opset}' + (', "com.microsoft" : 1' if "com.microsoft" in text else "")
     return parser.parse_function(f'<domain: "{INTERNAL}", opset_import: [{opsets}]> {op} {text}')
 

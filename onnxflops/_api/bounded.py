@@ -11,7 +11,6 @@ from onnxflops_converters.common.stages import ReportStage
 from onnxflops_ir.limits import Deadline
 
 Result = TypeVar("Result")
-_THREAD_NAME = "onnxflops-bounded"
 _GRACE_SECONDS = 0.25  # for the work's own check of the deadline, whose message names the node
 
 
@@ -34,7 +33,7 @@ def run_bounded(task: Callable[[ReportStage], Result], deadline: Deadline, repor
         finally:
             done.set()
 
-    thread = threading.Thread(target=contextvars.copy_context().run, args=(work,), name=_THREAD_NAME)
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(work,), name="onnxflops-bounded")
     try:
         thread.start()
         while not done.wait(_GRACE_SECONDS):  # in steps, since Ctrl-C does not end a wait on Windows
@@ -46,7 +45,3 @@ def run_bounded(task: Callable[[ReportStage], Result], deadline: Deadline, repor
     if errors:
         raise errors.pop()
     return results[0]
-
-
-def has_abandoned_work() -> bool:
-    return any(thread.name.startswith(_THREAD_NAME) for thread in threading.enumerate())

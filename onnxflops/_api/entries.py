@@ -152,6 +152,6 @@ def _has_weight_type(saved: Report, weight_type: str) -> bool:
 def _has_recipe(saved: Report, target: Target) -> bool:
     recipe, step = target.recipe, saved.step
     if step is None or step.source == "recorded":
-        return replace(recipe, frozen_type=None) == Recipe()
+        return recipe._replace(frozen_type=None) == Recipe()
     own = (step.optimizer, recipe.precision and step.precision, step.checkpointing, step.lora, step.shard, step.gpus)
     return own == (recipe.optimizer, recipe.precision, recipe.checkpointing, recipe.lora, recipe.shard, target.gpus)

@@ -89,7 +89,7 @@ class OnnxDecoder:
 
     def _set_widths(self, widths: Mapping[str, int]) -> None:
         self._declared = [
-            replace(item, shape=(*item.shape[:-1], widths[item.name])) if item.shape and item.name in widths else item
+            item._replace(shape=(*item.shape[:-1], widths[item.name])) if item.shape and item.name in widths else item
             for item in self._declared
         ]
 
@@ -129,7 +129,7 @@ class OnnxDecoder:
             replace(x, value=np.broadcast_to(np.asarray(given[x.name], x.dtype), x.shape)) if x.name in given else x
             for x in pinned.inputs
         )
-        return replace(pinned, inputs=tuple(inputs))
+        return pinned._replace(inputs=tuple(inputs))
 
     def _shapes(self, declared: Sequence[DeclaredInput], past: int, new: int) -> Iterator[GivenShape]:
         """Each with its length alone. The other sizes are the file's, or the user's."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from typing import Any
 
 import onnx
@@ -58,7 +57,7 @@ def _open_file(file: Detected, request: Request, info: ModelInfo) -> Opened:
             )
     from onnxflops_converters.dispatch import convert_file
 
-    return replace(from_conversion(convert_file(file, request), info), file=file.path)
+    return from_conversion(convert_file(file, request), info)._replace(file=file.path)
 
 
 def _open_object(model: Any, request: Request, example_inputs: Any, info: ModelInfo) -> Opened:

@@ -68,7 +68,7 @@ class CountOptions(TypedDict, total=False):
     rules: Mapping[str, Callable[[Any], Any]] | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Options:
     request: Request
     example_inputs: Any = None

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from onnxflops._count.parameters import tied_weight_notes, weights_among, weights_of
 from onnxflops._onnx import file_graph
@@ -24,8 +24,7 @@ if TYPE_CHECKING:
     from onnxflops_ir.language import Language
 
 
-@dataclass(frozen=True)
-class Opened:
+class Opened(NamedTuple):
     prepared: PreparedModel
     original: Runner | None = None
     why_no_original: str = "the model is ONNX already, so there is no conversion to check"

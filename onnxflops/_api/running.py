@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _NEED_WEIGHTS = ("convert", "profile", "validate")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Launcher:
     report_stage: ReportStage = ignore_stage
     pool: WorkerPool | None = None  # with one, every file goes to a worker; without, only those that need a framework

@@ -83,11 +83,11 @@ def _checked(opened: Opened, reopen: Reopen, deadline: Deadline) -> tuple[Opened
     notes = check_held_sizes(
         graph, prepared.inputs, retrace, stored_windows(prepared.model.proto) if is_resized_file else {}
     )
-    return replace(opened, prepared=replace(prepared, notes=(*prepared.notes, *notes))), graph
+    return opened._replace(prepared=replace(prepared, notes=(*prepared.notes, *notes))), graph
 
 
 def _with_inputs(opened: Opened, inputs: Sequence[Input]) -> AbstractContextManager[Opened]:
-    return nullcontext(replace(opened, prepared=replace(opened.prepared, inputs=tuple(inputs), dims=None)))
+    return nullcontext(opened._replace(prepared=replace(opened.prepared, inputs=tuple(inputs), dims=None)))
 
 
 def _open_at(model: Any, request: Request, inputs: Sequence[Input]) -> AbstractContextManager[Opened]:

@@ -14,7 +14,6 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from onnxflops._api.bounded import has_abandoned_work
 from onnxflops._api.model_files import holds_several, identified
 from onnxflops._api.running import Launcher
 from onnxflops._api.syntax import parse_bandwidth, parse_peak_flops, parse_percentage
@@ -292,17 +291,8 @@ def ops(
     console.deliver(draw([Facts(rules)], console.fitted(View(), None)), None)
 
 
-def run() -> None:
-    try:
-        _run()
-    except SystemExit as ending:
-        if has_abandoned_work():  # Python would wait for it
-            sys.stderr.flush()
-            os._exit(ending.code if isinstance(ending.code, int) else UNUSABLE)
-        raise
-
-
-def _run() -> None:
+def run() -> int:
+    """Run the command that the arguments name, and return its exit status."""
     if not os.environ.get("ONNXFLOPS_DEBUG"):
         warnings.simplefilter("ignore")  # those of the libraries are not for the command's user
     for stream in (sys.stdout, sys.stderr):
@@ -314,11 +304,12 @@ def _run() -> None:
         app.registered_commands = asked
     try:
         app(prog_name="onnxflops")
+    except SystemExit as ending:  # typer always ends in one
+        return int(ending.code or 0)
     except ModelError as error:
         console.say(f"Error: {error}")
-        sys.exit(UNUSABLE)
     except Exception as error:
         if os.environ.get("ONNXFLOPS_DEBUG"):
             raise
         console.say(f"Error: {describe_bug(error)}")
-        sys.exit(UNUSABLE)
+    return UNUSABLE

@@ -9,7 +9,6 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -82,7 +81,7 @@ def show(result: Report | Comparison | Diff, writing: Writing, view: View) -> No
 def fitted(view: View, output: Path | None) -> View:
     on_terminal = output is None and sys.stdout.isatty()
     color = on_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return replace(view, color=color, width=FILE_WIDTH if output else max(shutil.get_terminal_size().columns, 72))
+    return view._replace(color=color, width=FILE_WIDTH if output else max(shutil.get_terminal_size().columns, 72))
 
 
 def check_output(output: Path | None, models: Iterable[str], *others: Path | None) -> None:

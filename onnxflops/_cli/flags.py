@@ -1,6 +1,5 @@
 """The groups of options that several commands share."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Unpack, get_args
 
@@ -146,8 +145,8 @@ class Columns(NamedTuple):
         if self.columns:
             from onnxflops._render.columns import read_columns
 
-            view = replace(view, columns=read_columns(self.columns))
-        return replace(view, tree_rows=rows, round=self.round)
+            view = view._replace(columns=read_columns(self.columns))
+        return view._replace(tree_rows=rows, round=self.round)
 
 
 class Limits(NamedTuple):

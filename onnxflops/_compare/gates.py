@@ -20,7 +20,7 @@ _LIMITED = {measure: (measure, unit) for measure, unit in _MEASURES.items()} | {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Gates:
     limits: Mapping[str, int] = field(default_factory=dict)  # by what follows --max- in the option
     method: Method = field(default_factory=Method)

@@ -18,7 +18,6 @@ from onnxflops._count.pricing import Priced, custom_rule_for, price_graph
 from onnxflops._count.repeats import with_repeats
 from onnxflops._count.tally import Tally, node_rows
 from onnxflops._ops.pricing import price_of
-from onnxflops._passes.architecture import as_architecture_needs
 from onnxflops._passes.attention import score_shapes
 from onnxflops._passes.backward import tensors_with_gradients, with_backward
 from onnxflops._passes.canonical import Keep, canonical, folded, fused
@@ -36,6 +35,8 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
     if method.weight_type:
         prepared = replace(prepared, weights=tuple(_stored_as(w, method.weight_type) for w in prepared.weights))
     if prepared.from_configuration and method.convention == "default":
+        from onnxflops._passes.architecture import as_architecture_needs
+
         traced, differences = as_architecture_needs(traced)
         prepared = replace(prepared, notes=(*prepared.notes, *differences))
     keep = partial(_has_custom_rule, method)

@@ -23,7 +23,7 @@ _LOOPED = (
 _MEASURED = "What runs depends on a choice that the model makes, first at {}, so the count holds for this run."
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Bank:
     """Experts that the graph names one by one, or all at once: modules side by side, or stacked weights."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from onnxflops_ir.cost import Cost
 from onnxflops_ir.errors import ModelError
@@ -46,8 +46,7 @@ class Method:
         return self.convention in ("fvcore", "thop", "ultralytics", "ptflops", "torchinfo")
 
 
-@dataclass(frozen=True)
-class ProfileSettings:
+class ProfileSettings(NamedTuple):
     threads: int
     runs: int | None = None  # by default, as many as fit in a second or two
     peak_flops: int | None = None  # of a target device, in place of this machine's

@@ -21,11 +21,11 @@ from onnxflops_ir.record import (
     INTEGER_WEIGHTS,
     JOINS,
     LEARNS,
+    OPS,
     REARRANGES,
     SHUFFLES,
     VIEWS,
     Op,
-    op_named,
 )
 
 
@@ -92,7 +92,7 @@ class _Search:
         products: set[str] = set()  # results of contractions
         scales: set[str] = set()  # of activations; what multiplies one is a weight's scale
         for step in body.steps:
-            sources, record = [scope.get(name, ()) for name in step.inputs], op_named(step.domain, step.op)
+            sources, record = [scope.get(name, ()) for name in step.inputs], OPS[step.domain, step.op]
             for attribute in record.weight_attributes:
                 if size := len(step.attributes.get(attribute) or ()):
                     name, at = f"{step.outputs[0]}/{attribute}", origin or step.origin

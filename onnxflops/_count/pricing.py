@@ -16,7 +16,7 @@ Backward = Callable[[Node, Cost, Set[int]], Cost]
 FROM_CONSTANTS = free("computed from constants and shapes alone")
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Priced:
     node: Node
     cost: Cost  # of all its runs

@@ -22,7 +22,7 @@ from onnxflops_ir.cost import repeated
 from onnxflops_ir.graph import ABSENT, Graph, Node, operands_of
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class _Sums:
     macs: int = 0
     flops: int = 0

@@ -19,7 +19,7 @@ class FileNode(NamedTuple):
     output: str = ""  # where a viewer would not find the node by `id`
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class FileGraph:
     name: str | None = None  # None for a file's only graph
     nodes: Mapping[str, FileNode] = field(default_factory=dict)  # by `Node.outer`

@@ -22,7 +22,7 @@ from onnxflops_ir.reading import check_location, outside_error
 NCHWC = "com.microsoft.nchwc"  # the domain of the ops that onnxruntime's optimiser writes for its blocked layout
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class OnnxModel:
     """A model, and the file that holds whatever data `proto` lacks."""
 

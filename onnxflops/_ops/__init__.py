@@ -1,29 +1,28 @@
-"""Importing this package declares every op: one record each, and one module for each family."""
+"""Importing this package declares the ops: one record each, and one module for each family."""
 
 from onnxflops._ops import (  # noqa: F401
     activation,
     attention,
     casts,
-    classical,
     convolution,
     einsum,
     elementwise,
     functions,
-    jax,
-    linalg,
     loss,
     matmul,
-    microsoft,
     movement,
     normalization,
     pooling,
-    pytorch,
     recurrent,
     reduction,
     resampling,
     selection,
     signal,
     structure,
-    tensorflow,
-    tflite,
 )
+from onnxflops_ir.record import OPS
+
+# Most ONNX files need none of these, and would start a twentieth later with them.
+OPS.deferred = [
+    f"{__name__}.{module}" for module in ("classical", "jax", "linalg", "microsoft", "pytorch", "tensorflow", "tflite")
+]

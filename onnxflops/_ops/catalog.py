@@ -25,7 +25,8 @@ a norm's scale, also gets the sum of its copies' gradients: O − its own size a
 
 def entries(op: str | None = None) -> list[Op]:
     """Every rule, or those of one op, named with or without its domain and in any case."""
-    rules = sorted((rule for rule in OPS.values() if rule.price), key=lambda rule: (rule.domain, rule.name.lower()))
+    priced = (rule for rule in OPS.complete().values() if rule.price)
+    rules = sorted(priced, key=lambda rule: (rule.domain, rule.name.lower()))
     if op is None:
         return rules
     wanted = op.lower()

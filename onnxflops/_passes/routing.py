@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from onnxflops._trace.dataflow import made_from
 from onnxflops_ir.graph import Graph, Node, Tensor, data_inputs
@@ -22,8 +23,7 @@ class Router:
     weighs: bool = False  # it multiplies the data
 
 
-@dataclass(frozen=True)
-class Pick:
+class Pick(NamedTuple):
     """A look-up in a constant by a router's choice."""
 
     node: Node

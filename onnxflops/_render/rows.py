@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from onnxflops._report.results import DtypeMacs, LayerCount, Memory, Report
@@ -16,8 +15,7 @@ FILE_WIDTH = 100
 TREE_ROWS = 25
 
 
-@dataclass(frozen=True)
-class View:
+class View(NamedTuple):
     by: By = "layer"
     depth: int | None = None  # levels of the layer tree
     memory: bool = False  # the layers' bytes in place of their work

@@ -5,7 +5,6 @@ from __future__ import annotations
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
@@ -37,7 +36,7 @@ def render(result: Report | Comparison | Diff, view: View) -> str:
     for _ in range(_MOST_TRIES):  # the tree gives way to long notes
         if view.tree_rows is None or view.tree_rows == _LEAST_TREE_ROWS or (excess := text.count("\n") - _SCREEN) <= 0:
             break
-        view = replace(view, tree_rows=max(view.tree_rows - excess, _LEAST_TREE_ROWS))
+        view = view._replace(tree_rows=max(view.tree_rows - excess, _LEAST_TREE_ROWS))
         text = draw(report_blocks(result, view, words.rounded), view)
     return text
 

@@ -44,7 +44,7 @@ def _after(tracer: Tracer, site: Site, conditions: Sequence[Tensor], results: Se
     return results
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Loop:
     """Loop and Scan in one form. The body takes (trip, condition) if `conditional`, then states, then slices."""
 

@@ -19,7 +19,7 @@ from onnxflops_ir.network import Network
 from onnxflops_ir.writing import write_model
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class PreparedModel(Network):
     info: ModelInfo
     file: OnnxModel | None = None  # that `main` was read from

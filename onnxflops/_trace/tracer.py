@@ -30,7 +30,7 @@ _STEPS_BETWEEN_CHECKS = 16
 Scope = MutableMapping[str, Tensor]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Recording:
     """What a stretch of tracing produced."""
 
@@ -38,7 +38,7 @@ class Recording:
     carried: list[tuple[Tensor, Tensor]] = field(default_factory=list)
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Site:
     """A step at one place in the trace: a function's steps have a site for each call."""
 

@@ -133,6 +133,7 @@ def test_the_command_imports_only_what_a_plain_count_needs(cli, tmp_path):
     modules = [line.rpartition("|")[2].strip() for line in log.splitlines()]
     assert "onnxflops._count.counting" in modules
     needless = ("_api.caching", "_api.entries", "_compare.findings", "_count.language", "_planning.devices")
+    needless += ("_ops.microsoft", "_ops.tensorflow", "_passes.architecture")
     needless += ("_report.comparison", "_report.serving", "_report.training", ".dispatch", "files.worker")
     assert [name for name in modules if name.endswith(needless)] == []
 

@@ -15,7 +15,7 @@ from onnxflops_ir.record import OPS, Family, declare
 
 ONNX_OPS = {(schema.domain, schema.name) for schema in onnx.defs.get_all_schemas_with_history()}
 RUNTIME_OPS = {(schema.domain, schema.name) for schema in get_all_operator_schema()}
-ONNX_RULES = {key for key, record in OPS.items() if record.price and key[0] in ("", ONNX_ML, MICROSOFT)}
+ONNX_RULES = {key for key, record in OPS.complete().items() if record.price and key[0] in ("", ONNX_ML, MICROSOFT)}
 
 
 def test_every_standard_op_has_a_rule():
@@ -59,7 +59,7 @@ def test_every_op_of_onnxruntime_is_priced_or_knowingly_left_out():
 
 
 def test_no_record_names_an_op_that_does_not_exist():
-    recorded = {key for key in OPS if key[0] in ("", ONNX_ML, MICROSOFT)}
+    recorded = {key for key in OPS.complete() if key[0] in ("", ONNX_ML, MICROSOFT)}
     assert recorded - ONNX_OPS - RUNTIME_OPS == {("", "Erfc")}  # from tf2onnx
 
 

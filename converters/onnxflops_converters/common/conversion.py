@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from onnxflops_ir.language import Language
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Request:
     """The user's options, as far as they bear on conversion."""
 
@@ -54,7 +54,7 @@ class Original(Protocol):
         """
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Conversion(Network):
     """A model at fixed input shapes, with the way to check it against its source."""
 

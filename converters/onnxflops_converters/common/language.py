@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from onnxflops_ir.errors import ModelError
 
 MOST_TOKENS = 2**25
 
 
-@dataclass(frozen=True)
-class TokenRequest:
+class TokenRequest(NamedTuple):
     prompt: int | None = None
     generate: int | None = None
 

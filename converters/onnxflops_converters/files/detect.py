@@ -139,6 +139,8 @@ def _content_kind(path: Path) -> str | None:
 
 
 def _text_kind(path: Path, head: bytes) -> str | None:
+    if head.startswith(b"\x08"):  # as ONNX files do, and no text
+        return None
     text = head.decode("utf-16" if head.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", errors="replace")
     text = re.sub(r"(?m)^\s*#.*$", "", text).lstrip()
     if found := first_kind(lambda kind: kind.text and re.match(kind.text, text)):

@@ -28,7 +28,7 @@ def with_special_tokens(model: Any, request: Request, shape: tuple[int, int]) ->
         return _with_images(model, request, shape)
     if model.main_input_name == _SAMPLES and request.tokens and inputs.shapes and not inputs.data:
         # `generate` takes them for tokens, and looks whether any is negative.
-        shapes = tuple(replace(item, name=item.name or _SAMPLES) for item in inputs.shapes)
+        shapes = tuple(item._replace(name=item.name or _SAMPLES) for item in inputs.shapes)
         return replace(request, inputs=replace(inputs, shapes=shapes, values={_SAMPLES: 0.0, **inputs.values})), []
     if config.is_encoder_decoder and type(model).__name__.endswith("ForSequenceClassification"):
         ending = np.full(shape, config.eos_token_id + 1)

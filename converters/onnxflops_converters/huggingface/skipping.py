@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -56,5 +55,5 @@ class Skipping:
             for use in range(before.get(op, 0), end):
                 names[numbered(op, use)] = numbered(op, uses[op])
                 uses[op] += 1
-        self.skipped.append(replace(repeat, source_nodes=names))
+        self.skipped.append(repeat._replace(source_nodes=names))
         return self._result

@@ -183,8 +183,7 @@ class Block:
             return None
         held = [x for root in self._tape.callers.roots for x in (*root.parameters(), *root.buffers())]
         self._allocations.mark((x for x in held if not torch.nn.parameter.is_lazy(x)), "weight")
-        return replace(
-            self._allocations.trace(),
+        return self._allocations.trace()._replace(
             optimizer=self._recorder.phases.optimizer.lower(),
             processes=torch.distributed.get_world_size() if is_distributed() else 1,
             shard="fsdp" if self._tape.gathered else "ddp",

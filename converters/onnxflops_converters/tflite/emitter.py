@@ -16,7 +16,7 @@ from onnxflops_converters.common.errors import UnsupportedError, first_line
 from onnxflops_converters.tflite.model import Array, Dims, LiteTensor
 from onnxflops_ir import builder
 from onnxflops_ir.program import Body, Port, tensor_type
-from onnxflops_ir.record import op_named
+from onnxflops_ir.record import OPS
 from onnxflops_ir.schemas import schema_of
 from onnxflops_ir.writing import OPSET, expansion_of, write_node
 
@@ -198,7 +198,7 @@ def _infer(node: onnx.NodeProto, operands: Sequence[Value]) -> dict[str, onnx.Ty
 
 
 def _evaluate(node: onnx.NodeProto, operands: Sequence[Value]) -> list[Array]:
-    if node.domain and (kernel := op_named(node.domain, node.op_type).kernel):
+    if node.domain and (kernel := OPS[node.domain, node.op_type].kernel):
         return [kernel(node, *(value.array() for value in operands))]
     from onnx.reference import ReferenceEvaluator  # slow to import, and most files compute no shapes
 

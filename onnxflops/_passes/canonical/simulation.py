@@ -36,7 +36,7 @@ class Term:
     roles: frozenset[str] = frozenset()  # of the weights in it: "Mul" and "Add"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Terms:
     """The samples, and all that has been computed from them."""
 

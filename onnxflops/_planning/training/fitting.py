@@ -5,7 +5,6 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from math import isqrt
 from typing import Any
 
@@ -92,10 +91,10 @@ def alternatives(plan: Plan, recipe: Recipe, gpus: int, memory: int) -> tuple[Al
     found, now = [], plan(recipe, gpus, None).peak
     for options, changes, devices in _remedies(recipe, gpus):
         with suppress(ModelError):
-            changed = replace(recipe, **changes)
+            changed = recipe._replace(**changes)
             found.append(tried(options, changed, devices))
             if not found[-1].fits and not changed.checkpointing:
-                both = tried(f"{options} --checkpointing", replace(changed, checkpointing=True), devices)
+                both = tried(f"{options} --checkpointing", changed._replace(checkpointing=True), devices)
                 found[-1] = both if both.fits else found[-1]
     return tuple(item for item in found if item.peak_bytes < now)
 

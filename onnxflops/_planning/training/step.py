@@ -53,13 +53,13 @@ def with_planned_step(
 ) -> Report:
     """The graph stands in for a model that has no code, or whose code does not train without weights."""
     device, gpus = target.device, target.gpus
-    recipe = replace(target.recipe, attention=_attention_kernel(device))
+    recipe = target.recipe._replace(attention=_attention_kernel(device))
     packed = {
         x.name.replace(".base_layer", ""): x.stored_bytes / x.elements for x in weights if x.repacked and x.elements
     }
     traces, own = cache(simulate or from_graph()), _own_precision(weights)
     if simulate is None and (policy := _precision_of(report, weights)) != own:  # as Keras's mixed_float16
-        recipe, own = replace(recipe, precision=recipe.precision or cast(Precision, policy)), ""
+        recipe, own = recipe._replace(precision=recipe.precision or cast(Precision, policy)), ""
 
     def trace_of(recipe: Recipe, batch: int | None) -> StepTrace:
         """Only what changes the forward and the backward pass costs another run."""
@@ -68,7 +68,7 @@ def with_planned_step(
         precision = None if recipe.precision == own else recipe.precision
         packs = "nf4" if recipe.autocasts and (recipe.frozen_type or packed) else None
         shard: Shard = "fsdp" if recipe.is_mixed and not recipe.autocasts else "ddp"
-        return traces(replace(recipe, optimizer="adamw", precision=precision, shard=shard, frozen_type=packs), batch)
+        return traces(recipe._replace(optimizer="adamw", precision=precision, shard=shard, frozen_type=packs), batch)
 
     def plan(recipe: Recipe, devices: int, batch: int | None) -> Timeline:
         return timeline_of(trace_of(recipe, batch), recipe, devices, packed, _workspaces(device))
@@ -79,7 +79,7 @@ def with_planned_step(
         if simulate is None:
             raise
         note = f"The step's memory comes from the graph, since the model did not train without weights: {error}"
-        adapted = replace(target, recipe=replace(recipe, lora=None))  # the graph has its adapters already
+        adapted = replace(target, recipe=recipe._replace(lora=None))  # the graph has its adapters already
         return with_planned_step(replace(report, notes=(*report.notes, note)), None, from_graph, weights, adapted)
     step = _step_with_memory(report, plan(recipe, gpus, None), trace)(
         source="graph" if simulate is None else "simulated",

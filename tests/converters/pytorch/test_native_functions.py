@@ -59,7 +59,7 @@ def has_a_price(op):
         or not {schema.name, f"{schema.name}.{plain._overloadname}"}.isdisjoint(
             TRANSLATORS.keys() | DECOMPOSITIONS.keys()
         )
-        or (PYTORCH, str(plain)) in OPS
+        or (PYTORCH, str(plain)) in OPS.complete()
         or plain in decomposition_table
         or ("backward" not in schema.name and _registry().is_registered(plain))
         or any(torch._C._dispatch_has_kernel_for_dispatch_key(plain.name(), key) for key in composites)

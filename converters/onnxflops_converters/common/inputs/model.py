@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -12,8 +12,7 @@ from onnxflops_converters.common.inputs.dimensions import Dim
 from onnxflops_ir.network import Input
 
 
-@dataclass(frozen=True)
-class GivenShape:
+class GivenShape(NamedTuple):
     name: str | None
     shape: tuple[int | None, ...]
     dtype: str | None = None
@@ -38,8 +37,7 @@ class InputRequest:
         return list(dict.fromkeys([*named, *self.values, *self.data]))
 
 
-@dataclass(frozen=True)
-class DeclaredInput:
+class DeclaredInput(NamedTuple):
     """An input as the model declares it. A dimension is a size, a symbol or None; `shape` is None for any rank."""
 
     name: str
@@ -48,8 +46,7 @@ class DeclaredInput:
     aliases: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Pinned:
+class Pinned(NamedTuple):
     inputs: tuple[Input, ...]
     dims: Mapping[str, int]
     notes: tuple[str, ...]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -58,4 +57,4 @@ def with_repeats(trace: StepTrace, repeats: Sequence[Repeat]) -> StepTrace:
             x._replace(path=moved(x.path, repeat)) for x in trace.parameters if blocks[x.path] == repeat.like
         ]
     changes = [x for index, change in enumerate(trace.changes) for x in (*inserted.get(index, ()), change)]
-    return replace(trace, changes=changes, saved=saved, parameters=parameters)
+    return trace._replace(changes=changes, saved=saved, parameters=parameters)

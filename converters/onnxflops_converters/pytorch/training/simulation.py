@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -84,7 +84,7 @@ class Simulation:
                 tape.undo.restore()
             trace = allocations.trace("meta", Counter(repeat.like for repeat in self.repeats))
         changes = [change for change in trace.changes if change.part != "weight"]
-        trace = replace(trace, changes=changes, parameters=parameters, batch_axis=self.batch_axis)
+        trace = trace._replace(changes=changes, parameters=parameters, batch_axis=self.batch_axis)
         return with_repeats(trace, self.repeats)
 
     def _note_time_first(self, _: Any, args: Any) -> None:

@@ -123,7 +123,7 @@ def _convert(
         notes = [
             f"'{pinned.inputs[index].name}' is ragged, and was given rows of one length." for index in ragged_ranks
         ]
-        pinned = replace(pinned, notes=(*pinned.notes, *notes))
+        pinned = pinned._replace(notes=(*pinned.notes, *notes))
         try:
             trace()  # such rows are a dense tensor, whose ops have an ONNX form
         except Exception:  # a layer insists on a ragged one; any other fault shows again below
@@ -205,7 +205,7 @@ def _graph_arguments(nested: Any, examples: Any) -> tuple[tuple[Any, ...], list[
     if isinstance(examples, dict) and keys is None and set(examples) == set(names):
         samples = [examples[name] for name in names]
     declared = [
-        replace(tracing.declare(str(keys[index]) if keys else name, tensor, (name,)), shape=tuple(sample.shape))
+        tracing.declare(str(keys[index]) if keys else name, tensor, (name,))._replace(shape=tuple(sample.shape))
         for index, (name, tensor, sample) in enumerate(zip(names, tensors, samples, strict=True))
     ]
     return (nested,), declared
