@@ -39,7 +39,7 @@ class Value:
     """A tensor's elements, computed only when something needs them; see values.py. Copies of a tensor share it."""
 
     array: Array | None = None
-    recipe: Recipe | None = None
+    thunk: Thunk | None = None
     static: bool = False  # it can be had without running the model on a sample
     measurable: bool = False  # it can be had by running the model
     measured: bool = False  # it came from a sample, and decided a shape, a branch or a cost
@@ -72,7 +72,7 @@ class Tensor:
 
 
 @dataclass(eq=False, slots=True)
-class Recipe:
+class Thunk:
     """How to get the values of `outputs` from those of `inputs`."""
 
     inputs: Sequence[Tensor]

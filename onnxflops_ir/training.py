@@ -53,7 +53,7 @@ class Parameter(NamedTuple):
     is_matrix: bool = False  # of a linear layer other than the head, which quantizers pack
 
 
-class Change(NamedTuple):
+class MemoryEvent(NamedTuple):
     """One allocation, or with a negative size its release."""
 
     phase: Phase
@@ -65,7 +65,7 @@ class Change(NamedTuple):
 class StepTrace(NamedTuple):
     """A simulated step leaves out its parameters and the optimizer, which the planner adds. A recorded one is whole."""
 
-    changes: Sequence[Change]
+    changes: Sequence[MemoryEvent]
     saved: Mapping[LayerPath, int]  # the activations that the forward pass leaves, by the layer that made them
     parameters: Sequence[Parameter] = ()
     optimizer: str = ""  # the class of a recorded one

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from onnxflops_ir import dtypes
-from onnxflops_ir.graph import ABSENT, Array, Node, Recipe, Shape, Tensor, UncountableError, Value
+from onnxflops_ir.graph import ABSENT, Array, Node, Shape, Tensor, Thunk, UncountableError, Value
 from onnxflops_ir.limits import MOST_TENSOR_ELEMENTS
 
 
@@ -46,12 +46,12 @@ def transient_value(tensor: Tensor) -> Array:
     """The value of a weight, without keeping it or what it was computed from."""
     behind, pending = {}, [tensor]
     while pending:
-        if (value := pending.pop().value).recipe is not None and value not in behind:
-            behind[value] = value.recipe
-            pending += value.recipe.inputs
+        if (value := pending.pop().value).thunk is not None and value not in behind:
+            behind[value] = value.thunk
+            pending += value.thunk.inputs
     array = required_value(tensor)
-    for value, recipe in behind.items():
-        value.array, value.recipe = None, recipe
+    for value, thunk in behind.items():
+        value.array, value.thunk = None, thunk
     return array
 
 
@@ -63,7 +63,7 @@ def literal(name: str, array: Array, *, constant: bool = True) -> Tensor:
 def stored(name: str, shape: Shape | None, dtype: str, read: Callable[[list[Any]], Sequence[Array]]) -> Tensor:
     """A constant whose elements are read when they are first needed."""
     tensor = Tensor(name, shape, dtype, True, None, None, "", Value(None, None, True, True))
-    tensor.value.recipe = Recipe((), (tensor,), read)
+    tensor.value.thunk = Thunk((), (tensor,), read)
     return tensor
 
 
@@ -71,7 +71,7 @@ def derive(
     outputs: Sequence[Tensor], inputs: Sequence[Tensor], compute: Callable[[list[Any]], Sequence[Array]]
 ) -> None:
     """Say how `outputs` follow from `inputs`; they are as constant, static and measurable as all of those are."""
-    recipe = Recipe(inputs, outputs, compute)
+    thunk = Thunk(inputs, outputs, compute)
     constant = static = measurable = True
     for tensor in inputs:
         constant &= tensor.constant
@@ -79,7 +79,7 @@ def derive(
         measurable &= tensor.value.measurable
     for tensor in outputs:
         value = tensor.value
-        tensor.constant, value.recipe, value.static, value.measurable = constant, recipe, static, measurable
+        tensor.constant, value.thunk, value.static, value.measurable = constant, thunk, static, measurable
 
 
 def _compute(target: Tensor) -> None:
@@ -90,27 +90,27 @@ def _compute(target: Tensor) -> None:
             pending.pop()
             continue
         try:
-            if (recipe := tensor.value.recipe) is None:
+            if (thunk := tensor.value.thunk) is None:
                 why = tensor.value.failure or tensor.why_unknown
                 raise UncountableError(why or f"'{tensor.name}' cannot be computed")
-            if missing := [item for item in recipe.inputs if item.value.array is None and item is not ABSENT]:
+            if missing := [item for item in thunk.inputs if item.value.array is None and item is not ABSENT]:
                 pending.extend(missing)
             else:
-                _follow(recipe)
+                _follow(thunk)
         except UncountableError as error:
             for failed in (tensor.value, target.value):
-                failed.recipe, failed.measurable, failed.static, failed.failure = None, False, False, str(error)
+                failed.thunk, failed.measurable, failed.static, failed.failure = None, False, False, str(error)
             raise
 
 
-def _follow(recipe: Recipe) -> None:
-    for tensor in recipe.outputs:
+def _follow(thunk: Thunk) -> None:
+    for tensor in thunk.outputs:
         if tensor.dims is not None and tensor.size > MOST_TENSOR_ELEMENTS:
             raise UncountableError(f"'{tensor.name}' is too large to compute: over {MOST_TENSOR_ELEMENTS:,} elements")
-    results = recipe.compute([tensor.value.array for tensor in recipe.inputs])
-    if len(results) < len(recipe.outputs):
-        raise UncountableError(f"'{recipe.outputs[-1].name}' could not be computed")
-    for tensor, array in zip(recipe.outputs, results, strict=False):
+    results = thunk.compute([tensor.value.array for tensor in thunk.inputs])
+    if len(results) < len(thunk.outputs):
+        raise UncountableError(f"'{thunk.outputs[-1].name}' could not be computed")
+    for tensor, array in zip(thunk.outputs, results, strict=False):
         if tensor.dims not in (None, array.shape):
             raise UncountableError(f"'{tensor.name}' ran with the shape {array.shape}, not the inferred {tensor.dims}")
-        tensor.value.array, tensor.value.recipe = array, None
+        tensor.value.array, tensor.value.thunk = array, None

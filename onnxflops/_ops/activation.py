@@ -10,7 +10,7 @@ import numpy as np
 from onnxflops._ops.declarations import declare_pointwise, of_values
 from onnxflops._ops.gradients import contraction, each_input
 from onnxflops._ops.shapes import broadcast_inputs, like_input
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work
+from onnxflops._ops.unit_cost import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, UnitCost
 from onnxflops_ir.cost import Cost
 from onnxflops_ir.graph import Array, Node, UncountableError
 from onnxflops_ir.record import CLAMPS, KEEPS_INDICES, LEARNS, POINTWISE, SATURATES, gradient, op
@@ -36,8 +36,8 @@ SOFTSIGN_BACKWARD = COMPARISON + 3 * ARITHMETIC  # dy / (1 + |x|)²
 
 
 class Activation(NamedTuple):
-    forward: Work
-    backward: Work
+    forward: UnitCost
+    backward: UnitCost
 
 
 # For the ops that name an activation in an attribute.
@@ -49,7 +49,7 @@ _BY_NAME = {
 }
 
 
-def _activation(name: str, forward: Work, backward: Work, *for_weights: Work, **facts: Any) -> None:
+def _activation(name: str, forward: UnitCost, backward: UnitCost, *for_weights: UnitCost, **facts: Any) -> None:
     _BY_NAME[name.lower()] = Activation(forward, backward)
     declare_pointwise(name, work=forward, family="activation", gradient=each_input(backward, *for_weights), **facts)
 
@@ -108,7 +108,7 @@ def activated_contraction(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
     return contraction.price(node, forward, wanted) + activation.on(activations=node.outputs[0].size)
 
 
-def swish_work(alpha: float) -> Work:
+def swish_work(alpha: float) -> UnitCost:
     return SILU if alpha == 1 else SILU + ARITHMETIC
 
 

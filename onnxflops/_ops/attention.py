@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from onnxflops._ops.activation import SIGMOID_BACKWARD, SOFTMAX, SOFTMAX_BACKWARD
 from onnxflops._ops.gradients import each_input, linear, products
-from onnxflops._ops.work import ARITHMETIC, NOTHING, TRANSCENDENTAL
+from onnxflops._ops.unit_cost import ARITHMETIC, NOTHING, TRANSCENDENTAL
 from onnxflops_ir.cost import Cost, macs, repeated
 from onnxflops_ir.graph import INTERNAL, Node, Shape, UncountableError
 from onnxflops_ir.record import SEVERAL_PRODUCTS, Facts, Gradient, Masking, gradient, op

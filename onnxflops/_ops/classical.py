@@ -8,7 +8,7 @@ from onnxflops._onnx.validity import misfit
 from onnxflops._ops.activation import SOFTMAX
 from onnxflops._ops.declarations import declare_free, declare_pointwise
 from onnxflops._ops.shapes import like_input
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work, power
+from onnxflops._ops.unit_cost import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, UnitCost, power
 from onnxflops_ir.cost import Cost, macs
 from onnxflops_ir.graph import ONNX_ML, Node
 from onnxflops_ir.record import Facts, OutputTypes, declare, op
@@ -103,7 +103,7 @@ def support_vector_machine(node: Node) -> Cost:
     return kernels + linear_model(node) + (2 * ARITHMETIC + TRANSCENDENTAL).on(rows=rows(node), class_pairs=pairs)
 
 
-def _kernel(node: Node, features: int) -> Work:
+def _kernel(node: Node, features: int) -> UnitCost:
     """Beyond the product. Gamma and the constant term fold into it."""
     match node.attribute("kernel_type"):
         case "RBF":

@@ -9,7 +9,7 @@ from math import prod
 from onnxflops._ops.activation import activated_contraction, fused_activation
 from onnxflops._ops.gradients import bias_gradients, contraction, products
 from onnxflops._ops.matmul import bias
-from onnxflops._ops.work import ARITHMETIC, weighted_sum
+from onnxflops._ops.unit_cost import ARITHMETIC, weighted_sum
 from onnxflops_ir.cost import Cost, macs, repeated
 from onnxflops_ir.graph import Node, Shape, operands_of
 from onnxflops_ir.record import CONVOLVES, INTEGER_SUMS, Facts, OutputTypes, gradient, op

@@ -7,7 +7,7 @@ from typing import Any
 
 from onnxflops._ops.gradients import PASSES
 from onnxflops._ops.shapes import broadcast
-from onnxflops._ops.work import Work
+from onnxflops._ops.unit_cost import UnitCost
 from onnxflops_ir.cost import Cost, free
 from onnxflops_ir.graph import Node
 from onnxflops_ir.record import POINTWISE, Facts, Gradient, Kernel, declare
@@ -22,7 +22,7 @@ def declare_free(*names: str, reason: str = MOVES_DATA, gradient: Gradient = PAS
     declare(*names, family="free", price=lambda node: cost, formula=f"Free: {reason}.", gradient=gradient, **facts)
 
 
-def declare_pointwise(*names: str, work: Work, like: Facts | None = None, **facts: Any) -> None:
+def declare_pointwise(*names: str, work: UnitCost, like: Facts | None = None, **facts: Any) -> None:
     """The ops do `work` once for each element of their first output."""
 
     def price(node: Node) -> Cost:

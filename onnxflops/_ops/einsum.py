@@ -8,7 +8,7 @@ from math import prod
 
 from onnxflops._onnx.validity import misfit
 from onnxflops._ops.declarations import MOVES_DATA
-from onnxflops._ops.work import ARITHMETIC
+from onnxflops._ops.unit_cost import ARITHMETIC
 from onnxflops_ir.cost import FREE, Cost, free, macs, repeated
 from onnxflops_ir.graph import Node, UncountableError
 from onnxflops_ir.record import EVERY_INPUT, OutputTypes, gradient, op

@@ -12,7 +12,7 @@ import numpy as np
 from onnxflops._ops.declarations import declare_pointwise, of_values
 from onnxflops._ops.gradients import STOPS, each_input, linear
 from onnxflops._ops.shapes import like_input
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work, power
+from onnxflops._ops.unit_cost import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, UnitCost, power
 from onnxflops_ir.cost import Cost, free
 from onnxflops_ir.graph import INTERNAL, Array, Node
 from onnxflops_ir.record import IN_PLACE, KEEPS_INDICES, POINTWISE, RANDOM, SCALES, SHIFTS, Kernel, gradient, op
@@ -22,7 +22,7 @@ erf = np.vectorize(math.erf, otypes=[float])
 _COMMUTES = ((0, 1), (1, 0))
 
 
-def _declare(names: str, work: Work, *backward: Work, **facts: Any) -> None:
+def _declare(names: str, work: UnitCost, *backward: UnitCost, **facts: Any) -> None:
     """`backward` is by input; without it, no gradient passes."""
     passes = each_input(*backward) if backward else STOPS
     declare_pointwise(*names.split(), work=work, family="elementwise", gradient=passes, **facts)
@@ -108,7 +108,7 @@ def extreme_of_inputs(node: Node) -> Cost:
     return ((len(node.inputs) - 1) * COMPARISON).on(elements=node.outputs[0].size)
 
 
-def _power(node: Node, less: int = 0) -> Work:
+def _power(node: Node, less: int = 0) -> UnitCost:
     exponent = node.inputs[1]
     value = known_value(exponent) if exponent.constant and exponent.size == 1 else None
     return TRANSCENDENTAL if value is None else power(float(value.item()) - less)

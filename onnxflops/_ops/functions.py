@@ -11,13 +11,13 @@ from onnxflops._onnx.validity import misfit
 from onnxflops._ops.declarations import declare_pointwise, of_values
 from onnxflops._ops.elementwise import erf
 from onnxflops._ops.gradients import STOPS, each_input
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work
+from onnxflops._ops.unit_cost import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, UnitCost
 from onnxflops_ir.graph import INTERNAL, Node
 from onnxflops_ir.record import KEEPS_INDICES, OutputTypes
 
 
 def _declare(
-    name: str, work: Work, *backward: Work, numpy: Callable[..., Any], body: str, dtype: str = "", **facts: Any
+    name: str, work: UnitCost, *backward: UnitCost, numpy: Callable[..., Any], body: str, dtype: str = "", **facts: Any
 ) -> None:
     """`body` computes z from x, or from x and y. `backward` is by input; without it, no gradient passes."""
 

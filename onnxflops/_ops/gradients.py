@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Set
 from dataclasses import replace
 
-from onnxflops._ops.work import ARITHMETIC, NOTHING, Work
+from onnxflops._ops.unit_cost import ARITHMETIC, NOTHING, UnitCost
 from onnxflops_ir.cost import FREE, Cost
 from onnxflops_ir.graph import Node, UncountableError
 from onnxflops_ir.record import Gradient, gradient
@@ -19,7 +19,7 @@ def summed(node: Node, index: int, size: int | None = None) -> Cost:
     return ARITHMETIC.on(sums=max((node.outputs[0].size if size is None else size) - node.inputs[index].size, 0))
 
 
-def each_input(*works: Work) -> Gradient:
+def each_input(*works: UnitCost) -> Gradient:
     """The work per output element for the gradient of each input; the last is for all further inputs."""
 
     def price(node: Node, forward: Cost, wanted: Set[int]) -> Cost:
@@ -33,7 +33,7 @@ def each_input(*works: Work) -> Gradient:
     return Gradient(price, "Free." if works[0] == NOTHING else f"{works[0]} per element.")
 
 
-def reduced(*, each: Work = NOTHING, finish: Work = NOTHING) -> Gradient:
+def reduced(*, each: UnitCost = NOTHING, finish: UnitCost = NOTHING) -> Gradient:
     """`finish` is done to the gradient of every output, and `each` for every input."""
 
     def price(node: Node, forward: Cost, wanted: Set[int]) -> Cost:

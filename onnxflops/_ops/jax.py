@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxflops._ops.declarations import CHANGES_TYPE, declare_free, declare_pointwise
 from onnxflops._ops.gradients import contraction
-from onnxflops._ops.work import ARITHMETIC, TRANSCENDENTAL
+from onnxflops._ops.unit_cost import ARITHMETIC, TRANSCENDENTAL
 from onnxflops_ir.cost import Cost, macs
 from onnxflops_ir.graph import JAX, Node
 from onnxflops_ir.record import op

@@ -8,7 +8,7 @@ from math import prod
 from onnxflops._ops.declarations import declare_free
 from onnxflops._ops.gradients import contraction, products
 from onnxflops._ops.shapes import like_input
-from onnxflops._ops.work import ARITHMETIC, TRANSCENDENTAL
+from onnxflops._ops.unit_cost import ARITHMETIC, TRANSCENDENTAL
 from onnxflops_ir.cost import FREE, Cost, macs, repeated
 from onnxflops_ir.graph import INTERNAL, JAX, PYTORCH, TENSORFLOW, Node, Shape, Tensor
 from onnxflops_ir.record import SEVERAL_PRODUCTS, Facts, Price, gradient, op

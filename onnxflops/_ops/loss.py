@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxflops._ops.activation import SOFTMAX
 from onnxflops._ops.gradients import linear, reduced
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL
+from onnxflops._ops.unit_cost import ARITHMETIC, COMPARISON, TRANSCENDENTAL
 from onnxflops_ir.cost import Cost
 from onnxflops_ir.graph import PYTORCH, Node
 from onnxflops_ir.record import op

@@ -6,7 +6,7 @@ from collections.abc import Container
 from math import prod
 
 from onnxflops._ops.gradients import contraction
-from onnxflops._ops.work import ARITHMETIC
+from onnxflops._ops.unit_cost import ARITHMETIC
 from onnxflops_ir.cost import FREE, Cost, macs
 from onnxflops_ir.graph import INTERNAL, Node, Shape, operands_of
 from onnxflops_ir.record import INTEGER_SUMS, SEVERAL_PRODUCTS, Facts, OutputTypes, Routed, op

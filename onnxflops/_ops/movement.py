@@ -11,7 +11,7 @@ from onnxflops._onnx.validity import invalid, shape_text
 from onnxflops._ops.declarations import MOVES_DATA, declare_free, of_values
 from onnxflops._ops.gradients import PASSES, STOPS, each_input
 from onnxflops._ops.shapes import like_input
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING
+from onnxflops._ops.unit_cost import ARITHMETIC, COMPARISON, NOTHING
 from onnxflops_ir.cost import Cost, free
 from onnxflops_ir.graph import ABSENT, Array, Node, Shape, Tensor
 from onnxflops_ir.record import (

@@ -9,7 +9,7 @@ from onnx import TensorProto
 from onnxflops._ops.declarations import declare_pointwise
 from onnxflops._ops.gradients import each_input
 from onnxflops._ops.shapes import as_standard, like_input
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work
+from onnxflops._ops.unit_cost import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, UnitCost
 from onnxflops_ir import dtypes
 from onnxflops_ir.cost import Cost
 from onnxflops_ir.graph import Node
@@ -23,7 +23,7 @@ LAYER_NORM_BACKWARD = 8 * ARITHMETIC
 RMS_NORM_BACKWARD = 6 * ARITHMETIC  # the same without mean(g)
 
 
-def norm_gradient(of_data: Work) -> Gradient:
+def norm_gradient(of_data: UnitCost) -> Gradient:
     """The inputs are the data, the scale and the shift."""
     return each_input(of_data, ARITHMETIC, NOTHING)
 

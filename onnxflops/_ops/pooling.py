@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from onnxflops._ops.gradients import reduced
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL, power
+from onnxflops._ops.unit_cost import ARITHMETIC, COMPARISON, TRANSCENDENTAL, power
 from onnxflops_ir.cost import Cost
 from onnxflops_ir.graph import Node
 from onnxflops_ir.record import Facts, gradient, op

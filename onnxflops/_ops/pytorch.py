@@ -7,7 +7,7 @@ from math import prod
 from onnxflops._ops.declarations import declare_free, declare_pointwise
 from onnxflops._ops.pooling import MAX_POOL
 from onnxflops._ops.selection import search_depth
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL
+from onnxflops._ops.unit_cost import ARITHMETIC, COMPARISON, TRANSCENDENTAL
 from onnxflops_ir.cost import Cost
 from onnxflops_ir.graph import PYTORCH, Node
 from onnxflops_ir.record import RANDOM, op

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from onnxflops._onnx.validity import shape_text
 from onnxflops._ops.activation import CLIP, Activation, activation_named
 from onnxflops._ops.gradients import products
-from onnxflops._ops.work import ARITHMETIC, NOTHING, Work
+from onnxflops._ops.unit_cost import ARITHMETIC, NOTHING, UnitCost
 from onnxflops_ir.cost import Cost, macs
 from onnxflops_ir.graph import PYTORCH, Node
 from onnxflops_ir.record import SEVERAL_PRODUCTS, Facts, Gradient, op
@@ -19,8 +19,8 @@ class _Cell(NamedTuple):
 
     gates: int
     activations: Sequence[str]  # ONNX's defaults
-    forward: Callable[..., Work]  # once the gates are summed
-    backward: Callable[..., Work]
+    forward: Callable[..., UnitCost]  # once the gates are summed
+    backward: Callable[..., UnitCost]
 
 
 class _Layer(NamedTuple):
@@ -120,7 +120,7 @@ def lstm(node: Node) -> Cost:
     add 6 arithmetic.
     """
 
-    def cell(gate: Work, candidate: Work, output: Work) -> Work:
+    def cell(gate: UnitCost, candidate: UnitCost, output: UnitCost) -> UnitCost:
         forget = ARITHMETIC if node.attribute("input_forget") else gate
         return 2 * gate + forget + candidate + output + (4 + 6 * node.has_input(7)) * ARITHMETIC
 

@@ -10,7 +10,7 @@ import numpy as np
 from onnxflops._ops.gradients import PASSES, STOPS, each_input, linear, reduced
 from onnxflops._ops.selection import best_of
 from onnxflops._ops.shapes import like_input
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, Work
+from onnxflops._ops.unit_cost import ARITHMETIC, COMPARISON, NOTHING, TRANSCENDENTAL, UnitCost
 from onnxflops_ir.cost import Cost, free
 from onnxflops_ir.graph import INTERNAL, TENSORFLOW, Node
 from onnxflops_ir.record import Facts, declare, op
@@ -18,7 +18,7 @@ from onnxflops_ir.values import required_value
 
 
 def declare_reduction(
-    *ops: str, each: Work = NOTHING, combine: Work = ARITHMETIC, finish: Work = NOTHING, **facts: Any
+    *ops: str, each: UnitCost = NOTHING, combine: UnitCost = ARITHMETIC, finish: UnitCost = NOTHING, **facts: Any
 ) -> None:
     """The ops do `each` to every input, `combine` the results in pairs, and `finish` every output."""
 

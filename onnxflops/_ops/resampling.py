@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxflops._ops.declarations import MOVES_DATA
 from onnxflops._ops.gradients import linear
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, weighted_sum
+from onnxflops._ops.unit_cost import ARITHMETIC, COMPARISON, weighted_sum
 from onnxflops_ir.cost import Cost, free, macs, repeated
 from onnxflops_ir.graph import Node
 from onnxflops_ir.record import Facts, OutputTypes, gradient, op

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from onnxflops._ops.gradients import PASSES
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL
+from onnxflops._ops.unit_cost import ARITHMETIC, COMPARISON, TRANSCENDENTAL
 from onnxflops_ir.cost import Cost
 from onnxflops_ir.graph import Node
 from onnxflops_ir.record import RANDOM, op

@@ -6,14 +6,14 @@ from math import log2, prod
 
 from onnxflops._onnx.validity import misfit
 from onnxflops._ops.gradients import linear
-from onnxflops._ops.work import ARITHMETIC, Work
+from onnxflops._ops.unit_cost import ARITHMETIC, UnitCost
 from onnxflops_ir.cost import Cost
 from onnxflops_ir.graph import Node
 from onnxflops_ir.record import OutputTypes, op
 from onnxflops_ir.values import required_value
 
 
-def fft(length: int, *, real: bool) -> Work:
+def fft(length: int, *, real: bool) -> UnitCost:
     return round((2.5 if real else 5) * length * log2(max(length, 1))) * ARITHMETIC
 
 

@@ -17,7 +17,7 @@ from onnxflops._ops.convolution import CONVOLUTION, channels_last
 from onnxflops._ops.declarations import MOVES_DATA, declare_free, declare_pointwise
 from onnxflops._ops.gradients import contraction, reduced
 from onnxflops._ops.normalization import LAYER_NORM, LAYER_NORM_BACKWARD, norm_gradient
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL
+from onnxflops._ops.unit_cost import ARITHMETIC, COMPARISON, TRANSCENDENTAL
 from onnxflops_ir.cost import Cost, macs
 from onnxflops_ir.graph import TENSORFLOW, Node
 from onnxflops_ir.record import gradient, op

@@ -8,7 +8,7 @@ from onnxflops._ops.convolution import CONVOLUTION, channels_last
 from onnxflops._ops.declarations import declare_free, declare_pointwise
 from onnxflops._ops.pooling import MAX_POOL
 from onnxflops._ops.selection import OVERLAP, search_depth
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL
+from onnxflops._ops.unit_cost import ARITHMETIC, COMPARISON, TRANSCENDENTAL
 from onnxflops_ir.cost import Cost, macs
 from onnxflops_ir.graph import TFLITE, Node
 from onnxflops_ir.record import op

@@ -13,7 +13,7 @@ from onnxflops._report.results import Report
 from onnxflops._report.serving import OnDevice, Speed
 
 
-class Terms(NamedTuple):
+class StepTimes(NamedTuple):
     """The parts of one step's time."""
 
     memory: float
@@ -25,14 +25,14 @@ class Terms(NamedTuple):
 
 _BANDWIDTH_SHARE, _PEAK_SHARE = 0.79, 0.48
 # A step takes the sum of these, each times the amount that `amounts_of` gives. The last three are seconds.
-COSTS = Terms(1 / _BANDWIDTH_SHARE, 1 / _PEAK_SHARE, 49e-6, 9e-6, 25e-6)
+COSTS = StepTimes(1 / _BANDWIDTH_SHARE, 1 / _PEAK_SHARE, 49e-6, 9e-6, 25e-6)
 _RANGE = (0.64, 1.54)  # held for nine in ten runs of models that were left out of the fit
 _UNMEASURED_RANGE = (0.4, 2.0)
 _MEASURED_DEVICES = "NVIDIA data centre"
 _LARGEST_PLOTTED_BATCH = 1024
 
 
-def amounts_of(report: Report, batch: int, gpus: int, peak: float, bandwidth: float) -> Terms:
+def amounts_of(report: Report, batch: int, gpus: int, peak: float, bandwidth: float) -> StepTimes:
     """Seconds at the full bandwidth and the full peak, and numbers of blocks. The batch need not be the report's."""
     tokens = report.tokens
     assert tokens is not None
@@ -44,7 +44,7 @@ def amounts_of(report: Report, batch: int, gpus: int, peak: float, bandwidth: fl
     # Each request that ends makes room for a new prompt.
     macs = needed_macs(work) / steps + (needed_macs(tokens.prefill) / tokens.generated if tokens.generated else 0)
     blocks = _blocks(report)
-    return Terms(
+    return StepTimes(
         moved / bandwidth, 2 * scale * macs / gpus / peak, blocks, blocks * log2(gpus), blocks if chosen else 0
     )
 

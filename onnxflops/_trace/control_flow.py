@@ -15,7 +15,7 @@ import numpy as np
 from onnxflops._onnx.inference import NOT_A_TENSOR, fixed_shape
 from onnxflops._onnx.validity import invalid, misfit
 from onnxflops._trace.structure_ops import join
-from onnxflops._trace.tracer import Handler, Recording, Site, Tracer
+from onnxflops._trace.tracer import Handler, Segment, Site, Tracer
 from onnxflops_ir import dtypes
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.graph import ABSENT, INTERNAL, Array, Node, Shape, Tensor, UncountableError
@@ -71,12 +71,12 @@ class _Loop:
             raise invalid(self.site.node(), "its body has too few or too many inputs or outputs")
         if self.bound == 0 or not self._goes_on(self.condition):
             return _after(self.tracer, self.site, [self.condition], self._without_trips())
-        recording, entries, condition, results = self._any_trip()
-        if not self._is_steady(recording, entries, results):
+        segment, entries, condition, results = self._any_trip()
+        if not self._is_steady(segment, entries, results):
             return self._trip_by_trip()
         trips = self._count_trips(condition)
-        recording.carried += zip(entries, results, strict=False)
-        self.tracer.adopt(recording, trips)
+        segment.carried += zip(entries, results, strict=False)
+        self.tracer.adopt(segment, trips)
         return self._leave(condition, results, trips)
 
     def _goes_on(self, condition: Tensor) -> bool:
@@ -115,23 +115,22 @@ class _Loop:
         self.tracer.emit(Node(self.site.name, "LoopInput", INTERNAL, [source], [entry], origin=self.site.origin))
         return entry
 
-    def _any_trip(self) -> tuple[Recording, list[Tensor], Tensor, list[Tensor]]:
+    def _any_trip(self) -> tuple[Segment, list[Tensor], Tensor, list[Tensor]]:
         """Trace a trip of which only the shapes are known, until it is settled which states vary with the data."""
         self.varying = {index for index, state in enumerate(self.states) if not state.constant}
         while True:
-            with self.tracer.aside() as recording:
+            with self.tracer.aside() as segment:
                 entries = [self.entry(s, s.dims, i not in self.varying) for i, s in enumerate(self.states)]
                 condition, results = self._trip(None, entries)
             varying = {index for index in range(len(entries)) if not results[index].constant}
             if varying <= self.varying:
-                return recording, entries, condition, results
+                return segment, entries, condition, results
             self.varying |= varying
 
     @staticmethod
-    def _is_steady(recording: Recording, entries: Sequence[Tensor], results: Sequence[Tensor]) -> bool:
+    def _is_steady(segment: Segment, entries: Sequence[Tensor], results: Sequence[Tensor]) -> bool:
         resolved = all(
-            not node.why_uncounted and all(tensor.dims is not None for tensor in node.outputs)
-            for node in recording.nodes
+            not node.why_uncounted and all(tensor.dims is not None for tensor in node.outputs) for node in segment.nodes
         )
         same = all(entry.dims == result.dims for entry, result in zip(entries, results, strict=False))
         return resolved and same and all(result.dims is not None for result in results)
@@ -148,7 +147,7 @@ class _Loop:
         steps = self._steps_for_condition()
         states, trips = self.states, 0
         for _ in self._trips():
-            with self.tracer.aside() as recording:
+            with self.tracer.aside() as segment:
                 condition, results = self._trip(trips, states, steps)
                 goes_on = self._goes_on(condition)
                 _after(self.tracer, self.site, [condition], [])
@@ -156,7 +155,7 @@ class _Loop:
             states = [old if new is ABSENT else new for old, new in zip(states, results, strict=False)]
             if not goes_on:
                 break
-            for node in recording.nodes:  # let go of earlier trips, so that memory stays flat
+            for node in segment.nodes:  # let go of earlier trips, so that memory stays flat
                 for tensor in node.outputs:
                     tensor.producer = None
         return trips
@@ -276,11 +275,11 @@ def _batched_scan(tracer: Tracer, site: Site) -> Sequence[Tensor]:
     first = len(node.inputs) - 1 - node.attribute("num_scan_inputs")
     batch, length = node.inputs[-1].shape[:2]
     loop = _Loop(tracer, site, [], length)
-    with tracer.aside() as recording:
+    with tracer.aside() as segment:
         rows = [loop.entry(tensor, tensor.shape[1:], tensor.constant) for tensor in node.inputs[1:]]
         loop.states, loop.scanned = rows[:first], [(row, 0, False) for row in rows[first:]]
         results = loop.trace()
-    tracer.adopt(recording, batch)
+    tracer.adopt(segment, batch)
     return [loop.entry(result, (batch, *result.shape), result.constant) for result in results]
 
 

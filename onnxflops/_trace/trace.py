@@ -37,11 +37,11 @@ def trace(network: Network, file: OnnxModel | None, dims: Mapping[str, int] | No
     except SizeError as error:  # perhaps in a branch that a made-up value chose
         raise SizeError(" ".join([str(error), *samples.made_up_values(inputs, tensors.values())])) from None
     graph = Graph(
-        tracer.recording.nodes,
+        tracer.segment.nodes,
         [tensor for name, tensor in tensors.items() if name not in weightless],
         dict(zip(main.outputs, outputs, strict=True)),
-        tracer.recording.carried,
-        values.first_measured(tracer.recording.nodes)
+        tracer.segment.carried,
+        values.first_measured(tracer.segment.nodes)
         or tracer.measured_aside
         or next((name for name, tensor in tensors.items() if tensor.value.measured), ""),
     )
@@ -55,7 +55,7 @@ def _input_tensor(item: Input, inputs: Sequence[Input], tracer: Tracer) -> Tenso
     if item.value is not None:
         return values.literal(item.name, item.value, constant=item.is_constant)
     tensor = Tensor(item.name, item.shape, item.dtype)
-    traced_so_far = tracer.recording.nodes
+    traced_so_far = tracer.segment.nodes
 
     def sample(_: object) -> list[Array]:
         return [samples.draw(item, 0, samples.index_bounds([tensor], traced_so_far)[item.name], inputs)]

@@ -31,7 +31,7 @@ Scope = MutableMapping[str, Tensor]
 
 
 @dataclass(eq=False, repr=False)
-class Recording:
+class Segment:
     """What a stretch of tracing produced."""
 
     nodes: list[Node] = field(default_factory=list)
@@ -82,7 +82,7 @@ class Tracer:
         deadline: Deadline,
     ) -> None:
         """`dims` binds the symbols in the file's stored shapes; None says that those shapes are stale."""
-        self.recording = Recording()
+        self.segment = Segment()
         self.deadline = deadline
         self.measured_aside = ""  # the first measured tensor among what was recorded aside
         self._file = file or OnnxModel(onnx.ModelProto())
@@ -124,7 +124,7 @@ class Tracer:
             if tensor is not ABSENT:
                 tensor.producer = node
                 tensor.constant = tensor.constant and not is_work
-        (nodes := self.recording.nodes).append(node)
+        (nodes := self.segment.nodes).append(node)
         if len(nodes) > MOST_NODES:
             raise ModelError(
                 f"The model runs more than {MOST_NODES:,} nodes, the limit, at '{node.name}'. "
@@ -132,21 +132,21 @@ class Tracer:
             )
 
     @contextmanager
-    def aside(self) -> Iterator[Recording]:
+    def aside(self) -> Iterator[Segment]:
         """Record apart from the trace, for an attempt that may be thrown away."""
-        kept, self.recording = self.recording, Recording()
+        kept, self.segment = self.segment, Segment()
         try:
-            yield self.recording
+            yield self.segment
         finally:
-            self.measured_aside = self.measured_aside or values.first_measured(self.recording.nodes)
-            self.recording = kept
+            self.measured_aside = self.measured_aside or values.first_measured(self.segment.nodes)
+            self.segment = kept
 
-    def adopt(self, recording: Recording, times: int) -> None:
+    def adopt(self, segment: Segment, times: int) -> None:
         """Add what was recorded aside to the trace, as running so many times."""
-        for node in recording.nodes:
+        for node in segment.nodes:
             node.runs *= times
-        self.recording.nodes += recording.nodes
-        self.recording.carried += recording.carried
+        self.segment.nodes += segment.nodes
+        self.segment.carried += segment.carried
 
     def _trace(self, site: Site) -> Sequence[Tensor]:
         step = site.step

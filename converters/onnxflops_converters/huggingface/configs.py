@@ -13,7 +13,7 @@ from typing import Any
 
 from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.files.kinds import MODELOPT_FILE
-from onnxflops_converters.huggingface.storage import Storage
+from onnxflops_converters.huggingface.storage import CheckpointStorage
 from onnxflops_ir.errors import ModelError
 
 _MOST_DEPTH = 16
@@ -38,7 +38,7 @@ class Source:
     format: str = "huggingface"
     repository: str = ""  # the folder or the Hub's name, where its own code lies
     revision: str | None = None
-    storage: Callable[[Any], Storage] | None = None  # given the model, for a file that lists its tensors
+    storage: Callable[[Any], CheckpointStorage] | None = None  # given the model, for a file that lists its tensors
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from onnxflops_converters.huggingface.matrices import Matrix, among, entry_for
-from onnxflops_converters.huggingface.storage import Stored
+from onnxflops_converters.huggingface.storage import StoredWeight
 
 Settings = Mapping[str, Any]
 _WHOLE = 2**62  # a block that spans its axis
@@ -28,13 +28,13 @@ class Packing:
     extra_bytes: int = 0  # for each matrix
     product_type: str = ""  # the type that it is multiplied in, if the activations are quantized too
 
-    def stored(self, matrix: Matrix) -> Stored:
+    def stored(self, matrix: Matrix) -> StoredWeight:
         if isinstance(self.bits, str) or not 0 <= self.bits <= 32:
             raise ValueError(f"{self.bits!r} is no number of bits")
         rows, columns = (size if size > 0 else _WHOLE for size in self.block)
         blocks = -(-matrix.outputs // rows) * -(-matrix.inputs // columns)
         size = math.ceil((matrix.outputs * matrix.inputs * self.bits + int(blocks * self.block_bits)) / 8)
-        return Stored(self.dtype, matrix.count * (size + self.extra_bytes), self.product_type)
+        return StoredWeight(self.dtype, matrix.count * (size + self.extra_bytes), self.product_type)
 
 
 def _integers(bits: int, group: int | None, block_bits: float, extra_bytes: int = 0) -> Packing:
@@ -252,46 +252,48 @@ def _bitnet(settings: Settings, matrix: Matrix) -> Packing | None:
 
 
 @dataclass(frozen=True)
-class Method:
+class Quantizer:
     packing: Callable[[Settings, Matrix], Packing | None]
     kinds: str = "linear experts"  # of the matrices that it looks at
 
 
 # A method that transformers applies as it loads a model replaces only nn.Linear, so fused experts keep their type.
-METHODS: Mapping[str, Method] = {
-    "aqlm": Method(_aqlm),
-    "auto-round": Method(_auto_round, "linear experts head"),
-    "awq": Method(_awq),
-    "bitnet": Method(_bitnet, "linear"),
-    "bitsandbytes": Method(_bitsandbytes, "linear"),
-    "compressed-tensors": Method(_compressed_tensors, "linear experts head"),
-    "eetq": Method(lambda *_: _integers(8, None, 16), "linear"),
-    "fbgemm_fp8": Method(lambda *_: _float8((1, _WHOLE))),
-    "fouroversix": Method(lambda given, _: _block_floats(given.get("weight_dtype") or given.get("dtype", "nvfp4"))),
-    "fp8": Method(_fp8),
-    "fp_quant": Method(
+METHODS: Mapping[str, Quantizer] = {
+    "aqlm": Quantizer(_aqlm),
+    "auto-round": Quantizer(_auto_round, "linear experts head"),
+    "awq": Quantizer(_awq),
+    "bitnet": Quantizer(_bitnet, "linear"),
+    "bitsandbytes": Quantizer(_bitsandbytes, "linear"),
+    "compressed-tensors": Quantizer(_compressed_tensors, "linear experts head"),
+    "eetq": Quantizer(lambda *_: _integers(8, None, 16), "linear"),
+    "fbgemm_fp8": Quantizer(lambda *_: _float8((1, _WHOLE))),
+    "fouroversix": Quantizer(lambda given, _: _block_floats(given.get("weight_dtype") or given.get("dtype", "nvfp4"))),
+    "fp8": Quantizer(_fp8),
+    "fp_quant": Quantizer(
         lambda given, _: (
             None if given.get("pseudoquantization") else _block_floats(given.get("forward_dtype", "nvfp4"))
         ),
         "linear",
     ),
-    "gemma": Method(_gemma, "linear head table"),
-    "gptq": Method(_gptq),
-    "higgs": Method(lambda given, _: _integers(given.get("bits", 4), given.get("group_size", 256), 16), "linear"),
-    "hqq": Method(_hqq, "linear"),
-    "metal": Method(lambda given, _: _integers(given.get("bits", 4), given.get("group_size", 64), 32 + 32), "linear"),
-    "mlx": Method(_mlx, "linear experts head table"),
-    "modelopt": Method(_modelopt, "linear experts head"),
-    "mxfp4": Method(lambda *_: _BLOCK_FLOATS["mxfp4"], "experts"),
-    "mxfp8": Method(lambda *_: _BLOCK_FLOATS["mxfp8"]),
-    "nvfp4": Method(lambda *_: _BLOCK_FLOATS["nvfp4"], "linear"),
-    "quanto": Method(_quanto, "linear"),
-    "quark": Method(_quark, "linear experts head"),
-    "sinq": Method(
+    "gemma": Quantizer(_gemma, "linear head table"),
+    "gptq": Quantizer(_gptq),
+    "higgs": Quantizer(lambda given, _: _integers(given.get("bits", 4), given.get("group_size", 256), 16), "linear"),
+    "hqq": Quantizer(_hqq, "linear"),
+    "metal": Quantizer(
+        lambda given, _: _integers(given.get("bits", 4), given.get("group_size", 64), 32 + 32), "linear"
+    ),
+    "mlx": Quantizer(_mlx, "linear experts head table"),
+    "modelopt": Quantizer(_modelopt, "linear experts head"),
+    "mxfp4": Quantizer(lambda *_: _BLOCK_FLOATS["mxfp4"], "experts"),
+    "mxfp8": Quantizer(lambda *_: _BLOCK_FLOATS["mxfp8"]),
+    "nvfp4": Quantizer(lambda *_: _BLOCK_FLOATS["nvfp4"], "linear"),
+    "quanto": Quantizer(_quanto, "linear"),
+    "quark": Quantizer(_quark, "linear experts head"),
+    "sinq": Quantizer(
         lambda given, matrix: _integers(given.get("nbits", 4), given.get("group_size", 64), 32, 2 * matrix.inputs),
         "linear",
     ),
-    "spqr": Method(_spqr),
-    "torchao": Method(_torchao, "linear"),
-    "vptq": Method(_vptq),
+    "spqr": Quantizer(_spqr),
+    "torchao": Quantizer(_torchao, "linear"),
+    "vptq": Quantizer(_vptq),
 }

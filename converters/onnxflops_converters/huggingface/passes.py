@@ -254,7 +254,7 @@ def _cache_in(outputs: Any, tape: Tape, copies: Mapping[LayerPath, int]) -> tupl
     with no_function_modes():
         for path, tensor in {storage_key(x): (path, x) for path, x in held if torch.is_tensor(x) and x.ndim}.values():
             is_state = not _KEYS_OR_VALUES.search(path)
-            parts = tape.memory.buffer_of(tensor).parts.values()
+            parts = tape.memory.contents_of(tensor).parts.values()
             times = 1 + max((copies.get(block_of(x.event, paths), 0) for x in parts if x.event), default=0)
             heads = tensor.shape[1] if tensor.ndim == 4 and not is_state else 0
             elements[CachePart(dtype_name(tensor.dtype), is_state, heads)] += times * tensor.numel()

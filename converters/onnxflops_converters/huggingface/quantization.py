@@ -10,7 +10,7 @@ from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.huggingface.configs import Source
 from onnxflops_converters.huggingface.matrices import among, matrices
 from onnxflops_converters.huggingface.packings import METHODS, Settings, UnknownSchemeError
-from onnxflops_converters.huggingface.storage import Storage, Stored
+from onnxflops_converters.huggingface.storage import CheckpointStorage, StoredWeight
 from onnxflops_ir.errors import ModelError
 
 _LEFT_OUT_KEYS = (
@@ -20,16 +20,18 @@ _LEFT_OUT_KEYS = (
 _ALIASES = {"modelopt_fp4": "modelopt", "auto_round": "auto-round", "intel/auto-round": "auto-round"}
 
 
-def quantized(model: Any, source: Source) -> Storage:
+def quantized(model: Any, source: Source) -> CheckpointStorage:
     plain = _in_the_configured_type(model)
     if not (settings := source.quantization):
-        return Storage(plain)
+        return CheckpointStorage(plain)
     try:
         storage = _storage(model, settings)
         return replace(storage, weights={**plain, **storage.weights})
     except UnknownSchemeError as error:
         note = f"The quantization method '{error}' is not known, so the weights' bytes are unknown"
-        return Storage(notes=(f"{note}, and the bytes read are those before it. Give --weight-type.",), is_known=False)
+        return CheckpointStorage(
+            notes=(f"{note}, and the bytes read are those before it. Give --weight-type.",), is_known=False
+        )
     except (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError, re.error) as error:
         raise ModelError(
             f"The quantization_config of {source.name} cannot be read ({type(error).__name__}: {first_line(error)}). "
@@ -37,17 +39,17 @@ def quantized(model: Any, source: Source) -> Storage:
         ) from None
 
 
-def _in_the_configured_type(model: Any) -> dict[str, Stored]:
+def _in_the_configured_type(model: Any) -> dict[str, StoredWeight]:
     """The model's code may widen a few weights as it loads them, such as a router's."""
     dtype = model.config.dtype
     return {
-        name: Stored(str(dtype).removeprefix("torch."), parameter.numel() * dtype.itemsize)
+        name: StoredWeight(str(dtype).removeprefix("torch."), parameter.numel() * dtype.itemsize)
         for name, parameter in model.named_parameters()
         if parameter.is_floating_point() and parameter.dtype != dtype
     }
 
 
-def _storage(model: Any, settings: Settings) -> Storage:
+def _storage(model: Any, settings: Settings) -> CheckpointStorage:
     name = _method_name(settings)
     if (method := METHODS.get(name)) is None:
         raise UnknownSchemeError(name)
@@ -63,7 +65,7 @@ def _storage(model: Any, settings: Settings) -> Storage:
     notes = [f"The {name} quantization covers {share:.1%} of the parameters. It changes their bytes, not the MACs."]
     if cache_type := _cache_type(settings):
         notes.append(f"The configuration keeps the cache's keys and values in {cache_type}.")
-    return Storage(weights, tuple(notes), cache_type)
+    return CheckpointStorage(weights, tuple(notes), cache_type)
 
 
 def _method_name(settings: Settings) -> str:

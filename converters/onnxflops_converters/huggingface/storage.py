@@ -10,21 +10,21 @@ from onnxflops_converters.common.conversion import Conversion
 from onnxflops_converters.pytorch.training.adapters import BASE_LAYER
 
 
-class Stored(NamedTuple):
+class StoredWeight(NamedTuple):
     dtype: str
     size: int  # in bytes, with its scales
     product_type: str = ""  # the type that it is multiplied in, if that is not the model's
 
 
 @dataclass(frozen=True)
-class Storage:
-    weights: Mapping[str, Stored] = field(default_factory=dict)  # by the parameter's name
+class CheckpointStorage:
+    weights: Mapping[str, StoredWeight] = field(default_factory=dict)  # by the parameter's name
     notes: tuple[str, ...] = ()
     cache_type: str = ""  # of the keys and values
     is_known: bool = True
 
 
-def with_storage(conversion: Conversion, storage: Storage) -> Conversion:
+def with_storage(conversion: Conversion, storage: CheckpointStorage) -> Conversion:
     def repacked(one: Conversion) -> Conversion:
         weights = (
             replace(weight, dtype=own.dtype, stored_bytes=own.size, repacked=True, product_type=own.product_type)

@@ -123,7 +123,7 @@ class Block:
         if self._recorder.phases.may_train or any(symbol.abstract for symbol in self._tape.leaves):
             loops.next_look = sys.maxsize
         else:
-            loops.fold(held=self._tape.memory.contents(), spared=4 * _MOST_LATEST)
+            loops.fold(held=self._tape.memory.held_symbols(), spared=4 * _MOST_LATEST)
             self._tape.memory.forget_folded_views()
 
     @property

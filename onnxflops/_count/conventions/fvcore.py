@@ -8,7 +8,7 @@ from onnxflops._count.conventions import aten
 from onnxflops._count.conventions.source_ops import SourceOp
 from onnxflops._count.conventions.tool import Convention, ToolCost, backward_pass, missed, products
 from onnxflops._count.pricing import Priced
-from onnxflops._ops.work import ARITHMETIC
+from onnxflops._ops.unit_cost import ARITHMETIC
 from onnxflops._trace.dataflow import made_from
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops_ir.cost import FREE, Cost

@@ -10,7 +10,7 @@ from onnxflops._count.conventions.tool import Convention, ToolCost, backward_pas
 from onnxflops._count.pricing import Priced
 from onnxflops._ops.activation import SOFTMAX
 from onnxflops._ops.pricing import price_of
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, TRANSCENDENTAL, Work
+from onnxflops._ops.unit_cost import ARITHMETIC, COMPARISON, TRANSCENDENTAL, UnitCost
 from onnxflops._trace.prepared import PreparedModel
 from onnxflops_ir.cost import FREE, Cost
 from onnxflops_ir.graph import TENSORFLOW, Node
@@ -23,15 +23,15 @@ def _once(formula: Callable[[SourceOp], Cost]) -> Statistic:
     return lambda node, source: ToolCost(formula(source) if node is source.main else FREE)
 
 
-def _per_element(work: Work) -> Statistic:
+def _per_element(work: UnitCost) -> Statistic:
     return _once(lambda source: work.on(elements=source.result.size))
 
 
-def _per_pair(work: Work) -> Statistic:
+def _per_pair(work: UnitCost) -> Statistic:
     return _once(lambda source: work.on(pairs=max(source.data.size - source.result.size, 0)))
 
 
-def _per_window(work: Work, *, operand: int | None = None, extra: int = 0) -> Statistic:
+def _per_window(work: UnitCost, *, operand: int | None = None, extra: int = 0) -> Statistic:
     """For each window, of which there are as many as the result or the given operand has elements."""
 
     def formula(source: SourceOp) -> Cost:

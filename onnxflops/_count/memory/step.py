@@ -18,7 +18,7 @@ from onnxflops_ir.graph import ABSENT, Graph, Node, Tensor, data_inputs
 from onnxflops_ir.network import Weight
 from onnxflops_ir.origin import LayerPath
 from onnxflops_ir.record import IN_PLACE, REARRANGES, SCALES, SELECTS, SHIFTS, VIEWS, has_trait
-from onnxflops_ir.training import Change, Parameter, Recipe, StepTrace, block_of, blocks_among
+from onnxflops_ir.training import MemoryEvent, Parameter, Recipe, StepTrace, block_of, blocks_among
 
 
 class _Span(NamedTuple):
@@ -126,17 +126,17 @@ class GraphStep:
             phase, path = node.origin.phase, node.origin.path
             if index == self._turn:
                 loss = self._loss_bytes(recipe) * (batch or own) // own
-                changes += [Change(phase, (), "activation", size) for size in (loss, -loss)]
+                changes += [MemoryEvent(phase, (), "activation", size) for size in (loss, -loss)]
             if phase == "forward":
                 saved[path] += uncast[path]
-                changes.append(Change(phase, path, "activation", uncast.pop(path, 0)))
+                changes.append(MemoryEvent(phase, path, "activation", uncast.pop(path, 0)))
             else:
-                changes.append(Change(phase, path, "gradient", gradients.pop(path, 0)))
+                changes.append(MemoryEvent(phase, path, "gradient", gradients.pop(path, 0)))
                 sizes[index].append(-copies.pop(path, 0))
-            changes += [Change(phase, path, "activation", size) for size in sorted(sizes[index], reverse=True)]
+            changes += [MemoryEvent(phase, path, "activation", size) for size in sorted(sizes[index], reverse=True)]
         if len(nodes) > self._turn:
-            changes.append(Change("backward", (), "activation", uncast.total() - copies.total()))
-            changes += [Change("backward", path, "gradient", size) for path, size in gradients.items()]
+            changes.append(MemoryEvent("backward", (), "activation", uncast.total() - copies.total()))
+            changes += [MemoryEvent("backward", path, "gradient", size) for path, size in gradients.items()]
         return StepTrace([change for change in changes if change.size], +saved, parameters, batch_axis=self._batch_axis)
 
     def _loss_bytes(self, recipe: Recipe) -> int:

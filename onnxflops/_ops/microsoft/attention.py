@@ -24,7 +24,7 @@ from onnxflops._ops.microsoft.attention_sizes import (
 )
 from onnxflops._ops.microsoft.preparation import Preparation, new_vectors
 from onnxflops._ops.shapes import dtype_of, like_input
-from onnxflops._ops.work import TRANSCENDENTAL
+from onnxflops._ops.unit_cost import TRANSCENDENTAL
 from onnxflops_ir.cost import FREE, Cost, macs
 from onnxflops_ir.graph import MICROSOFT, Node
 from onnxflops_ir.record import SEVERAL_PRODUCTS, Facts, Masking, OutputTypes, gradient, op

@@ -17,7 +17,7 @@ from onnxflops._ops.activation import (
 from onnxflops._ops.gradients import products, summed
 from onnxflops._ops.selection import search_depth
 from onnxflops._ops.shapes import like_input
-from onnxflops._ops.work import ARITHMETIC, COMPARISON, Work, weighted_sum
+from onnxflops._ops.unit_cost import ARITHMETIC, COMPARISON, UnitCost, weighted_sum
 from onnxflops_ir.cost import FREE, Cost, macs
 from onnxflops_ir.graph import MICROSOFT, Node, unpacked_weight
 from onnxflops_ir.record import SEVERAL_PRODUCTS, Facts, Routed, gradient, op
@@ -26,13 +26,13 @@ _WEIGHTS = {"MoE": (2, 4, 6), "QMoE": (2, 5, 8)}
 _BIASES = {"MoE": (3, 5, 7), "QMoE": (4, 7, 10)}
 
 
-def clamped_swiglu(node: Node, *, clamped: bool) -> Work:
+def clamped_swiglu(node: Node, *, clamped: bool) -> UnitCost:
     """min(gate, limit) * sigmoid(alpha * gate) * (clip(up, -limit, limit) + beta)"""
     shift = bool(node.attribute("activation_beta")) * ARITHMETIC
     return swish_work(node.attribute("activation_alpha", 1)) + ARITHMETIC + shift + 3 * clamped * COMPARISON
 
 
-def _activation(node: Node) -> Work:
+def _activation(node: Node) -> UnitCost:
     name = node.attribute("activation_type", "relu")
     if name == "swiglu":
         return clamped_swiglu(node, clamped=isfinite(node.attribute("swiglu_limit", float("inf"))))
@@ -42,7 +42,7 @@ def _activation(node: Node) -> Work:
     return gate + (COMPARISON + ARITHMETIC if name == "relu2" else activation_named(name).forward)
 
 
-def _activation_backward(node: Node) -> Work:
+def _activation_backward(node: Node) -> UnitCost:
     """A gate's product has a gradient for each of its two sides."""
     name = node.attribute("activation_type", "relu")
     if name == "swiglu":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnxflops._ops.activation import fused_activation
 from onnxflops._ops.normalization import RMS_NORM
 from onnxflops._ops.shapes import as_standard, like_input
-from onnxflops._ops.work import ARITHMETIC
+from onnxflops._ops.unit_cost import ARITHMETIC
 from onnxflops_ir.cost import FREE, Cost, macs
 from onnxflops_ir.graph import MICROSOFT, Node
 from onnxflops_ir.record import SEVERAL_PRODUCTS, Facts, OutputTypes, op

@@ -9,7 +9,7 @@ from onnxflops._ops.attention import LINEAR_ATTENTION, linear_attention, update_
 from onnxflops._ops.convolution import CAUSAL_CONVOLUTION, channels_last, convolve
 from onnxflops._ops.microsoft.spatial import state_window
 from onnxflops._ops.shapes import dtype_of, like_input
-from onnxflops._ops.work import ARITHMETIC, NOTHING, TRANSCENDENTAL
+from onnxflops._ops.unit_cost import ARITHMETIC, NOTHING, TRANSCENDENTAL
 from onnxflops_ir.cost import Cost, macs
 from onnxflops_ir.graph import MICROSOFT, Node, UncountableError
 from onnxflops_ir.record import OutputTypes, op

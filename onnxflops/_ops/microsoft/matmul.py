@@ -13,7 +13,7 @@ from onnxflops._ops.gradients import contraction
 from onnxflops._ops.matmul import PRODUCT, gemm, matmul, product
 from onnxflops._ops.recurrent import LSTM, lstm
 from onnxflops._ops.shapes import as_standard, dtype_of
-from onnxflops._ops.work import ARITHMETIC, NOTHING, TRANSCENDENTAL
+from onnxflops._ops.unit_cost import ARITHMETIC, NOTHING, TRANSCENDENTAL
 from onnxflops_ir import dtypes
 from onnxflops_ir.cost import Cost, macs
 from onnxflops_ir.graph import MICROSOFT, Array, Node, Shape

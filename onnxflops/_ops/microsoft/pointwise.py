@@ -28,7 +28,7 @@ from onnxflops._ops.microsoft.experts import clamped_swiglu
 from onnxflops._ops.normalization import LAYER_NORM, LAYER_NORM_BACKWARD, RMS_NORM, RMS_NORM_BACKWARD
 from onnxflops._ops.reduction import MEAN, mean
 from onnxflops._ops.shapes import as_standard, like_input
-from onnxflops._ops.work import ARITHMETIC, NOTHING, TRANSCENDENTAL, Work
+from onnxflops._ops.unit_cost import ARITHMETIC, NOTHING, TRANSCENDENTAL, UnitCost
 from onnxflops_ir.cost import Cost
 from onnxflops_ir.graph import MICROSOFT, Node
 from onnxflops_ir.record import INTEGER_WEIGHTS, POINTWISE, SCALES, SHIFTS, Facts, Gradient, OutputTypes, op
@@ -76,7 +76,7 @@ for _op, (_work, _backward) in {
 op("QLinearReduceMean", like=MEAN, domain=MICROSOFT, shape=_mean_output)(mean)
 
 
-def _shared(work: Work, scale: int | None = None) -> Gradient:
+def _shared(work: UnitCost, scale: int | None = None) -> Gradient:
     """The op adds its inputs up first, so `work` is done once for all of them."""
 
     def price(node: Node, forward: Cost, wanted: Set[int]) -> Cost:

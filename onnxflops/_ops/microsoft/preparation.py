@@ -8,7 +8,7 @@ from typing import NamedTuple
 from onnxflops._ops.attention import ROTATION, Sizes, attend_backward
 from onnxflops._ops.gradients import summed
 from onnxflops._ops.normalization import RMS_NORM, RMS_NORM_BACKWARD
-from onnxflops._ops.work import ARITHMETIC
+from onnxflops._ops.unit_cost import ARITHMETIC
 from onnxflops_ir.cost import FREE, Cost
 from onnxflops_ir.graph import Node
 from onnxflops_ir.record import Gradient

@@ -15,7 +15,7 @@ from onnxflops._ops.convolution import (
 from onnxflops._ops.pooling import AVERAGE_POOL, MAX_POOL, average_pool, max_pool
 from onnxflops._ops.resampling import SAMPLING, grid_sample
 from onnxflops._ops.shapes import as_standard
-from onnxflops._ops.work import ARITHMETIC
+from onnxflops._ops.unit_cost import ARITHMETIC
 from onnxflops_ir.cost import Cost
 from onnxflops_ir.graph import MICROSOFT, Node, Shape
 from onnxflops_ir.record import CONVOLVES, Facts, OutputTypes, Price, op

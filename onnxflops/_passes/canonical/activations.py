@@ -11,7 +11,7 @@ import numpy as np
 from onnxflops._ops.activation import sigmoid
 from onnxflops._ops.elementwise import erf
 from onnxflops._passes.canonical.editor import Editor
-from onnxflops._passes.canonical.simulation import Simulation, Term, Terms, agree
+from onnxflops._passes.canonical.sampling import SampleRun, Term, Terms, agree
 from onnxflops_ir.graph import Array, Tensor
 from onnxflops_ir.record import SATURATES, SCALES, SHIFTS, VIEWS, has_trait
 
@@ -24,7 +24,7 @@ _EXACT = 1e-6
 _MOST_STEPS_OF_HARD_SIGMOID = 4  # before its scale
 
 
-class Function(NamedTuple):
+class KnownFunction(NamedTuple):
     op: str
     values: Array
     tolerance: float = _ROUNDED
@@ -40,13 +40,13 @@ def _hard_sigmoid(x: Array) -> Array:
 
 # One that holds another comes before it.
 _FIXED = (
-    Function("Gelu", 0.5 * _X * (1 + erf(_X / np.sqrt(2)))),
-    Function("Gelu", 0.5 * _X * (1 + np.tanh(np.sqrt(2 / np.pi) * (_X + 0.044715 * _X**3)))),
-    Function("HardSwish", _X * _hard_sigmoid(_X), comparisons=(1, 2)),
-    Function("HardSigmoid", _hard_sigmoid(_X), comparisons=(1, 2)),
+    KnownFunction("Gelu", 0.5 * _X * (1 + erf(_X / np.sqrt(2)))),
+    KnownFunction("Gelu", 0.5 * _X * (1 + np.tanh(np.sqrt(2 / np.pi) * (_X + 0.044715 * _X**3)))),
+    KnownFunction("HardSwish", _X * _hard_sigmoid(_X), comparisons=(1, 2)),
+    KnownFunction("HardSigmoid", _hard_sigmoid(_X), comparisons=(1, 2)),
     # TFLite moves the shift by 3 into the bias.
-    Function("HardSigmoid", _hard_sigmoid(_X - 3), comparisons=(1, 2), after_contraction=True),
-    Function("Swish", _X * sigmoid(_X), _EXACT),
+    KnownFunction("HardSigmoid", _hard_sigmoid(_X - 3), comparisons=(1, 2), after_contraction=True),
+    KnownFunction("Swish", _X * sigmoid(_X), _EXACT),
 )
 
 
@@ -55,7 +55,7 @@ def fuse_activations(editor: Editor) -> None:
     function_of = cache(lambda term: _function_of(term, terms))
     found = []
     for start in _starts(editor):
-        run = Simulation(editor, start, terms)
+        run = SampleRun(editor, start, terms)
         for result, term in run.results():
             if (match := function_of(term)) is None:
                 continue
@@ -99,7 +99,7 @@ def _through_casts(editor: Editor, tensor: Tensor) -> list[Tensor]:
     return found
 
 
-def _function_of(term: Term, terms: Terms) -> tuple[int, Function] | None:
+def _function_of(term: Term, terms: Terms) -> tuple[int, KnownFunction] | None:
     # At large inputs each function here tends to its input or to 1, which rules most terms out at once.
     far = float(term.value[_AT_FARTHEST])
     if abs(far - 1) > 0.01 and abs(far / _FAR[-1] - 1) > 0.01:
@@ -113,18 +113,18 @@ def _function_of(term: Term, terms: Terms) -> tuple[int, Function] | None:
     return None
 
 
-def _candidates(term: Term, terms: Terms) -> Iterator[Function]:
+def _candidates(term: Term, terms: Terms) -> Iterator[KnownFunction]:
     yield from _FIXED
     for sign in (1, -1):  # the stored weight may be the slope or its negative
         values = np.maximum(_X, 0) + sign * terms.weight("Mul").value * np.minimum(_X, 0)
-        yield Function("PRelu", values, _EXACT, comparisons=(1, 2), roles=frozenset(["Mul"]))
+        yield KnownFunction("PRelu", values, _EXACT, comparisons=(1, 2), roles=frozenset(["Mul"]))
     slope = -float(term.value[_AT_MINUS_ONE])  # of a PReLU that has only one
     if slope:
         leaky = np.maximum(_X, 0) + slope * np.minimum(_X, 0)
-        yield Function("LeakyRelu", leaky, _EXACT, comparisons=(2,), alpha=slope)
+        yield KnownFunction("LeakyRelu", leaky, _EXACT, comparisons=(2,), alpha=slope)
     if 0.5 < (gate := term.value[_AT_A_QUARTER] * 4) < 1:  # x * sigmoid(alpha * x), solved for alpha
         alpha = 4 * float(np.log(gate / (1 - gate)))
-        yield Function("Swish", _X * sigmoid(alpha * _X), _EXACT, alpha=alpha)
+        yield KnownFunction("Swish", _X * sigmoid(alpha * _X), _EXACT, alpha=alpha)
 
 
 def _follows_contraction(editor: Editor, tensor: Tensor) -> bool:

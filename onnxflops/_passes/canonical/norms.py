@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from onnxflops._passes.canonical.editor import Editor
-from onnxflops._passes.canonical.simulation import Simulation, Term, Terms, agree
+from onnxflops._passes.canonical.sampling import SampleRun, Term, Terms, agree
 from onnxflops_ir.graph import Array, Node, Tensor
 from onnxflops_ir.record import CASTS, has_trait
 
@@ -57,7 +57,7 @@ def _fuse(
             if start in tried:
                 continue
             tried.add(start)
-            run = Simulation(editor, start, terms)
+            run = SampleRun(editor, start, terms)
             for result, term in run.results():
                 if matches(term, run.group_length) and (found := run.match(result, comparisons=(0,))):
                     editor.fuse(found.nodes, op, found.inputs, result)

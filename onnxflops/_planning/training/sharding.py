@@ -8,7 +8,7 @@ from itertools import groupby
 
 from onnxflops._planning.training.optimizers import bytes_of
 from onnxflops_ir.origin import LayerPath, Phase
-from onnxflops_ir.training import Change, Parameter, Shard, block_of, blocks_among
+from onnxflops_ir.training import MemoryEvent, Parameter, Shard, block_of, blocks_among
 
 _ROOT: LayerPath = ()  # the unit of all that lies in no block
 
@@ -31,8 +31,8 @@ def communicated_bytes(parameters: Sequence[Parameter], shard: Shard, gpus: int)
 
 
 def sharded(
-    changes: Sequence[Change], weights: Mapping[LayerPath, int], gathers: bool, share: float
-) -> Iterator[Change]:
+    changes: Sequence[MemoryEvent], weights: Mapping[LayerPath, int], gathers: bool, share: float
+) -> Iterator[MemoryEvent]:
     """The step with each unit's gradients reduced to a shard of `share` times their size, once it has them all.
 
     With `gathers`, a unit's weights are whole only while it runs, and the next unit's arrive meanwhile.
@@ -44,21 +44,21 @@ def sharded(
     in_flight = reducing = 0  # the results of the last all-gather, and the inputs of the last reduce-scatter
     gradients: Counter[LayerPath] = Counter()
 
-    def reduce(unit: LayerPath) -> Iterator[Change]:
+    def reduce(unit: LayerPath) -> Iterator[MemoryEvent]:
         nonlocal reducing
         size = gradients.pop(unit, 0)
-        yield Change("backward", unit, "buffer", -whole.get(unit, 0))
+        yield MemoryEvent("backward", unit, "buffer", -whole.get(unit, 0))
         if size:
-            yield from (Change("backward", unit, "buffer", step) for step in (-reducing, size, -size))
-            yield Change("backward", unit, "gradient", round(size * share))
+            yield from (MemoryEvent("backward", unit, "buffer", step) for step in (-reducing, size, -size))
+            yield MemoryEvent("backward", unit, "gradient", round(size * share))
             reducing = size
 
-    def gather(phase: Phase, unit: LayerPath, following: int) -> Iterator[Change]:
+    def gather(phase: Phase, unit: LayerPath, following: int) -> Iterator[MemoryEvent]:
         """The gathered bytes are copied out into the weights. In the backward pass they have arrived already."""
         nonlocal in_flight
         size = whole.get(unit, 0)
         steps = (size, -in_flight, size) if phase == "forward" else (size, following - in_flight)
-        yield from (Change(phase, unit, "buffer", step) for step in steps)
+        yield from (MemoryEvent(phase, unit, "buffer", step) for step in steps)
         in_flight = size if phase == "forward" else following
 
     yield from gather("forward", _ROOT, 0)
@@ -66,7 +66,7 @@ def sharded(
     for phase, unit, items in stretches:
         if phase == "backward" and not has_turned:
             has_turned, first = True, coming.pop() if coming else 0
-            yield Change(phase, _ROOT, "buffer", first - in_flight)
+            yield MemoryEvent(phase, _ROOT, "buffer", first - in_flight)
             in_flight = first
         if unit:
             yield from gather(phase, unit, coming.pop() if phase == "backward" and coming else 0)
@@ -74,6 +74,6 @@ def sharded(
             gradients[unit] += change.size * (change.part == "gradient")
             yield change._replace(part="buffer") if change.part == "gradient" else change
         if unit:
-            yield from reduce(unit) if phase == "backward" else [Change(phase, unit, "buffer", -whole[unit])]
+            yield from reduce(unit) if phase == "backward" else [MemoryEvent(phase, unit, "buffer", -whole[unit])]
     yield from reduce(_ROOT)
-    yield Change("backward", _ROOT, "buffer", -reducing - in_flight)
+    yield MemoryEvent("backward", _ROOT, "buffer", -reducing - in_flight)

@@ -13,7 +13,7 @@ from onnxflops._count.memory.precision import bytes_as
 from onnxflops._planning.training.optimizers import bytes_of, optimizer_bytes
 from onnxflops._planning.training.sharding import communicated_bytes, sharded, unit_bytes
 from onnxflops._report.training import Held
-from onnxflops_ir.training import Change, Parameter, Part, Recipe, Shard, StepTrace
+from onnxflops_ir.training import MemoryEvent, Parameter, Part, Recipe, Shard, StepTrace
 
 _MOST_POINTS = 200
 _NF4_BLOCK = 64  # values that share a scale, which QLoRA stores in one byte
@@ -21,7 +21,7 @@ _NF4_BLOCK = 64  # values that share a scale, which QLoRA stores in one byte
 
 @dataclass(frozen=True)
 class Timeline:
-    changes: Sequence[Change]
+    changes: Sequence[MemoryEvent]
     communicated_bytes: int | None = 0
 
     @cached_property
@@ -70,13 +70,13 @@ def timeline_of(trace: StepTrace, recipe: Recipe, gpus: int, packed: Mapping[str
         changes = list(sharded(changes, unit_bytes(running), recipe.shard == "fsdp", share))
     state, temporary = (size // (gpus if stage >= 1 else 1) for size in (state, temporary))
     start = [
-        Change("forward", (), "weight", sum(map(bytes_of, held)) // (gpus if stage == 3 else 1)),
-        Change("forward", (), "optimizer", state),
-        Change("forward", (), "buffer", gradients if gpus > 1 and stage < 2 else 0),  # DDP's buckets
-        Change("forward", (), "activation", workspace + unpacked),
+        MemoryEvent("forward", (), "weight", sum(map(bytes_of, held)) // (gpus if stage == 3 else 1)),
+        MemoryEvent("forward", (), "optimizer", state),
+        MemoryEvent("forward", (), "buffer", gradients if gpus > 1 and stage < 2 else 0),  # DDP's buckets
+        MemoryEvent("forward", (), "activation", workspace + unpacked),
     ]
-    end = [Change("backward", (), "activation", -unpacked)] if unpacked else []
-    end += [Change("optimizer", (), "optimizer", size) for size in (temporary, -temporary)]
+    end = [MemoryEvent("backward", (), "activation", -unpacked)] if unpacked else []
+    end += [MemoryEvent("optimizer", (), "optimizer", size) for size in (temporary, -temporary)]
     return Timeline([*start, *changes, *end], communicated_bytes(running, recipe.shard, gpus))
 
 

@@ -21,7 +21,7 @@ _MOST_ITEMS = 2**24  # of an array, or bytes of a string
 _MOST_ENTRIES = 2**17  # keys or tensors
 
 
-class Entry(NamedTuple):
+class TensorEntry(NamedTuple):
     shape: tuple[int, ...]  # in PyTorch's order
     dtype: str
     size: int  # in bytes
@@ -35,7 +35,7 @@ class Entry(NamedTuple):
 class Header:
     path: Path
     keys: Mapping[str, Any]  # a long array is only its length
-    tensors: Mapping[str, Entry]
+    tensors: Mapping[str, TensorEntry]
 
     @property
     def architecture(self) -> str:
@@ -84,7 +84,7 @@ def _read(path: Path) -> Header:
             ) from None
         raise ModelError(f"{path} is a truncated or corrupt GGUF file. Download it again.") from None
     tensors = {
-        item.name: Entry(tuple(item.shape.tolist()[::-1]), item.tensor_type.name.lower(), int(item.n_bytes))
+        item.name: TensorEntry(tuple(item.shape.tolist()[::-1]), item.tensor_type.name.lower(), int(item.n_bytes))
         for item in reader.tensors
     }
     return Header(path, keys, tensors)

@@ -9,8 +9,8 @@ from typing import Any
 import gguf
 import torch
 
-from onnxflops_converters.huggingface.gguf.header import Entry, Header
-from onnxflops_converters.huggingface.storage import Storage, Stored
+from onnxflops_converters.huggingface.gguf.header import Header, TensorEntry
+from onnxflops_converters.huggingface.storage import CheckpointStorage, StoredWeight
 
 # The endings of parameters that a file may split, or that the gguf package has no name for, and their tensors.
 _OWN_NAMES = {
@@ -40,20 +40,20 @@ _BLOCK = re.compile(r"(?:^|\.)(\d+)\.")
 _ONE_EXPERT = re.compile(r"(ffn_(?:gate|up|down))\.\d+\.")  # as the first files of Mixtral have them
 
 
-def storage_of(header: Header, model: Any) -> Storage:
+def storage_of(header: Header, model: Any) -> CheckpointStorage:
     layers = model.config.num_hidden_layers
     if header.architecture == "bert" and "cls.weight" not in header.tensors:  # the converter drops the pooler's layer
         model.base_model.pooler.dense = model.base_model.pooler.activation = torch.nn.Identity()
     architecture = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == header.architecture)
     names = gguf.get_tensor_name_map(architecture, layers)
-    left: defaultdict[str, list[Entry]] = defaultdict(list)
+    left: defaultdict[str, list[TensorEntry]] = defaultdict(list)
     for name, entry in header.tensors.items():
         left[_ONE_EXPERT.sub(r"\1_exps.", name)].append(entry)
     # Before transformers 5, each expert has parameters of its own, which share one tensor of the file.
     groups: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for name, parameter in model.named_parameters():
         groups[re.sub(r"(experts|_projections)\.\d+\.", r"\1.", name)][name] = parameter.numel()
-    weights: dict[str, Stored] = {}
+    weights: dict[str, StoredWeight] = {}
     for group, sizes in groups.items():
         tensors = _tensor_names(group, names)
         entries = [entry for tensor in tensors for entry in left.pop(tensor, ())]
@@ -66,7 +66,7 @@ def storage_of(header: Header, model: Any) -> Storage:
         if dtype == "nvfp4":  # it has a scale for the whole tensor, and one for its input
             ends = (tensor.removesuffix("weight") + end for tensor in tensors for end in ("scale", "input_scale"))
             entries += [entry for tensor in ends for entry in left.pop(tensor, ())]
-        weights |= dict.fromkeys(sizes, Stored(dtype, sum(entry.size for entry in entries) // len(sizes)))
+        weights |= dict.fromkeys(sizes, StoredWeight(dtype, sum(entry.size for entry in entries) // len(sizes)))
     shared = range(layers - getattr(model.config, "num_kv_shared_layers", 0), layers)
     for name in [name for name in left if _block(name) in shared and re.search(r"attn_[kv](_norm)?\.", name)]:
         del left[name]  # these layers read an earlier one's keys and values
@@ -80,7 +80,7 @@ def storage_of(header: Header, model: Any) -> Storage:
     notes = ["The weights' bytes are the file's. Activations and the cache are taken as 16-bit."]
     if size := sum(entry.size for name in ahead for entry in left[name]):
         notes.append(f"The layers that predict further tokens ({size:,} bytes) are left out, as transformers does.")
-    return Storage(weights, tuple(notes))
+    return CheckpointStorage(weights, tuple(notes))
 
 
 def _tensor_names(parameter: str, names: gguf.TensorNameMap) -> list[str]:

@@ -17,7 +17,7 @@ from onnxflops_converters.pytorch.recording.layouts import plain_parts
 from onnxflops_converters.pytorch.recording.memory import has_storage
 from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_ir.origin import LayerPath, Phase
-from onnxflops_ir.training import Change, Part, StepTrace, block_in
+from onnxflops_ir.training import MemoryEvent, Part, StepTrace, block_in
 
 _BLOCK_BYTES = 512  # to which CUDA's allocator rounds up
 _SUM = torch.ops.aten.add.Tensor
@@ -152,8 +152,8 @@ class Allocations:
         for _, allocation, size in log:
             weights[allocation.device] += max(size, 0) * (allocation.part == "weight")
         device = device or max(weights, key=weights.__getitem__)
-        start: list[Change] = []
-        changes: list[Change] = []
+        start: list[MemoryEvent] = []
+        changes: list[MemoryEvent] = []
         saved: Counter[LayerPath] = Counter()
         is_first_pass = True
         for place, allocation, size in log:
@@ -164,11 +164,11 @@ class Allocations:
             if is_first_pass and allocation.part == "activation":
                 saved[maker] += size
             if size > 0 and allocation.is_from_before:
-                start.append(Change("forward", (), allocation.part, size))
+                start.append(MemoryEvent("forward", (), allocation.part, size))
                 continue
             if copies and size < 0 and not allocation.is_external and not block_in(path):
                 size *= 1 + copies.get(block_in(maker), 0)
-            changes.append(Change(place.phase, path, allocation.part, size))
+            changes.append(MemoryEvent(place.phase, path, allocation.part, size))
         return StepTrace([*start, *changes], +saved)
 
 

@@ -30,7 +30,7 @@ from onnxflops_converters.pytorch.recording.events import (
 )
 from onnxflops_converters.pytorch.recording.expert_choices import ExpertChoices
 from onnxflops_converters.pytorch.recording.layouts import plain_parts
-from onnxflops_converters.pytorch.recording.memory import Buffer, Memory, has_storage
+from onnxflops_converters.pytorch.recording.memory import Contents, TensorMemory, has_storage
 from onnxflops_converters.pytorch.recording.python_values import SharedMemory
 from onnxflops_converters.pytorch.recording.reads import Reads
 from onnxflops_converters.pytorch.recording.retention import Retention, may_be_read
@@ -52,7 +52,7 @@ class Leaf:
     """A tensor from before the recording, or one that Python made from its own numbers."""
 
     tensor: Any
-    buffer: Buffer | None
+    contents: Contents | None
     made_by: SourceCall | None = None  # of one from Python's numbers
 
     @property
@@ -66,9 +66,9 @@ class Leaf:
         tensor = self.tensor
         if not self.has_values:
             raise NoValueError
-        if self.buffer is not None and self.buffer.saved is not None:
+        if self.contents is not None and self.contents.saved is not None:
             before = tensor.new_empty(0, device="cpu")
-            return before.set_(self.buffer.saved, tensor.storage_offset(), tensor.shape, tensor.stride())
+            return before.set_(self.contents.saved, tensor.storage_offset(), tensor.shape, tensor.stride())
         return tensor.detach()
 
 
@@ -83,7 +83,7 @@ class Tape:
         self.calls: CallLog | None = None
         self.leaves: dict[Symbol, Leaf] = {}
         self.gradients: dict[Symbol, Symbol] = {}  # what a parameter's `grad` has held, with the parameter
-        self.memory = Memory(self.leaf, self.derive)
+        self.memory = TensorMemory(self.leaf, self.derive)
         self.choices = ExpertChoices(callers)
         self.reads = Reads(self.choices)
         self.evaluator = Evaluator(self._leaf_value, self.choices.results)
@@ -129,7 +129,7 @@ class Tape:
         """`value` is what an input on the meta device stands for."""
         symbol = Symbol(tuple(tensor.shape), tensor.dtype, varies=True, sampled=sampled, abstract=is_abstract(tensor))
         self.memory.hold(tensor, symbol, is_external=True)
-        self.leaves[symbol] = Leaf(tensor if value is None else value, self._buffer(tensor))
+        self.leaves[symbol] = Leaf(tensor if value is None else value, self._contents(tensor))
         return symbol
 
     def hold_roots(self) -> None:
@@ -186,7 +186,7 @@ class Tape:
         symbol = Symbol(tuple(tensor.shape), tensor.dtype, learned=tensor.requires_grad, abstract=is_abstract(tensor))
         symbol.varies = symbol.sampled = self.outside_is_input and not is_weight and made_by is None
         symbol.sampled &= self.source is None or self.source.phase != "optimizer"  # its count of steps decides no work
-        self.leaves[symbol] = self._retained(Leaf(tensor, self._buffer(tensor), made_by), symbol, is_weight=is_weight)
+        self.leaves[symbol] = self._retained(Leaf(tensor, self._contents(tensor), made_by), symbol, is_weight=is_weight)
         if not is_weight and made_by is None and _is_continuous(tensor.dtype):
             self.external_tensors.add(identity(tensor))
             if self.lasting is not None and identity(tensor) not in self.lasting:
@@ -206,8 +206,8 @@ class Tape:
                     kept = leaf.tensor.detach()
                     return Leaf(kept.clone() if kept.is_cpu else kept.cpu(), None)
                 return Leaf(torch.empty(symbol.shape, device="meta"), None)
-        if leaf.buffer is not None:
-            leaf.buffer.is_retained = True
+        if leaf.contents is not None:
+            leaf.contents.is_retained = True
         return leaf
 
     def is_made_outside(self, symbol: Symbol) -> bool:
@@ -217,8 +217,8 @@ class Tape:
         maker = symbol.event.source if symbol.event else self.leaves[symbol].made_by
         return maker is not None and maker.module is None and not symbol.learned
 
-    def _buffer(self, tensor: Any) -> Buffer | None:
-        return self.memory.buffer_of(tensor) if has_storage(tensor) else None
+    def _contents(self, tensor: Any) -> Contents | None:
+        return self.memory.contents_of(tensor) if has_storage(tensor) else None
 
     def add_literal(self, tensor: Any) -> None:
         """A tensor from a list, or from an array that may change later."""
@@ -297,14 +297,14 @@ class Tape:
 
     def save_before_write(self, tensor: Any) -> None:
         """To the host, since the device's memory is what training runs out of."""
-        buffer = self._buffer(tensor)
-        if buffer is None or not buffer.is_external or buffer.saved is not None or is_abstract(tensor):
+        contents = self._contents(tensor)
+        if contents is None or not contents.is_external or contents.saved is not None or is_abstract(tensor):
             return
-        if self.retention is None or (buffer.is_retained and (self.retention.validates or may_be_read(tensor))):
+        if self.retention is None or (contents.is_retained and (self.retention.validates or may_be_read(tensor))):
             storage = tensor.untyped_storage()
-            buffer.saved = storage.clone() if tensor.is_cpu else storage.cpu()
+            contents.saved = storage.clone() if tensor.is_cpu else storage.cpu()
             if self.retention is None:
-                self.undo.saved.append((storage, buffer))
+                self.undo.saved.append((storage, contents))
 
     def note_states(self, stored: Mapping[str, Any], now: Mapping[str, Any]) -> None:
         """Both give a model's tensors by name, from before the run and from after it."""

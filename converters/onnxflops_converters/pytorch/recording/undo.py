@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from onnxflops_converters.pytorch.internals import address_of
-from onnxflops_converters.pytorch.recording.memory import Buffer
+from onnxflops_converters.pytorch.recording.memory import Contents
 
 
 @dataclass
 class Undo:
-    saved: list[tuple[Any, Buffer]] = field(default_factory=list)  # the storages that were written to
+    saved: list[tuple[Any, Contents]] = field(default_factory=list)  # the storages that were written to
     assigned: list[tuple[Any, Any]] = field(default_factory=list)  # each tensor with its earlier `data`
     generators: dict[Any, Any] = field(default_factory=dict)  # each with its earlier state
 
@@ -22,11 +22,11 @@ class Undo:
                 self.generators[generator] = generator.get_state()
 
     def restore(self) -> None:
-        for storage, buffer in self.saved:
-            if storage.nbytes() != buffer.saved.nbytes():
-                storage.resize_(buffer.saved.nbytes())
-            storage.copy_(buffer.saved)
-            buffer.saved = None
+        for storage, contents in self.saved:
+            if storage.nbytes() != contents.saved.nbytes():
+                storage.resize_(contents.saved.nbytes())
+            storage.copy_(contents.saved)
+            contents.saved = None
         self.saved.clear()
         for tensor, data in reversed(self.assigned):
             tensor.data = data

@@ -9,7 +9,7 @@ from typing import Any
 
 from onnxflops_ir.network import Repeat
 from onnxflops_ir.origin import LayerPath
-from onnxflops_ir.training import Change, StepTrace, block_in
+from onnxflops_ir.training import MemoryEvent, StepTrace, block_in
 
 
 def skip_repeats(module: Any, repeats: Sequence[Repeat]) -> None:
@@ -42,12 +42,12 @@ def with_repeats(trace: StepTrace, repeats: Sequence[Repeat]) -> StepTrace:
     def moved(path: LayerPath, repeat: Repeat) -> LayerPath:
         return repeat.path + path[len(repeat.like) :] if blocks[path] == repeat.like else path
 
-    inserted: defaultdict[int, list[Change]] = defaultdict(list)
+    inserted: defaultdict[int, list[MemoryEvent]] = defaultdict(list)
     for phase, ordered in (("forward", repeats), ("backward", repeats[::-1])):
         for repeat in ordered:
             if (like := places[repeat.like, phase]) and (after := places[repeat.after, phase]):
                 inserted[after[-1] + 1 if phase == "forward" else after[0]] += [
-                    Change(x.phase, moved(x.path, repeat), x.part, x.size)
+                    MemoryEvent(x.phase, moved(x.path, repeat), x.part, x.size)
                     for x in trace.changes[like[0] : like[-1] + 1]
                 ]
     saved, parameters = dict(trace.saved), list(trace.parameters)

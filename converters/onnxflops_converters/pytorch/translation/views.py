@@ -34,7 +34,7 @@ def _order(layout: Layout, axes: Sequence[int]) -> list[int]:
     return [next(moved) if axis in axes else axis for axis in range(len(layout.shape))]
 
 
-class _Block(NamedTuple):
+class _Slice(NamedTuple):
     grid: list[int]  # a shape for the base in which the view is a slice
     starts: list[int]
     sizes: list[int]
@@ -44,7 +44,7 @@ class _Plan(NamedTuple):
     """How a view is read: transpose the base into the order of its memory, slice, reshape, transpose, and expand."""
 
     order: list[int]
-    block: _Block | None = None  # the slice, which holds the whole base unless the view leaves elements out
+    block: _Slice | None = None  # the slice, which holds the whole base unless the view leaves elements out
     back: list[int] | None = None  # the second transpose; None if the first gives the view
 
 
@@ -56,7 +56,7 @@ def _plan(base: Layout, layout: Layout) -> _Plan:
         units = (axis for axis, size in enumerate(base.shape) if size == 1)
         return _Plan([next(units) if pair[0] == 1 else own.index(pair) for pair in others])
     axes = _axes(layout)
-    block = _Block([], [], []) if is_whole else _as_slice(base, layout, axes)
+    block = _Slice([], [], []) if is_whole else _as_slice(base, layout, axes)
     return _Plan(_order(base, _axes(base)), block, _order(layout, axes))
 
 
@@ -79,7 +79,7 @@ def view(g: Emitter, data: Operand, base: Layout, layout: Layout) -> str:
     return g.expand(g.untranspose(result, back), layout.shape, unexpanded)
 
 
-def _as_slice(base: Layout, layout: Layout, axes: Sequence[int]) -> _Block | None:
+def _as_slice(base: Layout, layout: Layout, axes: Sequence[int]) -> _Slice | None:
     steps = [layout.strides[axis] for axis in axes]
     sizes = [layout.shape[axis] for axis in axes]
     if steps[-1:] != [1]:
@@ -92,7 +92,7 @@ def _as_slice(base: Layout, layout: Layout, axes: Sequence[int]) -> _Block | Non
         grid.append(extent // step)
         starts.append(start)
         extent = step
-    return _Block(grid, starts, sizes)
+    return _Slice(grid, starts, sizes)
 
 
 def _positions(g: Emitter, base: Layout, layout: Layout) -> str:

@@ -28,7 +28,7 @@ _SAME_IN_STRUCT = 1  # the flatbuffer numbers paddings differently
 
 
 @dataclass(frozen=True)
-class Window:
+class SlidingWindow:
     kernel: Sequence[int]
     strides: Sequence[int]
     dilations: Sequence[int]
@@ -76,7 +76,7 @@ class Window:
         return common | {"auto_pad": "SAME_UPPER" if self.is_same else "VALID"}
 
 
-def _window(op: OpContext, kernel: Sequence[int] = ()) -> Window:
+def _window(op: OpContext, kernel: Sequence[int] = ()) -> SlidingWindow:
     """The window from the operator's options. Only a convolution passes `kernel`, from its weights' shape."""
     if op.operator.is_flex:
         _require_channels_last(op)
@@ -85,18 +85,18 @@ def _window(op: OpContext, kernel: Sequence[int] = ()) -> Window:
         )
         strides, is_same = op.option("strides"), op.option("padding") == "SAME"
         dilations = op.option("dilations", [1] * len(strides))
-        return Window(kernel or op.option("ksize")[1:-1], strides[1:-1], dilations[1:-1], is_same)
+        return SlidingWindow(kernel or op.option("ksize")[1:-1], strides[1:-1], dilations[1:-1], is_same)
     if op.operator.is_custom:
         # MediaPipe stores a builtin's C struct: the padding, the strides and a pool's kernel, each width first.
         count = 3 if kernel else 5
         require(len(op.operator.custom_options) >= 4 * count, "its options are too short")
         fields = np.frombuffer(op.operator.custom_options, "<i4", count).tolist()
-        return Window(kernel or fields[4:2:-1], fields[2:0:-1], [1, 1], fields[0] == _SAME_IN_STRUCT)
+        return SlidingWindow(kernel or fields[4:2:-1], fields[2:0:-1], [1, 1], fields[0] == _SAME_IN_STRUCT)
     kernel = kernel or [op.option("filterHeight"), op.option("filterWidth")]
     axes = "DHW"[-len(kernel) :]
     strides = [op.option(f"stride{axis}") for axis in axes]
     dilations = [op.option(f"dilation{axis}Factor", 1) for axis in axes]
-    return Window(kernel, strides, dilations, op.option("padding") == Padding.SAME)
+    return SlidingWindow(kernel, strides, dilations, op.option("padding") == Padding.SAME)
 
 
 def _require_channels_last(op: OpContext) -> None:
@@ -104,7 +104,7 @@ def _require_channels_last(op: OpContext) -> None:
         raise UnsupportedError("it has its channels first, or explicit padding")
 
 
-def _kernel(op: OpContext, data: Value) -> tuple[Value, Window]:
+def _kernel(op: OpContext, data: Value) -> tuple[Value, SlidingWindow]:
     """The convolution's weights in ONNX's layout, and their window."""
     stored = op.weight(1, data)
     if op.type == "FlexDepthwiseConv2dNative":

@@ -68,7 +68,7 @@ class Match(NamedTuple):
     result: Tensor
 
 
-class Simulation:
+class SampleRun:
     def __init__(self, editor: Editor, start: Tensor, terms: Terms) -> None:
         self.group_length = 1  # of the reductions
         self._editor = editor
