@@ -89,7 +89,7 @@ class OnnxDecoder:
 
     def _set_widths(self, widths: Mapping[str, int]) -> None:
         self._declared = [
-            item._replace(shape=(*item.shape[:-1], widths[item.name])) if item.shape and item.name in widths else item
+            replace(item, shape=(*item.shape[:-1], widths[item.name])) if item.shape and item.name in widths else item
             for item in self._declared
         ]
 

@@ -134,7 +134,7 @@ class RealTensorsOnly(OnnxRunner):
 def test_a_tie_does_not_fail_and_a_corrupted_weight_beside_it_does(tied_rows, status):
     ours = router(0, tied_rows)
     with open_model(ours, Request()) as opened:
-        opened = dataclasses.replace(opened, original=RealTensorsOnly(OnnxModel(router(1, tied_rows))))
+        opened = opened._replace(original=RealTensorsOnly(OnnxModel(router(1, tied_rows))))
         assert validate(opened, ours).status == status
         assert [validate(opened, corrupted(ours, name)).status for name in ("router", "head")] == ["failed"] * 2
         assert validate(opened, corrupted(ours, "table")).status == ("failed" if status == "passed" else status)
@@ -147,5 +147,5 @@ def test_agreement_before_the_first_macs_is_inconclusive():
         inner_tensors = ("e",)
 
     with open_model(proto, Request()) as opened:
-        opened = dataclasses.replace(opened, original=Preprocessing(OnnxModel(proto)))
+        opened = opened._replace(original=Preprocessing(OnnxModel(proto)))
         assert validate(opened, proto).status == "inconclusive"

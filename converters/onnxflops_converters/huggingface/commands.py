@@ -42,7 +42,7 @@ def convert_or_advise(convert: Convert, model: Any, request: Request, source: st
             continue
         words = ["onnxflops count", shlex.quote(source), *(["--trust-code"] if request.trust_code else [])]
         words += [f"--input-shape {item.name}={format_shape(item.shape)}" for item in shapes]
-        words += [f"--{name} {count}" for name, count in vars(tokens).items() if count]
+        words += [f"--{name} {count}" for name, count in tokens._asdict().items() if count]
         raise ModelError(f"{problem} This works:\n{' '.join(words)}")
     if refusal is not None:
         raise refusal

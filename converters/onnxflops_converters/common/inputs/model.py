@@ -37,7 +37,8 @@ class InputRequest:
         return list(dict.fromkeys([*named, *self.values, *self.data]))
 
 
-class DeclaredInput(NamedTuple):
+@dataclass(frozen=True)  # and no tuple, since it stands as a leaf in nested arguments
+class DeclaredInput:
     """An input as the model declares it. A dimension is a size, a symbol or None; `shape` is None for any rank."""
 
     name: str

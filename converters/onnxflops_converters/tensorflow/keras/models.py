@@ -205,7 +205,7 @@ def _graph_arguments(nested: Any, examples: Any) -> tuple[tuple[Any, ...], list[
     if isinstance(examples, dict) and keys is None and set(examples) == set(names):
         samples = [examples[name] for name in names]
     declared = [
-        tracing.declare(str(keys[index]) if keys else name, tensor, (name,))._replace(shape=tuple(sample.shape))
+        replace(tracing.declare(str(keys[index]) if keys else name, tensor, (name,)), shape=tuple(sample.shape))
         for index, (name, tensor, sample) in enumerate(zip(names, tensors, samples, strict=True))
     ]
     return (nested,), declared
