@@ -97,7 +97,8 @@ def test_a_write_in_a_loop_of_which_only_another_result_is_returned():
             x = tf.tanh(x)
         return x
 
-    assert count_validated(tf.function(function), example_inputs=X).totals.macs == 3 * PRODUCT
+    report = count_validated(tf.function(function), example_inputs=X)
+    assert (report.totals.macs, len(report.outputs)) == (3 * PRODUCT, 1)
 
 
 @pytest.mark.parametrize("is_compiled", [False, True], ids=["executor", "XLA"])

@@ -138,11 +138,13 @@ class _Translation:
         plain = [node for node in builder.steps if not node.bodies and node.op not in ("Shape", "Size")]
         read = {name for node in needed_steps(plain, self.outputs) for name in node.inputs}
         unread = {name: builder.ops[node.name] for node in builder.steps for name in node.outputs if name not in read}
+        reach_outputs = {name for node in needed_steps(builder.steps, self.outputs) for name in node.outputs}
         for variable in (*self._state(), builder.token):
             if maker := unread.get(variable.current.name):
                 # TensorFlow has no tensor for the result of an update in place, so validation cannot compare it.
                 tensor = next((tensor for tensor, item in self.items.items() if item is variable.current), "")
-                name = builder.names.unique(f"{'' if tensor else KEPT_PREFIX}{variable.initial.name}/next")
+                is_shown = tensor and variable.current.name not in reach_outputs
+                name = builder.names.unique(f"{'' if is_shown else KEPT_PREFIX}{variable.initial.name}/next")
                 self.outputs[name] = tensor
                 self._results.append(self._output(name, variable.current, maker))
 
