@@ -8,8 +8,7 @@ import numpy as np
 from onnx.numpy_helper import to_array
 
 from onnxflops._ops.declarations import declare_free
-from onnxflops._ops.gradients import PASSES, STOPS
-from onnxflops._ops.shapes import like_input
+from onnxflops._ops.gradients import PASSES
 from onnxflops_ir.graph import INTERNAL, Array, Node, UncountableError
 from onnxflops_ir.record import (
     EVERY_INPUT,
@@ -73,8 +72,3 @@ declare("LoopInput", domain=INTERNAL, traits=PLUMBING | SELECTS | KEEPS_INDICES,
 declare("LoopOutput", domain=INTERNAL, traits=PLUMBING | IN_PLACE, gradient=PASSES)
 # A constant to the graph that is data all the same: a state, or what came through Python.
 declare("AsData", domain=INTERNAL, traits=PLUMBING | STANDS_FOR_DATA, gradient=PASSES)
-# Passes on an empty token once `x` is computed, as XLA's op does. An output that holds the token keeps that work alive.
-declare(
-    "AfterAll", domain=INTERNAL, traits=PLUMBING | IN_PLACE, shape=like_input, weights=(), gradient=STOPS,
-    expansion="(token, x) => (z) { z = Identity(token) }",
-)  # fmt: skip

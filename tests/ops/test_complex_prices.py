@@ -85,3 +85,10 @@ def test_a_function(name):
 def test_arithmetic(name):
     flops, function = BINARY[name]
     assert_one_price(flops, [function] * 3)
+
+
+@pytest.mark.parametrize("gain", [2 + 0j, 2 + 3j])
+def test_the_value_of_a_variable_decides_no_price(gain):
+    variable = tf.Variable(gain, dtype=tf.complex64)
+    scaled = tf.function(lambda a, b: tf.math.real(z := tf.complex(a, b) * variable) + tf.math.imag(z))
+    assert onnxflops.count(scaled, example_inputs=INPUTS[:2]).totals.flops == (6 + 1) * SIZE

@@ -38,41 +38,7 @@ def in_a_branch_of_a_loop(state, x):
             added(state, x)
 
 
-def overwritten(state, x):
-    state.assign(x @ KERNEL)
-    state.assign(x)
-
-
-def added_and_overwritten(state, x):
-    added(state, x)
-    state.assign(x)
-
-
-def overwritten_in_each_trip(state, x):
-    for _ in tf.range(3):
-        overwritten(state, x)
-
-
-def overwritten_by_the_next_trip(state, x):
-    for trip in tf.range(3):
-        state.assign((x + tf.cast(trip, tf.float32)) @ KERNEL)
-
-
-def overwritten_after_a_loop(state, x):
-    in_a_loop(state, x)
-    state.assign(x)
-
-
-def overwritten_in_a_branch(state, x):
-    for trip in tf.range(5):
-        added(state, x)
-        if trip % 2 == 0:
-            overwritten(state, x)
-
-
 WRITES = {added: 1, scattered: 1, in_a_loop: 3, in_a_condition: 4, in_a_branch_of_a_loop: 3}
-WRITES |= {overwritten: 1, added_and_overwritten: 1, overwritten_in_each_trip: 3, overwritten_by_the_next_trip: 3}
-WRITES |= {overwritten_after_a_loop: 3, overwritten_in_a_branch: 5 + 3}
 
 
 @pytest.mark.parametrize("is_returned", [False, True], ids=["stored", "returned"])
@@ -86,33 +52,6 @@ def test_products_behind_a_write(write, is_returned):
 
     totals = count_validated(tf.function(function), example_inputs=X).totals
     assert (totals.macs, totals.params) == (WRITES[write] * PRODUCT, 0)
-
-
-def test_a_write_in_a_loop_of_which_only_another_result_is_returned():
-    state = tf.Variable(numbers(2, 8), trainable=False)
-
-    def function(x):
-        for _ in tf.range(3):
-            added(state, x)
-            x = tf.tanh(x)
-        return x
-
-    report = count_validated(tf.function(function), example_inputs=X)
-    assert (report.totals.macs, len(report.outputs)) == (3 * PRODUCT, 1)
-
-
-@pytest.mark.parametrize("is_compiled", [False, True], ids=["executor", "XLA"])
-def test_only_xla_drops_a_write_that_is_overwritten(is_compiled):
-    state = tf.Variable(numbers(2, 8), trainable=False)
-
-    @tf.function(jit_compile=is_compiled)
-    def function(x):
-        overwritten(state, x)
-        return -x
-
-    if is_compiled:
-        assert " dot(" not in function.experimental_get_compiler_ir(X)(stage="optimized_hlo")
-    assert count_validated(function, example_inputs=X).totals.macs == (0 if is_compiled else PRODUCT)
 
 
 @pytest.mark.parametrize("is_fused", [False, True], ids=["keras", "fused"])
@@ -139,11 +78,6 @@ def v1_alone(write):
     return write()
 
 
-def v1_twice(write):
-    with tf.control_dependencies([write()]):
-        return write()
-
-
 def v1_loop(write):
     def body(trip):
         with tf.control_dependencies([write()]):
@@ -166,7 +100,6 @@ def v1_branch_of_a_loop(write):
     [
         (v1_alone, v1.assign, 1),
         (v1_alone, v1.assign_add, 1),
-        (v1_twice, v1.assign, 2),
         (v1_loop, v1.assign, 3),
         (v1_branch_of_a_loop, v1.assign_add, 3),
     ],
@@ -186,3 +119,16 @@ def test_a_write_that_a_tf1_graph_only_waits_for(around, times, assign, is_resou
     report = count(f"{prefix}.meta", output_nodes=["y"])
     assert (report.totals.macs, report.certainty) == (times * PRODUCT, "exact")
     assert report.validation.status == "passed", report.validation.detail
+
+
+def test_a_write_in_a_loop_of_which_only_another_result_is_returned():
+    state = tf.Variable(numbers(2, 8), trainable=False)
+
+    def function(x):
+        for _ in tf.range(3):
+            added(state, x)
+            x = tf.tanh(x)
+        return x
+
+    report = count_validated(tf.function(function), example_inputs=X)
+    assert (report.totals.macs, len(report.outputs)) == (3 * PRODUCT, 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -34,6 +34,7 @@ class TfValue:
     constant: NDArray[Any] | None = None
     from_switch: bool = False  # it follows from an inference switch, and from no data
     bounds: tuple[float, float] | None = None  # low <= every element < high, or all equal low if the two are equal
+    is_real_scalar: bool = False  # of a complex type, with no imaginary part; never a variable
 
     @property
     def dtype(self) -> Any:
@@ -122,8 +123,6 @@ class TfBuilder(Emitter[str]):
         self.references: dict[str, Variable] = {}  # TF1's reference variables, by the name of their first value
         self.op = TfOp("", "Identity", [])  # the one being translated
         self._scratch = tf.Graph()
-        token = self.stored(np.zeros(0, np.float32), "token:")
-        self.token = Variable(token, token)  # depends on each value that was written to a variable and overwritten
 
     def infer(self, op_type: str, inputs: Sequence[Any], attr: Mapping[str, Any]) -> Any:
         """The op in the scratch graph. Raises ValueError if its inputs do not fit it."""
@@ -144,7 +143,8 @@ class TfBuilder(Emitter[str]):
         array = np.asarray(content)
         dtype = dtype or tf.as_dtype(array.dtype)
         if not is_small(dtype, array.shape):
-            return self.stored(array, name or f"{self.op.name}/constant", dtype)
+            stored = self.stored(array, name or f"{self.op.name}/constant", dtype)
+            return replace(stored, is_real_scalar=dtype.is_complex and array.size == 1 and not array.imag.any())
         return TfValue(
             self.literal(array, name=name), self.infer("Const", [], constant_op("", array).attr).outputs[0], array
         )

@@ -26,7 +26,6 @@ Call = Callable[[FunctionBody, Sequence[Item]], list[Item]]
 
 def translate(g: TfBuilder, op: TfOp, inputs: Sequence[Item], written: Sequence[Variable], call: Call) -> list[Item]:
     """The values of the variables that the op writes travel through it as further inputs and results."""
-    written = [*written, g.token] if written else []
 
     def split(items: Sequence[Item]) -> list[Item]:
         """Give the last items to the variables, and return the others."""

@@ -139,7 +139,7 @@ class _Translation:
         read = {name for node in needed_steps(plain, self.outputs) for name in node.inputs}
         unread = {name: builder.ops[node.name] for node in builder.steps for name in node.outputs if name not in read}
         reach_outputs = {name for node in needed_steps(builder.steps, self.outputs) for name in node.outputs}
-        for variable in (*self._state(), builder.token):
+        for variable in self._state():
             if maker := unread.get(variable.current.name):
                 # TensorFlow has no tensor for the result of an update in place, so validation cannot compare it.
                 tensor = next((tensor for tensor, item in self.items.items() if item is variable.current), "")

@@ -58,7 +58,6 @@ def binary(g: TfBuilder, op: Any, *operands: TfValue) -> str:
 
 def _parts(g: TfBuilder, x: TfValue) -> complex_numbers.Parts:
     """TensorFlow's operands have one type, so a real one comes as a cast, or as a scalar with no imaginary part."""
-    parts, maker, stored = complex_numbers.split(g, x), x.tensor.op, g.names.constants.get(x.name)
+    parts, maker = complex_numbers.split(g, x), x.tensor.op
     is_cast = maker.type == "Cast" and not maker.inputs[0].dtype.is_complex
-    is_real_scalar = stored is not None and stored.size == 2 and not stored.flat[1]
-    return complex_numbers.Parts(parts.real) if is_cast or is_real_scalar else parts
+    return complex_numbers.Parts(parts.real) if is_cast or x.is_real_scalar else parts

@@ -107,10 +107,10 @@ class Translator:
 
     def _write_reference(self, op: TfOp, variable: Variable, operands: Sequence[Item]) -> TfValue:
         """A write to a TF1 reference variable gives its new value as its result."""
-        if op.type == "Assign":
-            variables.overwrite(self.builder, variable, expect(TfValue, operands[0]))
-        else:
-            variable.current = expect(TfValue, opaque.emit(self.builder, op, [variable, *operands], [0])[0])
+        is_plain = op.type == "Assign"
+        result = operands[0] if is_plain else opaque.emit(self.builder, op, [variable, *operands], [0])[0]
+        variable.current = expect(TfValue, result)
+        variable.is_overwritten |= is_plain
         return variable.current
 
     def _without_gradient(self, item: Item) -> Item:

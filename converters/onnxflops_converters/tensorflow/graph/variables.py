@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
@@ -64,14 +63,7 @@ def gather(g: TfBuilder, handle: Item, index: Item) -> TfValue:
 def assign(g: TfBuilder, handle: Item, operand: Item) -> list[Item]:
     variable, value = expect(Variable, handle), expect(TfValue, operand)
     if update := g.op.type.removeprefix("Assign").removesuffix("VariableOp"):
-        variable.current = g.value(g(update, variable.current, value), value.dtype, variable.initial.shape)
-    else:
-        overwrite(g, variable, value)
+        value = g.value(g(update, variable.current, value), value.dtype, variable.initial.shape)
+    variable.current = value
+    variable.is_overwritten |= not update
     return []
-
-
-def overwrite(g: TfBuilder, variable: Variable, value: TfValue) -> None:
-    """TensorFlow computes the value that is lost even if nothing read it. Only XLA drops such a write."""
-    if variable.current is not variable.initial and not g.op.is_compiled:
-        g.token.current = replace(g.token.initial, name=g.function("AfterAll", g.token.current, variable.current))
-    variable.current, variable.is_overwritten = value, True
