@@ -86,7 +86,7 @@ class Masking(NamedTuple):
 
 @dataclass(slots=True, eq=False, repr=False)
 class Op:
-    """It is never changed. Freezing it would double the time that declaring all ops takes."""
+    """All that is known of one op. It is never changed, but a frozen class would make the start slower."""
 
     name: str
     domain: str = ""

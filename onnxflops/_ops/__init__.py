@@ -22,7 +22,7 @@ from onnxflops._ops import (  # noqa: F401
 )
 from onnxflops_ir.record import OPS
 
-# Most ONNX files need none of these, and would start a twentieth later with them.
+# Most ONNX files need none of these, so they are imported only when an op is not found.
 OPS.deferred = [
     f"{__name__}.{module}" for module in ("classical", "jax", "linalg", "microsoft", "pytorch", "tensorflow", "tflite")
 ]

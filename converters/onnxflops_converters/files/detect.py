@@ -139,7 +139,7 @@ def _content_kind(path: Path) -> str | None:
 
 
 def _text_kind(path: Path, head: bytes) -> str | None:
-    if head.startswith(b"\x08"):  # as ONNX files do, and no text
+    if head.startswith(b"\x08"):  # an ONNX file starts so, and no text does
         return None
     text = head.decode("utf-16" if head.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", errors="replace")
     text = re.sub(r"(?m)^\s*#.*$", "", text).lstrip()

@@ -17,7 +17,7 @@ from transformers import GenerationConfig, GenerationMixin
 from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.inputs import GivenShape
 from onnxflops_converters.huggingface.internals import cache_names
-from onnxflops_converters.huggingface.skipping import Skipping, block_settings
+from onnxflops_converters.huggingface.skipping import Skipping, block_settings, is_stock
 from onnxflops_converters.pytorch.arguments import call_from_signature
 from onnxflops_converters.pytorch.assembly import Assembly
 from onnxflops_converters.pytorch.convert import from_recorded
@@ -80,7 +80,8 @@ class Passes:
     def first_pass(self, tokens: int, generated: int) -> Conversion:
         """Code that loops over its tokens gives a long recording. A short prompt then shows which blocks to skip."""
         record = partial(self._prefill, tokens, generated) if generated else partial(self._forward, tokens)
-        if self._repeats is not None or self._request.training or not self._model.can_generate():
+        may_skip = self._repeats is None and not self._request.training and self._model.can_generate()
+        if not (may_skip and is_stock(self._model)):
             return record()
         self._most_events = _MOST_OPS
         with suppress(TooManyOpsError):

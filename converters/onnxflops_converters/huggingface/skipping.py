@@ -18,14 +18,29 @@ _FEW = 7  # a list in a configuration that is longer may have an entry for each 
 def block_settings(model: Any) -> dict[LayerPath, Hashable]:
     """For each numbered block, all that could make it differ from another at a longer context, such as a window."""
     settings: dict[LayerPath, list[Any]] = {}
-    lists = [x for x in vars(model.config.get_text_config(decoder=True)).values() if isinstance(x, list | tuple)]
+    config = vars(model.config.get_text_config(decoder=True))
+    lists = {key: x for key, x in config.items() if isinstance(x, list | tuple)}
     for name, module in model.named_modules():
         if block := block_in(tuple(name.split("."))):
             index = int(block[-1].rpartition("_")[2])
-            own = settings.setdefault(block, [repr(items[index : index + 1]) for items in lists if len(items) > _FEW])
+            own = settings.setdefault(block, [_entry(key, items, index) for key, items in lists.items()])
             scalars = ((key, x) for key, x in vars(module).items() if isinstance(x, int | float | str | None))
             own += [type(module), *((key, x) for key, x in scalars if not (x == index and "layer" in key))]
     return {path: tuple(own) for path, own in settings.items()}
+
+
+def _entry(key: str, items: Sequence[Any], index: int) -> Hashable:
+    """What a list in the configuration says of a block: its own entry, and whether it is among the listed layers."""
+    return len(items) > _FEW and repr(items[index : index + 1]), "layer" in key and index in items
+
+
+def is_stock(model: Any) -> bool:
+    """Whether all its code is that of transformers and PyTorch, whose blocks differ only by their settings."""
+    return all(
+        type(part).__module__.startswith(("transformers.", "torch."))
+        and not (part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part))
+        for part in model.modules()
+    )
 
 
 class Skipping:

@@ -26,7 +26,7 @@ from onnxflops_converters.pytorch.recording.abstract import NoValueError
 from onnxflops_converters.pytorch.recording.packed import packed_parameters
 from onnxflops_converters.pytorch.recording.recorder import Recorder
 from onnxflops_converters.pytorch.recording.sharding import reshard
-from onnxflops_converters.pytorch.recording.tape import Tape
+from onnxflops_converters.pytorch.recording.tape import Tape, TooManyOpsError
 from onnxflops_converters.pytorch.running import record_program
 from onnxflops_converters.pytorch.tensors import from_numpy, named_results
 from onnxflops_ir.errors import ModelError
@@ -80,6 +80,8 @@ def record_call(module: Any, call: Arguments, request: Request, invoke: Invoke |
         for alternative in call.alternatives(wants_integers=bool(_WANTS_INTEGERS.search(str(error)))):
             try:
                 return _record(module, alternative, request, invoke)
+            except TooManyOpsError:
+                raise
             except Exception as other:
                 stop_if_our_bug(other)
                 error = other if isinstance(other, NoValueError) else error

@@ -28,7 +28,7 @@ from onnxflops_converters.pytorch.recording.memory import has_storage
 from onnxflops_converters.pytorch.recording.recorder import Recorder, Watch
 from onnxflops_converters.pytorch.recording.retention import MOST_WEIGHT_BYTES
 from onnxflops_converters.pytorch.recording.sharding import is_distributed
-from onnxflops_converters.pytorch.recording.tape import Tape, identity
+from onnxflops_converters.pytorch.recording.tape import Tape, TooManyOpsError, identity
 from onnxflops_converters.pytorch.tensors import from_numpy, torch_dtype
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.names import STATE_PREFIX
@@ -61,6 +61,8 @@ def record_program(program: Program, request: Request) -> tuple[Run, str]:
         values = {item.name: sample_of(program, item).cpu() for item in tokens}
         try:
             run = _counted_run(program, blanks, request.training, real_device=device, values=values)
+        except TooManyOpsError:
+            raise
         except Exception as error:  # it needs values, or has an op that the meta device lacks
             stop_if_our_bug(error)
         else:

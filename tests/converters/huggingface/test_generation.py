@@ -101,9 +101,7 @@ def test_long_rope_reads_the_sequence_again(llama, folder_with):
 
 @pytest.mark.parametrize("options", [{}, {"generate": 4}, {"device": "h100"}], ids=str)
 def test_a_scan_over_tokens_counts_past_the_limit_of_ops(options, monkeypatch):
-    with torch.device("meta"):
-        config = transformers.MambaConfig(vocab_size=50, **MAMBA | {"num_hidden_layers": 12})
-        model = transformers.MambaForCausalLM(config)
+    model = deep_mamba().to("meta")
     monkeypatch.setattr(passes.Passes, "reach", lambda self: 48)
     whole = onnxflops.count(model, prompt=40, **options)
     for module in (passes, tape):
@@ -115,6 +113,31 @@ def test_a_scan_over_tokens_counts_past_the_limit_of_ops(options, monkeypatch):
     assert (short.totals, short.layers, short.certainty) == (whole.totals, whole.layers, "exact")
     assert (short.tokens.prefill, short.tokens.decode) == (whole.tokens.prefill, whole.tokens.decode)
     assert short.device == whole.device
+
+
+def deep_mamba():
+    return transformers.MambaForCausalLM(transformers.MambaConfig(vocab_size=50, **MAMBA | {"num_hidden_layers": 12}))
+
+
+def test_a_long_scan_does_not_run_on_the_weights(monkeypatch):
+    monkeypatch.setattr(passes, "_MOST_OPS", 2000)
+    devices, forward = set(), (model := deep_mamba()).backbone.embeddings.forward
+
+    def embedding(self, tokens):
+        devices.add(tokens.untyped_storage().device.type)
+        return forward(tokens)
+
+    monkeypatch.setattr(torch.nn.Embedding, "forward", embedding)
+    onnxflops.count(model, prompt=40)
+    assert devices == {"meta"}
+
+
+def test_a_block_that_custom_code_changes_for_long_prompts_is_not_skipped(monkeypatch):
+    monkeypatch.setattr(passes, "_MOST_OPS", 2000)
+    model = deep_mamba().to("meta")
+    plain = onnxflops.count(model, prompt=40).totals.macs
+    model.backbone.layers[5].register_forward_hook(lambda _, __, y: y @ y.mT @ y if y.shape[1] > 20 else y)
+    assert onnxflops.count(model, prompt=40).totals.macs == plain + 2 * 40 * 40 * 16
 
 
 @pytest.mark.parametrize("kind", ["llama", "gemma2", "mixtral"])

@@ -127,6 +127,8 @@ LOOPS = {
                                          end=lambda xs: torch.stack([x[:, 0] for x in xs]) * 2), True),
     "columns that are scaled": (looping(lambda f, xs, n: f(xs[0].tanh()),
                                         end=lambda xs: [x[:, :].T / 3 for x in xs]), False),
+    "joins of one tensor": (looping(lambda f, xs, n: f(xs[0].tanh()),
+                                    end=lambda xs: [torch.cat([x.T]) * 3 for x in xs]), False),
     "one state that is read again": (looping(lambda f, xs, n: f(xs[-1] * 3), end=lambda xs: xs[-1] + xs[3]), True),
     "the state before the last": (looping(lambda f, xs, n: f(xs[-1]) + xs[max(n - 1, 0)]), False),
     "casts that are stacked": (looping(lambda f, xs, n: f(xs[-1].float()).half(), end=torch.stack), False),
@@ -292,12 +294,13 @@ def scan(step):
             outputs.append(state[:, 0])
         return torch.stack(outputs)
 
-    return Net(forward, fc=nn.Linear(8, 8))
+    return nn.Sequential(Net(forward, fc=nn.Linear(8, 8)))
 
 
 SCANS = {
     "a recurrent cell": (scan(lambda f, h, x: f(h + x).tanh()), 4 * 8 * 8, True),
     "attention": (scan(lambda f, h, x: (f(x) @ (h + x).T).softmax(-1) @ x), 4 * 8 * 8 + 2 * 4 * 4 * 8, False),
+    "in the root, whose ops have rows": (scan(lambda f, h, x: f(h + x).tanh())[0], 4 * 8 * 8, False),
     "a mask": (scan(lambda f, h, x: f(h + x) * torch.ones(8).cumsum(0)), 4 * 8 * 8, False),
 }
 
@@ -309,7 +312,7 @@ def test_count_folds_the_scans_of_a_long_run(model, macs, folds, monkeypatch):
         onnxflops.count(model, input_shapes=(TRIPS, 4, 8), validate=validate) for validate in (False, True)
     )
     assert (is_folded(folded), is_folded(whole), whole.validation.status) == (folds, False, "passed")
-    assert folded.totals == whole.totals
+    assert (folded.totals, folded.layers) == (whole.totals, whole.layers)
     assert folded.totals.macs == TRIPS * macs
     step = onnxflops.count(model, input_shapes=(TRIPS, 4, 8), validate=False, training=True)
     assert not is_folded(step)

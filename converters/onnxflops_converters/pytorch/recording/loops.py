@@ -32,7 +32,7 @@ _LEAST_EVENTS = 50_000  # between two looks at a tape that is still growing
 
 class Loops:
     def __init__(self, tape: Tape, start: int = 0, *, only_scans: bool = False) -> None:
-        """The events before `start` stay as they are. `only_scans` spares what masks and a device's bounds need."""
+        """The events before `start` stay as they are. With `only_scans`, a loop must pass `_is_scan`."""
         self.left_out = 0  # trips
         self._only_scans = only_scans
         self.next_look = start + _LEAST_EVENTS  # the length of the tape at which it is worth folding again
@@ -70,7 +70,9 @@ class Loops:
         for start, period, count in _repetitions(events):
             trips = [events[place : place + period] for place in range(start, start + count * period, period)]
             # A chain of scales without a product between them may fold from end to end.
-            if not any(event.name in PRODUCTS for event in trips[0]) or (self._only_scans and not _is_scan(trips)):
+            if not any(event.name in PRODUCTS for event in trips[0]) or (
+                self._only_scans and not self._is_scan(trips[-1])
+            ):
                 continue
             comparison, first = TripComparison(self._tape, trips, reads()), 0
             ends = range(start + 2 * period, start + (count + 1) * period, period)
@@ -80,12 +82,18 @@ class Loops:
                     yield start + first * period, trips[first : first + steps // 2 * 2]
                 first += steps
 
+    def _is_scan(self, trip: Sequence[Event]) -> bool:
+        """Whether the trip lies inside a named layer, calls no attention and makes only activations.
 
-def _is_scan(trips: Trips) -> bool:
-    """Whether the loop has no attention, and makes only activations, so that no mask's values come from it."""
-    if any("softmax" in event.name or "attention" in event.name for event in trips[-1]):
-        return False
-    return all(x.sampled and x.dtype.is_floating_point for event in trips[-1] for x in event.results if x)
+        Folding such trips, if their sizes stay the same, changes no layer's row, no mask and no bound on a device.
+        """
+        paths = self._tape.callers.paths()
+        return all(
+            paths.get(event.source.module)
+            and not ("softmax" in event.name or "attention" in event.name)
+            and all(x.sampled and x.dtype.is_floating_point for x in event.results if x)
+            for event in trip
+        )
 
 
 def _repetitions(events: Sequence[Event]) -> Iterator[tuple[int, int, int]]:

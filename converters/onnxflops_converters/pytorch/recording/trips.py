@@ -50,7 +50,9 @@ class LastReads:
         self.worked_on: dict[Symbol, float] = dict.fromkeys(held, inf)
         for place in reversed(range(len(events))):
             event = events[place]
-            joins = event.name in ("cat", "stack") or (event.name == VIEW and event.results[0] not in self.worked_on)
+            # A join of one tensor is only a view, through which a scale folds.
+            joins = event.name in ("cat", "stack") and sum(bool(x.size) for x in event.operands) > 1
+            joins |= event.name == VIEW and event.results[0] not in self.worked_on
             for symbol in event.operands:
                 (self.joined if joins else self.worked_on).setdefault(symbol, place)
 
