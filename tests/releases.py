@@ -28,6 +28,7 @@ NEEDS = [
         "test_the_bound_takes_the_luckiest_routing", "without_a_fused_kernel_holds_the_scores",
         "test_the_opening_example[training", "test_a_cache_counts_as_it_was", "test_ways_to_generate[experts",
     ]),
+    ("transformers", "5", "Mamba's cache is filled ahead, so no block can be skipped", ["test_a_scan_over_tokens"]),
     ("transformers", "5", "it checks no configuration", [
         "no_integers_are_named[float", "cannot build.*hidden_size", "cannot build.*not a multiple",
         "test_a_configuration_opens_no_connection",
