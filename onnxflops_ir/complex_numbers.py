@@ -6,6 +6,7 @@ The graph holds a complex tensor as ONNX's DFT does: as floats, with a last axis
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from onnxflops_ir.builder import Emitter
 from onnxflops_ir.graph import Array
+from onnxflops_ir.network import Input
 
 _Tensor = TypeVar("_Tensor")
 
@@ -24,6 +26,15 @@ def as_floats(array: Array) -> Array:
 
 def from_floats(array: Array) -> Array:
     return np.asarray(array[..., 0] + 1j * array[..., 1])
+
+
+def input_as_floats(item: Input) -> Input:
+    """A model's input as the graph takes it. A real one stays as it is."""
+    if not item.dtype.startswith("complex"):
+        return item
+    value, data = (None if array is None else as_floats(array) for array in (item.value, item.data))
+    real = "float32" if item.dtype == "complex64" else "float64"
+    return replace(item, shape=(*item.shape, 2), dtype=real, value=value, data=data)
 
 
 class Parts(NamedTuple):

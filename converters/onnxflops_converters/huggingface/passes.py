@@ -84,11 +84,12 @@ class Passes:
         if not (may_skip and is_stock(self._model)):
             return record()
         self._most_events = _MOST_OPS
-        with suppress(TooManyOpsError):
-            try:
-                return record()
-            finally:
-                self._most_events = MOST_NODES
+        try:
+            return record()
+        except TooManyOpsError:
+            pass  # the retry comes after this block, so that the traceback does not hold the abandoned tape
+        finally:
+            self._most_events = MOST_NODES
         self._find_repeats()
         return record()
 
@@ -149,9 +150,9 @@ class Passes:
             )
         call = call_from_signature(self._model, inputs)
 
-        def limited(tape: Tape, inputs: Mapping[str, Any]) -> Any:
+        def limited(tape: Tape, keywords: dict[str, Any]) -> Any:
             tape.most_events = self._most_events
-            return invoke(tape, dict(inputs))
+            return invoke(tape, keywords)
 
         return record_call(self._model, replace(call, positional=0), request, limited)
 

@@ -18,11 +18,12 @@ from onnxflops_converters.jax.inlining import inlined
 from onnxflops_converters.jax.layers import origins_of
 from onnxflops_converters.jax.models import MOST_WEIGHT_BYTES, Model, Outcome, model_of
 from onnxflops_converters.jax.modules import module_scopes
-from onnxflops_converters.jax.original import JaxOriginal, as_in_graph
+from onnxflops_converters.jax.original import JaxOriginal
 from onnxflops_converters.jax.own_gradients import has_own_gradient, with_gradients
 from onnxflops_converters.jax.program import Body, Equation, Stored, Value, is_float, is_key
 from onnxflops_converters.jax.translation import Emitter, described, translate
 from onnxflops_converters.jax.weight_arguments import weight_arguments
+from onnxflops_ir.complex_numbers import input_as_floats
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.names import KEPT_PREFIX
 from onnxflops_ir.network import Input, Weight
@@ -197,7 +198,4 @@ def _in_graph(item: Input, example: Any, has_control_flow: bool) -> Input:
         array = np.asarray(example, item.dtype)
         if has_control_flow or array.size < 2 or (array != array.flat[0]).any():
             item = replace(item, data=array)
-    if not item.dtype.startswith("complex"):
-        return item
-    value, data = (None if array is None else as_in_graph(array) for array in (item.value, item.data))
-    return replace(item, shape=(*item.shape, 2), dtype=np.finfo(item.dtype).dtype.name, value=value, data=data)
+    return input_as_floats(item)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 
@@ -32,6 +31,7 @@ from onnxflops_converters.pytorch.repeats import without_repeats
 from onnxflops_converters.pytorch.tensors import dtype_name, storage_key, to_numpy
 from onnxflops_converters.pytorch.translation.emitter import Emitter, described
 from onnxflops_converters.pytorch.translation.translate import needed, translate
+from onnxflops_ir.complex_numbers import input_as_floats
 from onnxflops_ir.graph import PYTORCH
 from onnxflops_ir.names import KEPT_PREFIX
 from onnxflops_ir.network import Input, Weight
@@ -234,12 +234,4 @@ def _new_in_every_step(event: Event) -> list[Symbol]:
 
 def in_graph(item: Input) -> Input:
     """A quantized input is one of floats, and so is a complex one, with a last axis for the two parts."""
-    if item.dtype.startswith("q"):
-        return replace(item, dtype="float32")
-    if not item.dtype.startswith("complex"):
-        return item
-    real = "float32" if item.dtype == "complex64" else "float64"
-    value, data = (
-        x if x is None or x.dtype.kind != "c" else np.stack([x.real, x.imag], -1) for x in (item.value, item.data)
-    )
-    return replace(item, shape=(*item.shape, 2), dtype=real, value=value, data=data)
+    return replace(item, dtype="float32") if item.dtype.startswith("q") else input_as_floats(item)

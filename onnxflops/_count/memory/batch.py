@@ -43,10 +43,10 @@ class Unbatched:
         independent = _input_independent(graph)
         self.derived = independent - self._expanded(independent)
         forward = {x for node in graph.nodes if node.origin.phase == "forward" for x in node.outputs}
-        self._batched_shapes = {x.dims for x in forward - self.derived if not x.constant}
-        self._unbatched_shapes = {x.dims for x in forward & self.derived} - self._batched_shapes
+        batched_shapes = {x.dims for x in forward - self.derived if not x.constant}
+        self._unbatched_shapes = {x.dims for x in forward & self.derived} - batched_shapes
         # A framework's backward pass computes forward tensors again, and only their shapes tell which they are.
-        self.derived -= {x for x in independent - forward if x.dims in self._batched_shapes}
+        self.derived -= {x for x in independent - forward if x.dims in batched_shapes}
         for node in graph.nodes:
             if source := node.forward:
                 pairs = zip(node.outputs, sorted(node.wanted), strict=True)

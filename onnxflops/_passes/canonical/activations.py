@@ -18,7 +18,7 @@ from onnxflops_ir.record import SATURATES, SCALES, SHIFTS, VIEWS, has_trait
 # The far ones show a smooth departure, such as a soft cap.
 _FAR = np.array([30, 1e2, 1e3, 1e5, 1e9])
 _X = np.concatenate([np.linspace(-5, 5, 41), [-12, 7, 12], _FAR, -_FAR])
-_AT_MINUS_ONE, _AT_A_QUARTER, _AT_FARTHEST = 16, 21, 48
+_AT_MINUS_ONE, _AT_A_QUARTER, _AT_FARTHEST = 16, 21, int(_X.argmax())
 _ROUNDED = 1.5e-3  # wide enough for constants that were rounded to float16
 _EXACT = 1e-6
 _MOST_STEPS_OF_HARD_SIGMOID = 4  # before its scale

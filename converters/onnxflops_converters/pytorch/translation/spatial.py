@@ -94,7 +94,7 @@ def adaptive_pool(g: Emitter, x: Symbol, sizes: Sequence[int]) -> list[str]:
     ]
     places = None
     if is_max and g.wants(1):
-        counted = g("Range", *(g.constant(bound, torch.int64) for bound in (0, prod(shape[2:]), 1)))
+        counted = g.arange(0, prod(shape[2:]))
         places = g("Expand", g.reshape(counted, shape[2:]), shape)
     results = _pooled(g, "MaxPool" if is_max else "AveragePool", [data, places] if places else [data], windows, [])
     return [_unbatched(g, name, rank) for name in results]

@@ -44,7 +44,7 @@ class _Plan(NamedTuple):
     """How a view is read: transpose the base into the order of its memory, slice, reshape, transpose, and expand."""
 
     order: list[int]
-    block: _Slice | None = None  # the slice, which holds the whole base unless the view leaves elements out
+    block: _Slice | None = None  # with no axes if the view has every element; None if only a gather can read it
     back: list[int] | None = None  # the second transpose; None if the first gives the view
 
 
