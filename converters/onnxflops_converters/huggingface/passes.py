@@ -42,6 +42,8 @@ _STEPS_AT_ONCE = 2  # two neighbours give a slope
 _LEAST_BLOCKS_TO_SKIP = 8
 _MOST_OPS = 50_000  # in a prefill that is recorded only for the step after it, or that could skip blocks
 _SHORT_PROMPT = 4
+_LONGEST_TRIAL = 256  # tokens, from which the ops of a long prompt are estimated
+_TRIAL_MARGIN = 1.1  # nearer to the limit, the recording itself decides
 # Before transformers 5, hybrid models keep lists of their own. Compressed states are an indexer's keys.
 _KEYS_OR_VALUES = re.compile("(keys|values)$|key_cache|value_cache|compressed_states")
 
@@ -73,15 +75,15 @@ class Passes:
         self._ops: dict[int, int] = {}  # of the pass over each number of tokens
         self._is_steady = False  # a loop over experts, which costs the same for any choice of them
         self._settings = block_settings(model) if request.allows_repeats else {}
+        may_skip = len(self._settings) >= _LEAST_BLOCKS_TO_SKIP and is_stock(model)
         # The blocks that later recordings skip; None until one has shown them.
-        self._repeats: Sequence[Repeat] | None = None if len(self._settings) >= _LEAST_BLOCKS_TO_SKIP else ()
+        self._repeats: Sequence[Repeat] | None = None if may_skip else ()
         self._most_events = MOST_NODES
 
     def first_pass(self, tokens: int, generated: int) -> Conversion:
         """Code that loops over its tokens gives a long recording. A short prompt then shows which blocks to skip."""
         record = partial(self._prefill, tokens, generated) if generated else partial(self._forward, tokens)
-        may_skip = self._repeats is None and not self._request.training and self._model.can_generate()
-        if not (may_skip and is_stock(self._model)):
+        if self._repeats is not None or self._request.training or not self._model.can_generate():
             return record()
         self._most_events = _MOST_OPS
         try:
@@ -91,6 +93,7 @@ class Passes:
         finally:
             self._most_events = MOST_NODES
         self._find_repeats()
+        self._check_length(tokens)
         return record()
 
     def _find_repeats(self) -> None:
@@ -99,6 +102,21 @@ class Passes:
             alike = self._prefill(_SHORT_PROMPT, 2).repeats
         if [(x.path, x.like) for x in alike] != [(x.path, x.like) for x in self._repeats or ()]:
             self._repeats = None  # the blocks that are alike in a step are not those of the prefill
+
+    def _check_length(self, tokens: int) -> None:
+        """Refuse a prompt that two short ones show to be well past the limit, which takes over a minute to reach."""
+        if (longer := min(tokens // 8, _LONGEST_TRIAL)) <= _SHORT_PROMPT:
+            return
+        try:
+            few, many = (self._record_passes(n, 0, self._repeats or ())[1][0].end for n in (_SHORT_PROMPT, longer))
+        except ModelError:  # such as that the prompt is too short for its images
+            return
+        per_token = (many - few) / (longer - _SHORT_PROMPT)
+        if per_token * tokens > _TRIAL_MARGIN * MOST_NODES:
+            raise ModelError(
+                f"The model loops over its tokens, so {tokens:,} of them run about {per_token * tokens:,.0f} ops, and "
+                f"the limit is {MOST_NODES:,}. Give a --prompt below {(MOST_NODES - few) / per_token:,.0f}."
+            )
 
     def _forward(self, tokens: int) -> Conversion:
         """With logits at every position."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from onnxflops_converters.pytorch.internals import forward_hooks
 from onnxflops_converters.pytorch.recording.tape import Tape, numbered
 from onnxflops_ir.network import Repeat
 from onnxflops_ir.origin import LayerPath
@@ -36,11 +37,8 @@ def _entry(key: str, items: Sequence[Any], index: int) -> Hashable:
 
 def is_stock(model: Any) -> bool:
     """Whether all its code is that of transformers and PyTorch, whose blocks differ only by their settings."""
-    return all(
-        type(part).__module__.startswith(("transformers.", "torch."))
-        and not (part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part))
-        for part in model.modules()
-    )
+    code = (x for part in model.modules() for x in (type(part), getattr(part, "forward", None), *forward_hooks(part)))
+    return all(str(getattr(x, "__module__", "")).startswith(("transformers.", "torch.")) for x in code)
 
 
 class Skipping:

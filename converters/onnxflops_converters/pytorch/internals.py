@@ -111,6 +111,10 @@ def export_guards(program: Any) -> list[str]:
     return list(getattr(program, "_guards_code", ()))
 
 
+def forward_hooks(module: Any) -> list[Any]:
+    return [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+
+
 def forget_forward_hook(handle: Any) -> None:
     """Removing a global hook with keywords leaves its entry behind."""
     del torch.nn.modules.module._global_forward_hooks_with_kwargs[handle.id]

@@ -1,5 +1,7 @@
 """The figures from a configuration against those of a real `generate()` with real weights."""
 
+import functools
+
 import pytest
 import torch
 import transformers
@@ -123,6 +125,7 @@ def test_a_long_scan_does_not_run_on_the_weights(monkeypatch):
     monkeypatch.setattr(passes, "_MOST_OPS", 2000)
     devices, forward = set(), (model := deep_mamba()).backbone.embeddings.forward
 
+    @functools.wraps(torch.nn.Embedding.forward)  # so that the model still passes for transformers' own
     def embedding(self, tokens):
         devices.add(tokens.untyped_storage().device.type)
         return forward(tokens)
@@ -138,6 +141,36 @@ def test_a_block_that_custom_code_changes_for_long_prompts_is_not_skipped(monkey
     plain = onnxflops.count(model, prompt=40).totals.macs
     model.backbone.layers[5].register_forward_hook(lambda _, __, y: y @ y.mT @ y if y.shape[1] > 20 else y)
     assert onnxflops.count(model, prompt=40).totals.macs == plain + 2 * 40 * 40 * 16
+
+
+def test_a_block_that_custom_code_changes_for_late_steps_is_not_skipped(monkeypatch):
+    model = transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(vocab_size=50, **GROUPED | {"num_hidden_layers": 12})
+    )
+    plain, sixth = onnxflops.count(model, prompt=4, generate=30).totals.macs, model.model.layers[5]
+    forward = type(sixth).forward
+
+    def late_product(self, x, **options):
+        cache = next(value for value in options.values() if isinstance(value, transformers.Cache))
+        return forward(self, x @ x.mT @ x if self is sixth and cache.get_seq_length(5) >= 20 else x, **options)
+
+    monkeypatch.setattr(type(sixth), "forward", late_product)
+    assert onnxflops.count(model, prompt=4, generate=30).totals.macs == plain + len(range(20, 4 + 29)) * 2 * 16
+
+
+def test_a_prompt_far_past_the_limit_of_ops_is_refused_without_reaching_it(monkeypatch):
+    for module in (passes, tape):
+        monkeypatch.setattr(module, "MOST_NODES", 12_000)
+    monkeypatch.setattr(passes, "_MOST_OPS", 2000)
+    monkeypatch.setattr(passes, "_LONGEST_TRIAL", 16)
+    monkeypatch.setattr(passes.Passes, "reach", lambda self: 48)
+    model = deep_mamba().to("meta")
+    with pytest.raises(onnxflops.ModelError, match="loops over its tokens") as refusal:
+        onnxflops.count(model, prompt=100_000)
+    longest = int(str(refusal.value).rpartition(" ")[2].rstrip("."))
+    assert onnxflops.count(model, prompt=longest - 1).certainty == "exact"
+    with pytest.raises(onnxflops.ModelError, match="limit"):
+        onnxflops.count(model, prompt=longest * 21 // 20)
 
 
 @pytest.mark.parametrize("kind", ["llama", "gemma2", "mixtral"])
