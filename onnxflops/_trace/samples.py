@@ -27,16 +27,19 @@ def draw(item: Input, variant: int, bound: int | None, others: Sequence[Input]) 
         return np.full(item.shape, "", object)
     dtype = dtypes.to_numpy(item.dtype)
     random = np.random.default_rng([zlib.crc32(item.name.encode()), variant])
+    is_mask = "mask" in item.name.lower() and not dtypes.is_float(item.dtype)
+    is_quantized = dtype.kind in "iu" and dtype.itemsize <= 2 and not is_mask
     if item.data is not None:  # the same values in another order are as valid as any that we could draw
-        return np.roll(item.data, item.data.size // 3 + 1) if bound or dtypes.is_float(item.dtype) else item.data
-    if "mask" in item.name.lower() and not dtypes.is_float(item.dtype):
+        may_move = bound or is_quantized or dtypes.is_float(item.dtype)
+        return np.roll(item.data, item.data.size // 3 + 1) if may_move else item.data
+    if is_mask:
         return np.ones(item.shape, dtype)
     if bound is not None:
         return np.asarray(random.integers(0, max(1, min(bound, _highest(dtype) + 1)), item.shape)).astype(dtype)
     if dtypes.is_float(item.dtype):
         uniform = np.asarray(random.random(item.shape, np.float32))
         return np.asarray(uniform if variant == 0 or uniform.size == 1 else 4 * uniform**3 - 2).astype(dtype)
-    if dtype.kind in "iu" and dtype.itemsize <= 2:  # quantized data
+    if is_quantized:
         low, high = int(np.iinfo(dtype.name).min), _highest(dtype)
         spread = np.asarray(random.random(item.shape)) ** (1 + 2 * variant)
         return np.asarray(low + spread * (high - low)).astype(dtype)

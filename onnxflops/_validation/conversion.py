@@ -19,7 +19,7 @@ from onnxflops._validation.layers import LayerRunner, cut_at, piece_of
 from onnxflops._validation.probes import conversion_probes, layer_probes, tensors_by_name
 from onnxflops._validation.runners import OnnxRunner, Runner
 from onnxflops_ir.errors import ModelError
-from onnxflops_ir.graph import SOURCE_DOMAINS, Array, Graph, Tensor
+from onnxflops_ir.graph import SOURCE_DOMAINS, Array, Graph, Node, Tensor
 from onnxflops_ir.limits import MOST_VALIDATED_NODES
 from onnxflops_ir.record import QUANTIZES, has_trait
 
@@ -252,9 +252,14 @@ def _precisions(prepared: PreparedModel, graph: Graph) -> list[str]:
         weight.dtype for weight in prepared.weights if weight.dtype in ("int2", "int4", "uint4", "int8", "uint8")
     ]
     results = [(node, result) for node in graph.nodes for result in node.outputs if not result.constant]
-    computed = [result.dtype for node, result in results if "float" in result.dtype or has_trait(node, QUANTIZES)]
+    computed = [result.dtype for node, result in results if "float" in result.dtype or _rounds_to_integers(node)]
     in_float32 = prepared.widened
     return [dtype for dtype in (*weights, *computed) if not (in_float32 and dtype == "bfloat16")]
+
+
+def _rounds_to_integers(node: Node) -> bool:
+    """Each runtime interpolates between integers in a fixed-point arithmetic of its own."""
+    return has_trait(node, QUANTIZES) or (node.op == "Resize" and node.attribute("mode", "nearest") != "nearest")
 
 
 def with_caveat(validation: Validation, caveat: str) -> Validation:

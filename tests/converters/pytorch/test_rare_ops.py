@@ -42,6 +42,22 @@ def test_an_antialiased_resize_places_its_samples_by_the_given_scale(mode, width
     assert report.totals.flops == 2 * 4 * 4 * (2 * (3 * width) ** 2 - 1)
 
 
+def test_a_linear_resize_copies_an_axis_whose_scale_leaves_its_size():
+    model = Net(lambda m, x: functional.interpolate(x, scale_factor=(1.05, 2), mode="bilinear"))
+    report = count(model, example_inputs=torch.randn(1, 2, 12, 8))
+    assert_counted(report, 0)
+    assert report.totals.flops == 2 * 12 * 16 * 3
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+def test_a_model_that_resizes_its_image_as_bytes_is_validated(antialias):
+    def forward(m, image):
+        return m.conv(functional.interpolate(image, (5, 7), mode="bilinear", antialias=antialias) / 255)
+
+    image = torch.randint(256, (1, 3, 12, 16), dtype=torch.uint8)
+    assert_counted(count(Net(forward, conv=nn.Conv2d(3, 4, 1)), example_inputs=image), 5 * 7 * 3 * 4)
+
+
 def test_bilinear_takes_one_side_after_the_other():
     report = count(nn.Bilinear(3, 4, 5), example_inputs=(torch.randn(2, 3), torch.randn(2, 4)))
     assert_counted(report, 2 * 5 * 3 * 4 + 2 * 5 * 4)

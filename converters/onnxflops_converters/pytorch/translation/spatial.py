@@ -146,6 +146,8 @@ def resize(g: Emitter, x: Symbol, sizes: Sequence[int], *options: Any) -> str:
         and len(pairs) == len(sizes)
         and all(s and int(np.float32(old) * np.float32(s)) == new for old, new, s in pairs)
     )
+    if by_scale and mode == "linear" and "_aa" not in g.event.name:  # this kernel copies an axis that keeps its size
+        scales = tuple(1.0 if old == new else scale for old, new, scale in pairs)
     target = [g.constant((1.0, 1.0, *scales), torch.float32)] if by_scale else [None, g.name(g.out.shape)]
     antialiasing = {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5} if "_aa" in g.event.name else {}
     return g(
