@@ -7,6 +7,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from itertools import filterfalse
 from operator import is_not
 from types import SimpleNamespace
 from typing import Any
@@ -26,7 +27,7 @@ _OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
 _CONTAINERS = (list, dict, set, OrderedDict, defaultdict, deque)
 _PADDING_WARNING = "warn_if_padding_and_no_attention_mask"  # for which transformers reads the tokens
 _HELPER_DEPTH = 2  # a cache and its layers; what those refer to is no longer the model's own
-_MOST_ITEMS = 4096  # a larger container holds data, such as a vocabulary
+_MOST_ITEMS = 4096  # a larger container inside another holds data, such as a vocabulary
 
 
 @contextmanager
@@ -44,7 +45,9 @@ def borrowed(module: Any, callers: Callers, *, widen: bool) -> Iterator[None]:
                 state["train"] = lambda mode=True: None  # the copy that runs is in evaluation mode
                 continue
             _note_contents(own_attributes(part).values(), inner, depth=_HELPER_DEPTH)
-            state.update({name: value.copy() for name, value in state.items() if type(value) in _CONTAINERS})
+            for value in state.values():  # its hooks and weights too; a hook's handle refers to the very container
+                if type(value) in _CONTAINERS and id(value) not in inner:
+                    inner[id(value)] = value, value.copy() if value else ()
             if hasattr(type(part), _PADDING_WARNING):
                 state[_PADDING_WARNING] = lambda *_, **__: None
             if isinstance(part, torch.nn.DataParallel):  # its replicas would run in other threads, unseen
@@ -60,14 +63,15 @@ def borrowed(module: Any, callers: Callers, *, widen: bool) -> Iterator[None]:
             state.clear()
             state.update(before)
         for container, before in inner.values():
-            if len(container) != len(before) or any(map(is_not, _items(container), _items(before))):
+            if len(container) != len(before) or (before and any(map(is_not, _items(container), _items(before)))):
                 container.clear()
                 (container.extend if isinstance(container, list | deque) else container.update)(before)
 
 
 def own_attributes(module: Any) -> dict[str, Any]:
     """Those that its class or its user gave it, without its parameters, buffers, submodules and hooks."""
-    return {name: value for name, value in vars(module).items() if name not in _OF_EVERY_MODULE}
+    state = vars(module)
+    return {name: state[name] for name in filterfalse(_OF_EVERY_MODULE.__contains__, state)}
 
 
 def set_evaluation_mode(module: Any, recorder: Recorder, *, training: bool) -> None:

@@ -48,6 +48,31 @@ def test_a_global_cache_keeps_real_tensors():
     assert cache[0].sum() == WIDTH
 
 
+def test_a_hook_that_removes_itself_is_put_back():
+    model = nn.Linear(WIDTH, WIDTH, bias=False)
+
+    def initialize(module, _):
+        nn.init.eye_(module.weight)
+        handle.remove()
+
+    handle = model.register_forward_pre_hook(initialize)
+    assert_counted(count(model, example_inputs=(x := torch.randn(ROWS, WIDTH))), LAYER)
+    assert torch.equal(model(x), x)
+
+
+@pytest.mark.parametrize("entries", [0, 5000])
+def test_a_model_reads_what_its_hooks_put_into_a_container_that_it_shares_with_them(entries):
+    def forward(m, x):
+        return m.backbone(x) + sum(m.head(y) for y in m.features.values() if y is not None)
+
+    features = dict.fromkeys(range(entries))
+    model = Net(forward, backbone=nn.Linear(WIDTH, WIDTH), head=nn.Linear(WIDTH, WIDTH), features=features)
+    model.backbone.register_forward_hook(lambda _, __, y: features.update(last=y))
+    assert_counted(count(model, example_inputs=torch.randn(ROWS, WIDTH)), 2 * LAYER)
+    assert model.features is features
+    assert features == dict.fromkeys(range(entries))
+
+
 def test_a_models_own_generator_is_put_back():
     generator = torch.Generator().manual_seed(1)
     before = generator.get_state()

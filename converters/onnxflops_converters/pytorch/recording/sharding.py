@@ -64,7 +64,7 @@ def record_collective(recorder: Records, func: Any, schema: Schema, args: Any, k
 
 def reshard(module: Any) -> None:
     """FSDP keeps the outermost weights gathered after a forward pass, in the expectation of a backward one."""
-    if fsdp := sys.modules.get("torch.distributed.fsdp"):
+    if is_distributed() and (fsdp := sys.modules.get("torch.distributed.fsdp")):
         for part in module.modules():
             if isinstance(part, fsdp.FSDPModule):
                 part.reshard()
