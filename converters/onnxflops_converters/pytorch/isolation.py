@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import sys
-from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from itertools import filterfalse
-from operator import is_not
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -19,35 +14,28 @@ from onnxflops_converters.pytorch.recording.layouts import plain_parts
 from onnxflops_converters.pytorch.recording.recorder import Recorder
 from onnxflops_converters.pytorch.recording.sharding import reshard
 from onnxflops_converters.pytorch.recording.tape import Tape
+from onnxflops_converters.pytorch.snapshot import Snapshot
 from onnxflops_converters.pytorch.tensors import widened
 from onnxflops_converters.pytorch.torchscript import scripted_forward
 
 _Module = torch.nn.Module
 _OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
-_CONTAINERS = (list, dict, set, OrderedDict, defaultdict, deque)
 _PADDING_WARNING = "warn_if_padding_and_no_attention_mask"  # for which transformers reads the tokens
-_HELPER_DEPTH = 2  # a cache and its layers; what those refer to is no longer the model's own
-_MOST_ITEMS = 4096  # a larger container inside another holds data, such as a vocabulary
 
 
 @contextmanager
 def borrowed(module: Any, callers: Callers, *, widen: bool) -> Iterator[None]:
     """Whatever the module assigns meanwhile is undone. With `widen`, bfloat16 weights are float32 copies."""
-    states, scripted, inner = [], set[Any](), dict[int, tuple[Any, Any]]()
+    snapshot, scripted = Snapshot(parts := list(module.modules())), set[Any]()
     try:
-        for part in module.modules():
+        for part in parts:
             state = vars(part)
-            states.append((state, dict(state)))
             if isinstance(part, torch.jit.ScriptModule):
                 if part not in scripted and part._c._has_method("forward"):
                     scripted.update(part.modules())
                     state["forward"] = scripted_forward(part, callers, widen=widen)
                 state["train"] = lambda mode=True: None  # the copy that runs is in evaluation mode
                 continue
-            _note_contents(own_attributes(part).values(), inner, depth=_HELPER_DEPTH)
-            for value in state.values():  # its hooks and weights too; a hook's handle refers to the very container
-                if type(value) in _CONTAINERS and id(value) not in inner:
-                    inner[id(value)] = value, value.copy() if value else ()
             if hasattr(type(part), _PADDING_WARNING):
                 state[_PADDING_WARNING] = lambda *_, **__: None
             if isinstance(part, torch.nn.DataParallel):  # its replicas would run in other threads, unseen
@@ -59,13 +47,7 @@ def borrowed(module: Any, callers: Callers, *, widen: bool) -> Iterator[None]:
         yield
     finally:
         reshard(module)
-        for state, before in states:
-            state.clear()
-            state.update(before)
-        for container, before in inner.values():
-            if len(container) != len(before) or (before and any(map(is_not, _items(container), _items(before)))):
-                container.clear()
-                (container.extend if isinstance(container, list | deque) else container.update)(before)
+        snapshot.restore()
 
 
 def own_attributes(module: Any) -> dict[str, Any]:
@@ -100,29 +82,3 @@ def set_evaluation_mode(module: Any, recorder: Recorder, *, training: bool) -> N
 
 def _has_written_weights(module: Any, tape: Tape) -> bool:
     return any(tape.memory.read(plain_parts(weight)[0]).event for weight in module.parameters(recurse=False))
-
-
-def _note_contents(values: Iterable[Any], noted: dict[int, tuple[Any, Any]], *, depth: int) -> None:
-    """A model keeps caches in nested containers and in helper objects. `depth` is how many of the latter to enter."""
-    for value in values:
-        if type(value) is tuple:
-            _note_contents(value, noted, depth=depth)
-        elif type(value) in _CONTAINERS:
-            if id(value) not in noted and len(value) <= _MOST_ITEMS:
-                noted[id(value)] = value, (before := value.copy())
-                _note_contents(_items(before), noted, depth=depth)
-        elif depth and _is_helper(value.__class__):
-            _note_contents([getattr(value, "__dict__", None)], noted, depth=depth - 1)
-
-
-def _items(container: Any) -> Iterable[Any]:
-    return container.values() if isinstance(container, dict) else container
-
-
-@lru_cache(256)
-def _is_helper(kind: type) -> bool:
-    """Not one of Python's own, such as a logger or a queue, which other threads use, nor FSDP's state."""
-    if kind.__module__.startswith("torch.distributed."):
-        return False
-    is_pythons = kind.__module__.partition(".")[0] in sys.stdlib_module_names and kind is not SimpleNamespace
-    return not is_pythons and not issubclass(kind, torch.nn.Module | torch.Tensor)

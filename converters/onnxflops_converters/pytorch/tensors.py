@@ -132,16 +132,15 @@ def _children(value: Any) -> Mapping[Any, Any] | None:
     is_leaf = isinstance(value, (torch.Tensor, enum.Enum, *NUMBERS)) or callable(value) or inspect.ismodule(value)
     if is_leaf:
         return None
-    # Python's own classes, such as Path, keep their insides in slots.
-    classes = (kind for kind in type(value).__mro__ if kind.__module__.partition(".")[0] not in sys.stdlib_module_names)
-    slots = [
-        name
-        for kind in classes
-        for name, x in vars(kind).items()
-        if "__slots__" in vars(kind) and inspect.ismemberdescriptor(x)
-    ]
-    held = {name: getattr(value, name) for name in slots if hasattr(value, name)}
+    held = slots_of(value)
     return getattr(value, "__dict__", {}) | held if held else getattr(value, "__dict__", None)
+
+
+def slots_of(value: Any) -> dict[str, Any]:
+    """Those that are set. Python's own classes, such as Path, keep their insides in slots, which are left out."""
+    classes = (kind for kind in type(value).__mro__ if kind.__module__.partition(".")[0] not in sys.stdlib_module_names)
+    members = (item for kind in classes if "__slots__" in vars(kind) for item in vars(kind).items())
+    return {name: getattr(value, name) for name, x in members if inspect.ismemberdescriptor(x) and hasattr(value, name)}
 
 
 def _is_dtensor(value: Any) -> bool:

@@ -1,5 +1,8 @@
 """A model is counted as its own code would run it, and is left as it was."""
 
+from collections import Counter, OrderedDict
+
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -71,6 +74,50 @@ def test_a_model_reads_what_its_hooks_put_into_a_container_that_it_shares_with_t
     assert_counted(count(model, example_inputs=torch.randn(ROWS, WIDTH)), 2 * LAYER)
     assert model.features is features
     assert features == dict.fromkeys(range(entries))
+
+
+class AttributeDict(dict):
+    __getattr__, __setattr__ = dict.get, dict.__setitem__
+
+
+class WithSlots:
+    __slots__ = ("previous",)
+
+
+class ReadOnlyUpdate(OrderedDict):
+    update = clear = None
+
+
+HOLDERS = {
+    "a dict with attributes": AttributeDict,
+    "slots": WithSlots,
+    "a subclass without the usual methods": ReadOnlyUpdate,
+    "a module that is not registered": nn.Identity,
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS.values(), ids=HOLDERS)
+@pytest.mark.parametrize("inputs", [{"input_shapes": (ROWS, WIDTH)}, {"example_inputs": torch.rand(ROWS, WIDTH)}])
+def test_a_state_that_grows_is_put_back_whatever_holds_it(holder, inputs):
+    def forward(m, x):
+        (state,) = m.states
+        previous = getattr(state, "previous", None)
+        state.previous = x if previous is None else torch.cat([previous, x])
+        return m.fc(state.previous)
+
+    model = Net(forward, fc=nn.Linear(WIDTH, WIDTH), states=[holder()])
+    assert_counted(count(model, **inputs), LAYER)
+    assert model(torch.rand(ROWS, WIDTH)).shape == (ROWS, WIDTH)
+
+
+@pytest.mark.parametrize("calls", [np.zeros(1, int), Counter(), ReadOnlyUpdate({0: 0})], ids=lambda x: type(x).__name__)
+def test_a_count_of_calls_is_put_back(calls):
+    def forward(m, x):
+        m.calls[0] += 1
+        return m.fc(x.repeat(m.calls[0], 1))
+
+    assert_counted(count(Net(forward, fc=nn.Linear(WIDTH, WIDTH), calls=calls), input_shapes=(ROWS, WIDTH)), LAYER)
+    assert calls[0] == 0
 
 
 def test_a_models_own_generator_is_put_back():

@@ -1,0 +1,103 @@
+"""The Python state of a module, which a run may change: its attributes, and the containers and objects among them."""
+
+from __future__ import annotations
+
+import sys
+from collections import OrderedDict, deque
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import chain
+from operator import is_not
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from onnxflops_converters.pytorch.tensors import slots_of
+
+_MAPPINGS = (OrderedDict, dict)
+_CONTAINERS = (*_MAPPINGS, list, set, deque)
+_HELPER_DEPTH = 2  # a cache and its layers; what those refer to is no longer the model's own
+_MOST_ITEMS = 4096  # a larger container holds data, such as a vocabulary
+
+
+class Snapshot:
+    """The state is put back in place, since a hook or a closure may refer to the very container."""
+
+    def __init__(self, modules: Iterable[Any]) -> None:
+        self._modules = list(modules)  # it gains those in plain lists, which PyTorch does not register
+        self._containers: dict[int, tuple[Any, Any, list[Any]]] = {}  # each with its base class and its items
+        self._arrays: list[tuple[Any, Any]] = []
+        self._slots: list[tuple[Any, dict[str, Any]]] = []
+        for state in map(vars, self._modules):
+            if id(state) not in self._containers:
+                self._containers[id(state)] = state, dict, _items(state, dict)
+                self._add(list(state.values()), _HELPER_DEPTH, are_attributes=True)
+
+    def _add(self, values: Iterable[Any], depth: int, *, are_attributes: bool = False) -> None:
+        """`depth` is how many helper objects to enter."""
+        for value in values:
+            kind: type = type(value)
+            base, is_helper = _kind_of(kind)
+            if base in _CONTAINERS:
+                size = base.__len__(value)
+                if id(value) not in self._containers and (size <= _MOST_ITEMS or are_attributes):
+                    self._containers[id(value)] = value, base, (items := _items(value, base) if size else [])
+                    if 0 < size <= _MOST_ITEMS:
+                        self._add(items, depth)
+            elif base is torch.nn.Module:
+                self._modules.append(value)
+            elif base is tuple:
+                self._add(value, depth)
+            elif base is np.ndarray and value.size <= _MOST_ITEMS:
+                self._arrays.append((value, value.copy()))
+            if is_helper and depth:
+                self._slots.append((value, slots := slots_of(value)))
+                self._add([getattr(value, "__dict__", None), *slots.values()], depth - 1)
+
+    def restore(self) -> None:
+        for container, base, items in self._containers.values():
+            if (items or base.__len__(container)) and _differ(_items(container, base), items):
+                _refill(container, base, items)
+        for array, copy in self._arrays:
+            if array.tobytes() != copy.tobytes():
+                array[...] = copy
+        for helper, slots in self._slots:
+            if _differ(_items(now := slots_of(helper), dict), _items(slots, dict)):
+                for name in now:
+                    object.__delattr__(helper, name)
+                for name, value in slots.items():
+                    object.__setattr__(helper, name, value)
+
+
+def _items(container: Any, base: Any) -> list[Any]:
+    """A mapping's keys and values alternate. A subclass may have changed any method, so those of `base` are called."""
+    return [*(chain.from_iterable(base.items(container)) if base in _MAPPINGS else base.__iter__(container))]
+
+
+def _differ(items: list[Any], others: list[Any]) -> bool:
+    return len(items) != len(others) or any(map(is_not, items, others))
+
+
+def _refill(container: Any, base: Any, items: list[Any]) -> None:
+    base.clear(container)
+    if base in _MAPPINGS:
+        for key, value in zip(items[::2], items[1::2], strict=True):
+            base.__setitem__(container, key, value)
+    else:
+        (base.update if base is set else base.extend)(container, items)
+
+
+@lru_cache(1024)
+def _kind_of(kind: type) -> tuple[Any, bool]:
+    """The base class as which its objects are kept, if any, and whether their attributes are the model's state.
+
+    Those of Python's own objects, such as a logger or a queue, are shared with other threads. FSDP's and a `Meter`'s
+    follow the runs themselves.
+    """
+    bases = (torch.nn.Module, torch.Tensor, np.ndarray, tuple, *_CONTAINERS)
+    base = next((base for base in bases if issubclass(kind, base)), None)
+    is_pythons = kind.__module__.partition(".")[0] in sys.stdlib_module_names and kind is not SimpleNamespace
+    is_shared = is_pythons or kind.__module__.startswith(("torch.distributed.", "onnxflops"))
+    return base, not is_shared and (base is None or base in _CONTAINERS)
