@@ -42,11 +42,9 @@ _NEARLY_ALL = 0.8
 
 
 def layer_names(subgraphs: Sequence[Subgraph]) -> dict[Operator, LayerPath]:
-    paths: dict[Operator, LayerPath] = {}
-    for subgraph in subgraphs:
-        producers = {tensor: operator for operator in subgraph.operators for tensor in operator.outputs}
-        paths |= {operator: _scope(operator, producers) for operator in subgraph.operators}
-    paths = _without_model_name(paths)
+    paths = _without_model_name(
+        {x: _scope(x, subgraph.producers) for subgraph in subgraphs for x in subgraph.operators}
+    )
     layers: dict[Operator, LayerPath] = {}
     callers: dict[int, LayerPath] = {}
     for subgraph in subgraphs:

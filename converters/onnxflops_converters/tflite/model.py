@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -106,6 +107,10 @@ class Subgraph:
     outputs: list[LiteTensor]
     operators: list[Operator]
     name: str = ""
+
+    @cached_property
+    def producers(self) -> dict[LiteTensor, Operator]:
+        return {tensor: operator for operator in self.operators for tensor in operator.outputs}
 
 
 @dataclass(frozen=True)

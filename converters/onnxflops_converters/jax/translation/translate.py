@@ -15,6 +15,7 @@ from onnxflops_converters.jax.program import Equation, Value, evaluate, is_compl
 from onnxflops_converters.jax.translation.complex_numbers import translate_complex
 from onnxflops_converters.jax.translation.emitter import TRANSLATORS, Emitter, held_shape, numpy_type
 from onnxflops_converters.jax.translation.movement import MOVES
+from onnxflops_ir.dtypes import name_of_numpy
 from onnxflops_ir.errors import ModelError, our_fault
 
 # How the names of primitives end that may hold products, or run code which we cannot see.
@@ -32,7 +33,7 @@ def translate(g: Emitter, equations: Iterable[Equation]) -> None:
         made = {name for step in g.steps[start:] for name in step.outputs}
         for value, result in zip(equation.outputs, results, strict=True):
             g.tensors[value] = g.name(result)
-            g.set_type(g.tensors[value], held_shape(value), numpy_type(value.dtype).name)
+            g.set_type(g.tensors[value], held_shape(value), name_of_numpy(numpy_type(value.dtype)))
             if g.tensors[value] in made and (is_float(value.dtype) or is_complex(value.dtype)):
                 g.made.add(value)
     if outer is not None:

@@ -33,8 +33,8 @@ def multiply(op: OpContext) -> Value:
 def _parts(op: OpContext, index: int) -> complex_numbers.Parts:
     """Operands have one type, so a real one comes as a cast, or as a scalar with no imaginary part."""
     parts, tensor = complex_numbers.split(op.emit, op[index]), op.tensor(index)
-    casts = (other for other in op.scope.subgraph.operators if other.type == "CAST" and tensor in other.outputs)
-    is_cast = any(not source.is_complex for cast in casts for source in cast.operands)
+    producer = op.scope.subgraph.producers.get(tensor)
+    is_cast = producer and producer.type == "CAST" and any(not source.is_complex for source in producer.operands)
     is_real_scalar = tensor.is_constant and tensor.size == 1 and not op[index].array().flat[1]
     return complex_numbers.Parts(parts.real) if is_cast or is_real_scalar else parts
 
