@@ -44,7 +44,7 @@ def convert_model(function: Any, request: Request, example_inputs: Any = None) -
     parameters = [
         weights.describe(variable.name.removesuffix(":0"), source.variables[node], node, variable.trainable)
         for node, variable in tracing.variables_by_node(traced).items()
-        if not weights.is_random_state(variable.name, source.variables[node])
+        if not weights.is_random_state(variable.name, source.variables[node]) and not _is_learning_rate(variable)
     ]
 
     def run_outputs(feeds: Feeds) -> list[Any]:
@@ -52,6 +52,11 @@ def convert_model(function: Any, request: Request, example_inputs: Any = None) -
         return [np.asarray(results[name]) for name in source.outputs]
 
     return convert(source, "saved_model", parameters, run_outputs)
+
+
+def _is_learning_rate(variable: Any) -> bool:
+    """It is the one variable of a Keras optimizer that a training step reads and does not write."""
+    return not variable.trainable and bool(variable.name.removesuffix(":0").endswith("learning_rate"))
 
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]

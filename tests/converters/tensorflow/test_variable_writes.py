@@ -74,6 +74,32 @@ def test_a_training_step_includes_its_backward_pass(is_fused):
     assert [item.op for item in report.uncounted] == (["ResourceApplyGradientDescent"] if is_fused else [])
 
 
+def with_momentum(weight):
+    velocity = tf.Variable(tf.zeros_like(weight))
+    return lambda gradient: weight.assign(weight - velocity.assign(0.9 * velocity + gradient))
+
+
+def with_decay(weight):
+    (optimizer := keras.optimizers.AdamW()).build([weight])
+    return lambda gradient: optimizer.apply_gradients([(gradient, weight)])
+
+
+@pytest.mark.parametrize("optimizer", [with_momentum, with_decay])
+def test_a_weight_that_a_training_step_overwrites_is_a_parameter_and_a_state_is_not(optimizer):
+    weight, state = tf.Variable(KERNEL), tf.Variable(X)
+    update = optimizer(weight)
+
+    def step(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(hidden := tf.tanh(x @ weight + state))
+        state.assign(hidden)
+        update(tape.gradient(loss, weight))
+        return loss
+
+    totals = count(tf.function(step), example_inputs=X).totals
+    assert (totals.macs, totals.params) == (2 * PRODUCT, KERNEL.size)
+
+
 def v1_alone(write):
     return write()
 

@@ -57,7 +57,7 @@ class TfValue:
 class Variable:
     initial: TfValue
     current: TfValue
-    is_overwritten: bool = False  # as a recurrent state is, where an optimizer adds to a weight
+    is_overwritten: bool = False  # by a plain assignment, and not only added to
 
 
 @dataclass(frozen=True, eq=False)

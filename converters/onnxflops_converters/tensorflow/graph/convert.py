@@ -16,6 +16,7 @@ from onnxflops_converters.tensorflow.graph.session import RunOutputs, TensorFlow
 from onnxflops_converters.tensorflow.graph.source import Feed, SourceGraph
 from onnxflops_converters.tensorflow.graph.translate import Translator
 from onnxflops_converters.tensorflow.graph.v1_control_flow import structured
+from onnxflops_converters.tensorflow.graph.variables import recurrent_states
 from onnxflops_ir.builder import GraphBuilder
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.graph import SOURCE_DOMAINS
@@ -231,12 +232,13 @@ class _Translation:
         """The parameters with their ONNX tensors and layers, and without state."""
         stored = {op.name: name for name, op in self._translator.constants.items()}
         stored |= {node: variable.initial.name for node, variable in self._variables.items()}
-        state = {variable.initial.name: variable for variable in self._state()}
+        state = {variable.initial.name for variable in self._state()}
+        recurrent = {variable.initial.name for variable in recurrent_states(self._builder, self._state())}
         statistics = {name for node in self._nodes if node.op == "BatchNormalization" for name in node.inputs[3:]}
         for weight in parameters:
             names = [stored[node] for node in weight.tensors if node in stored]
-            is_trained = weight.trainable and not any(state[name].is_overwritten for name in names if name in state)
-            if state.keys() & names and not (weight.is_statistic or is_trained):
+            is_trained = weight.trainable and recurrent.isdisjoint(names)
+            if not state.isdisjoint(names) and not (weight.is_statistic or is_trained):
                 continue
             read = tuple(name for name in names if name in self._readers)
             layer = self._origin_of(self._readers[read[0]]).layer if read else weight.name.rpartition("/")[0]

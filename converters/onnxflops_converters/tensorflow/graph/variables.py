@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -13,10 +13,12 @@ from onnxflops_converters.tensorflow.graph.builder import Item, TfBuilder, TfVal
 from onnxflops_converters.tensorflow.graph.ops import TfOp, before_identities, node_of
 from onnxflops_converters.tensorflow.internals import op_def_registry
 from onnxflops_ir.builder import Translators
+from onnxflops_ir.program import all_steps, needed_steps
 
 # Each takes the builder and the op's inputs, and returns the op's output, or a list of its outputs.
 HANDLERS = Translators()
 _WRITES = re.compile(r"Assign(Add|Sub)?(VariableOp)?|(Resource)?((Sparse)?Apply|Scatter|StridedSliceAssign)\w*")
+_GRADIENT_SCOPE = re.compile(r"(^|/)(gradient_tape|gradients)(_\d+)?/")
 
 
 def written_by(g: TfBuilder, op: TfOp, items: Mapping[str, Item]) -> list[Variable]:
@@ -37,6 +39,19 @@ def written_tensors(op: TfOp) -> Iterator[str]:
         for handle in (before_identities(ops, name) for inner in body.ops for name in written_tensors(inner)):
             # A handle that the body works out may be any of them. TF1's bodies read theirs from outside.
             yield from given.values() if node_of(handle) in ops and handle not in given else [given.get(handle, handle)]
+
+
+def recurrent_states(g: TfBuilder, written: Sequence[Variable]) -> list[Variable]:
+    """Those that are overwritten, except weights: gradients follow from them, and their new values from gradients."""
+    gradients, later = list[str](), set[str]()
+    for step in g.steps if written else ():
+        if any(_GRADIENT_SCOPE.search(g.ops[inner.name].name) for inner in all_steps([step])):
+            gradients += step.outputs
+        elif later.isdisjoint(step.needs):
+            continue
+        later.update(step.outputs)
+    earlier = {name for step in needed_steps(g.steps, gradients) for name in step.needs}
+    return [x for x in written if x.is_overwritten and not (x.initial.name in earlier and x.current.name in later)]
 
 
 @HANDLERS.register("ReadVariableOp")
