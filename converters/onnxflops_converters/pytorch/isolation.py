@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
+from onnxflops_converters.common.snapshot import Snapshot
 from onnxflops_converters.pytorch.recording.callers import Callers
 from onnxflops_converters.pytorch.recording.layouts import plain_parts
 from onnxflops_converters.pytorch.recording.recorder import Recorder
 from onnxflops_converters.pytorch.recording.sharding import reshard
 from onnxflops_converters.pytorch.recording.tape import Tape
-from onnxflops_converters.pytorch.snapshot import Snapshot
 from onnxflops_converters.pytorch.tensors import widened
 from onnxflops_converters.pytorch.torchscript import scripted_forward
 
@@ -26,7 +26,8 @@ _PADDING_WARNING = "warn_if_padding_and_no_attention_mask"  # for which transfor
 @contextmanager
 def borrowed(module: Any, callers: Callers, *, widen: bool) -> Iterator[None]:
     """Whatever the module assigns meanwhile is undone. With `widen`, bfloat16 weights are float32 copies."""
-    snapshot, scripted = Snapshot(parts := list(module.modules())), set[Any]()
+    parts, scripted = list(module.modules()), set[Any]()
+    snapshot = Snapshot(parts, _Module, _is_foreign)
     try:
         for part in parts:
             state = vars(part)
@@ -48,6 +49,11 @@ def borrowed(module: Any, callers: Callers, *, widen: bool) -> Iterator[None]:
     finally:
         reshard(module)
         snapshot.restore()
+
+
+def _is_foreign(kind: type) -> bool:
+    """FSDP's state follows the runs, and must not be put back."""
+    return issubclass(kind, torch.Tensor) or kind.__module__.startswith("torch.distributed.")
 
 
 def own_attributes(module: Any) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import enum
 import inspect
-import sys
 from collections import UserDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping
 from functools import cache
@@ -16,6 +15,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from onnxflops_converters.common.snapshot import slots_of
 from onnxflops_converters.pytorch.internals import address_of, is_traceable_wrapper_subclass
 from onnxflops_converters.pytorch.recording.layouts import is_sparse, plain_parts, with_values
 from onnxflops_ir.errors import ModelError
@@ -134,13 +134,6 @@ def _children(value: Any) -> Mapping[Any, Any] | None:
         return None
     held = slots_of(value)
     return getattr(value, "__dict__", {}) | held if held else getattr(value, "__dict__", None)
-
-
-def slots_of(value: Any) -> dict[str, Any]:
-    """Those that are set. Python's own classes, such as Path, keep their insides in slots, which are left out."""
-    classes = (kind for kind in type(value).__mro__ if kind.__module__.partition(".")[0] not in sys.stdlib_module_names)
-    members = (item for kind in classes if "__slots__" in vars(kind) for item in vars(kind).items())
-    return {name: getattr(value, name) for name, x in members if inspect.ismemberdescriptor(x) and hasattr(value, name)}
 
 
 def _is_dtensor(value: Any) -> bool:

@@ -20,7 +20,7 @@ from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.tensorflow.graph.session import RefusedError
 from onnxflops_converters.tensorflow.keras import frameworks
 from onnxflops_converters.tensorflow.keras.calls import replaced
-from onnxflops_converters.tensorflow.keras.unbuilt import left_unchanged
+from onnxflops_converters.tensorflow.keras.isolation import left_unchanged
 from onnxflops_ir.network import Input
 
 _TITLES = {"jax": "JAX", "torch": "PyTorch"}

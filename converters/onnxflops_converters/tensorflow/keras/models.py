@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -21,8 +20,8 @@ from onnxflops_converters.tensorflow.graph.session import Feeds, RefusedError
 from onnxflops_converters.tensorflow.keras import frameworks, own_ops, ragged
 from onnxflops_converters.tensorflow.keras.backends import OtherBackend
 from onnxflops_converters.tensorflow.keras.calls import Calls, any_size
+from onnxflops_converters.tensorflow.keras.isolation import Built, TemporaryBuild
 from onnxflops_converters.tensorflow.keras.parameters import parameters_of
-from onnxflops_converters.tensorflow.keras.unbuilt import Built, TemporaryBuild
 from onnxflops_ir.errors import ModelError
 
 _COLOURS = re.compile(r"\x1b\[\d+m")
@@ -46,7 +45,7 @@ def convert_model(
     request.report_stage("converting")
     keras = frameworks.of_model(model)
     other = None if keras.backend.backend() == "tensorflow" else OtherBackend(keras, model)
-    built: Built = nullcontext if model.built and not other else TemporaryBuild(model).built
+    built = TemporaryBuild(model).built
     with built():
         if other:
             return _convert_from(other, model, request, other.as_arrays(example_inputs), built)

@@ -11,8 +11,8 @@ from onnxflops_converters.common.inputs import InputRequest, Pinned
 from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.tensorflow.keras import frameworks
 from onnxflops_converters.tensorflow.keras.backends import OtherBackend
+from onnxflops_converters.tensorflow.keras.isolation import Built, left_unchanged
 from onnxflops_converters.tensorflow.keras.parameters import parameters_of
-from onnxflops_converters.tensorflow.keras.unbuilt import Built, left_unchanged
 from onnxflops_ir.errors import ModelError
 
 # What the other front end is given: a model, its examples, and the pattern of its names for the variables.

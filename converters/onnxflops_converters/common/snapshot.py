@@ -1,10 +1,11 @@
-"""The Python state of a module, which a run may change: its attributes, and the containers and objects among them."""
+"""The Python state of a model's layers: their attributes, and the containers and helper objects among those."""
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections import OrderedDict, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
 from operator import is_not
@@ -12,9 +13,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import torch
-
-from onnxflops_converters.pytorch.tensors import slots_of
 
 _MAPPINGS = (OrderedDict, dict)
 _CONTAINERS = (*_MAPPINGS, list, set, deque)
@@ -25,12 +23,14 @@ _MOST_ITEMS = 4096  # a larger container holds data, such as a vocabulary
 class Snapshot:
     """The state is put back in place, since a hook or a closure may refer to the very container."""
 
-    def __init__(self, modules: Iterable[Any]) -> None:
-        self._modules = list(modules)  # it gains those in plain lists, which PyTorch does not register
+    def __init__(self, layers: Iterable[Any], layer_class: type, is_foreign: Callable[[type], bool]) -> None:
+        """`is_foreign` tells the classes whose objects have a state that is the framework's, and not the model's."""
+        self._layers = list(layers)  # it gains those that the framework does not register, as in a plain list
+        self._layer_class, self._is_foreign = layer_class, is_foreign
         self._containers: dict[int, tuple[Any, Any, list[Any]]] = {}  # each with its base class and its items
         self._arrays: list[tuple[Any, Any]] = []
         self._slots: list[tuple[Any, dict[str, Any]]] = []
-        for state in map(vars, self._modules):
+        for state in map(vars, self._layers):
             if id(state) not in self._containers:
                 self._containers[id(state)] = state, dict, _items(state, dict)
                 self._add(list(state.values()), _HELPER_DEPTH, are_attributes=True)
@@ -39,15 +39,15 @@ class Snapshot:
         """`depth` is how many helper objects to enter."""
         for value in values:
             kind: type = type(value)
-            base, is_helper = _kind_of(kind)
+            base, is_helper = _kind_of(kind, self._layer_class, self._is_foreign)
             if base in _CONTAINERS:
                 size = base.__len__(value)
                 if id(value) not in self._containers and (size <= _MOST_ITEMS or are_attributes):
                     self._containers[id(value)] = value, base, (items := _items(value, base) if size else [])
                     if 0 < size <= _MOST_ITEMS:
                         self._add(items, depth)
-            elif base is torch.nn.Module:
-                self._modules.append(value)
+            elif base is self._layer_class:
+                self._layers.append(value)
             elif base is tuple:
                 self._add(value, depth)
             elif base is np.ndarray and value.size <= _MOST_ITEMS:
@@ -55,6 +55,10 @@ class Snapshot:
             if is_helper and depth:
                 self._slots.append((value, slots := slots_of(value)))
                 self._add([getattr(value, "__dict__", None), *slots.values()], depth - 1)
+
+    def values(self) -> Iterator[Any]:
+        """All that the containers held."""
+        return (item for _, _, items in self._containers.values() for item in items)
 
     def restore(self) -> None:
         for container, base, items in self._containers.values():
@@ -90,14 +94,22 @@ def _refill(container: Any, base: Any, items: list[Any]) -> None:
 
 
 @lru_cache(1024)
-def _kind_of(kind: type) -> tuple[Any, bool]:
+def _kind_of(kind: type, layer_class: type, is_foreign: Callable[[type], bool]) -> tuple[Any, bool]:
     """The base class as which its objects are kept, if any, and whether their attributes are the model's state.
 
-    Those of Python's own objects, such as a logger or a queue, are shared with other threads. FSDP's and a `Meter`'s
-    follow the runs themselves.
+    Python's own objects, such as a logger or a queue, are shared with other threads. A `Meter` follows the runs.
     """
-    bases = (torch.nn.Module, torch.Tensor, np.ndarray, tuple, *_CONTAINERS)
-    base = next((base for base in bases if issubclass(kind, base)), None)
-    is_pythons = kind.__module__.partition(".")[0] in sys.stdlib_module_names and kind is not SimpleNamespace
-    is_shared = is_pythons or kind.__module__.startswith(("torch.distributed.", "onnxflops"))
-    return base, not is_shared and (base is None or base in _CONTAINERS)
+    base = next((base for base in (layer_class, np.ndarray, tuple, *_CONTAINERS) if issubclass(kind, base)), None)
+    is_shared = (_is_pythons(kind) and kind is not SimpleNamespace) or kind.__module__.startswith("onnxflops")
+    return base, base in (None, *_CONTAINERS) and not is_shared and not is_foreign(kind)
+
+
+def _is_pythons(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in sys.stdlib_module_names
+
+
+def slots_of(value: Any) -> dict[str, Any]:
+    """Those that are set. Python's own classes, such as Path, keep their insides in slots, which are left out."""
+    classes = (kind for kind in type(value).__mro__ if "__slots__" in vars(kind) and not _is_pythons(kind))
+    names = (name for kind in classes for name, member in vars(kind).items() if inspect.ismemberdescriptor(member))
+    return {name: getattr(value, name) for name in names if hasattr(value, name)}
