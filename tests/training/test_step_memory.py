@@ -14,6 +14,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.profiler import ProfilerActivity, profile
 from torch.testing._internal.distributed.fake_pg import FakeStore
+from torch.utils.checkpoint import checkpoint_sequential
 
 import onnxflops
 from graphs import model as onnx_model
@@ -40,6 +41,16 @@ class Block(nn.Module):
 
 def network(blocks=4):
     return nn.Sequential(*(Block() for _ in range(blocks)), nn.Linear(WIDTH, WIDTH, bias=False))
+
+
+class HalfCheckpointed(nn.Sequential):
+    def forward(self, x):
+        return checkpoint_sequential(self, 2, x, use_reentrant=False) if self.training else super().forward(x)
+
+
+def with_late_dropout():
+    blocks = [nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Dropout(0.1 * (index > 2))) for index in range(12)]
+    return nn.Sequential(*blocks)
 
 
 def llama(layers=2):
@@ -377,3 +388,12 @@ def test_a_model_that_does_not_train_without_weights_falls_back_on_its_graph():
 def test_options_that_cannot_hold(options, message):
     with pytest.raises(ModelError, match=message):
         onnxflops.count(two_layers(), **options)
+
+
+@pytest.mark.parametrize("build", [lambda: HalfCheckpointed(*network(12)), with_late_dropout])
+def test_blocks_that_differ_only_in_training_mode_all_run(build):
+    short, whole = (
+        onnxflops.count(build(), example_inputs=torch.rand(512, WIDTH), training=True, validate=validate).step
+        for validate in (False, True)
+    )
+    assert (short.activation_bytes, short.peak_bytes) == (whole.activation_bytes, whole.peak_bytes)

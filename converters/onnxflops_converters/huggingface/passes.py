@@ -17,7 +17,7 @@ from transformers import GenerationConfig, GenerationMixin
 from onnxflops_converters.common.conversion import Conversion, Request
 from onnxflops_converters.common.inputs import GivenShape
 from onnxflops_converters.huggingface.internals import cache_names
-from onnxflops_converters.huggingface.skipping import Skipping, block_settings, is_stock
+from onnxflops_converters.huggingface.skipping import Skipping, block_settings
 from onnxflops_converters.pytorch.arguments import call_from_signature
 from onnxflops_converters.pytorch.assembly import Assembly
 from onnxflops_converters.pytorch.convert import from_recorded
@@ -28,6 +28,7 @@ from onnxflops_converters.pytorch.program import Recorded, Run
 from onnxflops_converters.pytorch.recording.events import Symbol
 from onnxflops_converters.pytorch.recording.tape import Tape, TooManyOpsError
 from onnxflops_converters.pytorch.repeats import block_of
+from onnxflops_converters.pytorch.stock import is_stock
 from onnxflops_converters.pytorch.stretches import stretch_of
 from onnxflops_converters.pytorch.tensors import dtype_name, leaves, storage_key
 from onnxflops_ir.errors import ModelError

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from onnxflops_converters.pytorch.internals import forward_hooks
 from onnxflops_converters.pytorch.recording.tape import Tape, numbered
+from onnxflops_converters.pytorch.stock import number_of, settings_of
 from onnxflops_ir.network import Repeat
 from onnxflops_ir.origin import LayerPath
 from onnxflops_ir.training import block_in
@@ -18,27 +18,18 @@ _FEW = 7  # a list in a configuration that is longer may have an entry for each 
 
 def block_settings(model: Any) -> dict[LayerPath, Hashable]:
     """For each numbered block, all that could make it differ from another at a longer context, such as a window."""
-    settings: dict[LayerPath, list[Any]] = {}
     config = vars(model.config.get_text_config(decoder=True))
     lists = {key: x for key, x in config.items() if isinstance(x, list | tuple)}
-    for name, module in model.named_modules():
-        if block := block_in(tuple(name.split("."))):
-            index = int(block[-1].rpartition("_")[2])
-            own = settings.setdefault(block, [_entry(key, items, index) for key, items in lists.items()])
-            scalars = ((key, x) for key, x in vars(module).items() if isinstance(x, int | float | str | None))
-            own += [type(module), *((key, x) for key, x in scalars if not (x == index and "layer" in key))]
-    return {path: tuple(own) for path, own in settings.items()}
+    blocks = filter(None, {block_in(tuple(name.split("."))) for name, _ in model.named_modules()})
+    return {
+        block: (*(_entry(key, items, number_of(block)) for key, items in lists.items()), settings_of(model, block))
+        for block in blocks
+    }
 
 
 def _entry(key: str, items: Sequence[Any], index: int) -> Hashable:
     """What a list in the configuration says of a block: its own entry, and whether it is among the listed layers."""
     return len(items) > _FEW and repr(items[index : index + 1]), "layer" in key and index in items
-
-
-def is_stock(model: Any) -> bool:
-    """Whether all its code is that of transformers and PyTorch, whose blocks differ only by their settings."""
-    code = (x for part in model.modules() for x in (type(part), getattr(part, "forward", None), *forward_hooks(part)))
-    return all(str(getattr(x, "__module__", "")).startswith(("transformers.", "torch.")) for x in code)
 
 
 class Skipping:

@@ -53,10 +53,12 @@ def from_recorded(recorded: Recorded, request: Request, steady: bool | None = No
         [*program.notes, *loop_notes, *(() if steady else measured_note(run.tape.reads.measured_at, sample))],
     )
     if request.training and program.bind and not isinstance(program.root, torch.jit.ScriptModule):
+        from onnxflops_converters.pytorch.training.repeats import alike_in_training
         from onnxflops_converters.pytorch.training.simulation import Simulation
 
         logits = run.outputs["logits"].shape if "logits" in run.outputs else None
-        conversion = replace(conversion, step=Simulation(program, conversion.repeats, logits))
+        repeats = alike_in_training(program.root, conversion.repeats)
+        conversion = replace(conversion, step=Simulation(program, repeats, logits))
     return replace(conversion, steady_routing=steady, widened=not why and is_widened(run.tape))
 
 

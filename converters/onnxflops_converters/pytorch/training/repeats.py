@@ -4,12 +4,21 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+from onnxflops_converters.pytorch.stock import is_stock, settings_of
 from onnxflops_ir.network import Repeat
 from onnxflops_ir.origin import LayerPath
 from onnxflops_ir.training import MemoryEvent, StepTrace, block_in
+
+
+def alike_in_training(module: Any, repeats: Sequence[Repeat]) -> Sequence[Repeat]:
+    """The repeats of a run in evaluation mode, or none if checkpoints or dropout might tell those blocks apart."""
+    settings = cache(partial(settings_of, module))
+    return (
+        repeats if repeats and is_stock(module) and all(settings(x.path) == settings(x.like) for x in repeats) else ()
+    )
 
 
 def skip_repeats(module: Any, repeats: Sequence[Repeat]) -> None:
