@@ -24,16 +24,21 @@ _FUSED_LSTM = "LSTM, where the CPU runs it in a fused kernel"
 
 
 @cache
+def _has_torch(*release: int) -> bool:
+    """Whether this release or a later one is installed."""
+    return any(tuple(map(int, x.version.split(".")[:2])) >= release for x in metadata.distributions(name="torch"))
+
+
 def _sees_fused_attention() -> bool:
-    """The installed counter has a formula for the CPU's kernel from torch 2.15 on."""
-    return any(tuple(map(int, x.version.split(".")[:2])) >= (2, 15) for x in metadata.distributions(name="torch"))
+    """Whether the installed counter has a formula for the CPU's kernel."""
+    return _has_torch(2, 15)
 
 
 def _is_seen(name: str, source: SourceOp) -> bool:
     """Where the CPU's fused kernel does not apply, or has a formula."""
     if name == "scaled_dot_product_attention":  # it takes [batch, heads, tokens, width], with one width
-        shape = source.result.shape
-        return _sees_fused_attention() or len(shape) != 4 or shape[-1] != source.data.shape[-1]
+        shape, ranks = source.result.shape, (3, 4) if _has_torch(2, 14) else (4,)  # later, also without the batch
+        return _sees_fused_attention() or len(shape) not in ranks or shape[-1] != source.data.shape[-1]
     fused = (
         node for node in source.nodes if node.op == "LSTM" and not node.has_input(4)
     )  # neither packed nor projected

@@ -86,7 +86,7 @@ MODELS = {
     "attention without heads": (
         lambda: Call(lambda x: functional.scaled_dot_product_attention(x, x, x)),
         TOKENS,
-        0,
+        ATTENTION if torch.__version__ >= "2.14" and not SEES_FUSED_ATTENTION else 0,
         ATTENTION,
     ),
     "attention of two widths": (
