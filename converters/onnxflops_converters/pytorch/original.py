@@ -84,7 +84,8 @@ class TorchOriginal:
         try:
             with as_guest(), _in_full_precision(on_gpu=any(x.is_cuda for x in inputs.values())):
                 widened_inputs = {name: widened(x) if self._widen else x for name, x in inputs.items()}
-                run_once(program, widened_inputs, self._training, watch=watch, keep=keep, widen=self._widen)
+                options = {"widen": self._widen, "tries_whole": assembly.run.tape.keeps_layers_whole}
+                run_once(program, widened_inputs, self._training, watch=watch, keep=keep, **options)
         except Exception as error:
             stop_if_our_bug(error)
             raise ModelError(f"{type(error).__name__}: {first_line(error)}") from error

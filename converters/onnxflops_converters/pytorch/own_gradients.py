@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,8 +12,8 @@ from onnxflops_converters.pytorch.program import Tensors
 from onnxflops_converters.pytorch.recording.recorder import Recorder
 from onnxflops_ir.names import STATE_PREFIX
 
-# Its gradient is the ordinary one, in a loop over groups that would need their sizes.
-_GROUPED_PRODUCT = "GeneratedBackwardFor_transformers_grouped_mm_fallback"
+# Their gradients are the ordinary ones. The grouped product's is a loop over groups that would need their sizes.
+_ORDINARY = re.compile("GeneratedBackwardFor_transformers_grouped_mm_fallback|^WholeLayerBackward$")
 
 
 def differentiate(recorder: Recorder, results: Tensors) -> None:
@@ -28,7 +29,7 @@ def _has_custom_function(roots: Sequence[Any]) -> bool:
     seen, pending = set(), [root.grad_fn for root in roots]
     while pending:
         if (node := pending.pop()) is not None and node not in seen:
-            if isinstance(node, torch.autograd.function.BackwardCFunction) and _GROUPED_PRODUCT not in node.name():
+            if isinstance(node, torch.autograd.function.BackwardCFunction) and not _ORDINARY.search(node.name()):
                 return True
             seen.add(node)
             pending += [earlier for earlier, _ in node.next_functions]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -26,10 +26,12 @@ from onnxflops_converters.pytorch.recording.expert_choices import Spread
 from onnxflops_converters.pytorch.recording.layouts import plain_parts
 from onnxflops_converters.pytorch.recording.memory import has_storage
 from onnxflops_converters.pytorch.recording.recorder import Recorder, Watch
+from onnxflops_converters.pytorch.recording.recurrent import NeedsStepsError
 from onnxflops_converters.pytorch.recording.retention import MOST_WEIGHT_BYTES
 from onnxflops_converters.pytorch.recording.sharding import is_distributed
 from onnxflops_converters.pytorch.recording.tape import Tape, TooManyOpsError, identity
 from onnxflops_converters.pytorch.tensors import from_numpy, torch_dtype
+from onnxflops_converters.pytorch.translation.backward_lstm import open_workspaces
 from onnxflops_ir.errors import ModelError
 from onnxflops_ir.names import STATE_PREFIX
 from onnxflops_ir.network import Input
@@ -149,11 +151,16 @@ def run_without_values(program: Program, training: bool, spread: Spread) -> Run:
         return run_once(program, inputs, training, values=values, spread=spread)
 
 
-def run_once(program: Program, inputs: Tensors, training: bool, **options: Any) -> Run:
+def run_once(program: Program, inputs: Tensors, training: bool, *, tries_whole: bool = True, **options: Any) -> Run:
     """Without gradients unless `training`, and the other way where the model insists."""
-    copies = {name: tensor if is_abstract(tensor) else tensor.clone() for name, tensor in inputs.items()}
+
+    def copies() -> Tensors:
+        return {name: tensor if is_abstract(tensor) else tensor.clone() for name, tensor in inputs.items()}
+
     try:
-        return _run(program, copies, training, training, **options)
+        with suppress(NeedsStepsError):
+            return _run(program, copies(), training, training, keeps_layers_whole=training and tries_whole, **options)
+        return _run(program, copies(), training, training, **options)
     except RuntimeError as error:
         if not (_ONLY_FOR_INFERENCE if training else _NEEDS_GRADIENTS).search(str(error)):
             raise
@@ -164,9 +171,11 @@ def _run(
     program: Program, inputs: Tensors, with_gradients: bool, training: bool, *, values: Tensors | None = None,
     watch: Watch | None = None, keep: Callable[[Tensors], None] | None = None, widen: bool = False,
     spread: Spread | None = None, lasting: set[Any] | None = None, real_device: Any = None,
+    keeps_layers_whole: bool = False,
 ) -> Run:  # fmt: skip
     tape = Tape(Callers(inspect.currentframe(), program.root or torch.nn.Module()), follows_gradients=training)
     tape.choices.spread, tape.lasting, tape.real_device = spread, lasting, real_device
+    tape.keeps_layers_whole = keeps_layers_whole
     recorder = Recorder(tape, watch, widen=widen)
     fixed = {item.name for item in program.inputs if item.value is not None}
     symbols = {
@@ -197,6 +206,8 @@ def _run(
         if not outputs and not tape.reads.seen:  # it works in place
             written = {name: tape.result(tensor) for name, tensor in inputs.items()}
             outputs = {STATE_PREFIX + name: symbol for name, symbol in written.items() if symbol.event}
+    if training:
+        open_workspaces(tape.events)
     ends, is_eager = set(outputs.values()), program.root is not None
     unread = [x for x in unread_results(tape.events) if x not in ends] if is_eager else []
     if not outputs and not tape.reads.seen and not unread:

@@ -314,3 +314,26 @@ def test_count_with_training_sees_recomputation(reentrant):
     report = count(model, example_inputs=torch.randn(16, 192), training=True)
     assert_counted(report, 2 * 16 * 192 * 64 + 4 * 2 * 16 * 64 * 128)
     assert all(weight.grad is None for weight in model.parameters())
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+@pytest.mark.parametrize(("kind", "gates"), [(nn.GRU, 3), (nn.LSTM, 4), (nn.RNN, 1)])
+def test_a_recurrent_layer_trains_at_one_price_on_any_device(kind, gates, device):
+    model = Net(lambda m, x: m.layer(x)[0].relu_(), layer=kind(8, 6)).to(device)
+    report = count(model, input_shapes=(5, 2, 8), training=True)
+    assert report.totals.macs == 5 * 2 * gates * 6 * (2 * 8 + 3 * 6)  # the input needs no gradient
+    assert report.validation.status == ("passed" if device == "cpu" else "skipped")
+
+
+def test_autograd_still_passes_through_a_recurrent_layer_in_a_checkpoint():
+    model = Net(lambda m, x: checkpoint(m.layer, x, use_reentrant=False)[0], layer=nn.GRU(8, 6))
+    with FlopCounterMode(display=False) as counter:
+        model(x := torch.randn(5, 2, 8)).sum().backward()
+    assert_counted(count(model, example_inputs=x, training=True), counter.get_total_flops() // 2)
+
+
+def test_a_fused_lstm_counts_in_full_beside_a_checkpoint():
+    model = Net(lambda m, x: checkpoint(torch.neg, m.layer(x)[0], use_reentrant=False), layer=nn.LSTM(8, 6))
+    report = count(model, example_inputs=torch.randn(5, 2, 8), training=True)
+    assert report.certainty == "exact"
+    assert report.totals.macs >= 5 * 2 * 4 * 6 * (2 * 8 + 3 * 6) - 2 * 4 * 6 * 6  # kernels differ in what they spare

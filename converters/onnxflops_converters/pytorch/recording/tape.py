@@ -98,6 +98,7 @@ class Tape:
         self.gathered: dict[Symbol, tuple[Any, str]] = {}  # the whole weights that FSDP put in, by module and name
         self.retention, self.outside_is_input = retention, retention is not None
         self.follows_gradients = follows_gradients
+        self.keeps_layers_whole = False  # recurrent ones, although gradients are on
         self._held: set[Any] = set()  # the storages of the weights and the modules' other tensors
         self._roots_held = len(callers.roots)
         self._stopped: dict[Symbol, Symbol] = {}

@@ -32,10 +32,8 @@ from onnxflops_converters.pytorch.recording.interface import Records
 from onnxflops_converters.pytorch.recording.layouts import plain_parts
 from onnxflops_converters.pytorch.recording.memory import has_storage
 from onnxflops_converters.pytorch.recording.python_values import MAY_READ_UNSEEN, read_unseen
-from onnxflops_converters.pytorch.recording.schemas import (
-    WHOLE,
-    schema_of,
-)
+from onnxflops_converters.pytorch.recording.recurrent import is_padded_layer, run_whole
+from onnxflops_converters.pytorch.recording.schemas import WHOLE, schema_of
 from onnxflops_converters.pytorch.recording.substitutes import substituted
 
 _Tensor = torch.Tensor
@@ -116,10 +114,12 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
             if substitute := substituted(op, func, args):
                 return substitute(*args, **kwargs)
             # Forward gradients are off too in a reentrant checkpoint, whose second run will take the op apart.
-            is_whole = is_whole and is_forward_grad_enabled()
-            if is_whole and (op == "aten.isfinite" or not torch.is_grad_enabled()) and not any(map(_is_special, args)):
+            is_whole = is_whole and is_forward_grad_enabled() and not any(map(_is_special, args))
+            if is_whole and (op == "aten.isfinite" or not torch.is_grad_enabled()):
                 with below_autograd():  # which would take the op apart
                     return func(*args, **kwargs)
+            if is_whole and recorder.tape.keeps_layers_whole and is_padded_layer(op, args):
+                return run_whole(func, args, kwargs)
             return func(*args, **kwargs)
         finally:
             recorder.written_call = recorder.call_source = None
