@@ -6,7 +6,9 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from onnxflops._count.parameters import tied_weight_notes, weights_among, weights_of
+from onnx.numpy_helper import to_array
+
+from onnxflops._count.parameters import tied_weight_notes, weights_among, weights_of, without_masks
 from onnxflops._onnx import file_graph
 from onnxflops._onnx.load import OnnxModel
 from onnxflops._report.results import ModelInfo
@@ -56,7 +58,7 @@ def from_onnx(model: OnnxModel, request: Request, info: ModelInfo) -> Opened:
         file=model,
         main=main,
         inputs=pinned.inputs,
-        weights=weights_of(main),
+        weights=without_masks(weights_of(main), main, model.read),
         weights_from_framework=False,
         dims=None if resized else pinned.dims,
         notes=(*pinned.notes, *layout_notes, *tied_weight_notes(main)),
@@ -72,7 +74,8 @@ def from_conversion(conversion: Conversion, info: ModelInfo) -> Opened:
     shared = {field.name: getattr(conversion, field.name) for field in fields(Network)}
     shared["single_run"] = conversion.single_run or bool(conversion.measured_at)
     if not conversion.weights_from_framework:
-        shared["weights"] = weights_among(conversion.weights, conversion.main)
+        weights = weights_among(conversion.weights, conversion.main)
+        shared["weights"] = without_masks(weights, conversion.main, to_array)
     prepared = PreparedModel(
         **shared,
         info=replace(info, format=conversion.format),

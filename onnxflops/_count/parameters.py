@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from onnxflops_ir import dtypes
-from onnxflops_ir.graph import ABSENT, Node, Shape, Tensor, unpacked_weight
+from onnxflops_ir.graph import ABSENT, Array, Node, Shape, Tensor, UncountableError, unpacked_weight
 from onnxflops_ir.network import Weight
 from onnxflops_ir.origin import Origin
 from onnxflops_ir.program import Body, Step, Stored
@@ -27,6 +27,8 @@ from onnxflops_ir.record import (
     VIEWS,
     Op,
 )
+
+_MASKED = -100  # which Swin adds to a hidden score; other models add less
 
 
 @dataclass(eq=False, slots=True)
@@ -58,6 +60,34 @@ def weights_among(constants: Sequence[Weight], main: Body) -> tuple[Weight, ...]
     has_single = any(constant.elements == 1 for constant in constants)
     held = {name for weight in weights_of(main) for name in weight.tensors} if has_single else set()
     return tuple(x for x in constants if x.elements > 1 or (x.elements and not held.isdisjoint(x.tensors)))
+
+
+def without_masks(
+    weights: Sequence[Weight], main: Body, read: Callable[[onnx.TensorProto], Array]
+) -> tuple[Weight, ...]:
+    """An exporter may store an attention mask. Only its values tell it from a learned bias that a softmax reads."""
+    scores = [step.inputs[0] for step in main.steps if step.op == "Softmax"]
+    producers = {step.outputs[0]: step for step in main.steps} if scores else {}
+
+    def before_views(name: str) -> str:
+        while (step := producers.get(name)) and OPS[step.domain, step.op].traits & VIEWS:
+            name = step.inputs[0]
+        return name
+
+    sums = (step for name in scores if (step := producers.get(before_views(name))) and step.op == "Add")
+    terms = {before_views(name) for step in sums for name in step.inputs}
+    masks = {name for name in terms & main.constants.keys() if _is_mask(main.constants[name], read)}
+    return tuple(weight for weight in weights if masks.isdisjoint(weight.tensors))
+
+
+def _is_mask(stored: Stored, read: Callable[[onnx.TensorProto], Array]) -> bool:
+    if isinstance(stored, onnx.SparseTensorProto) or sum(size > 1 for size in _describe("", stored).shape) < 2:
+        return False
+    try:
+        values = stored if isinstance(stored, np.ndarray) else read(stored)
+    except UncountableError:  # its file of data is missing
+        return False
+    return bool(values.any() and ((values == 0) | (values <= _MASKED)).all())
 
 
 def tied_weight_notes(main: Body) -> list[str]:

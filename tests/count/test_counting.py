@@ -1,6 +1,7 @@
 import dataclasses
 
 import numpy as np
+import onnx
 import pytest
 
 import onnxflops
@@ -127,6 +128,15 @@ def test_parameters_are_the_weights_once_each():
     constants = {"packed": np.ones((10, 4), np.int8), "scales": (10,), "zeros": np.zeros(10, np.int8), "unused": (9,)}
     constants |= {"epsilon": (1,), "low": scalar(0), "shape": ints(5, 4), "w": (10, 1), "bias": (1,)}
     assert onnxflops.count(model(text, **constants)).totals.params == 10 * 4 + 10 + 1
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, -100])
+def test_an_attention_mask_is_no_parameter_and_a_learned_bias_is(hidden, tmp_path):
+    text = "(float[64,64] x) => (float[] y) { cast = Cast<to=1>(term)  masked = Add(x, cast)  y = Softmax(masked) }"
+    onnx.save(model(text, term=np.triu(np.full((64, 64), hidden, np.float32), 1)), tmp_path / "masked.onnx")
+    assert onnxflops.count(tmp_path / "masked.onnx").totals.params == 0
+    for learned in ((64, 64), np.zeros((64, 64), np.float32)):
+        assert onnxflops.count(model(text, term=learned)).totals.params == 64 * 64
 
 
 def test_rows_carry_the_exporters_layer_names_and_add_up():
