@@ -229,6 +229,12 @@ class ShapedEmitter(Emitter[str]):
     def filled(self, shape: Sequence[int], value: Any, dtype: Any) -> str:
         return self.expand(self.constant(value, dtype), shape, ())
 
+    def helper(self, op_type: str, *inputs: Any, **attributes: Any) -> str:
+        """Add a node that is free, since the model does not do this work: only ONNX needs it to express the op."""
+        name = self(op_type, *map(self.name, inputs), **attributes)
+        self.steps[-1].origin = replace(self.origin, variant="helper")
+        return name
+
     def marked(self, operand: Any, mark: str) -> str:
         """An Identity whose origin says "stop_gradient", or "as_data" for a constant that must not count as one."""
         name = self("Identity", self.name(operand))

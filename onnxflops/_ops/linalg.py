@@ -54,14 +54,10 @@ def _substitution(order: int, sides: int, triangles: int) -> Cost:
     return products + ARITHMETIC.on(sides=sides, divisions=order)
 
 
-@op("Det", family="other")
+@op("Det", like=_SOLVER)
 def determinant(node: Node) -> Cost:
-    """The arithmetic of Gaussian elimination, about 2/3 n³ per matrix."""
-    *batch, _, order = node.inputs[0].shape
-    # With k rows left below the pivot: k divisions, k² multiplications and subtractions, and the pivot's own factor.
-    steps = max(order - 1, 0)
-    each = steps * order // 2 + steps * order * (2 * order - 1) // 3 + steps
-    return (each * ARITHMETIC).on(matrices=prod(batch))
+    """An LU factorization, and the product of its n pivots."""
+    return _each_matrix(node, lambda order, _: _elimination(order, order) + ARITHMETIC.on(pivots=max(order - 1, 0)))
 
 
 # Each trip settles one more row.

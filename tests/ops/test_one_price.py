@@ -1,5 +1,7 @@
 """One function of the source has one price in every framework, and its conversion computes it."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -69,6 +71,7 @@ UNARY = {
     "softsign": (3 * SIZE, functional.softsign, tf.nn.softsign, nn.soft_sign),
     "square": (SIZE, torch.square, tf.square, jnp.square),
     "std": (4 * SIZE + ROWS, lambda x: x.std(1, correction=0), lambda x: tf.math.reduce_std(x, 1), lambda x: x.std(1)),
+    "trace": (ROWS - 1, torch.trace, tf.linalg.trace, None),
     "trunc": (SIZE, torch.trunc, None, jnp.trunc),
     "var": (4 * SIZE, lambda x: x.var(1, correction=0), lambda x: tf.math.reduce_variance(x, 1), lambda x: x.var(1)),
 }
@@ -80,9 +83,16 @@ BINARY = {
     "hypot": (4 * SIZE, torch.hypot, None, jnp.hypot),
     "logaddexp": (4 * SIZE, torch.logaddexp, None, jnp.logaddexp),
     "maximum": (SIZE, torch.maximum, tf.maximum, jnp.maximum),
+    "mean_squared_error": (
+        3 * SIZE,
+        functional.mse_loss,
+        lambda x, y: tf.reduce_mean(tf.square(x - y)),
+        lambda x, y: jnp.square(x - y).mean(),
+    ),
     "not_equal": (SIZE, torch.ne, tf.not_equal, jnp.not_equal),
     "power": (SIZE, torch.pow, tf.pow, jnp.power),
     "remainder": (SIZE, torch.remainder, tf.math.floormod, jnp.remainder),
+    "vecdot": (2 * SIZE, torch.linalg.vecdot, None, jnp.vecdot),
     "where of booleans": (
         3 * SIZE,
         lambda x, y: torch.where(x > y, x > 0.5, y > 0.5),
@@ -91,27 +101,65 @@ BINARY = {
     ),
     "xlogy": (3 * SIZE, torch.xlogy, tf.math.xlogy, jax.scipy.special.xlogy),
 }
+ORDER = 12
+ELIMINATION = (ORDER - 1) * ORDER * (2 * ORDER - 1) // 6
+# By name: the MACs, and the function of a matrix in each framework.
+OF_A_MATRIX = {
+    "det": (ELIMINATION, torch.linalg.det, tf.linalg.det, jnp.linalg.det),
+    "eigvals": (5 * ORDER**3, torch.linalg.eigvals, tf.linalg.eigvals, jnp.linalg.eigvals),
+    "eigvalsh": (2 * ORDER**3 // 3, torch.linalg.eigvalsh, tf.linalg.eigvalsh, jnp.linalg.eigvalsh),
+    "eigh": (9 * ORDER**3 // 2, torch.linalg.eigh, tf.linalg.eigh, jnp.linalg.eigh),
+    "inv": (ORDER**3, torch.linalg.inv, tf.linalg.inv, jnp.linalg.inv),
+    "spectral norm": (4 * ORDER**3 // 3, partial(torch.linalg.norm, ord=2), None, partial(jnp.linalg.norm, ord=2)),
+    "nuclear norm": (4 * ORDER**3 // 3, partial(torch.norm, p="nuc"), None, partial(jnp.linalg.norm, ord="nuc")),
+    "svdvals": (4 * ORDER**3 // 3, torch.linalg.svdvals, partial(tf.linalg.svd, compute_uv=False), jnp.linalg.svdvals),
+}
 SIGNED = {"atan2", "floor_divide", "fmod", "hypot", "logaddexp", "remainder", "trunc", "expm1", "erfc", "log_sigmoid"}
 FRAMEWORKS = ("pytorch", "tensorflow", "jax")
-CASES = [
-    pytest.param(name, flops, framework, function, id=f"{name}-{framework}")
-    for name, (flops, *functions) in (UNARY | BINARY).items()
-    for framework, function in zip(FRAMEWORKS, functions, strict=True)
-    if function
-]
 
 
-@pytest.mark.parametrize(("name", "flops", "framework", "function"), CASES)
-def test_one_price(name, flops, framework, function):
-    low, high = (-3, 3) if name in SIGNED else (0.1, 0.9)
-    inputs = tuple(np.random.default_rng(0).uniform(low, high, (1 + (name in BINARY), ROWS, WIDTH)).astype("float32"))
+def cases(table):
+    return [
+        pytest.param(name, price, framework, function, id=f"{name}-{framework}")
+        for name, (price, *functions) in table.items()
+        for framework, function in zip(FRAMEWORKS, functions, strict=True)
+        if function
+    ]
 
+
+def totals_of(function, framework, inputs):
     def model(*arrays):
         return function(*arrays)
 
-    if framework == "pytorch":
-        inputs = tuple(map(torch.from_numpy, inputs))
+    inputs = tuple(map(torch.from_numpy, inputs) if framework == "pytorch" else inputs)
     counted = tf.function(model, autograph=False) if framework == "tensorflow" else model
     report = onnxflops.count(counted, example_inputs=inputs)
-    assert (report.totals.flops, report.certainty) == (flops, "exact")
+    assert report.certainty == "exact"
     assert report.validation.status != "failed", report.validation.detail
+    return report.totals
+
+
+@pytest.mark.parametrize(("name", "flops", "framework", "function"), cases(UNARY | BINARY))
+def test_one_price(name, flops, framework, function):
+    low, high = (-3, 3) if name in SIGNED else (0.1, 0.9)
+    inputs = np.random.default_rng(0).uniform(low, high, (1 + (name in BINARY), ROWS, WIDTH)).astype("float32")
+    assert totals_of(function, framework, inputs).flops == flops
+
+
+@pytest.mark.parametrize(("name", "macs", "framework", "function"), cases(OF_A_MATRIX))
+def test_one_price_of_a_factorization(name, macs, framework, function):
+    matrix = np.random.default_rng(0).uniform(size=(ORDER, ORDER)) + ORDER * np.eye(ORDER)
+    assert totals_of(function, framework, [matrix.astype("float32")]).macs == macs
+
+
+KERNEL = np.random.default_rng(0).normal(size=(3, 3, 6, 4)).astype("float32")
+DILATED = {
+    "transposed": (2 * 49 * KERNEL.size, lambda x: tf.nn.atrous_conv2d_transpose(x, KERNEL, (1, 7, 7, 6), 3, "SAME")),
+    "pool": (5 * 5 * 4 * 3, lambda x: tf.nn.pool(x, (2, 2), "MAX", dilations=(2, 2))),
+}
+
+
+@pytest.mark.parametrize(("flops", "function"), DILATED.values(), ids=DILATED)
+def test_a_dilated_op_costs_as_written_where_tensorflow_pads_it(flops, function):
+    image = np.random.default_rng(0).normal(size=(1, 7, 7, 4)).astype("float32")
+    assert totals_of(function, "tensorflow", [image]).flops == flops

@@ -10,6 +10,7 @@ IMAGE = (1, 4, 6, 6)
 ONE, ZERO = scalar(1), np.uint8(0)
 
 CONTRACTIONS = {
+    "determinant": (Op("Det", (5, 3, 3)), 5 * (2 * 2 + 1), 5 * (2 + 1 + 2)),
     "conv with a constant bias": (Op("Conv", IMAGE, floats(8, 2, 3, 3), floats(8), group=2), 8 * 4 * 4 * 9 * 2, 0),
     "conv with a computed bias": (Op("Conv", IMAGE, floats(8, 4, 1, 1), (8,)), 8 * 36 * 4, 8 * 36),
     "integer conv": (
@@ -156,7 +157,6 @@ OTHERS = {
     "inverse real fft": (Op("DFT", (3, 9, 2), inverse=1, onesided=1), 3 * 5 * 16 * 4 // 2),
     "fft along the old default axis": (Op("DFT", (1, 8, 3, 2), version=17), 3 * 5 * 8 * 3),
     "stft": (Op("STFT", (2, 32, 1), np.int64(8), floats(16)), 2 * 3 * (16 + 5 * 16 * 4 // 2)),
-    "determinant": (Op("Det", (5, 3, 3)), 5 * ((2 + 2 * 4) + (1 + 2 * 1) + 2)),
     "cross entropy": (Op("SoftmaxCrossEntropyLoss", (3, 10), fed("int64", 3)), 30 * 5 + 3 + 3),
 }
 

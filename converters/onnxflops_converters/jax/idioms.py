@@ -17,6 +17,8 @@ def mark_idioms(body: Body) -> None:
         for idiom in (_wrapped_index, _patches, _pool_division, _batch_norm):
             for part in idiom(equation):
                 part.free = True
+        if equation.name == "eigh" and not equation.outputs[0].readers:  # eigvalsh drops the vectors
+            equation.params = {**equation.params, "compute_v": False}
         equation.decomposition = _group_norm(equation) or _mapped_softmax(equation)
 
 
@@ -108,7 +110,7 @@ def _group_norm(equation: Equation) -> tuple[Any, list[Value]] | None:
 def _repeated(value: Value) -> Value | None:
     """What `jnp.repeat` lengthened along its last axis."""
     joining = _before(value, "broadcast_in_dim").made_by("reshape")
-    copying = joining.inputs[0].made_by("broadcast_in_dim") if joining else None
+    copying = _before(joining.inputs[0], "reshape").made_by("broadcast_in_dim") if joining else None
     if not copying or list(copying.params["broadcast_dimensions"]) != list(range(copying.outputs[0].ndim - 1)):
         return None
     return copying.inputs[0]

@@ -218,9 +218,11 @@ def _library_function(source: Any) -> str:
 def _as_one_op(
     function: str, inputs: Sequence[Value], steps: Sequence[Equation], results: Sequence[Value]
 ) -> tuple[str, dict[str, Any]] | None:
-    """The op and options for a call of an activation, a random draw or a resize, but not of its derivative."""
+    """The op and options for a call of an activation, a draw, an inverse or a resize, but not of its derivative."""
     if function == "_resize":
         return ("image.resize", options) if (options := as_resize(inputs, steps, results)) else None
+    if function == "inv" and len(inputs) == len(results) == 1 and inputs[0].shape == results[0].shape:
+        return None if is_complex(inputs[0].dtype) else ("jnp.inv", {})
     if function not in (*_ACTIVATIONS, *_DRAWS) or len(results) != 1 or not inputs:
         return None
     first, numbers = inputs[0], [value.number for value in inputs[1:]]

@@ -1,4 +1,4 @@
-"""A dilated convolution that was lowered to space-to-batch counts as written, without the padding that is cropped."""
+"""A dilated convolution or pool that was lowered to space-to-batch counts as written, without its padding."""
 
 from __future__ import annotations
 
@@ -7,36 +7,40 @@ from onnxflops._passes.canonical.editor import Editor
 from onnxflops._passes.canonical.layout import Layout, Role
 from onnxflops._trace.dataflow import made_from
 from onnxflops_ir.graph import Node, Shape, Tensor
-from onnxflops_ir.record import CONVOLVES, POINTWISE, SHUFFLES, VIEWS, has_trait
+from onnxflops_ir.record import POINTWISE, SHUFFLES, VIEWS, has_trait
 
 
 def undo_space_to_batch(editor: Editor) -> None:
     for node in editor.working_nodes():
-        if has_trait(node, CONVOLVES) and not node.domain and node.outputs[0].shape[0] > 1:
-            padded = made_from(node.inputs[0], VIEWS | SHUFFLES).producer
-            if padded is not None and padded.op == "Pad":
-                _crop_early(editor, node.outputs[0])
+        if node.record.family in ("convolution", "pooling") and not node.domain and node.outputs[0].shape[0] > 1:
+            padded = made_from(data := node.inputs[0], VIEWS | SHUFFLES).producer
+            is_lowered = padded and padded.op == "Pad" and _crop_early(editor, node.outputs[0])
+            if padded and is_lowered and node.op == "ConvTranspose":  # whose cost follows from its input
+                channels = data.shape[1]
+                data.dims = (1, channels, padded.inputs[0].size // channels, *[1] * (len(data.shape) - 3))
 
 
-def _crop_early(editor: Editor, result: Tensor) -> None:
-    """Give the result, and the pointwise work on it, the size that is left after the crop."""
+def _crop_early(editor: Editor, result: Tensor) -> bool:
+    """Give the result, and the pointwise work on it, the size that is left after the crop, if there is one."""
     roles: list[Role] = ["batch", "channel"]
     roles += ["position"] * (len(result.shape) - 2)
     layout: Layout | None = layouts.layout_of(result.shape, roles)
     between: list[Tensor] = []
     for tensor, node in editor.chain_after(result):
         if layout is None:
-            return
+            break
         if node.op == "Slice":
-            if _crops_interleaved_batch(node, layout) and between:
-                cropped = node.outputs[0].shape
-                for inner in between:
-                    inner.dims = cropped
-                result.dims = _channels_first(cropped, layout, len(roles))
-            return
+            if not (_crops_interleaved_batch(node, layout) and between):
+                break
+            cropped = node.outputs[0].shape
+            for inner in between:
+                inner.dims = cropped
+            result.dims = _channels_first(cropped, layout, len(roles))
+            return True
         if not _is_pointwise(node, tensor):
             layout = layouts.after(node, layout)
         between.append(node.outputs[0])
+    return False
 
 
 def _is_pointwise(node: Node, tensor: Tensor) -> bool:

@@ -65,6 +65,10 @@ def test_norms_cost_what_they_do_elsewhere(norm, each):
     assert work(count(norm, drawn(jax.eval_shape(norm.init, jax.random.key(0), X)), X)) == (0, each * X.size)
 
 
+def test_the_group_norm_of_nnx_costs_what_it_does_elsewhere():
+    assert work(count(nnx.GroupNorm(8, 2, rngs=nnx.Rngs(0)), X)) == (0, 7 * X.size)
+
+
 class Block(nnx.Module):
     def __init__(self, rngs):
         self.dense = nnx.Linear(8, 8, rngs=rngs)

@@ -133,12 +133,6 @@ class Emitter(builder.ShapedEmitter):
         self.add_opaque(JAX, op_type, list(map(self.name, inputs)), outputs, options, reason)
         return [info.name for info in outputs]
 
-    def helper(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
-        """Add a node that is free, since the model does not do this work: only ONNX needs it to express the op."""
-        name = self(op_type, *map(self.name, inputs), **attributes)
-        self.steps[-1].origin = replace(self.origin, variant="helper")
-        return name
-
     def constant(self, value: Any, dtype: Any) -> str:
         """The name of a constant that holds a number or a list of numbers."""
         key = (repr(value), numpy_type(dtype))

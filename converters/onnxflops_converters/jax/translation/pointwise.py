@@ -173,7 +173,7 @@ def exp2(g: Emitter, x: Value) -> str:
 
 _WHOLE_OPS = {
     "atan2": "Atan2", "erfc": "Erfc", "expm1": "Expm1", "log1p": "Log1p", "jnp.hypot": "Hypot",
-    "jnp.logaddexp": "LogAddExp", "jnp.xlogy": "XLogY",
+    "jnp.inv": "Inverse", "jnp.logaddexp": "LogAddExp", "jnp.xlogy": "XLogY",
 }  # fmt: skip
 
 

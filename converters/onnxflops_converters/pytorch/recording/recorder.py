@@ -48,7 +48,7 @@ from onnxflops_converters.pytorch.recording.sharding import (
     record_collective,
 )
 from onnxflops_converters.pytorch.recording.sparse import SPARSE_MAKERS, record_sparse
-from onnxflops_converters.pytorch.recording.substitutes import substituted
+from onnxflops_converters.pytorch.recording.substitutes import SPECTRA, substituted, without_needless_vectors
 from onnxflops_converters.pytorch.recording.tape import Tape
 from onnxflops_converters.pytorch.recording.written_calls import WrittenCalls
 
@@ -134,6 +134,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if schema.name == "_conj" and type(args[0]) is complex:  # a factor, in the backward pass of a product
             with self:
                 return torch.tensor(args[0].conjugate(), dtype=torch.complex128, device="cpu")
+        if schema.name in SPECTRA:
+            args = without_needless_vectors(schema.name, args, self.written_call)
         if schema.is_view and has_storage(args[0]):
             return self._view(func, schema, args, kwargs)
         if not (schema.returns_tensors or schema.written or schema.reads_values):

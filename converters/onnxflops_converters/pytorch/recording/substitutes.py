@@ -9,6 +9,11 @@ from typing import Any
 import torch
 
 _CONVOLUTIONS = frozenset(f"aten.conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3))
+SPECTRA = {"_linalg_svd": False, "_linalg_eigh": "L"}  # with the default of the option before the one for the vectors
+_NEED_NO_VECTORS = {
+    *(f"aten.linalg_{name}" for name in ("cond", "eigvalsh", "matrix_norm", "matrix_rank", "norm", "svdvals")),
+    "aten.nuclear_norm",
+}
 
 
 def substituted(op: str, func: Callable[..., Any], args: Any) -> Callable[..., Any] | None:
@@ -18,9 +23,31 @@ def substituted(op: str, func: Callable[..., Any], args: Any) -> Callable[..., A
         return partial(_attention_in_its_own_type, func)
     if op in ("aten.tensor", "aten.as_tensor") and args and not torch.is_tensor(args[0]):
         return partial(_literal, func)
+    if op == "aten.linalg_eigvals" and args and not _needs_gradient(args[0]):
+        return partial(torch.ops.aten._linalg_eigvals)
+    if op == "aten.linalg_vecdot":
+        return _dot_products
     if op == "aten._pad_packed_sequence":
         return partial(_padded_with_lengths, func)
     return None
+
+
+def without_needless_vectors(name: str, args: Any, call: tuple[str, str] | None) -> Any:
+    """Under any dispatch mode, PyTorch computes the vectors too, in case the mode wants a gradient."""
+    if call is None or call[0] not in _NEED_NO_VECTORS or _needs_gradient(args[0]):
+        return args
+    return args[0], args[1] if args[1:] else SPECTRA[name], False
+
+
+def _needs_gradient(tensor: Any) -> bool:
+    return bool(tensor.requires_grad and torch.is_grad_enabled())
+
+
+def _dot_products(x: Any, y: Any, *, dim: int = -1, out: Any = None) -> Any:
+    """PyTorch multiplies and sums, which would not count as MACs."""
+    x, y = (operand.movedim(dim, -1) for operand in torch.broadcast_tensors(x.conj(), y))
+    result = (x[..., None, :] @ y[..., None])[..., 0, 0]
+    return result if out is None else out.resize_(result.shape).copy_(result)
 
 
 def _padded_with_lengths(func: Callable[..., Any], *args: Any, **options: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The negative log likelihood, which reads and writes one class for each target."""
+"""Losses. The negative log likelihood reads and writes one class for each target."""
 
 from __future__ import annotations
 
@@ -9,6 +9,13 @@ import torch
 from onnxflops_converters.pytorch.translation.emitter import decomposition
 
 _NONE, _MEAN = 0, 1  # PyTorch's reductions
+
+
+@decomposition("mse_loss")
+def squared_error(x: Any, target: Any, reduction: int = _MEAN) -> Any:
+    """PyTorch's own decomposition subtracts twice."""
+    errors = (x - target).square()
+    return errors if reduction == _NONE else errors.mean() if reduction == _MEAN else errors.sum()
 
 
 def _targets(scores: Any, target: Any, weight: Any, ignored: int) -> tuple[int, Any, Any]:

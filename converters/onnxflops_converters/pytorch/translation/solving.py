@@ -9,7 +9,7 @@ import torch
 
 from onnxflops_converters.common.errors import UnsupportedError
 from onnxflops_converters.pytorch.recording.events import Symbol
-from onnxflops_converters.pytorch.translation.emitter import Emitter, translates
+from onnxflops_converters.pytorch.translation.emitter import Emitter, decomposition, translates
 
 
 @translates("linalg_solve_triangular")
@@ -23,9 +23,14 @@ def solve_triangular(
     if not unitriangular:
         rows = g.expand(g.array(np.arange(shape[-2])[:, None]), (*matrix.shape[:-1], 1), (shape[-2], 1))
         diagonal = g("GatherElements", system, rows, axis=-1)
-        off_diagonal, right = g("Div", off_diagonal, diagonal), g("Div", right, diagonal)
+        off_diagonal, right = g.helper("Div", off_diagonal, diagonal), g("Div", right, diagonal)
     result = g.function("UnitTriangularSolve", off_diagonal, g("Expand", right, shape))
     return result if left else g.matrix_transpose(result, len(shape))
+
+
+@decomposition("trace")
+def trace(matrix: Any) -> Any:
+    return matrix.diagonal().sum()
 
 
 @translates("linalg_inv_ex")
