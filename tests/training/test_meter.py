@@ -366,6 +366,16 @@ def test_it_says_once_that_it_cannot_count_and_the_training_goes_on():
     assert ["cannot count" in str(warning.message) for warning in said] == [True]
 
 
+def test_the_runs_of_a_count_are_no_steps_but_a_recorded_step_is():
+    model, x = nn.Linear(WIDTH, WIDTH, bias=False), torch.ones(2, WIDTH)
+    meter = onnxflops.Meter(model)
+    with onnxflops.record():
+        model(x).sum().backward()
+    onnxflops.count(model, example_inputs=x, training=True, device="h100")
+    onnxflops.count(lambda x: model(x), example_inputs=x)
+    assert meter.step().flops == 2 * 2 * 2 * WIDTH**2
+
+
 def test_a_copy_of_the_model_is_not_watched():
     model, x = nn.Linear(WIDTH, WIDTH, bias=False), torch.ones(2, WIDTH)
     meter = onnxflops.Meter(model)

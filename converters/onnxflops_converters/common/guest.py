@@ -22,7 +22,7 @@ _LATE_LOGGERS = ("tensorflow", "absl")  # they get their handlers only when they
 def as_guest() -> Iterator[None]:
     """One thread at a time, with that thread's warnings and log records dropped, and no other's."""
     with _TURN:
-        if _is_guest():
+        if is_guest():
             yield
             return
         _this_thread.is_guest = True
@@ -33,13 +33,13 @@ def as_guest() -> Iterator[None]:
             _this_thread.is_guest = False
 
 
-def _is_guest() -> bool:
+def is_guest() -> bool:
     return getattr(_this_thread, "is_guest", False)
 
 
 class _MatchesInGuest(type):
     def __subclasscheck__(cls, subclass: type) -> bool:
-        return _is_guest()
+        return is_guest()
 
 
 class _GuestWarning(Warning, metaclass=_MatchesInGuest):
@@ -66,7 +66,7 @@ def _warnings_dropped() -> Iterator[None]:
 
 
 def _is_from_host(record: logging.LogRecord) -> bool:
-    return not _is_guest()
+    return not is_guest()
 
 
 @contextmanager

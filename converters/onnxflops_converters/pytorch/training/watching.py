@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from onnxflops_converters.common.guest import is_guest
 from onnxflops_converters.pytorch.internals import (
     base_of,
     current_graph_task,
@@ -56,6 +57,8 @@ class Watcher:
         return Watcher, ()
 
     def __call__(self, module: Any, args: Any, kwargs: Any) -> None:
+        if _is_our_run():
+            return
         self._depth += 1
         # Threads and Ctrl-C can mislead the depth, so the stack confirms it where there is one.
         if self._depth > 1 and (torch.compiler.is_compiling() or is_inner_call(module)):
@@ -74,6 +77,8 @@ class Watcher:
 
     def await_backward(self, module: Any, args: Any, outputs: Any) -> None:
         """A loop may drop a result. Where that cannot be seen, as in compiled code, a backward pass is assumed."""
+        if _is_our_run():
+            return
         self._depth = max(self._depth - 1, 0)
         if torch.compiler.is_compiling() or current_graph_task() != -1 or (link := self._calls).call is None:
             return
@@ -135,6 +140,11 @@ class _Link:
     def as_it_ran(self, assumes_backward: bool) -> SeenCall:
         call = SeenCall(*self.call)
         return call._replace(trains=False) if self.awaits_backward and not assumes_backward else call
+
+
+def _is_our_run() -> bool:
+    """A count or a plan runs the model too, and that is no work of the loop's."""
+    return not torch.compiler.is_compiling() and is_guest()
 
 
 def _results_in(outputs: Any) -> list[Any]:
