@@ -123,6 +123,8 @@ class Meter:
         with self._watcher.weightless(call, keeps_mode=keeps_mode) as blank:
             options = read_options(example_inputs=blank.examples, training=call.trains, validate=False)
             report = Launcher().count(blank.model, replace(options, plans_step=False))
+        for name in blank.failed_hooks[:1]:
+            self._say_once("hook", f"leaves out any work of the hook '{name}', which cannot run without values.")
         if call.trains or len(self._flops) == 1:
             self._product_type = blank.product_types[-1]
         return report, report.totals.flops - blank.added_flops - sum(x.flops for x in report.nodes if x.recomputed)

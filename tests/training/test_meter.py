@@ -376,6 +376,60 @@ def test_the_runs_of_a_count_are_no_steps_but_a_recorded_step_is():
     assert meter.step().flops == 2 * 2 * 2 * WIDTH**2
 
 
+def linears(count):
+    return [nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(count)]
+
+
+def test_hooks_that_take_part_in_the_computation_count():
+    class Probing(nn.Sequential):
+        def forward(self, x):
+            self[0](x)
+            return self[2](features["first"])
+
+    model, features = Probing(*linears(3)), {}
+    model.register_forward_pre_hook(lambda _, args: args[0].repeat(4, 1))
+    model[0].register_forward_hook(lambda _, __, y: model[1](y))
+    model[0].register_forward_hook(lambda _, __, y: features.update(first=y))
+    meter = onnxflops.Meter(model)
+    model(torch.ones(2, WIDTH)).sum().backward()
+    assert meter.step().flops == (2 + 3 + 3) * 2 * 8 * WIDTH**2
+    assert not features["first"].is_meta
+
+
+LOGGED = []
+
+
+def test_hooks_that_log_keep_nothing_of_a_count():
+    def keep(_, __, y):
+        nonlocal last
+        LOGGED.append(last := y)
+
+    def send(_, __, y):
+        print(y[0, 0].item(), file=sent)
+
+    model, last, sent = nn.Sequential(*linears(1)), None, io.StringIO()
+    model[0].register_forward_hook(keep)
+    model[0].register_forward_hook(send)
+    meter = onnxflops.Meter(model)
+    (y := model(torch.ones(2, WIDTH))).sum().backward()
+    with pytest.warns(UserWarning, match="hook '.*send'"):
+        assert meter.step().flops == 2 * 2 * 2 * WIDTH**2
+    assert LOGGED.pop() is last is y
+    assert (LOGGED, sent.getvalue().count("\n")) == ([], 1)
+
+
+def test_hidden_states_that_transformers_collects_by_hooks():
+    class Probed(transformers.BertModel):
+        def forward(self, ids):
+            return super().forward(ids, output_hidden_states=True).hidden_states[-2]
+
+    config = transformers.BertConfig(vocab_size=8, hidden_size=WIDTH, num_hidden_layers=2, num_attention_heads=2)
+    model, ids = Probed(config), torch.ones(2, 4, dtype=torch.int64)
+    meter = onnxflops.Meter(model)
+    model(ids).sum().backward()
+    assert meter.step().flops == counted(model, ids)
+
+
 def test_a_copy_of_the_model_is_not_watched():
     model, x = nn.Linear(WIDTH, WIDTH, bias=False), torch.ones(2, WIDTH)
     meter = onnxflops.Meter(model)

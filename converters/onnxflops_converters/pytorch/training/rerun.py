@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -27,6 +29,7 @@ from onnxflops_converters.pytorch.training.seen_calls import (
 from onnxflops_converters.pytorch.training.weightless import drop_hooks, drop_weights
 
 _WRAPPERS = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
+_DROPPED_HOOKS = ("torch.distributed", "deepspeed", "wandb", "onnxflops")  # they move weights, or only watch
 
 
 class Weightless(NamedTuple):
@@ -36,6 +39,7 @@ class Weightless(NamedTuple):
     examples: Any
     product_types: list[str]  # the last is that of its products, once it has run
     added_flops: int
+    failed_hooks: list[str]
 
 
 @contextmanager
@@ -59,8 +63,7 @@ def without_weights(model: Any, call: SeenCall, *, keeps_mode: bool) -> Iterator
         for part in training:
             part.training = True
 
-    with borrowed(model, Callers(None), widen=False):
-        drop_hooks(model, lambda origin: origin.startswith("torch.nn.utils"))  # those compute weights
+    with borrowed(model, Callers(None), widen=False), _hooks_contained(model) as failed_hooks:
         drop_weights(model)
         for layer in adapters_in(model):
             if layer.disable_adapters == call.adapts:
@@ -74,9 +77,56 @@ def without_weights(model: Any, call: SeenCall, *, keeps_mode: bool) -> Iterator
         for part in model.children():
             part.register_forward_pre_hook(note_autocast)
         if keeps_mode:
-            model.register_forward_pre_hook(restore_mode)
+            model.register_forward_pre_hook(restore_mode, prepend=True)
         examples = _by_name(model, args, kwargs) if kwargs else tuple(args)
-        yield Weightless(model, examples, types, _pass_gradients_back(model, call))
+        yield Weightless(model, examples, types, _pass_gradients_back(model, call), failed_hooks)
+
+
+@contextmanager
+def _hooks_contained(model: Any) -> Iterator[list[str]]:
+    """Any forward hook may take part in the computation, so they run, and what they store is put back.
+
+    One that reads a value fails before it can log it. It is left out, and the result gets its name.
+    """
+    failed: list[str] = []
+
+    def attempt(hook: Any, *args: Any) -> Any:
+        try:
+            return hook(*args)
+        except Exception:
+            failed.append(getattr(hook, "__qualname__", type(hook).__name__))
+            return None
+
+    drop_hooks(model, lambda origin: not origin.startswith(_DROPPED_HOOKS))
+    with ExitStack() as undo:
+        holder = torch.nn.Module()  # whose attributes `borrowed` puts back
+        for part in model.modules():
+            part._backward_pre_hooks.clear()
+            part._backward_hooks.clear()
+            for hooks in (part._forward_pre_hooks, part._forward_hooks):
+                for key, hook in list(hooks.items()):
+                    vars(holder).update({str(id(x)): x for x in _variables_of(hook, undo)})
+                    hooks[key] = partial(attempt, hook)
+        undo.enter_context(borrowed(holder, Callers(None), widen=False))
+        yield failed
+
+
+def _variables_of(hook: Any, undo: ExitStack) -> list[Any]:
+    """The objects that it names. `undo` binds its global and nonlocal variables to them again."""
+    if isinstance(hook, partial):
+        return [*hook.args, *hook.keywords.values(), *_variables_of(hook.func, undo)]
+    if inspect.ismethod(hook):
+        return [hook.__self__, *_variables_of(hook.__func__, undo)]
+    if not inspect.isfunction(hook):
+        return []
+    named = {name: hook.__globals__[name] for name in hook.__code__.co_names if name in hook.__globals__}
+    undo.callback(hook.__globals__.update, named)
+    found = [*named.values(), *(hook.__defaults__ or ())]
+    for cell in hook.__closure__ or ():
+        with suppress(ValueError):  # it is not bound yet
+            found.append(cell.cell_contents)
+            undo.callback(setattr, cell, "cell_contents", found[-1])
+    return found
 
 
 def _by_name(model: Any, args: Any, kwargs: Any) -> dict[Any, Any]:
@@ -96,7 +146,7 @@ def _pass_gradients_back(model: Any, call: SeenCall) -> int:
     needing = {name: math.prod(x.shape) for name, x in inputs if isinstance(x, Blank) and x.requires_grad}
     if needing:
         model.input_shift = torch.nn.Parameter(torch.empty((), device="meta"))
-        model.register_forward_pre_hook(shifted, with_kwargs=True)
+        model.register_forward_pre_hook(shifted, with_kwargs=True, prepend=True)
     return sum(2 * size - 1 for size in needing.values())  # the additions, and the sum of their gradients
 
 

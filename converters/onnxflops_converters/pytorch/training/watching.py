@@ -48,7 +48,7 @@ class Watcher:
             self._holders = holders_in(model)
             self._adapters, self._writes = adapters_in(model)[:1], self._writes_so_far()
             self.handles = (
-                model.register_forward_pre_hook(self, with_kwargs=True),
+                model.register_forward_pre_hook(self, with_kwargs=True, prepend=True),  # a count runs the others again
                 model.register_forward_hook(self.await_backward, always_call=True),
             )
 
