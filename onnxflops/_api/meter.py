@@ -42,6 +42,15 @@ class Rate:
         return f"Rate(flops={self.flops}, seconds={self.seconds:.4g}, mfu={self.mfu and round(self.mfu, 4)})"
 
 
+class _Counts(FlopsBySize):
+    """Of one form of call."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.keeps_mode = False  # the model has a branch that only training takes
+        self.traces: dict[Hashable, int] = {}  # by the sizes, a hash of the layers that ran and of their inputs' sizes
+
+
 class Meter:
     """Measure a PyTorch model's training as it runs.
 
@@ -61,8 +70,8 @@ class Meter:
         with user_errors():
             self._device = read_device(device)
             self._watcher = watching.Watcher(model)
-        self._flops: defaultdict[Hashable, FlopsBySize] = defaultdict(FlopsBySize)
-        self._with_training_branch: set[Hashable] = set()  # the forms of call that have more MACs in training mode
+        self._flops: defaultdict[Hashable, _Counts] = defaultdict(_Counts)
+        self._erratic: set[bool] = set()  # the values of `trains` at which a count ran other layers than the call
         self._product_type = "float32"
         self._is_counting = True
         self._said: set[str] = set()
@@ -73,7 +82,9 @@ class Meter:
         place = self._watcher.device
         end, flops = self._clock.mark(place), None
         seconds, self._start = self._clock.between(self._start, end), end
-        calls, late = self._watcher.take()
+        calls, late, has_changed = self._watcher.take()
+        if has_changed:
+            self._flops.clear()
         if self._is_counting:
             try:
                 flops = sum(map(self._flops_of, calls))
@@ -96,30 +107,41 @@ class Meter:
         """Take the hooks off the model."""
         for handle in self._watcher.handles:
             handle.remove()
+        self._watcher.stop_listing()
         self._is_counting = False
 
     def _flops_of(self, call: Any) -> int:
         if self._watcher.is_transformed:
             raise ModelError("it runs under torch.func, which hides the batch")
-        form, sizes = call.form_and_sizes()
-        if (flops := self._flops[form].at(sizes)) is not None:
+        if call.trains in self._erratic:  # or each step would cost a count
+            call = call._replace(layers=None)
+        (form, sizes), trace = call.form_and_sizes(), hash(tuple(call.layers or ()))
+        if self._flops[form].traces.setdefault(sizes, trace) != trace:  # a setting has changed the sizes inside
+            self._flops[form] = _Counts()
+            self._flops[form].traces[sizes] = trace
+        if (flops := (counts := self._flops[form]).at(sizes)) is not None:
             return flops
-        report, flops = self._count(call, keeps_mode=form in self._with_training_branch)
-        if call.trains and not self._flops[form]:
+        report, flops, is_alike = self._count(call, keeps_mode=counts.keeps_mode)
+        if (call.trains or not is_alike) and not counts:
             with suppress(ModelError):  # what only training does may need values
-                other, more = self._count(call, keeps_mode=True)
-                if other.totals.macs > report.totals.macs:
-                    report, flops = other, more
-                    self._with_training_branch.add(form)
+                other, more, is_other_alike = self._count(call, keeps_mode=True)
+                if (is_other_alike, other.totals.macs) > (is_alike, report.totals.macs):
+                    report, flops, is_alike, counts.keeps_mode = other, more, is_other_alike, True
+                elif call.layers is None:  # compiled code hides whether training skips layers, as LayerDrop does
+                    is_alike = (other.totals.macs, other.certainty) == (report.totals.macs, report.certainty)
+        if not is_alike:
+            self._erratic.add(call.trains)
+            self._say_once("erratic", "may be off: it cannot repeat which layers a call ran, and on what sizes.")
         if report.uncounted:
             self._say_once("bound", f"gives a lower bound, since '{report.uncounted[0].node}' is uncounted.")
         elif report.certainty == "measured":
             self._say_once("measured", "counts a new size once, although this model's work depends on its data.")
-        self._flops[form].add(sizes, flops)
+        counts.add(sizes, flops)
         self._start = self._clock.mark(self._watcher.device)
         return flops
 
-    def _count(self, call: Any, *, keeps_mode: bool) -> tuple[Report, int]:
+    def _count(self, call: Any, *, keeps_mode: bool) -> tuple[Report, int, bool]:
+        """With the FLOPs, and whether the count ran the same layers on the same sizes as the call."""
         with self._watcher.weightless(call, keeps_mode=keeps_mode) as blank:
             options = read_options(example_inputs=blank.examples, training=call.trains, validate=False)
             report = Launcher().count(blank.model, replace(options, plans_step=False))
@@ -127,7 +149,8 @@ class Meter:
             self._say_once("hook", f"leaves out any work of the hook '{name}', which cannot run without values.")
         if call.trains or len(self._flops) == 1:
             self._product_type = blank.product_types[-1]
-        return report, report.totals.flops - blank.added_flops - sum(x.flops for x in report.nodes if x.recomputed)
+        flops = report.totals.flops - blank.added_flops - sum(x.flops for x in report.nodes if x.recomputed)
+        return report, flops, call.layers in (None, blank.layers)
 
     def _device_at(self, place: Any) -> Device | None:
         if name := self._clock.gpu_name(place):

@@ -430,6 +430,46 @@ def test_hidden_states_that_transformers_collects_by_hooks():
     assert meter.step().flops == counted(model, ids)
 
 
+class Stack(nn.Sequential):
+    depth = rows = None
+    layerdrop = 0.0
+
+    def forward(self, x):
+        for layer in list(self)[: self.depth]:
+            if not (self.training and self.layerdrop and torch.rand(()) < self.layerdrop):
+                x = layer(x[: self.rows])
+        return x
+
+
+@pytest.mark.filterwarnings("error:onnxflops")
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_it_follows_a_model_that_changes(is_compiled):
+    torch.compiler.reset()
+    model = Stack(*linears(3))
+    meter, call = onnxflops.Meter(model), torch.compile(model, backend="eager") if is_compiled else model
+
+    def row_products():
+        call(torch.ones(4, WIDTH)).sum().backward()
+        return meter.step().flops / (2 * WIDTH**2)
+
+    for model.depth, model.rows in ((1, 4), (3, 4), (3, 2)):
+        assert row_products() == (3 * model.depth - 1) * model.rows
+    model.requires_grad_(False)
+    model[2] = nn.Linear(WIDTH, 5 * WIDTH, bias=False)
+    assert row_products() == (1 + 1 + 2 * 5) * 2
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_it_says_that_it_cannot_follow_layerdrop(is_compiled):
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    model = Stack(*linears(12))
+    meter, model.layerdrop = onnxflops.Meter(model), 0.5
+    (torch.compile(model, backend="eager") if is_compiled else model)(torch.ones(2, WIDTH)).sum().backward()
+    with pytest.warns(UserWarning, match="which layers"):
+        assert meter.step().flops == (3 * 12 - 1) * 2 * 2 * WIDTH**2
+
+
 def test_a_copy_of_the_model_is_not_watched():
     model, x = nn.Linear(WIDTH, WIDTH, bias=False), torch.ones(2, WIDTH)
     meter = onnxflops.Meter(model)

@@ -24,11 +24,13 @@ from onnxflops_converters.pytorch.training.seen_calls import (
     autocast_type,
     holders_in,
     is_inner_call,
+    layers_in,
+    note_layer,
+    unwrapped,
     weights_in,
 )
 from onnxflops_converters.pytorch.training.weightless import drop_hooks, drop_weights
 
-_WRAPPERS = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
 _DROPPED_HOOKS = ("torch.distributed", "deepspeed", "wandb", "onnxflops")  # they move weights, or only watch
 
 
@@ -40,13 +42,13 @@ class Weightless(NamedTuple):
     product_types: list[str]  # the last is that of its products, once it has run
     added_flops: int
     failed_hooks: list[str]
+    layers: list[tuple[Any, int]]
 
 
 @contextmanager
 def without_weights(model: Any, call: SeenCall, *, keeps_mode: bool) -> Iterator[Weightless]:
     """With `keeps_mode`, the model's own code takes the branches of training mode, such as an auxiliary head."""
-    while isinstance(model, _WRAPPERS) or hasattr(model, "_orig_mod"):
-        model = model.module if isinstance(model, _WRAPPERS) else model._orig_mod
+    model = unwrapped(model)
     reshard(model)  # FSDP leaves its root gathered after a pass without gradients
     args, kwargs = rebuilt((call.args, call.kwargs), lambda _, leaf: _example(leaf))
     weights = [weight for weight in model.parameters() if weight.is_floating_point()]
@@ -79,7 +81,18 @@ def without_weights(model: Any, call: SeenCall, *, keeps_mode: bool) -> Iterator
         if keeps_mode:
             model.register_forward_pre_hook(restore_mode, prepend=True)
         examples = _by_name(model, args, kwargs) if kwargs else tuple(args)
-        yield Weightless(model, examples, types, _pass_gradients_back(model, call), failed_hooks)
+        yield Weightless(model, examples, types, _pass_gradients_back(model, call), failed_hooks, _layers_run(model))
+
+
+def _layers_run(model: Any) -> list[tuple[Any, int]]:
+    """It is filled by the model's last forward pass, and not by a checkpoint's recomputation after that."""
+    running: list[tuple[Any, int]] = []
+    layers: list[tuple[Any, int]] = []
+    for layer in layers_in(model):
+        layer.register_forward_pre_hook(partial(note_layer, running), prepend=True)
+    model.register_forward_pre_hook(lambda *_: None if is_inner_call(model) else running.clear(), prepend=True)
+    model.register_forward_hook(lambda *_: layers.__setitem__(slice(None), running))
+    return layers
 
 
 @contextmanager
@@ -117,7 +130,7 @@ def _variables_of(hook: Any, undo: ExitStack) -> list[Any]:
         return [*hook.args, *hook.keywords.values(), *_variables_of(hook.func, undo)]
     if inspect.ismethod(hook):
         return [hook.__self__, *_variables_of(hook.__func__, undo)]
-    if not inspect.isfunction(hook):
+    if not inspect.isfunction(hook) and not inspect.isfunction(hook := type(hook).__call__):
         return []
     named = {name: hook.__globals__[name] for name in hook.__code__.co_names if name in hook.__globals__}
     undo.callback(hook.__globals__.update, named)

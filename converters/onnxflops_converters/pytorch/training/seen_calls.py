@@ -16,6 +16,7 @@ from onnxflops_converters.pytorch.recording.memory import has_storage
 from onnxflops_converters.pytorch.tensors import leaves, rebuilt
 
 _CALL = torch.nn.Module.__call__.__code__
+_WRAPPERS = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,13 @@ class SeenCall(NamedTuple):
     autocast: Any  # its type, if it was on
     trained: list[bool]  # for each weight, since a loop may freeze some between its calls
     adapts: bool  # false under peft's `disable_adapter`
+    layers: list[tuple[Any, int]] | None  # as `note_layer` lists them; None where they cannot be seen
 
     def form_and_sizes(self) -> tuple[Hashable, tuple[float, ...]]:
         """Calls of one form differ only in their sizes, and in the numbers that they pass, which come as floats."""
         form: list[Any] = [self.trains, self.autocast, self.adapts, *self.trained]
-        sizes: list[float] = []
+        form.append(frozenset(layer for layer, _ in self.layers or ()))
+        sizes: list[float] = [len(self.layers or ())]
         for place, value in (*enumerate(self.args), *self.kwargs.items()):
             for name, leaf in [("", value)] if type(value) in PLAIN or _is_dense(value) else leaves(value):
                 if isinstance(leaf, Blank | torch.Tensor):
@@ -84,6 +87,25 @@ def is_inner_call(module: Any) -> bool:
     """In a hook: whether the module is being called from its own forward pass."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code is _CALL)
     return sum(frame.f_locals.get("self") is module for frame in frames) > 1
+
+
+def layers_in(model: Any) -> set[Any]:
+    """The submodules that have weights. An encoder layer is one, since its fast path calls none of its parts."""
+    fused = {part for part in model.modules() if isinstance(part, torch.nn.TransformerEncoderLayer)}
+    inner = {x for part in fused for x in part.modules()}
+    return ({part for part in model.modules() if len(part._parameters)} - inner | fused) - {unwrapped(model)}
+
+
+def note_layer(layers: list[tuple[Any, int]], layer: Any, args: Any) -> None:
+    """A forward pre-hook that lists each layer that runs, with the size of its input."""
+    if not torch.compiler.is_compiling():
+        layers.append((layer, args[0].numel() if args and isinstance(args[0], torch.Tensor) else 0))
+
+
+def unwrapped(model: Any) -> Any:
+    while isinstance(model, _WRAPPERS) or hasattr(model, "_orig_mod"):
+        model = model.module if isinstance(model, _WRAPPERS) else model._orig_mod
+    return model
 
 
 def autocast_type() -> Any:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, suppress
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -27,6 +29,8 @@ from onnxflops_converters.pytorch.training.seen_calls import (
     holders_in,
     is_cache,
     is_inner_call,
+    layers_in,
+    note_layer,
     weights_in,
     without_floats,
 )
@@ -45,12 +49,29 @@ class Watcher:
         if model is not None:
             if not isinstance(model, torch.nn.Module):
                 raise ModelError(f"A Meter watches a torch.nn.Module, not a {type(model).__name__}. Give the model.")
-            self._holders = holders_in(model)
-            self._adapters, self._writes = adapters_in(model)[:1], self._writes_so_far()
+            self._survey()
+            self._writes = self._writes_so_far()
+            # A global hook sees the layers that run, and leaves nothing in them. It is there only during a call,
+            # and always under one key, on which a compiled function would guard.
+            with torch.nn.modules.module.register_module_forward_pre_hook(note_layer) as handle:
+                self._global_hooks, self._key = handle.hooks_dict_ref(), handle.id
             self.handles = (
                 model.register_forward_pre_hook(self, with_kwargs=True, prepend=True),  # a count runs the others again
                 model.register_forward_hook(self.await_backward, always_call=True),
             )
+            self._layout = self._layout_now()
+
+    def _survey(self) -> None:
+        model = self._model
+        self._parts, self._holders, self._layers = list(model.modules()), holders_in(model), layers_in(model)
+        self._adapters, self._sees_layers = adapters_in(model)[:1], not any(map(_hides_layers, self._parts))
+
+    def _layout_now(self) -> int:
+        """It changes with the layers, their hooks and their weights' shapes, and when anything is compiled anew."""
+        parts = [(*x._modules.values(), len(x._forward_pre_hooks), len(x._forward_hooks)) for x in self._parts]
+        dynamo = sys.modules.get("torch._dynamo.utils")
+        graphs = dynamo.counters["stats"]["unique_graphs"] if dynamo else 0
+        return hash((graphs, *parts, *(x.size() for x in weights_in(self._holders))))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the model, such as a moving average, is not watched."""
@@ -69,7 +90,11 @@ class Watcher:
         kept = [without_floats(x) for x in args], {name: without_floats(x) for name, x in kwargs.items()}
         adapts = not (self._adapters and self._adapters[0].disable_adapters)
         trained = [x.requires_grad for x in weights_in(self._holders)]
-        call = (*kept, torch.is_grad_enabled(), autocast_type(), trained, adapts)
+        layers: Any = None
+        if not torch.compiler.is_compiling() and self._sees_layers:
+            self._global_hooks[self._key] = partial(note_layer, layers := [])
+            module._forward_hooks.move_to_end(self.handles[1].id)  # after hooks that were added since
+        call = (*kept, torch.is_grad_enabled(), autocast_type(), trained, adapts, layers)
         if in_backward:  # of a reentrant checkpoint, whose first call had no gradients
             self._late.append(SeenCall(*call))
         else:
@@ -80,7 +105,11 @@ class Watcher:
         if _is_our_run():
             return
         self._depth = max(self._depth - 1, 0)
-        if torch.compiler.is_compiling() or current_graph_task() != -1 or (link := self._calls).call is None:
+        if torch.compiler.is_compiling():
+            return
+        if not self._depth or not is_inner_call(module):
+            self.stop_listing()
+        if current_graph_task() != -1 or (link := self._calls).call is None:
             return
         results = _results_in(outputs)
         weights = weights_in(self._holders)  # `functional_call` puts others in for the call alone
@@ -90,6 +119,10 @@ class Watcher:
             if (node := (base is not None and base.grad_fn) or output.grad_fn) is not None:
                 link.awaits_backward = True
                 node.register_prehook(partial(self._note_backward, link, weights))
+
+    def stop_listing(self) -> None:
+        if self._model is not None:
+            self._global_hooks.pop(self._key, None)
 
     def _note_backward(self, link: _Link, weights: list[Any], gradients: Any) -> None:
         if link.backward_pass == (task := current_graph_task()):  # through another of its outputs
@@ -109,8 +142,9 @@ class Watcher:
         weights = (x for held in self._holders for x in held.values() if x is not None)
         return next((weight.device for weight in weights), torch.device("cpu"))
 
-    def take(self) -> tuple[list[SeenCall], list[SeenCall]]:
-        """The calls since the last time, and one for each further backward pass that has run since."""
+    def take(self) -> tuple[list[SeenCall], list[SeenCall], bool]:
+        """The calls since the last time, one for each further backward pass, and whether the model has changed."""
+        self.stop_listing()  # Ctrl-C skips the hook that does it
         links, link, self._calls = [], self._calls, _Link(None, None)
         while link.call is not None:
             links.append(link)
@@ -119,16 +153,30 @@ class Watcher:
         writes, self._writes = self._writes, self._writes_so_far()
         # The weights moved although no gradient passed the outputs, so the loss was taken from inside the model.
         is_assumed = writes != self._writes and not late and not any(x.with_backward for x in links)
-        return [link.with_backward or link.as_it_ran(is_assumed) for link in reversed(links)], late
+        calls = [link.with_backward or link.as_it_ran(is_assumed) for link in reversed(links)]
+        if has_changed := self._layout != self._layout_now():
+            weights = [*map(id, self._holders)]
+            self._survey()
+            self._layout = self._layout_now()
+            if weights != [*map(id, self._holders)]:  # the calls saw which of the old ones were trained
+                calls = [call._replace(trained=[x.requires_grad for x in weights_in(self._holders)]) for call in calls]
+                self._writes = self._writes_so_far()
+        return [*map(self._with_own_layers, calls)], [*map(self._with_own_layers, late)], has_changed
+
+    def _with_own_layers(self, call: SeenCall) -> SeenCall:
+        is_seen = self._sees_layers and call.layers is not None
+        return call._replace(layers=[x for x in call.layers or () if x[0] in self._layers] if is_seen else None)
 
     def _writes_so_far(self) -> int:
         with suppress(RuntimeError):  # weights that were made in inference mode keep no count
             return sum(map(writes_to, weights_in(self._holders)))
         return 0
 
-    def weightless(self, call: SeenCall, *, keeps_mode: bool) -> AbstractContextManager[Weightless]:
-        self._holders = holders_in(self._model)  # it may have got new layers
-        return without_weights(self._model, call, keeps_mode=keeps_mode)
+    @contextmanager
+    def weightless(self, call: SeenCall, *, keeps_mode: bool) -> Iterator[Weightless]:
+        with without_weights(self._model, call, keeps_mode=keeps_mode) as blank:
+            yield blank
+        self._layout = self._layout_now()  # a count may compile something
 
 
 class _Link:
@@ -140,6 +188,13 @@ class _Link:
     def as_it_ran(self, assumes_backward: bool) -> SeenCall:
         call = SeenCall(*self.call)
         return call._replace(trains=False) if self.awaits_backward and not assumes_backward else call
+
+
+def _hides_layers(part: Any) -> bool:
+    """Compiled code runs no hooks, and replicas are other objects."""
+    is_compiled = part._compiled_call_impl or hasattr(getattr(part, "forward", None), "_torchdynamo_orig_callable")
+    has_replicas = isinstance(part, torch.nn.DataParallel) and len(part.device_ids) > 1
+    return bool(is_compiled or has_replicas or hasattr(part, "_orig_mod"))
 
 
 def _is_our_run() -> bool:
