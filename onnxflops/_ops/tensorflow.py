@@ -56,6 +56,7 @@ declare_pointwise(
 )
 declare_free(
     *("ResourceScatterNdUpdate", "ResourceScatterUpdate", "ResourceStridedSliceAssign", "StridedSliceGrad"),
+    *("ExtractImagePatches", "ExtractVolumePatches"),
     reason=MOVES_DATA,
     domain=TENSORFLOW,
 )

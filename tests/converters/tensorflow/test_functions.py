@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -43,6 +44,34 @@ FUNCTIONS = {
 @pytest.mark.parametrize(("function", "macs"), FUNCTIONS.values(), ids=FUNCTIONS)
 def test_ops(function, macs):
     assert count_validated(tf.function(function), example_inputs=numbers(2, 8)).totals.macs == macs
+
+
+def image_patches(x, *, strides=(1, 1), rates=(1, 1), padding="SAME"):
+    return tf.image.extract_patches(x, [1, 3, 2, 1], [1, *strides, 1], [1, *rates, 1], padding)
+
+
+def diagonal_kernel(x):
+    return tf.nn.conv2d(x, tf.reshape(tf.linalg.diag(numbers(12)), [2, 2, 3, 12]), 2, "VALID")
+
+
+PIXELS = 2 * 6 * 8
+SIZE = PIXELS * 3
+# By name: a function of images of the shape (2, 6, 8, 3), and its FLOPs.
+PRICES = {
+    "patches": (lambda x: image_patches(x, strides=(2, 3)), 0),
+    "dilated patches": (lambda x: image_patches(x, rates=(2, 3)), 0),
+    "unpadded patches": (lambda x: image_patches(x, strides=(2, 4), padding="VALID"), 0),
+    "volume patches": (lambda x: tf.extract_volume_patches(x[None], [1, 2, 3, 2, 1], [1, 1, 2, 3, 1], "SAME"), 0),
+    "Keras's patches": (lambda x: keras.ops.image.extract_patches(x, 3, 1, 2, "same"), 0),
+    "Keras's volume patches": (lambda x: keras.ops.image.extract_patches(x[None], (2, 2, 2)), 0),
+    "a diagonal kernel of weights": (diagonal_kernel, 2 * SIZE * 12),
+}
+
+
+@pytest.mark.parametrize(("function", "flops"), PRICES.values(), ids=PRICES)
+def test_prices(function, flops):
+    report = count_validated(tf.function(lambda x: function(x), autograph=False), example_inputs=numbers(2, 6, 8, 3))
+    assert report.totals.flops == flops
 
 
 def test_ways_to_give_a_function():

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from onnxflops_converters.common.conversion import Conversion
 from onnxflops_converters.common.errors import InputSizeError
-from onnxflops_converters.tensorflow.graph import harmless, layers, trial_runs, weights
+from onnxflops_converters.tensorflow.graph import harmless, idioms, layers, trial_runs, weights
 from onnxflops_converters.tensorflow.graph.builder import Item, TfBuilder, TfValue, Variable, value_info
 from onnxflops_converters.tensorflow.graph.ops import VARIABLE_TYPES, FunctionBody, TfOp, ancestors, node_of
 from onnxflops_converters.tensorflow.graph.session import RunOutputs, TensorFlowOriginal
@@ -97,6 +97,7 @@ class _Translation:
         self.main = FunctionBody(ops, [], list(self.outputs.values()))
         self._translator = Translator(builder, self.main, found_shapes or {})
         results = self._translator.run(self.main, self.items)
+        idioms.mark_helpers(self._translator.sources)
         self._results = [self._output(name, item) for name, item in zip(self.outputs, results, strict=True)]
         self._keep_state_updates()
         self._nodes = needed_steps(builder.steps, self.outputs)
@@ -219,7 +220,7 @@ class _Translation:
         return inner | dict(zip(self.outputs, self._source.outputs, strict=False))
 
     def lost_ops(self) -> frozenset[str]:
-        live = {self._builder.ops[node.name].name for node in all_steps(self._nodes)}
+        live = {op.name for node in all_steps(self._nodes) if not (op := self._builder.ops[node.name]).is_helper}
         ops = (*self._source.ops.values(), *self._source.inlined.values())
         return frozenset(op.type for op in ops if op.name not in live)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from onnxflops_converters.common.errors import UnsupportedError
@@ -105,6 +106,23 @@ def reshape(g: TfBuilder, op: Any, data: TfValue, target: TfValue) -> str | None
     # A -1 stays, since it shows the backend which sizes the graph holds.
     sizes = shape if target.constant is None else target.constant.reshape(-1).tolist()
     return g("Reshape", data, [*sizes, *parts])
+
+
+@HANDLERS.register("ExtractImagePatches ExtractVolumePatches")
+def patches(g: TfBuilder, op: Any, x: TfValue) -> str:
+    """Each Gather splits a spatial axis into windows and the positions in a window."""
+    rank, result = len(x.dims) - 2, x.name
+    rates = op.get_attr("rates") if op.type == "ExtractImagePatches" else [1] * len(x.dims)
+    for axis in range(rank, 0, -1):
+        if (length := x.dims[axis]) is None:
+            raise UnsupportedError
+        starts = np.arange(op.outputs[0].shape[axis]) * op.get_attr("strides")[axis]
+        positions = starts[:, None] + np.arange(op.get_attr("ksizes")[axis]) * rates[axis]
+        if (padding := positions.max(initial=0) + 1 - length) > 0:
+            result = g("Pad", result, [padding // 2, padding - padding // 2], None, [axis])
+        result = g("Gather", result, positions, axis=axis)
+    result = g.transpose(result, [0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1])
+    return g("Reshape", result, [*[0] * (rank + 1), op.outputs[0].shape[-1] or -1])
 
 
 @HANDLERS.register("Dequantize")

@@ -46,7 +46,7 @@ def origins(ops: Sequence[TfOp], traced: bool) -> Callable[[TfOp], Origin]:
         return parts or (op.name.rpartition("/")[2],)
 
     def origin_of(op: TfOp) -> Origin:
-        variant = "compiled" if op.is_compiled else ""
+        variant = "helper" if op.is_helper else "compiled" if op.is_compiled else ""
         return Origin("tensorflow", op.type, op.name, layer_of(op), op.layer_class, op.phase, variant)
 
     return origin_of

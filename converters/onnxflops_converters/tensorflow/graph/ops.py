@@ -32,6 +32,7 @@ class TfOp:
     layer_class: str = ""
     phase: Phase = "forward"
     is_compiled: bool = False  # it comes from inside a function that XLA compiles
+    is_helper: bool = False  # its nodes are free: they only express a function that is priced without them
     bodies: tuple[FunctionBody, ...] = ()  # a loop's condition and body, or the branches of a choice
 
     @property

@@ -50,6 +50,7 @@ class Translator:
         self._found_shapes = found_shapes
         builder.joined_lists = joined_lists.makers(main)
         self.constants: dict[str, TfOp] = {}  # the Const op behind an initializer
+        self.sources: dict[Any, TfOp] = {}  # by their counterparts in the scratch graph
         self._tf2onnx = Tf2Onnx(builder)
         self._ports_read: dict[str, list[int]] = {}
         for tensor in sorted(main.tensors_read(), key=port_of):
@@ -150,6 +151,7 @@ class Translator:
             if signature.HasField("deprecation") or any(value.HasField("func") for value in attr.values()):
                 return opaque.emit(builder, op, inputs, ports)
             raise _misfit(op, inputs, error) from None
+        self.sources[scratch_op] = op
         if ports[-1] >= len(scratch_op.outputs):
             raise ModelError(f"The graph has a dangling input: node '{op.name}' has no output {ports[-1]}.")
         if not harmless.is_harmless(op.type, attr):
