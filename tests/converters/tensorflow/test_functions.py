@@ -56,6 +56,7 @@ def diagonal_kernel(x):
 
 PIXELS = 2 * 6 * 8
 SIZE = PIXELS * 3
+SEGMENTS = [0, 0, 0, 1, 3, 3]
 # By name: a function of images of the shape (2, 6, 8, 3), and its FLOPs.
 PRICES = {
     "patches": (lambda x: image_patches(x, strides=(2, 3)), 0),
@@ -65,6 +66,15 @@ PRICES = {
     "Keras's patches": (lambda x: keras.ops.image.extract_patches(x, 3, 1, 2, "same"), 0),
     "Keras's volume patches": (lambda x: keras.ops.image.extract_patches(x[None], (2, 2, 2)), 0),
     "a diagonal kernel of weights": (diagonal_kernel, 2 * SIZE * 12),
+    "scatter": (lambda x: tf.scatter_nd([[1], [1]], x, [3, 6, 8, 3]), SIZE),
+    "scatter and subtract": (lambda x: tf.tensor_scatter_nd_sub(x, [[1], [1]], x), SIZE),
+    "segment sum": (lambda x: tf.math.segment_sum(x[0], SEGMENTS), SIZE // 2),
+    "segment product": (lambda x: tf.math.segment_prod(x[0], SEGMENTS), SIZE // 2),
+    "segment max": (lambda x: tf.math.segment_max(x[0], SEGMENTS), SIZE // 2),
+    "segment mean": (lambda x: tf.math.segment_mean(x[0], SEGMENTS), SIZE // 2 + 4 * 8 * 3),
+    "sparse segments": (lambda x: tf.sparse.segment_sqrt_n(x, [1, 0, 1], [0, 2, 2], num_segments=4), 7 * SIZE // 2),
+    "dropped ids": (lambda x: tf.math.unsorted_segment_sum(x, tf.cast(x[..., 0] * 4, tf.int32), 9), PIXELS + SIZE),
+    "unsorted segment min": (lambda x: tf.math.unsorted_segment_min(x[0], [1, -1, 0, 1, -4, 0], 2), SIZE // 2),
 }
 
 

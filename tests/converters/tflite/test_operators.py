@@ -91,6 +91,7 @@ REDUCTIONS = [
     row("WHERE", [flags(3, 4)], out="int64"),
     row("SEGMENT_SUM", [X(4, 3), C([0, 0, 1, 2])]),
     *(row(f"UNSORTED_SEGMENT_{op}", [X(4, 3), C([2, 0, 2, 1]), C(4)]) for op in ("SUM", "PROD", "MAX", "MIN")),
+    row("UNSORTED_SEGMENT_SUM", [X(4, 3), C([2, -1, -3, 1]), C(3)], name="with dropped ids"),
 ]
 
 MOVEMENT = [

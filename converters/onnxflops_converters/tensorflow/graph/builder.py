@@ -172,6 +172,12 @@ class TfBuilder(Emitter[str]):
         self.add_step(op_type, [*map(self.name, inputs)], outputs, attributes, domain)
         return outputs
 
+    def helper(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
+        """Add a node that is free, since only ONNX needs it to express the op."""
+        name = self(op_type, *inputs, **attributes)
+        self.ops[name] = replace(self.op, is_helper=True)
+        return name
+
     def as_int64(self, value: TfValue) -> str:
         if value.constant is not None:
             return self.literal(value.constant, tf.int64)

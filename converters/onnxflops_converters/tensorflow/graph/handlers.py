@@ -17,6 +17,7 @@ from onnxflops_ir.builder import Translators
 # leave the op to tf2onnx.
 HANDLERS = Translators()
 _WIDE_INTEGERS = (tf.int32, tf.int64)
+_REDUCTIONS = {"Prod": "mul", "Max": "max", "Min": "min"}
 
 
 @HANDLERS.register("BiasAdd BiasAddV1")
@@ -123,6 +124,50 @@ def patches(g: TfBuilder, op: Any, x: TfValue) -> str:
         result = g("Gather", result, positions, axis=axis)
     result = g.transpose(result, [0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1])
     return g("Reshape", result, [*[0] * (rank + 1), op.outputs[0].shape[-1] or -1])
+
+
+@HANDLERS.register("ScatterNd")
+def scatter(g: TfBuilder, op: Any, indices: TfValue, updates: TfValue, shape: TfValue) -> str:
+    zeros = g("Expand", g.zero(updates.dtype), g.as_int64(shape))
+    return g("ScatterND", zeros, g.as_int64(indices), updates, reduction="add")
+
+
+@HANDLERS.register("TensorScatterSub")
+def scatter_subtract(g: TfBuilder, op: Any, data: TfValue, indices: TfValue, updates: TfValue) -> str:
+    return g("ScatterND", data, g.as_int64(indices), g.helper("Neg", updates), reduction="add")
+
+
+@HANDLERS.register(
+    *(f"{order}Segment{kind}" for order in ("", "Unsorted") for kind in ("Sum", *_REDUCTIONS)),
+    *(f"SparseSegment{kind}{count}" for kind in ("Sum", "Mean", "SqrtN") for count in ("", "WithNumSegments")),
+    "SegmentMean",
+)
+def segment_reduction(g: TfBuilder, op: Any, x: TfValue, *others: TfValue) -> str:
+    order, kind = op.type.removesuffix("WithNumSegments").split("Segment")
+    data = g("Gather", x, others[0]) if order == "Sparse" else x.name
+    segments, *given = others[order == "Sparse" :]
+    # A negative id drops its element, which goes to a spare last row.
+    ids = g.helper("Max", g.as_int64(segments), np.array(-1))
+    count = (
+        g.as_int64(given[0])
+        if given
+        else g.helper("Add", g.helper("ReduceMax", g("Pad", ids, [0, 1], np.array(-1))), [1])
+    )
+    rows, ids = g.helper("Add", count, [1]), g("Unsqueeze", ids, [-1])
+    shape = g("Concat", rows, g("Shape", data, start=len(segments.dims) if order == "Unsorted" else 1), axis=0)
+    neutral = {"Prod": 1, "Max": x.dtype.min, "Min": x.dtype.max}.get(kind, 0)
+    if not order and kind in ("Max", "Min"):  # an empty segment is 0, so the others start from one of their elements
+        start = g("ScatterND", g("Expand", g.zero(x.dtype), shape), ids, data)
+    else:
+        start = g("Expand", g.literal(neutral, x.dtype), shape)
+    result = g("Slice", g("ScatterND", start, ids, data, reduction=_REDUCTIONS.get(kind, "add")), [0], [-1])
+    if kind not in ("Mean", "SqrtN"):
+        return result
+    one = g.literal(1, x.dtype)
+    ones = g("Expand", one, g("Shape", segments))
+    sizes = g("Slice", g("ScatterND", g("Expand", g.zero(x.dtype), rows), ids, ones, reduction="add"), [0], [-1])
+    sizes = g("Reshape", g("Max", sizes, one), [-1] + [1] * (len(x.dims) - 1))
+    return g("Div", result, g("Sqrt", sizes) if kind == "SqrtN" else sizes)
 
 
 @HANDLERS.register("Dequantize")

@@ -150,9 +150,11 @@ def segment_reduction(op: OpContext) -> Value:
     reduction = _SEGMENT_REDUCTIONS[op.type.rpartition("_")[2]]
     limits = np.finfo(data.dtype) if data.dtype.kind == "f" else np.iinfo(data.dtype)
     neutral = emit.constant({"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[reduction], data.dtype)
-    count = op[2] if op.has(2) else emit("Add", emit("ReduceMax", segments), 1)
-    empty = emit("Expand", neutral, emit.vector(count, emit.shape_of(data, segments.rank)))
-    return emit("ScatterND", empty, emit("Unsqueeze", segments, [-1]), data, reduction=reduction)
+    count = op[2] if op.has(2) else emit.helper("Add", emit.helper("ReduceMax", segments), 1)
+    # A negative id drops its element, which goes to a spare last row.
+    empty = emit("Expand", neutral, emit.vector(emit.helper("Add", count, 1), emit.shape_of(data, segments.rank)))
+    ids = emit("Unsqueeze", emit.helper("Max", segments, -1), [-1])
+    return emit("Slice", emit("ScatterND", empty, ids, data, reduction=reduction), [0], [-1], [0])
 
 
 @translates("DYNAMIC_UPDATE_SLICE")
