@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Set
-from math import prod
+from math import gcd, prod
 
 from onnxflops._ops.activation import (
     ELU_BACKWARD,
@@ -15,7 +15,7 @@ from onnxflops._ops.activation import (
 )
 from onnxflops._ops.convolution import CONVOLUTION, channels_last
 from onnxflops._ops.declarations import MOVES_DATA, declare_free, declare_pointwise
-from onnxflops._ops.gradients import contraction, reduced
+from onnxflops._ops.gradients import contraction, linear, reduced
 from onnxflops._ops.normalization import LAYER_NORM, LAYER_NORM_BACKWARD, norm_gradient
 from onnxflops._ops.unit_cost import ARITHMETIC, COMPARISON, TRANSCENDENTAL
 from onnxflops_ir.cost import Cost, macs
@@ -131,6 +131,18 @@ def average_pool_gradient(node: Node) -> Cost:
 def sum_of_copies(node: Node) -> Cost:
     """(I − O) × 1 arithmetic."""
     return ARITHMETIC.on(pairs=max(node.inputs[0].size - node.outputs[0].size, 0))
+
+
+@op("ResizeArea", family="pooling", domain=TENSORFLOW, weights=(0,), gradient=linear)
+def resize_area(node: Node) -> Cost:
+    """1 arithmetic for each pixel of each window, as an adaptive average pool."""
+    (batch, *before, channels), after = node.inputs[0].shape, node.outputs[0].shape[1:3]
+    covered = 1
+    for old, new in zip(before, after, strict=True):
+        span, steps = (old - 1, new - 1) if node.attribute("align_corners") and new > 1 else (old, new)
+        # A pixel counts twice if the border between two windows runs through it.
+        covered *= new and -(-new * span // steps) + new - 1 - (new - 1) * gcd(span, steps) // steps
+    return ARITHMETIC.on(images=batch * channels, pixels=covered)
 
 
 @op("ResizeBilinearGrad", "ResizeBicubicGrad", family="other", domain=TENSORFLOW)

@@ -75,6 +75,11 @@ PRICES = {
     "sparse segments": (lambda x: tf.sparse.segment_sqrt_n(x, [1, 0, 1], [0, 2, 2], num_segments=4), 7 * SIZE // 2),
     "dropped ids": (lambda x: tf.math.unsorted_segment_sum(x, tf.cast(x[..., 0] * 4, tf.int32), 9), PIXELS + SIZE),
     "unsorted segment min": (lambda x: tf.math.unsorted_segment_min(x[0], [1, -1, 0, 1, -4, 0], 2), SIZE // 2),
+    "area resize": (lambda x: tf.image.resize(x, [3, 2], "area"), SIZE),
+    "TF1's bicubic resize": (lambda x: tf.compat.v1.image.resize_bicubic(x, [13, 13]), 2 * 13 * 13 * 3 * (2 * 16 - 1)),
+    "a scale that rounds down": (lambda x: tf.image.resize(x[:, :, :7], [12, 31]), 2 * 12 * 31 * 3 * (2 * 4 - 1)),
+    "nearest, between two pixels": (lambda x: tf.image.resize(x[:, :, :7], [37, 31], "nearest"), 0),
+    "saturation": (lambda x: tf.image.adjust_saturation(x, 1.5), 19 * PIXELS),
 }
 
 
@@ -82,6 +87,11 @@ PRICES = {
 def test_prices(function, flops):
     report = count_validated(tf.function(lambda x: function(x), autograph=False), example_inputs=numbers(2, 6, 8, 3))
     assert report.totals.flops == flops
+
+
+def test_an_area_resize_with_windows_that_overlap():
+    report = count(tf.function(lambda x: tf.image.resize(x, [4, 5], "area")), input_shapes=(2, 6, 8, 3))
+    assert (report.totals.flops, report.certainty) == (2 * 3 * (2 + 2 + 2 + 2) * (2 + 3 + 2 + 3 + 2), "exact")
 
 
 def test_ways_to_give_a_function():

@@ -170,6 +170,49 @@ def segment_reduction(g: TfBuilder, op: Any, x: TfValue, *others: TfValue) -> st
     return g("Div", result, g("Sqrt", sizes) if kind == "SqrtN" else sizes)
 
 
+@HANDLERS.register("ResizeArea ResizeBicubic ResizeBilinear")
+def resize(g: TfBuilder, op: Any, x: TfValue, size: TfValue) -> str:
+    """By sizes, since a scale in float32 may fall one pixel short."""
+    image = g("Transpose", x if x.dtype == tf.float32 else g("Cast", x, to=onnx_type(tf.float32)), perm=[0, 3, 1, 2])
+    if op.type == "ResizeArea":
+        pairs = list(zip(x.dims[1:3], op.outputs[0].shape[1:3], strict=True))
+        window = [old // new for old, new in pairs if old and new and old % new == 0]
+        if len(window) < 2 or op.get_attr("align_corners"):
+            raise UnsupportedError
+        result = g("AveragePool", image, kernel_shape=window, strides=window)
+    else:
+        is_centred = op.get_attr("half_pixel_centers")
+        grid = "half_pixel" if is_centred else "align_corners" if op.get_attr("align_corners") else "asymmetric"
+        cubic = {"mode": "cubic", "cubic_coeff_a": -0.5 if is_centred else -0.75, "exclude_outside": int(is_centred)}
+        options = cubic if op.type == "ResizeBicubic" else {"mode": "linear"}
+        sizes = g("Concat", g("Shape", image, end=2), g.as_int64(size), axis=0)
+        result = g("Resize", image, None, None, sizes, coordinate_transformation_mode=grid, **options)
+    return g("Transpose", result, perm=[0, 2, 3, 1])
+
+
+@HANDLERS.register("ResizeNearestNeighbor")
+def resize_nearest(g: TfBuilder, op: Any, x: TfValue, size: TfValue) -> str | None:
+    """ONNX's Resize divides where TensorFlow multiplies, and so may round to the other of two pixels."""
+    pairs = [(old, new) for old, new in zip(x.dims[1:3], op.outputs[0].shape[1:3], strict=True) if old and new]
+    is_aligned, result = op.get_attr("align_corners"), x.name
+    if len(pairs) < 2 or not (is_aligned or any(new % old for old, new in pairs)):
+        return None
+    for axis, (old, new) in enumerate(pairs, 1):
+        scale = np.float32((old - 1) / (new - 1) if is_aligned and new > 1 else old / new)
+        places = (np.arange(new, dtype=np.float32) + op.get_attr("half_pixel_centers") / 2) * scale
+        result = g("Gather", result, np.minimum(places + is_aligned / 2, old - 1).astype(np.int64), axis=axis)
+    return result
+
+
+@HANDLERS.register("AdjustSaturation")
+def adjust_saturation(g: TfBuilder, op: Any, x: TfValue, factor: TfValue) -> str:
+    """Each channel's distance from the brightest is scaled, until the darkest reaches 0."""
+    value, tiny = g("ReduceMax", x, [-1]), g.literal(np.finfo(x.dtype.as_numpy_dtype).tiny, x.dtype)
+    chroma = g("Sub", value, g("ReduceMin", x, [-1]))
+    wanted = g("Relu", g("Min", g("Mul", chroma, g("Cast", factor, to=onnx_type(x.dtype))), value))
+    return g("Sub", value, g("Mul", g("Sub", value, x), g("Div", wanted, g("Max", chroma, tiny))))
+
+
 @HANDLERS.register("Dequantize")
 def dequantize(g: TfBuilder, op: Any, data: TfValue, low: TfValue, high: TfValue) -> str:
     """Weights as TF1's `quantize_weights` transform stores them."""
