@@ -56,7 +56,7 @@ declare_pointwise(
 )
 declare_free(
     *("ResourceScatterNdUpdate", "ResourceScatterUpdate", "ResourceStridedSliceAssign", "StridedSliceGrad"),
-    *("ExtractImagePatches", "ExtractVolumePatches"),
+    *("ExtractImagePatches", "ExtractVolumePatches", "MatrixBandPart"),
     reason=MOVES_DATA,
     domain=TENSORFLOW,
 )

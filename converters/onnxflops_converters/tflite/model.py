@@ -112,6 +112,23 @@ class Subgraph:
     def producers(self) -> dict[LiteTensor, Operator]:
         return {tensor: operator for operator in self.operators for tensor in operator.outputs}
 
+    @cached_property
+    def sort_negations(self) -> set[Operator]:
+        """`tf.sort` ascends by taking all of `-x` from the largest down, and negating that."""
+
+        def source(operator: Operator) -> Operator | None:
+            maker = self.producers.get(operator.operands[0]) if operator.operands else None
+            is_moved = maker and maker.type == "TRANSPOSE" and maker.operands
+            return self.producers.get(maker.operands[0]) if maker and is_moved else maker
+
+        sorts = {
+            item: first
+            for item in self.operators
+            if item.type == "TOPK_V2" and (first := source(item)) and first.type == "NEG"
+            if item.outputs and item.outputs[0].declared == item.operands[0].declared
+        }
+        return {*sorts.values(), *(item for item in self.operators if item.type == "NEG" and source(item) in sorts)}
+
 
 @dataclass(frozen=True)
 class Signature:

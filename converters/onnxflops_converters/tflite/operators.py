@@ -71,7 +71,8 @@ def call_subgraph(
 def _add(scope: Scope, operator: Operator) -> None:
     translation = scope.translation
     place = f"{scope.subgraph.index}.{operator.index}" if scope.subgraph.index else str(operator.index)
-    origin = Origin("tflite", operator.type, f"{operator.type}:{place}", translation.layers[operator])
+    variant = "helper" if operator in scope.subgraph.sort_negations else ""
+    origin = Origin("tflite", operator.type, f"{operator.type}:{place}", translation.layers[operator], variant=variant)
     op = OpContext(scope, operator, replace(scope.graph, origin=origin))
     given = [scope.stored(tensor) for tensor in operator.operands]
     if operator.type not in _FORWARDING:

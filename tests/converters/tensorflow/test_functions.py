@@ -56,6 +56,7 @@ def diagonal_kernel(x):
 
 PIXELS = 2 * 6 * 8
 SIZE = PIXELS * 3
+SORT = SIZE // 8 * (8 - 1) * 4  # rows of 8, at ceil(log2(8 + 1)) comparisons for each candidate
 SEGMENTS = [0, 0, 0, 1, 3, 3]
 # By name: a function of images of the shape (2, 6, 8, 3), and its FLOPs.
 PRICES = {
@@ -80,6 +81,15 @@ PRICES = {
     "a scale that rounds down": (lambda x: tf.image.resize(x[:, :, :7], [12, 31]), 2 * 12 * 31 * 3 * (2 * 4 - 1)),
     "nearest, between two pixels": (lambda x: tf.image.resize(x[:, :, :7], [37, 31], "nearest"), 0),
     "saturation": (lambda x: tf.image.adjust_saturation(x, 1.5), 19 * PIXELS),
+    "sort": (lambda x: tf.sort(x, 2), SORT),
+    "argsort": (lambda x: tf.argsort(x, 2), SORT),
+    "sort of integers": (lambda x: tf.sort(tf.cast(x * 9, tf.int32), 2), SIZE + SORT),
+    "the smallest three": (lambda x: -tf.math.top_k(-x[..., 0], 3)[0], PIXELS + 12 * (8 - 1) * 2 + 12 * 3),
+    "all": (lambda x: tf.reduce_all(x > -0.5, 2), SIZE + SIZE - SIZE // 8),
+    "any": (lambda x: tf.reduce_any(x > 0.5, [1, -1], keepdims=True), SIZE + SIZE - SIZE // 18),
+    "band part": (lambda x: tf.linalg.band_part(x, 2, 1), 0),
+    "lower triangle": (lambda x: tf.linalg.band_part(x, -1, 0), 0),
+    "max pool with argmax": (lambda x: tuple(tf.nn.max_pool_with_argmax(x, 2, 2, "SAME")), 3 * SIZE // 4),
 }
 
 

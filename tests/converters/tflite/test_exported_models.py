@@ -63,6 +63,12 @@ def test_a_dilated_convolution_counts_as_written(tmp_path):
     assert totals(conversion).macs == 10 * 11 * 4 * (3 * 3 * 2)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_sort_costs_only_its_comparisons(axis, tmp_path):
+    report = onnxflops.count(export(tmp_path, lambda x: tf.sort(x, axis), (7, 7)))
+    assert (report.totals.flops, report.validation.status) == (7 * (7 - 1) * 3, "passed")
+
+
 def assert_matches_tensorflow(conversion, function):
     feeds = sample(conversion)
     (got,) = run_onnx(conversion, feeds, result_names(conversion))

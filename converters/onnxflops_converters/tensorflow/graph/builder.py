@@ -174,7 +174,9 @@ class TfBuilder(Emitter[str]):
 
     def helper(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
         """Add a node that is free, since only ONNX needs it to express the op."""
-        name = self(op_type, *inputs, **attributes)
+        return self.make_helper(self(op_type, *inputs, **attributes))
+
+    def make_helper(self, name: str) -> str:
         self.ops[name] = replace(self.op, is_helper=True)
         return name
 

@@ -83,6 +83,22 @@ def l2_loss(g: TfBuilder, op: Any, x: TfValue) -> str:
     return g("Mul", g("ReduceSumSquare", x, keepdims=0), g.literal(0.5, x.dtype))
 
 
+@HANDLERS.register("All Any")
+def reduce_booleans(g: TfBuilder, op: Any, x: TfValue, axes: TfValue) -> str:
+    options = {"keepdims": int(op.get_attr("keep_dims")), "noop_with_empty_axes": 1}
+    flags = g("Cast", x, to=onnx_type(tf.uint8))  # onnxruntime reduces no empty tensor of booleans
+    result = g("ReduceMin" if op.type == "All" else "ReduceMax", flags, g("Reshape", g.as_int64(axes), [-1]), **options)
+    return g("Cast", result, to=onnx_type(tf.bool))
+
+
+@HANDLERS.register("MatrixBandPart")
+def band_part(g: TfBuilder, op: Any, x: TfValue, below: TfValue, above: TfValue) -> str | None:
+    if below.constant is None or above.constant is None:
+        return None
+    result = g("Trilu", x, -below.constant, upper=1) if below.constant >= 0 else x.name
+    return g("Trilu", result, above.constant, upper=0) if above.constant >= 0 else result
+
+
 @HANDLERS.register("BroadcastTo Fill")
 def broadcast(g: TfBuilder, op: Any, *inputs: TfValue) -> str:
     value, shape = inputs if op.type == "BroadcastTo" else inputs[::-1]

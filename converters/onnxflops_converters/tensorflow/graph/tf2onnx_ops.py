@@ -87,6 +87,8 @@ class Tf2Onnx:
             if node.op_type == "ConvTranspose":
                 _mend_negative_pads(node)
             self._builder.add_proto(node)
+            if self._builder.op.type == "MaxPoolWithArgmax" and node.op_type != "MaxPool":  # it renumbers the positions
+                self._builder.make_helper(node.output[0])
         return [names[output.name] for output in graph.output]
 
     def _renamed(self, graph: onnx.GraphProto, names: dict[str, str], keep_identities: bool) -> list[onnx.NodeProto]:
