@@ -54,6 +54,11 @@ def diagonal_kernel(x):
     return tf.nn.conv2d(x, tf.reshape(tf.linalg.diag(numbers(12)), [2, 2, 3, 12]), 2, "VALID")
 
 
+def shuffled(z):
+    first, second = tf.split(tf.transpose(z), 2, axis=1)
+    return tf.pad(tf.gather(tf.stack([second, first]), [2, 0], axis=1), [[1, 0]] * 5)
+
+
 PIXELS = 2 * 6 * 8
 SIZE = PIXELS * 3
 SORT = SIZE // 8 * (8 - 1) * 4  # rows of 8, at ceil(log2(8 + 1)) comparisons for each candidate
@@ -90,6 +95,12 @@ PRICES = {
     "band part": (lambda x: tf.linalg.band_part(x, 2, 1), 0),
     "lower triangle": (lambda x: tf.linalg.band_part(x, -1, 0), 0),
     "max pool with argmax": (lambda x: tuple(tf.nn.max_pool_with_argmax(x, 2, 2, "SAME")), 3 * SIZE // 4),
+    "complex slice": (lambda x: tf.abs(tf.complex(x, x[::-1])[..., :-1]), 4 * PIXELS * 2),
+    "complex moves": (lambda x: tf.math.imag(shuffled(tf.complex(x, x[::-1]))), 0),
+    "complex sum": (lambda x: tf.reduce_sum(tf.complex(x, x[::-1]), 0), 2 * SIZE // 2),
+    # Four real transforms of 8, and five complex ones of 4, at 5 n log2 n.
+    "rfft2d": (lambda x: tf.signal.rfft2d(x[0, :, :, 0], [4, 8]), 4 * (5 * 8 * 3 // 2) + 5 * (5 * 4 * 2)),
+    "ifft2d": (lambda x: tf.signal.ifft2d(tf.complex(*tf.unstack(x[:, :4, :, 0]))), 5 * 32 * 5),
 }
 
 

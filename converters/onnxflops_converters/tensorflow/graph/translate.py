@@ -6,6 +6,7 @@ import re
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -165,13 +166,8 @@ class Translator:
             return {port: replace(builder.constant(known[port], op.name), from_switch=from_switch) for port in ports}
         if unchanged := dropout.unchanged_operand(scratch_op, inputs):
             return {0: unchanged}
-        is_complex = any(tensor.dtype.is_complex for tensor in (*tensors, *scratch_op.outputs))
-        handler = (spectral if is_complex else handlers).HANDLERS.get(op.type)
         try:
-            if handler and (name := handler(builder, scratch_op, *inputs)):
-                names = [name]
-            else:
-                names = self._tf2onnx.convert(scratch_op, inputs, ports)
+            names = self._emit(scratch_op, inputs, ports)
         except Exception as error:
             return opaque.emit(builder, op, inputs, ports, scratch_op, _why_opaque(error))
         values = {
@@ -179,6 +175,15 @@ class Translator:
             for port, name in zip(ports, names, strict=True)
         }
         return {port: dropout.with_bounds(scratch_op, inputs, value) for port, value in values.items()}
+
+    def _emit(self, op: Any, inputs: list[TfValue], ports: list[int]) -> list[str]:
+        is_complex = any(tensor.dtype.is_complex for tensor in (*op.inputs, *op.outputs))
+        handler = (spectral if is_complex else handlers).HANDLERS.get(op.type)
+        if handler and (name := handler(self.builder, op, *inputs)):
+            return [name]
+        if is_complex and op.type in spectral.PARTWISE:
+            return spectral.partwise(self.builder, op, inputs, partial(self._emit, ports=ports))
+        return self._tf2onnx.convert(op, inputs, ports)
 
     def _check_output_size(self, op: Any, inputs: list[TfValue], attr: Mapping[str, Any]) -> None:
         """TensorFlow checks only as it runs that the forward convolution turns that size into the input's."""
