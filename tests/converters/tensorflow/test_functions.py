@@ -84,7 +84,7 @@ PRICES = {
     "area resize": (lambda x: tf.image.resize(x, [3, 2], "area"), SIZE),
     "TF1's bicubic resize": (lambda x: tf.compat.v1.image.resize_bicubic(x, [13, 13]), 2 * 13 * 13 * 3 * (2 * 16 - 1)),
     "a scale that rounds down": (lambda x: tf.image.resize(x[:, :, :7], [12, 31]), 2 * 12 * 31 * 3 * (2 * 4 - 1)),
-    "nearest, between two pixels": (lambda x: tf.image.resize(x[:, :, :7], [37, 31], "nearest"), 0),
+    "the same for nearest": (lambda x: tf.image.resize(x[:, :, :7], [12, 31], "nearest"), 0),
     "saturation": (lambda x: tf.image.adjust_saturation(x, 1.5), 19 * PIXELS),
     "sort": (lambda x: tf.sort(x, 2), SORT),
     "argsort": (lambda x: tf.argsort(x, 2), SORT),

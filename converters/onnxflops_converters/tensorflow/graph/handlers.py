@@ -186,12 +186,13 @@ def segment_reduction(g: TfBuilder, op: Any, x: TfValue, *others: TfValue) -> st
     return g("Div", result, g("Sqrt", sizes) if kind == "SqrtN" else sizes)
 
 
-@HANDLERS.register("ResizeArea ResizeBicubic ResizeBilinear")
+@HANDLERS.register("ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor")
 def resize(g: TfBuilder, op: Any, x: TfValue, size: TfValue) -> str:
     """By sizes, since a scale in float32 may fall one pixel short."""
-    image = g("Transpose", x if x.dtype == tf.float32 else g("Cast", x, to=onnx_type(tf.float32)), perm=[0, 3, 1, 2])
+    dtype = op.outputs[0].dtype
+    image = g("Transpose", x if x.dtype == dtype else g("Cast", x, to=onnx_type(dtype)), perm=[0, 3, 1, 2])
     if op.type == "ResizeArea":
-        pairs = list(zip(x.dims[1:3], op.outputs[0].shape[1:3], strict=True))
+        pairs = zip(x.dims[1:3], op.outputs[0].shape[1:3], strict=True)
         window = [old // new for old, new in pairs if old and new and old % new == 0]
         if len(window) < 2 or op.get_attr("align_corners"):
             raise UnsupportedError
@@ -199,25 +200,18 @@ def resize(g: TfBuilder, op: Any, x: TfValue, size: TfValue) -> str:
     else:
         is_centred = op.get_attr("half_pixel_centers")
         grid = "half_pixel" if is_centred else "align_corners" if op.get_attr("align_corners") else "asymmetric"
-        cubic = {"mode": "cubic", "cubic_coeff_a": -0.5 if is_centred else -0.75, "exclude_outside": int(is_centred)}
-        options = cubic if op.type == "ResizeBicubic" else {"mode": "linear"}
+        options: dict[str, Any] = {"mode": "linear"}
+        if op.type == "ResizeBicubic":
+            options = {
+                "mode": "cubic",
+                "cubic_coeff_a": -0.5 if is_centred else -0.75,
+                "exclude_outside": int(is_centred),
+            }
+        elif op.type == "ResizeNearestNeighbor":
+            options = {"mode": "nearest", "nearest_mode": "floor" if grid == "asymmetric" else "round_prefer_ceil"}
         sizes = g("Concat", g("Shape", image, end=2), g.as_int64(size), axis=0)
         result = g("Resize", image, None, None, sizes, coordinate_transformation_mode=grid, **options)
     return g("Transpose", result, perm=[0, 2, 3, 1])
-
-
-@HANDLERS.register("ResizeNearestNeighbor")
-def resize_nearest(g: TfBuilder, op: Any, x: TfValue, size: TfValue) -> str | None:
-    """ONNX's Resize divides where TensorFlow multiplies, and so may round to the other of two pixels."""
-    pairs = [(old, new) for old, new in zip(x.dims[1:3], op.outputs[0].shape[1:3], strict=True) if old and new]
-    is_aligned, result = op.get_attr("align_corners"), x.name
-    if len(pairs) < 2 or not (is_aligned or any(new % old for old, new in pairs)):
-        return None
-    for axis, (old, new) in enumerate(pairs, 1):
-        scale = np.float32((old - 1) / (new - 1) if is_aligned and new > 1 else old / new)
-        places = (np.arange(new, dtype=np.float32) + op.get_attr("half_pixel_centers") / 2) * scale
-        result = g("Gather", result, np.minimum(places + is_aligned / 2, old - 1).astype(np.int64), axis=axis)
-    return result
 
 
 @HANDLERS.register("AdjustSaturation")
