@@ -154,6 +154,15 @@ class Emitter(GraphBuilder, Generic[_Tensor]):
         """Add a whole op that ONNX lacks, such as Atan2."""
         return self(name, *inputs, domain=INTERNAL, **attributes)
 
+    def helper(self, op_type: str, *inputs: Any, **attributes: Any) -> _Tensor:
+        """Add a node that is free, since the model does not do this work: only ONNX needs it to express the op."""
+        operands, outer = [*map(self.name, inputs)], self.origin
+        self.origin = replace(outer, variant="helper")
+        try:
+            return self(op_type, *operands, **attributes)
+        finally:
+            self.origin = outer
+
     def transpose(self, operand: Any, order: Iterable[int]) -> _Tensor:
         perm = [*map(int, order)]
         return self.name(operand) if perm == sorted(perm) else self("Transpose", operand, perm=perm)
@@ -228,12 +237,6 @@ class ShapedEmitter(Emitter[str]):
 
     def filled(self, shape: Sequence[int], value: Any, dtype: Any) -> str:
         return self.expand(self.constant(value, dtype), shape, ())
-
-    def helper(self, op_type: str, *inputs: Any, **attributes: Any) -> str:
-        """Add a node that is free, since the model does not do this work: only ONNX needs it to express the op."""
-        name = self(op_type, *map(self.name, inputs), **attributes)
-        self.steps[-1].origin = replace(self.origin, variant="helper")
-        return name
 
     def marked(self, operand: Any, mark: str) -> str:
         """An Identity whose origin says "stop_gradient", or "as_data" for a constant that must not count as one."""

@@ -6,6 +6,7 @@ What only one feature needs is imported when it is used, so that a release witho
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Callable, Iterable
 from functools import cache
 from operator import attrgetter, methodcaller
@@ -109,6 +110,17 @@ def exporter_module(name: str) -> Any:
 def export_guards(program: Any) -> list[str]:
     """A program has them from 2.9 on."""
     return list(getattr(program, "_guards_code", ()))
+
+
+def compiled_graphs() -> int:
+    """How many `torch.compile` has made in this process."""
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return int(dynamo.counters["stats"]["unique_graphs"]) if dynamo else 0
+
+
+def is_compiled(module: Any) -> bool:
+    has_compiled_forward = hasattr(getattr(module, "forward", None), "_torchdynamo_orig_callable")
+    return bool(module._compiled_call_impl) or has_compiled_forward or hasattr(module, "_orig_mod")
 
 
 def forward_hooks(module: Any) -> list[Any]:

@@ -106,10 +106,6 @@ class Emitter(builder.Emitter[Value]):
         evaluate = cache(lambda: _evaluate(node, operands)) if is_static else None
         return [_result(name, types[name], evaluate, position) for position, name in enumerate(outputs)]
 
-    def helper(self, op_type: str, *inputs: Operand) -> Value:
-        """Add a node that is free, since only ONNX needs it to express the operator."""
-        return replace(self, origin=replace(self.origin, variant="helper"))(op_type, *inputs)
-
     def name(self, operand: Value) -> Value:
         return operand
 

@@ -30,9 +30,9 @@ def fold_affine(editor: Editor) -> None:
 
 
 def _contracts(node: Node) -> bool:
-    """An Einsum may not, and neither does a node that cannot be priced."""
+    """An Einsum may not, and neither does a convolution that only gathers patches, or a node without a price."""
     try:
-        return price_of(node).macs > 0
+        return not node.why_free and price_of(node).macs > 0
     except UncountableError:
         return False
 

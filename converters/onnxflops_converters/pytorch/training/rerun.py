@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from onnxflops_converters.pytorch.isolation import borrowed
 from onnxflops_converters.pytorch.recording.callers import Callers
 from onnxflops_converters.pytorch.recording.sharding import reshard
 from onnxflops_converters.pytorch.tensors import dtype_name, leaves, rebuilt
+from onnxflops_converters.pytorch.training.hooks import hooks_contained
 from onnxflops_converters.pytorch.training.seen_calls import (
     Blank,
     SeenCall,
@@ -29,9 +29,7 @@ from onnxflops_converters.pytorch.training.seen_calls import (
     unwrapped,
     weights_in,
 )
-from onnxflops_converters.pytorch.training.weightless import drop_hooks, drop_weights
-
-_DROPPED_HOOKS = ("torch.distributed", "deepspeed", "wandb", "onnxflops")  # they move weights, or only watch
+from onnxflops_converters.pytorch.training.weightless import drop_weights
 
 
 class Weightless(NamedTuple):
@@ -65,7 +63,7 @@ def without_weights(model: Any, call: SeenCall, *, keeps_mode: bool) -> Iterator
         for part in training:
             part.training = True
 
-    with borrowed(model, Callers(None), widen=False), _hooks_contained(model) as failed_hooks:
+    with borrowed(model, Callers(None), widen=False), hooks_contained(model) as failed_hooks:
         drop_weights(model)
         for layer in adapters_in(model):
             if layer.disable_adapters == call.adapts:
@@ -93,53 +91,6 @@ def _layers_run(model: Any) -> list[tuple[Any, int]]:
     model.register_forward_pre_hook(lambda *_: None if is_inner_call(model) else running.clear(), prepend=True)
     model.register_forward_hook(lambda *_: layers.__setitem__(slice(None), running))
     return layers
-
-
-@contextmanager
-def _hooks_contained(model: Any) -> Iterator[list[str]]:
-    """Any forward hook may take part in the computation, so they run, and what they store is put back.
-
-    One that reads a value fails before it can log it. It is left out, and the result gets its name.
-    """
-    failed: list[str] = []
-
-    def attempt(hook: Any, *args: Any) -> Any:
-        try:
-            return hook(*args)
-        except Exception:
-            failed.append(getattr(hook, "__qualname__", type(hook).__name__))
-            return None
-
-    drop_hooks(model, lambda origin: not origin.startswith(_DROPPED_HOOKS))
-    with ExitStack() as undo:
-        holder = torch.nn.Module()  # whose attributes `borrowed` puts back
-        for part in model.modules():
-            part._backward_pre_hooks.clear()
-            part._backward_hooks.clear()
-            for hooks in (part._forward_pre_hooks, part._forward_hooks):
-                for key, hook in list(hooks.items()):
-                    vars(holder).update({str(id(x)): x for x in _variables_of(hook, undo)})
-                    hooks[key] = partial(attempt, hook)
-        undo.enter_context(borrowed(holder, Callers(None), widen=False))
-        yield failed
-
-
-def _variables_of(hook: Any, undo: ExitStack) -> list[Any]:
-    """The objects that it names. `undo` binds its global and nonlocal variables to them again."""
-    if isinstance(hook, partial):
-        return [*hook.args, *hook.keywords.values(), *_variables_of(hook.func, undo)]
-    if inspect.ismethod(hook):
-        return [hook.__self__, *_variables_of(hook.__func__, undo)]
-    if not inspect.isfunction(hook) and not inspect.isfunction(hook := type(hook).__call__):
-        return []
-    named = {name: hook.__globals__[name] for name in hook.__code__.co_names if name in hook.__globals__}
-    undo.callback(hook.__globals__.update, named)
-    found = [*named.values(), *(hook.__defaults__ or ())]
-    for cell in hook.__closure__ or ():
-        with suppress(ValueError):  # it is not bound yet
-            found.append(cell.cell_contents)
-            undo.callback(setattr, cell, "cell_contents", found[-1])
-    return found
 
 
 def _by_name(model: Any, args: Any, kwargs: Any) -> dict[Any, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -13,8 +12,10 @@ import torch
 from onnxflops_converters.common.guest import is_guest
 from onnxflops_converters.pytorch.internals import (
     base_of,
+    compiled_graphs,
     current_graph_task,
     hooks_saved_tensors,
+    is_compiled,
     is_functorch_wrapped,
     is_left_out_of_backward,
     tree_leaves,
@@ -69,9 +70,7 @@ class Watcher:
     def _layout_now(self) -> int:
         """It changes with the layers, their hooks and their weights' shapes, and when anything is compiled anew."""
         parts = [(*x._modules.values(), len(x._forward_pre_hooks), len(x._forward_hooks)) for x in self._parts]
-        dynamo = sys.modules.get("torch._dynamo.utils")
-        graphs = dynamo.counters["stats"]["unique_graphs"] if dynamo else 0
-        return hash((graphs, *parts, *(x.size() for x in weights_in(self._holders))))
+        return hash((compiled_graphs(), *parts, *(x.size() for x in weights_in(self._holders))))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the model, such as a moving average, is not watched."""
@@ -192,9 +191,8 @@ class _Link:
 
 def _hides_layers(part: Any) -> bool:
     """Compiled code runs no hooks, and replicas are other objects."""
-    is_compiled = part._compiled_call_impl or hasattr(getattr(part, "forward", None), "_torchdynamo_orig_callable")
     has_replicas = isinstance(part, torch.nn.DataParallel) and len(part.device_ids) > 1
-    return bool(is_compiled or has_replicas or hasattr(part, "_orig_mod"))
+    return has_replicas or is_compiled(part)
 
 
 def _is_our_run() -> bool:

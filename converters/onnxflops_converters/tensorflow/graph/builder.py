@@ -173,7 +173,6 @@ class TfBuilder(Emitter[str]):
         return outputs
 
     def helper(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
-        """Add a node that is free, since only ONNX needs it to express the op."""
         return self.make_helper(self(op_type, *inputs, **attributes))
 
     def make_helper(self, name: str) -> str:
