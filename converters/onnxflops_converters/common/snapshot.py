@@ -16,6 +16,7 @@ import numpy as np
 
 _MAPPINGS = (OrderedDict, dict)
 _CONTAINERS = (*_MAPPINGS, list, set, deque)
+_WITHOUT_STATE = frozenset({bool, int, float, str, type(None)})
 _HELPER_DEPTH = 2  # a cache and its layers; what those refer to is no longer the model's own
 _MOST_ITEMS = 4096  # a larger container holds data, such as a vocabulary
 
@@ -28,6 +29,7 @@ class Snapshot:
         self._layers = list(layers)  # it gains those that the framework does not register, as in a plain list
         self._layer_class, self._is_foreign = layer_class, is_foreign
         self._containers: dict[int, tuple[Any, Any, list[Any]]] = {}  # each with its base class and its items
+        self._empty: list[Any] = []
         self._arrays: list[tuple[Any, Any]] = []
         self._slots: list[tuple[Any, dict[str, Any]]] = []
         for state in map(vars, self._layers):
@@ -39,13 +41,17 @@ class Snapshot:
         """`depth` is how many helper objects to enter."""
         for value in values:
             kind: type = type(value)
+            if kind in _WITHOUT_STATE:
+                continue
+            if kind in _CONTAINERS and not value:  # a PyTorch module has a dozen, for its hooks
+                self._empty.append(value)
+                continue
             base, is_helper = _kind_of(kind, self._layer_class, self._is_foreign)
             if base in _CONTAINERS:
                 size = base.__len__(value)
                 if id(value) not in self._containers and (size <= _MOST_ITEMS or are_attributes):
-                    self._containers[id(value)] = value, base, (items := _items(value, base) if size else [])
-                    if 0 < size <= _MOST_ITEMS:
-                        self._add(items, depth)
+                    self._containers[id(value)] = value, base, (items := _items(value, base))
+                    self._add(items if size <= _MOST_ITEMS else (), depth)
             elif base is self._layer_class:
                 self._layers.append(value)
             elif base is tuple:
@@ -61,8 +67,10 @@ class Snapshot:
         return (item for _, _, items in self._containers.values() for item in items)
 
     def restore(self) -> None:
+        for container in filter(None, self._empty):
+            container.clear()
         for container, base, items in self._containers.values():
-            if (items or base.__len__(container)) and _differ(_items(container, base), items):
+            if _differ(_items(container, base), items):
                 _refill(container, base, items)
         for array, copy in self._arrays:
             if array.tobytes() != copy.tobytes():
