@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -51,6 +52,7 @@ class Parameter(NamedTuple):
     itemsize: float
     trainable: bool
     is_matrix: bool = False  # of a linear layer other than the head, which quantizers pack
+    is_idle: bool = False  # no gradient reaches it, so PyTorch's optimizers keep no state for it
 
 
 class MemoryEvent(NamedTuple):
@@ -87,17 +89,23 @@ def block_in(path: LayerPath) -> LayerPath:
 def blocks_among(layers: Iterable[LayerPath]) -> set[LayerPath]:
     """What is checkpointed and sharded as one: the outermost numbered layers that have layers inside.
 
-    Keras gives the first of a series no number. A single one, as `mobilenetv2_1.00_224`, only wraps the model.
+    Keras gives the first of a series no number. One with most of the layers, as `mobilenetv2_1.00_224` or the encoder
+    in `Sequential(encoder, head)`, only wraps the model.
     """
     paths = set(layers)
     blocks = {block for path in paths if (block := block_in(path)) and block != path}
     stems = {(*block[:-1], _NUMBER.sub("", block[-1])) for block in blocks}
     firsts = stems & {path[:depth] for path in paths for depth in range(len(path))}
     blocks |= firsts - {block[:depth] for block in blocks for depth in range(len(block))}
-    if len(blocks) != 1 or (only := next(iter(blocks)))[-1].isdigit():
-        return blocks
-    inner = blocks_among(path[len(only) :] for path in paths if path[: len(only)] == only)
-    return {only + block for block in inner} or {block for block in blocks if block[-1].endswith("_0")}
+    sizes = Counter(block for path in paths if (block := block_of(path, blocks)))
+    for largest, size in sizes.most_common(1):
+        if len(blocks) == 1 or (len(largest) == 1 and 2 * size > len(paths)):
+            inner = blocks_among(path[len(largest) :] for path in paths if path[: len(largest)] == largest)
+            is_block = len(blocks) > 1 or largest[-1].isdigit()
+            if len(inner) > is_block:
+                return blocks - {largest} | {largest + block for block in inner}
+            return blocks if is_block or largest[-1].endswith("_0") else set()
+    return blocks
 
 
 def block_of(path: LayerPath, blocks: Container[LayerPath]) -> LayerPath:

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from collections import OrderedDict
 from functools import partial
 
 import numpy as np
@@ -397,3 +398,27 @@ def test_blocks_that_differ_only_in_training_mode_all_run(build):
         for validate in (False, True)
     )
     assert (short.activation_bytes, short.peak_bytes) == (whole.activation_bytes, whole.peak_bytes)
+
+
+def test_a_weight_that_no_gradient_reaches_has_no_state():
+    class Probe(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.backbone, self.head = network(), nn.Linear(WIDTH, 2, bias=False)
+
+        def forward(self, x):
+            return self.head(self.backbone(x).detach())
+
+    step = onnxflops.count(Probe(), input_shapes=(4, WIDTH), training=True, optimizer="momentum").step
+    assert step.optimizer_bytes == step.gradient_bytes == 4 * WIDTH * 2
+
+
+@pytest.mark.parametrize("head", [nn.Linear(WIDTH, 2), nn.Sequential(nn.Linear(WIDTH, 2))], ids=["plain", "nested"])
+@pytest.mark.parametrize("options", [{"checkpointing": True}, {"gpus": 4, "shard": "fsdp"}, {"lora": 2}], ids=str)
+def test_the_blocks_of_an_encoder_in_a_sequential(head, options):
+    named = nn.Sequential(OrderedDict(encoder=network(8), head=head))
+    numbered, expected = (
+        onnxflops.count(model, input_shapes=(256, WIDTH), training=True, **options).step.peak_bytes
+        for model in (nn.Sequential(*named), named)
+    )
+    assert numbered == pytest.approx(expected, rel=0.01)

@@ -59,7 +59,7 @@ def timeline_of(trace: StepTrace, recipe: Recipe, gpus: int, packed: Mapping[str
     held = [x._replace(itemsize=4) if widens and x.itemsize == 2 else x for x in running]
     trained = [item for item in held if item.trainable]
     gradients = sum(map(bytes_of, trained))
-    state, temporary = optimizer_bytes(recipe.optimizer, trained)
+    state, temporary = optimizer_bytes(recipe.optimizer, [item for item in trained if not item.is_idle])
     # A packed weight is unpacked whole for each product.
     unpacked = max((bytes_of(x) for x, y in zip(trace.parameters, running, strict=True) if x != y), default=0)
 

@@ -53,7 +53,10 @@ def add_adapters(model: Any, rank: int, skipped: Collection[LayerPath] = ()) -> 
     if not targets:
         raise ModelError("--lora adapts linear layers, and the model has none. Leave it out.")
     # Under "all-linear", peft also adapts the routers and the experts that transformers holds in one tensor.
-    others = "|".join(re.escape(name) for name in _linear_layers(model) if name not in targets)
+    # It matches the ends of names, so a linear layer `1` would stand for the block `layers.1` too.
+    linear = _linear_layers(model)
+    matched = (name for name, _ in model.named_modules() if name in linear or name.rpartition(".")[2] in linear)
+    others = "|".join(re.escape(name) for name in matched if name not in targets)
     config = peft.LoraConfig(r=rank, target_modules="all-linear", exclude_modules=others or None)
     is_abstract = all(weight.is_meta for weight in model.parameters())
     try:

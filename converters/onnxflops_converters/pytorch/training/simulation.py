@@ -82,6 +82,9 @@ class Simulation:
                         loss.backward()
             finally:
                 tape.undo.restore()
+            if not tape.choices.made_up:  # or else other tokens would reach other experts
+                idle = {name.replace(BASE_LAYER, "") for name, x in module.named_parameters() if x.grad is None}
+                parameters = [item._replace(is_idle=item.name in idle) for item in parameters]
             trace = allocations.trace("meta", Counter(repeat.like for repeat in self.repeats))
         changes = [change for change in trace.changes if change.part != "weight"]
         trace = trace._replace(changes=changes, parameters=parameters, batch_axis=self.batch_axis)
