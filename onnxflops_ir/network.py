@@ -47,7 +47,7 @@ class Input:
 
 @dataclass(eq=False, slots=True)
 class Weight:
-    """One parameter tensor of the source model. A tied one is listed once."""
+    """One parameter tensor of the source model. A tied one is listed once, and a buffer has bytes but no `elements`."""
 
     name: str
     layer: str

@@ -119,6 +119,8 @@ def count_graph(prepared: PreparedModel, traced: Graph, validation: Validation, 
 
 
 def _stored_as(weight: Weight, dtype: str) -> Weight:
+    if not weight.elements:  # a buffer, which may hold several values in each element already
+        return weight
     size = bytes_as(weight.elements, dtype)
     return replace(weight, dtype=dtype, stored_bytes=size, repacked=True, product_type=product_type(dtype))
 

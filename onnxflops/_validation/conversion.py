@@ -249,7 +249,7 @@ def precision_bound(prepared: PreparedModel, graph: Graph) -> float:
 def _precisions(prepared: PreparedModel, graph: Graph) -> list[str]:
     """Float inputs do not mean float weights, and float16 weights do not mean float16 arithmetic."""
     weights = [
-        weight.dtype for weight in prepared.weights if weight.dtype in ("int2", "int4", "uint4", "int8", "uint8")
+        x.dtype for x in prepared.weights if x.elements and x.dtype in ("int2", "int4", "uint4", "int8", "uint8")
     ]
     results = [(node, result) for node in graph.nodes for result in node.outputs if not result.constant]
     computed = [result.dtype for node, result in results if "float" in result.dtype or _rounds_to_integers(node)]

@@ -24,6 +24,7 @@ from onnxflops_converters.pytorch.recording.events import (
     Symbol,
     behind,
 )
+from onnxflops_converters.pytorch.recording.expert_choices import PRODUCTS
 from onnxflops_converters.pytorch.recording.layouts import is_sparse, plain_parts
 from onnxflops_converters.pytorch.recording.sharding import whole_size
 from onnxflops_converters.pytorch.recording.tape import Leaf
@@ -176,9 +177,9 @@ class Assembly:
         symbols: defaultdict[str, list[Symbol]] = defaultdict(list)
         for symbol, name in self._stored.items():
             symbols[name if name in self.run.stored else name.rpartition(":")[0]].append(symbol)
-        names = self._emitter.tensors
+        names, multiplied = self._emitter.tensors, _multiplied_leaves(self.run)
         for name, tensor in self.run.stored.items():
-            if name in self.run.parameters:
+            if (is_parameter := name in self.run.parameters) or not multiplied.isdisjoint(symbols[name]):
                 # The root module has no row of its own, so its parameters go with the op that reads them.
                 readers = (self._first_readers[x] for x in symbols[name] if x in self._first_readers)
                 path = layer_of(name.split(".")[:-1]) or next(readers, (name,))
@@ -187,9 +188,8 @@ class Assembly:
                 size = -(-size // 2) if getattr(tensor, "is_4_bit", False) else size  # we unpacked it into bytes
                 tensors = tuple(names[symbol] for symbol in symbols[name] if symbol in names)
                 dtype = dtype_name((tensor if is_sparse(tensor) else max(parts, key=lambda part: part.numel())).dtype)
-                yield Weight(
-                    name, ".".join(path), whole_size(tensor), dtype, size, tensor.requires_grad, False, tensors, path
-                )
+                elements = whole_size(tensor) if is_parameter else 0  # a buffer takes bytes, and is no parameter
+                yield Weight(name, ".".join(path), elements, dtype, size, tensor.requires_grad, False, tensors, path)
 
     def conversion(
         self, inputs: Sequence[Input], original: Original | None, why_no_original: str, notes: Sequence[str]
@@ -219,6 +219,20 @@ class Assembly:
     def _is_shared(self) -> bool:
         kinds = {type(x).__name__ for x in (*self.run.stored.values(), *self._paths)}
         return self.run.tape.is_sharded or not kinds.isdisjoint(("DTensor", "DistributedDataParallel"))
+
+
+def _multiplied_leaves(run: Run) -> set[Symbol]:
+    """The stored tensors behind each layer's matrix or table. A quantized layer may hold those in buffers."""
+    if all(tensor.ndim < 2 for name, tensor in run.stored.items() if name not in run.parameters):
+        return set()
+    layers = (x for x in run.tape.events if x.name in (*PRODUCTS, "embedding") or (x.func and "." in x.name))
+    matrices = [
+        symbol
+        for event in layers
+        for symbol in (event.operands if any(x.varies for x in event.operands) else ())
+        if not symbol.varies and symbol.ndim > 1 and (event.name == "convolution" or 1 not in symbol.shape[-2:])
+    ]
+    return {*matrices, *(symbol for event in behind(matrices, lambda _: False) for symbol in event.operands)}
 
 
 def _new_in_every_step(event: Event) -> list[Symbol]:

@@ -212,3 +212,20 @@ def test_a_computed_weight_costs_nothing_and_stays_in_its_layer(change):
     assert_counted(report, 2 * 8 * 6)
     assert rows(report) == rows(recorded(model.eval(), torch.rand(2, 8)))
     assert rows(report) == {"0": (2 * 8 * 6, parameters(model))}
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_weights_in_buffers_have_bytes_and_are_no_parameters(device):
+    class Packed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("weight", torch.randint(-9, 9, (32, 32), dtype=torch.int8))
+            self.register_buffer("scales", torch.rand(32, 1))
+            self.register_buffer("mask", torch.ones(4, 32))
+
+        def forward(self, x):
+            return x @ (self.weight * self.scales).T * self.mask
+
+    report = count(nn.Sequential(*(Packed() for _ in range(6))).to(device), input_shapes=(4, 32))
+    assert (report.totals.params, report.totals.memory.weight_bytes) == (0, 6 * (32 * 32 + 4 * 32))
+    assert report.validation.status != "failed"
