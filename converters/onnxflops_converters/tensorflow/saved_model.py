@@ -44,6 +44,7 @@ def convert_file(folder: Path, request: Request) -> Conversion:
         declared = [DeclaredInput(feed.input.name, feed.input.declared, None) for feed in source.feeds]
         tracing.refuse_resizing(declared, [feed.input for feed in source.feeds], f"the signature '{name}'")
         described = dict(_bound_variables(meta, source))
+        source = replace(source, trainable=dict(_trainable(meta, source)))
     else:
         trainable = set(meta_graph.trainable_nodes(meta))
         nodes = meta_graph.variable_nodes(source.inlined)
@@ -97,35 +98,38 @@ def _captured_objects(meta: Any, source: SourceGraph) -> dict[str, int]:
 
 
 def _bound_variables(meta: Any, source: SourceGraph) -> Iterator[tuple[str, tuple[str, bool | None]]]:
-    """The name of each variable that the signature captures, and whether it trains, by node."""
+    """The name of each variable that the signature captures, and its own `trainable` flag, by node."""
     objects = meta.object_graph_def.nodes
     known = _captured_objects(meta, source)
-    # Keras freezes a layer without changing its variables, and leaves them out of this list.
-    frozen = (
-        _listed(objects, "variables") - _listed(objects, "trainable_variables") if _lists_trainable(objects) else set()
-    )
     for node in meta_graph.variable_nodes(source.ops):
         if node in known:
             variable = objects[known[node]].variable
-            yield node, (variable.name or node, variable.trainable and known[node] not in frozen)
+            yield node, (variable.name or node, variable.trainable)
         elif node in source.inlined:
             yield node, (node, None)
 
 
-def _lists_trainable(objects: Any) -> bool:
-    return any(child.local_name == "trainable_variables" for root in objects[:1] for child in root.children)
+def _trainable(meta: Any, source: SourceGraph) -> Iterator[tuple[str, bool | None]]:
+    """What the saved layers say of each variable whose own flag is true, by node."""
+    objects = meta.object_graph_def.nodes
+    layers = [item for item in objects if any(child.local_name == "trainable_variables" for child in item.children)]
+    owners = [(_listed(objects, item, "variables"), _listed(objects, item, "trainable_variables")) for item in layers]
+    for node, index in _captured_objects(meta, source).items():
+        if objects[index].variable.trainable:
+            yield node, weights.is_trained(objects[index].variable.name, index, owners)
 
 
-def _listed(objects: Any, name: str) -> set[int]:
-    """The places in the object graph of what the root lists under this name."""
-    lists = [child.node_id for root in objects[:1] for child in root.children if child.local_name == name]
+def _listed(objects: Any, owner: Any, name: str) -> set[int]:
+    """The places in the object graph of what the owner lists under this name."""
+    lists = [child.node_id for child in owner.children if child.local_name == name]
     return {child.node_id for index in lists for child in objects[index].children}
 
 
 def _baked_in_variables(meta: Any, source: SourceGraph) -> Iterator[Weight]:
     """Keras counts a Normalization layer's statistics, although its graph holds them as constants."""
     objects = meta.object_graph_def.nodes
-    for index in sorted(_listed(objects, "variables") - set(_captured_objects(meta, source).values())):
+    listed = _listed(objects, objects[0], "variables") if objects else set()
+    for index in sorted(listed - set(_captured_objects(meta, source).values())):
         variable = objects[index].variable
         if variable.name.rpartition("/")[2] in ("mean", "variance", "count") and _is_not_a_metric(variable):
             array = np.zeros([dim.size for dim in variable.shape.dim], tf.as_dtype(variable.dtype).as_numpy_dtype)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,7 @@ from onnxflops_converters.common.inputs import DeclaredInput, pin_inputs
 from onnxflops_converters.tensorflow.graph import tracing, weights
 from onnxflops_converters.tensorflow.graph.convert import convert
 from onnxflops_converters.tensorflow.graph.session import Feeds, reason
+from onnxflops_converters.tensorflow.internals import AutoTrackable, LoadedVariable, unwrapped
 from onnxflops_ir.errors import ModelError
 
 
@@ -40,10 +44,17 @@ def convert_model(function: Any, request: Request, example_inputs: Any = None) -
     except Exception as error:  # the user's code may raise anything
         stop_if_ours(error)
         raise ModelError(f"The function cannot be traced with these inputs: {reason(error)}") from None
-    source = tracing.prepare(traced, pinned, sorted(traced.structured_outputs), request)
+    variables, owners = tracing.variables_by_node(traced), list(_owners())
+    # Only a loaded variable may have lost its layer.
+    trainable = {
+        node: weights.is_trained(item.name if type(item) is LoadedVariable else "", id(unwrapped(item)), owners)
+        for node, item in variables.items()
+        if item.trainable
+    }
+    source = tracing.prepare(traced, pinned, sorted(traced.structured_outputs), request, trainable)
     parameters = [
         weights.describe(variable.name.removesuffix(":0"), source.variables[node], node, variable.trainable)
-        for node, variable in tracing.variables_by_node(traced).items()
+        for node, variable in variables.items()
         if not weights.is_random_state(variable.name, source.variables[node]) and not _is_learning_rate(variable)
     ]
 
@@ -52,6 +63,18 @@ def convert_model(function: Any, request: Request, example_inputs: Any = None) -
         return [np.asarray(results[name]) for name in source.outputs]
 
     return convert(source, "saved_model", parameters, run_outputs)
+
+
+def _owners() -> Iterator[tuple[set[int], set[int]]]:
+    """The variables and the trainable ones of each live layer. Neither a trace nor a variable leads to its layers."""
+    for item in gc.get_objects():
+        # A plain `tf.Module` lists its variables by their flags, so it knows no more than they do.
+        if (
+            issubclass(kind := type(item), AutoTrackable)
+            and getattr(kind, "variables", None) is not tf.Module.variables
+        ):
+            with suppress(Exception):  # it has no such lists, or is not built
+                yield {id(unwrapped(x)) for x in item.variables}, {id(unwrapped(x)) for x in item.trainable_variables}
 
 
 def _is_learning_rate(variable: Any) -> bool:

@@ -245,6 +245,8 @@ class _Translation:
             layer = self._origin_of(self._readers[read[0]]).layer if read else weight.name.rpartition("/")[0]
             is_statistic = weight.is_statistic or not statistics.isdisjoint(names)
             layer = weight.layer or layer
+            for node in self._source.trainable.keys() & weight.tensors:
+                weight = replace(weight, trainable=self._source.trainable[node])
             yield replace(weight, layer=layer, path=layers.path_of(layer), tensors=read, is_statistic=is_statistic)
 
 

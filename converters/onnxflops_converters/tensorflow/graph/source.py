@@ -28,6 +28,7 @@ class SourceGraph:
     feeds: tuple[Feed, ...]
     outputs: Mapping[str, str]  # tensors, by the names that users know
     variables: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # by node
+    trainable: Mapping[str, bool | None] = field(default_factory=dict)  # by node, where it overrides TensorFlow's flag
     gradients: tuple[str, ...] = ()  # the tensors in which a backward pass ends
     traced: bool = False  # made by tf.function
     notes: tuple[str, ...] = ()

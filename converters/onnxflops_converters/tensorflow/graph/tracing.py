@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,12 +58,14 @@ def _captures(function: Any) -> Sequence[Any]:
     return list(function.inputs[len(function.inputs) - len(function.captured_inputs) :])
 
 
-def prepare(function: Any, pinned: Pinned, output_names: Sequence[str], request: Request) -> SourceGraph:
+def prepare(
+    function: Any, pinned: Pinned, output_names: Sequence[str], request: Request, trainable: Mapping[str, bool | None]
+) -> SourceGraph:
     """`function` takes the pinned inputs and returns the named outputs, both flat."""
     graph_def, variables, gradients = function.graph.as_graph_def(), variables_by_node(function), []
     if request.training and own_gradients.own_gradient_in(graph_def):
-        trained = (function.graph.get_tensor_by_name(f"{node}:0") for node, item in variables.items() if item.trainable)
-        gradients = own_gradients.add_gradients(function, trained)
+        trained = (f"{node}:0" for node, item in variables.items() if trainable.get(node, item.trainable) is not False)
+        gradients = own_gradients.add_gradients(function, map(function.graph.get_tensor_by_name, trained))
         graph_def = function.graph.as_graph_def()
     ops = {op.name: op for op in own_gradients.in_their_layers(read_ops(graph_def))}
     for outer, inner in zip(function.captured_inputs, _captures(function), strict=True):
@@ -82,6 +84,7 @@ def prepare(function: Any, pinned: Pinned, output_names: Sequence[str], request:
         tuple(Feed(tensor.op.name, item) for tensor, item in zip(function.inputs, pinned.inputs, strict=False)),
         {name: outputs[name] for name in request.output_nodes or outputs},
         {node: np.asarray(variable.numpy()) for node, variable in variables.items()},
+        trainable,
         gradients=tuple(gradients),
         traced=True,
         notes=pinned.notes,

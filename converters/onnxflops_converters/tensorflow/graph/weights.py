@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,19 @@ def describe(name: str, array: NDArray[Any], node: str | None, trainable: bool |
     return Weight(
         name, layer, array.size, array.dtype.name, array.nbytes, trainable, statistic, tensors, path_of(layer)
     )
+
+
+def is_trained(name: str, key: int, owners: Sequence[tuple[Collection[int], Collection[int]]]) -> bool | None:
+    """Whether a variable that TensorFlow calls trainable is so. Keras freezes a layer without changing that flag.
+
+    An owner is a layer's variables and its trainable ones. The largest decides. Without one, a `name` with a scope
+    may still be Keras's, and the answer is unknown.
+    """
+    answers = [(len(held), key in trained) for held, trained in owners if key in held]
+    if not answers:
+        return None if "/" in name else True
+    size, answer = max(answers)
+    return None if (size, not answer) in answers else answer
 
 
 def of_constants(constants: Iterable[tuple[TfOp, NDArray[Any]]]) -> Iterator[Weight]:

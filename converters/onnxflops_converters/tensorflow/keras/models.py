@@ -136,7 +136,6 @@ def _convert(
     except Exception as error:  # a layer may raise anything
         stop_if_ours(error)
         raise _CallError(_cannot_take(pinned, calls.failed_in, error), calls.failed_in) from None
-    source = replace(tracing.prepare(traced, pinned, names, request), trusted=trusted)
     nodes = {id(variable.handle): node for node, variable in tracing.variables_by_node(traced).items()}
 
     def run_outputs(feeds: Feeds) -> list[Any]:
@@ -150,6 +149,8 @@ def _convert(
         return nodes.get(id(getattr(variable, "_value", variable).handle))
 
     parameters = [weight for _, weight in parameters_of(model, calls.paths, node_of)]
+    trainable = {node: weight.trainable for weight in parameters for node in weight.tensors}
+    source = replace(tracing.prepare(traced, pinned, names, request, trainable), trusted=trusted)
     conversion = convert(source, "keras", parameters, run_outputs, own[0] if own else "TensorFlow")
     return conversion if parameters else replace(conversion, weights=(), weights_from_framework=True)
 
