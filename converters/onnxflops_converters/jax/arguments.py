@@ -14,7 +14,15 @@ import jax
 import numpy as np
 
 from onnxflops_converters.common.inputs import DeclaredInput, InputRequest, pin_inputs
-from onnxflops_converters.jax.holders import Holder, dtype_of, is_array, is_holder, path_of, take_apart
+from onnxflops_converters.jax.holders import (
+    Holder,
+    dtype_of,
+    is_array,
+    is_holder,
+    is_optimizer_state,
+    path_of,
+    take_apart,
+)
 from onnxflops_converters.jax.program import Stored, is_key
 from onnxflops_ir.builder import Namespace
 from onnxflops_ir.errors import ModelError
@@ -68,13 +76,14 @@ def call_from_examples(
     parameters: Mapping[str, _Parameter], request: InputRequest, examples: Any, weights: Collection[str] = ()
 ) -> Arguments:
     """`weights` are further arguments that hold parameters."""
-    holds_weights = partial(_holds_weights, {*_PARAMETER_NAMES, *weights})
     if isinstance(examples, Mapping) and (not parameters or not parameters.keys().isdisjoint(examples)):
         arguments, positional = dict(examples), 0
     else:
         values = examples if type(examples) in (tuple, list) else [examples]
         arguments, positional = dict(zip(_positional_names(parameters), values, strict=False)), len(values)
     listed = [{name: value} for name, value in arguments.items()]  # JAX would sort the keys of one dict
+    states = {keys[1:] for keys, x in jax.tree.leaves_with_path(listed, is_optimizer_state) if is_optimizer_state(x)}
+    holds_weights = partial(_holds_weights, {*_PARAMETER_NAMES, *weights}, states)
     found, tree = jax.tree.flatten_with_path(listed, lambda keys, item: holds_weights(keys[1:], item), True)
     held = [(keys, leaf) for (_, *keys), leaf in found if holds_weights(keys, leaf)]
     as_inputs: list[Stored] = []
@@ -114,8 +123,10 @@ def _by_input(stored: Sequence[Stored], inputs: Mapping[str, Any]) -> dict[str, 
     return {unboxed.get(item.name.replace("/", "."), item.name): item for item in stored}
 
 
-def _holds_weights(names: Collection[str], keys: Sequence[Any], item: Any) -> bool:
-    """A module, an argument that is named so, or such a field of a training state."""
+def _holds_weights(names: Collection[str], states: Collection[Any], keys: Sequence[Any], item: Any) -> bool:
+    """A module, an argument that is named so, or such a field of a training state, unless under a path in `states`."""
+    if any(tuple(keys[:end]) in states for end in range(len(keys))):
+        return False
     is_named = len(keys) == 1 or (len(keys) == 2 and isinstance(keys[1], jax.tree_util.GetAttrKey))
     return is_holder(item) or (is_named and path_of(keys)[-1] in names)
 

@@ -49,6 +49,11 @@ def is_holder(item: Any) -> bool:
     return any(is_instance(item, *kind) for kind in kinds)
 
 
+def is_optimizer_state(item: Any) -> bool:
+    """Optax keeps its moments in copies of the model, which are no parameters."""
+    return type(item).__module__.startswith("optax.") and type(item).__name__.endswith("State")
+
+
 def take_apart(holder: Any, prefix: LayerPath = (), values: Callable[[], Any] | None = None) -> Holder:
     """`values` makes the same tree with real arrays, for one that has only shapes."""
     finish: Callable[[Any], Any]
@@ -87,12 +92,14 @@ def _roles(tree: Any) -> Iterator[tuple[LayerPath, bool]]:
 
     def is_box(item: Any) -> bool:
         boxes = ((NNX, "Variable"), ("flax.core.meta", "AxisMetadata"), (f"{EQUINOX}.nn", "StateIndex"))
-        return any(is_instance(item, *box) for box in boxes)
+        return is_optimizer_state(item) or any(is_instance(item, *box) for box in boxes)
 
     for keys, box in jax.tree.leaves_with_path(tree, is_leaf=is_box):
         path = path_of(keys)
-        for leaf in jax.tree.leaves(box):
-            if not is_array(leaf) or is_key(leaf.dtype):
+        for inner, leaf in jax.tree.leaves_with_path(box):
+            if is_optimizer_state(box):
+                yield (*path, *path_of(inner)), False
+            elif not is_array(leaf) or is_key(leaf.dtype):
                 yield path, False
             elif is_instance(tree, NNX, "State"):
                 yield path, is_instance(box, NNX, "Param")

@@ -203,3 +203,27 @@ def test_the_data_that_a_loss_closes_over_are_no_parameters(params):
 def test_quantized_weights_are_parameters():
     params = {"w": jnp.ones((8, 3), jnp.int8), "step": jnp.int32(0)}
     assert count(lambda params, x: x @ params["w"], params, normal(4, 8)).totals.params == 8 * 3
+
+
+class TrainState(eqx.Module):
+    model: eqx.Module
+    moments: tuple
+
+
+@pytest.mark.parametrize("way", ["Equinox", "NNX", "in a module"])
+def test_the_moments_of_an_optimizer_are_no_parameters(way):
+    structure, state = nnx.split(nnx.Linear(8, 8, rngs=nnx.Rngs(0)))
+    model = state if way == "NNX" else eqx.nn.Linear(8, 8, key=jax.random.key(0))
+    adam = optax.adam(0.1)
+
+    def step(model, moments, x):
+        def loss(model):
+            return jnp.sin(nnx.merge(structure, model)(x) if way == "NNX" else jax.vmap(jax.vmap(model))(x)).sum()
+
+        return adam.update(jax.grad(loss)(model), moments)
+
+    if way == "in a module":
+        report = count(lambda state, x: step(state.model, state.moments, x), TrainState(model, adam.init(model)), X)
+    else:
+        report = count(step, model, adam.init(model), X)
+    assert (work(report)[0], report.totals.params) == (2 * DENSE, DENSE_PARAMS)
