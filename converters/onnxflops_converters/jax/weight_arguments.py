@@ -13,15 +13,20 @@ _DATA_NAME = re.compile(r"(?i)(\w+_)?(batch|cache|carry|data|features|inputs?|x)
 _PRODUCT = "a product"  # stands among the sources of all that follows one
 
 
-def weight_arguments(body: Body, inputs: Mapping[Value, str], containers: Sequence[str]) -> list[str]:
+def weight_arguments(
+    body: Body, inputs: Mapping[Value, str], containers: Sequence[str], has_weights: bool
+) -> list[str]:
     """`inputs` gives each input's argument, in order. One is taken for weights if a product uses it as such.
 
     A pytree needs no more than that. A bare array needs a weight's name too, since `x @ y` may be two activations.
+    Where the function `has_weights` already, an argument needs both: the other pytrees may be graphs or caches.
     """
     arguments = list(dict.fromkeys(inputs.values()))
     candidates = [
         x for x in arguments if _WEIGHT_NAME.fullmatch(x) or (x in containers and not _DATA_NAME.fullmatch(x))
     ]
+    if has_weights:
+        candidates = [x for x in candidates if x in containers and _WEIGHT_NAME.fullmatch(x)]
     found: set[str] = set()
     _follow(body, {value: frozenset([name]) for value, name in inputs.items()}, candidates, found)
     if found.difference(containers):  # then the biases come one by one too
@@ -45,6 +50,8 @@ def _follow(body: Body, sources: dict[Value, frozenset[str]], candidates: Sequen
             alone = [name for name in candidates if frozenset([name]) in operands[: 1 + is_product]]
             if alone and joined != frozenset(alone[:1]):
                 found.add(min(alone, key=lambda name: not _WEIGHT_NAME.fullmatch(name)))
+            elif alone and all(operands) and _WEIGHT_NAME.fullmatch(alone[0]):
+                is_product = False  # the factors of a low-rank update make a weight again
         sources.update(
             dict.fromkeys(equation.outputs, joined | {_PRODUCT} if is_product or equation.bodies else joined)
         )

@@ -227,3 +227,24 @@ def test_the_moments_of_an_optimizer_are_no_parameters(way):
     else:
         report = count(step, model, adam.init(model), X)
     assert (work(report)[0], report.totals.params) == (2 * DENSE, DENSE_PARAMS)
+
+
+@pytest.mark.parametrize(
+    ("model", "macs"),
+    [
+        (lambda params, lora_params, x: x @ params + x @ lora_params[0] @ lora_params[1], 2 * DENSE + (2 + 3) * 160),
+        (lambda params, lora_params, x: x @ (params + lora_params[0] @ lora_params[1]), 2 * DENSE + 3 * 8 * 2 * 8),
+    ],
+    ids=["apart", "merged"],
+)
+def test_a_second_tree_of_weights(model, macs):
+    report = count(model, normal(8, 8), (normal(8, 2), normal(2, 8)), X, training=True)
+    assert (work(report)[0], report.totals.params) == (macs, 8 * 8 + 2 * 8 * 2)
+
+
+def test_data_beside_the_parameters_stay_inputs():
+    def model(params, graph, env_params, weights, x):
+        return weights @ (graph["edges"] @ (x @ params)) * env_params["gravity"]
+
+    report = count(model, normal(8, 8), {"edges": normal(5, 5)}, {"gravity": normal(8)}, normal(5), X)
+    assert report.totals.params == 8 * 8
