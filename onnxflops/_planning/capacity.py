@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from operator import attrgetter
 
 from onnxflops._planning.training.fitting import needed_bytes
 from onnxflops._report.results import Report
-from onnxflops._report.serving import OnDevice, Tokens
+from onnxflops._report.serving import CacheGroup, OnDevice, Tokens
 
 _PIECE = 2048  # tokens that an engine reads at once
 _ENDLESS = 2**40
@@ -22,21 +22,20 @@ def with_capacity(result: OnDevice, report: Report) -> OnDevice:
         needed = (report.totals.memory.weight_bytes or 0) + _activations(report)
         needed = needed_bytes(report.step.peak_bytes) if report.step else needed
         return replace(result, needed_bytes=needed, fits=None if memory is None else needed <= memory)
-    each = tokens.cache_bytes / tokens.batch
-    needed = _needed(report, tokens, gpus, tokens.batch, each)
+    needed = _needed(report, tokens, gpus, tokens.batch)
     if memory is None:
         return replace(result, needed_bytes=needed)
     result = replace(result, needed_bytes=needed, fits=needed <= memory)
     if needed > memory:
         sizes = (size for size in range(gpus + 1, _MOST_GPUS + 1) if tokens.heads % size == 0)
-        fitting = (size for size in sizes if _needed(report, tokens, size, tokens.batch, each) <= memory)
+        fitting = (size for size in sizes if _needed(report, tokens, size, tokens.batch) <= memory)
         result = replace(result, least_gpus=next(fitting, None))
-    sequences = _largest(lambda batch: _needed(report, tokens, gpus, batch, each) <= memory, _ENDLESS)
+    sequences = _largest(lambda batch: _needed(report, tokens, gpus, batch) <= memory, _ENDLESS)
     result = replace(result, most_sequences=sequences)
     if not tokens.contexts:
         return result
     most = tokens.positions or _ENDLESS
-    longest = _largest(lambda n: _needed(report, tokens, gpus, tokens.batch, _cache_at(tokens, n)) <= memory, most)
+    longest = _largest(lambda n: _needed(report, tokens, gpus, tokens.batch, n) <= memory, most)
     return replace(
         result,
         longest_context=longest if longest < _ENDLESS else None,
@@ -44,19 +43,19 @@ def with_capacity(result: OnDevice, report: Report) -> OnDevice:
     )
 
 
-def cache_on_one(tokens: Tokens, gpus: int, cache: float) -> float:
-    """Of one sequence's cache, what one device holds. A head is never split, so keys with few are repeated."""
-    heads, state = tokens.cache_heads or gpus, min(tokens.state_bytes / tokens.batch, cache)
-    return (cache - state) * -(-heads // gpus) / heads + state / gpus
+def _on_one(cache: Iterable[CacheGroup], gpus: int) -> float:
+    """The bytes that one device holds. A head is never split, so keys with few are repeated."""
+    return sum(x.bytes * -(-x.heads // gpus) / x.heads if x.heads else x.bytes / gpus for x in cache)
 
 
-def _needed(report: Report, tokens: Tokens, gpus: int, batch: int, cache_of_one: float) -> int:
+def _needed(report: Report, tokens: Tokens, gpus: int, batch: int, context: int = 0) -> int:
     """A model without a cache reads all its prompts at once, and an encoder at least a whole one."""
     read = batch * tokens.prompt
     at_once = min(read, max(_PIECE, batch, tokens.prompt if tokens.has_encoder else 0)) if tokens.contexts else read
     activations = _activations(report) * at_once // (tokens.batch * tokens.prompt)
     weights = -(-(report.totals.memory.weight_bytes or 0) // gpus)
-    return weights + round(batch * cache_on_one(tokens, gpus, cache_of_one)) + activations
+    cache = cache_at(tokens, context, gpus) if context else _on_one(tokens.cache_groups, gpus)
+    return weights + round(cache * batch / tokens.batch) + activations
 
 
 def _activations(report: Report) -> int:
@@ -67,10 +66,10 @@ def _largest(fits: Callable[[int], bool], most: int) -> int:
     return bisect_left(range(1, most + 1), True, key=lambda size: not fits(size))
 
 
-def _cache_at(tokens: Tokens, length: int) -> float:
-    """Of one sequence: on the line through the two contexts around the length, or the nearest two."""
+def cache_at(tokens: Tokens, length: int, gpus: int) -> float:
+    """The batch's cache on one device: on the line through the two contexts around the length, or the nearest two."""
     contexts = tokens.contexts
     index = min(max(bisect_left(contexts, length, key=attrgetter("tokens")), 1), len(contexts) - 1)
     low, high = contexts[index - 1], contexts[index]
-    rise = (high.cache_bytes - low.cache_bytes) * (length - low.tokens) // max(high.tokens - low.tokens, 1)
-    return (low.cache_bytes + rise) / tokens.batch
+    first, last = _on_one(low.cache_groups, gpus), _on_one(high.cache_groups, gpus)
+    return first + (last - first) * (length - low.tokens) / max(high.tokens - low.tokens, 1)

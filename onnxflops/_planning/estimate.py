@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import log2
 from typing import NamedTuple
 
-from onnxflops._planning.capacity import cache_on_one
+from onnxflops._planning.capacity import cache_at
 from onnxflops._planning.devices import Device
 from onnxflops._planning.roofline import decode_work, needed_macs
 from onnxflops._report.results import Report
@@ -39,8 +39,10 @@ def amounts_of(report: Report, batch: int, gpus: int, peak: float, bandwidth: fl
     (work, steps), scale = decode_work(tokens), batch / tokens.batch
     chosen = work.active_expert_bytes / work.expert_bytes if work.expert_bytes else 0
     reached = 1 - (1 - chosen) ** batch  # the share of the experts that a random routing reaches
-    cache = (work.least_bytes - work.dense_bytes - work.active_expert_bytes) / steps / tokens.batch
-    moved = (work.dense_bytes + reached * work.expert_bytes) / steps / gpus + batch * cache_on_one(tokens, gpus, cache)
+    middle = tokens.context - steps // 2
+    on_one = cache_at(tokens, middle, gpus) / max(cache_at(tokens, middle, 1), 1)
+    cache = (work.least_bytes - work.dense_bytes - work.active_expert_bytes) * scale * on_one
+    moved = ((work.dense_bytes + reached * work.expert_bytes) / gpus + cache) / steps
     # Each request that ends makes room for a new prompt.
     macs = needed_macs(work) / steps + (needed_macs(tokens.prefill) / tokens.generated if tokens.generated else 0)
     blocks = _blocks(report)

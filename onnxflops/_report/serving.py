@@ -18,6 +18,12 @@ class Work:
 
 
 @dataclass(frozen=True, slots=True)
+class CacheGroup:
+    heads: int  # of its keys and values; 0 for what splits evenly, such as a recurrent state
+    bytes: int
+
+
+@dataclass(frozen=True, slots=True)
 class Context:
     """The step that brings each sequence of the batch to this many tokens."""
 
@@ -25,6 +31,7 @@ class Context:
     cache_bytes: int
     activation_bytes: int
     step: Work
+    cache_groups: tuple[CacheGroup, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +56,7 @@ class Tokens:
     has_sparse_attention: bool = False  # an indexer picks the keys that a query sees
     has_encoder: bool = False  # contexts are then those of the decoder alone
     cache_type: str | None = None  # as it was given
+    cache_groups: tuple[CacheGroup, ...] = ()  # `cache_bytes` by the number of heads
 
 
 @dataclass(frozen=True, slots=True)

@@ -155,6 +155,18 @@ def test_several_gpus_split_the_weights_and_the_caches_heads(count):
         count(prompt=8, device="h100", gpus=3)
 
 
+@pytest.mark.skipif(not hasattr(transformers, "Gemma4ForCausalLM"), reason="needs Gemma 4")
+def test_several_gpus_split_each_layers_cache_by_its_own_heads(count):
+    settings = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 16, "attention_k_eq_v": True}
+    settings |= {"num_key_value_heads": 4, "num_global_key_value_heads": 1, "global_head_dim": 8}
+    settings |= {"hidden_size_per_layer_input": 0}
+    report = count("gemma4_text", settings, prompt=40, generate=2, gpus=4, device={"memory": 10**5})
+    held = -(-report.totals.memory.weight_bytes // 4) + report.peak.fused_bytes
+    head = 2 * 8 * 2  # of each layer, a device holds one
+    assert report.device.needed_bytes == held + (15 + 41) * head
+    assert report.device.longest_context == (10**5 - held) // head - 15
+
+
 def test_several_gpus_split_a_recurrent_state_whatever_the_heads(count):
     layers = {"layer_types": ["conv", "full_attention"], "num_key_value_heads": 1}
     one, four = (count("lfm2", layers, prompt=9, device={"memory": 10**9}, gpus=gpus) for gpus in (1, 4))

@@ -14,7 +14,7 @@ from onnxflops._count.method import Method
 from onnxflops._passes.architecture import NOTES
 from onnxflops._passes.attention import ranked_scores, score_shapes
 from onnxflops._report.results import DtypeMacs, LayerCount, NodeCount, Report, Totals
-from onnxflops._report.serving import Context, Tokens, Work
+from onnxflops._report.serving import CacheGroup, Context, Tokens, Work
 from onnxflops_ir.graph import Graph
 from onnxflops_ir.language import Decoder, Language
 
@@ -89,9 +89,11 @@ class _Generation:
         if every_context:
             limits = [limit for limit in (decoder.positions, decoder.reach()) if limit]
             contexts += self._outline(last, max(min(limits, default=_FAR) - 1, last))
+        groups = self._context(last).cache_groups if count else self._cache_groups(decoder.start)
         return report, replace(
             tokens,
-            cache_bytes=self._figures_at(last)[_CACHE] if count else self._cache_bytes(decoder.start),
+            cache_bytes=sum(group.bytes for group in groups),
+            cache_groups=groups,
             cache_bytes_per_token=self._growth() // tokens.batch,
             context=decoder.start + count,
             positions=decoder.positions,
@@ -99,9 +101,17 @@ class _Generation:
         )
 
     def _cache_bytes(self, context: int) -> int:
-        return sum(
-            bytes_as(elements, part.dtype if part.is_state else self._cache_type or part.dtype)
-            for part, elements in self._decoder.cache(context).items()
+        return sum(group.bytes for group in self._cache_groups(context))
+
+    def _cache_groups(self, context: int) -> tuple[CacheGroup, ...]:
+        """Keys with no axis for heads, such as an indexer's, go with those that have the fewest."""
+        cache = self._decoder.cache(context)
+        fewest = min((part.heads for part in cache if part.heads), default=0)
+        return tuple(
+            CacheGroup(0, bytes_as(elements, part.dtype))
+            if part.is_state
+            else CacheGroup(part.heads or fewest, bytes_as(elements, self._cache_type or part.dtype))
+            for part, elements in cache.items()
         )
 
     def _growth(self) -> int:
@@ -144,7 +154,8 @@ class _Generation:
         report, figures = self._step(context)
         totals, cache = report.totals, figures[_CACHE]
         work = work_of(report, cache - self._unread_bytes(context))
-        return Context(context + 1, cache, totals.memory.peak_activation_bytes, work)
+        groups = self._cache_groups(min(context, self._steady or context) + 1)
+        return Context(context + 1, cache, totals.memory.peak_activation_bytes, work, groups)
 
     def _rework_note(self, contexts: Sequence[int], sums: Counter[Hashable], batch: int) -> Iterator[str]:
         """A layer whose MACs grow by its own size with each token multiplies the whole cache by its weights."""
