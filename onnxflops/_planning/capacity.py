@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from fractions import Fraction
 from operator import attrgetter
 
 from onnxflops._planning.training.fitting import needed_bytes
@@ -50,9 +51,10 @@ def _on_one(cache: Iterable[CacheGroup], gpus: int) -> float:
 
 def _needed(report: Report, tokens: Tokens, gpus: int, batch: int, context: int = 0) -> int:
     """A model without a cache reads all its prompts at once, and an encoder at least a whole one."""
-    read = batch * tokens.prompt
-    at_once = min(read, max(_PIECE, batch, tokens.prompt if tokens.has_encoder else 0)) if tokens.contexts else read
-    activations = _activations(report) * at_once // (tokens.batch * tokens.prompt)
+    least = Fraction(tokens.prompt if tokens.has_encoder else min(_PIECE, tokens.prompt), tokens.prompt)
+    in_piece = max(Fraction(max(_PIECE, batch), tokens.prefill_length), least)  # in prompts
+    at_once = in_piece if tokens.contexts and in_piece < batch else batch
+    activations = _activations(report) * at_once // tokens.batch
     weights = -(-(report.totals.memory.weight_bytes or 0) // gpus)
     cache = cache_at(tokens, context, gpus) if context else _on_one(tokens.cache_groups, gpus)
     return weights + round(cache * batch / tokens.batch) + activations

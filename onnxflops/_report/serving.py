@@ -57,6 +57,7 @@ class Tokens:
     has_encoder: bool = False  # contexts are then those of the decoder alone
     cache_type: str | None = None  # as it was given
     cache_groups: tuple[CacheGroup, ...] = ()  # `cache_bytes` by the number of heads
+    prefill_length: int = 0  # the prompt with its padding, or an encoder's sequence if that is longer
 
 
 @dataclass(frozen=True, slots=True)

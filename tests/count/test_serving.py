@@ -64,6 +64,19 @@ def test_an_encoder_reads_its_prompt_whole():
     assert "decoder tokens" in str(report)
 
 
+@pytest.mark.parametrize("kind", ["mamba2", "whisper"])
+def test_padding_and_an_encoders_frames_fill_a_piece(count, kind):
+    length, options = 256, {"prompt": 4, "generate": 2, "batch": 64, "device": {"memory": 10**9}}
+    settings = {"chunk_size": length, "num_heads": 8, "n_groups": 1, "state_size": 4}
+    if kind == "whisper":
+        settings = {"max_source_positions": length, "decoder_layers": 1, "decoder_attention_heads": 4}
+        settings |= {"architectures": ["WhisperForConditionalGeneration"], "pad_token_id": 0}
+        options |= {"input_shapes": (64, 80, 2 * length)}
+    report = count(kind, settings, **options)
+    held = report.totals.memory.weight_bytes + report.tokens.cache_bytes
+    assert report.device.needed_bytes - held == report.peak.fused_bytes * (2048 // length) // 64
+
+
 def test_an_encoder_has_a_most_sequences_too(count):
     def at(batch):
         return count("bert", {"architectures": ["BertModel"]}, prompt=64, batch=batch, device={"memory": 10**7}).device

@@ -47,6 +47,7 @@ def with_tokens(prefill: Report, graph: Graph, language: Language[Report], metho
         has_sparse_attention=any(map(ranked_scores, graph.nodes)),
         has_encoder=language.has_encoder,
         cache_type=method.cache_type,
+        prefill_length=_prefill_length(graph, language),
     )
     if decoder and not method.training:
         report, tokens = _Generation(decoder, method.cache_type).add_to(prefill, tokens, method.for_device)
@@ -58,6 +59,14 @@ def with_tokens(prefill: Report, graph: Graph, language: Language[Report], metho
         unmasked_flops_per_token=None if unmasked is None or report.convention != "default" else unmasked // read,
     )
     return replace(report, tokens=per_token)
+
+
+def _prefill_length(graph: Graph, language: Language[Report]) -> int:
+    """The length with which the activations grow. Mamba 2 pads a prompt to whole chunks."""
+    pads = ((node.inputs[0].dims, node.outputs[0].dims) for node in graph.nodes if node.op == "Pad")
+    padded = (new for x, y in pads if x and y for old, new in zip(x, y, strict=True) if old == language.prompt)
+    encoded = (shape[-1] for shape in score_shapes(graph)) if language.has_encoder else ()
+    return max([language.prompt, *padded, *encoded])
 
 
 class _Generation:
