@@ -8,6 +8,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_complete
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
+from uuid import uuid4
 
 from onnxflops._api.caching import Slot, slot_for
 from onnxflops._api.entries import Entry, entries_of
@@ -64,7 +65,7 @@ def _counted(
 ) -> list[Report | Failure]:
     results = {index: entry for index, entry in enumerate(entries) if not isinstance(entry, Entry)}
     with ExitStack() as stack:
-        pool = None
+        pool, run_id = None, uuid4().hex
         if executor is None:
             executor = stack.enter_context(ThreadPoolExecutor(jobs or min(os.cpu_count() or 1, _MOST_DEFAULT_JOBS)))
             pool = WorkerPool()
@@ -80,9 +81,9 @@ def _counted(
             elif isinstance(file := entry.model, Detected):
                 if pool is None:  # another machine has another working folder
                     file = replace(file, path=file.path.absolute())
-                pending[executor.submit(_count, file, entry.options, pool)] = index, entry, slot
+                pending[executor.submit(_count, file, entry.options, pool, run_id)] = index, entry, slot
             else:
-                results[index] = _row(entry, _count(entry.model, entry.options, pool))
+                results[index] = _row(entry, _count(entry.model, entry.options, pool, run_id))
             progress(len(results), len(entries))
         for future in as_completed(pending):
             index, entry, slot = pending[future]
@@ -93,10 +94,10 @@ def _counted(
     return with_distinct_names([results[index] for index in range(len(entries))])
 
 
-def _count(model: Any, options: Options, pool: WorkerPool | None) -> Outcome:
+def _count(model: Any, options: Options, pool: WorkerPool | None, run_id: str) -> Outcome:
     """This is all that runs on the executor."""
     try:
-        return Launcher(pool=pool or pool_of_this_process()).count(model, replace(options, cache=False))
+        return Launcher(pool=pool or pool_of_this_process(), run_id=run_id).count(model, replace(options, cache=False))
     except ModelError as error:
         return str(error)
     except Exception as error:

@@ -30,6 +30,7 @@ _NEED_WEIGHTS = ("convert", "profile", "validate")
 class Launcher:
     report_stage: ReportStage = ignore_stage
     pool: WorkerPool | None = None  # with one, every file goes to a worker; without, only those that need a framework
+    run_id: str = ""  # tells the calls of `compare` apart, since a pool can outlive one
 
     def count(self, model: Any, options: Options) -> Report:
         model = identified(model)
@@ -81,8 +82,8 @@ class Launcher:
 
         with user_errors():
             is_script = model.kind == "code"
-            # Code could change what later models give, so its worker serves only the same script again.
-            owner = model.path if is_script else object() if options.request.trust_code else None
+            # Code could change what later models give, so its worker serves only the same script in the same run.
+            owner = (model.path, self.run_id) if is_script else object() if options.request.trust_code else None
             with self.pool.borrow(owner) if self.pool else Worker() as worker:
                 return worker.call(call, timeout=options.timeout, report_stage=self.report_stage, is_script=is_script)
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 
 import onnx
@@ -115,6 +115,16 @@ def test_a_bug_of_ours_costs_one_row_but_is_raised_for_debugging(zoo, monkeypatc
 def test_any_executor(zoo):
     with ProcessPoolExecutor(2, mp_context=get_context("spawn")) as executor:
         assert outcomes(onnxflops.compare([zoo], executor=executor).to_dict()) == ZOO
+
+
+def test_a_later_call_on_an_executor_sees_an_edited_module(tmp_path):
+    (tmp_path / "net.py").write_text("import onnx, settings\nnet = onnx.load(settings.FILE)")
+    with ThreadPoolExecutor(1) as executor:
+        for width in (3, 20):
+            dense(file := tmp_path / f"{width}.onnx", 100, width)
+            (tmp_path / "settings.py").write_text(f"FILE = {str(file)!r}")
+            (report,) = onnxflops.compare([f"{tmp_path / 'net.py'}:net"], executor=executor).models
+            assert report.totals.macs == 100 * width
 
 
 def test_a_dask_cluster_that_loses_a_worker_midway(cli, zoo, tmp_path):
