@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 
 from onnxflops._compare.changes import Changes, changes_between
+from onnxflops._compare.gates import method_of
 from onnxflops._report.results import Report
 from onnxflops._report.summaries import flops_by_family, listed, same_input_sizes, sizes_text
 
@@ -19,7 +20,7 @@ def warnings_for(reports: Sequence[Report]) -> list[str]:
     if resized:
         warnings.append(f"The input sizes differ: {_at_its_size(first)}, but {listed(resized)}.")
     for text, affected in (
-        ("Counted by another rule than the first", [r for r in reports if _method(r) != _method(first)]),
+        ("Counted by another rule than the first", [r for r in reports if method_of(r) != method_of(first)]),
         ("Only a lower bound, since nodes are uncounted", [r for r in reports if r.certainty == "lower_bound"]),
         ("Measured on one input, and may differ on others", [r for r in reports if r.certainty == "measured"]),
         ("The conversion failed validation", [r for r in reports if r.validation.status == "failed"]),
@@ -47,10 +48,6 @@ def notes_of(reports: Sequence[Report]) -> list[str]:
     return [f"{listed(names)}: {note}" for note, names in by_note.items()]
 
 
-def _method(report: Report) -> tuple[str, bool]:
-    return report.convention, report.training
-
-
 def _at_its_size(report: Report) -> str:
     name, sizes = report.model.name, sizes_text(report)
     return name if f"({sizes})" in name else f"{name} at {sizes}"
@@ -61,7 +58,7 @@ def _more_or_fewer(difference: int) -> str:
 
 
 def _work(first: Report, other: Report, changes: Callable[[], Changes]) -> Iterator[str]:
-    if "lower_bound" in (first.certainty, other.certainty) or _method(first) != _method(other):
+    if "lower_bound" in (first.certainty, other.certainty) or method_of(first) != method_of(other):
         return  # the difference is unknown, and a warning says why
     name, base = other.model.name, first.model.name
     macs, flops = other.totals.macs - first.totals.macs, other.totals.flops - first.totals.flops

@@ -20,6 +20,14 @@ _LIMITED = {measure: (measure, unit) for measure, unit in _MEASURES.items()} | {
 }
 
 
+def method_of(report: Report) -> str:
+    """The options that change what is counted of a model."""
+    step = report.step
+    lora = step and step.lora
+    given = {"--training": report.training, "--checkpointing": step and step.checkpointing, f"--lora {lora}": lora}
+    return " ".join([f"--convention {report.convention}", *filter(given.get, given)])
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Gates:
     limits: Mapping[str, int] = field(default_factory=dict)  # by what follows --max- in the option
@@ -65,6 +73,8 @@ class Gates:
             yield "the baseline is only a lower bound, so the growth is unknown"
         if not same_input_sizes(report, baseline):
             yield f"the baseline has another input size, {sizes_text(baseline)}, so the growth is unknown"
+        if method_of(report) != method_of(baseline):
+            yield f"the baseline was counted with other options, {method_of(baseline)}, so the growth is unknown"
         for measure, unit in _MEASURES.items():
             before, now = getattr(baseline.totals, measure), getattr(report.totals, measure)
             if now > before * (1 + self.growth):

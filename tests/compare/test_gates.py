@@ -52,3 +52,15 @@ def test_gates(cli, folder, command, status, message):
     assert ("exact" in done.stdout or "lower bound" in done.stdout) == (
         status != 2
     )  # a failed gate still prints the report
+
+
+@pytest.mark.parametrize(
+    ("setting", "option"), [({"checkpointing": True}, "--checkpointing"), ({"lora": 4}, "--lora 4")]
+)
+def test_a_baseline_of_another_training_step_passes_no_gate(cli, folder, setting, option):
+    saved = onnxflops.count(folder / "old.onnx", training=True).to_dict()
+    (folder / "plain.json").write_text(json.dumps(saved))
+    (folder / "other.json").write_text(json.dumps(saved | {"step": saved["step"] | setting}))
+    cli("count", "old.onnx", "--training", "--baseline", "plain.json", cwd=folder)
+    assert option in cli("count", "old.onnx", "--training", "--baseline", "other.json", cwd=folder, status=1).stderr
+    assert "another rule" in onnxflops.diff(folder / "other.json", folder / "plain.json").warnings[0]
