@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
 from operator import attrgetter
 
 from onnxflops._planning.training.fitting import needed_bytes
 from onnxflops._report.results import Report
-from onnxflops._report.serving import CacheGroup, OnDevice, Tokens
+from onnxflops._report.serving import OnDevice, Tokens, bytes_on_one
 
 _PIECE = 2048  # tokens that an engine reads at once
 _ENDLESS = 2**40
@@ -44,11 +44,6 @@ def with_capacity(result: OnDevice, report: Report) -> OnDevice:
     )
 
 
-def _on_one(cache: Iterable[CacheGroup], gpus: int) -> float:
-    """The bytes that one device holds. A head is never split, so keys with few are repeated."""
-    return sum(x.bytes * -(-x.heads // gpus) / x.heads if x.heads else x.bytes / gpus for x in cache)
-
-
 def _needed(report: Report, tokens: Tokens, gpus: int, batch: int, context: int = 0) -> int:
     """A model without a cache reads all its prompts at once, and an encoder at least a whole one."""
     least = Fraction(tokens.prompt if tokens.has_encoder else min(_PIECE, tokens.prompt), tokens.prompt)
@@ -56,7 +51,7 @@ def _needed(report: Report, tokens: Tokens, gpus: int, batch: int, context: int 
     at_once = in_piece if tokens.contexts and in_piece < batch else batch
     activations = _activations(report) * at_once // tokens.batch
     weights = -(-(report.totals.memory.weight_bytes or 0) // gpus)
-    cache = cache_at(tokens, context, gpus) if context else _on_one(tokens.cache_groups, gpus)
+    cache = cache_at(tokens, context, gpus) if context else bytes_on_one(tokens.cache_groups, gpus)
     return weights + round(cache * batch / tokens.batch) + activations
 
 
@@ -73,5 +68,5 @@ def cache_at(tokens: Tokens, length: int, gpus: int) -> float:
     contexts = tokens.contexts
     index = min(max(bisect_left(contexts, length, key=attrgetter("tokens")), 1), len(contexts) - 1)
     low, high = contexts[index - 1], contexts[index]
-    first, last = _on_one(low.cache_groups, gpus), _on_one(high.cache_groups, gpus)
+    first, last = bytes_on_one(low.cache_groups, gpus), bytes_on_one(high.cache_groups, gpus)
     return first + (last - first) * (length - low.tokens) / max(high.tokens - low.tokens, 1)

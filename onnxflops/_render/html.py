@@ -20,6 +20,7 @@ from onnxflops._render.tree import folded_paths
 from onnxflops._report.comparison import Comparison
 from onnxflops._report.profile import Profile
 from onnxflops._report.results import Report
+from onnxflops._report.serving import Context, bytes_on_one
 from onnxflops._report.summaries import flops_by_family, shape_text
 from onnxflops._report.training import TrainingStep
 from onnxflops._version import VERSION
@@ -127,7 +128,7 @@ def _data(report: Report, place: int | None) -> dict[str, Any]:
         "contexts": [
             {
                 "tokens": context.tokens,
-                "bytes": weight_bytes + context.cache_bytes + context.activation_bytes,
+                "bytes": _held_by_one(weight_bytes, context, device.gpus if device else 1),
                 "flops": context.step.flops,
             }
             for context in (report.tokens.contexts if report.tokens else ())
@@ -138,6 +139,11 @@ def _data(report: Report, place: int | None) -> dict[str, Any]:
         "step": report.step and _step_data(report.step),
         "profile": report.profile and _profile_data(report.profile),
     }
+
+
+def _held_by_one(weight_bytes: int, context: Context, gpus: int) -> int:
+    cache = context.cache_bytes if gpus == 1 else round(bytes_on_one(context.cache_groups, gpus))
+    return weight_bytes // gpus + cache + context.activation_bytes
 
 
 def _step_data(step: TrainingStep) -> dict[str, Any]:

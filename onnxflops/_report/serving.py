@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -21,6 +22,11 @@ class Work:
 class CacheGroup:
     heads: int  # of its keys and values; 0 for what splits evenly, such as a recurrent state
     bytes: int
+
+
+def bytes_on_one(cache: Iterable[CacheGroup], gpus: int) -> float:
+    """The bytes that one device holds. A head is never split, so keys with few are repeated."""
+    return sum(x.bytes * -(-x.heads // gpus) / x.heads if x.heads else x.bytes / gpus for x in cache)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +57,6 @@ class Tokens:
     positions: int | None = None  # the longest context that the model is made for
     contexts: tuple[Context, ...] = ()  # between two of them, the cache and a step's work are linear
     heads: int = 0  # the greatest common divisor of the attentions' numbers of heads; 0 without attention
-    cache_heads: int = 0  # the fewest in the cache; 0 without keys and values
     state_bytes: int = 0  # of recurrent layers, which are a part of `cache_bytes`
     has_sparse_attention: bool = False  # an indexer picks the keys that a query sees
     has_encoder: bool = False  # contexts are then those of the decoder alone

@@ -12,7 +12,7 @@ from graphs import chain, model, with_unknown_op
 from onnxflops._render import render
 from onnxflops._render.rows import View
 from onnxflops._report.profile import LayerTime, Profile, Timing
-from onnxflops._report.serving import Context, OnDevice, Speed, Tokens, Work
+from onnxflops._report.serving import CacheGroup, Context, OnDevice, Speed, Tokens, Work
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script><!--"
 PHONE = {"width": 390, "height": 800}
@@ -229,6 +229,16 @@ def test_on_a_phone_names_stay_whole_and_the_page_fits(show):
     assert [page.eval_on_selector(f"{table} td.name", lines) for table in ("#totals", "#table")] == [1, 1]
     edges = page.locator("td, th, .box").evaluate_all("all => all.map(one => one.getBoundingClientRect().right)")
     assert max(edges) <= PHONE["width"]
+
+
+def test_memory_is_plotted_for_one_of_several_devices(show):
+    report = network(1)
+    cache = 4 * 10**6 - report.totals.memory.weight_bytes
+    contexts = (Context(2, 0, 0, Work(5, 10)), Context(4000, cache, 0, Work(500, 1000), (CacheGroup(8, cache),)))
+    device = OnDevice("h100", None, "", None, 2 * 10**6, 1, gpus=4)
+    page = show(replace(report, tokens=Tokens(1, 9, 1, 7, Work(), Work(), contexts=contexts), device=device))
+    page.locator("#context-memory circle").last.focus()
+    expect(page.locator("#context-memory .readout")).to_contain_text("4,000 tokens: 1 MB")
 
 
 def test_memory_and_cost_are_plotted_against_the_context(show):

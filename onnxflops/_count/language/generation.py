@@ -42,7 +42,6 @@ def with_tokens(prefill: Report, graph: Graph, language: Language[Report], metho
         prefill=work_of(prefill, 0),
         decode=Work(),
         heads=gcd(*(shape[1] for shape in score_shapes(graph) if len(shape) == 4)),
-        cache_heads=min((part.heads for part in cache if part.heads), default=0),
         state_bytes=sum(bytes_as(elements, part.dtype) for part, elements in cache.items() if part.is_state),
         has_sparse_attention=any(map(ranked_scores, graph.nodes)),
         has_encoder=language.has_encoder,
