@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from onnxflops._api.options import read_options
@@ -48,6 +48,7 @@ class _Counts(FlopsBySize):
     def __init__(self) -> None:
         super().__init__()
         self.keeps_mode = False  # the model has a branch that only training takes
+        self.runs_every_hook = False  # one that returns nothing takes part in the computation
         self.traces: dict[Hashable, int] = {}  # by the sizes, a hash of the layers that ran and of their inputs' sizes
 
 
@@ -119,16 +120,15 @@ class Meter:
         if self._flops[form].traces.setdefault(sizes, trace) != trace:  # a setting has changed the sizes inside
             self._flops[form] = _Counts()
             self._flops[form].traces[sizes] = trace
-        if (flops := (counts := self._flops[form]).at(sizes)) is not None:
-            return flops
-        report, flops, is_alike = self._count(call, keeps_mode=counts.keeps_mode)
-        if (call.trains or not is_alike) and not counts:
-            with suppress(ModelError):  # what only training does may need values
-                other, more, is_other_alike = self._count(call, keeps_mode=True)
-                if (is_other_alike, other.totals.macs) > (is_alike, report.totals.macs):
-                    report, flops, is_alike, counts.keeps_mode = other, more, is_other_alike, True
-                elif call.layers is None:  # compiled code hides whether training skips layers, as LayerDrop does
-                    is_alike = (other.totals.macs, other.certainty) == (report.totals.macs, report.certainty)
+        if (known := (counts := self._flops[form]).at(sizes)) is not None:
+            return known
+        is_alike = False
+        if not counts.runs_every_hook:
+            with suppress(ModelError):
+                report, flops, is_alike = self._count_in_its_mode(call, counts)
+        if not is_alike:
+            counts.runs_every_hook = True
+            report, flops, is_alike = self._count_in_its_mode(call, counts)
         if not is_alike:
             self._erratic.add(call.trains)
             self._say_once("erratic", "may be off: it cannot repeat which layers a call ran, and on what sizes.")
@@ -140,13 +140,26 @@ class Meter:
         self._start = self._clock.mark(self._watcher.device)
         return flops
 
-    def _count(self, call: Any, *, keeps_mode: bool) -> tuple[Report, int, bool]:
+    def _count_in_its_mode(self, call: Any, counts: _Counts) -> tuple[Report, int, bool]:
+        """The first count of a form tries training mode too."""
+        count = partial(self._count, call, runs_every_hook=counts.runs_every_hook)
+        report, flops, is_alike = count(keeps_mode=counts.keeps_mode)
+        if (call.trains or not is_alike) and not counts:
+            with suppress(ModelError):  # what only training does may need values
+                other, more, is_other_alike = count(keeps_mode=True)
+                if (is_other_alike, other.totals.macs) > (is_alike, report.totals.macs):
+                    report, flops, is_alike, counts.keeps_mode = other, more, is_other_alike, True
+                elif call.layers is None:  # compiled code hides whether training skips layers, as LayerDrop does
+                    is_alike = (other.totals.macs, other.certainty) == (report.totals.macs, report.certainty)
+        return report, flops, is_alike
+
+    def _count(self, call: Any, *, keeps_mode: bool, runs_every_hook: bool) -> tuple[Report, int, bool]:
         """With the FLOPs, and whether the count ran the same layers on the same sizes as the call."""
-        with self._watcher.weightless(call, keeps_mode=keeps_mode) as blank:
+        with self._watcher.weightless(call, keeps_mode=keeps_mode, runs_every_hook=runs_every_hook) as blank:
             options = read_options(example_inputs=blank.examples, training=call.trains, validate=False)
             report = Launcher().count(blank.model, replace(options, plans_step=False))
         for name in blank.failed_hooks[:1]:
-            self._say_once("hook", f"leaves out any work of the hook '{name}', which cannot run without values.")
+            self._say_once("hook", f"may be off: it counts the hook '{name}' only up to where it reads a value.")
         if call.trains or len(self._flops) == 1:
             self._product_type = blank.product_types[-1]
         flops = report.totals.flops - blank.added_flops - sum(x.flops for x in report.nodes if x.recomputed)

@@ -1,5 +1,6 @@
 import copy
 import io
+import queue
 import random
 import warnings
 from collections.abc import Mapping, MutableMapping
@@ -403,9 +404,11 @@ def test_hooks_that_log_keep_nothing_of_a_count():
     def keep(_, __, y):
         nonlocal last
         LOGGED.append(last := y)
+        return y
 
     def send(_, __, y):
         print(y[0, 0].item(), file=sent)
+        return y
 
     model, last, sent = nn.Sequential(*linears(1)), None, io.StringIO()
     model[0].register_forward_hook(keep)
@@ -416,6 +419,34 @@ def test_hooks_that_log_keep_nothing_of_a_count():
         assert meter.step().flops == 2 * 2 * 2 * WIDTH**2
     assert LOGGED.pop() is last is y
     assert (LOGGED, sent.getvalue().count("\n")) == ([], 1)
+
+
+def test_a_hook_that_returns_nothing_is_left_out():
+    def log(_, __, y):
+        sent.put(y)
+        y.register_hook(lambda gradient: sent.put(gradient.norm().item()))
+
+    model, sent = nn.Sequential(*linears(1)), queue.Queue()
+    model[0].register_forward_hook(log)
+    meter = onnxflops.Meter(model)
+    model(torch.ones(2, WIDTH)).sum().backward()
+    assert (meter.step().flops, sent.qsize()) == (2 * 2 * 2 * WIDTH**2, 2)
+
+
+def test_a_hook_that_returns_nothing_runs_if_the_model_reads_what_it_captured():
+    class Probing(nn.Sequential):
+        def forward(self, x):
+            self[0](x)
+            return self[1](features["first"])
+
+    def capture(_, __, y):
+        features["first"] = y
+
+    model, features = Probing(*linears(2)), {}
+    model[0].register_forward_hook(capture)
+    meter = onnxflops.Meter(model)
+    model(torch.ones(2, WIDTH)).sum().backward()
+    assert meter.step().flops == (2 + 3) * 2 * 2 * WIDTH**2
 
 
 def test_hidden_states_that_transformers_collects_by_hooks():

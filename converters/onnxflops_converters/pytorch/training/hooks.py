@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -18,10 +20,10 @@ _DROPPED_HOOKS = ("torch.distributed", "deepspeed", "wandb", "onnxflops")  # the
 
 
 @contextmanager
-def hooks_contained(model: Any) -> Iterator[list[str]]:
-    """Any forward hook may take part in the computation, so they run, and what they store is put back.
+def hooks_contained(model: Any, *, runs_all: bool) -> Iterator[list[str]]:
+    """A hook that returns nothing most likely logs, and is left out unless `runs_all`.
 
-    One that reads a value fails before it can log it. It is left out, and the result gets its name.
+    So is the rest of one that reads a value, and the result gets its name.
     """
     failed: list[str] = []
 
@@ -40,10 +42,29 @@ def hooks_contained(model: Any) -> Iterator[list[str]]:
             part._backward_hooks.clear()
             for hooks in (part._forward_pre_hooks, part._forward_hooks):
                 for key, hook in list(hooks.items()):
-                    vars(holder).update({str(id(x)): x for x in _variables_of(hook, undo)})
-                    hooks[key] = partial(attempt, hook)
+                    if runs_all or _may_compute(hook):
+                        vars(holder).update({str(id(x)): x for x in _variables_of(hook, undo)})
+                        hooks[key] = partial(attempt, hook)
+                    else:
+                        del hooks[key]
         undo.enter_context(borrowed(holder, Callers(None), widen=False))
         yield failed
+
+
+def _may_compute(hook: Any) -> bool:
+    """Whether it is a library's, as those that make a weight or collect hidden states are, or may return a value."""
+    while isinstance(hook, partial):
+        hook = hook.func
+    function = hook if inspect.isroutine(hook) else type(hook).__call__
+    if str(getattr(function, "__module__", "")).startswith(("torch.", "transformers.")) or not hasattr(
+        function, "__code__"
+    ):
+        return True
+    return any(
+        step.opname == "RETURN_VALUE"
+        and (step.is_jump_target or (before.opname, before.argval) != ("LOAD_CONST", None))
+        for before, step in pairwise(dis.get_instructions(function))
+    )
 
 
 def _variables_of(hook: Any, undo: ExitStack) -> list[Any]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -44,7 +43,7 @@ class Weightless(NamedTuple):
 
 
 @contextmanager
-def without_weights(model: Any, call: SeenCall, *, keeps_mode: bool) -> Iterator[Weightless]:
+def without_weights(model: Any, call: SeenCall, *, keeps_mode: bool, runs_every_hook: bool) -> Iterator[Weightless]:
     """With `keeps_mode`, the model's own code takes the branches of training mode, such as an auxiliary head."""
     model = unwrapped(model)
     reshard(model)  # FSDP leaves its root gathered after a pass without gradients
@@ -63,7 +62,7 @@ def without_weights(model: Any, call: SeenCall, *, keeps_mode: bool) -> Iterator
         for part in training:
             part.training = True
 
-    with borrowed(model, Callers(None), widen=False), hooks_contained(model) as failed_hooks:
+    with borrowed(model, Callers(None), widen=False), hooks_contained(model, runs_all=runs_every_hook) as failed_hooks:
         drop_weights(model)
         for layer in adapters_in(model):
             if layer.disable_adapters == call.adapts:
@@ -86,10 +85,19 @@ def _layers_run(model: Any) -> list[tuple[Any, int]]:
     """It is filled by the model's last forward pass, and not by a checkpoint's recomputation after that."""
     running: list[tuple[Any, int]] = []
     layers: list[tuple[Any, int]] = []
+
+    def note(layer: Any, args: Any) -> None:
+        # A hook that was left out may have captured this tensor in the real step.
+        is_stale = any(torch.is_tensor(x) and not x.is_meta and x.requires_grad and not x.is_leaf for x in args)
+        note_layer(running, None if is_stale else layer, args)
+
+    def finish(*_: Any) -> None:
+        layers[:] = running
+
     for layer in layers_in(model):
-        layer.register_forward_pre_hook(partial(note_layer, running), prepend=True)
+        layer.register_forward_pre_hook(note, prepend=True)
     model.register_forward_pre_hook(lambda *_: None if is_inner_call(model) else running.clear(), prepend=True)
-    model.register_forward_hook(lambda *_: layers.__setitem__(slice(None), running))
+    model.register_forward_hook(finish)
     return layers
 
 

@@ -92,7 +92,8 @@ class Watcher:
         layers: Any = None
         if not torch.compiler.is_compiling() and self._sees_layers:
             self._global_hooks[self._key] = partial(note_layer, layers := [])
-            module._forward_hooks.move_to_end(self.handles[1].id)  # after hooks that were added since
+            with suppress(KeyError):  # the user has cleared the hooks
+                module._forward_hooks.move_to_end(self.handles[1].id)  # after hooks that were added since
         call = (*kept, torch.is_grad_enabled(), autocast_type(), trained, adapts, layers)
         if in_backward:  # of a reentrant checkpoint, whose first call had no gradients
             self._late.append(SeenCall(*call))
@@ -172,8 +173,8 @@ class Watcher:
         return 0
 
     @contextmanager
-    def weightless(self, call: SeenCall, *, keeps_mode: bool) -> Iterator[Weightless]:
-        with without_weights(self._model, call, keeps_mode=keeps_mode) as blank:
+    def weightless(self, call: SeenCall, *, keeps_mode: bool, runs_every_hook: bool) -> Iterator[Weightless]:
+        with without_weights(self._model, call, keeps_mode=keeps_mode, runs_every_hook=runs_every_hook) as blank:
             yield blank
         self._layout = self._layout_now()  # a count may compile something
 
