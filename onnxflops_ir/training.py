@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -52,7 +52,7 @@ class Parameter(NamedTuple):
     itemsize: float
     trainable: bool
     is_matrix: bool = False  # of a linear layer other than the head, which quantizers pack
-    is_idle: bool = False  # no gradient reaches it, so PyTorch's optimizers keep no state for it
+    is_idle: bool = False  # it is never read with gradients on, so PyTorch's optimizers keep no state for it
 
 
 class MemoryEvent(NamedTuple):
@@ -97,15 +97,16 @@ def blocks_among(layers: Iterable[LayerPath]) -> set[LayerPath]:
     stems = {(*block[:-1], _NUMBER.sub("", block[-1])) for block in blocks}
     firsts = stems & {path[:depth] for path in paths for depth in range(len(path))}
     blocks |= firsts - {block[:depth] for block in blocks for depth in range(len(block))}
-    sizes = Counter(block for path in paths if (block := block_of(path, blocks)))
-    for largest, size in sizes.most_common(1):
-        if len(blocks) == 1 or (len(largest) == 1 and 2 * size > len(paths)):
-            inner = blocks_among(path[len(largest) :] for path in paths if path[: len(largest)] == largest)
-            is_block = len(blocks) > 1 or largest[-1].isdigit()
-            if len(inner) > is_block:
-                return blocks - {largest} | {largest + block for block in inner}
-            return blocks if is_block or largest[-1].endswith("_0") else set()
-    return blocks
+    inside: defaultdict[LayerPath, list[LayerPath]] = defaultdict(list)
+    for path in paths:
+        if (block := block_of(path, blocks)) and 1 in (len(block), len(blocks)):
+            inside[block].append(path[len(block) :])
+    inner = {block: {block + part for part in blocks_among(own)} for block, own in inside.items()}
+    if len(blocks) == 1 and not (only := next(iter(blocks)))[-1].isdigit():
+        return inner[only] or {block for block in blocks if block[-1].endswith("_0")}
+    stacks = [block for block, parts in inner.items() if len(parts) > 1]
+    is_wrapper = len(stacks) == 1 and 2 * len(inside[stacks[0]]) > len(paths)
+    return blocks - {stacks[0]} | inner[stacks[0]] if is_wrapper else blocks
 
 
 def block_of(path: LayerPath, blocks: Container[LayerPath]) -> LayerPath:

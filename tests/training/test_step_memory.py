@@ -407,10 +407,21 @@ def test_a_weight_that_no_gradient_reaches_has_no_state():
             self.backbone, self.head = network(), nn.Linear(WIDTH, 2, bias=False)
 
         def forward(self, x):
-            return self.head(self.backbone(x).detach())
+            return self.head(torch.no_grad()(self.backbone)(x))
 
     step = onnxflops.count(Probe(), input_shapes=(4, WIDTH), training=True, optimizer="momentum").step
     assert step.optimizer_bytes == step.gradient_bytes == 4 * WIDTH * 2
+
+
+def test_a_layer_that_chance_skips_has_its_state():
+    class LayerDrop(nn.Sequential):
+        def forward(self, x):
+            return self[0](x) if self.training and np.random.rand() < 1 else super().forward(x)
+
+    step = onnxflops.count(
+        LayerDrop(Block(), Block()), input_shapes=(4, WIDTH), training=True, optimizer="momentum"
+    ).step
+    assert step.optimizer_bytes == 4 * 2 * BLOCK
 
 
 @pytest.mark.parametrize("head", [nn.Linear(WIDTH, 2), nn.Sequential(nn.Linear(WIDTH, 2))], ids=["plain", "nested"])

@@ -6,6 +6,7 @@ import inspect
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from operator import is_not
@@ -19,6 +20,7 @@ _CONTAINERS = (*_MAPPINGS, list, set, deque)
 _WITHOUT_STATE = frozenset({bool, int, float, str, type(None)})
 _HELPER_DEPTH = 2  # a cache and its layers; what those refer to is no longer the model's own
 _MOST_ITEMS = 4096  # a larger container holds data, such as a vocabulary
+_MOST_ARRAY_ELEMENTS = 256  # a larger array is data too, such as a frame in a replay buffer
 
 
 class Snapshot:
@@ -56,7 +58,7 @@ class Snapshot:
                 self._layers.append(value)
             elif base is tuple:
                 self._add(value, depth)
-            elif base is np.ndarray and value.size <= _MOST_ITEMS:
+            elif base is np.ndarray and value.size <= _MOST_ARRAY_ELEMENTS:
                 self._arrays.append((value, value.copy()))
             if is_helper and depth:
                 self._slots.append((value, slots := slots_of(value)))
@@ -119,5 +121,9 @@ def _is_pythons(kind: type) -> bool:
 def slots_of(value: Any) -> dict[str, Any]:
     """Those that are set. Python's own classes, such as Path, keep their insides in slots, which are left out."""
     classes = (kind for kind in type(value).__mro__ if "__slots__" in vars(kind) and not _is_pythons(kind))
-    names = (name for kind in classes for name, member in vars(kind).items() if inspect.ismemberdescriptor(member))
-    return {name: getattr(value, name) for name in names if hasattr(value, name)}
+    found = {}
+    for name, member in (item for kind in classes for item in vars(kind).items()):
+        if inspect.ismemberdescriptor(member):
+            with suppress(AttributeError):  # `getattr` would go on to the object's own `__getattr__`
+                found[name] = member.__get__(value)
+    return found

@@ -10,6 +10,7 @@ from onnxflops_converters.jax.program import Body, Value, may_be_weights
 _WEIGHT_NAME = re.compile(r"(?i)(\w+_)?(param(eter)?s?|weights?|theta|kernels?|bias(es)?|model)\d*|w(\d*|_\w+|[kqvo])")
 _BIAS_NAME = re.compile(r"b(\d*|_\w+)")
 _DATA_NAME = re.compile(r"(?i)(\w+_)?(batch|cache|carry|data|features|inputs?|x)s?")
+_FURTHER_WEIGHTS_NAME = re.compile(r"(?i)adapter|frozen|lora|trainable")
 _PRODUCT = "a product"  # stands among the sources of all that follows one
 
 
@@ -19,14 +20,14 @@ def weight_arguments(
     """`inputs` gives each input's argument, in order. One is taken for weights if a product uses it as such.
 
     A pytree needs no more than that. A bare array needs a weight's name too, since `x @ y` may be two activations.
-    Where the function `has_weights` already, an argument needs both: the other pytrees may be graphs or caches.
+    Where the function `has_weights` already, a pytree needs a name such as `lora`: others may be graphs or caches.
     """
     arguments = list(dict.fromkeys(inputs.values()))
     candidates = [
         x for x in arguments if _WEIGHT_NAME.fullmatch(x) or (x in containers and not _DATA_NAME.fullmatch(x))
     ]
     if has_weights:
-        candidates = [x for x in candidates if x in containers and _WEIGHT_NAME.fullmatch(x)]
+        candidates = [x for x in candidates if x in containers and _FURTHER_WEIGHTS_NAME.search(x)]
     found: set[str] = set()
     _follow(body, {value: frozenset([name]) for value, name in inputs.items()}, candidates, found)
     if found.difference(containers):  # then the biases come one by one too

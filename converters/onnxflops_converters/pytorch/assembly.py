@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -177,9 +177,9 @@ class Assembly:
         symbols: defaultdict[str, list[Symbol]] = defaultdict(list)
         for symbol, name in self._stored.items():
             symbols[name if name in self.run.stored else name.rpartition(":")[0]].append(symbol)
-        names, multiplied = self._emitter.tensors, _multiplied_leaves(self.run)
+        names, buffers = self._emitter.tensors, set(_matrix_buffers(self.run, self._stored))
         for name, tensor in self.run.stored.items():
-            if (is_parameter := name in self.run.parameters) or not multiplied.isdisjoint(symbols[name]):
+            if (is_parameter := name in self.run.parameters) or not buffers.isdisjoint(symbols[name]):
                 # The root module has no row of its own, so its parameters go with the op that reads them.
                 readers = (self._first_readers[x] for x in symbols[name] if x in self._first_readers)
                 path = layer_of(name.split(".")[:-1]) or next(readers, (name,))
@@ -221,18 +221,22 @@ class Assembly:
         return self.run.tape.is_sharded or not kinds.isdisjoint(("DTensor", "DistributedDataParallel"))
 
 
-def _multiplied_leaves(run: Run) -> set[Symbol]:
-    """The stored tensors behind each layer's matrix or table. A quantized layer may hold those in buffers."""
-    if all(tensor.ndim < 2 for name, tensor in run.stored.items() if name not in run.parameters):
-        return set()
-    layers = (x for x in run.tape.events if x.name in (*PRODUCTS, "embedding") or (x.func and "." in x.name))
-    matrices = [
-        symbol
-        for event in layers
-        for symbol in (event.operands if any(x.varies for x in event.operands) else ())
-        if not symbol.varies and symbol.ndim > 1 and (event.name == "convolution" or 1 not in symbol.shape[-2:])
-    ]
-    return {*matrices, *(symbol for event in behind(matrices, lambda _: False) for symbol in event.operands)}
+def _matrix_buffers(run: Run, stored: Mapping[Symbol, str]) -> Iterator[Symbol]:
+    """The buffers from which a layer makes its matrix or table, as a quantized layer does.
+
+    One that is only sliced, or that masks or shifts a parameter, is none.
+    """
+    if all(x.ndim < 2 or name in run.parameters for x, name in stored.items()):
+        return
+    for event in run.tape.events:
+        is_layer = event.name in (*PRODUCTS, "embedding") or (event.func and event.func.namespace != "aten")
+        factors = event.operands[event.name in ("addmm", "baddbmm") :] if is_layer else []
+        for matrix in factors if any(x.varies for x in factors) else ():
+            if not matrix.varies and matrix.ndim > 1 and (event.name == "convolution" or 1 not in matrix.shape[-2:]):
+                steps = behind([matrix], lambda x: x.event is not None and x.event.name in PRODUCTS)
+                sources = [x for x in (matrix, *(x for step in steps for x in step.operands)) if x in stored]
+                if not any(x.ndim > 1 and stored[x] in run.parameters for x in sources):
+                    yield from (x for x in sources if x.size <= matrix.size)
 
 
 def _new_in_every_step(event: Event) -> list[Symbol]:

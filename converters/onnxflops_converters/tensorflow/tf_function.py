@@ -44,7 +44,8 @@ def convert_model(function: Any, request: Request, example_inputs: Any = None) -
     except Exception as error:  # the user's code may raise anything
         stop_if_ours(error)
         raise ModelError(f"The function cannot be traced with these inputs: {reason(error)}") from None
-    variables, owners = tracing.variables_by_node(traced), list(_owners())
+    variables = tracing.variables_by_node(traced)
+    owners = list(_owners()) if variables else []
     # Only a loaded variable may have lost its layer.
     trainable = {
         node: weights.is_trained(item.name if type(item) is LoadedVariable else "", id(unwrapped(item)), owners)

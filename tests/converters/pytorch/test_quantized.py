@@ -214,6 +214,16 @@ def test_a_computed_weight_costs_nothing_and_stays_in_its_layer(change):
     assert rows(report) == {"0": (2 * 8 * 6, parameters(model))}
 
 
+def test_masks_and_tables_in_buffers_have_no_weight_bytes():
+    def forward(m, x):
+        return torch.addmm(m.causal[:4, :4], x, (m.fc.weight * m.pruned).T) @ m.positions[:4]
+
+    model = Net(forward, fc=nn.Linear(32, 4, bias=False))
+    for name, shape in {"causal": (64, 64), "pruned": (4, 32), "positions": (64, 8)}.items():
+        model.register_buffer(name, torch.ones(shape))
+    assert count(model, input_shapes=(4, 32)).totals.memory.weight_bytes == 4 * 32 * 4
+
+
 @pytest.mark.parametrize("device", ["cpu", "meta"])
 def test_weights_in_buffers_have_bytes_and_are_no_parameters(device):
     class Packed(nn.Module):

@@ -47,6 +47,7 @@ class _Allocation:
 class Allocations:
     def __init__(self, tape: Tape) -> None:
         self.has_backward = False
+        self.differentiated: set[int] = set()  # the ids of the parameters that were read with gradients on
         self._tape = tape
         self._alive: dict[int, _Allocation] = {}
         self._log: list[tuple[_Place, _Allocation, int]] = []
@@ -81,6 +82,8 @@ class Allocations:
         if id(parameter) not in self._parameters and parameter.grad is not None:
             self.mark([parameter.grad], "gradient")
         self._parameters[id(parameter)] = weakref.ref(parameter)
+        if torch.is_grad_enabled():
+            self.differentiated.add(id(parameter))
 
     def _usual_part(self) -> Part:
         return "optimizer" if self._place.phase == "optimizer" else "activation"

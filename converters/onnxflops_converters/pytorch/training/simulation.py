@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from onnxflops_converters.common.errors import first_line
 from onnxflops_converters.common.guest import as_guest
 from onnxflops_converters.pytorch.faults import stop_if_our_bug
+from onnxflops_converters.pytorch.generators import draws_noted, generators_of
 from onnxflops_converters.pytorch.isolation import borrowed
 from onnxflops_converters.pytorch.program import Program
 from onnxflops_converters.pytorch.recording.allocations import Allocations
@@ -74,7 +75,7 @@ class Simulation:
                     part.register_forward_pre_hook(self._note_time_first)
             kernels = GpuKernels(recipe.attention, torch_dtype(recipe.compute_type or "") if recipe.autocasts else None)
             try:
-                with recorder.active(), kernels.active():
+                with draws_noted(tape, generators_of(module)), recorder.active(), kernels.active():
                     with kernels.autocast():
                         outputs = module(*args, **kwargs)  # a training loop holds them to the end of its step
                         loss = _loss_in(outputs)
@@ -82,8 +83,11 @@ class Simulation:
                         loss.backward()
             finally:
                 tape.undo.restore()
-            if not tape.choices.made_up:  # or else other tokens would reach other experts
-                idle = {name.replace(BASE_LAYER, "") for name, x in module.named_parameters() if x.grad is None}
+            if not (tape.choices.made_up or tape.reads.measured_at):  # or else another step may reach other weights
+                unreached = ((name, x) for name, x in module.named_parameters() if x.grad is None)
+                idle = {
+                    name.replace(BASE_LAYER, "") for name, x in unreached if id(x) not in allocations.differentiated
+                }
                 parameters = [item._replace(is_idle=item.name in idle) for item in parameters]
             trace = allocations.trace("meta", Counter(repeat.like for repeat in self.repeats))
         changes = [change for change in trace.changes if change.part != "weight"]

@@ -31,14 +31,12 @@ def describe(name: str, array: NDArray[Any], node: str | None, trainable: bool |
 def is_trained(name: str, key: int, owners: Sequence[tuple[Collection[int], Collection[int]]]) -> bool | None:
     """Whether a variable that TensorFlow calls trainable is so. Keras freezes a layer without changing that flag.
 
-    An owner is a layer's variables and its trainable ones. The largest decides. Without one, a `name` with a scope
-    may still be Keras's, and the answer is unknown.
+    An owner is a layer's variables and its trainable ones. The answer is unknown if the owners disagree, or if there
+    is none and the `name` has a scope, as Keras's have.
     """
-    answers = [(len(held), key in trained) for held, trained in owners if key in held]
-    if not answers:
+    if not (answers := {key in trained for held, trained in owners if key in held}):
         return None if "/" in name else True
-    size, answer = max(answers)
-    return None if (size, not answer) in answers else answer
+    return answers.pop() if len(answers) == 1 else None
 
 
 def of_constants(constants: Iterable[tuple[TfOp, NDArray[Any]]]) -> Iterator[Weight]:
