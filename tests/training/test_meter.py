@@ -428,9 +428,10 @@ def test_a_hook_that_returns_nothing_is_left_out():
 
     model, sent = nn.Sequential(*linears(1)), queue.Queue()
     model[0].register_forward_hook(log)
+    model[0].register_forward_hook(lambda _, __, y: sent.put(y.std().item()))
     meter = onnxflops.Meter(model)
     model(torch.ones(2, WIDTH)).sum().backward()
-    assert (meter.step().flops, sent.qsize()) == (2 * 2 * 2 * WIDTH**2, 2)
+    assert (meter.step().flops, sent.qsize()) == (2 * 2 * 2 * WIDTH**2, 3)
 
 
 def test_a_hook_that_returns_nothing_runs_if_the_model_reads_what_it_captured():

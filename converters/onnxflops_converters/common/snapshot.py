@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
@@ -62,7 +62,7 @@ class Snapshot:
                 self._arrays.append((value, value.copy()))
             if is_helper and depth:
                 self._slots.append((value, slots := slots_of(value)))
-                self._add([getattr(value, "__dict__", None), *slots.values()], depth - 1)
+                self._add([attributes_of(value), *slots.values()], depth - 1)
 
     def values(self) -> Iterator[Any]:
         """All that the containers held."""
@@ -116,6 +116,11 @@ def _kind_of(kind: type, layer_class: type, is_foreign: Callable[[type], bool]) 
 
 def _is_pythons(kind: type) -> bool:
     return kind.__module__.partition(".")[0] in sys.stdlib_module_names
+
+
+def attributes_of(value: Any) -> Mapping[str, Any]:
+    """Its `__dict__`, for which an object without one would ask its own `__getattr__`."""
+    return getattr(value, "__dict__", {}) if type(value).__dictoffset__ else {}
 
 
 def slots_of(value: Any) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from onnxflops_converters.common.snapshot import attributes_of
 from onnxflops_converters.pytorch.isolation import own_attributes
 from onnxflops_converters.pytorch.recording.tape import Tape
 
@@ -29,7 +30,7 @@ def generators_of(module: Any) -> list[Any]:
         x for x in (*held, *forwards) if type(x) is FunctionType and not str(x.__module__).startswith("torch.")
     ]
     scopes = {id(function.__globals__): function.__globals__ for function in functions}
-    held += [value for helper in held for value in getattr(helper, "__dict__", {}).values() if not callable(helper)]
+    held += [value for helper in held for value in attributes_of(helper).values() if not callable(helper)]
     held += [value for scope in scopes.values() for value in list(scope.values())]
     held += [cell.cell_contents for function in functions for cell in function.__closure__ or () if _is_set(cell)]
     kinds = (*_IN_PYTHON, torch.Generator)

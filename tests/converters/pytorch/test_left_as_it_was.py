@@ -83,6 +83,9 @@ class AttributeDict(dict):
 class WithSlots:
     __slots__ = ("previous",)
 
+    def __getattr__(self, name):
+        return None
+
 
 class ReadOnlyUpdate(OrderedDict):
     update = clear = None

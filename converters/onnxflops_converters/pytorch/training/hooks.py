@@ -17,6 +17,16 @@ from onnxflops_converters.pytorch.recording.callers import Callers
 from onnxflops_converters.pytorch.training.weightless import drop_hooks
 
 _DROPPED_HOOKS = ("torch.distributed", "deepspeed", "wandb", "onnxflops")  # they move weights, or only watch
+_STORES = {
+    "__setitem__",
+    "append",
+    "extend",
+    "print",
+    "put",
+    "register_hook",
+    "setattr",
+    "update",
+}  # as lambdas call them
 
 
 @contextmanager
@@ -60,6 +70,8 @@ def _may_compute(hook: Any) -> bool:
         function, "__code__"
     ):
         return True
+    if function.__name__ == "<lambda>" and _STORES.intersection(function.__code__.co_names[:3]):
+        return False
     return any(
         step.opname == "RETURN_VALUE"
         and (step.is_jump_target or (before.opname, before.argval) != ("LOAD_CONST", None))
