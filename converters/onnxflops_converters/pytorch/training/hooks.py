@@ -17,23 +17,15 @@ from onnxflops_converters.pytorch.recording.callers import Callers
 from onnxflops_converters.pytorch.training.weightless import drop_hooks
 
 _DROPPED_HOOKS = ("torch.distributed", "deepspeed", "wandb", "onnxflops")  # they move weights, or only watch
-_STORES = {
-    "__setitem__",
-    "append",
-    "extend",
-    "print",
-    "put",
-    "register_hook",
-    "setattr",
-    "update",
-}  # as lambdas call them
+# A lambda that starts with one of these calls returns its result only for want of a statement.
+_STORES = {"__setitem__", "append", "extend", "print", "put", "register_hook", "setattr", "update"}
 
 
 @contextmanager
 def hooks_contained(model: Any, *, runs_all: bool) -> Iterator[list[str]]:
     """A hook that returns nothing most likely logs, and is left out unless `runs_all`.
 
-    So is the rest of one that reads a value, and the result gets its name.
+    One that reads a value ends there, and the result gets its name.
     """
     failed: list[str] = []
 
@@ -66,9 +58,7 @@ def _may_compute(hook: Any) -> bool:
     while isinstance(hook, partial):
         hook = hook.func
     function = hook if inspect.isroutine(hook) else type(hook).__call__
-    if str(getattr(function, "__module__", "")).startswith(("torch.", "transformers.")) or not hasattr(
-        function, "__code__"
-    ):
+    if not hasattr(function, "__code__") or str(function.__module__).startswith(("torch.", "transformers.")):
         return True
     if function.__name__ == "<lambda>" and _STORES.intersection(function.__code__.co_names[:3]):
         return False
