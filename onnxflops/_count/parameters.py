@@ -28,7 +28,7 @@ from onnxflops_ir.record import (
     Op,
 )
 
-_MASKED = -100  # which Swin adds to a hidden score; other models add less
+_MASKED = -100  # which Swin adds to a hidden score; other models add lower numbers
 
 
 @dataclass(eq=False, slots=True)

@@ -103,15 +103,18 @@ def _trace(model: Model) -> tuple[Any, Outcome]:
 
 
 def _unnamed_weights(model: Model, closed: Any, request: Request) -> list[str]:
-    if model.own is not None or model.call.weights_as_inputs:
+    names = [item.name for item in model.call.inputs]
+    containers = [name.partition(".")[0] for name in names if "." in name]
+    # Beside known weights, only a pytree can hold more.
+    if model.own is not None or model.call.weights_as_inputs or (model.stored and not containers):
         return []
     given = [Value(item.shape, np.dtype(item.dtype), varies=True) for item in model.call.inputs]
     held = [Value(item.shape, item.dtype, stored=item) for item in model.stored]
-    body, names = inlined(closed, [*held, *given]), [item.name for item in model.call.inputs]
+    body = inlined(closed, [*held, *given])
     if not held and any(value.ndim > 1 for value in _closed_over(body)):
         return []
     inputs = {value: name.partition(".")[0] for value, name in zip(given, names, strict=True)}
-    found = weight_arguments(body, inputs, [name.partition(".")[0] for name in names if "." in name], bool(held))
+    found = weight_arguments(body, inputs, containers, bool(held))
     sized = {name.partition(".")[0] for name in request.inputs.names}
     return [name for name in found if name not in sized]
 

@@ -14,8 +14,10 @@ def undo_space_to_batch(editor: Editor) -> None:
     for node in editor.working_nodes():
         if node.record.family in ("convolution", "pooling") and not node.domain and node.outputs[0].shape[0] > 1:
             padded = made_from(data := node.inputs[0], VIEWS | SHUFFLES).producer
-            is_lowered = padded and padded.op == "Pad" and _crop_early(editor, node.outputs[0])
-            if padded and is_lowered and node.op == "ConvTranspose":  # whose cost follows from its input
+            if padded is None or padded.op != "Pad":
+                continue
+            is_cropped = _crop_early(editor, node.outputs[0])
+            if is_cropped and node.op == "ConvTranspose":  # whose cost follows from its input
                 channels = data.shape[1]
                 data.dims = (1, channels, padded.inputs[0].size // channels, *[1] * (len(data.shape) - 3))
 

@@ -114,11 +114,12 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
             if substitute := substituted(op, func, args):
                 return substitute(*args, **kwargs)
             # Forward gradients are off too in a reentrant checkpoint, whose second run will take the op apart.
-            is_whole = is_whole and is_forward_grad_enabled() and not any(map(_is_special, args))
-            if is_whole and (op == "aten.isfinite" or not torch.is_grad_enabled()):
+            is_whole = is_whole and is_forward_grad_enabled()
+            if is_whole and (op == "aten.isfinite" or not torch.is_grad_enabled()) and not any(map(_is_special, args)):
                 with below_autograd():  # which would take the op apart
                     return func(*args, **kwargs)
-            if is_whole and recorder.tape.keeps_layers_whole and is_padded_layer(op, args):
+            is_layer = is_whole and recorder.tape.keeps_layers_whole and is_padded_layer(op, args)
+            if is_layer and not any(map(_is_special, args)):
                 return run_whole(func, args, kwargs)
             return func(*args, **kwargs)
         finally:

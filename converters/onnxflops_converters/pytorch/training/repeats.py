@@ -15,10 +15,10 @@ from onnxflops_ir.training import MemoryEvent, StepTrace, block_in
 
 def alike_in_training(module: Any, repeats: Sequence[Repeat]) -> Sequence[Repeat]:
     """The repeats of a run in evaluation mode, or none if checkpoints or dropout might tell those blocks apart."""
+    if not repeats or not is_stock(module):
+        return ()
     settings = cache(partial(settings_of, module))
-    return (
-        repeats if repeats and is_stock(module) and all(settings(x.path) == settings(x.like) for x in repeats) else ()
-    )
+    return repeats if all(settings(x.path) == settings(x.like) for x in repeats) else ()
 
 
 def skip_repeats(module: Any, repeats: Sequence[Repeat]) -> None:

@@ -17,6 +17,7 @@ from onnxflops_converters.common.samples import sample_input
 from onnxflops_converters.tensorflow.graph import tracing
 from onnxflops_converters.tensorflow.graph.convert import convert
 from onnxflops_converters.tensorflow.graph.session import Feeds, RefusedError
+from onnxflops_converters.tensorflow.internals import unwrapped
 from onnxflops_converters.tensorflow.keras import frameworks, own_ops, ragged
 from onnxflops_converters.tensorflow.keras.backends import OtherBackend
 from onnxflops_converters.tensorflow.keras.calls import Calls, any_size
@@ -146,7 +147,7 @@ def _convert(
         return [np.asarray(results[names.index(name)]) for name in source.outputs]
 
     def node_of(variable: Any) -> str | None:
-        return nodes.get(id(getattr(variable, "_value", variable).handle))
+        return nodes.get(id(unwrapped(variable).handle))
 
     parameters = [weight for _, weight in parameters_of(model, calls.paths, node_of)]
     trainable = {node: weight.trainable for weight in parameters for node in weight.tensors}
